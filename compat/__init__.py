@@ -1,0 +1,1 @@
+"""HTCondor's commands and Python modules, over the client."""

@@ -1,0 +1,17 @@
+"""The errors that a caller is meant to see. Anything else is a bug in Roost."""
+
+
+class RoostError(Exception):
+    """Something could not be done; the message names the cause."""
+
+
+class NoPoolError(RoostError):
+    """No pool is running in this folder, or it does not answer."""
+
+
+class RefusedError(RoostError):
+    """The pool understood the request and turned it down."""
+
+
+class WaitTimeoutError(RoostError, TimeoutError):
+    """The jobs had not ended when the time allowed ran out."""

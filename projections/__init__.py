@@ -1,0 +1,1 @@
+"""DuckDB views of the log, now or as of any event."""

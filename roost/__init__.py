@@ -1,0 +1,1 @@
+"""Roost: a high-throughput job system whose one truth is a log of events."""

@@ -1,0 +1,1 @@
+"""The processes of a pool. They meet only on the broker."""
