@@ -1,0 +1,37 @@
+"""HTCondor's ClassAd language. See docs/classads.md."""
+
+from roost.formats.classad.core import (
+    ClassAd,
+    Expr,
+    Stored,
+    Value,
+    from_stored,
+    parse,
+    parse_old,
+    to_stored,
+    unparse,
+)
+from roost.formats.classad.longform import format_long, parse_long
+from roost.formats.classad.printer import Style, quote
+from roost.formats.classad.values import ERROR, UNDEFINED, AbsTime, ClassAdError, RelTime
+
+__all__ = [
+    "ERROR",
+    "UNDEFINED",
+    "AbsTime",
+    "ClassAd",
+    "ClassAdError",
+    "Expr",
+    "RelTime",
+    "Stored",
+    "Style",
+    "Value",
+    "format_long",
+    "from_stored",
+    "parse",
+    "parse_long",
+    "parse_old",
+    "quote",
+    "to_stored",
+    "unparse",
+]
