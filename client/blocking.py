@@ -1,0 +1,72 @@
+"""The synchronous API is the asynchronous one, run on a thread of its own."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+Inner = TypeVar("Inner")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+
+class LoopThread:
+    """An event loop that outlives each call, so a connection stays open and works inside another loop."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="roost", daemon=True)
+        self._thread.start()
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+    def iterate(self, items: AsyncIterator[Result]) -> Iterator[Result]:
+        while step := self.run(_next_of(items)):
+            yield step[0]
+
+    def stop(self) -> None:
+        if not self._loop.is_closed():
+            self.run(self._loop.shutdown_asyncgens())
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+
+class Blocking(Generic[Inner]):
+    """Base of a synchronous class whose methods are `blocking` versions of `inner`'s."""
+
+    def __init__(self, inner: Inner, loop: LoopThread | None = None) -> None:
+        self._inner = inner
+        self._loop = loop or LoopThread()
+
+
+def blocking(
+    method: Callable[Concatenate[Inner, Arguments], Coroutine[Any, Any, Result]],
+) -> Callable[Concatenate[Blocking[Any], Arguments], Result]:
+    @functools.wraps(method)
+    def call(self: Blocking[Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return self._loop.run(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+def blocking_iterator(
+    method: Callable[Concatenate[Inner, Arguments], AsyncIterator[Result]],
+) -> Callable[Concatenate[Blocking[Any], Arguments], Iterator[Result]]:
+    @functools.wraps(method)
+    def call(self: Blocking[Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Iterator[Result]:
+        return self._loop.iterate(method(self._inner, *args, **kwargs))
+
+    return call
+
+
+async def _next_of(items: AsyncIterator[Result]) -> tuple[Result] | None:
+    async for item in items:
+        return (item,)
+    return None

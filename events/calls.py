@@ -1,0 +1,40 @@
+"""How a client calls a service: by request and reply alone.
+
+A call has an id made by its client, and its answer comes in numbered pages. A service replies within
+about a second, with `pending` if it needs longer, and the client asks again under the same id. So a client
+may always resend, notices a dead service quickly, and a service can drop work that nobody waits for.
+
+Requests and answers are plain dataclasses, so that a command-line client need not load pydantic;
+services validate them.
+"""
+
+import json
+from enum import StrEnum
+from typing import Any, ClassVar
+
+SUBJECT_PREFIX = "roost."
+ID_HEADER = "Roost-Call"
+PAGE_HEADER = "Roost-Page"
+STATUS_HEADER = "Roost-Status"
+
+MAX_MESSAGE_BYTES = 8 * 1024 * 1024
+PAGE_BYTES = 1024 * 1024
+REPLY_WITHIN_S = 1.0
+
+
+class Status(StrEnum):
+    LAST = "last"
+    MORE = "more"
+    PENDING = "pending"
+    REFUSED = "refused"
+
+
+class Request:
+    """Base of the dataclasses that services answer."""
+
+    subject: ClassVar[str]
+
+
+def encode(value: Any) -> bytes:
+    """JSON for a request or an answer, with dataclasses as objects."""
+    return json.dumps(value, default=vars, separators=(",", ":"), allow_nan=False).encode()

@@ -1,0 +1,191 @@
+"""What clients ask of the scheduler, of access and of the supervisor, and the answers."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from roost.events.calls import Request
+from roost.events.selection import Selection
+
+Stored = bool | int | float | str | dict[str, str]
+Action = Literal["hold", "release", "remove", "vacate", "suspend", "continue"]
+
+MAX_JOBS_PER_SUBMISSION = 2_000_000
+MAX_PART_BYTES = 400 * 1024
+MAX_JOB_BYTES = 4 * 1024 * 1024
+MAX_REASON_CHARS = 2000
+
+
+@dataclass(frozen=True)
+class Reserve(Request):
+    """Begin a submission. The answer is `Reserved`."""
+
+    subject = "roost.scheduler.reserve"
+    submit_host: str
+
+
+@dataclass(frozen=True)
+class Reserved:
+    cluster: int
+
+
+@dataclass(frozen=True)
+class Describe(Request):
+    """Add consecutive jobs to a submission. Parts are numbered from 0 and sent in order."""
+
+    subject = "roost.scheduler.describe"
+    cluster: int
+    part: int
+    count: int
+    shared: dict[str, Stored]
+    columns: dict[str, list[Stored | None]]
+    held: bool = False
+    environment: int | None = None
+
+
+@dataclass(frozen=True)
+class Extend(Request):
+    """Continue a long shared string of the jobs last described. Counts as a part."""
+
+    subject = "roost.scheduler.extend"
+    cluster: int
+    part: int
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class StoreEnvironment(Request):
+    """Keep inherited variables, a JSON object, out of the log. `Describe` names them by their number."""
+
+    subject = "roost.scheduler.environment"
+    cluster: int
+    number: int
+    variables: str
+
+
+@dataclass(frozen=True)
+class Submit(Request):
+    """Put all the described jobs in the queue at once."""
+
+    subject = "roost.scheduler.submit"
+    cluster: int
+    count: int
+    max_materialize: int | None = None
+    max_idle: int | None = None
+
+
+@dataclass(frozen=True)
+class Abandon(Request):
+    """Give a submission up."""
+
+    subject = "roost.scheduler.abandon"
+    cluster: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Act(Request):
+    """Change the status of queued jobs. The answer is `ActionResult`."""
+
+    subject = "roost.scheduler.act"
+    action: Action
+    selection: Selection
+    reason: str | None = None
+    subcode: int = 0
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Signal(Request):
+    """Send running jobs a signal. The answer is `ActionResult`."""
+
+    subject = "roost.scheduler.signal"
+    selection: Selection
+    signal: int
+
+
+@dataclass(frozen=True)
+class Edit(Request):
+    """Set attributes of queued jobs. The answer is `ActionResult`."""
+
+    subject = "roost.scheduler.edit"
+    selection: Selection
+    attributes: dict[str, Stored]
+
+
+@dataclass(frozen=True)
+class ActionResult:
+    """What a command did to the jobs it named."""
+
+    changed: int = 0
+    skipped: dict[str, int] = field(default_factory=dict)
+    """Jobs that it does not apply to, counted by their status."""
+    denied: int = 0
+    """Jobs of other users."""
+    missing: list[str] = field(default_factory=list)
+    """Ids that name no job in the queue."""
+
+
+@dataclass(frozen=True)
+class Wait(Request):
+    """Answer with `Progress` when the jobs have ended, or after `patience_s`."""
+
+    subject = "roost.scheduler.wait"
+    selection: Selection
+    patience_s: float
+    through_holds: bool = False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The awaited jobs that have not ended."""
+
+    idle: int
+    running: int
+    held: int
+    settled: bool
+    """Whether the wait is over: none is left, or only held jobs that nothing will release."""
+
+    @property
+    def remaining(self) -> int:
+        return self.idle + self.running + self.held
+
+
+@dataclass(frozen=True)
+class Why(Request):
+    """Explain a queued job. The answer is `Explanation`, or null if the job is not in the queue."""
+
+    subject = "roost.scheduler.why"
+    cluster: int
+    proc: int
+
+
+@dataclass(frozen=True)
+class Explanation:
+    job: str
+    status: str
+    reason: str
+    machines: dict[str, str] = field(default_factory=dict)
+    """For an idle job, why each machine does not run it."""
+
+
+@dataclass(frozen=True)
+class SyncUserLogs(Request):
+    """Answer once the user logs hold every event that is in the log now."""
+
+    subject = "roost.access.sync"
+
+
+@dataclass(frozen=True)
+class ListServices(Request):
+    """The answer is a list of `ServiceInfo`."""
+
+    subject = "roost.supervisor.services"
+
+
+@dataclass(frozen=True)
+class ServiceInfo:
+    name: str
+    pid: int | None
+    heartbeat_age_s: float | None
+    restarts: int

@@ -1,0 +1,136 @@
+"""A commit is one JetStream message: a batch of events from one writer, in JSON.
+
+Writers never store positions. A reader counts them, with a `Cursor`, and every reader counts alike:
+a worker's event that cannot be read still takes up its position.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from roost.events.errors import RoostError
+from roost.events.models import Event, Model, StoredEvent, Unreadable
+
+FORMAT_VERSION = 1
+MAX_COMMIT_BYTES = 512 * 1024
+UNREADABLE_EXCERPT_CHARS = 1000
+
+TaggedEvent = Annotated[StoredEvent, Field(discriminator="type")]
+
+
+class Commit(Model):
+    v: Literal[1] = Field(description="The format's version.")
+    id: str
+    writer: str = Field(description="`scheduler`, `worker.MACHINE` or `access.HOST`; the subject ends in it.")
+    epoch: int = Field(description="Rises each time a process takes over this writer's subject.")
+    events: list[TaggedEvent]
+
+
+class Message(NamedTuple):
+    """A commit as the broker stores it."""
+
+    sequence: int
+    stored_at: float
+    writer: str
+    body: bytes
+
+
+class Cursor(NamedTuple):
+    """How far a reader has come: the last commit that it read, and that commit's last event."""
+
+    sequence: int = 0
+    position: int = 0
+    at: float = 0.0
+    commit_id: str = ""
+
+
+class Batch(NamedTuple):
+    """A decoded commit. All of its events have the time `end.at`."""
+
+    writer: str
+    epoch: int
+    events: Sequence[Event]
+    end: Cursor
+
+    @property
+    def first_position(self) -> int:
+        return self.end.position - len(self.events) + 1
+
+
+def encode_event(event: Event) -> bytes:
+    return event.__pydantic_serializer__.to_json(event, exclude_none=True)
+
+
+def encode_commit(commit_id: str, writer: str, epoch: int, events: Sequence[bytes]) -> bytes:
+    head = {"v": FORMAT_VERSION, "id": commit_id, "writer": writer, "epoch": epoch}
+    return b'%s,"events":[%s]}' % (json.dumps(head, separators=(",", ":"))[:-1].encode(), b",".join(events))
+
+
+def decode(message: Message, after: Cursor) -> Batch:
+    """Read the commit that follows `after`."""
+    role = message.writer.partition(".")[0]
+    events: Sequence[Event]
+    try:
+        commit = Commit.model_validate_json(message.body)
+        commit_id, epoch, events = commit.id, commit.epoch, commit.events
+    except ValidationError as error:
+        if role != "worker":
+            raise RoostError(
+                f"commit {message.sequence} of the log, from {message.writer}, cannot be read: "
+                f"{_first_fault(error)}. If a newer Roost wrote it, upgrade."
+            ) from None
+        commit_id, epoch, events = "", 0, _salvage(message)
+    if role == "worker":
+        events = [_from_worker(event) for event in events]
+    end = Cursor(message.sequence, after.position + len(events), max(after.at, message.stored_at), commit_id)
+    return Batch(message.writer, epoch, events, end)
+
+
+def decode_event(text: str | bytes) -> Event:
+    return _event_adapter().validate_json(text)
+
+
+@cache
+def _event_adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(TaggedEvent)
+
+
+def _from_worker(event: Event) -> Event:
+    if event.written_by == "worker" or isinstance(event, Unreadable):
+        return event
+    return _unreadable(
+        encode_event(event).decode(), f"a worker may not write {event.type}", event.occurred_at
+    )
+
+
+def _salvage(message: Message) -> list[Event]:
+    """Keep the good events of a faulty commit."""
+    try:
+        items = _Loose.model_validate_json(message.body).events
+    except ValidationError as error:
+        return [_unreadable(message.body.decode(errors="replace"), _first_fault(error), message.stored_at)]
+    events: list[Event] = []
+    for text in map(json.dumps, items):
+        try:
+            events.append(decode_event(text))
+        except ValidationError as error:
+            events.append(_unreadable(text, _first_fault(error), message.stored_at))
+    return events
+
+
+class _Loose(Model):
+    events: list[Any]
+
+
+def _unreadable(text: str, problem: str, occurred_at: float) -> Unreadable:
+    return Unreadable(occurred_at=occurred_at, problem=problem, text=text[:UNREADABLE_EXCERPT_CHARS])
+
+
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    if fault["type"] == "union_tag_invalid":
+        return f"unknown event type {fault['ctx']['tag'][:100]!r}"
+    return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")

@@ -1,0 +1,124 @@
+"""What the log says about a job, and the ClassAd attributes that follow from it.
+
+The scheduler folds these facts in Python and the projections in SQL. Both turn them into attributes here,
+so a policy expression and `condor_q` see the same ad.
+"""
+
+from typing import Literal, NamedTuple
+
+from roost.formats.classad import Stored
+
+JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
+
+STATUS_CODES: dict[str, int] = {
+    "idle": 1,
+    "running": 2,
+    "removed": 3,
+    "completed": 4,
+    "held": 5,
+    "suspended": 7,
+}
+
+
+class JobFacts(NamedTuple):
+    """Times are seconds since 1970. "Last" values outlive the run or the hold that set them."""
+
+    status: JobStatus
+    submitted_at: float
+    status_since: float
+    last_status: JobStatus | None = None
+    completed_at: float | None = None
+    # Counts of job_matched, of runs that reached user code, of exit_accepted, jobs_held, checkpoint_accepted.
+    runs: int = 0
+    starts: int = 0
+    exits: int = 0
+    holds: int = 0
+    checkpoints: int = 0
+    # Of the last run.
+    machine: str | None = None
+    slot: int | None = None
+    matched_at: float | None = None
+    started_at: float | None = None
+    first_matched_at: float | None = None
+    # Of the last accepted exit.
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    # Of the last hold, release and removal.
+    hold_code: int | None = None
+    hold_subcode: int | None = None
+    hold_reason: str | None = None
+    release_reason: str | None = None
+    remove_reason: str | None = None
+    # Sums over closed runs: from match to close, and from job_suspended until the status changed again.
+    run_time_s: float = 0.0
+    suspended_s: float = 0.0
+    # Sums and peaks over all runs, a live one included.
+    user_cpu_s: float = 0.0
+    system_cpu_s: float = 0.0
+    peak_memory_kb: int = 0
+    peak_disk_kb: int = 0
+
+
+def slot_name(machine: str, slot: int) -> str:
+    return f"slot1_{slot}@{machine}"
+
+
+def pool_attributes(
+    cluster: int, proc: int, owner: str, submit_host: str, facts: JobFacts
+) -> dict[str, Stored]:
+    """The attributes that the pool keeps for a job. They win over any of the same name in its description."""
+    active = facts.status in ("running", "suspended")
+    last_hold = "" if facts.status == "held" else "Last"
+    memory_kb = facts.peak_memory_kb or None
+    attributes: dict[str, Stored | None] = {
+        "MyType": "Job",
+        "TargetType": "Machine",
+        "ClusterId": cluster,
+        "ProcId": proc,
+        "Owner": owner,
+        "User": f"{owner}@{submit_host}",
+        "GlobalJobId": f"{submit_host}#{cluster}.{proc}#{int(facts.submitted_at)}",
+        "QDate": int(facts.submitted_at),
+        "JobStatus": STATUS_CODES[facts.status],
+        "LastJobStatus": STATUS_CODES[facts.last_status] if facts.last_status else None,
+        "EnteredCurrentStatus": int(facts.status_since),
+        "CompletionDate": _date(facts.completed_at),
+        "CurrentHosts": int(active),
+        "JobRunCount": facts.runs or None,
+        "NumJobMatches": facts.runs or None,
+        "NumShadowStarts": facts.runs or None,
+        "NumJobStarts": facts.starts,
+        "NumJobCompletions": facts.exits,
+        "NumHolds": facts.holds or None,
+        "NumCkpts": facts.checkpoints,
+        "NumRestarts": 0,
+        "JobStartDate": _date(facts.first_matched_at),
+        "JobCurrentStartDate": _date(facts.matched_at),
+        "JobCurrentStartExecutingDate": _date(facts.started_at),
+        "LastMatchTime": _date(facts.matched_at),
+        "ShadowBday": _date(facts.matched_at) if active else None,
+        "ExitBySignal": facts.exit_signal is not None,
+        "ExitCode": facts.exit_code,
+        "ExitSignal": facts.exit_signal,
+        "ExitStatus": 0,
+        f"{last_hold}HoldReason": facts.hold_reason,
+        f"{last_hold}HoldReasonCode": facts.hold_code,
+        f"{last_hold}HoldReasonSubCode": facts.hold_subcode,
+        "ReleaseReason": facts.release_reason,
+        "RemoveReason": facts.remove_reason,
+        "RemoteWallClockTime": float(round(facts.run_time_s)),
+        "CumulativeSuspensionTime": round(facts.suspended_s),
+        "RemoteUserCpu": facts.user_cpu_s,
+        "RemoteSysCpu": facts.system_cpu_s,
+        "ResidentSetSize": memory_kb,
+        "MemoryUsage": memory_kb and (memory_kb + 1023) // 1024,
+        "ImageSize": memory_kb or 1,
+        "DiskUsage": facts.peak_disk_kb or 1,
+    }
+    if facts.machine and facts.slot:
+        attributes["RemoteHost" if active else "LastRemoteHost"] = slot_name(facts.machine, facts.slot)
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _date(time: float | None) -> int | None:
+    return None if time is None else int(time)

@@ -1,0 +1,60 @@
+"""The folder of a personal pool, and what is kept where in it."""
+
+import fcntl
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Address(NamedTuple):
+    url: str
+    user: str
+    password: str
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        self.path = Path(path or os.environ.get("ROOST_HOME") or Path(state, "roost")).expanduser().absolute()
+        self.settings_file = self.path / "roost.toml"
+        # The truth: the log and the Object Store.
+        self.store = self.path / "store"
+        # Live runs' scratch folders and unsent reports.
+        self.worker = self.path / "worker"
+        # Both can be deleted without changing any answer.
+        self.projections = self.path / "projections"
+        self.snapshots = self.path / "snapshots"
+        self.logs = self.path / "logs"
+        # Written anew by each `roost up`.
+        self.run = self.path / "run"
+        self.lock_file = self.run / "supervisor.lock"
+        self.user_address_file = self.run / "user.json"
+        self.service_address_file = self.run / "service.json"
+        self.settings_in_use_file = self.run / "settings.json"
+
+    def is_running(self) -> bool:
+        return is_locked(self.lock_file)
+
+
+def read_address(path: Path) -> Address:
+    return Address(**json.loads(path.read_bytes()))
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return False
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace a file in one step with one that only its owner can read."""
+    temporary = path.with_name(path.name + ".new")
+    with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content)
+    temporary.replace(path)

@@ -1,0 +1,148 @@
+"""The log on JetStream, and how to read it in order with nothing missed."""
+
+import asyncio
+import contextlib
+import json
+import logging
+from collections.abc import AsyncGenerator
+
+import nats.errors
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+from nats.js import api
+from nats.js.errors import NotFoundError
+
+from roost.events.commits import Cursor, Message
+
+STREAM = "ROOST_LOG"
+SUBJECT_PREFIX = "log."
+
+PULL_MESSAGES = 1024
+PULL_BYTES = 8 * 1024 * 1024
+PULL_EXPIRES_S = 20
+CONSUMER_IDLE_S = 120
+RETRY_PAUSE_S = 0.1
+REQUEST_TIMEOUT_S = 2
+
+logger = logging.getLogger(__name__)
+
+
+async def create_stream(connection: Nats) -> None:
+    # No age limit: a subject whose messages have expired counts as empty, which would undo the fence.
+    streams = connection.jetstream()
+    try:
+        await streams.stream_info(STREAM)
+    except NotFoundError:
+        await streams.add_stream(
+            name=STREAM,
+            subjects=[SUBJECT_PREFIX + ">"],
+            storage=api.StorageType.FILE,
+            discard=api.DiscardPolicy.NEW,
+            deny_delete=True,
+            deny_purge=True,
+        )
+
+
+async def last_sequence(connection: Nats) -> int:
+    """Where the log ends now. Waits for the broker if it is away."""
+    while True:
+        try:
+            return (await connection.jetstream(timeout=REQUEST_TIMEOUT_S).stream_info(STREAM)).state.last_seq
+        except nats.errors.Error:
+            await asyncio.sleep(RETRY_PAUSE_S)
+
+
+async def agrees_with(connection: Nats, cursor: Cursor) -> bool:
+    """Whether the log still holds the commit at `cursor`. After a power cut or a restore it may not."""
+    if cursor.sequence == 0:
+        return True
+    try:
+        stored = await connection.jetstream().get_msg(STREAM, cursor.sequence)
+    except NotFoundError:
+        return False
+    return (stored.headers or {}).get(api.Header.MSG_ID) == cursor.commit_id
+
+
+class LogReader:
+    """Yields every commit after a sequence, once and in order, across broker restarts.
+
+    nats-py's ordered consumer can drop messages or start again from 1, so this pulls instead: the reader
+    sets the pace, checks each sequence itself, and makes a new consumer at any doubt.
+    """
+
+    def __init__(self, connection: Nats, after_sequence: int = 0) -> None:
+        self._connection = connection
+        self._sequence = after_sequence
+        self._inbox: asyncio.Queue[Msg | None] = asyncio.Queue()
+
+    def restart(self) -> None:
+        """Call after a reconnection: the broker has forgotten the consumer."""
+        self._inbox.put_nowait(None)
+
+    async def read(self) -> AsyncGenerator[list[Message]]:
+        """Each list holds all that has arrived since the last, so lists grow when the caller lags."""
+        while True:
+            try:
+                async with contextlib.aclosing(self._read_with_one_consumer()) as arrivals:
+                    async for messages in arrivals:
+                        yield messages
+            except (nats.errors.Error, TimeoutError) as error:
+                logger.info("reading the log again from %d after %r", self._sequence + 1, error)
+                await asyncio.sleep(RETRY_PAUSE_S)
+
+    async def _read_with_one_consumer(self) -> AsyncGenerator[list[Message]]:
+        inbox = self._inbox = asyncio.Queue()
+        subscription = await self._connection.subscribe(self._connection.new_inbox(), cb=inbox.put)
+        try:
+            next_subject = await self._add_consumer()
+            pull = {"batch": PULL_MESSAGES, "max_bytes": PULL_BYTES, "expires": PULL_EXPIRES_S * 10**9}
+            outstanding, healthy = 0, True
+            while healthy:
+                if outstanding == 0:
+                    await self._connection.publish(
+                        next_subject, json.dumps(pull).encode(), subscription.subject
+                    )
+                    outstanding = PULL_MESSAGES
+                async with asyncio.timeout(PULL_EXPIRES_S + REQUEST_TIMEOUT_S):
+                    arrived = [await inbox.get()]
+                arrived += [inbox.get_nowait() for _ in range(inbox.qsize())]
+                messages = []
+                for delivery in arrived:
+                    if delivery is not None and _ends_pull(delivery):
+                        outstanding = 0
+                    elif delivery is not None and (message := self._next_in_order(delivery)):
+                        outstanding -= 1
+                        messages.append(message)
+                    else:
+                        healthy = False
+                        break
+                if messages:
+                    yield messages
+        finally:
+            with contextlib.suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    async def _add_consumer(self) -> str:
+        consumer = await self._connection.jetstream(timeout=REQUEST_TIMEOUT_S).add_consumer(
+            STREAM,
+            deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=self._sequence + 1,
+            ack_policy=api.AckPolicy.NONE,
+            inactive_threshold=CONSUMER_IDLE_S,
+            mem_storage=True,
+        )
+        return f"$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{consumer.name}"
+
+    def _next_in_order(self, delivery: Msg) -> Message | None:
+        if not delivery.reply or delivery.metadata.sequence.stream != self._sequence + 1:
+            return None
+        self._sequence += 1
+        writer = delivery.subject.removeprefix(SUBJECT_PREFIX)
+        return Message(self._sequence, delivery.metadata.timestamp.timestamp(), writer, delivery.data)
+
+
+def _ends_pull(delivery: Msg) -> bool:
+    headers = delivery.headers or {}
+    if delivery.reply:
+        return False
+    return headers.get(api.Header.STATUS) == "408" or "MaxBytes" in headers.get(api.Header.DESCRIPTION, "")

@@ -1,0 +1,187 @@
+"""Every kind of event in the log."""
+
+from typing import get_args
+
+from roost.events.models.base import (
+    Checkpoint,
+    ClusterEvent,
+    Event,
+    JobEvent,
+    JobsEvent,
+    Model,
+    ProcRanges,
+    RunEvent,
+    Usage,
+)
+from roost.events.models.jobs import (
+    AttributeExtended,
+    ClusterReserved,
+    JobCompleted,
+    JobRequeued,
+    JobsDescribed,
+    JobsEdited,
+    JobsHeld,
+    JobsLeftQueue,
+    JobsReleased,
+    JobsRemoved,
+    JobsSubmitted,
+    SubmissionAbandoned,
+)
+from roost.events.models.pool import (
+    CommandAnswered,
+    MachineAbsent,
+    MachineJoined,
+    Offer,
+    SchedulerTookOver,
+    Unreadable,
+)
+from roost.events.models.reports import (
+    CheckpointBegun,
+    CheckpointFailed,
+    CheckpointSaved,
+    FinalReport,
+    OutputsFailed,
+    OutputsLanded,
+    Report,
+    RunAccepted,
+    RunContinued,
+    RunDeclined,
+    RunEvicted,
+    RunExited,
+    RunFailed,
+    RunLost,
+    RunMeasured,
+    RunRestarted,
+    RunStaged,
+    RunStarted,
+    RunSuspended,
+    UserLogsWritten,
+    WorkBegun,
+)
+from roost.events.models.runs import (
+    CheckpointAccepted,
+    CheckpointDiscarded,
+    EvictionAsked,
+    EvictionCause,
+    ExitAccepted,
+    JobContinued,
+    JobMatched,
+    JobSuspended,
+    Outcome,
+    RunClosed,
+    SignalAsked,
+)
+
+StoredEvent = (
+    SchedulerTookOver
+    | CommandAnswered
+    | MachineJoined
+    | MachineAbsent
+    | ClusterReserved
+    | JobsDescribed
+    | AttributeExtended
+    | JobsSubmitted
+    | SubmissionAbandoned
+    | JobsHeld
+    | JobsReleased
+    | JobsEdited
+    | JobsRemoved
+    | JobRequeued
+    | JobCompleted
+    | JobsLeftQueue
+    | JobMatched
+    | EvictionAsked
+    | JobSuspended
+    | JobContinued
+    | SignalAsked
+    | CheckpointAccepted
+    | CheckpointDiscarded
+    | ExitAccepted
+    | RunClosed
+    | RunAccepted
+    | RunStaged
+    | RunStarted
+    | RunRestarted
+    | WorkBegun
+    | CheckpointBegun
+    | CheckpointSaved
+    | CheckpointFailed
+    | RunSuspended
+    | RunContinued
+    | RunMeasured
+    | RunDeclined
+    | RunFailed
+    | RunEvicted
+    | RunLost
+    | RunExited
+    | OutputsLanded
+    | OutputsFailed
+    | UserLogsWritten
+)
+EVENT_TYPES: dict[str, type[Event]] = {
+    kind.model_fields["type"].default: kind for kind in get_args(StoredEvent)
+}
+
+__all__ = [
+    "EVENT_TYPES",
+    "AttributeExtended",
+    "Checkpoint",
+    "CheckpointAccepted",
+    "CheckpointBegun",
+    "CheckpointDiscarded",
+    "CheckpointFailed",
+    "CheckpointSaved",
+    "ClusterEvent",
+    "ClusterReserved",
+    "CommandAnswered",
+    "Event",
+    "EvictionAsked",
+    "EvictionCause",
+    "ExitAccepted",
+    "FinalReport",
+    "JobCompleted",
+    "JobContinued",
+    "JobEvent",
+    "JobMatched",
+    "JobRequeued",
+    "JobSuspended",
+    "JobsDescribed",
+    "JobsEdited",
+    "JobsEvent",
+    "JobsHeld",
+    "JobsLeftQueue",
+    "JobsReleased",
+    "JobsRemoved",
+    "JobsSubmitted",
+    "MachineAbsent",
+    "MachineJoined",
+    "Model",
+    "Offer",
+    "Outcome",
+    "OutputsFailed",
+    "OutputsLanded",
+    "ProcRanges",
+    "Report",
+    "RunAccepted",
+    "RunClosed",
+    "RunContinued",
+    "RunDeclined",
+    "RunEvent",
+    "RunEvicted",
+    "RunExited",
+    "RunFailed",
+    "RunLost",
+    "RunMeasured",
+    "RunRestarted",
+    "RunStaged",
+    "RunStarted",
+    "RunSuspended",
+    "SchedulerTookOver",
+    "SignalAsked",
+    "StoredEvent",
+    "SubmissionAbandoned",
+    "Unreadable",
+    "Usage",
+    "UserLogsWritten",
+    "WorkBegun",
+]

@@ -1,0 +1,57 @@
+"""Events about the pool itself."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from roost.events.models.base import Event, Model, Stored
+
+
+class SchedulerTookOver(Event):
+    """A scheduler began its epoch, which its commits carry."""
+
+    type: Literal["scheduler_took_over"] = "scheduler_took_over"
+    host: str
+
+
+class CommandAnswered(Event):
+    """The outcome of a command, also of one that changed nothing. A repeat gets this answer."""
+
+    type: Literal["command_answered"] = "command_answered"
+    command_id: str
+    command: str
+    by: str
+    outcome: dict[str, Any]
+
+
+class Offer(Model):
+    """All that a machine has, held or free."""
+
+    cpus: int
+    memory_mb: int
+    disk_kb: int
+    attributes: dict[str, Stored]
+
+
+class MachineJoined(Event):
+    """A machine appeared, came back, or changed what it offers."""
+
+    type: Literal["machine_joined"] = "machine_joined"
+    machine: str
+    offer: Offer
+
+
+class MachineAbsent(Event):
+    """A machine stopped or fell silent. It gets no new runs; its live ones have their lease."""
+
+    type: Literal["machine_absent"] = "machine_absent"
+    machine: str
+    reason: str
+
+
+class Unreadable(Event):
+    """Stands for a worker's event that is unknown or invalid. It is never written, and changes nothing."""
+
+    type: Literal["unreadable"] = "unreadable"
+    problem: str
+    text: str = Field(description="The start of what was stored.")

@@ -1,0 +1,156 @@
+"""What workers and access report. A report stays true even if its run was given up."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from roost.events.models.base import Checkpoint, Code, Count, Event, RunEvent, Seconds, Usage
+
+
+class Report(RunEvent):
+    written_by = "worker"
+
+    elapsed_s: Seconds = Field(description="Since the worker took the run up, on its monotonic clock.")
+
+
+class RunAccepted(Report):
+    """Time B: the worker took the run up."""
+
+    type: Literal["run_accepted"] = "run_accepted"
+
+
+class RunStaged(Report):
+    """Time C: the executable and the inputs are in place."""
+
+    type: Literal["run_staged"] = "run_staged"
+    input_bytes: Count = 0
+
+
+class RunStarted(Report):
+    """Time D: the checkpoint, if any, is restored and the job's process has started."""
+
+    type: Literal["run_started"] = "run_started"
+
+
+class RunRestarted(Report):
+    """Time D again: the job's process was started anew after its checkpoint exit."""
+
+    type: Literal["run_restarted"] = "run_restarted"
+
+
+class WorkBegun(Report):
+    """The job itself marked time D. Straight after a start, it makes the time between a restart."""
+
+    type: Literal["work_begun"] = "work_begun"
+
+
+class CheckpointBegun(Report):
+    """Time E: the job marked the start of a checkpoint, or exited to have one taken."""
+
+    type: Literal["checkpoint_begun"] = "checkpoint_begun"
+
+
+class CheckpointSaved(Report):
+    """Time F: the checkpoint is stored."""
+
+    type: Literal["checkpoint_saved"] = "checkpoint_saved"
+    checkpoint: Checkpoint
+
+
+class CheckpointFailed(Report):
+    """Time F: the checkpoint could not be stored. The last good one stands."""
+
+    type: Literal["checkpoint_failed"] = "checkpoint_failed"
+    reason: str
+
+
+class RunSuspended(Report):
+    """The run's processes are frozen."""
+
+    type: Literal["run_suspended"] = "run_suspended"
+
+
+class RunContinued(Report):
+    """The run's processes go on with what they were doing."""
+
+    type: Literal["run_continued"] = "run_continued"
+
+
+class RunMeasured(Report):
+    """What a live run has used, reported when its memory grows and every few minutes."""
+
+    type: Literal["run_measured"] = "run_measured"
+    usage: Usage
+
+
+class FinalReport(Report):
+    """A run's last report: none of its processes is left."""
+
+    usage: Usage = Usage()
+
+
+class RunDeclined(FinalReport):
+    """The worker has no room for the run, or is stopping."""
+
+    type: Literal["run_declined"] = "run_declined"
+    reason: str
+
+
+class RunFailed(FinalReport):
+    """The run could not start or go on, for a reason that its owner must mend."""
+
+    type: Literal["run_failed"] = "run_failed"
+    reason: str
+    code: Code = Field(description="HTCondor's hold code.")
+    subcode: Code = 0
+    checkpoint_unusable: bool = False
+
+
+class RunEvicted(FinalReport):
+    """The worker stopped the run, because it was asked to or is itself stopping."""
+
+    type: Literal["run_evicted"] = "run_evicted"
+    reason: str
+
+
+class RunLost(FinalReport):
+    """The worker lost track of the run, or its lease ran out."""
+
+    type: Literal["run_lost"] = "run_lost"
+    reason: str
+
+
+class RunExited(FinalReport):
+    """The job ended of its own accord. `elapsed_s` is the moment of the exit."""
+
+    type: Literal["run_exited"] = "run_exited"
+    exit_code: Code | None = None
+    exit_signal: Code | None = None
+    outbox: str | None = Field(None, description="Where its outputs wait; none if there is nothing to land.")
+    packing_s: Seconds = Field(0.0, description="From the exit until the outputs were ready to land.")
+
+
+class OutputsLanded(RunEvent):
+    """An accepted run's outputs are in place."""
+
+    written_by = "access"
+    type: Literal["outputs_landed"] = "outputs_landed"
+    files: Count
+    output_bytes: Count
+
+
+class OutputsFailed(RunEvent):
+    """Some of an accepted run's outputs are missing or could not be written; the rest are in place."""
+
+    written_by = "access"
+    type: Literal["outputs_failed"] = "outputs_failed"
+    reason: str
+    errno: Code
+
+
+class UserLogsWritten(Event):
+    """This writer's user logs hold every event up to a position."""
+
+    written_by = "access"
+    type: Literal["user_logs_written"] = "user_logs_written"
+    through: Count

@@ -1,0 +1,88 @@
+"""The scheduler's events about runs: what it asks of a worker, and what it makes of the reports."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from roost.events.models.base import Checkpoint, JobEvent, RunEvent, Usage
+
+EvictionCause = Literal["evicted", "held", "removed"]
+Outcome = Literal["completed", "evicted", "lost", "retried", "held", "removed", "declined"]
+
+
+class JobMatched(RunEvent):
+    """Time A: a job got a share of a machine and became running."""
+
+    type: Literal["job_matched"] = "job_matched"
+    machine: str
+    slot: int = Field(description="Unique among the machine's live runs; 0 for a job that takes no slot.")
+    cpus: int
+    memory_mb: int
+    disk_kb: int
+    checkpoint: Checkpoint | None = Field(None, description="What the run resumes from.")
+
+
+class EvictionAsked(RunEvent):
+    """The worker is to send the soft signal, then kill what is left."""
+
+    type: Literal["eviction_asked"] = "eviction_asked"
+    cause: EvictionCause
+    reason: str
+    by: str
+    fast: bool = Field(False, description="Kill at once.")
+
+
+class JobSuspended(RunEvent):
+    """A job became suspended, and the worker is to freeze its processes."""
+
+    type: Literal["job_suspended"] = "job_suspended"
+    by: str
+
+
+class JobContinued(RunEvent):
+    """A suspended job became running, and the worker is to let its processes go on."""
+
+    type: Literal["job_continued"] = "job_continued"
+    by: str
+
+
+class SignalAsked(RunEvent):
+    """The worker is to send the job a signal, at most once."""
+
+    type: Literal["signal_asked"] = "signal_asked"
+    signal: int
+    by: str
+
+
+class CheckpointAccepted(RunEvent):
+    """A saved checkpoint became the job's last good one, so the work before it is kept."""
+
+    type: Literal["checkpoint_accepted"] = "checkpoint_accepted"
+    checkpoint: Checkpoint
+    elapsed_s: float = Field(description="That of the `checkpoint_saved` report.")
+
+
+class CheckpointDiscarded(JobEvent):
+    """The job's checkpoint cannot be restored; its next run starts from the beginning."""
+
+    type: Literal["checkpoint_discarded"] = "checkpoint_discarded"
+    reason: str
+
+
+class ExitAccepted(RunEvent):
+    """This run's exit counts. Its outputs, if it has any, are to be landed."""
+
+    type: Literal["exit_accepted"] = "exit_accepted"
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    outbox: str | None = None
+
+
+class RunClosed(RunEvent):
+    """A run is over and its share of the machine is free. Later reports about it change nothing."""
+
+    type: Literal["run_closed"] = "run_closed"
+    outcome: Outcome
+    reason: str | None = None
+    started: bool = Field(description="Whether the run reached user code.")
+    usage: Usage

@@ -1,0 +1,141 @@
+"""Appending to the log, fenced so that each subject has one writer at a time.
+
+One commit is in flight, naming the sequence of the subject's last message. Events gather while it waits,
+so batches grow with load and need no timer. The broker's answer to a resend differs between versions, and
+a publish that timed out may still land, so any doubt is settled by reading the subject back.
+"""
+
+import asyncio
+import json
+import logging
+import secrets
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+import nats.errors
+from nats.aio.client import Client as Nats
+from nats.js import api
+from nats.js.errors import NotFoundError
+
+from roost.events.commits import MAX_COMMIT_BYTES, encode_commit, encode_event
+from roost.events.errors import RoostError
+from roost.events.log import REQUEST_TIMEOUT_S, RETRY_PAUSE_S, STREAM, SUBJECT_PREFIX
+from roost.events.models import Event
+
+MAX_EVENTS_BYTES = MAX_COMMIT_BYTES - 1024
+
+Publish = Callable[[bytes, dict[str, str]], Awaitable[api.PubAck]]
+
+logger = logging.getLogger(__name__)
+
+
+class FencedError(RoostError):
+    """Another process has written to this writer's subject."""
+
+
+class _Group(NamedTuple):
+    events: list[bytes]
+    size_bytes: int
+    then: Callable[[], object] | None
+
+
+class LogWriter:
+    def __init__(self, connection: Nats, name: str, publish: Publish) -> None:
+        self.name = name
+        self.epoch = 1
+        self.sequence = 0
+        self.commit_id = ""
+        # The events of the last commit found on opening, with which a restarted writer finds its place.
+        self.inherited: list[object] = []
+        self._connection = connection
+        self._publish = publish
+        self._waiting: deque[_Group] = deque()
+        self._wake = asyncio.Event()
+
+    async def open(self) -> None:
+        """Take over the subject from where it ends now."""
+        if last := await self._last_message():
+            commit = json.loads(last.data or b"{}")
+            self.sequence, self.commit_id = last.seq or 0, commit.get("id", "")
+            self.epoch, self.inherited = commit.get("epoch", 0) + 1, commit.get("events", [])
+
+    def append(self, events: Sequence[Event], then: Callable[[], object] | None = None) -> None:
+        """Queue events, in one commit if they fit; call `then` once they and all before them are stored."""
+        encoded: list[bytes] = []
+        size_bytes = 0
+        for text in map(encode_event, events):
+            assert len(text) < MAX_EVENTS_BYTES, f"an event of {len(text)} bytes fits in no commit"
+            if size_bytes + len(text) >= MAX_EVENTS_BYTES:
+                self._waiting.append(_Group(encoded, size_bytes, None))
+                encoded, size_bytes = [], 0
+            encoded.append(text)
+            size_bytes += len(text) + 1
+        self._waiting.append(_Group(encoded, size_bytes, then))
+        self._wake.set()
+
+    async def flush(self) -> None:
+        """Wait until everything appended so far is stored."""
+        stored = asyncio.Event()
+        self.append([], stored.set)
+        await stored.wait()
+
+    async def run(self) -> None:
+        """Store what is appended, for ever. Raises `FencedError` if another writer takes over."""
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            while self._waiting:
+                groups = self._take_one_commit()
+                if events := [event for group in groups for event in group.events]:
+                    await self._store(events)
+                for group in groups:
+                    if group.then:
+                        group.then()
+
+    def _take_one_commit(self) -> list[_Group]:
+        groups, room = [], MAX_EVENTS_BYTES
+        while self._waiting and self._waiting[0].size_bytes <= room:
+            groups.append(self._waiting.popleft())
+            room -= groups[-1].size_bytes
+        return groups
+
+    async def _store(self, events: list[bytes]) -> None:
+        commit_id = secrets.token_urlsafe(12)
+        body = encode_commit(commit_id, self.name, self.epoch, events)
+        headers = {
+            api.Header.MSG_ID.value: commit_id,
+            api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self.sequence),
+        }
+        while True:
+            try:
+                acknowledged = await self._publish(body, headers)
+                if not acknowledged.duplicate:
+                    self.sequence = acknowledged.seq
+                    break
+            except (nats.errors.Error, TimeoutError) as error:
+                logger.warning("commit %s is not acknowledged: %r", commit_id, error)
+            if await self._has_landed(commit_id):
+                break
+            await asyncio.sleep(RETRY_PAUSE_S)
+        self.commit_id = commit_id
+
+    async def _has_landed(self, commit_id: str) -> bool:
+        last = await self._last_message()
+        sequence = (last.seq or 0) if last else 0
+        if sequence == self.sequence:
+            return False
+        if last is None or (last.headers or {}).get(api.Header.MSG_ID) != commit_id:
+            raise FencedError(f"another process now writes as {self.name}")
+        self.sequence = sequence
+        return True
+
+    async def _last_message(self) -> api.RawStreamMsg | None:
+        streams = self._connection.jetstream(timeout=REQUEST_TIMEOUT_S)
+        while True:
+            try:
+                return await streams.get_last_msg(STREAM, SUBJECT_PREFIX + self.name)
+            except NotFoundError:
+                return None
+            except nats.errors.Error:
+                await asyncio.sleep(RETRY_PAUSE_S)

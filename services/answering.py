@@ -1,0 +1,84 @@
+"""The service's side of a call: run it once, hand out its pages, and drop it when nobody asks any more."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import NamedTuple
+
+from roost.events.calls import REPLY_WITHIN_S, Status
+from roost.events.errors import RoostError
+from roost.formats.errors import FormatError
+
+# A client that shows pages as they come may be stopped in a pager, so it gets longer than one that waits.
+FORGET_WAITING_S = 10
+FORGET_PAGING_S = 600
+
+Answer = Awaitable[bytes] | AsyncGenerator[bytes, None]
+Reply = tuple[Status, bytes]
+
+logger = logging.getLogger(__name__)
+
+
+class Caller(NamedTuple):
+    user: str
+    call_id: str
+
+
+class _Call:
+    def __init__(self, start: Callable[[], Answer]) -> None:
+        self.page = 0
+        self.expiry: asyncio.TimerHandle | None = None
+        self._start = start
+        self._answer: Answer | None = None
+        self.reply = asyncio.create_task(self._next_reply())
+
+    def turn_page(self) -> None:
+        self.page += 1
+        self.reply = asyncio.create_task(self._next_reply())
+
+    async def _next_reply(self) -> Reply:
+        try:
+            answer = self._answer = self._answer or self._start()
+            if not isinstance(answer, AsyncGenerator):
+                return Status.LAST, await answer
+            page = await anext(answer, None)
+            return (Status.LAST, b"") if page is None else (Status.MORE, page)
+        except (RoostError, FormatError) as error:
+            return Status.REFUSED, str(error).encode(errors="replace")
+        except Exception as error:
+            logger.exception("a call failed")
+            return Status.REFUSED, f"internal error, recorded in the pool's logs folder: {error!r}".encode()
+
+
+class Calls:
+    def __init__(self) -> None:
+        self._calls: dict[Caller, _Call] = {}
+
+    async def reply(self, caller: Caller, page: int, start: Callable[[], Answer]) -> Reply:
+        call = self._calls.get(caller)
+        if call is None and page == 0:
+            call = self._calls[caller] = _Call(start)
+        elif call is not None and page == call.page + 1 and call.reply.done():
+            call.turn_page()
+        elif call is None or page != call.page:
+            return Status.REFUSED, b"the service restarted or gave up in the middle of its answer; ask again"
+        self._forget_after(caller, FORGET_WAITING_S)
+        reply = call.reply
+        await asyncio.wait([reply], timeout=REPLY_WITHIN_S)
+        if not reply.done() or reply.cancelled():
+            return Status.PENDING, b""
+        if reply.result()[0] == Status.MORE:
+            self._forget_after(caller, FORGET_PAGING_S)
+        else:
+            self._forget_after(caller, FORGET_WAITING_S if page else 0)
+        return reply.result()
+
+    def _forget_after(self, caller: Caller, delay_s: float) -> None:
+        if call := self._calls.get(caller):
+            if call.expiry:
+                call.expiry.cancel()
+            call.expiry = asyncio.get_running_loop().call_later(delay_s, self._forget, caller)
+
+    def _forget(self, caller: Caller) -> None:
+        # The event loop closes a suspended generator once nothing refers to it.
+        self._calls.pop(caller).reply.cancel()

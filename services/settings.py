@@ -1,0 +1,138 @@
+"""A pool's settings: flags win over `ROOST_*` variables, which win over one TOML file."""
+
+import difflib
+import os
+import re
+import socket
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import psutil
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
+
+from roost.events.errors import RoostError
+from roost.formats.classad import parse
+
+_MEGABYTES = {"": 1, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _megabytes(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])i?b?)?\s*", value.lower()):
+        return int(float(match[1]) * _MEGABYTES[match[2] or ""])
+    raise ValueError(f"{value!r} is not a size; write it like 512MB or 8GB")
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([smhd]?)\s*", value.lower()):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise ValueError(f"{value!r} is not a duration; write it like 30s, 40m or 2h")
+
+
+def _expression(text: str) -> str:
+    parse(text)
+    return text
+
+
+Megabytes = Annotated[int, BeforeValidator(_megabytes), Field(gt=0, lt=2**40)]
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, lt=1e9)]
+Expression = Annotated[str, AfterValidator(_expression)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ROOST_", env_ignore_empty=True, frozen=True)
+
+    cpus: int = Field(
+        default_factory=lambda: len(os.sched_getaffinity(0)),
+        ge=0,
+        le=1_000_000,
+        description="Cpus that the worker offers. Default: all that it may use.",
+    )
+    memory: Megabytes = Field(
+        default_factory=lambda: psutil.virtual_memory().total // 2**20,
+        description="Memory that the worker offers. Default: all of it.",
+    )
+    disk: Megabytes | None = Field(
+        None, description="Scratch space that the worker offers. Default: what is free when it starts."
+    )
+    machine: str = Field(
+        default_factory=socket.gethostname,
+        pattern=r"^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$",
+        description="The machine's name. Default: the host's.",
+    )
+    attributes: dict[str, bool | int | float | str] = Field(
+        {}, description="A table of further attributes for the machine's ad."
+    )
+    start: Expression = Field(
+        "true", description="The machine's requirements of a job, as a ClassAd expression."
+    )
+    lease: Duration = Field(40 * 60, description="How long runs go on with no word from the scheduler.")
+    kill_grace: Duration = Field(10, description="From the soft signal to the kill.")
+    checkpoint_grace: Duration = Field(
+        10 * 60, description="The same for a job that checkpoints, unless it is being removed."
+    )
+    shutdown_grace: Duration = Field(30, description="The most that `roost down` lets any job take to stop.")
+    object_store: Megabytes | None = Field(
+        None,
+        description="Room for checkpoints. Default: half of what is free when the pool is first started.",
+    )
+    sql_timeout: Duration = Field(120, description="The longest that a query may run.")
+    sql_memory: Megabytes = Field(2048, description="The most memory that a query may take.")
+    broker: Path | None = Field(None, description="The `nats-server` to run. Default: the system's.")
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        # `load` has already put the variables in their place.
+        return (init_settings,)
+
+
+def load(file: Path | None, flags: dict[str, Any]) -> Settings:
+    """Read the settings. A fault names the key, and where it was set."""
+    try:
+        sources = {
+            str(file): _read_file(file) if file else {},
+            "the environment": EnvSettingsSource(Settings)(),
+            "the command line": {name: value for name, value in flags.items() if value is not None},
+        }
+        return Settings(**{name: value for values in sources.values() for name, value in values.items()})
+    except SettingsError as error:
+        raise RoostError(f"bad setting in the environment: {error}") from None
+    except ValidationError as error:
+        raise RoostError("\n".join(_describe(fault, sources) for fault in error.errors())) from None
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise RoostError(f"cannot read the settings in {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise RoostError(f"{file} is not valid TOML: {error}") from None
+
+
+def _describe(fault: Any, sources: dict[str, dict[str, Any]]) -> str:
+    name = fault["loc"][0]
+    source = next((source for source, values in reversed(sources.items()) if name in values), "the defaults")
+    if fault["type"] != "extra_forbidden":
+        return f"bad setting `{name}` in {source}: {fault['msg'].removeprefix('Value error, ')}"
+    close = difflib.get_close_matches(name, Settings.model_fields, n=1)
+    return f"unknown setting `{name}` in {source}" + (f"; did you mean `{close[0]}`?" if close else "")
