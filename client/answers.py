@@ -1,0 +1,81 @@
+"""Turning the projections' answers into rows."""
+
+import json
+from collections.abc import AsyncIterator, Callable
+from dataclasses import fields
+from datetime import date, datetime
+from functools import cache
+from typing import Any, Protocol, TypeVar, get_args
+
+from roost.events.calls import Request
+from roost.events.queries import Column, Moment
+
+Row = TypeVar("Row")
+
+_SQL_TIMES: dict[str, Callable[[str], object]] = {
+    "TIMESTAMP WITH TIME ZONE": datetime.fromisoformat,
+    "TIMESTAMP": datetime.fromisoformat,
+    "DATE": date.fromisoformat,
+}
+
+
+class Source(Protocol):
+    """What answers queries: the connection to a pool, or an exported log."""
+
+    async def ask(self, request: Request, /) -> bytes: ...
+
+    def pages(self, request: Request, /) -> AsyncIterator[bytes]: ...
+
+
+def moment(at: int | datetime) -> Moment:
+    """A time with no zone is local, as everywhere in Python."""
+    if isinstance(at, datetime):
+        return (at if at.tzinfo else at.astimezone()).isoformat()
+    return at
+
+
+async def lines(source: Source, request: Request) -> AsyncIterator[list[Any]]:
+    """The lines of an answer, decoded, as many at a time as have arrived."""
+    unfinished = b""
+    async for page in source.pages(request):
+        whole, _, unfinished = (unfinished + page).rpartition(b"\n")
+        if whole:
+            yield json.loads(b"[%s]" % whole.replace(b"\n", b","))
+
+
+async def stream(source: Source, request: Request, kind: type[Row]) -> AsyncIterator[list[Row]]:
+    async for records in lines(source, request):
+        yield [to_row(kind, record) for record in records]
+
+
+async def collect(source: Source, request: Request, kind: type[Row]) -> list[Row]:
+    return [row async for rows in stream(source, request, kind) for row in rows]
+
+
+def to_row(kind: type[Row], record: dict[str, Any]) -> Row:
+    names, times = _fields_of(kind)
+    for name in times:
+        record[name] = record[name] and datetime.fromisoformat(record[name])
+    return kind(*[record[name] for name in names])
+
+
+def to_sql_rows(columns: list[Column], records: list[list[Any]]) -> list[tuple[Any, ...]]:
+    for index, column in enumerate(columns):
+        if parse := _SQL_TIMES.get(column.type):
+            for record in records:
+                record[index] = record[index] and _time_or_text(parse, record[index])
+    return list(map(tuple, records))
+
+
+def _time_or_text(parse: Callable[[str], object], text: str) -> object:
+    try:
+        return parse(text)
+    except ValueError:
+        # SQL has times that Python lacks, such as infinity.
+        return text
+
+
+@cache
+def _fields_of(kind: Any) -> tuple[list[str], list[str]]:
+    times = [field.name for field in fields(kind) if datetime in (field.type, *get_args(field.type))]
+    return [field.name for field in fields(kind)], times

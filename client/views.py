@@ -1,0 +1,330 @@
+"""Looking at a pool, or at an exported log, now or as of any event."""
+
+import gzip
+import json
+import os
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from roost.client import answers
+from roost.client.answers import Source
+from roost.client.blocking import Blocking, blocking, blocking_iterator
+from roost.client.replay import AsyncReplay, Replay
+from roost.events import queries
+from roost.events.errors import RoostError
+from roost.events.queries import (
+    Column,
+    Goodput,
+    Grouping,
+    Job,
+    LoggedEvent,
+    Machine,
+    Order,
+    RebuildProgress,
+    Run,
+    Scope,
+    SqlFormat,
+    SqlResult,
+    Summary,
+    Table,
+)
+from roost.events.selection import JobIds, Selection
+
+if TYPE_CHECKING:
+    from roost.formats.classad import ClassAd
+
+At = int | datetime | None
+
+
+class AsyncViews:
+    """The views of a log. Each sees every command that was acknowledged before it was asked for.
+
+    `jobs`, `owner` and `constraint` (a ClassAd expression) name jobs, which must meet all that are given.
+    `at` is a position in the log or a time, and shows things as they were then.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    async def queue(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        limit: int | None = None,
+        at: At = None,
+    ) -> list[Job]:
+        """The jobs in the queue, by id."""
+        return await self._jobs(Selection.of(jobs, owner, constraint), "queue", "id", limit, at)
+
+    async def history(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        order: Order = "newest",
+        limit: int | None = None,
+        at: At = None,
+    ) -> list[Job]:
+        """The jobs that have left the queue, by default the last to leave first."""
+        return await self._jobs(Selection.of(jobs, owner, constraint), "history", order, limit, at)
+
+    async def jobs(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        limit: int | None = None,
+        at: At = None,
+    ) -> list[Job]:
+        """The queue and the history at one moment, by id, so that no job is missed or seen twice."""
+        return await self._jobs(Selection.of(jobs, owner, constraint), "all", "id", limit, at)
+
+    async def stream_jobs(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        scope: Scope = "queue",
+        order: Order = "id",
+        limit: int | None = None,
+        at: At = None,
+    ) -> AsyncIterator[list[Job]]:
+        """The jobs of the queue, the history or both, in batches as they arrive.
+
+        `newest` and `oldest` order them by when they left the queue; those still in it count as newest.
+        """
+        request = queries.ListJobs(Selection.of(jobs, owner, constraint), scope, order, limit, at=_moment(at))
+        async for rows in answers.stream(self._source, request, Job):
+            yield rows
+
+    async def stream_ads(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        scope: Scope = "queue",
+        order: Order = "id",
+        limit: int | None = None,
+        attributes: Iterable[str] | None = None,
+        at: At = None,
+    ) -> AsyncIterator[list["ClassAd"]]:
+        """The same jobs as ClassAds. `attributes` keeps only those named, and those that they refer to."""
+        # Imported late, since most commands need no ClassAds.
+        from roost.formats.classad import ClassAd
+
+        selection = Selection.of(jobs, owner, constraint)
+        names = None if attributes is None else _names(attributes)
+        request = queries.ListAds(selection, scope, order, limit, names, at=_moment(at))
+        shared = ClassAd()
+        async for records in answers.lines(self._source, request):
+            ads = []
+            for record in records:
+                if "shared" in record:
+                    shared = ClassAd.from_stored(record["shared"])
+                else:
+                    ads.append(ClassAd.from_stored(record["job"], shared))
+            if ads:
+                yield ads
+
+    async def ads(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        scope: Scope = "queue",
+        order: Order = "id",
+        limit: int | None = None,
+        attributes: Iterable[str] | None = None,
+        at: At = None,
+    ) -> list["ClassAd"]:
+        """All that `stream_ads` yields, as one list."""
+        batches = self.stream_ads(
+            jobs,
+            owner=owner,
+            constraint=constraint,
+            scope=scope,
+            order=order,
+            limit=limit,
+            attributes=attributes,
+            at=at,
+        )
+        return [ad async for batch in batches for ad in batch]
+
+    async def summary(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        scope: Scope = "queue",
+        at: At = None,
+    ) -> list[Summary]:
+        """The jobs counted by status, with a row for each cluster and batch name."""
+        request = queries.Summarize(Selection.of(jobs, owner, constraint), scope, at=_moment(at))
+        return await answers.collect(self._source, request, Summary)
+
+    async def runs(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        machine: str | None = None,
+        live: bool = False,
+        limit: int | None = None,
+        at: At = None,
+    ) -> list[Run]:
+        """The jobs' runs, by job and number. `live` leaves out those that are closed."""
+        request = queries.ListRuns(
+            Selection.of(jobs, owner, constraint), machine, live, limit, at=_moment(at)
+        )
+        return await answers.collect(self._source, request, Run)
+
+    async def machines(self, *, at: At = None) -> list[Machine]:
+        """Every machine that has joined, present or not, by name."""
+        return await answers.collect(self._source, queries.ListMachines(at=_moment(at)), Machine)
+
+    async def goodput(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        machine: str | None = None,
+        by: Grouping = "pool",
+        at: At = None,
+    ) -> list[Goodput]:
+        """Where the time of the jobs' runs went. By `pool` there is always exactly one row."""
+        request = queries.SumGoodput(Selection.of(jobs, owner, constraint), machine, by, at=_moment(at))
+        return await answers.collect(self._source, request, Goodput)
+
+    async def events(
+        self,
+        jobs: JobIds | None = None,
+        *,
+        types: Iterable[str] = (),
+        machine: str | None = None,
+        after: int | datetime = 0,
+        until: At = None,
+        limit: int | None = None,
+        last: int | None = None,
+        follow: bool = False,
+    ) -> AsyncIterator[LoggedEvent]:
+        """Events in order: the first `limit`, or the `last` so many. `follow` goes on with each new one."""
+        if follow and until is not None:
+            raise RoostError("events can be followed or listed until a moment, but not both")
+        wanted = queries.EventFilter(Selection.of(jobs).ranges, _names(types), machine)
+        end = await self.position() if follow else _moment(until)
+        count = 0
+        request = queries.ListEvents(wanted, answers.moment(after), end, limit, last)
+        async for rows in answers.stream(self._source, request, LoggedEvent):
+            count += len(rows)
+            for row in rows:
+                yield row
+        while follow and isinstance(end, int) and count != limit:
+            answer = await self._source.ask(queries.AwaitEvents(wanted, end))
+            end, *records = map(json.loads, answer.splitlines())
+            for record in records[: None if limit is None else limit - count]:
+                count += 1
+                yield answers.to_row(LoggedEvent, record)
+
+    async def position(self, at: At = None) -> int:
+        """The position of the log's last event, or of the last one at or before a time."""
+        return int(await self._source.ask(queries.Locate(_moment(at))))
+
+    def replay(self, jobs: JobIds | None = None) -> AsyncReplay:
+        """A replay of the pool's events, or of those of some jobs. It stands before the first."""
+        return AsyncReplay(self._source, jobs)
+
+    async def sql(self, query: str, *, at: At = None) -> SqlResult:
+        """Run one read-only statement in DuckDB's SQL."""
+        request = queries.RunSql(query, None, at=_moment(at))
+        head, *records = [record async for part in answers.lines(self._source, request) for record in part]
+        columns = [Column(**column) for column in head]
+        return SqlResult(columns, answers.to_sql_rows(columns, records))
+
+    async def stream_sql(self, query: str, format: SqlFormat, *, at: At = None) -> AsyncIterator[bytes]:
+        """The same result as the bytes of a file: one JSON array of objects, CSV or Parquet."""
+        async for page in self._source.pages(queries.RunSql(query, format, at=_moment(at))):
+            yield page
+
+    async def tables(self) -> list[Table]:
+        """The tables that SQL can read, and their columns."""
+        return [
+            Table(table["name"], table["description"], [Column(**column) for column in table["columns"]])
+            async for records in answers.lines(self._source, queries.ListTables())
+            for table in records
+        ]
+
+    async def rebuild(self) -> AsyncIterator[RebuildProgress]:
+        """Make every view again from the log. The old ones answer until the new ones are complete."""
+        async for rows in answers.stream(self._source, queries.Rebuild(), RebuildProgress):
+            for row in rows:
+                yield row
+
+    async def export(self, path: str | os.PathLike[str]) -> int:
+        """Write the log to a file, gzipped if its name ends in `.gz`. Returns the number of events."""
+        target = Path(path)
+        temporary = target.parent / f".roost-export-{os.urandom(6).hex()}"
+        header = b""
+        try:
+            with gzip.open(temporary, "xb", 3) if target.suffix == ".gz" else temporary.open("xb") as file:
+                async for page in self._source.pages(queries.ExportLog()):
+                    header = header or page.partition(b"\n")[0]
+                    file.write(page)
+            temporary.replace(target)
+        except OSError as error:
+            raise RoostError(f"cannot write {target}: {error.strerror}") from None
+        finally:
+            if os.path.exists(temporary):
+                temporary.unlink()
+        return int(json.loads(header)["events"])
+
+    async def _jobs(
+        self, selection: Selection, scope: Scope, order: Order, limit: int | None, at: At
+    ) -> list[Job]:
+        request = queries.ListJobs(selection, scope, order, limit, at=_moment(at))
+        return await answers.collect(self._source, request, Job)
+
+
+class Views(Blocking[AsyncViews]):
+    """`AsyncViews` for code that is not asynchronous."""
+
+    queue = blocking(AsyncViews.queue)
+    history = blocking(AsyncViews.history)
+    jobs = blocking(AsyncViews.jobs)
+    stream_jobs = blocking_iterator(AsyncViews.stream_jobs)
+    stream_ads = blocking_iterator(AsyncViews.stream_ads)
+    ads = blocking(AsyncViews.ads)
+    summary = blocking(AsyncViews.summary)
+    runs = blocking(AsyncViews.runs)
+    machines = blocking(AsyncViews.machines)
+    goodput = blocking(AsyncViews.goodput)
+    events = blocking_iterator(AsyncViews.events)
+    position = blocking(AsyncViews.position)
+    sql = blocking(AsyncViews.sql)
+    stream_sql = blocking_iterator(AsyncViews.stream_sql)
+    tables = blocking(AsyncViews.tables)
+    rebuild = blocking_iterator(AsyncViews.rebuild)
+    export = blocking(AsyncViews.export)
+
+    def replay(self, jobs: JobIds | None = None) -> Replay:
+        """A replay of the pool's events, or of those of some jobs. It stands before the first."""
+        return Replay(self._inner.replay(jobs), self._loop)
+
+
+def _moment(at: At) -> queries.Moment | None:
+    return None if at is None else answers.moment(at)
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
