@@ -1,0 +1,36 @@
+"""HTCondor's submit language. See docs/submit-files.md."""
+
+from roost.formats.submit.attributes import canonical_name
+from roost.formats.submit.context import Context
+from roost.formats.submit.description import Description
+from roost.formats.submit.errors import SubmitError
+from roost.formats.submit.launch import (
+    argv,
+    environment,
+    file_list,
+    java_options,
+    quote_arguments,
+    remaps,
+    signal_number,
+    substitute_match,
+)
+from roost.formats.submit.script import HTCONDOR_VERSION
+from roost.formats.submit.submission import JobGroup, Submission
+
+__all__ = [
+    "HTCONDOR_VERSION",
+    "Context",
+    "Description",
+    "JobGroup",
+    "Submission",
+    "SubmitError",
+    "argv",
+    "canonical_name",
+    "environment",
+    "file_list",
+    "java_options",
+    "quote_arguments",
+    "remaps",
+    "signal_number",
+    "substitute_match",
+]

@@ -1,0 +1,43 @@
+"""The well-known attributes of a job ad."""
+
+from roost.formats.submit.commands import COMMANDS
+
+# A job's identity, state, counters and usage, which only the pool may set.
+_POOL_OWNED = """
+    ClusterId ProcId GlobalJobId Owner User OsUser QDate JobStatus LastJobStatus EnteredCurrentStatus
+    CompletionDate ExitCode ExitSignal ExitBySignal ExitStatus HoldReason HoldReasonCode HoldReasonSubCode
+    LastHoldReason LastHoldReasonCode LastHoldReasonSubCode ReleaseReason RemoveReason RemoteHost LastRemoteHost
+    NumJobStarts NumJobCompletions NumJobMatches NumShadowStarts NumShadowExceptions NumRestarts NumCkpts
+    NumHolds NumHoldsByReason NumSystemHolds NumVacates NumVacatesByReason NumJobReconnects JobRunCount
+    JobStartDate JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate LastMatchTime LastVacateTime
+    LastSuspensionTime TotalSuspensions CumulativeSuspensionTime CommittedSuspensionTime CommittedTime
+    CommittedSlotTime CumulativeSlotTime RemoteWallClockTime LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu
+    CumulativeRemoteUserCpu CumulativeRemoteSysCpu CpusUsage MemoryUsage ResidentSetSize ImageSize DiskUsage
+    BytesSent BytesRecvd CpusProvisioned MemoryProvisioned DiskProvisioned GPUsProvisioned
+"""
+
+_OTHERS = """
+    Args Arguments Env JobUniverse JobUmask FileSystemDomain JobSubmitFile JobSubmitMethod MyType TargetType
+    AccountingGroup WantDocker WantContainer WantFTOnCheckpoint SuccessCheckpointExitBySignal
+    SuccessCheckpointExitSignal MinHosts MaxHosts CurrentHosts TotalSubmitProcs CurrentTime ServerTime
+    ExecutableSize TransferInputSizeMB ResidentSetSize_RAW ImageSize_RAW DiskUsage_RAW ProportionalSetSizeKb
+    ScratchDirFileCount ShadowBday VacateReason VacateReasonCode VacateReasonSubCode ExitReason JobCoreDumped
+    JobCurrentStartTransferInputDate JobCurrentFinishTransferInputDate JobCurrentStartTransferOutputDate
+    JobCurrentFinishTransferOutputDate CumulativeTransferTime TransferringInput TransferringOutput
+    TransferQueued LastRejMatchTime LastRejMatchReason ActivationDuration ActivationExecutionDuration
+    ActivationSetupDuration ActivationTeardownDuration CondorVersion CondorPlatform OtherJobRemoveRequirements
+    DAGNodeName DAGParentNodeNames DAGManNodeRetry DAGManNodesMask
+"""
+
+POOL_OWNED = frozenset(_POOL_OWNED.split())
+
+WELL_KNOWN = {
+    name.lower(): name
+    for name in (*POOL_OWNED, *_OTHERS.split(), *(command.attribute for command in COMMANDS.values()))
+    if name and name[0].isupper()
+}
+
+
+def canonical_name(name: str) -> str:
+    """A well-known attribute's usual spelling. Any other name comes back as it is."""
+    return WELL_KNOWN.get(name.lower(), name)

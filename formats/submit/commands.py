@@ -1,0 +1,239 @@
+"""The commands of a submit file: the attribute each sets, and how its text is read.
+
+A command can also be written as its attribute's name. An attribute that starts in lower case is a setting:
+translation turns it into real attributes, and it never reaches the job ad itself.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from roost.formats.classad import Stored
+from roost.formats.submit.quoting import any_arguments, environment_attribute
+from roost.formats.submit.values import (
+    amount,
+    boolean,
+    count,
+    cron_field,
+    expression,
+    files,
+    integer,
+    one_of,
+    quantity,
+    remap_list,
+    signal_name,
+    unquoted,
+)
+
+VANILLA, SCHEDULER, JAVA, LOCAL = 5, 7, 10, 12
+
+
+class Command(NamedTuple):
+    attribute: str | None
+    read: Callable[[str], Stored] = str
+    aliases: tuple[str, ...] = ()
+
+
+_UNIVERSES = ("vanilla", "local", "scheduler", "java", "docker", "container", "parallel", "grid", "vm")
+_SHOULD = {"YES": "YES", "NO": "NO", "IF_NEEDED": "IF_NEEDED", "TRUE": "YES", "FALSE": "NO"}
+_WHEN = ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS", "NEVER")
+_NOTIFICATIONS = {"Never": 0, "Always": 1, "Complete": 2, "Error": 3, "Start": 4}
+
+HONOURED = {
+    "universe": Command("universe", one_of({name: name for name in _UNIVERSES}), ("JobUniverse",)),
+    "executable": Command("Cmd"),
+    "shell": Command("shell"),
+    "arguments": Command("arguments", aliases=("Args", "arguments2")),
+    "environment": Command("Environment", environment_attribute, ("env", "environment2")),
+    "getenv": Command("getenv", aliases=("get_env",)),
+    "initialdir": Command("Iwd", aliases=("initial_dir", "job_iwd")),
+    "input": Command("In", aliases=("stdin",)),
+    "output": Command("Out", aliases=("stdout",)),
+    "error": Command("Err", aliases=("stderr",)),
+    "log": Command("UserLog"),
+    "stream_output": Command("StreamOut", boolean),
+    "stream_error": Command("StreamErr", boolean),
+    "hold": Command("hold", boolean),
+    "priority": Command("JobPrio", integer, ("prio",)),
+    "batch_name": Command("JobBatchName", unquoted),
+    "batch_id": Command("JobBatchId", unquoted),
+    "description": Command("JobDescription"),
+    "project_name": Command("ProjectName", unquoted),
+    "notification": Command("JobNotification", one_of(_NOTIFICATIONS)),
+    "notify_user": Command("NotifyUser"),
+    "submit_event_notes": Command("SubmitEventNotes"),
+    "submit_event_user_notes": Command("SubmitEventUserNotes"),
+    "dagman_job_id": Command("DAGManJobId", count),
+    "max_materialize": Command("JobMaterializeLimit", integer),
+    "max_idle": Command("JobMaterializeMaxIdle", integer, ("materialize_max_idle",)),
+    "skip_filechecks": Command("skip_filechecks", boolean),
+    "requirements": Command("Requirements", expression),
+    "rank": Command("Rank", expression, ("preferences",)),
+    "request_cpus": Command("RequestCpus", amount),
+    "request_memory": Command("RequestMemory", quantity(2**20)),
+    "request_disk": Command("RequestDisk", quantity(2**10)),
+    "request_gpus": Command("RequestGPUs", amount),
+    "should_transfer_files": Command("ShouldTransferFiles", one_of(_SHOULD)),
+    "when_to_transfer_output": Command("WhenToTransferOutput", one_of({name: name for name in _WHEN})),
+    "transfer_executable": Command("TransferExecutable", boolean),
+    "transfer_input_files": Command("TransferInput", files, ("TransferInputFiles",)),
+    "transfer_output_files": Command("TransferOutput", files, ("TransferOutputFiles",)),
+    "transfer_output_remaps": Command("TransferOutputRemaps", remap_list),
+    "preserve_relative_paths": Command("PreserveRelativePaths", boolean),
+    "transfer_checkpoint_files": Command("TransferCheckpoint", unquoted),
+    "checkpoint_exit_code": Command("SuccessCheckpointExitCode", integer),
+    "kill_sig": Command("KillSig", signal_name),
+    "remove_kill_sig": Command("RemoveKillSig", signal_name),
+    "hold_kill_sig": Command("HoldKillSig", signal_name),
+    "job_max_vacate_time": Command("JobMaxVacateTime", amount),
+    "job_lease_duration": Command("JobLeaseDuration", amount),
+    "leave_in_queue": Command("LeaveJobInQueue", expression),
+    "max_retries": Command("JobMaxRetries", count),
+    "retry_until": Command("retry_until", expression),
+    "success_exit_code": Command("JobSuccessExitCode", integer),
+    "on_exit_remove": Command("OnExitRemove", expression),
+    "on_exit_hold": Command("OnExitHold", expression),
+    "on_exit_hold_reason": Command("OnExitHoldReason", expression),
+    "on_exit_hold_subcode": Command("OnExitHoldSubCode", expression),
+    "periodic_hold": Command("PeriodicHold", expression),
+    "periodic_hold_reason": Command("PeriodicHoldReason", expression),
+    "periodic_hold_subcode": Command("PeriodicHoldSubCode", expression),
+    "periodic_release": Command("PeriodicRelease", expression),
+    "periodic_remove": Command("PeriodicRemove", expression),
+    "periodic_vacate": Command("PeriodicVacate", expression),
+    "allowed_job_duration": Command("AllowedJobDuration", amount),
+    "allowed_execute_duration": Command("AllowedExecuteDuration", amount),
+    "deferral_time": Command("DeferralTime", amount),
+    "deferral_window": Command("DeferralWindow", amount, ("cron_window", "CronWindow")),
+    "deferral_prep_time": Command("DeferralPrepTime", amount, ("cron_prep_time", "CronPrepTime")),
+    "cron_minute": Command("CronMinute", cron_field(0, 59)),
+    "cron_hour": Command("CronHour", cron_field(0, 23)),
+    "cron_day_of_month": Command("CronDayOfMonth", cron_field(1, 31)),
+    "cron_month": Command("CronMonth", cron_field(1, 12)),
+    "cron_day_of_week": Command("CronDayOfWeek", cron_field(0, 7)),
+    "jar_files": Command("JarFiles"),
+    "java_vm_args": Command("JavaVMArguments", any_arguments, ("JavaVMArgs", "java_vm_arguments")),
+}
+
+# Each of these is reported as not honoured. To honour one, move it to the table above.
+NOT_HONOURED = {
+    "container_image": Command("ContainerImage", unquoted),
+    "container_service_names": Command("ContainerServiceNames"),
+    "container_target_dir": Command("ContainerTargetDir", unquoted),
+    "container_is_common": Command("ContainerIsCommon", boolean),
+    "transfer_container": Command("TransferContainer", boolean),
+    "mount_under_scratch": Command("MountUnderScratch", unquoted),
+    "docker_image": Command("DockerImage", unquoted),
+    "docker_network_type": Command("DockerNetworkType"),
+    "docker_pull_policy": Command("DockerPullPolicy"),
+    "docker_override_entrypoint": Command("DockerOverrideEntrypoint", boolean),
+    "docker_send_credentials": Command("DockerSendCredentials", boolean),
+    "require_gpus": Command("RequireGPUs", expression),
+    "gpus_minimum_capability": Command("GPUsMinCapability", expression),
+    "gpus_maximum_capability": Command("GPUsMaxCapability", expression),
+    "gpus_minimum_memory": Command("GPUsMinMemory", quantity(2**20)),
+    "cuda_version": Command("CUDAVersion"),
+    "accounting_group": Command("AcctGroup"),
+    "accounting_group_user": Command("AcctGroupUser"),
+    "nice_user": Command("NiceUser", boolean),
+    "concurrency_limits": Command("ConcurrencyLimits", str.lower),
+    "concurrency_limits_expr": Command("ConcurrencyLimits", expression),
+    "x509userproxy": Command("X509UserProxy"),
+    "scitokens_file": Command("ScitokensFile"),
+    "use_oauth_services": Command("OAuthServicesNeeded", aliases=("UseOAuthServices",)),
+    "aws_region": Command("AWSRegion"),
+    "run_as_owner": Command("RunAsOwner", boolean),
+    "load_profile": Command("LoadProfile", boolean),
+    "primary_unix_group": Command("JobPrimaryUnixGroup"),
+    "log_xml": Command("UserLogUseXML", boolean),
+    "dagman_log": Command("DAGManNodesLog"),
+    "email_attributes": Command("EmailAttributes"),
+    "job_ad_information_attrs": Command("JobAdInformationAttrs"),
+    "job_machine_attrs": Command("JobMachineAttrs"),
+    "job_machine_attrs_history_length": Command("JobMachineAttrsHistoryLength", count),
+    "submit_event_notes_attrs": Command("SubmitEventNotesAttrs"),
+    "ulog_execute_attrs": Command("UserLogExecuteEventAttrs"),
+    "match_list_length": Command("LastMatchListLength", count),
+    "manifest": Command("ManifestDesired", boolean),
+    "manifest_dir": Command("ManifestDir"),
+    "starter_debug": Command("JobStarterDebug", unquoted),
+    "starter_log": Command("JobStarterLog", unquoted),
+    "stream_input": Command("StreamIn", boolean),
+    "transfer_input": Command("TransferIn", boolean),
+    "transfer_output": Command("TransferOut", boolean),
+    "transfer_error": Command("TransferErr", boolean),
+    "transfer_plugins": Command("TransferPlugins"),
+    "public_input_files": Command("PublicInputFiles", files),
+    "output_destination": Command("OutputDestination"),
+    "output_directory": Command("OutputDirectory"),
+    "checkpoint_destination": Command("CheckpointDestination"),
+    "erase_output_and_error_on_restart": Command("EraseOutputAndErrorOnRestart", boolean),
+    "max_transfer_input_mb": Command("MaxTransferInputMB", expression),
+    "max_transfer_output_mb": Command("MaxTransferOutputMB", expression),
+    "encrypt_execute_directory": Command("EncryptExecuteDirectory", boolean),
+    "encrypt_input_files": Command("EncryptInputFiles"),
+    "encrypt_output_files": Command("EncryptOutputFiles"),
+    "dont_encrypt_input_files": Command("DontEncryptInputFiles"),
+    "dont_encrypt_output_files": Command("DontEncryptOutputFiles"),
+    "skip_if_dataflow": Command("SkipIfDataflow", boolean),
+    "remote_initialdir": Command("RemoteIwd"),
+    "want_io_proxy": Command("WantIOProxy", boolean),
+    "want_job_networking": Command("WantJobNetworking", boolean),
+    "want_graceful_removal": Command("WantGracefulRemoval", expression),
+    "kill_sig_timeout": Command("KillSigTimeout", count),
+    "max_job_retirement_time": Command("MaxJobRetirementTime", expression),
+    "keep_claim_idle": Command("KeepClaimIdle", expression),
+    "next_job_start_delay": Command("NextJobStartDelay", expression),
+    "noop_job": Command("IsNoopJob", expression),
+    "noop_job_exit_code": Command("NoopJobExitCode", expression),
+    "noop_job_exit_signal": Command("NoopJobExitSignal", expression),
+    "coresize": Command("CoreSize", integer, ("core_size",)),
+    "stack_size": Command("StackSize", expression),
+    "jobset": Command("JobSetName", unquoted),
+    "grid_resource": Command("GridResource"),
+    **dict.fromkeys(
+        """
+        gpus_minimum_runtime retry_request_memory retry_request_memory_increase retry_request_memory_max
+        retry_request_disk on_evict_checks image_size disk_usage memory_usage machine_count node_count
+        use_x509userproxy use_scitokens use_scitoken send_credential delegate_job_gsi_credentials_lifetime
+        aws_access_key_id_file aws_secret_access_key_file s3_access_key_id_file s3_secret_access_key_file
+        gs_access_key_id_file gs_secret_access_key_file transfer_common_input rendezvousdir copy_to_spool
+        batch_extra_submit_args batch_project batch_queue batch_runtime interactive_executable interactive_args
+        file_remaps fetch_files compress_files append_files local_files buffer_files buffer_size
+        buffer_block_size parallel_script_shadow parallel_script_starter suspend_job_at_exec
+        submit_warn_empty_matches submit_fail_empty_matches submit_warn_duplicate_matches
+        submit_allow_duplicate_matches submit_match_directories allow_arguments_v1 allow_environment_v1
+        """.split(),  # noqa: SIM905
+        Command(None),
+    ),
+}
+
+# Whole families that are not honoured. A name in one of them is a plain macro wherever it is used as one.
+NOT_HONOURED_FAMILIES = r"(arc|azure|cloud_label|ec2|gce|tool_daemon|vm|xen)_.*|.*_(container_port|oauth_(permissions|resource).*)"
+
+# Settings of commands that are not honoured which ask for what Roost does anyway.
+HARMLESS = {
+    "machine_count": "1",
+    **dict.fromkeys(("transfer_input", "transfer_output", "transfer_error", "want_job_networking"), "true"),
+    **dict.fromkeys(
+        ("nice_user", "log_xml", "manifest", "stream_input", "noop_job", "copy_to_spool"), "false"
+    ),
+    **dict.fromkeys(("use_x509userproxy", "use_scitokens", "want_io_proxy", "skip_if_dataflow"), "false"),
+}
+
+COMMANDS = HONOURED | NOT_HONOURED
+
+# These are too likely as a user's own macros, and HTCondor does not read them as commands either.
+_NOT_ALIASES = {"in", "out", "err", "transferinput", "transferoutput"}
+
+
+def _spellings() -> dict[str, str]:
+    others = {
+        spelling.lower(): name
+        for name, command in reversed(COMMANDS.items())
+        for spelling in (command.attribute, *command.aliases)
+        if spelling and spelling.lower() not in _NOT_ALIASES
+    }
+    return others | {name: name for name in COMMANDS}
+
+
+SPELLINGS = _spellings()  # From each way to write a command, in lower case, to its usual name.

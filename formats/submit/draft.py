@@ -1,0 +1,150 @@
+"""The attributes of one queue statement's jobs while they are being worked out, and where each came from."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from roost.formats.classad import Stored
+from roost.formats.errors import FormatError
+from roost.formats.submit.attributes import POOL_OWNED, WELL_KNOWN
+from roost.formats.submit.columns import Column, distinct, each
+from roost.formats.submit.commands import COMMANDS, HARMLESS, NOT_HONOURED, SPELLINGS
+from roost.formats.submit.errors import Place, Warnings, closest, show
+from roost.formats.submit.macros import Macros
+from roost.formats.submit.quoting import SPACE
+from roost.formats.submit.syntax import Assignment
+from roost.formats.submit.values import expression
+
+Values: TypeAlias = Column[Stored | None]
+
+_ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_RESOURCE = re.compile(r"request_(?!(?:cpu|gpu)$)[a-z][a-z0-9_]+")
+_UNDEFINED = {"expr": "undefined"}
+
+# What a worker reads without evaluating it, so that +Name must give it as a literal.
+_LITERAL_TYPES: dict[str, type] = {
+    **dict.fromkeys(("Cmd", "Iwd", "In", "Out", "Err", "UserLog", "Args", "Arguments", "Environment"), str),
+    **dict.fromkeys(
+        ("Env", "TransferInput", "TransferOutput", "TransferOutputRemaps", "TransferCheckpoint"), str
+    ),
+    **dict.fromkeys(("ShouldTransferFiles", "WhenToTransferOutput", "JarFiles", "JavaVMArguments"), str),
+    **dict.fromkeys(
+        ("JobUniverse", "JobUmask", "JobPrio", "JobMaterializeLimit", "JobMaterializeMaxIdle"), int
+    ),
+}
+
+
+class Draft:
+    def __init__(self, queue_place: Place, warnings: Warnings, spellings: dict[str, str]) -> None:
+        self.attributes: dict[str, Values] = {}
+        self.settings: dict[str, Values] = {}
+        self.forced: set[str] = set()  # Set by +Name, and therefore taken as they are.
+        self.resources: list[
+            str
+        ] = []  # The attributes of request_NAME commands, for other than the usual four.
+        self.given: list[Assignment] = []
+        self.warnings = warnings
+        self._queue_place = queue_place
+        self._places: dict[str, Place] = {}
+        self._spellings = spellings  # Of the user's own attributes, shared by all queue statements.
+
+    def __getitem__(self, name: str) -> Values:
+        return (self.attributes if name in self.attributes else self.settings).get(name)
+
+    def place(self, *names: str) -> Place:
+        """The line behind the first of these attributes or settings that has one."""
+        return next((self._places[name] for name in names if name in self._places), self._queue_place)
+
+    def compute(self, rule: Callable[..., Any], *names: str) -> Any:
+        """Apply the rule to each job's values of these names. A fault is blamed on the first that was given."""
+        with self.place(*names):
+            return each(rule, *(self[name] for name in names))
+
+    def derive(self, attribute: str, rule: Callable[..., Stored | None], *names: str) -> None:
+        self.attributes[attribute] = self.compute(rule, *names)
+
+    def default(self, attribute: str, value: Stored) -> None:
+        given = self.attributes.get(attribute)
+        if given is None or given == _UNDEFINED:
+            self.attributes[attribute] = value
+        elif isinstance(given, list) and None in given:
+            self.derive(attribute, lambda own: value if own is None else own, attribute)
+
+    def read(self, assignments: list[Assignment], macros: Macros) -> None:
+        """Take in every assignment that is a command or an attribute. The rest are plain macros."""
+        self.given = assignments
+        # A command's usual name wins over its other spellings, and +Name wins over both.
+        for assignment in sorted(assignments, key=lambda one: one.name.lower() not in COMMANDS):
+            name = assignment.name.lower()
+            if name in SPELLINGS:
+                self._read_command(SPELLINGS[name], assignment, macros)
+            elif _RESOURCE.fullmatch(name):
+                self._read_resource(assignment, macros)
+        for assignment in assignments:
+            if assignment.name[:3].lower() == "my.":
+                self._read_attribute(assignment, macros)
+
+    def _read_command(self, name: str, assignment: Assignment, macros: Macros) -> None:
+        attribute, read, _ = COMMANDS[name]
+        if attribute in self._places:
+            return
+        text = _text(assignment, macros)
+        if not text:
+            return
+        if name in NOT_HONOURED and any(one.lower() != HARMLESS.get(name) for one in distinct(text)):
+            self.warnings.add(assignment.place, f"{name} is an HTCondor command that Roost does not honour")
+        if attribute is None:
+            return
+        try:
+            values: Values = each(lambda one: read(one) if one else None, text)
+        except FormatError as fault:
+            raise assignment.place.error(f"{assignment.name}: {fault}") from None
+        (self.attributes if attribute[0].isupper() else self.settings)[attribute] = values
+        self._places[attribute] = assignment.place
+
+    def _read_resource(self, assignment: Assignment, macros: Macros) -> None:
+        resource = assignment.name.partition("_")[2]
+        attribute = self._spelling(f"Request{resource}")
+        with assignment.place:
+            values = each(lambda one: expression(one) if one else None, _text(assignment, macros))
+        if values is not None:
+            self.attributes[attribute], self._places[attribute] = values, assignment.place
+            self.resources.append(attribute)
+            meant = closest(resource, ("cpus", "memory", "disk", "gpus"), cutoff=0.6)
+            self.warnings.add(
+                assignment.place,
+                f"{assignment.name} keeps the job idle until a machine has the attribute {resource}, and jobs do "
+                f"not use it up{f'. Did you mean request_{meant}?' if meant else ''}",
+            )
+
+    def _read_attribute(self, assignment: Assignment, macros: Macros) -> None:
+        name, place = self._spelling(assignment.name[3:]), assignment.place
+        if not _ATTRIBUTE_NAME.fullmatch(name):
+            raise place.error(
+                f"{show(name)} cannot name an attribute. Use a letter, then letters, digits or '_'"
+            )
+        text = _text(assignment, macros)
+        try:
+            values: Values = each(expression, text)
+        except FormatError as fault:
+            raise place.error(f"+{name}: {fault}") from None
+        if values == _UNDEFINED and (name in POOL_OWNED or name in _LITERAL_TYPES):
+            return
+        if name in POOL_OWNED:
+            raise place.error(f"only the pool sets {name}. Remove this line, or choose another name")
+        kind = _LITERAL_TYPES.get(name)
+        if kind and any(
+            type(value) is not kind for value in (values if isinstance(values, list) else [values])
+        ):
+            raise place.error(
+                f"+{name} must be {'text in double quotes' if kind is str else 'a whole number'}"
+            )
+        self.attributes[name], self._places[name] = values, place
+        self.forced.add(name)
+
+    def _spelling(self, name: str) -> str:
+        return WELL_KNOWN.get(name.lower()) or self._spellings.setdefault(name.lower(), name)
+
+
+def _text(assignment: Assignment, macros: Macros) -> Column[str]:
+    return each(str.strip, macros.value(assignment.name, assignment.place), SPACE)

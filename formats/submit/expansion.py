@@ -1,0 +1,117 @@
+"""Makes the jobs of a description's queue statements, once it is known how many there are."""
+
+from collections.abc import Iterator
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+from roost.formats.errors import FormatError
+from roost.formats.submit import lint
+from roost.formats.submit.columns import cells
+from roost.formats.submit.context import check_text
+from roost.formats.submit.draft import Draft
+from roost.formats.submit.errors import Place, Warnings
+from roost.formats.submit.files import FileChecks
+from roost.formats.submit.items import Items
+from roost.formats.submit.macros import Definitions, Macros, Session
+from roost.formats.submit.submission import JobGroup, Submission, make_group, merge_small
+from roost.formats.submit.syntax import Assignment
+from roost.formats.submit.translate import complete, inherited
+
+
+class Batch(NamedTuple):
+    """A queue statement, with the definitions that stood when it was reached."""
+
+    place: Place
+    definitions: Definitions
+    items: Items
+
+    def assignments(self) -> Definitions:
+        """A variable acts as an assignment on the queue statement's line, so it can be a command."""
+        variables = {name.lower(): Assignment(self.place, name, "") for name in self.items.variables}
+        return self.definitions | variables
+
+    def first_job(self) -> "Batch":
+        variables = {name: values[:1] for name, values in self.items.variables.items()}
+        return self._replace(items=Items(1, self.items.indexes[:1], variables))
+
+
+class Expansion:
+    def __init__(self, session: Session, warnings: Warnings, *, is_trial: bool) -> None:
+        self._session = session
+        self._warnings = warnings
+        self._is_trial = is_trial  # The cluster's number is only a stand-in.
+        self._files = FileChecks(warnings)
+        self._spellings: dict[str, str] = {}
+        self._inherited: dict[str, dict[str, str]] = {}
+        self._groups: list[JobGroup] = []
+        self._next_proc = 0
+        self._max_materialize: int | None = None
+        self._max_idle: int | None = None
+
+    def add(self, batch: Batch) -> None:
+        context, items = self._session.context, batch.items
+        macros = Macros(
+            self._session,
+            batch.definitions,
+            first_proc=self._next_proc,
+            steps=items.steps,
+            indexes=items.indexes,
+            variables={name.lower(): values for name, values in items.variables.items()},
+        )
+        draft = Draft(batch.place, self._warnings, self._spellings)
+        draft.read(list(batch.assignments().values()), macros)
+        if submit_file := self._session.submit_file:
+            draft.default("JobSubmitFile", submit_file)
+        if not self._next_proc:
+            self._read_limits(draft)
+        lint.undefined_attributes(draft)
+        complete(draft, context)
+        if self._is_trial and self._session.used & {"cluster", "clusterid", "jobid", "joblistid"}:
+            self._files.pass_over(str(context.cluster))
+        self._files.check(draft)
+        self._groups += self._split(draft, items.jobs)
+        self._next_proc += items.jobs
+
+    def finish(self) -> Submission:
+        cluster, warnings = self._session.context.cluster, self._warnings.messages()
+        return Submission(cluster, merge_small(self._groups), warnings, self._max_materialize, self._max_idle)
+
+    def _read_limits(self, draft: Draft) -> None:
+        """They hold for the whole cluster, so the first job's values decide."""
+        most: Any = next(iter(cells(draft["JobMaterializeLimit"])))
+        most_idle: Any = next(iter(cells(draft["JobMaterializeMaxIdle"])))
+        if most_idle is not None and most_idle < 1:
+            raise draft.place("JobMaterializeMaxIdle").error(
+                "max_idle below 1 would never queue a job. Raise it"
+            )
+        self._max_materialize = most if most is not None and most > 0 else None
+        self._max_idle = most_idle
+
+    def _split(self, draft: Draft, count: int) -> Iterator[JobGroup]:
+        """A group's jobs agree on `hold` and `getenv`."""
+        holds, getenvs = draft.settings.get("hold"), draft.settings.get("getenv")
+        runs: list[tuple[Any, int]] = [((holds, getenvs), count)]
+        if isinstance(holds, list) or isinstance(getenvs, list):
+            pairs = islice(zip(cells(holds), cells(getenvs), strict=False), count)
+            runs = [(pair, len(list(run))) for pair, run in groupby(pairs)]
+        start = 0
+        for (held, getenv), size in runs:
+            attributes = {
+                name: values[start : start + size] if isinstance(values, list) else values
+                for name, values in draft.attributes.items()
+            }
+            variables = self._variables(getenv or "", draft.place("getenv"))
+            yield make_group(self._next_proc + start, size, attributes, bool(held), variables)
+            start += size
+
+    def _variables(self, getenv: str, place: Place) -> dict[str, str]:
+        if getenv not in self._inherited:
+            taken = self._inherited[getenv] = {}
+            for name, value in inherited(getenv, self._session.context.environ).items():
+                try:
+                    check_text(name + value, f"the variable {name}")
+                except FormatError:
+                    self._warnings.add(place, f"getenv leaves out {name}, which is not UTF-8 text")
+                else:
+                    taken[name] = value
+        return self._inherited[getenv]

@@ -1,0 +1,10 @@
+"""Bounds on a submission, far above real use. docs/submit-files.md states each."""
+
+MAX_JOBS = 2_000_000
+MAX_FILE_BYTES = 256 * 2**20
+MAX_FILE_LINES = 2 * MAX_JOBS
+MAX_VALUE_CHARS = 8 * 2**20
+MAX_COLUMN_CHARS = 512 * 2**20
+MAX_MACRO_DEPTH = 64
+MAX_INCLUDE_DEPTH = 20
+MAX_INCLUDES = 10_000

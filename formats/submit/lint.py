@@ -1,0 +1,88 @@
+"""Warnings about lines that do nothing, and about names that nothing defines."""
+
+import re
+from collections.abc import Iterable
+
+from roost.formats.classad import parse
+from roost.formats.submit.attributes import WELL_KNOWN
+from roost.formats.submit.commands import COMMANDS, NOT_HONOURED_FAMILIES, SPELLINGS
+from roost.formats.submit.draft import Draft
+from roost.formats.submit.errors import Warnings, closest
+from roost.formats.submit.macros import Session
+from roost.formats.submit.syntax import Assignment
+
+# Suggestions are slow to find, and no one reads more than this many.
+_MOST_REPORTED = 30
+
+# DAGs define these for every node, whether or not it uses them.
+_NODE_MACROS = {
+    "job",
+    "node_name",
+    "retry",
+    "dag_status",
+    "failed_count",
+    "dag_parent_names",
+    "dag_node_name",
+}
+_JOB_MACROS = ("Process", "ProcId", "Cluster", "ClusterId", "ItemIndex")
+_HABITS = {"num_retries": "max_retries", "retries": "max_retries", "exe": "executable"}
+
+# Evaluated against the job ad alone, so every name in them must be a job attribute.
+_POLICIES = {
+    command.attribute: name
+    for name, command in COMMANDS.items()
+    if command.attribute
+    and re.match("periodic_|on_exit_|allowed_|deferral_|leave_in|retry_until|request_", name)
+}
+
+
+def undefined_attributes(draft: Draft) -> None:
+    own = {name.lower(): name for name in draft.attributes}
+    for attribute, command in _POLICIES.items():
+        values = draft[attribute]
+        value = values[0] if isinstance(values, list) else values
+        if not isinstance(value, dict):
+            continue
+        for scope, name in sorted(parse(value["expr"]).references())[:_MOST_REPORTED]:
+            if (
+                scope == "target"
+                or name in own
+                or name in WELL_KNOWN
+                or name.startswith(("match_", "machineattr"))
+            ):
+                continue
+            typed = re.search(rf"\b{re.escape(name)}\b", value["expr"], re.IGNORECASE)
+            meant = closest(name, [*WELL_KNOWN.values(), *own.values()])
+            draft.warnings.add(
+                draft.place(attribute),
+                f"{command} names {typed[0] if typed else name}, which no job attribute defines{_suggest(meant)}",
+            )
+
+
+def unused_lines(
+    assignments: Iterable[Assignment], variables: Iterable[Assignment], session: Session, warnings: Warnings
+) -> None:
+    latest = {assignment.name.lower(): assignment for assignment in assignments}
+    unused = [one for name, one in latest.items() if not _is_read(name, session)]
+    for place, name, _ in unused[:_MOST_REPORTED]:
+        if re.fullmatch(NOT_HONOURED_FAMILIES, name.lower()):
+            warnings.add(place, f"{name} is an HTCondor command that Roost does not honour")
+        else:
+            meant = _HABITS.get(name.lower()) or closest(name, COMMANDS, cutoff=0.7)
+            warnings.add(place, f"{name} is neither a command nor a macro that is used{_suggest(meant)}")
+    for place, name, _ in list(variables)[:_MOST_REPORTED]:
+        latest[name.lower()] = Assignment(place, name, "")
+        if not _is_read(name.lower(), session) and (meant := closest(name, COMMANDS, cutoff=0.85)):
+            warnings.add(place, f"{name} is neither a command nor a variable that is used{_suggest(meant)}")
+    known = [*_JOB_MACROS, *(one.name for name, one in latest.items() if not _is_read(name, session))]
+    for name, place in list(session.undefined.items())[:_MOST_REPORTED]:
+        if name.lower() not in latest and (meant := closest(name, known)):
+            warnings.add(place, f"$({name}) is not defined, so it is empty{_suggest(f'$({meant})')}")
+
+
+def _is_read(name: str, session: Session) -> bool:
+    return name in session.used or name in SPELLINGS or name in _NODE_MACROS or name.startswith("my.")
+
+
+def _suggest(meant: str | None) -> str:
+    return f". Did you mean {meant}?" if meant else ""

@@ -1,0 +1,266 @@
+"""The rules that turn what a submit file says into a complete job ad."""
+
+import os
+import re
+from collections.abc import Mapping
+from functools import lru_cache, partial
+
+from roost.formats.classad import Stored, parse, to_stored
+from roost.formats.errors import FormatError
+from roost.formats.submit.commands import JAVA, LOCAL, SCHEDULER, VANILLA
+from roost.formats.submit.context import Context
+from roost.formats.submit.draft import Draft
+from roost.formats.submit.errors import closest
+from roost.formats.submit.quoting import join_words, new_arguments, old_arguments, split_words, variables
+from roost.formats.submit.requirements import add_requirements
+from roost.formats.submit.values import TRUTHS, remaps, source
+
+DEFAULT_MAX_RETRIES = 2
+SHORTEST_LEASE_S = 20
+
+_DEFAULTS: dict[str, Stored] = {
+    "In": os.devnull,
+    "Out": os.devnull,
+    "Err": os.devnull,
+    "JobPrio": 0,
+    "JobNotification": 0,
+    "Rank": 0.0,
+    "LeaveJobInQueue": False,
+    "RequestCpus": 1,
+    "RequestMemory": 128,
+    "RequestDisk": 1024,
+}
+_UNIVERSES = {
+    **dict.fromkeys((None, "vanilla", "docker", "container"), VANILLA),
+    "scheduler": SCHEDULER,
+    "java": JAVA,
+    "local": LOCAL,
+}
+_START_TIMES = ("DeferralTime", "CronMinute", "CronHour", "CronDayOfMonth", "CronMonth", "CronDayOfWeek")
+
+
+def complete(draft: Draft, context: Context) -> None:
+    for attribute, value in _DEFAULTS.items():
+        draft.default(attribute, value)
+    draft.default("JobUmask", context.umask)
+    draft.default("FileSystemDomain", context.host)
+    _universe(draft)
+    _program(draft, context)
+    _transfer(draft)
+    _retries(draft)
+    _timing(draft)
+    draft.derive("AccountingGroup", _accounting_group, "AccountingGroup", "AcctGroup", "AcctGroupUser")
+    add_requirements(draft)
+
+
+def absolute(folder: str, path: str) -> str:
+    """Unlike os.path.normpath, this leaves "..", whose meaning depends on symbolic links."""
+    if not path.startswith("/"):
+        path = f"{folder}/{path}"
+    if "/." in path or "//" in path or path.endswith("/"):
+        return "/" + "/".join(part for part in path.split("/") if part not in ("", "."))
+    return path
+
+
+def inherited(getenv: str, environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a value of `getenv` takes from the submitter."""
+    truth = {**TRUTHS, "1": True, "0": False, "": False}.get(getenv.lower())
+    if truth is not None:
+        return dict(environ) if truth else {}
+    words = re.findall(r"[^,;\s]+", getenv.lower())
+    wanted = [word for word in words if not word.startswith("!")] or ["*"]
+    unwanted = [word[1:] for word in words if word.startswith("!")]
+
+    from fnmatch import fnmatchcase
+
+    return {
+        name: value
+        for name, value in environ.items()
+        if any(fnmatchcase(name.lower(), word) for word in wanted)
+        and not any(fnmatchcase(name.lower(), word) for word in unwanted)
+    }
+
+
+def _universe(draft: Draft) -> None:
+    def number(forced: int | None, name: str | None) -> int:
+        found = _UNIVERSES.get(name) if forced is None else forced
+        if found is None or found not in _UNIVERSES.values():
+            raise FormatError(
+                f"Roost does not run the universe {name if forced is None else forced}. "
+                "It runs vanilla, local, scheduler and java"
+            )
+        return found
+
+    def want(kind: str, image: str | None, given: Stored | None, name: str | None) -> Stored | None:
+        if image is None and name != kind:
+            return given
+        message = f"Roost does not run {kind} jobs. This one stays idle, as it needs TARGET.Has{kind.title()}"
+        draft.warnings.add(draft.place(f"{kind.title()}Image", "universe"), message)
+        return True
+
+    draft.derive("JobUniverse", number, "JobUniverse", "universe")
+    draft.derive("WantDocker", partial(want, "docker"), "DockerImage", "WantDocker", "universe")
+    draft.derive("WantContainer", partial(want, "container"), "ContainerImage", "WantContainer", "universe")
+    draft.compute(_check_container, "JobUniverse", "WantDocker", "WantContainer")
+    if draft["SingularityImage"] is not None:
+        message = "Roost does not honour +SingularityImage. The job runs outside any container"
+        draft.warnings.add(draft.place("SingularityImage"), message)
+
+
+def _check_container(universe: int, *wants: Stored | None) -> None:
+    if universe in (LOCAL, SCHEDULER) and any(wants):
+        raise FormatError(
+            "a local or scheduler job cannot run in a container. Remove the image or the universe"
+        )
+
+
+def _program(draft: Draft, context: Context) -> None:
+    def command(
+        path: str | None, shell: str | None, is_sent: Stored | None, *containers: Stored | None
+    ) -> str:
+        if shell:
+            return "/bin/sh"
+        if not path and not any(containers):
+            raise _no_executable(draft)
+        # A program that is not sent is found from the folder that the job runs in.
+        return absolute(context.cwd, path) if path and is_sent is not False else path or ""
+
+    def quoted(text: str | None, shell: str | None) -> str | None:
+        return join_words(["-c", shell]) if shell else new_arguments(text) if text else ""
+
+    draft.derive("Iwd", lambda path: absolute(context.cwd, path or "."), "Iwd")
+    draft.derive("UserLog", _log, "UserLog", "Iwd")
+    draft.derive("Cmd", command, "Cmd", "shell", "TransferExecutable", "WantDocker", "WantContainer")
+    if draft["shell"] is not None:
+        draft.derive(
+            "TransferExecutable", lambda sent, shell: not shell and sent, "TransferExecutable", "shell"
+        )
+    if not draft.forced & {"Args", "Arguments"}:
+        draft.derive(
+            "Args",
+            lambda text, shell: old_arguments(text) if text and not shell else None,
+            "arguments",
+            "shell",
+        )
+        draft.derive("Arguments", quoted, "arguments", "shell")
+    if draft["JobUniverse"] != VANILLA:
+        draft.compute(_check_java, "JobUniverse", "Args", "Arguments")
+    if "Env" not in draft.forced:
+        draft.default("Environment", "")
+    for name in draft.forced & {"Arguments", "JavaVMArguments"}:
+        draft.compute(lambda text: bool(split_words(text)), name)
+    if "Environment" in draft.forced:
+        draft.compute(lambda text: bool(variables(split_words(text))), "Environment")
+
+
+def _no_executable(draft: Draft) -> FormatError:
+    places = {assignment.name: assignment.place for assignment in draft.given}
+    typed = closest("executable", places)
+    if typed is None:
+        return FormatError("no executable is set before this queue statement. Add executable = PROGRAM")
+    if typed.lower() == "executable":
+        return places[typed].error(
+            "executable is empty. Name a program, and check that its macros are defined"
+        )
+    return places[typed].error(f"no executable is set. Did you mean executable instead of {typed}?")
+
+
+def _log(path: str | None, folder: str) -> str | None:
+    return absolute(folder, path) if path else None
+
+
+def _check_java(universe: int, old: str | None, new: str | None) -> None:
+    if universe == JAVA and not (old or new):
+        raise FormatError("a java job needs the class to run as its first argument. Add arguments = CLASS")
+
+
+def _transfer(draft: Draft) -> None:
+    draft.derive("TransferInput", lambda names: names or None, "TransferInput")
+    draft.derive("ShouldTransferFiles", _should, "ShouldTransferFiles", "WhenToTransferOutput")
+    draft.derive("WhenToTransferOutput", _when, "WhenToTransferOutput", "ShouldTransferFiles")
+    if draft["ShouldTransferFiles"] not in ("YES", "IF_NEEDED"):
+        draft.compute(_check_unused_lists, "TransferInput", "TransferOutput", "ShouldTransferFiles")
+    if "TransferOutputRemaps" in draft.forced:
+        draft.compute(lambda text: bool(remaps(text)), "TransferOutputRemaps")
+    if draft["SuccessCheckpointExitCode"] is not None:
+        draft.default("WantFTOnCheckpoint", True)
+
+
+def _should(should: str | None, when: str | None) -> str:
+    should = should.upper() if should else "YES" if when == "ON_EXIT_OR_EVICT" else "IF_NEEDED"
+    if should not in ("YES", "NO", "IF_NEEDED"):
+        raise FormatError("ShouldTransferFiles is not one of YES, NO, IF_NEEDED")
+    return should
+
+
+def _when(when: str | None, should: str) -> str | None:
+    when = when.upper() if when else "NEVER" if should == "NO" else "ON_EXIT"
+    if (when == "NEVER") != (should == "NO") or (when, should) == ("ON_EXIT_OR_EVICT", "IF_NEEDED"):
+        raise FormatError(
+            f"when_to_transfer_output = {when} contradicts should_transfer_files = {should}. Remove one of them"
+        )
+    return None if should == "NO" else when
+
+
+def _check_unused_lists(inputs: str | None, outputs: str | None, should: str) -> None:
+    if should == "NO" and (inputs or outputs is not None):
+        raise FormatError(
+            "files are listed for transfer, but should_transfer_files is NO. Set it to YES or IF_NEEDED"
+        )
+
+
+def _retries(draft: Draft) -> None:
+    commands = ("JobMaxRetries", "JobSuccessExitCode", "retry_until")
+    if all(draft[name] is None or name in draft.forced for name in commands):
+        return
+    draft.derive("JobMaxRetries", _max_retries, *commands)
+    draft.default("OnExitHold", False)
+    if "OnExitRemove" not in draft.forced:
+        draft.derive("OnExitRemove", _on_exit_remove, "OnExitRemove", *commands)
+
+
+def _max_retries(given: Stored | None, code: Stored | None, until: Stored | None) -> Stored | None:
+    return DEFAULT_MAX_RETRIES if given is None and (code, until) != (None, None) else given
+
+
+def _on_exit_remove(
+    given: Stored | None, retries: Stored | None, code: Stored | None, until: Stored | None
+) -> Stored | None:
+    if retries is None:
+        return given
+    reasons = [
+        f"NumJobCompletions > JobMaxRetries || ExitCode =?= {0 if code is None else 'JobSuccessExitCode'}"
+    ]
+    if type(until) is int:
+        until = {"expr": f"ExitCode =?= {until}"}
+    for reason in (until, given):
+        if reason is not None:
+            text = source(reason)
+            # Only the conditional operators bind less tightly than ||.
+            reasons.append(f"({text})" if "?" in text.replace("=?=", "") else text)
+    return _composed(" || ".join(reasons))
+
+
+@lru_cache(maxsize=256)
+def _composed(text: str) -> Stored:
+    return to_stored(parse(text))
+
+
+def _timing(draft: Draft) -> None:
+    def lease(seconds: Stored | None) -> Stored | None:
+        if isinstance(seconds, int | float) and 0 < seconds < SHORTEST_LEASE_S:
+            message = f"job_lease_duration is raised to the least allowed, {SHORTEST_LEASE_S} seconds"
+            draft.warnings.add(draft.place("JobLeaseDuration"), message)
+            return SHORTEST_LEASE_S
+        return seconds
+
+    draft.derive("JobLeaseDuration", lease, "JobLeaseDuration")
+    if any(draft[name] is not None for name in _START_TIMES):
+        draft.default("DeferralWindow", 0)
+        draft.default("DeferralPrepTime", 300)
+
+
+def _accounting_group(forced: Stored | None, group: Stored | None, user: Stored | None) -> Stored | None:
+    if forced is None and isinstance(group, str):
+        return f"{group}.{user}" if isinstance(user, str) else group
+    return forced

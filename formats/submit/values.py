@@ -1,0 +1,218 @@
+"""Reads the text of one command as the value of a job attribute."""
+
+import re
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import TypeVar
+
+from roost.formats.classad import ClassAd, ClassAdError, Expr, Stored, Value, parse_old, to_stored, unparse
+from roost.formats.errors import FormatError
+from roost.formats.submit.errors import show
+from roost.formats.submit.quoting import SPACE
+
+T = TypeVar("T")
+
+TRUTHS = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_PLAIN_STRING = re.compile(r'"[^"\\]*"')
+_ARITHMETIC = re.compile(r"[0-9 +\-*/%().]{1,200}")
+_OPERAND = re.compile(r"(?<![0-9.])(?:0|[1-9][0-9]{0,17})(?![0-9.])")
+_QUANTITY = re.compile(
+    r"([+-]?)([0-9]{0,18})(?:\.([0-9]{0,30}))?\s*(?:([KMGTP])(?:i?B)?|(B))?", re.IGNORECASE
+)
+
+
+def _parsed(text: str) -> Expr:
+    try:
+        return parse_old(text)
+    except ClassAdError as fault:
+        raise FormatError(f"{show(text)} is not a valid expression: {fault}{_advice(text)}") from None
+
+
+def _advice(text: str) -> str:
+    if re.search("[\u201c\u201d\u2018\u2019]", text):
+        return '. Replace the curly quotes with plain " ones'
+    if "#" in text:
+        return ". A comment needs a line of its own"
+    if re.search(r"(?<![=!<>?])=(?![=?!])", text):
+        return ". To compare, write =="
+    if re.fullmatch(r"[A-Za-z/][\w ./:@-]*", text):
+        return ". Put text in double quotes"
+    return ""
+
+
+def expression(text: str) -> Stored:
+    if _PLAIN_STRING.fullmatch(text):
+        return text[1:-1]
+    return int(text) if _INTEGER.fullmatch(text) else _stored(text or "undefined")
+
+
+@lru_cache(maxsize=256)
+def _stored(text: str) -> Stored:
+    return to_stored(_parsed(text))
+
+
+def source(value: Stored) -> str:
+    """A stored value as the text of an expression."""
+    return value["expr"] if isinstance(value, dict) else unparse(value)
+
+
+def evaluate(text: str) -> Value:
+    """The value of an expression that stands alone."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _ARITHMETIC.fullmatch(text):
+        # "$(Process) + 1" is a new text for every job but has one shape, which is then compiled only once.
+        with suppress(ClassAdError):
+            shape, names = _shape(tuple(_OPERAND.split(text)))
+            return shape.evaluate(ClassAd(dict(zip(names, map(int, _OPERAND.findall(text)), strict=True))))
+    return _parsed(text).evaluate()
+
+
+@lru_cache(maxsize=16)
+def _shape(between_operands: tuple[str, ...]) -> tuple[Expr, list[str]]:
+    names = [f"n{index}" for index in range(len(between_operands) - 1)]
+    return parse_old("".join(map(str.__add__, between_operands, [*names, ""]))), names
+
+
+def number(text: str) -> int | float:
+    try:
+        value = evaluate(text)
+    except FormatError:
+        value = None
+    if not isinstance(value, int | float) or not abs(value) < 2**63:
+        raise FormatError(f"{show(text)} is not a number{_comment_advice(text)}")
+    return value
+
+
+def integer(text: str) -> int:
+    return int(number(text))
+
+
+def count(text: str) -> int:
+    if (value := integer(text)) < 0:
+        raise FormatError(f"{show(text)} is negative. Use 0 or more")
+    return value
+
+
+def amount(text: str) -> Stored:
+    """A number that cannot be negative, or an expression that will give one."""
+    value = expression(text)
+    if isinstance(value, str | bool) or (not isinstance(value, dict) and value < 0):
+        raise FormatError(f"{show(text)} is not a number of 0 or more, nor an expression for one")
+    return value
+
+
+def boolean(text: str) -> bool:
+    if text.lower() in TRUTHS:
+        return TRUTHS[text.lower()]
+    try:
+        return bool(number(text))
+    except FormatError:
+        raise FormatError(f"{show(text)} is neither true nor false{_comment_advice(text)}") from None
+
+
+def quantity(unit_bytes: int) -> Callable[[str], Stored]:
+    """A size in the given unit, rounded up, or an expression for one."""
+
+    @lru_cache(maxsize=256)
+    def convert(text: str) -> Stored:
+        match = _QUANTITY.fullmatch(text)
+        if not match or not (match[2] or match[3]):
+            try:
+                return amount(text)
+            except FormatError as fault:
+                raise FormatError(f"{fault}. A size reads like 512MB or 1.5GB") from None
+        sign, whole, fraction, prefix, in_bytes = match.groups("")
+        scale = 1024 ** ("KMGTP".index(prefix.upper()) + 1) if prefix else 1 if in_bytes else unit_bytes
+        size: int = -(-int(whole + fraction) * scale // (10 ** len(fraction) * unit_bytes))
+        if sign == "-" or size >= 2**63:
+            raise FormatError(f"{show(text)} is not a possible size")
+        return size
+
+    return convert
+
+
+def one_of(choices: Mapping[str, T]) -> Callable[[str], T]:
+    by_name = {name.lower(): value for name, value in choices.items()}
+
+    def convert(text: str) -> T:
+        if text.lower() not in by_name:
+            raise FormatError(f"{show(text)} is not one of {', '.join(choices)}{_comment_advice(text)}")
+        return by_name[text.lower()]
+
+    return convert
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
+
+
+def file_list(text: str) -> list[str]:
+    """The names in an attribute such as TransferInput. They may hold spaces."""
+    return [name for entry in text.replace("\n", ",").split(",") if (name := entry.strip(SPACE))]
+
+
+def files(text: str) -> str:
+    return ",".join(file_list(unquoted(text)))
+
+
+def remaps(text: str) -> dict[str, str]:
+    """Each output's new name, from TransferOutputRemaps."""
+    found = {}
+    for entry in re.findall(r"(?:\\[;=]|[^;])+", text):
+        if not entry.strip(SPACE):
+            continue
+        sides = [
+            re.sub(r"\\([;=])", r"\1", side).strip(SPACE) for side in re.split(r"(?<!\\)=", entry, maxsplit=1)
+        ]
+        if len(sides) != 2 or not all(sides):
+            raise FormatError(
+                f"the remap {show(entry.strip())} is not name = newname. Separate remaps with ';'"
+            )
+        found[sides[0]] = sides[1]
+    return found
+
+
+def remap_list(text: str) -> str:
+    inner = unquoted(text)
+    remaps(inner)
+    return inner
+
+
+def signal_number(value: int | str) -> int:
+    """The number of a signal given as 15, "15", "TERM" or "SIGTERM"."""
+    text = str(value).strip().upper()
+    name = "SIG" + text.removeprefix("SIG")
+    if name in signal.Signals.__members__:
+        return int(signal.Signals[name])
+    if _INTEGER.fullmatch(text) and 0 < int(text) < signal.NSIG:
+        return int(text)
+    raise FormatError(f"{show(str(value))} is not a signal. Use a name such as SIGTERM, or its number")
+
+
+def signal_name(text: str) -> str:
+    found = signal_number(text)
+    return next((known.name for known in signal.Signals if known == found), str(found))
+
+
+def cron_field(lowest: int, highest: int) -> Callable[[str], str]:
+    def convert(text: str) -> str:
+        for part in text.replace(" ", "").split(","):
+            match = re.fullmatch(r"(?:\*|([0-9]{1,2})(?:-([0-9]{1,2}))?)(?:/0*[1-9][0-9]?)?", part)
+            first = int(match[1] or lowest) if match else -1
+            if not match or not lowest <= first <= int(match[2] or first) <= highest:
+                raise FormatError(
+                    f"{show(text)} is not a cron field. "
+                    f"Use *, numbers from {lowest} to {highest}, ranges (1-5), lists (1,3) and steps (*/2)"
+                )
+        return text
+
+    return convert
+
+
+def _comment_advice(text: str) -> str:
+    return ". A comment needs a line of its own" if "#" in text else ""
