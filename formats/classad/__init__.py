@@ -11,6 +11,7 @@ from roost.formats.classad.core import (
     to_stored,
     unparse,
 )
+from roost.formats.classad.jsonform import format_json
 from roost.formats.classad.longform import format_long, parse_long
 from roost.formats.classad.printer import Style, quote
 from roost.formats.classad.values import ERROR, UNDEFINED, AbsTime, ClassAdError, RelTime
@@ -26,6 +27,7 @@ __all__ = [
     "Stored",
     "Style",
     "Value",
+    "format_json",
     "format_long",
     "from_stored",
     "parse",

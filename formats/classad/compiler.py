@@ -47,8 +47,7 @@ def compile_tree(node: Node) -> Code:
             compiled = [(compile_tree(test), compile_tree(then)) for test, then in branches]
             return conditional(compiled, compile_tree(otherwise))
         case syntax.ListOf(nodes):
-            items = list(map(compile_tree, nodes))
-            return lambda my, target, run: [item(my, target, run) for item in items]
+            return _list(list(map(compile_tree, nodes)))
         case syntax.Record(attributes):
             return _record(attributes)
         case syntax.Call(name, arguments):
@@ -64,7 +63,7 @@ def _reference(scope: str, key: str) -> Code:
 
     def reference(my: ClassAd, target: ClassAd, run: Run) -> Value:
         value: Any = (target if of_target else my).by_key.get(key)
-        return finder(key, my, target, run) if value is None or type(value) is Expr else value  # type: ignore[no-any-return]
+        return finder(key, my, target, run) if value is None or type(value) is Expr else value
 
     return reference
 
@@ -188,6 +187,15 @@ def conditional(branches: list[tuple[Code, Code]], otherwise: Code) -> Code:
         return otherwise(my, target, run)
 
     return choose
+
+
+def _list(items: list[Code]) -> Code:
+    def build(my: ClassAd, target: ClassAd, run: Run) -> Value:
+        values = [item(my, target, run) for item in items]
+        run.spend_on(values)
+        return values
+
+    return build
 
 
 def _record(attributes: tuple[tuple[str, Node], ...]) -> Code:

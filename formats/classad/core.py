@@ -8,11 +8,11 @@ from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 from roost.formats.classad import analysis, syntax
-from roost.formats.classad.parser import parse_tree
+from roost.formats.classad.parser import TOO_LONG, parse_tree
 from roost.formats.classad.printer import Style, print_tree
 from roost.formats.classad.run import LimitExceeded, Run
 from roost.formats.classad.syntax import Node
-from roost.formats.classad.values import ERROR, UNDEFINED, Scalar
+from roost.formats.classad.values import ERROR, MAX_CHARACTERS, UNDEFINED, ClassAdError, Scalar
 
 Stored: TypeAlias = bool | int | float | str | dict[str, str]
 
@@ -198,7 +198,11 @@ def parse_old(text: str) -> Expr:
 
 
 def _parse(text: str, old: bool) -> Expr:
-    return Expr(parse_tree(text, old=old))
+    expr = Expr(parse_tree(text, old=old))
+    # Escapes and spacing lengthen the text, and what is stored must be readable again.
+    if len(text) > _LONGEST_CACHED and len(str(expr)) > MAX_CHARACTERS:
+        raise ClassAdError(TOO_LONG)
+    return expr
 
 
 _parse_cached = lru_cache(maxsize=4096)(_parse)

@@ -6,6 +6,7 @@ and of `condor_q -long`, keeps every backslash but one that stands before a quot
 
 import re
 from collections.abc import Callable
+from functools import cache
 from itertools import islice
 from typing import NoReturn, TypeVar
 
@@ -31,7 +32,8 @@ _TOKEN = r"""(?sx) (?: \s++ | //[^\n]*+ | /\*.*?\*/ )*+
     (?: (?P<word> [A-Za-z_]\w*+ )
       | (?P<number> \.?\d (?: [eE][+-]\d | [\w.] )*+ )
       | (?P<string> %s ) | (?P<quoted> %s )
-      | (?P<symbol> =[?!]= | >>> | [<>=!]= | << | >> | && | \|\| | \?: | /\* | . )
+      | (?P<unclosed> (?: ["'] | /\* ) .* )
+      | (?P<symbol> =[?!]= | >>> | [<>=!]= | << | >> | && | \|\| | \?\s*+: | . )
       | (?P<end> \Z ) )"""
 _NEW_QUOTES = r"Q (?: [^Q\\]++ | \\. )*+ Q"
 # A backslash and a quote at the very end close the string, as in "C:\dir\".
@@ -40,11 +42,10 @@ _OLD_QUOTES = r"Q (?: [^Q\\]++ | \\Q(?!\s*\Z) | \\ )*+ Q"
 _KEYWORDS: dict[str, Scalar] = {"true": True, "false": False, "undefined": UNDEFINED, "error": ERROR}
 _WORD_OPERATORS = {"is": "=?=", "isnt": "=!="}
 _ESCAPES = dict(zip(b"abfnrtv", b"\a\b\f\n\r\t\v", strict=True))
+TOO_LONG = f"the expression is longer than the limit of {MAX_CHARACTERS:,} characters"
+_TOO_DEEP = f"the expression is nested deeper than the limit of {MAX_NESTING} levels"
 _HINTS = {
     "=": "; write == to compare",
-    '"': ", which opens a string that is never closed",
-    "'": ", which opens a name that is never closed",
-    "/*": ", which opens a comment that is never closed",
     "and": "; write &&",
     "or": "; write ||",
     "$": "; a macro was not expanded",
@@ -54,28 +55,25 @@ _HINTS = {
 
 def parse_tree(text: str, *, old: bool = False) -> Node:
     if len(text) > MAX_CHARACTERS:
-        raise ClassAdError(f"the expression is longer than the limit of {MAX_CHARACTERS:,} characters")
+        raise ClassAdError(TOO_LONG)
     parser = _Parser(text, old)
     tree = parser.expression()
     if parser.kind != "end":
         parser.expected("an operator or the end")
+    # In `((a * b + c) * d + e)`, the operators deepen the tree only after the parser has left each bracket.
+    if len(text) > 2 * MAX_NESTING and syntax.height(tree) > 2 * MAX_NESTING:
+        raise ClassAdError(_TOO_DEEP)
     return tree
 
 
-def split_records(text: str) -> list[str]:
-    """Cut a series of new-style ads apart. The last piece is whatever follows the last whole ad."""
-    pieces, start, depth = [], 0, 0
-    for token in _token_pattern(old=False).finditer(text):
-        if token["symbol"] == "[":
-            depth += 1
-        elif token["symbol"] == "]":
-            depth -= 1
-            if depth == 0:
-                pieces.append(text[start : token.end()])
-                start = token.end()
-    return [*pieces, text[start:]]
+def ends_record(text: str) -> bool:
+    """Whether the last character of `text` closes the `[` that its first ad opens."""
+    tokens = [token for token in _token_pattern(old=False).finditer(text) if token["symbol"] in ("[", "]")]
+    depth = sum(1 if token["symbol"] == "[" else -1 for token in tokens)
+    return depth <= 0 and bool(tokens) and tokens[-1].end() == len(text)
 
 
+@cache
 def _token_pattern(old: bool) -> re.Pattern[str]:
     quotes = _OLD_QUOTES if old else _NEW_QUOTES
     return re.compile(_TOKEN % (quotes.replace("Q", '"'), quotes.replace("Q", "'")), re.ASCII)
@@ -107,6 +105,10 @@ class _Parser:
         self.offset: int = token.start(self.kind)
         if self.kind == "word" and self.text.lower() in _WORD_OPERATORS:
             self.kind, self.text = "symbol", _WORD_OPERATORS[self.text.lower()]
+        elif self.kind == "unclosed":
+            self.fail(f"this {'comment' if self.text[0] == '/' else 'quote'} is never closed")
+        elif self.text.startswith("?") and self.text.endswith(":"):
+            self.text = "?:"
 
     def accept(self, symbol: str) -> bool:
         if self.text != symbol:
@@ -130,7 +132,7 @@ class _Parser:
     def descend(self) -> None:
         self.depth += 1
         if self.depth > MAX_NESTING:
-            self.fail(f"the expression is nested deeper than the limit of {MAX_NESTING} levels")
+            self.fail(_TOO_DEEP)
 
     def expression(self) -> Node:
         branches = []
@@ -207,9 +209,9 @@ class _Parser:
         if self.accept("["):
             self.descend()
             return syntax.Record(self.series(self.attribute, ";", "]"))
-        if self.accept("."):
-            return syntax.RootName(self.name())
-        self.expected("a value")
+        if not self.accept("."):
+            self.expected("a value")
+        return syntax.RootName(self.name())
 
     def series(self, item: Callable[[], _Item], separator: str, closer: str) -> tuple[_Item, ...]:
         items = []
@@ -217,8 +219,11 @@ class _Parser:
             if separator == ";" and self.accept(";"):
                 continue
             items.append(item())
-            if self.text != closer and not self.accept(separator):
-                self.expected(f"{separator!r} or {closer!r}")
+            if self.text != closer:
+                if not self.accept(separator):
+                    self.expected(f"{separator!r} or {closer!r}")
+                if separator == "," and self.text == closer:
+                    self.expected("a value")
         return tuple(items)
 
     def attribute(self) -> tuple[str, Node]:
@@ -236,7 +241,8 @@ class _Parser:
         return name
 
     def quoted(self) -> str:
-        kind, pieces = self.kind, []
+        kind = self.kind
+        pieces: list[str] = []
         while self.kind == kind and not (self.old and pieces):
             quote, body = self.text[0], self.text[1:-1]
             if self.old:
@@ -255,8 +261,9 @@ class _Parser:
         text = self.text
         value: int | float
         if text.isdigit():
-            digits = text.lstrip("0") or "0"
-            if len(digits) > 19 or not INT_MIN <= (value := int(sign + digits)) <= INT_MAX:
+            if text.startswith("0") and text != "0":
+                self.fail(f"{text[:40]} starts with a zero; drop the zero, or put it in quotes to keep it")
+            if len(text) > 19 or not INT_MIN <= (value := int(sign + text)) <= INT_MAX:
                 self.fail(f"{text[:40]} does not fit in a 64-bit integer; write it as a real or in quotes")
         elif re.fullmatch(r"(?:\d*+\.)?\d++(?:[eE][+-]?\d+)?", text):
             value = float(sign + text)

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from roost.formats.classad.values import MAX_STEPS
+from roost.formats.classad.values import CHARACTERS_PER_STEP, MAX_STEPS
 
 
 class LimitExceeded(Exception):
@@ -23,6 +23,16 @@ class Run:
         self.steps += steps
         if self.steps > MAX_STEPS:
             raise LimitExceeded
+
+    def spend_on(self, values: list[Any]) -> None:
+        """Charge for these values written out in full, however much of them is shared in memory."""
+        steps = len(values)
+        for value in values:
+            if type(value) is str:
+                steps += len(value) // CHARACTERS_PER_STEP
+            elif type(value) is list:
+                self.spend_on(value)
+        self.spend(steps)
 
     def clock(self) -> int:
         if self.now is None:

@@ -87,18 +87,14 @@ def _compute(key: str, expr: Expr, ad: ClassAd, target: ClassAd, run: Run) -> Va
     if entry is _IN_PROGRESS:
         run.unrepeatable += 1
         return UNDEFINED
-    value: Value
     if entry is not None:
-        value, cost, _ = entry
-        if type(value) is list:
-            # Lists that hold each other twice are small in memory, but not for whoever prints them.
-            run.spend(cost)
+        value: Value = entry[0]
         return value
     run.known[place] = _IN_PROGRESS
-    steps, unrepeatable = run.steps, run.unrepeatable
+    unrepeatable = run.unrepeatable
     value = evaluate_nested(expr, ad, target, run)
     # The entry keeps the ad alive, so that no other ad can take over its id.
-    run.known[place] = (value, run.steps - steps, ad) if run.unrepeatable == unrepeatable else None
+    run.known[place] = (value, ad) if run.unrepeatable == unrepeatable else None
     return value
 
 

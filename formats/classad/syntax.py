@@ -102,6 +102,13 @@ def children(node: Node) -> Iterable[Node]:
     return ()
 
 
+def height(node: Node) -> int:
+    levels, nodes = 0, [node]
+    while nodes := [child for parent in nodes for child in children(parent)]:
+        levels += 1
+    return levels
+
+
 def without_parens(node: Node) -> Node:
     while isinstance(node, Parens):
         node = node.inner

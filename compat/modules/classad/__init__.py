@@ -1,0 +1,1 @@
+from roost.compat.classad.version1 import *  # noqa: F403

@@ -1,0 +1,1 @@
+from roost.compat.classad import *  # noqa: F403
