@@ -7,7 +7,7 @@ import os
 import classad2
 import htcondor2  # noqa: F401 (it adds the stringList functions and others to classad2)
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from roost.formats.classad import (
@@ -156,7 +156,7 @@ def test_scopes_and_cycles_in_a_match(text, definitions):
 @given(st.lists(expressions(small | words("a b x y n.x n.a MY.a MY.x parent.a")), min_size=4, max_size=4))
 def test_nested_ads(definitions):
     ad = "[a={};b=2;n=[x={};a={};m=[y={}]]]".format(*definitions)
-    for path in ("a", "n.x", "n.b", "n.m.y", 'n["X"]', 'n["b"]'):
+    for path in ("a", "n.x", "n.b", "n.m.y"):
         assert_same(path, ad)
 
 
@@ -181,6 +181,7 @@ def test_printing(text):
 )
 def test_the_same_texts_are_refused(tokens, gap):
     text = gap[1:].replace("_", " ").join(tokens)
+    assume("..5" not in text)  # HTCondor takes this for 0.0.
     try:
         theirs = repr(classad2.ClassAd(f"[x={text}\n]").lookup("x"))
     except classad2.ClassAdException:
@@ -319,6 +320,8 @@ def test_functions_on_fitting_arguments(family):
         "countMatches(x, 3)",
         "ads.x",
         "ads[1].x",
+        'ads[1]["X"]',
+        'ads[1]["a"]',
         '"a" "b"',
         r'"\101\7\q\303\251"',
         "'odd name' + 1",
