@@ -6,14 +6,15 @@ from roost.formats.submit.commands import COMMANDS
 _POOL_OWNED = """
     ClusterId ProcId GlobalJobId Owner User OsUser QDate JobStatus LastJobStatus EnteredCurrentStatus
     CompletionDate ExitCode ExitSignal ExitBySignal ExitStatus HoldReason HoldReasonCode HoldReasonSubCode
-    LastHoldReason LastHoldReasonCode LastHoldReasonSubCode ReleaseReason RemoveReason RemoteHost LastRemoteHost
-    NumJobStarts NumJobCompletions NumJobMatches NumShadowStarts NumShadowExceptions NumRestarts NumCkpts
-    NumHolds NumHoldsByReason NumSystemHolds NumVacates NumVacatesByReason NumJobReconnects JobRunCount
-    JobStartDate JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate LastMatchTime LastVacateTime
-    LastSuspensionTime TotalSuspensions CumulativeSuspensionTime CommittedSuspensionTime CommittedTime
-    CommittedSlotTime CumulativeSlotTime RemoteWallClockTime LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu
-    CumulativeRemoteUserCpu CumulativeRemoteSysCpu CpusUsage MemoryUsage ResidentSetSize ImageSize DiskUsage
-    BytesSent BytesRecvd CpusProvisioned MemoryProvisioned DiskProvisioned GPUsProvisioned
+    LastHoldReason LastHoldReasonCode LastHoldReasonSubCode ReleaseReason RemoveReason RemoteHost
+    LastRemoteHost NumJobStarts NumJobCompletions NumJobMatches NumShadowStarts NumShadowExceptions
+    NumRestarts NumCkpts NumHolds NumHoldsByReason NumSystemHolds NumVacates NumVacatesByReason
+    NumJobReconnects JobRunCount JobStartDate JobCurrentStartDate JobCurrentStartExecutingDate
+    JobLastStartDate LastMatchTime LastVacateTime LastSuspensionTime TotalSuspensions
+    CumulativeSuspensionTime CommittedSuspensionTime CommittedTime CommittedSlotTime CumulativeSlotTime
+    RemoteWallClockTime LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu CumulativeRemoteUserCpu
+    CumulativeRemoteSysCpu CpusUsage MemoryUsage ResidentSetSize ImageSize DiskUsage BytesSent BytesRecvd
+    CpusProvisioned MemoryProvisioned DiskProvisioned GPUsProvisioned
 """
 
 _OTHERS = """
@@ -21,12 +22,13 @@ _OTHERS = """
     AccountingGroup WantDocker WantContainer WantFTOnCheckpoint SuccessCheckpointExitBySignal
     SuccessCheckpointExitSignal MinHosts MaxHosts CurrentHosts TotalSubmitProcs CurrentTime ServerTime
     ExecutableSize TransferInputSizeMB ResidentSetSize_RAW ImageSize_RAW DiskUsage_RAW ProportionalSetSizeKb
-    ScratchDirFileCount ShadowBday VacateReason VacateReasonCode VacateReasonSubCode ExitReason JobCoreDumped
-    JobCurrentStartTransferInputDate JobCurrentFinishTransferInputDate JobCurrentStartTransferOutputDate
-    JobCurrentFinishTransferOutputDate CumulativeTransferTime TransferringInput TransferringOutput
-    TransferQueued LastRejMatchTime LastRejMatchReason ActivationDuration ActivationExecutionDuration
-    ActivationSetupDuration ActivationTeardownDuration CondorVersion CondorPlatform OtherJobRemoveRequirements
-    DAGNodeName DAGParentNodeNames DAGManNodeRetry DAGManNodesMask
+    ScratchDirFileCount ShadowBday VacateReason VacateReasonCode VacateReasonSubCode ExitReason
+    JobCoreDumped JobCurrentStartTransferInputDate JobCurrentFinishTransferInputDate
+    JobCurrentStartTransferOutputDate JobCurrentFinishTransferOutputDate CumulativeTransferTime
+    TransferringInput TransferringOutput TransferQueued LastRejMatchTime LastRejMatchReason
+    ActivationDuration ActivationExecutionDuration ActivationSetupDuration ActivationTeardownDuration
+    CondorVersion CondorPlatform OtherJobRemoveRequirements DAGNodeName DAGParentNodeNames DAGManNodeRetry
+    DAGManNodesMask SingularityImage
 """
 
 POOL_OWNED = frozenset(_POOL_OWNED.split())

@@ -22,8 +22,11 @@ def cells(column: Column[T]) -> Iterable[T]:
     return column if isinstance(column, list) else repeat(column)
 
 
-def distinct(column: Column[T]) -> Iterable[T]:
-    return dict.fromkeys(column) if isinstance(column, list) else (column,)
+def combinations(*columns: Any) -> Iterable[tuple[Any, ...]]:
+    """Each distinct row of values that some job has."""
+    if not any(isinstance(column, list) for column in columns):
+        return [columns]
+    return dict.fromkeys(zip(*map(cells, columns), strict=False))
 
 
 def collapse(values: list[T]) -> Column[T]:

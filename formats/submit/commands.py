@@ -33,13 +33,12 @@ class Command(NamedTuple):
     aliases: tuple[str, ...] = ()
 
 
-_UNIVERSES = ("vanilla", "local", "scheduler", "java", "docker", "container", "parallel", "grid", "vm")
 _SHOULD = {"YES": "YES", "NO": "NO", "IF_NEEDED": "IF_NEEDED", "TRUE": "YES", "FALSE": "NO"}
 _WHEN = ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS", "NEVER")
 _NOTIFICATIONS = {"Never": 0, "Always": 1, "Complete": 2, "Error": 3, "Start": 4}
 
 HONOURED = {
-    "universe": Command("universe", one_of({name: name for name in _UNIVERSES}), ("JobUniverse",)),
+    "universe": Command("universe", str.lower, ("JobUniverse",)),
     "executable": Command("Cmd"),
     "shell": Command("shell"),
     "arguments": Command("arguments", aliases=("Args", "arguments2")),
@@ -197,18 +196,22 @@ NOT_HONOURED = {
         use_x509userproxy use_scitokens use_scitoken send_credential delegate_job_gsi_credentials_lifetime
         aws_access_key_id_file aws_secret_access_key_file s3_access_key_id_file s3_secret_access_key_file
         gs_access_key_id_file gs_secret_access_key_file transfer_common_input rendezvousdir copy_to_spool
-        batch_extra_submit_args batch_project batch_queue batch_runtime interactive_executable interactive_args
-        file_remaps fetch_files compress_files append_files local_files buffer_files buffer_size
-        buffer_block_size parallel_script_shadow parallel_script_starter suspend_job_at_exec
+        batch_extra_submit_args batch_project batch_queue batch_runtime interactive_executable
+        interactive_args file_remaps fetch_files compress_files append_files local_files buffer_files
+        buffer_size buffer_block_size parallel_script_shadow parallel_script_starter suspend_job_at_exec
         submit_warn_empty_matches submit_fail_empty_matches submit_warn_duplicate_matches
         submit_allow_duplicate_matches submit_match_directories allow_arguments_v1 allow_environment_v1
+        wantnametag
         """.split(),  # noqa: SIM905
         Command(None),
     ),
 }
 
 # Whole families that are not honoured. A name in one of them is a plain macro wherever it is used as one.
-NOT_HONOURED_FAMILIES = r"(arc|azure|cloud_label|ec2|gce|tool_daemon|vm|xen)_.*|.*_(container_port|oauth_(permissions|resource).*)"
+NOT_HONOURED_FAMILIES = (
+    r"(arc|azure|cloud_label|ec2|gce|tool_daemon|vm|xen)_.*"
+    r"|.*_(container_port|oauth_permissions.*|oauth_resource.*)"
+)
 
 # Settings of commands that are not honoured which ask for what Roost does anyway.
 HARMLESS = {

@@ -110,7 +110,7 @@ class Description:
         return {one.name: one.value for one in self._first_definitions(context).values()}
 
     def expanded(self, name: str, context: Context) -> str:
-        """One name's value at the first queue statement, with its macros expanded for no job in particular."""
+        """One name's value at the first queue statement, with its macros expanded."""
         macros = Macros(Session(context, self._submit_file), self._first_definitions(context))
         return str(macros.value(f"MY.{name[1:]}" if name.startswith("+") else name, Place(self._name)))
 

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 from roost.formats.classad import Stored
 from roost.formats.errors import FormatError
 from roost.formats.submit.attributes import POOL_OWNED, WELL_KNOWN
-from roost.formats.submit.columns import Column, distinct, each
+from roost.formats.submit.columns import Column, combinations, each
 from roost.formats.submit.commands import COMMANDS, HARMLESS, NOT_HONOURED, SPELLINGS
 from roost.formats.submit.errors import Place, Warnings, closest, show
 from roost.formats.submit.macros import Macros
-from roost.formats.submit.quoting import SPACE
+from roost.formats.submit.quoting import SPACE, split_old_environment, split_words, variables
 from roost.formats.submit.syntax import Assignment
-from roost.formats.submit.values import expression
+from roost.formats.submit.values import amount, expression, remaps, signal_number, source
 
 Values: TypeAlias = Column[Stored | None]
 
@@ -33,6 +33,18 @@ _LITERAL_TYPES: dict[str, type] = {
     ),
 }
 
+# What the pool will do with a literal given by +Name. Trying it now reports a fault against its line.
+_READERS: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(("Arguments", "JavaVMArguments"), split_words),
+    **dict.fromkeys(("KillSig", "RemoveKillSig", "HoldKillSig"), signal_number),
+    **dict.fromkeys(
+        ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs"), lambda value: amount(source(value))
+    ),
+    "Environment": lambda text: variables(split_words(text)),
+    "Env": lambda text: variables(split_old_environment(text)),
+    "TransferOutputRemaps": remaps,
+}
+
 
 class Draft:
     def __init__(self, queue_place: Place, warnings: Warnings, spellings: dict[str, str]) -> None:
@@ -49,26 +61,28 @@ class Draft:
         self._spellings = spellings  # Of the user's own attributes, shared by all queue statements.
 
     def __getitem__(self, name: str) -> Values:
-        return (self.attributes if name in self.attributes else self.settings).get(name)
+        return self._table(name).get(name)
 
     def place(self, *names: str) -> Place:
         """The line behind the first of these attributes or settings that has one."""
         return next((self._places[name] for name in names if name in self._places), self._queue_place)
 
     def compute(self, rule: Callable[..., Any], *names: str) -> Any:
-        """Apply the rule to each job's values of these names. A fault is blamed on the first that was given."""
+        """Apply the rule to each job's values of these names. The first one given takes any blame."""
         with self.place(*names):
             return each(rule, *(self[name] for name in names))
 
     def derive(self, attribute: str, rule: Callable[..., Stored | None], *names: str) -> None:
         self.attributes[attribute] = self.compute(rule, *names)
+        if (place := self.place(*names)) is not self._queue_place:
+            self._places.setdefault(attribute, place)
 
     def default(self, attribute: str, value: Stored) -> None:
         given = self.attributes.get(attribute)
         if given is None or given == _UNDEFINED:
             self.attributes[attribute] = value
-        elif isinstance(given, list) and None in given:
-            self.derive(attribute, lambda own: value if own is None else own, attribute)
+        elif isinstance(given, list):
+            self.attributes[attribute] = [value if own is None or own == _UNDEFINED else own for own in given]
 
     def read(self, assignments: list[Assignment], macros: Macros) -> None:
         """Take in every assignment that is a command or an attribute. The rest are plain macros."""
@@ -91,7 +105,7 @@ class Draft:
         text = _text(assignment, macros)
         if not text:
             return
-        if name in NOT_HONOURED and any(one.lower() != HARMLESS.get(name) for one in distinct(text)):
+        if name in NOT_HONOURED and any(one.lower() != HARMLESS.get(name) for (one,) in combinations(text)):
             self.warnings.add(assignment.place, f"{name} is an HTCondor command that Roost does not honour")
         if attribute is None:
             return
@@ -99,7 +113,7 @@ class Draft:
             values: Values = each(lambda one: read(one) if one else None, text)
         except FormatError as fault:
             raise assignment.place.error(f"{assignment.name}: {fault}") from None
-        (self.attributes if attribute[0].isupper() else self.settings)[attribute] = values
+        self._table(attribute)[attribute] = values
         self._places[attribute] = assignment.place
 
     def _read_resource(self, assignment: Assignment, macros: Macros) -> None:
@@ -113,8 +127,8 @@ class Draft:
             meant = closest(resource, ("cpus", "memory", "disk", "gpus"), cutoff=0.6)
             self.warnings.add(
                 assignment.place,
-                f"{assignment.name} keeps the job idle until a machine has the attribute {resource}, and jobs do "
-                f"not use it up{f'. Did you mean request_{meant}?' if meant else ''}",
+                f"{assignment.name} keeps the job idle until a machine has the attribute {resource}"
+                f"{f'. Did you mean request_{meant}?' if meant else ''}",
             )
 
     def _read_attribute(self, assignment: Assignment, macros: Macros) -> None:
@@ -139,8 +153,14 @@ class Draft:
             raise place.error(
                 f"+{name} must be {'text in double quotes' if kind is str else 'a whole number'}"
             )
+        if name in _READERS:
+            with place:
+                each(lambda value: isinstance(value, dict) or bool(_READERS[name](value)), values)
         self.attributes[name], self._places[name] = values, place
         self.forced.add(name)
+
+    def _table(self, name: str) -> dict[str, Values]:
+        return self.attributes if name[0].isupper() else self.settings
 
     def _spelling(self, name: str) -> str:
         return WELL_KNOWN.get(name.lower()) or self._spellings.setdefault(name.lower(), name)

@@ -106,7 +106,17 @@ def read_items(
     indexes, items = range(len(items))[chosen], items[chosen]
     if steps * len(items) > MAX_JOBS:
         raise FormatError(TOO_MANY_JOBS)
+    if keyword == "from" and items:
+        _doubt_rows(items, names, place, warnings)
     return Items(steps, indexes, _split(items, names, place, warnings))
+
+
+def _doubt_rows(items: list[str], names: list[str], place: Place, warnings: Warnings) -> None:
+    """HTCondor makes jobs of these rows, so Roost does too, but they are seldom meant as jobs."""
+    if comment := next((item for item in items if item.startswith("#")), None):
+        warnings.add(place, f"{show(comment)} is an item, as only a list in parentheses can have comments")
+    if _ITEM.findall(items[0].lower()) == [name.lower() for name in names]:
+        warnings.add(place, f"the item {show(items[0])} looks like a header. To skip it, write from [1:]")
 
 
 def _steps(text: str) -> int:
@@ -190,5 +200,8 @@ def _split(items: list[str], names: list[str], place: Place, warnings: Warnings)
                 topic="short item",
             )
             fields += [""] * (len(names) - len(fields))
+        if '"' in item and any(field.startswith('"') for field in fields[:-1]):
+            message = f"the quotes in the item {show(item)} group nothing and stay in the values. Remove them"
+            warnings.add(place, message, topic="quoted item")
         table.append(fields)
     return {name: [fields[index] for fields in table] for index, name in enumerate(names)}

@@ -25,7 +25,13 @@ _NODE_MACROS = {
     "dag_node_name",
 }
 _JOB_MACROS = ("Process", "ProcId", "Cluster", "ClusterId", "ItemIndex")
-_HABITS = {"num_retries": "max_retries", "retries": "max_retries", "exe": "executable"}
+
+# Common mistakes whose nearest spelling is not the command that was meant.
+_HABITS = {
+    "num_retries": "max_retries",
+    "retries": "max_retries",
+    "when_to_transfer_files": "when_to_transfer_output",
+}
 
 # Evaluated against the job ad alone, so every name in them must be a job attribute.
 _POLICIES = {
@@ -55,7 +61,7 @@ def undefined_attributes(draft: Draft) -> None:
             meant = closest(name, [*WELL_KNOWN.values(), *own.values()])
             draft.warnings.add(
                 draft.place(attribute),
-                f"{command} names {typed[0] if typed else name}, which no job attribute defines{_suggest(meant)}",
+                f"{command} names {typed[0] if typed else name}, which nothing defines{_suggest(meant)}",
             )
 
 

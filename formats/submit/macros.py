@@ -130,6 +130,7 @@ class Macros:
         column = collapse(by_item)
         if isinstance(column, str) or self._steps == 1:
             return column
+        _check_total(sum(map(len, column)) * self._steps)
         return [value for value in column for _ in range(self._steps)]
 
     # Below, `jobs` narrows a result to the jobs at those positions. None stands for all of them.
@@ -281,12 +282,16 @@ def _concatenate(parts: list[Column[str]]) -> Column[str]:
         raise FormatError(_TOO_LONG)
     if not varying:
         return "".join(fixed)
-    if total + fixed_chars * len(varying[0]) > MAX_COLUMN_CHARS:
+    _check_total(total + fixed_chars * len(varying[0]))
+    return list(map("".join, zip(*map(cells, parts), strict=False)))
+
+
+def _check_total(chars: int) -> None:
+    if chars > MAX_COLUMN_CHARS:
         raise FormatError(
             f"this value differs by job and comes to more than {MAX_COLUMN_CHARS:,} characters in all. "
             "Submit fewer jobs at a time"
         )
-    return list(map("".join, zip(*map(cells, parts), strict=False)))
 
 
 def architecture() -> str:

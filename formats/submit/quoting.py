@@ -1,7 +1,7 @@
 """The two syntaxes of `arguments` and `environment`.
 
-The new syntax has two layers. Double quotes mark it in a submit file and are gone in the job ad. Single quotes
-group words and stay in the ad.
+The new syntax has two layers. Double quotes mark it in a submit file and are gone in the job ad. Single
+quotes group words and stay in the ad.
 """
 
 import re
@@ -16,14 +16,15 @@ _OLD_WORD = re.compile(r"[^ \t\r\n]+")
 _NEW_WORD = re.compile(r"(?:[^ \t\r\n']+|'[^']*')+")
 _GROUP = re.compile(r"'((?:[^']+|'')*+)'")
 _NEEDS_GROUP = re.compile(r"[ \t\r\n']+")
-_NOT_PLAIN = re.compile(r"""['"\t\r\n]|  """)
+_NOT_SIMPLE = re.compile(r"[\t\r\n]|  |''|\$'?\$")
 
 
 def unquote(text: str) -> str:
     """Take the double-quote layer off a value in the new syntax."""
     if len(text) < 2 or not text.endswith('"') or '"' in text[1:-1].replace('""', ""):
         raise FormatError(
-            f"the double quotes in {show(text)} do not enclose the whole value. Put one pair around everything, "
+            f"the double quotes in {show(text)} do not enclose the whole value. "
+            "Put one pair around everything, "
             'group words with single quotes, and write "" for a literal double quote'
         )
     return text[1:-1].replace('""', '"')
@@ -32,7 +33,8 @@ def unquote(text: str) -> str:
 def split_words(text: str) -> list[str]:
     if text.count("'") % 2:
         raise FormatError(
-            f"a single quote in {show(text)} is never closed. Close it, or write '' inside quotes for a literal one"
+            f"a single quote in {show(text)} is never closed. "
+            "Close it, or write '' inside quotes for a literal one"
         )
     return [_GROUP.sub(_ungroup, word) if "'" in word else word for word in _NEW_WORD.findall(text)]
 
@@ -49,7 +51,7 @@ def old_arguments(text: str) -> str | None:
     """The value of Args, if the command is in the old syntax."""
     if not text or text[0] == '"':
         return None
-    if not _NOT_PLAIN.search(text):
+    if '"' not in text and not _NOT_SIMPLE.search(text):
         return text
     if '"' in text.replace('\\"', ""):
         raise FormatError(
@@ -64,8 +66,11 @@ def new_arguments(text: str) -> str | None:
     if not text.startswith('"'):
         return None
     inner = unquote(text)
-    if not _NOT_PLAIN.search(inner):
-        return inner.strip(" ")
+    pieces = inner.split("'")
+    if len(pieces) % 2 and not _NOT_SIMPLE.search(inner):
+        # The usual case, which needs no splitting into words: only the quoted spaces stay quoted.
+        pieces[1::2] = [piece.replace(" ", "' '") for piece in pieces[1::2]]
+        return "".join(pieces).strip(" ")
     words = split_words(inner)
     # Requoting could break up a $$([...]), or make a $$() of dollars that quotes had kept apart.
     return inner if "$$" in inner.replace("'", "") else join_words(words)

@@ -40,14 +40,14 @@ class Script:
 
     def run(self, statements: Sequence[Statement], depth: int = 0) -> Iterator[Queue]:
         """Pauses at each queue statement, with `definitions` as that statement sees them."""
-        # For each open `if`: True in the chosen branch, None before it, False after it or within a skipped one.
+        # For each open `if`: True in the chosen branch, None before it, and False once there can be none.
         chosen: list[bool | None] = []
         for statement in statements:
             with statement.place:
                 if isinstance(statement, Branch):
                     self._branch(statement, chosen)
                 elif chosen and not chosen[-1]:
-                    continue
+                    self._skip(statement)
                 elif isinstance(statement, Assignment):
                     define(self.definitions, statement)
                 elif isinstance(statement, Include):
@@ -59,6 +59,11 @@ class Script:
                     self._warnings.add(statement.place, text)
                 else:
                     yield statement
+
+    def _skip(self, statement: Statement) -> None:
+        """A macro that only a skipped line refers to is still no mistake."""
+        if isinstance(statement, Assignment):
+            self._session.used.update(re.findall(r"\$\w*\(([\w.]+)", statement.value.lower()))
 
     def _branch(self, branch: Branch, chosen: list[bool | None]) -> None:
         if branch.keyword == "endif":

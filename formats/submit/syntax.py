@@ -119,7 +119,7 @@ def _queue(place: Place, arguments: str, lines: _Lines) -> Queue:
     opening = _OPEN_LIST.search(arguments)
     if not opening or arguments.endswith(")"):
         return Queue(place, arguments, None)
-    rows = []
+    rows: list[str] = []
     for _, line in lines:
         line = line.strip(SPACE)
         if line.startswith(")"):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 
 from roost.formats.classad import Stored, parse, to_stored
@@ -10,10 +11,10 @@ from roost.formats.errors import FormatError
 from roost.formats.submit.commands import JAVA, LOCAL, SCHEDULER, VANILLA
 from roost.formats.submit.context import Context
 from roost.formats.submit.draft import Draft
-from roost.formats.submit.errors import closest
-from roost.formats.submit.quoting import join_words, new_arguments, old_arguments, split_words, variables
+from roost.formats.submit.errors import closest, show
+from roost.formats.submit.quoting import join_words, new_arguments, old_arguments
 from roost.formats.submit.requirements import add_requirements
-from roost.formats.submit.values import TRUTHS, remaps, source
+from roost.formats.submit.values import TRUTHS, source
 
 DEFAULT_MAX_RETRIES = 2
 SHORTEST_LEASE_S = 20
@@ -35,6 +36,7 @@ _UNIVERSES = {
     "scheduler": SCHEDULER,
     "java": JAVA,
     "local": LOCAL,
+    **{str(number): number for number in (VANILLA, SCHEDULER, JAVA, LOCAL)},
 }
 _START_TIMES = ("DeferralTime", "CronMinute", "CronHour", "CronDayOfMonth", "CronMonth", "CronDayOfWeek")
 
@@ -71,8 +73,6 @@ def inherited(getenv: str, environ: Mapping[str, str]) -> dict[str, str]:
     wanted = [word for word in words if not word.startswith("!")] or ["*"]
     unwanted = [word[1:] for word in words if word.startswith("!")]
 
-    from fnmatch import fnmatchcase
-
     return {
         name: value
         for name, value in environ.items()
@@ -86,7 +86,7 @@ def _universe(draft: Draft) -> None:
         found = _UNIVERSES.get(name) if forced is None else forced
         if found is None or found not in _UNIVERSES.values():
             raise FormatError(
-                f"Roost does not run the universe {name if forced is None else forced}. "
+                f"Roost does not run the universe {show(str(name if forced is None else forced))}. "
                 "It runs vanilla, local, scheduler and java"
             )
         return found
@@ -147,10 +147,6 @@ def _program(draft: Draft, context: Context) -> None:
         draft.compute(_check_java, "JobUniverse", "Args", "Arguments")
     if "Env" not in draft.forced:
         draft.default("Environment", "")
-    for name in draft.forced & {"Arguments", "JavaVMArguments"}:
-        draft.compute(lambda text: bool(split_words(text)), name)
-    if "Environment" in draft.forced:
-        draft.compute(lambda text: bool(variables(split_words(text))), "Environment")
 
 
 def _no_executable(draft: Draft) -> FormatError:
@@ -180,8 +176,6 @@ def _transfer(draft: Draft) -> None:
     draft.derive("WhenToTransferOutput", _when, "WhenToTransferOutput", "ShouldTransferFiles")
     if draft["ShouldTransferFiles"] not in ("YES", "IF_NEEDED"):
         draft.compute(_check_unused_lists, "TransferInput", "TransferOutput", "ShouldTransferFiles")
-    if "TransferOutputRemaps" in draft.forced:
-        draft.compute(lambda text: bool(remaps(text)), "TransferOutputRemaps")
     if draft["SuccessCheckpointExitCode"] is not None:
         draft.default("WantFTOnCheckpoint", True)
 
@@ -197,16 +191,15 @@ def _when(when: str | None, should: str) -> str | None:
     when = when.upper() if when else "NEVER" if should == "NO" else "ON_EXIT"
     if (when == "NEVER") != (should == "NO") or (when, should) == ("ON_EXIT_OR_EVICT", "IF_NEEDED"):
         raise FormatError(
-            f"when_to_transfer_output = {when} contradicts should_transfer_files = {should}. Remove one of them"
+            f"when_to_transfer_output = {when} contradicts should_transfer_files = {should}. "
+            "Remove one of them"
         )
     return None if should == "NO" else when
 
 
 def _check_unused_lists(inputs: str | None, outputs: str | None, should: str) -> None:
     if should == "NO" and (inputs or outputs is not None):
-        raise FormatError(
-            "files are listed for transfer, but should_transfer_files is NO. Set it to YES or IF_NEEDED"
-        )
+        raise FormatError("files are listed for transfer, but should_transfer_files is NO. Set it to YES")
 
 
 def _retries(draft: Draft) -> None:
