@@ -32,7 +32,7 @@ _DEFAULTS: dict[str, Stored] = {
     "RequestDisk": 1024,
 }
 _UNIVERSES = {
-    **dict.fromkeys((None, "vanilla", "docker", "container"), VANILLA),
+    **dict.fromkeys(("vanilla", "docker", "container"), VANILLA),
     "scheduler": SCHEDULER,
     "java": JAVA,
     "local": LOCAL,
@@ -83,7 +83,7 @@ def inherited(getenv: str, environ: Mapping[str, str]) -> dict[str, str]:
 
 def _universe(draft: Draft) -> None:
     def number(forced: int | None, name: str | None) -> int:
-        found = _UNIVERSES.get(name) if forced is None else forced
+        found = _UNIVERSES.get(name or "vanilla") if forced is None else forced
         if found is None or found not in _UNIVERSES.values():
             raise FormatError(
                 f"Roost does not run the universe {show(str(name if forced is None else forced))}. "
