@@ -1,0 +1,223 @@
+"""The answer to each request that one snapshot can give, as lines of JSON."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator
+from dataclasses import fields
+from importlib.resources import files
+from typing import Any
+
+from roost.events import calls, queries
+from roost.events.errors import RoostError
+from roost.events.queries import EventFilter, Scope
+from roost.events.selection import MAX_NUMBER
+from roost.projections import ads, choosing
+from roost.projections.snapshot import Snapshot
+from roost.projections.statements import identifier, literal, statement
+
+FOLLOW_EVENTS = 10_000
+_ROWS_AT_ONCE = 256
+_MOST_ROWS = 2**62
+
+_JOBS: dict[Scope, str] = {
+    "queue": "(FROM live.jobs WHERE in_queue)",
+    "history": "(FROM store.jobs WHERE NOT in_queue)",
+    "all": "store.jobs",
+}
+_ORDERS = {
+    "id": "cluster, proc",
+    "newest": "left_position DESC NULLS FIRST, cluster DESC, proc DESC",
+    "oldest": "left_position NULLS LAST, cluster, proc",
+}
+_GROUP_KEYS = {
+    "job": ("cluster", "proc", "owner"),
+    "cluster": ("cluster", "owner"),
+    "owner": ("owner",),
+    "machine": ("machine",),
+    "pool": (),
+}
+_NO_GOODPUT = {field.name: {int: 0, float: 0.0}.get(field.type) for field in fields(queries.Goodput)}  # type: ignore[arg-type]
+
+
+def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
+    match request:
+        case queries.ListJobs():
+            yield from _rows(snapshot, queries.Job, _jobs(snapshot, request))
+        case queries.ListAds():
+            yield from ads.lines(ads.job_ads(snapshot, _jobs(snapshot, request)), request.attributes)
+        case queries.Summarize():
+            yield from _summary(snapshot, request)
+        case queries.ListRuns():
+            runs = _runs(snapshot, request, request.live)
+            yield from _rows(
+                snapshot, queries.Run, f"{runs} ORDER BY cluster, proc, run {_limit(request.limit)}"
+            )
+        case queries.SumGoodput():
+            yield from _goodput(snapshot, request)
+        case queries.ListMachines():
+            yield from _rows(snapshot, queries.Machine, "FROM machines ORDER BY machine")
+        case queries.ListTables():
+            yield from _tables(snapshot)
+        case queries.Locate():
+            yield b"%d\n" % snapshot.locate(request.moment)
+        case queries.ListEvents():
+            yield from _list_events(snapshot, request)
+        case queries.AwaitEvents():
+            yield _next_events(snapshot, request)
+        case queries.Seek():
+            yield _seek(snapshot, request)
+        case _:
+            raise RoostError(f"the projections do not answer {request.subject}")
+
+
+def _rows(snapshot: Snapshot, kind: Any, query: str) -> Iterator[bytes]:
+    rows = snapshot.connection.execute(f"SELECT {_as_json(kind)} || chr(10) FROM ({query})")
+    while batch := rows.fetchmany(_ROWS_AT_ONCE):
+        yield "".join([line for (line,) in batch]).encode()
+
+
+def _as_json(kind: Any) -> str:
+    return f"to_json(struct_pack({', '.join(identifier(field.name) for field in fields(kind))}))"
+
+
+def _limit(limit: int | None) -> str:
+    if limit is not None and limit < 0:
+        raise RoostError(f"a limit cannot be negative, and {limit} is")
+    return "" if limit is None or limit >= _MOST_ROWS else f"LIMIT {limit}"
+
+
+def _jobs(snapshot: Snapshot, request: queries.ListJobs | queries.ListAds) -> str:
+    jobs, order, limit = _JOBS[request.scope], _ORDERS[request.order], _limit(request.limit)
+    chosen = choosing.condition(snapshot, request.selection, jobs, order, request.limit if limit else None)
+    return f"FROM {jobs} WHERE {chosen} ORDER BY {order} {limit}"
+
+
+def _summary(snapshot: Snapshot, request: queries.Summarize) -> Iterator[bytes]:
+    jobs = _JOBS[request.scope]
+    return _rows(
+        snapshot,
+        queries.Summary,
+        f"WITH chosen AS (FROM {jobs} WHERE {choosing.condition(snapshot, request.selection, jobs)}),"
+        f" submissions AS (FROM {'live' if request.scope == 'queue' else 'store'}.submissions)"
+        f" FROM ({statement('summary')})",
+    )
+
+
+def _runs(snapshot: Snapshot, request: queries.ListRuns | queries.SumGoodput, live: bool = False) -> str:
+    chosen = choosing.condition(snapshot, request.selection, _JOBS["queue" if live else "all"])
+    if request.machine is not None:
+        chosen += f" AND machine = {literal(request.machine)}"
+    runs = "live.runs WHERE outcome IS NULL AND" if live else "store.runs WHERE"
+    return f"WITH folded AS (FROM {runs} {chosen}) FROM ({statement('timed_runs')})"
+
+
+def _goodput(snapshot: Snapshot, request: queries.SumGoodput) -> Iterator[bytes]:
+    keys = ", ".join(
+        key if key in _GROUP_KEYS[request.by] else f"NULL AS {key}"
+        for key in ("cluster", "proc", "owner", "machine")
+    )
+    query = f"WITH chosen AS ({_runs(snapshot, request)}) FROM ({statement('goodput', keys=keys)})"
+    lines = b""
+    for lines in _rows(snapshot, queries.Goodput, query):
+        yield lines
+    if not lines and request.by == "pool":
+        yield calls.encode(_NO_GOODPUT | {"badput_by_cause": {}}) + b"\n"
+
+
+def _tables(snapshot: Snapshot) -> Iterator[bytes]:
+    described = tomllib.loads((files("roost.projections") / "columns.toml").read_text(encoding="utf-8"))
+    for table, about in described.items():
+        found = snapshot.connection.execute(f"DESCRIBE main.{table}").fetchall()
+        columns = [queries.Column(name, kind, about["columns"][name]) for name, kind, *_ in found]
+        yield calls.encode(queries.Table(table, about["description"], columns)) + b"\n"
+
+
+def _positions(wanted: EventFilter, after: int, until: int) -> str:
+    """Selects the positions of the events that pass a filter."""
+    _check_types(wanted.types)
+    conditions = [f"position > {after} AND position <= {until}"]
+    if wanted.types:
+        conditions.append(f"type IN ({', '.join(map(literal, wanted.types))})")
+    if wanted.machine is not None:
+        conditions.append(f"machine = {literal(wanted.machine)}")
+    passes = " AND ".join(conditions)
+    if not wanted.ranges:
+        return f"SELECT position FROM store.events WHERE {passes}"
+    of_jobs = (
+        f"SELECT DISTINCT position FROM store.steps WHERE {passes} AND {choosing.in_ranges(wanted.ranges)}"
+    )
+    if clusters := [span for span in wanted.ranges if span.whole_clusters]:
+        # A cluster's story begins before it has jobs.
+        events = f"SELECT * REPLACE ({MAX_NUMBER} AS proc) FROM store.events"
+        return f"{of_jobs} UNION SELECT position FROM ({events}) WHERE {passes} AND {choosing.in_ranges(clusters)}"
+    return of_jobs
+
+
+def _check_types(types: tuple[str, ...]) -> None:
+    if not types:
+        return
+    # Imported late: the process that runs SQL starts faster without pydantic.
+    from roost.events.models import EVENT_TYPES
+
+    known = [*EVENT_TYPES, "unreadable"]
+    for name in types:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            raise RoostError(
+                f"no event has the type {name!r}" + (f"; did you mean {close[0]}?" if close else "")
+            )
+
+
+def _events(snapshot: Snapshot, positions: str) -> Iterator[bytes]:
+    """Reads a few at a time, so that a long log is neither sorted whole nor held in memory."""
+    snapshot.connection.execute(f"CREATE TEMP TABLE wanted AS {positions}")
+    after = 0
+    while True:
+        some = f"SELECT position FROM wanted WHERE position > {after} ORDER BY position LIMIT {FOLLOW_EVENTS}"
+        first, last = snapshot.value(f"SELECT (min(position), max(position)) FROM ({some})")
+        if first is None:
+            return
+        events = f"FROM store.events WHERE position BETWEEN {first} AND {last} AND position IN ({some})"
+        yield from _rows(snapshot, queries.LoggedEvent, f"{events} ORDER BY position")
+        after = last
+
+
+def _list_events(snapshot: Snapshot, request: queries.ListEvents) -> Iterator[bytes]:
+    positions = _positions(request.filter, snapshot.locate(request.after), snapshot.locate(request.until))
+    if request.last is not None:
+        positions = f"FROM ({positions}) ORDER BY position DESC {_limit(request.last)}"
+    return _events(snapshot, f"FROM ({positions}) ORDER BY position {_limit(request.limit)}")
+
+
+def _next_events(snapshot: Snapshot, request: queries.AwaitEvents) -> bytes:
+    through = min(snapshot.position, snapshot.locate(request.after) + FOLLOW_EVENTS)
+    positions = _positions(request.filter, request.after, through)
+    found = snapshot.connection.execute(
+        f"SELECT position, {_as_json(queries.LoggedEvent)} FROM store.events"
+        f" WHERE position > {request.after} AND position IN ({positions}) ORDER BY position"
+    )
+    lines, size = [], 0
+    while row := found.fetchone():
+        lines.append(row[1].encode() + b"\n")
+        size += len(lines[-1])
+        if size > calls.PAGE_BYTES:
+            through = row[0]
+            break
+    return b"%d\n%s" % (through, b"".join(lines))
+
+
+def _seek(snapshot: Snapshot, request: queries.Seek) -> bytes:
+    before, total = snapshot.locate(request.start), snapshot.position
+    if request.ranges:
+        positions = _positions(EventFilter(request.ranges), 0, snapshot.position)
+        snapshot.connection.execute(f"CREATE TEMP TABLE story AS {positions}")
+        before, total = snapshot.value(
+            f"SELECT (count(*) FILTER (position <= {before}), count(*)) FROM story"
+        )
+    position = count = max(0, min(before + request.steps, total))
+    if request.ranges and count:
+        position = snapshot.value(f"FROM story ORDER BY position LIMIT 1 OFFSET {count - 1}")
+    event = snapshot.value(
+        f"SELECT {_as_json(queries.LoggedEvent)} FROM store.events WHERE position = {position}"
+    )
+    return f'{{"count":{count},"total":{total},"event":{event or "null"}}}\n'.encode()

@@ -1,0 +1,166 @@
+"""From a selection of jobs to a condition in SQL.
+
+The ClassAd evaluator decides every constraint. SQL only spares it work: it leaves out jobs that the
+constraint names no chance for, and groups those that agree in every attribute that the constraint can read,
+so that one of each group is evaluated.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
+from roost.events.selection import MAX_NUMBER, JobRange, Selection
+from roost.formats.classad import Expr, parse_old
+from roost.formats.classad import parse as parse_stored
+from roost.projections.ads import job_ads
+from roost.projections.snapshot import Snapshot
+from roost.projections.statements import literal
+
+JOB_ID = "((cluster::BIGINT << 32) + proc)"
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_EVERY_FACT = JobFacts(**dict.fromkeys(JobFacts._fields, 1))  # type: ignore[arg-type]
+_POOL_ATTRIBUTES = {
+    name.lower()
+    for status in ("running", "held")
+    for name in pool_attributes(1, 0, "", "", _EVERY_FACT._replace(status=status, last_status="idle"))
+}
+# The columns that decide the pool's attributes that constraints often name. The others differ job by job.
+_DECIDED_BY = {
+    "clusterid": "cluster",
+    "procid": "proc",
+    "owner": "owner",
+    "user": "owner, submit_host",
+    "jobstatus": "status",
+    "lastjobstatus": "last_status",
+    "qdate": "submitted_at",
+    "completiondate": "epoch_us(completed_at) // 1000000",
+    "enteredcurrentstatus": "epoch_us(status_since) // 1000000",
+    "exitcode": "exit_code",
+    "exitsignal": "exit_signal",
+    "exitbysignal": "exit_signal",
+    "numjobstarts": "starts",
+    "holdreason": "status, hold_reason",
+    "holdreasoncode": "status, hold_code",
+    "holdreasonsubcode": "status, hold_subcode",
+    "servertime": "in_queue",
+}
+
+
+def condition(
+    snapshot: Snapshot,
+    selection: Selection,
+    jobs: str,
+    order: str = "cluster, proc",
+    limit: int | None = None,
+) -> str:
+    """True of the rows, of jobs or of their runs, that are selected from the relation `jobs`.
+
+    With a limit, it may be false of jobs that come after the first so many in that order.
+    """
+    conditions = [in_ranges(selection.ranges)]
+    if selection.owner is not None:
+        conditions.append(f"owner = {literal(selection.owner)}")
+    if selection.constraint is not None:
+        constraint = parse_old(selection.constraint)
+        candidates = f"FROM {jobs} WHERE {' AND '.join([*conditions, *_narrowing(constraint)])}"
+        conditions.append(_meets(snapshot, constraint, candidates, order, limit))
+    return " AND ".join(conditions)
+
+
+def in_ranges(ranges: Sequence[JobRange]) -> str:
+    if not ranges:
+        return "true"
+    clusters, jobs, options = [], [], []
+    for span in ranges:
+        if span.first_cluster == span.last_cluster and span.whole_clusters:
+            clusters.append(span.first_cluster)
+        elif span.first_cluster == span.last_cluster and span.first_proc == span.last_proc:
+            jobs.append((span.first_cluster << 32) + span.first_proc)
+        else:
+            options.append(
+                f"cluster BETWEEN {span.first_cluster} AND {span.last_cluster}"
+                f" AND proc BETWEEN {span.first_proc} AND {span.last_proc}"
+            )
+    # DuckDB skips whole segments by the bounds.
+    first_clusters, last_clusters, first_procs, last_procs = zip(*ranges, strict=True)
+    return (
+        f"(cluster BETWEEN {min(first_clusters)} AND {max(last_clusters)}"
+        f" AND proc BETWEEN {min(first_procs)} AND {max(last_procs)}"
+        f" AND ({' OR '.join([_one_of('cluster', clusters), _one_of(JOB_ID, jobs), *options])}))"
+    )
+
+
+def _one_of(column: str, values: Iterable[object]) -> str:
+    listed = ", ".join(map(str, values))
+    return f"{column} IN ({listed})" if listed else "false"
+
+
+def _narrowing(constraint: Expr) -> list[str]:
+    conditions = []
+    for name, column in (("ClusterId", "cluster"), ("ProcId", "proc")):
+        if (values := constraint.required_values(name)) is not None:
+            numbers = (int(v) for v in values if isinstance(v, int | float) and 0 <= v <= MAX_NUMBER)
+            conditions.append(_one_of(column, numbers))
+    if (values := constraint.required_values("JobStatus")) is not None:
+        statuses = (literal(status) for status, code in STATUS_CODES.items() if code in values)
+        conditions.append(_one_of("status", statuses))
+    return conditions
+
+
+def _meets(snapshot: Snapshot, constraint: Expr, candidates: str, order: str, limit: int | None) -> str:
+    parts = f"SELECT position, shared FROM store.submissions WHERE position IN (SELECT description FROM ({candidates}))"
+    names = _names_read(snapshot, constraint, candidates, parts)
+    if names is None or names & _POOL_ATTRIBUTES - _DECIDED_BY.keys():
+        groups = f"SELECT {JOB_ID} AS id, id AS sample_id FROM ({candidates})"
+    else:
+        pattern = literal(rf'(?i)"(?:{"|".join(names)})":(?:\{{"expr":{_STRING}|{_STRING}|[^,}}]*)')
+        key = ", ".join(
+            ["shared_values", "own_values", *(_DECIDED_BY[name] for name in names & _DECIDED_BY.keys())]
+        )
+        groups = f"""
+            WITH parts AS (
+                SELECT position AS description, dense_rank() OVER (ORDER BY regexp_extract_all(shared, {pattern})) AS shared_values
+                FROM ({parts})
+            )
+            SELECT {JOB_ID} AS id, first_value(id) OVER (PARTITION BY {key} ORDER BY {order}) AS sample_id
+            FROM (SELECT *, array_to_string(regexp_extract_all(attributes, {pattern}), ',') AS own_values FROM ({candidates}))
+            JOIN parts USING (description)
+        """
+    snapshot.connection.execute(f"CREATE TEMP TABLE alike AS {groups}")
+    samples = f"FROM ({candidates}) WHERE {JOB_ID} IN (SELECT sample_id FROM alike) ORDER BY {order}"
+    met = (ad for ad in job_ads(snapshot, samples) if constraint.holds(ad.whole(), now=snapshot.now))
+    ids = [(ad.cluster << 32) + ad.proc for ad in islice(met, limit)]
+    snapshot.connection.execute(
+        "CREATE TEMP TABLE met AS SELECT id FROM alike WHERE sample_id IN (SELECT unnest($ids::JSON::BIGINT[]))",
+        {"ids": json.dumps(ids)},
+    )
+    return f"{JOB_ID} IN (SELECT id FROM met)"
+
+
+def _names_read(snapshot: Snapshot, constraint: Expr, candidates: str, parts: str) -> set[str] | None:
+    """Every attribute that the constraint can read of these jobs, also through others; None if unknown."""
+    names: set[str] = set()
+    expressions = [constraint]
+    while expressions:
+        new = {name for expression in expressions for _, name in expression.references()} - names
+        if any(expression.volatile for expression in expressions) or not all(map(_is_plain, new)):
+            return None
+        names |= new
+        if not new:
+            break
+        pattern = literal(rf'(?i)"(?:{"|".join(new)})":\{{"expr":({_STRING})')
+        texts = snapshot.connection.execute(f"""
+            SELECT DISTINCT unnest(regexp_extract_all(attributes, {pattern}, 1))
+            FROM (SELECT attributes FROM ({candidates}) UNION ALL SELECT shared FROM ({parts}))
+            WHERE contains(attributes, '"expr"')
+        """).fetchall()
+        expressions = [parse_stored(json.loads(text)) for (text,) in texts]
+    return names
+
+
+def _is_plain(name: str) -> bool:
+    """Whether a name is the same in JSON and in a regular expression."""
+    return re.fullmatch("[a-z0-9_]+", name) is not None

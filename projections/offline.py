@@ -1,0 +1,96 @@
+"""Answering the projector's requests from an exported log, in this process and with no pool."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from roost.events import calls, export, queries
+from roost.events.commits import Message
+from roost.events.errors import RoostError
+from roost.projections import paging
+from roost.projections.projection import Projection
+from roost.projections.sandbox import Sandbox, Task
+
+BATCH_BYTES = 32 * 1024 * 1024
+
+
+class LogFile:
+    """A source for `AsyncViews`: an exported log, or any commits in order. "Now" is its last event."""
+
+    def __init__(self, log: str | os.PathLike[str] | Iterable[Message]) -> None:
+        self._log = Path(log) if isinstance(log, str | os.PathLike) else list(log)
+        self._root = Path(tempfile.mkdtemp(prefix="roost-log-"))
+        self._remove_files = weakref.finalize(self, shutil.rmtree, self._root, ignore_errors=True)
+        self._sandbox_in_use = asyncio.Lock()
+        self._projection = self._project()
+
+    def close(self) -> None:
+        """Delete the temporary files now rather than when this is dropped."""
+        self._remove_files()
+
+    async def ask(self, request: calls.Request) -> bytes:
+        return b"".join([page async for page in self.pages(request)])
+
+    async def pages(self, request: calls.Request) -> AsyncIterator[bytes]:
+        async with contextlib.aclosing(self._answer(request)) as pages:
+            async for page in pages:
+                yield page
+
+    def _answer(self, request: calls.Request) -> AsyncGenerator[bytes]:
+        match request:
+            case queries.AwaitEvents():
+                raise RoostError("an exported log gets no new events, so it cannot be followed")
+            case queries.Rebuild():
+                return self._rebuild()
+            case queries.ExportLog():
+                return self._export()
+            case queries.Query() if request.at is not None or isinstance(request, queries.RunSql):
+                return self._in_sandbox(request)
+        return paging.snapshot_pages(self._projection.snapshot(0), request)
+
+    def _messages(self) -> Iterator[Message]:
+        return export.read(self._log) if isinstance(self._log, Path) else iter(self._log)
+
+    def _project(self) -> Projection:
+        projection = Projection(self._root)
+        batch: list[Message] = []
+        size = 0
+        for message in self._messages():
+            batch.append(message)
+            size += len(message.body)
+            if size >= BATCH_BYTES:
+                projection.ingest(batch)
+                batch, size = [], 0
+        projection.ingest(batch)
+        return projection
+
+    @cached_property
+    def _sandbox(self) -> Sandbox:
+        return Sandbox(self._root, self._root / "spill")
+
+    async def _in_sandbox(self, request: queries.Query) -> AsyncGenerator[bytes]:
+        with contextlib.closing(self._projection.snapshot(0)) as snapshot:
+            position = snapshot.locate(request.at)
+        copy = self._projection.copy()
+        with tempfile.TemporaryDirectory(dir=self._root) as folder:
+            task = Task(request, await asyncio.to_thread(copy.files), position, None, Path(folder, "answer"))
+            async with self._sandbox_in_use:
+                await paging.interruptible(lambda: self._sandbox.run(task), self._sandbox.interrupt)
+            async for page in paging.file_pages(task.output):
+                yield page
+
+    async def _rebuild(self) -> AsyncGenerator[bytes]:
+        self._projection = await asyncio.to_thread(self._project)
+        cursor = self._projection.cursor
+        yield calls.encode(queries.RebuildProgress(cursor.sequence, cursor.sequence, cursor.position)) + b"\n"
+
+    async def _export(self) -> AsyncGenerator[bytes]:
+        yield export.header(sum(1 for _ in self._messages()), self._projection.cursor.position)
+        for page in paging.to_pages(map(export.line, self._messages())):
+            yield page

@@ -1,0 +1,90 @@
+"""A database of its own, over a projection's files, for users' SQL and for looking at the past."""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+from roost.events.errors import RoostError
+from roost.events.queries import Query, RunSql
+from roost.projections import answers, statements, user_sql
+from roost.projections.snapshot import Files, Snapshot
+from roost.projections.statements import literal, parquet, statement
+
+# What does not fit in memory may take this many times as much of the disk.
+SPILL_FACTOR = 4
+
+
+class Task(NamedTuple):
+    """A request, to be answered as of `position`. `now` is None for the time of that event."""
+
+    request: Query
+    files: Files
+    position: int
+    now: float | None
+    output: Path
+
+
+class Sandbox:
+    """Reaches no file outside `root`. It keeps the tables of its last task, since the next often needs them."""
+
+    def __init__(self, root: Path, spill_folder: Path, memory_mb: int | None = None) -> None:
+        limits = {}
+        if memory_mb is not None:
+            limits = {
+                "memory_limit": f"{memory_mb}MiB",
+                "max_temp_directory_size": f"{memory_mb * SPILL_FACTOR}MiB",
+            }
+        self._database = statements.connect(spill_folder, **limits)
+        self._database.execute(
+            f"SET allowed_directories = [{literal(str(root))}];"
+            "SET enable_external_access = false; SET lock_configuration = true"
+        )
+        self._shown: tuple[Files, int] | None = None
+        self._working = self._database
+
+    def run(self, task: Task) -> None:
+        """Write the answer to the task's output file."""
+        try:
+            with self._database.cursor() as self._working:
+                if self._shown != (task.files, task.position):
+                    self._show(task.files, task.position)
+                now = self._time_of(task.position) if task.now is None else task.now
+                snapshot = Snapshot(self._working, task.position, now)
+                if isinstance(task.request, RunSql):
+                    user_sql.run(self._working, task.request, task.output)
+                else:
+                    with task.output.open("wb") as file:
+                        file.writelines(answers.answer(snapshot, task.request))
+        except duckdb.Error as error:
+            raise RoostError(str(error)) from None
+
+    def interrupt(self) -> None:
+        """From another thread, make `run` fail soon."""
+        with contextlib.suppress(duckdb.ConnectionException):
+            self._working.interrupt()
+
+    def _show(self, files: Files, position: int) -> None:
+        self._shown = None
+        script = [
+            f"DROP SCHEMA IF EXISTS {name} CASCADE; CREATE SCHEMA {name}"
+            for name in ("saved", "live", "store")
+        ]
+        rewound = position != files.position
+        for table, path in files.live.items():
+            whole = parquet([*files.segments.get(table, []), path])
+            script.append(f"CREATE VIEW {'saved' if rewound else 'store'}.{table} AS FROM {whole}")
+            if not rewound:
+                script.append(f"CREATE VIEW live.{table} AS FROM {parquet([path])}")
+        if rewound:
+            folds = {"fold_runs": statements.fold_runs(), "fold_jobs": statement("fold_jobs")}
+            script.append(statement("rewind", position=position, **folds))
+        self._working.execute(";".join([*script, statements.public_views()]))
+        self._shown = files, position
+
+    def _time_of(self, position: int) -> float:
+        found = self._working.execute(
+            f'SELECT epoch_us("at") FROM store.events WHERE position = {position}'
+        ).fetchall()
+        return found[0][0] / 1e6 if found else 0.0

@@ -1,0 +1,53 @@
+"""One consistent view of the tables, from which one request is answered."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from roost.events.errors import RoostError
+from roost.events.queries import Moment
+
+
+class Files(NamedTuple):
+    """The tables at a position, as Parquet files."""
+
+    position: int
+    segments: dict[str, list[Path]]
+    live: dict[str, Path]
+
+
+class Snapshot:
+    def __init__(self, connection: DuckDBPyConnection, position: int, now: float) -> None:
+        self.connection = connection
+        self.position = position
+        self.now = now
+        connection.execute(f"SET VARIABLE now_us = {round(now * 1e6)}")
+
+    def value(self, query: str) -> Any:
+        """The first value of the first row; None if there is none."""
+        rows = self.connection.execute(query).fetchall()
+        return rows[0][0] if rows else None
+
+    def locate(self, moment: Moment | None) -> int:
+        """The position that a moment names."""
+        if moment is None:
+            return self.position
+        if isinstance(moment, str):
+            last = self.value(f'SELECT max(position) FROM store.events WHERE "at" <= {_time(moment)}')
+            return int(last or 0)
+        if not 0 <= moment <= self.position:
+            raise RoostError(f"there is no position {moment}: the log runs from 0 to {self.position}")
+        return moment
+
+    def close(self) -> None:
+        self.connection.close()
+
+
+def _time(text: str) -> str:
+    try:
+        since_1970 = datetime.fromisoformat(text) - datetime.fromtimestamp(0, UTC)
+    except (ValueError, TypeError):
+        raise RoostError(f"{text!r} is not a time with an offset, like 2030-01-31T12:00:00+00:00") from None
+    return f"make_timestamptz({since_1970 // since_1970.resolution})"

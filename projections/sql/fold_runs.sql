@@ -1,0 +1,50 @@
+-- The runs of the jobs in `steps`, given their `stretches`.
+WITH times AS (
+    SELECT cluster, proc, run,
+        min(phase) FILTER (is_current) AS phase,
+        min(counts_as) FILTER (is_current) AS open_counts_as,
+        min(open_since) AS open_since,
+        sum(if(counts_as = 'dispatch', length_us, 0))::BIGINT AS dispatch_us,
+        sum(if(counts_as = 'transfer_in', length_us, 0))::BIGINT AS transfer_in_us,
+        sum(if(counts_as = 'restart', length_us, 0))::BIGINT AS restart_us,
+        sum(if(counts_as = 'goodput', length_us, 0))::BIGINT AS goodput_us,
+        sum(if(counts_as = 'badput', length_us, 0))::BIGINT AS badput_us,
+        sum(if(counts_as = 'checkpoint', length_us, 0))::BIGINT AS checkpoint_us,
+        sum(if(counts_as = 'transfer_out', length_us, 0))::BIGINT AS transfer_out_us,
+        sum(if(counts_as = 'suspended', length_us, 0))::BIGINT AS suspended_us,
+        sum(if(counts_as = 'at_risk', length_us, 0))::BIGINT AS at_risk_us
+    FROM stretches
+    GROUP BY ALL
+), facts AS (
+    SELECT cluster, proc, run,
+        min(machine) FILTER (type = 'job_matched') AS machine,
+        bool_or(resumed AND type = 'job_matched') AS resumed,
+        -- Only job_matched has these, and only run_closed the next two.
+        min(slot) AS slot, min(cpus) AS cpus, min(memory_mb) AS memory_mb, min(disk_kb) AS disk_kb,
+        min(outcome) AS outcome,
+        coalesce(bool_or(started), bool_or(type = 'run_started')) AS started,
+        min(reason) FILTER (type = 'run_closed') AS reason,
+        min("at") AS matched_at,
+        min("at") FILTER (type = 'run_accepted') AS accepted_at,
+        min("at") FILTER (type = 'run_staged') AS staged_at,
+        min("at") FILTER (type IN ('run_started', 'run_closed')) AS started_at,
+        min("at") FILTER (type = 'run_closed') AS closed_at,
+        count(*) FILTER (type = 'checkpoint_accepted') AS checkpoints,
+        count(*) FILTER (type = 'checkpoint_failed') AS failed_checkpoints,
+        max(elapsed_us) FILTER (type = 'checkpoint_failed')
+            > coalesce(max(elapsed_us) FILTER (type = 'checkpoint_accepted'), -1) AS last_checkpoint_failed,
+        min(exit_code) AS exit_code,
+        min(exit_signal) AS exit_signal,
+        coalesce(arg_max(user_cpu_us, position), 0) AS user_cpu_us,
+        coalesce(arg_max(system_cpu_us, position), 0) AS system_cpu_us,
+        coalesce(arg_max(peak_memory_kb, position), 0) AS peak_memory_kb,
+        coalesce(arg_max(peak_disk_kb, position), 0) AS peak_disk_kb
+    FROM steps
+    WHERE moves_run
+    GROUP BY ALL
+)
+SELECT * EXCLUDE (last_checkpoint_failed) REPLACE (CASE WHEN started THEN started_at END AS started_at),
+    CASE WHEN badput_us > 0 THEN if(last_checkpoint_failed, 'checkpoint failed', outcome) END AS badput_cause
+FROM facts
+JOIN times USING (cluster, proc, run)
+JOIN (SELECT cluster, proc, owner FROM steps WHERE type = 'jobs_submitted') USING (cluster, proc)

@@ -1,0 +1,67 @@
+-- Cuts each run in `steps` into stretches, one from its match and one from each report.
+--
+-- Every length comes from one clock: the worker's between two reports, and the broker's before the first and
+-- after the last. A live run's last stretch has `open_since`, and whoever reads it adds the time since then.
+WITH ends AS (
+    SELECT cluster, proc, run,
+        min(position) FILTER (type = 'run_accepted') AS accepted_position,
+        max(elapsed_us) FILTER (type = 'checkpoint_accepted') AS kept_until_us,
+        min("at") FILTER (type = 'run_closed') AS closed_at,
+        min(outcome) AS outcome
+    FROM steps
+    WHERE moves_run
+    GROUP BY ALL
+), marks AS (
+    SELECT cluster, proc, run, position, "at", type, elapsed_us, packing_us, has_outbox,
+        kept_until_us, closed_at, ends.outcome,
+        CASE WHEN type NOT IN ('run_measured', 'run_suspended', 'run_continued') THEN type END AS turn,
+        CASE WHEN type <> 'run_measured' THEN type = 'run_suspended' END AS freezes
+    FROM steps JOIN ends USING (cluster, proc, run)
+    WHERE moves_run AND (
+        type = 'job_matched'
+        OR (position >= accepted_position AND elapsed_us IS NOT NULL AND type <> 'checkpoint_accepted')
+    )
+), spans AS (
+    SELECT *,
+        max(elapsed_us) OVER so_far AS begin_us,
+        lead(elapsed_us) OVER so_far AS next_us,
+        lead("at") OVER so_far AS next_at,
+        last_value(turn IGNORE NULLS) OVER so_far AS last_turn,
+        lead(turn IGNORE NULLS) OVER so_far AS next_turn,
+        last_value(freezes IGNORE NULLS) OVER so_far AS frozen
+    FROM marks
+    WINDOW so_far AS (PARTITION BY cluster, proc, run ORDER BY position ROWS UNBOUNDED PRECEDING)
+), phased AS (
+    SELECT *,
+        CASE
+            WHEN frozen THEN 'suspended'
+            WHEN last_turn = 'job_matched' THEN 'dispatch'
+            WHEN last_turn = 'run_accepted' THEN 'transfer_in'
+            WHEN last_turn IN ('run_staged', 'checkpoint_saved', 'checkpoint_failed') THEN 'restart'
+            WHEN last_turn = 'work_begun' THEN 'work'
+            WHEN last_turn IN ('run_started', 'run_restarted')
+                THEN CASE WHEN next_turn = 'work_begun' THEN 'restart' ELSE 'work' END
+            WHEN last_turn = 'checkpoint_begun' THEN 'checkpoint'
+            WHEN last_turn = 'run_exited' THEN 'transfer_out'
+        END AS phase,
+        next_at IS NULL AND (type <> 'run_exited' OR has_outbox) AS lasts_until_close
+    FROM spans
+)
+SELECT cluster, proc, run, position, "at", phase,
+    CASE
+        WHEN phase <> 'work' THEN phase
+        WHEN outcome = 'completed' OR greatest(begin_us, next_us) <= kept_until_us AND next_us IS NOT NULL
+            THEN 'goodput'
+        WHEN outcome IS NULL THEN 'at_risk'
+        ELSE 'badput'
+    END AS counts_as,
+    coalesce(packing_us, 0) + greatest(0, CASE
+        WHEN lasts_until_close THEN epoch_us(closed_at) - epoch_us("at")
+        WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at")
+        ELSE next_us - begin_us
+    END) AS length_us,
+    CASE WHEN lasts_until_close AND outcome IS NULL THEN "at" END AS open_since,
+    next_at IS NULL AND outcome IS NULL AS is_current
+FROM phased
+-- A final report other than an exit begins nothing.
+WHERE phase IS NOT NULL

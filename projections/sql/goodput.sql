@@ -1,0 +1,19 @@
+-- Sums the `chosen` runs by the keys that are not NULL. Decimals add up to the same sum in any order.
+WITH by_cause AS (
+    SELECT {keys}, badput_cause, count(*) AS runs, count(*) FILTER (outcome IS NULL) AS live_runs,
+        count(*) FILTER (outcome IS NOT NULL AND NOT started) AS never_started,
+        sum(COLUMNS('_s$')::DECIMAL(18, 6))
+    FROM chosen
+    GROUP BY 1, 2, 3, 4, 5
+)
+SELECT cluster, proc, owner, machine, sum(COLUMNS('runs$|never_started')), sum(COLUMNS('_s$'))::DOUBLE,
+    coalesce(
+        map_from_entries(
+            list((badput_cause, by_cause.badput_s::DOUBLE) ORDER BY by_cause.badput_s DESC, badput_cause)
+                FILTER (badput_cause IS NOT NULL)
+        ),
+        MAP()
+    ) AS badput_by_cause
+FROM by_cause
+GROUP BY cluster, proc, owner, machine
+ORDER BY cluster, proc, owner, machine

@@ -1,0 +1,38 @@
+-- `live` holds what may still change, and what is not yet sealed. `live.runs` and `live.jobs` take their
+-- columns from the folds. Each table that is sealed has a view in `store` that adds its segments.
+
+CREATE TABLE live.events (
+    position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, cluster INTEGER, proc INTEGER, run INTEGER,
+    machine VARCHAR, writer VARCHAR, occurred_at TIMESTAMPTZ, valid BOOLEAN, data JSON
+);
+
+-- One row for each event and each job that it names. Jobs and runs are folded from these alone.
+CREATE TABLE live.steps (
+    position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, cluster INTEGER, proc INTEGER, run INTEGER,
+    machine VARCHAR, reason VARCHAR,
+    -- Whether this is an event of a live run, and no report after its final one.
+    moves_run BOOLEAN,
+    -- Whole microseconds add up to the same sum in any order.
+    elapsed_us BIGINT, packing_us BIGINT, has_outbox BOOLEAN,
+    slot BIGINT, cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, resumed BOOLEAN,
+    user_cpu_us BIGINT, system_cpu_us BIGINT, peak_memory_kb BIGINT, peak_disk_kb BIGINT,
+    exit_code BIGINT, exit_signal BIGINT, outcome VARCHAR, started BOOLEAN,
+    code BIGINT, subcode BIGINT, stays BOOLEAN,
+    -- Of jobs_submitted; jobs_edited has the last two. `description` is the position of a jobs_described,
+    -- and `known` holds the attributes that are columns of `jobs`, under lower-case names.
+    owner VARCHAR, submit_host VARCHAR, description BIGINT, attributes JSON, known JSON
+);
+
+-- One row for each cluster_reserved, jobs_described, jobs_submitted and submission_abandoned.
+CREATE TABLE live.submissions (
+    position BIGINT, type VARCHAR, cluster INTEGER, first_proc INTEGER, count BIGINT,
+    owner VARCHAR, submit_host VARCHAR, shared JSON, known JSON
+);
+
+-- Each job's own attributes, from its description until it is submitted.
+CREATE TABLE live.described (cluster INTEGER, proc INTEGER, description BIGINT, attributes JSON, known JSON);
+
+CREATE TABLE live.machine_events (
+    position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, machine VARCHAR, reason VARCHAR,
+    cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, attributes JSON
+);

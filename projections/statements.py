@@ -1,0 +1,73 @@
+"""The SQL in `sql/`, and the pieces from which statements are put together."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+import duckdb
+
+_PACKAGE = files("roost.projections")
+
+SEALED_TABLES = ("events", "steps", "jobs", "runs", "submissions")
+VIEWED_TABLES = (*SEALED_TABLES, "machine_events")
+LIVE_TABLES = (*VIEWED_TABLES, "described")
+
+
+def statement(name: str, **pieces: object) -> str:
+    """A file's text, with each `{piece}` filled in."""
+    text = _read(name)
+    for key, piece in pieces.items():
+        text = text.replace(f"{{{key}}}", str(piece))
+    return text
+
+
+def fold_runs() -> str:
+    """Selects the runs of a relation named `steps`."""
+    return f"WITH stretches AS ({statement('fold_stretches')}) FROM ({statement('fold_runs')})"
+
+
+def public_views() -> str:
+    return statement("views", timed_runs=statement("timed_runs"), fold_stretches=statement("fold_stretches"))
+
+
+def fingerprint() -> str:
+    """Differs whenever files written by other code might hold other rows."""
+    sources = [*sorted((_PACKAGE / "sql").iterdir(), key=str), _PACKAGE / "ingest.py"]
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+def literal(text: str) -> str:
+    return "('" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "')"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def parquet(paths: Iterable[Path]) -> str:
+    # A folder's name is only a name, though DuckDB would see a pattern in `[` and a column in `=`.
+    patterns = ("".join(f"[{c}]" if c in "[*?" else c for c in str(path)) for path in paths)
+    return f"read_parquet([{', '.join(map(literal, patterns))}], hive_partitioning = false)"
+
+
+def connect(spill_folder: Path, **settings: str) -> duckdb.DuckDBPyConnection:
+    """A database in memory that loads no extension and looks at no Python variable."""
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_file_cache": False,
+            "temp_directory": str(spill_folder),
+            **settings,
+        }
+    )
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    return connection
+
+
+@cache
+def _read(name: str) -> str:
+    return (_PACKAGE / "sql" / f"{name}.sql").read_text(encoding="utf-8")

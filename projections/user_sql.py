@@ -1,0 +1,158 @@
+"""A user's statement: checking that it only reads, and writing its result."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import duckdb
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb.sqltypes import DuckDBPyType
+
+from roost.events import calls
+from roost.events.errors import RoostError
+from roost.events.queries import MAX_QUERY_CHARS, Column, RunSql
+from roost.projections.statements import identifier, literal
+
+_ROWS_AT_ONCE = 1000
+_READ_ONLY = "only one statement that reads is allowed: SELECT, FROM, DESCRIBE, SHOW, SUMMARIZE or EXPLAIN"
+# The others read files, change settings, or run SQL given as text, which would escape these checks.
+_TABLE_FUNCTIONS = re.compile(
+    "range|generate_series|unnest|repeat|repeat_row|json_each|json_tree|histogram|histogram_values"
+    "|pg_timezone_names|pragma_table_info|pragma_version"
+    "|duckdb_(columns|functions|keywords|settings|tables|types|views)"
+)
+_WORD = re.compile(rb"\w+|.", re.DOTALL)
+_NUMBERS = re.compile("u?(tiny|small|big|huge)int|u?integer|float|double|decimal|bignum|boolean")
+
+
+def run(connection: DuckDBPyConnection, request: RunSql, output: Path) -> None:
+    result = connection.sql(_checked(connection, request.query))
+    if request.format == "parquet":
+        result.write_parquet(str(output))
+    elif request.format == "csv":
+        cells = (
+            f"{_csv_cell(f'#{number}', kind)} AS {identifier(_as_text(name))}"
+            for number, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1)
+        )
+        result.project(", ".join(cells)).write_csv(str(output), header=True)
+    else:
+        with output.open("wb") as file:
+            (_write_objects if request.format == "json" else _write_lists)(result, file)
+
+
+def _checked(connection: DuckDBPyConnection, query: str) -> str:
+    if len(query) > MAX_QUERY_CHARS:
+        raise RoostError(f"the query has {len(query):,} characters; the limit is {MAX_QUERY_CHARS:,}")
+    query = _quote_at(query.removeprefix("\ufeff"))
+    found = connection.extract_statements(query)
+    if not found:
+        raise RoostError("the query is empty")
+    if len(found) > 1:
+        raise RoostError(_READ_ONLY)
+    text, words = query.encode(), _words(query)
+    while words[-1][1] == ";":
+        text = text[: words.pop()[0]]
+    explained = text[words[1][0] :] if found[0].type == duckdb.StatementType.EXPLAIN else text
+    # DuckDB calls a statement a SELECT even if its WITH clause deletes rows or writes a file.
+    [(serialized,)] = connection.execute("SELECT json_serialize_sql(?)", [explained.decode()]).fetchall()
+    tree = json.loads(serialized, object_hook=_check_node)
+    if tree["error"]:
+        pivots = any(word in ("pivot", "pivot_wider") for _, word in words)
+        raise RoostError(
+            "PIVOT needs its values listed, as in `ON status IN ('idle', 'held')`" if pivots else _READ_ONLY
+        )
+    return text.decode()
+
+
+def _check_node(node: dict[str, Any]) -> dict[str, Any]:
+    kind = node.get("type")
+    if isinstance(kind, str) and kind.endswith("_QUERY_NODE"):
+        raise RoostError(_READ_ONLY)
+    if kind == "TABLE_FUNCTION" and not _TABLE_FUNCTIONS.fullmatch(
+        name := node["function"]["function_name"].lower()
+    ):
+        raise RoostError(f"the table function {name} is not allowed: a query reads only the pool's tables")
+    return node
+
+
+def _words(query: str) -> list[tuple[int, str]]:
+    """The offset in bytes and the first word or sign of each token, comments aside."""
+    text = query.encode()
+    return [
+        (offset, word[0].decode(errors="replace").lower())
+        for offset, kind in duckdb.tokenize(query)
+        if kind != duckdb.token_type.comment and (word := _WORD.match(text, offset))
+    ]
+
+
+def _quote_at(query: str) -> str:
+    """DuckDB reserves the name of the column `at`. As a keyword it comes before TIME ZONE or a bracket."""
+    text, words = query.encode(), _words(query)
+    pieces, end = [], 0
+    for (offset, word), (_, following) in zip(words, [*words[1:], (0, "")], strict=False):
+        if word == "at" and following not in ("time", "("):
+            pieces += [text[end:offset], b'"at"']
+            end = offset + len(word)
+    return b"".join([*pieces, text[end:]]).decode()
+
+
+def _write_lists(result: DuckDBPyRelation, file: BinaryIO) -> None:
+    columns = [Column(name, str(kind)) for name, kind in zip(result.columns, result.types, strict=True)]
+    file.write(calls.encode(columns) + b"\n")
+    for rows in _texts(result, f"json_array({', '.join(_json_values(result))})"):
+        file.write("\n".join([*rows, ""]).encode())
+
+
+def _write_objects(result: DuckDBPyRelation, file: BinaryIO) -> None:
+    pairs = (
+        f"{literal(name)}, {value}"
+        for name, value in zip(_distinct(result.columns), _json_values(result), strict=True)
+    )
+    file.write(b"[")
+    for number, rows in enumerate(_texts(result, f"json_object({', '.join(pairs)})")):
+        file.write(b"%s%s" % (b",\n" if number else b"", ",\n".join(rows).encode()))
+    file.write(b"]\n")
+
+
+def _texts(result: DuckDBPyRelation, expression: str) -> Iterator[list[str]]:
+    texts = result.project(expression).iter_rows()
+    while rows := list(islice(texts, _ROWS_AT_ONCE)):
+        yield [text for (text,) in rows]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A repeated name gets a number, as DuckDB gives it in a file."""
+    given: dict[str, None] = {}
+    for name in names:
+        free, number = name, 0
+        while free in given:
+            number += 1
+            free = f"{name}_{number}"
+        given[free] = None
+    return list(given)
+
+
+def _json_values(result: DuckDBPyRelation) -> Iterator[str]:
+    for number, kind in enumerate(result.types, 1):
+        value = f"#{number}"
+        if kind.id in ("float", "double"):
+            # JSON has no infinity and no NaN.
+            yield f"CASE WHEN isfinite({value}) THEN {value} END"
+        elif kind.id == "timestamp with time zone":
+            yield f"CASE WHEN isfinite({value}) THEN strftime({value}::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%f+00:00') END"
+        else:
+            yield value
+
+
+def _csv_cell(value: str, kind: DuckDBPyType) -> str:
+    """A spreadsheet would run text that looks like a formula, but not after an apostrophe."""
+    if _NUMBERS.fullmatch(kind.id):
+        return value
+    return rf"regexp_replace({value}::VARCHAR, '^[=+\-@\t\r]', '''\0')"
+
+
+def _as_text(name: str) -> str:
+    return f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name

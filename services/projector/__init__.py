@@ -1,0 +1,1 @@
+"""The projector: it owns the projections and answers queries."""

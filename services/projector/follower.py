@@ -1,0 +1,100 @@
+"""Keeping one projection up with the log, as lazily as its readers allow.
+
+Folding costs much the same for one event as for a thousand. So commits gather, undecoded, until someone asks,
+the log goes quiet or there are a great many.
+"""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from roost.events import commits
+from roost.events.commits import Cursor, Message
+from roost.events.log import LogReader
+from roost.projections.projection import Projection
+from roost.services.shell import Service
+
+QUIET_S = 2.0
+GATHER_BYTES = 16 * 1024 * 1024
+
+Result = TypeVar("Result")
+
+
+class Follower:
+    def __init__(self, service: Service, projection: Projection) -> None:
+        self.projection = projection
+        self.reader = LogReader(service.connection, projection.cursor.sequence)
+        self._spawn = service.spawn
+        self._thread = ThreadPoolExecutor(1, "projection")
+        self._start = projection.cursor
+        self._last: Message | None = None
+        self._gathered: list[Message] = []
+        self._gathered_bytes = 0
+        self._arrival = asyncio.Event()
+        self._quiet: asyncio.TimerHandle | None = None
+        self._ingesting: asyncio.Task[None] | None = None
+        self._closed = False
+        self._reading = self._spawn(self._read())
+
+    @property
+    def received(self) -> int:
+        return (self._last or self._start).sequence
+
+    def last_commit(self) -> Cursor:
+        """Names the last commit received, by its sequence and its id."""
+        return commits.decode(self._last, Cursor()).end if self._last else self._start
+
+    async def receive(self, sequence: int) -> None:
+        """Wait until that commit has arrived, or this is closed."""
+        while self.received < sequence and not self._closed:
+            await self._arrival.wait()
+
+    async def catch_up(self, sequence: int) -> bool:
+        """Bring the projection up to that commit or further. False if this was closed first."""
+        await self.receive(sequence)
+        if self.projection.cursor.sequence < sequence:
+            self._ingest_gathered()
+            await self._ingested()
+        return not self._closed
+
+    async def call(self, work: Callable[[Projection], Result]) -> Result:
+        """Use the projection, on its one thread."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work, self.projection)
+
+    def close(self) -> None:
+        self._closed = True
+        self._reading.cancel()
+        self._arrival.set()
+        if self._quiet:
+            self._quiet.cancel()
+
+    async def _read(self) -> None:
+        async for messages in self.reader.read():
+            self._last = messages[-1]
+            self._gathered += messages
+            self._gathered_bytes += sum(len(message.body) for message in messages)
+            self._arrival.set()
+            self._arrival.clear()
+            if self._quiet:
+                self._quiet.cancel()
+            if self._gathered_bytes >= GATHER_BYTES:
+                # The next batch is read while this one is folded, and no more than that.
+                await self._ingested()
+                self._ingest_gathered()
+            else:
+                self._quiet = asyncio.get_running_loop().call_later(QUIET_S, self._ingest_gathered)
+
+    def _ingest_gathered(self) -> None:
+        if self._gathered and not self._closed:
+            messages, self._gathered, self._gathered_bytes = self._gathered, [], 0
+            self._ingesting = self._spawn(self._ingest(messages, self._ingesting))
+
+    async def _ingest(self, messages: list[Message], earlier: asyncio.Task[None] | None) -> None:
+        if earlier:
+            await earlier
+        await self.call(lambda projection: projection.ingest(messages))
+
+    async def _ingested(self) -> None:
+        if self._ingesting:
+            await asyncio.shield(self._ingesting)
