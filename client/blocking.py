@@ -30,8 +30,10 @@ class LoopThread:
         while step := self.run(_next_of(items)):
             yield step[0]
 
-    def stop(self) -> None:
+    def stop(self, last_work: Callable[[], Coroutine[Any, Any, None]] | None = None) -> None:
         if not self._loop.is_closed():
+            if last_work:
+                self.run(last_work())
             self.run(self._loop.shutdown_asyncgens())
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import getpass
 import os
 import time
 from collections.abc import AsyncIterator
@@ -30,8 +31,8 @@ class Connection:
 
     @property
     def user(self) -> str:
-        self._require_pool()
-        return read_address(self.home.user_address_file).user
+        # A personal pool has one user: the one who started it.
+        return getpass.getuser()
 
     async def ask(self, request: Request, patience_s: float = PATIENCE_S) -> bytes:
         """The whole answer. `patience_s` bounds the service's silence, not its work."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from roost.events.calls import Request
-from roost.events.selection import Selection
+from roost.events.selection import JobRange, Selection
 
 Stored = bool | int | float | str | dict[str, str]
 Action = Literal["hold", "release", "remove", "vacate", "suspend", "continue"]
@@ -153,11 +153,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class Why(Request):
-    """Explain a queued job. The answer is `Explanation`, or null if the job is not in the queue."""
+    """Explain the first of these jobs that is in the queue. The answer is `Explanation`, or null."""
 
     subject = "roost.scheduler.why"
-    cluster: int
-    proc: int
+    jobs: JobRange
 
 
 @dataclass(frozen=True)
@@ -189,3 +188,15 @@ class ServiceInfo:
     pid: int | None
     heartbeat_age_s: float | None
     restarts: int
+
+
+@dataclass(frozen=True)
+class Tail(Request):
+    """Read a running job's output. The answer is the offset of its end, a newline, and the bytes."""
+
+    subject = "roost.worker.tail"
+    cluster: int
+    proc: int
+    file: str
+    offset: int | None
+    max_bytes: int

@@ -74,15 +74,15 @@ class Selection:
 NO_JOBS = JobRange(0, 0, 0, 0)
 
 
-def to_ranges(numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """Ascending numbers as ranges with both ends included."""
-    ranges: list[tuple[int, int]] = []
-    for number in numbers:
-        if ranges and ranges[-1][1] == number - 1:
-            ranges[-1] = (ranges[-1][0], number)
+def merge_ranges(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """The same numbers in the fewest ranges, in order. Both ends are included."""
+    merged: list[tuple[int, int]] = []
+    for first, last in sorted(ranges):
+        if merged and first <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
         else:
-            ranges.append((number, number))
-    return ranges
+            merged.append((first, last))
+    return merged
 
 
 def from_ranges(ranges: Iterable[tuple[int, int]]) -> Iterator[int]:

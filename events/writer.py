@@ -6,7 +6,6 @@ a publish that timed out may still land, so any doubt is settled by reading the 
 """
 
 import asyncio
-import json
 import logging
 import secrets
 from collections import deque
@@ -18,7 +17,7 @@ from nats.aio.client import Client as Nats
 from nats.js import api
 from nats.js.errors import NotFoundError
 
-from roost.events.commits import MAX_COMMIT_BYTES, encode_commit, encode_event
+from roost.events.commits import MAX_COMMIT_BYTES, Cursor, Message, decode, encode_commit, encode_event
 from roost.events.errors import RoostError
 from roost.events.log import REQUEST_TIMEOUT_S, RETRY_PAUSE_S, STREAM, SUBJECT_PREFIX
 from roost.events.models import Event
@@ -46,8 +45,8 @@ class LogWriter:
         self.epoch = 1
         self.sequence = 0
         self.commit_id = ""
-        # The events of the last commit found on opening, with which a restarted writer finds its place.
-        self.inherited: list[object] = []
+        # That of the subject's last event on opening, by which a restarted writer finds its place.
+        self.last_occurred_at = 0.0
         self._connection = connection
         self._publish = publish
         self._waiting: deque[_Group] = deque()
@@ -56,9 +55,13 @@ class LogWriter:
     async def open(self) -> None:
         """Take over the subject from where it ends now."""
         if last := await self._last_message():
-            commit = json.loads(last.data or b"{}")
-            self.sequence, self.commit_id = last.seq or 0, commit.get("id", "")
-            self.epoch, self.inherited = commit.get("epoch", 0) + 1, commit.get("events", [])
+            batch = decode(Message(last.seq or 0, 0.0, self.name, last.data or b""), Cursor())
+            self.sequence, self.commit_id, self.epoch = (
+                batch.end.sequence,
+                batch.end.commit_id,
+                batch.epoch + 1,
+            )
+            self.last_occurred_at = batch.events[-1].occurred_at if batch.events else 0.0
 
     def append(self, events: Sequence[Event], then: Callable[[], object] | None = None) -> None:
         """Queue events, in one commit if they fit; call `then` once they and all before them are stored."""

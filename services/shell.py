@@ -28,9 +28,9 @@ from roost.events.home import Address, Home
 from roost.events.log import LogReader
 from roost.events.writer import LogWriter
 from roost.services.answering import Answer, Caller, Calls
+from roost.services.launch import HEARTBEAT_SUBJECT
 from roost.services.settings import Settings
 
-HEARTBEAT_SUBJECT = "heartbeat.service"
 HEARTBEAT_S = 2.0
 RECONNECT_PAUSE_S = 0.1
 PING_S = 10
@@ -85,6 +85,13 @@ class Service(ABC):
         self._tasks.add(task)
         task.add_done_callback(self._task_ended)
         return task
+
+    def fail(self, error: BaseException) -> None:
+        """End the service and all its work at once, so that nothing is written from a doubtful state."""
+        self._failure = self._failure or error
+        self._ended.set()
+        for task in self._tasks:
+            task.cancel()
 
     def reader(self, after_sequence: int) -> LogReader:
         """A reader that lasts as long as the service."""
@@ -191,9 +198,8 @@ class Service(ABC):
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and task.exception() is not None:
-            self._failure = self._failure or task.exception()
-            self._ended.set()
+        if not task.cancelled() and (error := task.exception()):
+            self.fail(error)
 
     async def _reconnected(self) -> None:
         logger.info("reconnected to the broker")

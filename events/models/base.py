@@ -66,5 +66,5 @@ class Checkpoint(Model):
     )
     sha256: str | None = None
     size_bytes: Count = 0
-    stdout_bytes: Count = Field(0, description="How much standard output a resumed run keeps.")
+    stdout_bytes: Count = Field(default=0, description="How much standard output a resumed run keeps.")
     stderr_bytes: Count = 0

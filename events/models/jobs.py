@@ -28,8 +28,10 @@ class JobsDescribed(ClusterEvent):
     columns: dict[str, list[Stored | None]] = Field(
         description="A value for each job; null where it has none."
     )
-    held: bool = Field(False, description="These jobs are held as they are submitted.")
-    environment: str | None = Field(None, description="The object that holds the inherited variables.")
+    held: bool = Field(default=False, description="These jobs are held as they are submitted.")
+    environment: str | None = Field(
+        default=None, description="The object that holds the inherited variables."
+    )
 
 
 class AttributeExtended(ClusterEvent):
@@ -78,6 +80,9 @@ class JobsEdited(JobsEvent):
 
     type: Literal["jobs_edited"] = "jobs_edited"
     attributes: dict[str, Stored]
+    whole_cluster: bool = Field(
+        False, description="Jobs submitted later get the edit too, in an event of theirs."
+    )
 
 
 class JobsRemoved(JobsEvent):
@@ -85,7 +90,7 @@ class JobsRemoved(JobsEvent):
 
     type: Literal["jobs_removed"] = "jobs_removed"
     reason: str
-    stays: bool = Field(False, description=STAYS)
+    stays: bool = Field(default=False, description=STAYS)
 
 
 class JobRequeued(JobEvent):
@@ -101,7 +106,7 @@ class JobCompleted(JobEvent):
     type: Literal["job_completed"] = "job_completed"
     exit_code: int | None = None
     exit_signal: int | None = None
-    stays: bool = Field(False, description=STAYS)
+    stays: bool = Field(default=False, description=STAYS)
 
 
 class JobsLeftQueue(ClusterEvent):

@@ -126,8 +126,10 @@ class RunExited(FinalReport):
     type: Literal["run_exited"] = "run_exited"
     exit_code: Code | None = None
     exit_signal: Code | None = None
-    outbox: str | None = Field(None, description="Where its outputs wait; none if there is nothing to land.")
-    packing_s: Seconds = Field(0.0, description="From the exit until the outputs were ready to land.")
+    outbox: str | None = Field(
+        default=None, description="Where its outputs wait; none if there is nothing to land."
+    )
+    packing_s: Seconds = Field(default=0.0, description="From the exit until the outputs were ready to land.")
 
 
 class OutputsLanded(RunEvent):

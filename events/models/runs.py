@@ -19,7 +19,7 @@ class JobMatched(RunEvent):
     cpus: int
     memory_mb: int
     disk_kb: int
-    checkpoint: Checkpoint | None = Field(None, description="What the run resumes from.")
+    checkpoint: Checkpoint | None = Field(default=None, description="What the run resumes from.")
 
 
 class EvictionAsked(RunEvent):
@@ -29,7 +29,7 @@ class EvictionAsked(RunEvent):
     cause: EvictionCause
     reason: str
     by: str
-    fast: bool = Field(False, description="Kill at once.")
+    fast: bool = Field(default=False, description="Kill at once.")
 
 
 class JobSuspended(RunEvent):

@@ -1,0 +1,289 @@
+"""`Client` and `AsyncClient`: submit jobs to a running pool, steer them, and look at it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
+from typing import TYPE_CHECKING, Self
+
+from roost.client.blocking import blocking, blocking_iterator
+from roost.client.connection import Connection
+from roost.client.views import AsyncViews, Views
+from roost.events import commands
+from roost.events.calls import Request
+from roost.events.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
+from roost.events.errors import RefusedError, WaitTimeoutError
+from roost.events.home import Home
+from roost.events.selection import JobIds, JobRange, Selection
+from roost.formats.classad import Expr, Value, to_stored
+
+if TYPE_CHECKING:
+    from roost.client.submitting import Submitted
+    from roost.formats.submit import Description
+
+PROGRESS_EVERY_S = 0.25
+USER_LOGS_PATIENCE_S = 3
+
+
+class _InStepWithUserLogs:
+    """Holds each answer back until the user logs have caught up with it, since tools read both."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def ask(self, request: Request) -> bytes:
+        return b"".join([page async for page in self.pages(request)])
+
+    async def pages(self, request: Request) -> AsyncIterator[bytes]:
+        pages = self._connection.pages(request)
+        first = await anext(pages, None)
+        # A folder that hangs must not take the queue out of sight.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(USER_LOGS_PATIENCE_S):
+                await self._connection.ask(commands.SyncUserLogs())
+        if first is not None:
+            yield first
+        async for page in pages:
+            yield page
+
+
+class AsyncClient(AsyncViews):
+    """The pool in `home`, by default that of `ROOST_HOME`.
+
+    Jobs are named as `12`, `"12.3"`, `"12.3-7"`, `"12-15"` or a list of those; `None` names every job.
+    """
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self._connection = Connection(Home(home))
+        super().__init__(_InStepWithUserLogs(self._connection))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    @property
+    def user(self) -> str:
+        """Who the pool takes the caller to be."""
+        return self._connection.user
+
+    async def submit(
+        self,
+        description: "Description | Mapping[str, object] | str | os.PathLike[str]",
+        *,
+        count: int = 1,
+        items: Iterable[Mapping[str, object] | str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> "Submitted":
+        """Queue a submit file, or a mapping of submit commands `count` times for each of `items`.
+
+        Either every job is queued or none is.
+        """
+        # Loaded here so that commands which only look at the pool start sooner.
+        from roost.client import submitting
+        from roost.formats.submit import Description
+
+        if isinstance(description, Mapping):
+            description = Description.from_mapping(description, count=count, items=items)
+        elif count != 1 or items is not None:
+            raise TypeError("count and items go with a mapping; a submit file has its own queue statement")
+        elif not isinstance(description, Description):
+            description = Description.from_file(os.path.join(cwd or "", description))
+        return await submitting.submit(self._connection, description, cwd, environ)
+
+    async def hold(
+        self,
+        jobs: JobIds | None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        reason: str | None = None,
+        subcode: int = 0,
+    ) -> ActionResult:
+        """Keep jobs from running until they are released, stopping those that run."""
+        return await self._act("hold", Selection.of(jobs, owner, constraint), reason, subcode=subcode)
+
+    async def release(
+        self,
+        jobs: JobIds | None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        reason: str | None = None,
+    ) -> ActionResult:
+        """Let held jobs run."""
+        return await self._act("release", Selection.of(jobs, owner, constraint), reason)
+
+    async def remove(
+        self,
+        jobs: JobIds | None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        reason: str | None = None,
+        force: bool = False,
+    ) -> ActionResult:
+        """End jobs. With `force` they are killed and leave the queue at once, despite `leave_in_queue`."""
+        return await self._act("remove", Selection.of(jobs, owner, constraint), reason, force=force)
+
+    async def vacate(
+        self,
+        jobs: JobIds | None,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        reason: str | None = None,
+        fast: bool = False,
+    ) -> ActionResult:
+        """Evict running jobs, to run again from their last checkpoint. `fast` skips the soft signal."""
+        return await self._act("vacate", Selection.of(jobs, owner, constraint), reason, force=fast)
+
+    async def suspend(
+        self, jobs: JobIds | None, *, owner: str | None = None, constraint: str | None = None
+    ) -> ActionResult:
+        """Freeze running jobs. They keep their share of the machine."""
+        return await self._act("suspend", Selection.of(jobs, owner, constraint))
+
+    async def resume(
+        self, jobs: JobIds | None, *, owner: str | None = None, constraint: str | None = None
+    ) -> ActionResult:
+        """Let suspended jobs go on."""
+        return await self._act("continue", Selection.of(jobs, owner, constraint))
+
+    async def signal(
+        self, jobs: JobIds | None, number: int, *, owner: str | None = None, constraint: str | None = None
+    ) -> ActionResult:
+        """Send a signal to the main process of running jobs."""
+        return await self._change(commands.Signal(Selection.of(jobs, owner, constraint), int(number)))
+
+    async def edit(
+        self,
+        jobs: JobIds | None,
+        attributes: Mapping[str, Value | Expr],
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+    ) -> ActionResult:
+        """Set attributes of queued jobs. A `str` is a string; make an expression with `classad.parse`."""
+        stored = {name: to_stored(value) for name, value in attributes.items()}
+        return await self._change(commands.Edit(Selection.of(jobs, owner, constraint), stored))
+
+    async def wait(
+        self, jobs: JobIds | None = None, *, timeout_s: float | None = None, through_holds: bool = False
+    ) -> Progress:
+        """Wait until the jobs, by default all of the caller's, are completed or removed.
+
+        It also returns when only held jobs are left that no `periodic_release` can free, unless
+        `through_holds` is set; `held` in the result counts them.
+        """
+        async for progress in self.watch(jobs, timeout_s=timeout_s, through_holds=through_holds):
+            last = progress
+        return last
+
+    async def watch(
+        self, jobs: JobIds | None = None, *, timeout_s: float | None = None, through_holds: bool = False
+    ) -> AsyncIterator[Progress]:
+        """As `wait`, yielding the progress a few times a second. The last one is `settled`."""
+        selection = Selection.of(jobs, self.user if jobs is None else None)
+        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        while True:
+            patience_s = max(0.0, min(PROGRESS_EVERY_S, deadline - time.monotonic()))
+            answer = await self._connection.ask(commands.Wait(selection, patience_s, through_holds))
+            progress = Progress(**json.loads(answer))
+            if progress.settled:
+                await self._connection.ask(commands.SyncUserLogs())
+                yield progress
+                return
+            yield progress
+            if time.monotonic() >= deadline:
+                raise WaitTimeoutError(f"{progress.remaining} job(s) had not ended after {timeout_s:g} s")
+
+    async def why(self, job: str | int) -> Explanation:
+        """Why a job is in the state it is in. For a cluster, its first job in the queue."""
+        named = JobRange.parse(str(job))
+        if answer := json.loads(await self._connection.ask(commands.Why(named))):
+            return Explanation(**answer)
+        for ended in await self.history(named, limit=1):
+            if ended.status == "removed":
+                reason = f"It was removed: {ended.remove_reason}"
+            elif ended.exit_signal is not None:
+                reason = f"It was killed by signal {ended.exit_signal}."
+            else:
+                reason = f"It exited with code {ended.exit_code}."
+            return Explanation(f"{ended.cluster}.{ended.proc}", ended.status, reason)
+        raise RefusedError(f"there is no job {job}")
+
+    async def tail(
+        self, job: str, *, file: str = "stdout", offset: int | None = None, max_bytes: int = 4096
+    ) -> tuple[bytes, int]:
+        """Bytes of a running job's `stdout`, `stderr` or a file in its folder, and the offset after them.
+
+        With no `offset`, they are the file's last `max_bytes`.
+        """
+        named = JobRange.parse(job)
+        request = commands.Tail(named.first_cluster, named.first_proc, file, offset, max_bytes)
+        end, _, data = (await self._connection.ask(request)).partition(b"\n")
+        return data, int(end)
+
+    async def services(self) -> list[ServiceInfo]:
+        """The pool's processes."""
+        return [ServiceInfo(**row) for row in json.loads(await self._connection.ask(commands.ListServices()))]
+
+    async def _act(
+        self,
+        action: Action,
+        selection: Selection,
+        reason: str | None = None,
+        *,
+        subcode: int = 0,
+        force: bool = False,
+    ) -> ActionResult:
+        return await self._change(commands.Act(action, selection, reason, subcode, force))
+
+    async def _change(self, request: Request) -> ActionResult:
+        return ActionResult(**json.loads(await self._source.ask(request)))
+
+
+class Client(Views):
+    """`AsyncClient`, for code that is not asynchronous. Threads may share one."""
+
+    _inner: AsyncClient
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        super().__init__(AsyncClient(home))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._loop.stop(self._inner.close)
+
+    @property
+    def user(self) -> str:
+        """Who the pool takes the caller to be."""
+        return self._inner.user
+
+    submit = blocking(AsyncClient.submit)
+    hold = blocking(AsyncClient.hold)
+    release = blocking(AsyncClient.release)
+    remove = blocking(AsyncClient.remove)
+    vacate = blocking(AsyncClient.vacate)
+    suspend = blocking(AsyncClient.suspend)
+    resume = blocking(AsyncClient.resume)
+    signal = blocking(AsyncClient.signal)
+    edit = blocking(AsyncClient.edit)
+    wait = blocking(AsyncClient.wait)
+    watch = blocking_iterator(AsyncClient.watch)
+    why = blocking(AsyncClient.why)
+    tail = blocking(AsyncClient.tail)
+    services = blocking(AsyncClient.services)

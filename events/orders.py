@@ -1,0 +1,58 @@
+"""What the scheduler and a worker say to each other outside the log. Any of it may be lost or repeated."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from roost.events.models import (
+    EvictionAsked,
+    JobContinued,
+    JobMatched,
+    JobSuspended,
+    Model,
+    Offer,
+    RunClosed,
+    SignalAsked,
+)
+from roost.events.models.base import Stored
+
+HEARTBEAT_SUBJECT = "heartbeat.machine"
+# A new scheduler asks for heartbeats here, so that it need not wait for the next ones.
+ROLL_CALL_SUBJECT = "rollcall"
+
+RunId = tuple[int, int, int]
+Forwarded = EvictionAsked | JobSuspended | JobContinued | SignalAsked | RunClosed
+
+
+def order_subject(machine: str) -> str:
+    return f"order.{machine}"
+
+
+class Heartbeat(Model):
+    machine: str
+    offer: Offer
+    runs: list[RunId]
+    stopping: bool = False
+
+
+class Start(Model):
+    """A committed match, with all that the worker needs to run it."""
+
+    type: Literal["start"] = "start"
+    match: JobMatched
+    job: dict[str, Stored]
+    environment: str | None = None
+    accepted_before: bool = False
+
+
+class Contact(Model):
+    """The answer to a heartbeat. It renews the lease and makes up for lost orders."""
+
+    type: Literal["contact"] = "contact"
+    closed: list[RunId]
+    suspended: list[RunId]
+
+
+class Order(Model):
+    epoch: int
+    body: Start | Contact | Forwarded = Field(discriminator="type")

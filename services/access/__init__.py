@@ -1,0 +1,1 @@
+"""Access: it lands outputs in users' folders and writes their user logs."""

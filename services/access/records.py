@@ -1,0 +1,157 @@
+"""Turning events into user log records. The same log always gives the same records."""
+
+import os
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from roost.events import models as ev
+from roost.events.selection import from_ranges
+from roost.formats import holds
+from roost.formats.userlog import writing
+from roost.formats.userlog.writing import Body, Resources, Used
+from roost.services.state.cluster import Cluster
+from roost.services.state.pool import Pool
+from roost.services.state.run import Run
+
+LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
+
+
+class Record(NamedTuple):
+    position: int
+    second: int
+    path: str
+    mode: int
+    text: str
+
+
+class Recorder:
+    """Folds the pool's state, and keeps the records that the log does not yet call written."""
+
+    def __init__(self) -> None:
+        self.pool = Pool()
+        self.written_through = 0
+        # It also keeps written records of the last second, which later ones could equal to the letter.
+        self.backlog: deque[Record] = deque()
+        # HTCondor logs a hold or a removal after the eviction that it causes.
+        self._after_run: dict[tuple[int, int], list[Body]] = {}
+        self._last_closed: tuple[Run, float] | None = None
+        self._position, self._at = 0, 0.0
+
+    def apply(self, event: ev.Event, position: int, at: float) -> None:
+        self._position, self._at = position, at
+        if isinstance(event, ev.UserLogsWritten):
+            self._forget_through(event.through)
+        elif isinstance(event, ev.ClusterEvent) and (cluster := self.pool.clusters.get(event.cluster)):
+            # Before it is applied, since a job that leaves the queue takes its attributes with it.
+            self._record(cluster, event)
+        self.pool.apply(event, at)
+
+    def _record(self, cluster: Cluster, event: ev.ClusterEvent) -> None:
+        match event:
+            case ev.JobsSubmitted():
+                for proc in self._logged(cluster, event.procs):
+                    notes = (
+                        str(cluster.value(proc, name) or "")
+                        for name in ("SubmitEventNotes", "SubmitEventUserNotes")
+                    )
+                    self._add(cluster, proc, [writing.submitted(cluster.submit_host, *notes)])
+            case ev.JobsHeld() if event.code != holds.SUBMITTED_ON_HOLD:
+                self._add_to_all(cluster, event, writing.held(event.reason, event.code, event.subcode))
+            case ev.JobsReleased():
+                self._add_to_all(cluster, event, writing.released(event.reason))
+            case ev.JobsRemoved():
+                self._add_to_all(cluster, event, writing.aborted(event.reason))
+            case ev.JobCompleted() if self._last_closed and self._logs(cluster, event.proc):
+                self._add(cluster, event.proc, [self._terminated(cluster, event, *self._last_closed)])
+            case ev.RunEvent() if (run := self.pool.live_run(event)) and self._logs(cluster, event.proc):
+                self._add(cluster, event.proc, self._about_run(run, event))
+                if isinstance(event, ev.RunClosed):
+                    self._add(cluster, event.proc, self._after_run.pop(run.job, []))
+                    self._last_closed = run, self._at
+
+    def _about_run(self, run: Run, event: ev.RunEvent) -> list[Body]:
+        match = run.match
+        match event:
+            case ev.RunStaged() if event.input_bytes:
+                return [writing.transferring("input", False), writing.transferring("input", True)]
+            case ev.RunStarted():
+                slot = run.slot_name if match.slot else None
+                return [writing.executing(match.machine, slot, match.cpus, match.memory_mb, match.disk_kb)]
+            case ev.RunMeasured():
+                return [writing.image_size(event.usage.peak_memory_kb)]
+            case ev.RunSuspended():
+                return [writing.suspended()]
+            case ev.RunContinued():
+                return [writing.unsuspended()]
+            case ev.ExitAccepted() if event.outbox:
+                return [writing.transferring("output", False)]
+            case ev.OutputsLanded():
+                return [writing.transferring("output", True)]
+            case ev.RunClosed(outcome="retried") if run.exit:
+                return [
+                    writing.requeued(_used(run), run.exit.exit_code, run.exit.exit_signal, event.reason or "")
+                ]
+            case ev.RunClosed() if event.started and not run.exit:
+                return [writing.evicted(_used(run), _resources(run, self._at))]
+        return []
+
+    def _terminated(self, cluster: Cluster, event: ev.JobCompleted, run: Run, closed_at: float) -> Body:
+        facts, used = cluster.facts(event.proc), _used(run)
+        total = used._replace(user_cpu_s=facts.user_cpu_s, system_cpu_s=facts.system_cpu_s)
+        return writing.terminated(
+            event.exit_code, event.exit_signal, used, total, _resources(run, closed_at), self._at
+        )
+
+    def _add_to_all(self, cluster: Cluster, event: ev.JobsEvent, body: Body) -> None:
+        for proc in self._logged(cluster, event.procs):
+            if (cluster.number, proc) in self.pool.runs:
+                self._after_run.setdefault((cluster.number, proc), []).append(body)
+            elif cluster.facts(proc).status != "completed":
+                self._add(cluster, proc, [body])
+
+    def _add(self, cluster: Cluster, proc: int, bodies: list[Body]) -> None:
+        if not bodies:
+            return
+        umask = cluster.value(proc, "JobUmask")
+        mode = 0o666 & ~(umask if isinstance(umask, int) else 0o022)
+        for path in self._logs(cluster, proc):
+            for body in bodies:
+                text = writing.record(body, cluster.number, proc, self._at)
+                self.backlog.append(Record(self._position, int(self._at), path, mode, text))
+
+    def _logged(self, cluster: Cluster, procs: ev.ProcRanges) -> Iterable[int]:
+        named = (
+            name in part.shared or name in part.columns for part in cluster.parts for name in LOG_ATTRIBUTES
+        )
+        return from_ranges(procs) if any(named) or not cluster.edited_names.isdisjoint(LOG_ATTRIBUTES) else ()
+
+    def _logs(self, cluster: Cluster, proc: int) -> list[str]:
+        paths = dict.fromkeys(
+            path for name in LOG_ATTRIBUTES if isinstance(path := cluster.value(proc, name), str)
+        )
+        return [
+            path if path[0] == "/" else os.path.join(str(cluster.value(proc, "Iwd")), path)
+            for path in paths
+            if path
+        ]
+
+    def _forget_through(self, position: int) -> None:
+        self.written_through = max(self.written_through, position)
+        last_second = next(
+            (record.second for record in reversed(self.backlog) if record.position <= position), 0
+        )
+        while self.backlog and self.backlog[0].second < last_second:
+            self.backlog.popleft()
+
+
+def _used(run: Run) -> Used:
+    sent_bytes = run.landing.output_bytes if isinstance(run.landing, ev.OutputsLanded) else 0
+    return Used(run.usage.user_cpu_s, run.usage.system_cpu_s, sent_bytes, run.input_bytes)
+
+
+def _resources(run: Run, closed_at: float) -> Resources:
+    match, usage = run.match, run.usage
+    used_cpus = (usage.user_cpu_s + usage.system_cpu_s) / max(1.0, closed_at - (run.started_at or closed_at))
+    used_memory_mb = (usage.peak_memory_kb + 1023) // 1024
+    return Resources(match.cpus, match.memory_mb, match.disk_kb, used_cpus, used_memory_mb, usage.disk_kb)

@@ -1,0 +1,65 @@
+"""Running one service in this process: `python -m roost.services.launch NAME HOME`, or `roost serve NAME`."""
+
+import importlib
+import logging
+import os
+import sys
+from typing import TYPE_CHECKING
+
+from roost.events.errors import RoostError
+from roost.events.home import Home, read_address
+from roost.services.settings import Settings
+
+if TYPE_CHECKING:
+    from roost.services.shell import Service
+
+SERVICES = ("scheduler", "worker", "access", "projector")
+HEARTBEAT_SUBJECT = "heartbeat.service"
+READY = "ready"
+
+
+def command(name: str, home: Home) -> list[str]:
+    return [sys.executable, "-P", "-m", "roost.services.launch", name, str(home.path)]
+
+
+def settings_in_use(home: Home) -> Settings:
+    return Settings.model_validate_json(home.settings_in_use_file.read_bytes())
+
+
+def service_class(name: str) -> "type[Service]":
+    if name not in SERVICES:
+        raise RoostError(f"there is no service {name!r}; there are {', '.join(SERVICES)}")
+    found: type[Service] = getattr(
+        importlib.import_module(f"roost.services.{name}.service"), name.capitalize()
+    )
+    return found
+
+
+def serve(name: str, home: Home) -> None:
+    """Run a service against the broker of the pool in `home`, until it is stopped or fails."""
+    import uvloop
+
+    kind = service_class(name)
+    if not home.service_address_file.exists():
+        raise RoostError(f"no broker is running in {home.path}. Start one with `roost up`.")
+    log_to_stderr()
+
+    async def run() -> None:
+        status = 0
+        try:
+            await kind(home, settings_in_use(home), read_address(home.service_address_file)).serve()
+        except Exception as error:
+            logging.error("%s failed: %s", name, error, exc_info=not isinstance(error, RoostError))
+            status = 1
+        # Not a normal exit, which would wait for threads that a hung mount may hold for ever.
+        os._exit(status)
+
+    uvloop.run(run())
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], Home(sys.argv[2]))

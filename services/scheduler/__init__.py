@@ -1,0 +1,1 @@
+"""The scheduler: the one writer of what happens to jobs."""

@@ -1,0 +1,57 @@
+"""Keeping the scheduler and each worker in step, through heartbeats and orders."""
+
+from collections.abc import Iterator
+
+from roost.events import models as ev
+from roost.events.orders import Contact, Forwarded, Heartbeat, Start
+from roost.services.scheduler import outcomes
+from roost.services.state.pool import Pool
+from roost.services.state.run import Machine, Run
+
+ABSENT_AFTER_S = 15
+
+
+def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
+    known = pool.machines.get(heartbeat.machine)
+    if heartbeat.stopping:
+        if known and known.absent_reason is None:
+            yield ev.MachineAbsent(occurred_at=now, machine=known.name, reason="its worker was stopped")
+    elif known is None or known.absent_reason is not None or known.offer != heartbeat.offer:
+        yield ev.MachineJoined(occurred_at=now, machine=heartbeat.machine, offer=heartbeat.offer)
+
+
+def not_heard(
+    pool: Pool, machine: Machine, silence_s: float, lease_s: float, now: float
+) -> Iterator[ev.Event]:
+    if silence_s > ABSENT_AFTER_S and machine.absent_reason is None:
+        yield ev.MachineAbsent(occurred_at=now, machine=machine.name, reason="its worker fell silent")
+    # The worker's lease starts a little after ours, and it must kill the runs before they are given up.
+    if silence_s > lease_s + ABSENT_AFTER_S:
+        for run in list(machine.runs.values()):
+            if run.final_report is None:
+                reason = f"{machine.name} was silent for longer than the lease of {lease_s:g} s"
+                yield from outcomes.give_up(pool, run, "lost", reason, now)
+
+
+def start_order(pool: Pool, run: Run) -> Start:
+    cluster, proc = pool.clusters[run.match.cluster], run.match.proc
+    environment = cluster.part(proc).environment
+    return Start(
+        match=run.match, job=cluster.stored_ad(proc), environment=environment, accepted_before=run.accepted
+    )
+
+
+def reconcile(pool: Pool, heartbeat: Heartbeat) -> Iterator[Start | Forwarded | Contact]:
+    """The orders that the worker would need if it had missed every earlier one."""
+    machine = pool.machines.get(heartbeat.machine)
+    live = {run.match.run_id: run for run in machine.runs.values()} if machine else {}
+    known = set(heartbeat.runs)
+    suspended = [run_id for run_id in live if pool.clusters[run_id[0]].facts(run_id[1]).status == "suspended"]
+    # First, so that the room of closed runs is free before it is needed.
+    yield Contact(closed=[run_id for run_id in heartbeat.runs if run_id not in live], suspended=suspended)
+    for run_id, run in live.items():
+        if run.final_report is None:
+            if run_id not in known:
+                yield start_order(pool, run)
+            if run.eviction:
+                yield run.eviction

@@ -1,0 +1,164 @@
+"""Taking a submission in: reserved, described in numbered parts, then submitted whole or abandoned."""
+
+from collections.abc import Iterator
+
+from roost.events import commands
+from roost.events import models as ev
+from roost.events.commands import MAX_JOB_BYTES, MAX_JOBS_PER_SUBMISSION, MAX_PART_BYTES, MAX_REASON_CHARS
+from roost.events.commits import encode_event
+from roost.events.errors import RefusedError
+from roost.formats import holds
+from roost.services.objects import environment_name
+from roost.services.scheduler import attributes, changes, policy
+from roost.services.scheduler.stretches import stretches
+from roost.services.state.cluster import Cluster
+from roost.services.state.pool import Pool
+
+BY_POOL = "pool"
+ABANDON_AFTER_S = 3600
+MAX_HOST_CHARS = 255
+
+
+def reserve(pool: Pool, command: commands.Reserve, user: str, now: float) -> Iterator[ev.Event]:
+    host = command.submit_host[:MAX_HOST_CHARS]
+    yield ev.ClusterReserved(occurred_at=now, cluster=pool.next_cluster, owner=user, submit_host=host)
+
+
+def open_submission(pool: Pool, number: int, user: str) -> Cluster:
+    cluster = pool.clusters.get(number)
+    if cluster is None or cluster.owner != user or cluster.records:
+        raise RefusedError(f"cluster {number} is not a submission of yours that is still open")
+    return cluster
+
+
+def describe(pool: Pool, command: commands.Describe, user: str, now: float) -> Iterator[ev.Event]:
+    cluster = open_submission(pool, command.cluster, user)
+    if not _is_next_part(cluster, command.part):
+        return
+    if not 0 < command.count <= MAX_JOBS_PER_SUBMISSION - cluster.described:
+        raise RefusedError(f"a submission has from 1 to {MAX_JOBS_PER_SUBMISSION:,} jobs")
+    attributes.check_names([*command.shared, *command.columns], attributes.IDENTITY)
+    for name, value in command.shared.items():
+        attributes.check_values(name, [value])
+    for name, column in command.columns.items():
+        if len(column) != command.count:
+            raise RefusedError(f"column {name} has {len(column)} values for {command.count} jobs")
+        attributes.check_values(name, column)
+    yield _within_limit(
+        ev.JobsDescribed(
+            occurred_at=now,
+            cluster=cluster.number,
+            part=command.part,
+            first_proc=cluster.described,
+            count=command.count,
+            shared=command.shared,
+            columns=command.columns,
+            held=command.held,
+            environment=None
+            if command.environment is None
+            else environment_name(cluster.number, command.environment),
+        )
+    )
+
+
+def extend(pool: Pool, command: commands.Extend, user: str, now: float) -> Iterator[ev.Event]:
+    cluster = open_submission(pool, command.cluster, user)
+    if not _is_next_part(cluster, command.part):
+        return
+    shared = cluster.parts[-1].shared if cluster.parts else {}
+    if not isinstance(shared.get(command.name), str):
+        raise RefusedError(f"{command.name[:80]} is not a shared string of the jobs last described")
+    if (
+        sum(len(value.encode()) for value in (*shared.values(), command.text) if isinstance(value, str))
+        > MAX_JOB_BYTES
+    ):
+        raise RefusedError(f"a job's attributes may have {MAX_JOB_BYTES // 2**20} MiB at most")
+    yield _within_limit(
+        ev.AttributeExtended(
+            occurred_at=now,
+            cluster=cluster.number,
+            part=command.part,
+            first_proc=cluster.parts[-1].first_proc,
+            name=command.name,
+            text=command.text,
+        )
+    )
+
+
+def submit(pool: Pool, command: commands.Submit, user: str, now: float) -> Iterator[ev.Event]:
+    cluster = open_submission(pool, command.cluster, user)
+    if command.count != cluster.described or command.count == 0:
+        raise RefusedError(f"{command.count} jobs were submitted, but {cluster.described} described")
+    limits = [limit for limit in (command.max_materialize, command.max_idle) if limit is not None]
+    if not all(0 < limit < 2**31 for limit in limits):
+        raise RefusedError("max_materialize and max_idle must be from 1 to 2,147,483,647")
+    count = min([command.count, *limits])
+    yield from _admit(pool, cluster, count, user, command.max_materialize, command.max_idle, now)
+
+
+def materialize(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
+    """Let in as many withheld jobs as the cluster's limits allow."""
+    room = [cluster.withheld]
+    if cluster.max_materialize is not None:
+        room.append(cluster.max_materialize - cluster.queued)
+    if cluster.max_idle is not None:
+        room.append(cluster.max_idle - cluster.count("idle") - cluster.count("held"))
+    if min(room) > 0:
+        yield from _admit(pool, cluster, min(room), BY_POOL, cluster.max_materialize, cluster.max_idle, now)
+
+
+def abandon(pool: Pool, command: commands.Abandon, user: str, now: float) -> Iterator[ev.Event]:
+    cluster = open_submission(pool, command.cluster, user)
+    yield ev.SubmissionAbandoned(
+        occurred_at=now, cluster=cluster.number, reason=command.reason[:MAX_REASON_CHARS]
+    )
+
+
+def abandon_if_stale(cluster: Cluster, now: float) -> Iterator[ev.Event]:
+    if not cluster.records and now - cluster.reserved_at > ABANDON_AFTER_S:
+        yield ev.SubmissionAbandoned(
+            occurred_at=now, cluster=cluster.number, reason="its client never finished it"
+        )
+
+
+def _admit(
+    pool: Pool,
+    cluster: Cluster,
+    count: int,
+    by: str,
+    max_materialize: int | None,
+    max_idle: int | None,
+    now: float,
+) -> Iterator[ev.Event]:
+    first, last = len(cluster.records), len(cluster.records) + count - 1
+    number, procs = cluster.number, [(first, last)]
+    yield ev.JobsSubmitted(
+        occurred_at=now,
+        cluster=number,
+        procs=procs,
+        by=by,
+        max_materialize=max_materialize,
+        max_idle=max_idle,
+    )
+    held = [stretch for stretch in stretches(cluster, first, last) if cluster.part(stretch.first).held]
+    cause = changes.Cause(by, "submitted on hold at user's request", now)
+    yield from changes.hold(pool, held, cause, holds.SUBMITTED_ON_HOLD)
+    if cluster.edits:
+        yield ev.JobsEdited(
+            occurred_at=now, cluster=number, procs=procs, by=by, attributes=dict(cluster.edits)
+        )
+    yield from policy.schedule_next(pool, cluster, first, last, now)
+
+
+def _is_next_part(cluster: Cluster, part: int) -> bool:
+    if part > cluster.parts_received:
+        raise RefusedError(
+            f"part {part} of cluster {cluster.number} came before part {cluster.parts_received}"
+        )
+    return part == cluster.parts_received
+
+
+def _within_limit(event: ev.Event) -> ev.Event:
+    if len(encode_event(event)) > MAX_PART_BYTES + 4096:
+        raise RefusedError(f"a part of a submission may have {MAX_PART_BYTES // 1024} KiB at most")
+    return event

@@ -1,0 +1,145 @@
+"""A cluster's jobs, kept small enough to queue millions.
+
+Attributes stay as they were submitted: shared values plus columns. What has happened to a job is an
+immutable `Record`, and jobs with the same story share one, so an idle job costs a pointer and a byte.
+"""
+
+import bisect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from roost.events.facts import STATUS_CODES, JobFacts, JobStatus, pool_attributes
+from roost.events.models import Checkpoint, JobsDescribed
+from roost.events.selection import MAX_NUMBER, from_ranges
+from roost.formats.classad import ClassAd, Stored
+
+NOT_IN_QUEUE = 0
+_QUEUED = re.compile(rb"[^\0]+")
+
+
+class Record(NamedTuple):
+    facts: JobFacts
+    edits: Mapping[str, Stored] = {}
+    checkpoint: Checkpoint | None = None
+
+
+class Part:
+    """Consecutive jobs that were described together."""
+
+    def __init__(self, event: JobsDescribed) -> None:
+        self.first_proc = event.first_proc
+        self.last_proc = event.first_proc + event.count - 1
+        self.shared = dict(event.shared)
+        self.columns = event.columns
+        self.held = event.held
+        self.environment = event.environment
+
+    @cached_property
+    def shared_ad(self) -> ClassAd:
+        return ClassAd.from_stored(self.shared)
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        return {name.lower(): name for name in (*self.shared, *self.columns)}
+
+    def own_attributes(self, proc: int) -> dict[str, Stored]:
+        row = proc - self.first_proc
+        return {name: value for name, column in self.columns.items() if (value := column[row]) is not None}
+
+
+class Cluster:
+    def __init__(self, number: int, owner: str, submit_host: str, reserved_at: float) -> None:
+        self.number = number
+        self.owner = owner
+        self.submit_host = submit_host
+        self.reserved_at = reserved_at
+        self.parts: list[Part] = []
+        self.parts_received = 0
+        self.max_materialize: int | None = None
+        self.max_idle: int | None = None
+        self.abandoned = False
+        # Edits of the whole cluster, owed to its withheld jobs, and the names that any edit has set.
+        self.edits: dict[str, Stored] = {}
+        self.edited_names: set[str] = set()
+        # One entry for each job submitted so far. A job that has left the queue keeps its place.
+        self.records: list[Record | None] = []
+        self._statuses = bytearray()
+        self.queued = 0
+
+    @property
+    def described(self) -> int:
+        return self.parts[-1].last_proc + 1 if self.parts else 0
+
+    @property
+    def withheld(self) -> int:
+        """Jobs of a submitted cluster that a limit keeps out of the queue so far."""
+        return self.described - len(self.records) if self.records and not self.abandoned else 0
+
+    @property
+    def over(self) -> bool:
+        return self.queued == 0 and (self.abandoned or (bool(self.records) and self.withheld == 0))
+
+    def part(self, proc: int) -> Part:
+        return self.parts[bisect.bisect_right(self.parts, proc, key=lambda part: part.first_proc) - 1]
+
+    def record(self, proc: int) -> Record | None:
+        return self.records[proc] if proc < len(self.records) else None
+
+    def facts(self, proc: int) -> JobFacts:
+        return self.queued_record(proc).facts
+
+    def queued_record(self, proc: int) -> Record:
+        record = self.records[proc]
+        assert record is not None, f"{self.number}.{proc} is not in the queue"
+        return record
+
+    def value(self, proc: int, name: str) -> Stored | None:
+        """One described or edited attribute, in its usual spelling, without building the job's ad."""
+        record = self.record(proc)
+        if record is not None and name in record.edits:
+            return record.edits[name]
+        part = self.part(proc)
+        return part.columns[name][proc - part.first_proc] if name in part.columns else part.shared.get(name)
+
+    def ad(self, proc: int, facts: JobFacts | None = None) -> ClassAd:
+        return ClassAd.from_stored(self._own_attributes(proc, facts), self.part(proc).shared_ad)
+
+    def stored_ad(self, proc: int) -> dict[str, Stored]:
+        return self.part(proc).shared | self._own_attributes(proc, None)
+
+    def _own_attributes(self, proc: int, facts: JobFacts | None) -> dict[str, Stored]:
+        record = self.queued_record(proc)
+        kept = pool_attributes(self.number, proc, self.owner, self.submit_host, facts or record.facts)
+        return {**self.part(proc).own_attributes(proc), **record.edits, **kept}
+
+    def count(self, status: JobStatus, first: int = 0, last: int = MAX_NUMBER) -> int:
+        return self._statuses.count(STATUS_CODES[status], first, last + 1)
+
+    def first(self, status: JobStatus, first: int = 0, last: int = MAX_NUMBER) -> int | None:
+        found = self._statuses.find(STATUS_CODES[status], first, last + 1)
+        return None if found < 0 else found
+
+    def queued_ranges(self, first: int = 0, last: int = MAX_NUMBER) -> list[tuple[int, int]]:
+        return [
+            (found.start(), found.end() - 1) for found in _QUEUED.finditer(self._statuses, first, last + 1)
+        ]
+
+    def admit(self, count: int, record: Record) -> None:
+        self.records += [record] * count
+        self._statuses += bytes([STATUS_CODES[record.facts.status]]) * count
+        self.queued += count
+
+    def put(self, proc: int, record: Record | None) -> None:
+        self.queued -= record is None
+        self.records[proc] = record
+        self._statuses[proc] = NOT_IN_QUEUE if record is None else STATUS_CODES[record.facts.status]
+
+    def change(self, ranges: Iterable[tuple[int, int]], changed: Callable[[Record], Record | None]) -> None:
+        """Replace records, so that jobs which shared one still do."""
+        before = after = None
+        for proc in from_ranges(ranges):
+            if (record := self.queued_record(proc)) is not before:
+                before, after = record, changed(record)
+            self.put(proc, after)

@@ -1,0 +1,1 @@
+"""The supervisor: it starts the broker and the services, and restarts any that die."""

@@ -1,0 +1,95 @@
+"""One supervised process."""
+
+import asyncio
+import contextlib
+import ctypes
+import logging
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+FIRST_PAUSE_S = 0.05
+LONGEST_PAUSE_S = 10.0
+# A process that lived this long was not failing to start, so its next restart is prompt.
+HEALTHY_AFTER_S = 2.0
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+
+logger = logging.getLogger(__name__)
+
+
+class Child:
+    def __init__(self, name: str, command: list[str], log_folder: Path) -> None:
+        self.name = name
+        self.log_file = log_folder / f"{name}.log"
+        self.restarts = 0
+        self.quick_deaths = 0
+        self.last_heard: float | None = None
+        self._command = command
+        self._process: subprocess.Popen[bytes] | None = None
+        self._keeping: asyncio.Task[None] | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process and self._process.poll() is None else None
+
+    def start(self) -> None:
+        """Start the process, and again whenever it dies."""
+        self._keeping = asyncio.create_task(self._keep_running())
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+
+    async def stop(self, patience_s: float) -> None:
+        if self._keeping:
+            self._keeping.cancel()
+        if self._process and self.pid:
+            self._process.terminate()
+            self._process.send_signal(signal.SIGCONT)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._exit(), patience_s)
+            self._process.kill()
+            await self._exit()
+
+    async def _keep_running(self) -> None:
+        while True:
+            began, self.last_heard = time.monotonic(), None
+            try:
+                with self.log_file.open("ab") as log:
+                    self._process = subprocess.Popen(
+                        self._command,
+                        stdin=subprocess.DEVNULL,
+                        stdout=log,
+                        stderr=log,
+                        preexec_fn=_die_with_parent,
+                    )
+                await self._exit()
+                logger.warning("%s ended with status %s", self.name, self._process.returncode)
+            except OSError as error:
+                logger.warning("cannot start %s: %s", self.name, error)
+            self.restarts += 1
+            killed = self._process is not None and self._process.returncode == -signal.SIGKILL
+            failed_to_start = time.monotonic() - began < HEALTHY_AFTER_S and not killed
+            self.quick_deaths = self.quick_deaths + 1 if failed_to_start else 0
+            await asyncio.sleep(min(LONGEST_PAUSE_S, FIRST_PAUSE_S * 2 ** min(self.quick_deaths, 10)))
+
+    async def _exit(self) -> None:
+        if self._process is None or self._process.poll() is not None:
+            return
+        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        fd = os.pidfd_open(self._process.pid)
+        try:
+            loop.add_reader(fd, ended.set)
+            await ended.wait()
+            self._process.wait()
+        finally:
+            loop.remove_reader(fd)
+            os.close(fd)
+
+
+def _die_with_parent() -> None:
+    """So that the next `roost up` finds no half of a pool. Jobs are the keeper's, and live on."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

@@ -1,0 +1,104 @@
+"""`roost up` and `roost down`: starting and stopping the supervisor of a folder."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from roost.events.errors import RoostError
+from roost.events.home import Home, is_locked, write_private
+from roost.services import launch, settings
+from roost.services.settings import Settings
+from roost.services.supervisor import find_broker
+from roost.services.supervisor.find_broker import Broker
+from roost.services.worker import keeper
+
+POLL_S = 0.02
+
+
+class Started(NamedTuple):
+    settings: Settings
+    settings_file: Path | None
+    broker: Broker | None
+    """None if the pool was running already; `settings` are then those it runs with."""
+
+
+def up(home: Home, config: Path | None, flags: dict[str, Any], say: Callable[[str], None]) -> Started:
+    """Start the pool, unless it runs, and return when it is ready."""
+    file = config or (home.settings_file if home.settings_file.exists() else None)
+    wanted = settings.load(file, flags)
+    with _one_at_a_time(home):
+        if home.is_running():
+            return Started(launch.settings_in_use(home), None, None)
+        broker = find_broker.find(wanted.broker, say)
+        for folder in (home.store, home.worker, home.logs):
+            folder.mkdir(0o700, exist_ok=True)
+        write_private(home.settings_in_use_file, wanted.model_dump_json().encode())
+        _start_supervisor(home, broker)
+    return Started(wanted, file, broker)
+
+
+def down(home: Home) -> bool:
+    """Stop the pool, evicting its jobs, and return when all its processes are gone. False if none ran."""
+    if not home.run.is_dir():
+        return False
+    with _one_at_a_time(home):
+        # A keeper outlives a supervisor that was killed.
+        return any([_end_holder(home.lock_file), _end_holder(home.worker / keeper.LOCK_NAME)])
+
+
+@contextlib.contextmanager
+def _one_at_a_time(home: Home) -> Iterator[None]:
+    try:
+        home.path.mkdir(0o700, parents=True, exist_ok=True)
+        home.run.mkdir(0o700, exist_ok=True)
+        turn = (home.run / "turn.lock").open("wb")
+    except OSError as error:
+        raise RoostError(
+            f"cannot use {home.path} for a pool: {error.strerror}. Set ROOST_HOME to another."
+        ) from None
+    with turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
+
+
+def _start_supervisor(home: Home, broker: Broker) -> None:
+    log_file = home.logs / "supervisor.log"
+    for stale in (home.user_address_file, home.service_address_file):
+        stale.unlink(missing_ok=True)
+    # The supervisor inherits the lock, which then says for as long as it lives that the pool runs.
+    with home.lock_file.open("w") as lock, log_file.open("ab") as log:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        module = "roost.services.supervisor.process"
+        supervisor = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, str(home.path), broker.path, broker.version_text],
+            cwd=home.path,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+        )
+        lock.write(str(supervisor.pid))
+    assert supervisor.stdout
+    with supervisor.stdout:
+        said = supervisor.stdout.read().decode()
+    if said != launch.READY:
+        supervisor.wait()
+        raise RoostError(said or f"the pool did not start; see {log_file}")
+
+
+def _end_holder(lock_file: Path) -> bool:
+    if not is_locked(lock_file):
+        return False
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(int(lock_file.read_text()), signal.SIGTERM)
+    while is_locked(lock_file):
+        time.sleep(POLL_S)
+    return True

@@ -1,0 +1,1 @@
+"""The worker: it offers one machine, and runs what the scheduler matches to it."""

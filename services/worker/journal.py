@@ -1,0 +1,127 @@
+"""What a restarted worker needs: its live runs, and the reports that the log may not have yet.
+
+It is a file of JSON lines, appended to and now and then written anew. The times of a worker's reports only
+rise, so the time of its last event in the log tells which reports are still to be sent.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from roost.events.commits import TaggedEvent
+from roost.events.home import write_private
+from roost.events.models import Model, Report
+from roost.events.orders import RunId, Start
+
+COMPACT_AFTER_BYTES = 8 * 1024 * 1024
+
+
+class TakenUp(Model):
+    kind: Literal["taken_up"] = "taken_up"
+    order: Start
+    monotonic_s: float
+    tag: int
+    keeper: str
+
+
+class Stopping(Model):
+    """Written before the signal is sent, so that the job's death is never mistaken for its own exit."""
+
+    kind: Literal["stopping"] = "stopping"
+    run_id: RunId
+    reason: str
+    kill_at: float
+    removed: bool
+
+
+class Reported(Model):
+    kind: Literal["reported"] = "reported"
+    report: TaggedEvent
+
+
+class Closed(Model):
+    kind: Literal["closed"] = "closed"
+    run_id: RunId
+
+
+Entry = TakenUp | Stopping | Reported | Closed
+
+
+class Story:
+    """One live run, as the journal has it."""
+
+    def __init__(self, taken_up: TakenUp) -> None:
+        self.taken_up = taken_up
+        self.stopping: Stopping | None = None
+        self.reports: list[Report] = []
+
+    def count(self, *kinds: type[Report]) -> int:
+        return sum(isinstance(report, kinds) for report in self.reports)
+
+
+class Journal:
+    def __init__(self, path: Path, stored_through: float) -> None:
+        self.stories: dict[RunId, Story] = {}
+        self.unsent: list[Report] = []
+        self.last_report_time = self._stored_through = stored_through
+        self._path = path
+        self._fd = self._bytes_since_compaction = -1
+        adapter: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
+        # A crash can cut the last line short; nothing was done on the strength of it.
+        with contextlib.suppress(FileNotFoundError, ValidationError), path.open("rb") as lines:
+            for line in lines:
+                self._apply(adapter.validate_json(line))
+        self._compact()
+
+    def write(self, entry: Entry) -> None:
+        line = _line(entry)
+        if os.write(self._fd, line) != len(line):
+            raise OSError(f"cannot write all of a line to {self._path}; is the disk full?")
+        self._apply(entry)
+        self._bytes_since_compaction += len(line)
+        if self._bytes_since_compaction > COMPACT_AFTER_BYTES:
+            self._compact()
+
+    def stored(self, report: Report) -> None:
+        """The log has this report and all before it."""
+        self._stored_through = report.occurred_at
+        self.unsent = [each for each in self.unsent if each.occurred_at > report.occurred_at]
+
+    def _apply(self, entry: Entry) -> None:
+        match entry:
+            case TakenUp():
+                self.stories[entry.order.match.run_id] = Story(entry)
+            case Stopping():
+                self.stories[entry.run_id].stopping = entry
+            case Closed():
+                del self.stories[entry.run_id]
+            case Reported(report=Report() as report):
+                if story := self.stories.get(report.run_id):
+                    story.reports.append(report)
+                if report.occurred_at > self._stored_through:
+                    self.unsent.append(report)
+                    self.last_report_time = report.occurred_at
+
+    def _compact(self) -> None:
+        stories = self.stories.values()
+        reports = {report.occurred_at: report for story in stories for report in story.reports}
+        reports |= {report.occurred_at: report for report in self.unsent}
+        entries: list[Entry] = [story.taken_up for story in stories]
+        entries += [story.stopping for story in stories if story.stopping]
+        entries += [reported(reports[time]) for time in sorted(reports)]
+        write_private(self._path, b"".join(map(_line, entries)))
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._fd = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        self._bytes_since_compaction = 0
+
+
+def reported(report: Report) -> Reported:
+    return Reported(report=report)  # type: ignore[arg-type]
+
+
+def _line(entry: Entry) -> bytes:
+    return entry.__pydantic_serializer__.to_json(entry, exclude_none=True) + b"\n"

@@ -1,0 +1,66 @@
+"""Listing what a finished run is to send back. Access lands it, once the scheduler accepts the exit."""
+
+import os
+
+from roost.events.outbox import Outbox
+from roost.formats import submit
+from roost.services.worker.inputs import arrival_name, changed_names
+from roost.services.worker.plan import Plan
+
+
+def pack(plan: Plan) -> str | None:
+    """Write the run's outbox and return its path, or None if there is nothing to land. Runs on a thread."""
+    umask = plan.number("JobUmask")
+    outbox = Outbox(
+        folder_mode=0o777 & ~int(0o022 if umask is None else umask), stderr=plan.stream_path("Err")
+    )
+    remaps = submit.remaps(plan.text("TransferOutputRemaps"))
+    if "TransferOutput" in plan.job:
+        listed = submit.file_list(plan.text("TransferOutput"))
+    else:
+        listed = [name for name in changed_names(plan) if os.path.isfile(plan.scratch / name)]
+    keeps_paths = plan.flag("PreserveRelativePaths")
+    for name in listed:
+        source = os.path.normpath(plan.scratch / name)
+        if os.path.exists(source):
+            arrival = remaps.get(name) or _remapped(arrival_name(name, keeps_paths), remaps)
+            _add(outbox, plan, source, arrival, remaps)
+        else:
+            outbox.missing.append(name)
+    streams = {
+        plan.stream_path(each): plan.destination(each) for each in ("Out", "Err") if plan.is_transferred(each)
+    }
+    outbox.files += [(source, target) for source, target in streams.items() if os.path.exists(source)]
+    if not (outbox.files or outbox.folders or outbox.missing):
+        return None
+    return outbox.write(plan.folder / "outbox.json")
+
+
+def _add(outbox: Outbox, plan: Plan, source: str, arrival: str, remaps: dict[str, str]) -> None:
+    target = (
+        arrival
+        if "://" in arrival and not arrival.startswith("file://")
+        else plan.in_iwd(arrival.removeprefix("file://"))
+    )
+    if not os.path.isdir(source):
+        outbox.files.append(
+            (source, os.path.join(target, os.path.basename(source)) if target.endswith("/") else target)
+        )
+        return
+    outbox.folders.append(target)
+    for entry in os.scandir(source):
+        if entry.is_file() or entry.is_dir(follow_symlinks=False):
+            inner = (
+                os.path.normpath(os.path.join(arrival, entry.name))
+                if arrival == "."
+                else f"{arrival}/{entry.name}"
+            )
+            _add(outbox, plan, entry.path, remaps.get(inner, inner), remaps)
+
+
+def _remapped(name: str, remaps: dict[str, str]) -> str:
+    """A remap of a folder also moves what is in it."""
+    if name in remaps:
+        return remaps[name]
+    folder, _, leaf = name.rpartition("/")
+    return f"{_remapped(folder, remaps)}/{leaf}" if folder else name

@@ -1,0 +1,187 @@
+"""How one run is to be carried out, worked out from the job's ad and its match."""
+
+import os
+import shutil
+import signal
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from roost.events.facts import slot_name
+from roost.events.orders import Start
+from roost.formats import submit
+from roost.formats.classad import ClassAd
+from roost.services.worker.keeper import MARK_FD
+
+JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
+SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
+JAVA_UNIVERSE = 10
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+_THREAD_VARIABLES = (
+    "CUBACORES",
+    "GOMAXPROCS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OMP_THREAD_LIMIT",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHON_CPU_COUNT",
+    "ROOT_MAX_THREADS",
+    "TF_LOOP_PARALLEL_ITERATIONS",
+    "TF_NUM_THREADS",
+)
+
+
+class RunError(Exception):
+    """The run cannot go on until its owner mends something; the job is held with this code and reason."""
+
+    def __init__(
+        self, reason: str, code: int, subcode: int | None = 0, checkpoint_unusable: bool = False
+    ) -> None:
+        super().__init__(reason)
+        self.code = code
+        self.subcode = subcode or 0
+        self.checkpoint_unusable = checkpoint_unusable
+
+
+class Plan:
+    """`folder` is the worker's for this run; the job's scratch folder is inside it."""
+
+    def __init__(self, order: Start, machine: ClassAd, folder: Path) -> None:
+        self.match = match = order.match
+        self.folder = folder
+        self.scratch = folder / "scratch"
+        share = {"Cpus": match.cpus, "Memory": match.memory_mb, "Disk": match.disk_kb}
+        place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": str(self.scratch)}
+        self.slot = ClassAd({**place, **share}, machine)
+        # A job's requests are what it was given, whatever expressions they were.
+        given = {f"Request{name}": amount for name, amount in share.items() if match.slot}
+        self.job = submit.substitute_match(ClassAd.from_stored(order.job | given), self.slot)
+        self.iwd = self.text("Iwd") or "/"
+        mode = self.text("ShouldTransferFiles").upper()
+        shares_files = self.job.get("FileSystemDomain") == machine.get("FileSystemDomain")
+        self.transfers = bool(match.slot) and (mode == "YES" or (mode != "NO" and not shares_files))
+        self.cwd = str(self.scratch) if self.transfers else self.iwd
+        self.checkpoint_exit_code = self.number("SuccessCheckpointExitCode")
+        self.saves_on_eviction = (
+            self.transfers and self.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
+        )
+
+    def text(self, name: str) -> str:
+        value = self.job.evaluate(name, self.slot)
+        return value if isinstance(value, str) else ""
+
+    def number(self, name: str) -> float | None:
+        value = self.job.evaluate(name, self.slot)
+        return value if isinstance(value, int | float) else None
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        value = self.number(name)
+        return default if value is None else bool(value)
+
+    def in_iwd(self, path: str) -> str:
+        return os.path.join(self.iwd, path)
+
+    @cached_property
+    def command(self) -> str:
+        return self.in_iwd(self.text("Cmd"))
+
+    @cached_property
+    def copies_executable(self) -> bool:
+        """HTCondor makes a transferred executable runnable, so files that people share often are not."""
+        if not self.flag("TransferExecutable", True):
+            return False
+        return self.transfers or (
+            not self.is_java and os.path.isfile(self.command) and not os.access(self.command, os.X_OK)
+        )
+
+    @property
+    def is_java(self) -> bool:
+        return self.number("JobUniverse") == JAVA_UNIVERSE
+
+    @cached_property
+    def executable(self) -> str:
+        if self.copies_executable:
+            return str(self.scratch / os.path.basename(self.command))
+        # With no transfer of it, a relative name is looked for where the job runs.
+        return os.path.join(self.cwd, self.text("Cmd"))
+
+    def destination(self, stream: str) -> str:
+        """The file named by `input`, `output` or `error`, which are "In", "Out" and "Err" in the ad."""
+        return self.in_iwd(self.text(stream) or os.devnull)
+
+    def is_transferred(self, stream: str) -> bool:
+        wanted = self.flag(f"Transfer{stream}", True) and not self.flag(f"Stream{stream}")
+        return self.transfers and wanted and self.destination(stream) != os.devnull
+
+    def stream_path(self, stream: str) -> str:
+        """The file that the job's process has open."""
+        if not self.is_transferred(stream):
+            return self.destination(stream)
+        if stream == "In":
+            return str(self.scratch / os.path.basename(self.destination(stream)))
+        joined = self.destination("Out") == self.destination("Err") and self.is_transferred("Out")
+        return str(self.scratch / SCRATCH_STREAMS["Out" if joined else stream])
+
+    def soft_signal(self, cause: str) -> int:
+        specific = {"removed": "RemoveKillSig", "held": "HoldKillSig"}.get(cause, "KillSig")
+        for value in (self.job.evaluate(specific), self.job.evaluate("KillSig")):
+            if isinstance(value, int | str):
+                try:
+                    return submit.signal_number(value)
+                except ValueError:
+                    continue
+        return signal.SIGTERM
+
+    def spawn_order(self, inherited: dict[str, str], first_start: bool) -> dict[str, Any]:
+        """What the keeper needs. A resumed run keeps the output that its checkpoint had."""
+        checkpoint, umask = self.match.checkpoint, self.number("JobUmask")
+        kept = (checkpoint.stdout_bytes, checkpoint.stderr_bytes) if checkpoint else (0, 0)
+        return {
+            "argv": self._argv(),
+            "env": self._environment(inherited),
+            "cwd": self.cwd,
+            "umask": 0o022 if umask is None else int(umask) & 0o777,
+            "stdin": self.stream_path("In"),
+            "stdout": self.stream_path("Out"),
+            "stderr": self.stream_path("Err"),
+            "stdout_keep": kept[0] if first_start else None,
+            "stderr_keep": kept[1] if first_start else None,
+        }
+
+    def _argv(self) -> list[str]:
+        if not self.is_java:
+            return [self.executable, *submit.argv(self.job)]
+        jars = submit.file_list(self.text("JarFiles"))
+        classpath = [os.path.basename(jar) if self.transfers else jar for jar in jars]
+        classpath += [
+            self.executable if self.executable.endswith(".jar") else os.path.dirname(self.executable),
+            ".",
+        ]
+        java = shutil.which("java") or "java"
+        return [
+            java,
+            *submit.java_options(self.job),
+            "-classpath",
+            ":".join(classpath),
+            *submit.argv(self.job),
+        ]
+
+    def _environment(self, inherited: dict[str, str]) -> dict[str, str]:
+        scratch = str(self.scratch)
+        threads = dict.fromkeys(_THREAD_VARIABLES, str(self.match.cpus)) if self.match.slot else {}
+        return {
+            "PATH": DEFAULT_PATH,
+            **threads,
+            **inherited,
+            **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), scratch),
+            **submit.environment(self.job),
+            "BATCH_SYSTEM": "HTCondor",
+            "_CONDOR_SCRATCH_DIR": scratch,
+            "_CONDOR_JOB_IWD": self.cwd,
+            "_CONDOR_JOB_AD": f"{scratch}/{JOB_AD}",
+            "_CONDOR_MACHINE_AD": f"{scratch}/{MACHINE_AD}",
+            "_CONDOR_SLOT": f"slot1_{self.match.slot}",
+            "ROOST_MARK_FD": str(MARK_FD),
+        }

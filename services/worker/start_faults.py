@@ -1,0 +1,67 @@
+"""Saying why a job cannot start, in words that name the fix."""
+
+import errno
+import os
+import shutil
+from typing import Any
+
+from roost.formats import holds
+from roost.services.worker.plan import Plan, RunError
+
+_STEPS = {
+    "cwd": ("Cannot enter the job's folder", holds.IWD_ERROR),
+    "stdin": ("Cannot open the job's input file", holds.UNABLE_TO_OPEN_INPUT),
+    "stdout": ("Cannot open the job's output file", holds.UNABLE_TO_OPEN_OUTPUT),
+    "stderr": ("Cannot open the job's error file", holds.UNABLE_TO_OPEN_OUTPUT),
+}
+_HINTS = {
+    errno.ENOEXEC: "; a script needs a first line such as #!/bin/sh",
+    errno.E2BIG: "; its arguments and environment are too large",
+    errno.EINVAL: "; its arguments or environment hold a NUL or a bad variable name",
+}
+
+
+def check_script(plan: Plan, order: dict[str, Any]) -> None:
+    """Look at a `#!` line first: through `env`, its faults would only show as exit code 127."""
+    try:
+        fd = os.open(order["argv"][0], os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            line = os.read(fd, 256).partition(b"\n")[0]
+        finally:
+            os.close(fd)
+    except (OSError, ValueError):
+        return
+    if line.startswith(b"\xef\xbb\xbf#!"):
+        raise _cannot_run(
+            plan, "it has a byte order mark before #!; save it as UTF-8 without one", errno.ENOEXEC
+        )
+    if not line.startswith(b"#!"):
+        return
+    if line.endswith(b"\r"):
+        problem = "its #! line ends in a carriage return (Windows line ends, CRLF); convert it with dos2unix"
+        raise _cannot_run(plan, problem, errno.ENOENT)
+    match os.fsdecode(line[2:]).replace("\0", "").split():
+        case [interpreter, *_] if not os.path.exists(os.path.join(plan.cwd, interpreter)):
+            raise _cannot_run(plan, f"its interpreter {interpreter} does not exist", errno.ENOENT)
+        case ["/usr/bin/env" | "/bin/env", name] if name[0] != "-" and "/" not in name:
+            path = os.pathsep.join(
+                os.path.join(plan.cwd, each) for each in order["env"]["PATH"].split(os.pathsep)
+            )
+            if shutil.which(name, path=path) is None:
+                problem = f"its interpreter {name} is not on the job's PATH; try `getenv = PATH`"
+                raise _cannot_run(plan, problem, errno.ENOENT)
+
+
+def explain(plan: Plan, order: dict[str, Any], step: str, number: int) -> RunError:
+    if step in _STEPS:
+        what, code = _STEPS[step]
+        return RunError(f"{what} {order[step]}: {os.strerror(number)}", code, number)
+    if number == errno.ENOENT and os.path.exists(order["argv"][0]):
+        return _cannot_run(plan, "its interpreter or dynamic loader does not exist", number)
+    return _cannot_run(plan, os.strerror(number) + _HINTS.get(number, ""), number)
+
+
+def _cannot_run(plan: Plan, problem: str, number: int) -> RunError:
+    return RunError(
+        f"Cannot start the executable {plan.command}: {problem}", holds.FAILED_TO_CREATE_PROCESS, number
+    )
