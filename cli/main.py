@@ -1,0 +1,102 @@
+"""The `roost` command. It loads only the module of the command that is named, so that it starts quickly."""
+
+import functools
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from roost.cli import output
+from roost.events.errors import RoostError
+from roost.formats.errors import FormatError
+
+# For each heading of the help, its modules and their commands.
+GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
+    "Pool": {"pool": ("up", "down", "services", "serve", "env", "version")},
+    "Run jobs": {"submit": ("submit",), "run": ("run",), "wait": ("wait",)},
+    "Look": {"views": ("q", "history", "status", "why"), "goodput": ("goodput",), "tail": ("tail",)},
+    "Steer jobs": {
+        "steer": ("hold", "release", "rm", "vacate", "suspend", "continue", "signal", "edit", "prio")
+    },
+    "The log": {"log": ("log", "export", "rebuild"), "replay": ("replay",), "sql": ("sql",)},
+}
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        build_app(sys.argv[1:])(prog_name="roost")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def build_app(arguments: Sequence[str]) -> typer.Typer:
+    """An app with the command that `arguments` begin with or, for help and suggestions, with all."""
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_roost)
+    commands = [
+        (name, module, heading)
+        for heading, modules in GROUPS.items()
+        for module, names in modules.items()
+        for name in names
+    ]
+    for name, module, heading in [each for each in commands if each[0] in arguments[:1]] or commands:
+        found = vars(importlib.import_module(f"roost.cli.{module}"))
+        function = found.get(f"{name}_") or found[name]
+        # All that follows the program's name in `roost run` is the program's.
+        settings = {"allow_interspersed_args": name != "run"}
+        app.command(name, rich_help_panel=heading, context_settings=settings)(_reporting_errors(function))
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from roost.cli.pool import version
+
+        version()
+        raise typer.Exit
+
+
+def _roost(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show Roost's version.")
+    ] = False,
+) -> None:
+    """Run many jobs, from HTCondor's files, and keep every step as an event.
+
+    Begin with `roost up`, then `roost run -- echo hi`. `ROOST_HOME` names the pool's folder.
+    """
+
+
+def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(**options: object) -> None:
+        try:
+            command(**options)
+        except BrokenPipeError:
+            _drop_unwritten_output()
+            raise typer.Exit(128 + signal.SIGPIPE) from None
+        except (RoostError, FormatError) as error:
+            output.fail(str(error))
+        except OSError as error:
+            _drop_unwritten_output()
+            output.fail(str(error))
+
+    return run
+
+
+def _drop_unwritten_output() -> None:
+    # Python would try to write it again as it exits, and complain.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

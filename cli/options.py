@@ -1,0 +1,106 @@
+"""Arguments and options that several commands share."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from datetime import datetime, time, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import roost
+from roost.client.pool import Client
+from roost.client.views import Views
+from roost.events.errors import RoostError
+from roost.events.selection import JobRange
+
+Jobs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[JOB]...", help="12 is a cluster and 12.3 a job; 12.3-7 and 12-15 are ranges."),
+]
+Owner = Annotated[str | None, typer.Option("--owner", metavar="USER", help="Only this user's jobs.")]
+Constraint = Annotated[
+    str | None,
+    typer.Option("--constraint", "-c", metavar="EXPR", help="Only jobs that meet this ClassAd expression."),
+]
+All = Annotated[bool, typer.Option("--all", help="All of your jobs in the queue.")]
+Limit = Annotated[
+    int | None, typer.Option("--limit", "-n", min=0, max=2**31, metavar="N", help="At most this many rows.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON array of objects.")]
+At = Annotated[
+    str | None,
+    typer.Option(
+        "--at", metavar="WHEN", help="As of a position in the log, an ISO time, 14:05 or '10m ago'."
+    ),
+]
+From = Annotated[
+    Path | None,
+    typer.Option("--from", metavar="FILE", help="Read an exported log or an HTCondor user log, not a pool."),
+]
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SPAN = re.compile(
+    r"(\d+(?:\.\d+)?) *(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?|$) *", re.ASCII
+)
+
+
+@contextlib.contextmanager
+def views(file: Path | None) -> Iterator[Views]:
+    if file is not None:
+        yield roost.open_log(file)
+    else:
+        with Client() as client:
+            yield client
+
+
+def moment(text: str | None) -> int | datetime | None:
+    return None if text is None else position_or_time(text)
+
+
+def position_or_time(text: str) -> int | datetime:
+    """A time with no offset is local, and a time of day is the last one that has come."""
+    text, now = text.strip(), datetime.now()
+    if re.fullmatch(r"[0-9]{1,18}", text):
+        return int(text)
+    try:
+        if text.endswith("ago"):
+            return now.astimezone() - timedelta(seconds=seconds(text.removesuffix("ago")))
+        if re.match(r"[0-9]{1,2}:", text):
+            today = datetime.combine(now, time.fromisoformat(re.sub(r"^(\d:)", r"0\1", text)))
+            is_past = today.astimezone() <= now.astimezone()
+            return (today if is_past else today - timedelta(days=1)).astimezone()
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError, RoostError):
+        raise RoostError(
+            f"{text!r} is neither a position nor a time: write 120, 2026-03-01T14:05:00, 14:05 or '10m ago'"
+        ) from None
+
+
+def seconds(text: str) -> float:
+    if match := _SPAN.fullmatch(text.strip().lower()):
+        return float(match[1]) * _UNIT_SECONDS[match[2][:1] or "s"]
+    raise RoostError(f"{text!r} is not a duration: write 30, 30s, 10m or 2h")
+
+
+def names_one_job(jobs: list[str] | None) -> bool:
+    if not jobs or len(jobs) > 1:
+        return False
+    named = JobRange.parse(jobs[0])
+    return named.first_proc == named.last_proc
+
+
+def require_known(source: Views, jobs: list[str] | None, at: int | datetime | None = None) -> None:
+    """Refuse ids that name no job at all, where an empty answer would pass for a real one."""
+    if jobs and not source.summary(jobs, scope="all", at=at):
+        raise RoostError(f"there {'is' if at is None else 'was'} no job {', '.join(jobs)}")
+
+
+def chosen_owner(client: Client, jobs: list[str] | None, constraint: str | None, every: bool) -> str | None:
+    """Whose jobs a command is confined to. It must name some: naming none never means all."""
+    if every and jobs:
+        raise RoostError("name jobs or give --all, not both")
+    if not (jobs or every or constraint is not None):
+        raise RoostError("name the jobs, as in 12 or 12.3, or give --constraint or --all")
+    return client.user if every else None

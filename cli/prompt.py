@@ -1,0 +1,41 @@
+"""Reading from the user: the prompts of `roost sql` and `roost replay`, and text piped to them."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Iterator
+
+from roost.cli import output
+from roost.events.errors import RoostError
+
+
+def ask(label: str) -> str | None:
+    """A line, with editing and recall. None at the end of input; Ctrl-C begins the line again."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("readline")
+    while True:
+        try:
+            return input(label)
+        except EOFError:
+            output.say()
+            return None
+        except KeyboardInterrupt:
+            output.say()
+
+
+@contextlib.contextmanager
+def carrying_on() -> Iterator[None]:
+    """A mistake or Ctrl-C ends what was asked for, and not the prompt."""
+    try:
+        yield
+    except RoostError as error:
+        output.complain(str(error))
+    except KeyboardInterrupt:
+        output.note("Interrupted.")
+
+
+def piped_text() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise RoostError("standard input is not UTF-8 text") from None

@@ -1,0 +1,91 @@
+"""`roost run`."""
+
+import os
+import shutil
+import signal
+import sys
+import time
+from typing import Annotated
+
+import typer
+
+from roost.cli import output
+from roost.client import running
+from roost.client.pool import Client
+from roost.events.queries import Job
+
+NOT_FOUND, NOT_RUNNABLE = 127, 126
+EXPLAIN_AFTER_S = 1.5
+
+
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND [ARG]...", help="No shell reads it.")],
+    cpus: Annotated[int | None, typer.Option(min=1, metavar="N", help="Cpus to request.")] = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Memory to request, such as 2GB.")
+    ] = None,
+) -> None:
+    """Run one command as a job, here and with your environment, and return its output and status."""
+    executable = _find(command[0])
+    requests = {"request_cpus": cpus, "request_memory": memory}
+    signals = _catch_signals()
+    with Client() as client, running.pipe_to(1) as stdout, running.pipe_to(2) as stderr:
+        description = running.describe(executable, command[1:], stdout, stderr)
+        description |= {name: value for name, value in requests.items() if value is not None}
+        job = _see_through(client, f"{client.submit(description).cluster}.0", signals)
+    if signals:
+        raise typer.Exit(128 + signals[0])
+    if job.status == "held":
+        output.fail(f"job {job.id} was held, and has been removed: {job.hold_reason}")
+    if job.status == "removed":
+        output.fail(f"job {job.id} was removed: {job.remove_reason}")
+    raise typer.Exit(128 + job.exit_signal if job.exit_signal else job.exit_code or 0)
+
+
+def _find(program: str) -> str:
+    found = shutil.which(program)
+    if found is None and os.sep in program and os.path.exists(program):
+        output.fail(f"{program} is not an executable file", NOT_RUNNABLE)
+    if found is None:
+        output.fail(f"{program}: command not found", NOT_FOUND)
+    return os.path.join(os.getcwd(), found)
+
+
+def _catch_signals() -> list[int]:
+    """Note a signal, to act on once the job's id is known. A second one ends this process at once."""
+    caught: list[int] = []
+
+    def catch(number: int, _: object) -> None:
+        caught.append(number)
+        signal.signal(number, signal.SIG_DFL)
+
+    signal.signal(signal.SIGINT, catch)
+    signal.signal(signal.SIGTERM, catch)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, catch)
+    return caught
+
+
+def _see_through(client: Client, job_id: str, signals: list[int]) -> Job:
+    """The job as it was when it ended or was held. It does not stay in the queue."""
+    explain_at = time.monotonic() + EXPLAIN_AFTER_S
+    for progress in client.watch(job_id):
+        if signals:
+            break
+        if progress.idle and time.monotonic() > explain_at:
+            explain_at = float("inf")
+            _explain_wait(client, job_id)
+    [job] = client.jobs(job_id)
+    if job.in_queue:
+        client.remove(job_id, reason="`roost run` was interrupted" if signals else "held under `roost run`")
+        client.wait(job_id)
+    return job
+
+
+def _explain_wait(client: Client, job_id: str) -> None:
+    """In a pipe, standard error is left to the job unless the wait may never end."""
+    why = client.why(job_id)
+    if why.status == "idle" and (sys.stderr.isatty() or why.reason.startswith("No machine")):
+        output.note(f"roost: job {job_id} has not started. {why.reason}")
+        for machine, obstacle in why.machines.items():
+            output.note(f"  {machine}: {obstacle}")

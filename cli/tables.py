@@ -1,0 +1,86 @@
+"""The tables of jobs, runs and machines, which the views and the replay share."""
+
+import os
+from collections.abc import Iterable
+from datetime import datetime
+
+from roost.cli import words
+from roost.cli.output import Styled, Table, Text
+from roost.events.queries import Job, Machine, Run
+
+_OUTCOME_COLOURS = {"completed": "green", "lost": "red", "held": "red"}
+
+
+def queue_table() -> Table:
+    return Table("JOB", "OWNER", "SUBMITTED", "STATUS", "RUN TIME", "COMMAND", right=[4])
+
+
+def queue_row(job: Job, now: datetime) -> list[Text]:
+    run_time_s = job.run_time_s
+    if job.status in ("running", "suspended") and job.matched_at:
+        run_time_s = (run_time_s or 0) + max(0, (now - job.matched_at).total_seconds())
+    return _job_row(job, job.submitted_at, run_time_s)
+
+
+def history_table() -> Table:
+    return Table("JOB", "OWNER", "ENDED", "RESULT", "RUN TIME", "COMMAND", right=[4])
+
+
+def history_row(job: Job) -> list[Text]:
+    return _job_row(job, job.completed_at or job.left_at, job.run_time_s)
+
+
+def show_runs(runs: Iterable[Run]) -> None:
+    headings = ("JOB", "RUN", "MACHINE", "WALL", "GOODPUT", "BADPUT", "CKPTS", "OUTCOME")
+    Table(*headings, right=(1, 3, 4, 5, 6)).show(
+        [
+            f"{run.cluster}.{run.proc}",
+            str(run.run),
+            words.known(run.machine),
+            *map(words.duration, (run.wall_s, run.goodput_s, run.badput_s)),
+            words.known(run.checkpoints),
+            _outcome(run),
+        ]
+        for run in runs
+    )
+
+
+def show_machines(machines: Iterable[Machine]) -> None:
+    Table("MACHINE", "RUNS", "CPUS FREE", "MEMORY FREE", "DISK FREE", "STATE", right=(1, 2, 3, 4)).show(
+        [
+            machine.machine,
+            words.known(machine.live_runs),
+            f"{words.known(machine.free_cpus)}/{words.known(machine.cpus)}",
+            f"{words.size(machine.free_memory_mb, 'MB')}/{words.size(machine.memory_mb, 'MB')}",
+            f"{words.size(machine.free_disk_kb, 'KB')}/{words.size(machine.disk_kb, 'KB')}",
+            _machine_state(machine),
+        ]
+        for machine in machines
+    )
+
+
+def _job_row(job: Job, moment: datetime | None, run_time_s: float | None) -> list[Text]:
+    command = " ".join(filter(None, [os.path.basename(job.command or words.UNKNOWN), job.arguments]))
+    if job.batch_name:
+        command = f"[{job.batch_name}] {command}"
+    if reason := words.reason(job):
+        command += f"  <- {reason}"
+    run_time = "-" if job.runs == 0 else words.duration(run_time_s)
+    return [job.id, words.known(job.owner), words.clock(moment), words.state(job), run_time, command]
+
+
+def _outcome(run: Run) -> Styled:
+    if run.outcome is None:
+        doing = f"live: {words.known(run.phase).replace('_', ' ')}"
+        return Styled(doing if run.started else f"{doing}, NOT YET IN USER CODE", "cyan")
+    text = run.outcome if run.started else f"{run.outcome}, NEVER REACHED USER CODE"
+    if run.resumed and run.started:
+        text = f"resumed, {text}"
+    colour = _OUTCOME_COLOURS.get(run.outcome, "yellow") if run.started else "red"
+    return Styled(f"{text}: {run.reason}" if run.reason else text, colour)
+
+
+def _machine_state(machine: Machine) -> Styled:
+    if not machine.present:
+        return Styled(f"absent: {words.known(machine.absent_reason)}", "red")
+    return Styled("busy", "cyan") if machine.live_runs else Styled("idle", "green")

@@ -1,0 +1,89 @@
+"""`roost wait`, and the waiting of `roost submit --wait`."""
+
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from roost.cli import options, output, words
+from roost.client.pool import Client
+from roost.events.commands import Progress
+from roost.events.queries import Job
+
+MAX_NAMED = 10
+
+
+def wait(
+    jobs: options.Jobs = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Fail after this long, such as 90 or 10m.")
+    ] = None,
+    check: Annotated[bool, typer.Option("--check", help="Fail if a job failed or was removed.")] = False,
+    through_holds: Annotated[
+        bool, typer.Option("--through-holds", help="Go on waiting when only held jobs are left.")
+    ] = False,
+) -> None:
+    """Wait until jobs have ended: by default, all of yours."""
+    timeout_s = None if timeout is None else options.seconds(timeout)
+    with Client() as client:
+        wait_for(client, jobs, timeout_s=timeout_s, check=check, through_holds=through_holds)
+
+
+def wait_for(
+    client: Client,
+    jobs: list[str] | None,
+    *,
+    timeout_s: float | None = None,
+    check: bool = False,
+    through_holds: bool = False,
+    quiet: bool = False,
+) -> None:
+    owner = None if jobs else client.user
+    updates = client.watch(jobs, timeout_s=timeout_s, through_holds=through_holds)
+    for progress in _with_bar(updates, _size(client, jobs)) if sys.stderr.isatty() else updates:
+        held = progress.held
+    if held:
+        _name(client.queue(jobs, owner=owner, constraint="JobStatus == 5", limit=MAX_NAMED), held)
+        output.fail(f"{held} job(s) are held and will not run until `roost release` frees them")
+    if not (jobs or check):
+        output.say("All of your jobs have ended.")
+        return
+    ended = words.totals(client.summary(jobs, owner=owner, scope="all"), "succeeded", "failed", "removed")
+    verdict = f"{sum(ended.values())} job(s) ended: {words.counts(ended)}".removesuffix(": ")
+    if check and (bad := ended["failed"] + ended["removed"]):
+        _name(_first_failures(client, jobs, owner), bad)
+        output.fail(verdict)
+    if not quiet:
+        output.say(f"{verdict}.")
+
+
+def _size(client: Client, jobs: list[str] | None) -> int:
+    return sum(row.jobs for row in client.summary(jobs, scope="all")) if jobs else 0
+
+
+def _with_bar(updates: Iterator[Progress], total: int) -> Iterator[Progress]:
+    with output.progress_bar() as bar:
+        task = bar.add_task("", total=total or None)
+        for progress in updates:
+            total = max(total, progress.remaining)
+            left = words.counts({"running": progress.running, "idle": progress.idle, "held": progress.held})
+            bar.update(task, total=total, completed=total - progress.remaining, description=left)
+            yield progress
+
+
+def _first_failures(client: Client, jobs: list[str] | None, owner: str | None) -> list[Job]:
+    failures: list[Job] = []
+    for batch in client.stream_jobs(jobs, owner=owner, scope="all"):
+        failures += [job for job in batch if job.status == "removed" or job.succeeded is False]
+        if len(failures) >= MAX_NAMED:
+            break
+    return failures[:MAX_NAMED]
+
+
+def _name(jobs: list[Job], count: int) -> None:
+    for job in jobs:
+        reason = words.reason(job)
+        output.note(f"{job.id} ", words.state(job), f": {reason}" if reason else "")
+    if count > len(jobs):
+        output.note(f"... and {count - len(jobs)} more")

@@ -1,0 +1,68 @@
+"""One command as a job whose output reaches the caller while it runs.
+
+The job writes to named pipes. Unlike files, they take no disk, slow a job that outruns its reader, and lose
+nothing when the job is restarted or reopens `/dev/stderr`.
+"""
+
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from roost.formats.submit import quote_arguments
+from roost.formats.submit.macros import ESCAPES
+
+CHUNK_BYTES = 64 * 1024
+# A worker points these at the run's scratch folder unless the job sets them.
+_TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP")
+
+
+def describe(executable: str, arguments: Sequence[str], stdout: Path, stderr: Path) -> dict[str, object]:
+    """Submit commands that run exactly this, in the caller's folder and with the caller's environment."""
+    kept = [f"{name}={os.environ[name]}" for name in _TEMPORARY_VARIABLES if name in os.environ]
+    return {
+        "executable": _literal(executable),
+        "arguments": quote_arguments(arguments),
+        "getenv": True,
+        "environment": quote_arguments(kept),
+        "should_transfer_files": "NO",
+        "output": _literal(str(stdout)),
+        "error": _literal(str(stderr)),
+    }
+
+
+@contextlib.contextmanager
+def pipe_to(descriptor: int) -> Iterator[Path]:
+    """A named pipe that is copied to a descriptor. Leaving waits until every writer has closed it."""
+    with tempfile.TemporaryDirectory(prefix="roost-run-") as folder:
+        path = Path(folder, "pipe")
+        os.mkfifo(path, 0o600)
+        reading = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        os.set_blocking(reading, True)
+        faults: list[OSError] = []
+        copier = threading.Thread(target=_copy, args=(reading, descriptor, faults), daemon=True)
+        # With no writer, the pipe would end before the job starts and between its runs.
+        with path.open("wb"):
+            copier.start()
+            yield path
+        copier.join()
+        if faults:
+            raise faults[0]
+
+
+def _copy(reading: int, writing: int, faults: list[OSError]) -> None:
+    try:
+        while chunk := os.read(reading, CHUNK_BYTES):
+            while chunk:
+                chunk = chunk[os.write(writing, chunk) :]
+    except OSError as fault:
+        faults.append(fault)
+    finally:
+        # After a fault, the job's next write fails as it would in a shell's pipeline.
+        os.close(reading)
+
+
+def _literal(text: str) -> str:
+    return text.translate(str.maketrans(ESCAPES))
