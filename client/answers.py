@@ -5,13 +5,15 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import fields
 from datetime import date, datetime
 from functools import cache
-from typing import Any, Protocol, TypeVar, get_args
+from typing import Any, Protocol, TypeVar, cast, get_args
 
 from roost.events.calls import Request
+from roost.events.errors import RefusedError
 from roost.events.queries import Column, Moment
 
 Row = TypeVar("Row")
 
+_ATTEMPTS = 3
 _SQL_TIMES: dict[str, Callable[[str], object]] = {
     "TIMESTAMP WITH TIME ZONE": datetime.fromisoformat,
     "TIMESTAMP": datetime.fromisoformat,
@@ -40,7 +42,23 @@ async def lines(source: Source, request: Request) -> AsyncIterator[list[Any]]:
     async for page in source.pages(request):
         whole, _, unfinished = (unfinished + page).rpartition(b"\n")
         if whole:
-            yield json.loads(b"[%s]" % whole.replace(b"\n", b","))
+            yield _decode(whole)
+
+
+async def all_lines(source: Source, request: Request) -> list[Any]:
+    """The whole answer, which is asked for again if a restart of the projector cuts it short."""
+    attempts = 0
+    while True:
+        attempts += 1
+        pages: list[bytes] = []
+        try:
+            async for page in source.pages(request):
+                pages.append(page)
+        except RefusedError:
+            if not pages or attempts == _ATTEMPTS:
+                raise
+        else:
+            return _decode(b"".join(pages).removesuffix(b"\n"))
 
 
 async def stream(source: Source, request: Request, kind: type[Row]) -> AsyncIterator[list[Row]]:
@@ -49,11 +67,11 @@ async def stream(source: Source, request: Request, kind: type[Row]) -> AsyncIter
 
 
 async def collect(source: Source, request: Request, kind: type[Row]) -> list[Row]:
-    return [row async for rows in stream(source, request, kind) for row in rows]
+    return [to_row(kind, record) for record in await all_lines(source, request)]
 
 
 def to_row(kind: type[Row], record: dict[str, Any]) -> Row:
-    names, times = _fields_of(kind)
+    names, times = _fields_of(cast(Any, kind))
     for name in times:
         record[name] = record[name] and datetime.fromisoformat(record[name])
     return kind(*[record[name] for name in names])
@@ -65,6 +83,11 @@ def to_sql_rows(columns: list[Column], records: list[list[Any]]) -> list[tuple[A
             for record in records:
                 record[index] = record[index] and _time_or_text(parse, record[index])
     return list(map(tuple, records))
+
+
+def _decode(text: bytes) -> list[Any]:
+    records: list[Any] = json.loads(b"[%s]" % text.replace(b"\n", b","))
+    return records
 
 
 def _time_or_text(parse: Callable[[str], object], text: str) -> object:

@@ -1,6 +1,5 @@
 """Stepping through a log, forward and back."""
 
-import json
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -62,7 +61,7 @@ class AsyncReplay:
         )
 
     async def _seek(self, start: queries.Moment, steps: int) -> Step:
-        found = json.loads(await self._source.ask(queries.Seek(self._selection.ranges, start, steps)))
+        [found] = await answers.all_lines(self._source, queries.Seek(self._selection.ranges, start, steps))
         step = Step(
             found["count"], found["total"], found["event"] and answers.to_row(LoggedEvent, found["event"])
         )

@@ -13,7 +13,7 @@ from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.replay import AsyncReplay, Replay
 from roost.events import queries
-from roost.events.errors import RoostError
+from roost.events.errors import RefusedError, RoostError
 from roost.events.queries import (
     Column,
     Goodput,
@@ -224,12 +224,18 @@ class AsyncViews:
             raise RoostError("events can be followed or listed until a moment, but not both")
         wanted = queries.EventFilter(Selection.of(jobs).ranges, _names(types), machine)
         end = await self.position() if follow else _moment(until)
-        count = 0
+        count = seen = 0
         request = queries.ListEvents(wanted, answers.moment(after), end, limit, last)
-        async for rows in answers.stream(self._source, request, LoggedEvent):
-            count += len(rows)
-            for row in rows:
-                yield row
+        try:
+            async for rows in answers.stream(self._source, request, LoggedEvent):
+                count, seen = count + len(rows), rows[-1].position
+                for row in rows:
+                    yield row
+        except RefusedError:
+            if not (follow and seen):
+                raise
+            # The projector restarted in the middle of its answer.
+            end = seen
         while follow and isinstance(end, int) and count != limit:
             answer = await self._source.ask(queries.AwaitEvents(wanted, end))
             end, *records = map(json.loads, answer.splitlines())
@@ -239,7 +245,8 @@ class AsyncViews:
 
     async def position(self, at: At = None) -> int:
         """The position of the log's last event, or of the last one at or before a time."""
-        return int(await self._source.ask(queries.Locate(_moment(at))))
+        [position] = await answers.all_lines(self._source, queries.Locate(_moment(at)))
+        return int(position)
 
     def replay(self, jobs: JobIds | None = None) -> AsyncReplay:
         """A replay of the pool's events, or of those of some jobs. It stands before the first."""
@@ -248,7 +255,7 @@ class AsyncViews:
     async def sql(self, query: str, *, at: At = None) -> SqlResult:
         """Run one read-only statement in DuckDB's SQL."""
         request = queries.RunSql(query, None, at=_moment(at))
-        head, *records = [record async for part in answers.lines(self._source, request) for record in part]
+        head, *records = await answers.all_lines(self._source, request)
         columns = [Column(**column) for column in head]
         return SqlResult(columns, answers.to_sql_rows(columns, records))
 
@@ -261,8 +268,7 @@ class AsyncViews:
         """The tables that SQL can read, and their columns."""
         return [
             Table(table["name"], table["description"], [Column(**column) for column in table["columns"]])
-            async for records in answers.lines(self._source, queries.ListTables())
-            for table in records
+            for table in await answers.all_lines(self._source, queries.ListTables())
         ]
 
     async def rebuild(self) -> AsyncIterator[RebuildProgress]:
@@ -274,6 +280,8 @@ class AsyncViews:
     async def export(self, path: str | os.PathLike[str]) -> int:
         """Write the log to a file, gzipped if its name ends in `.gz`. Returns the number of events."""
         target = Path(path)
+        if os.path.exists(target) and not target.is_file():
+            raise RoostError(f"cannot write {target}: it exists and is not a plain file")
         temporary = target.parent / f".roost-export-{os.urandom(6).hex()}"
         header = b""
         try:

@@ -92,9 +92,10 @@ def _descriptions(snapshot: Snapshot, jobs: list[Any], known: dict[int, Shared])
     parts = {position: known[position] for position in needed & known.keys()}
     if missing := needed - known.keys():
         # The snapshot's connection is busy with the jobs. A submitted description is the same in any other.
+        listed = ",".join(map(str, missing))
         with snapshot.connection.cursor() as connection:
             found = connection.execute(
-                f"SELECT position, shared FROM store.submissions WHERE position IN ({','.join(map(str, missing))})"
+                f"SELECT position, shared FROM store.submissions WHERE position IN ({listed})"
             )
             parts |= {position: Shared(shared) for position, shared in found.fetchall()}
     return parts

@@ -15,7 +15,7 @@ from roost.projections import ads, choosing
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import identifier, literal, statement
 
-FOLLOW_EVENTS = 10_000
+_EVENTS_AT_ONCE = 10_000
 _ROWS_AT_ONCE = 256
 _MOST_ROWS = 2**62
 
@@ -36,7 +36,6 @@ _GROUP_KEYS = {
     "machine": ("machine",),
     "pool": (),
 }
-_NO_GOODPUT = {field.name: {int: 0, float: 0.0}.get(field.type) for field in fields(queries.Goodput)}  # type: ignore[arg-type]
 
 
 def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
@@ -121,7 +120,8 @@ def _goodput(snapshot: Snapshot, request: queries.SumGoodput) -> Iterator[bytes]
     for lines in _rows(snapshot, queries.Goodput, query):
         yield lines
     if not lines and request.by == "pool":
-        yield calls.encode(_NO_GOODPUT | {"badput_by_cause": {}}) + b"\n"
+        zeros: dict[object, object] = {int: 0, float: 0.0, dict[str, float]: {}}
+        yield calls.encode({field.name: zeros.get(field.type) for field in fields(queries.Goodput)}) + b"\n"
 
 
 def _tables(snapshot: Snapshot) -> Iterator[bytes]:
@@ -149,7 +149,8 @@ def _positions(wanted: EventFilter, after: int, until: int) -> str:
     if clusters := [span for span in wanted.ranges if span.whole_clusters]:
         # A cluster's story begins before it has jobs.
         events = f"SELECT * REPLACE ({MAX_NUMBER} AS proc) FROM store.events"
-        return f"{of_jobs} UNION SELECT position FROM ({events}) WHERE {passes} AND {choosing.in_ranges(clusters)}"
+        of_clusters = f"SELECT position FROM ({events}) WHERE {passes} AND {choosing.in_ranges(clusters)}"
+        return f"{of_jobs} UNION {of_clusters}"
     return of_jobs
 
 
@@ -173,7 +174,9 @@ def _events(snapshot: Snapshot, positions: str) -> Iterator[bytes]:
     snapshot.connection.execute(f"CREATE TEMP TABLE wanted AS {positions}")
     after = 0
     while True:
-        some = f"SELECT position FROM wanted WHERE position > {after} ORDER BY position LIMIT {FOLLOW_EVENTS}"
+        some = (
+            f"SELECT position FROM wanted WHERE position > {after} ORDER BY position LIMIT {_EVENTS_AT_ONCE}"
+        )
         first, last = snapshot.value(f"SELECT (min(position), max(position)) FROM ({some})")
         if first is None:
             return
@@ -190,7 +193,7 @@ def _list_events(snapshot: Snapshot, request: queries.ListEvents) -> Iterator[by
 
 
 def _next_events(snapshot: Snapshot, request: queries.AwaitEvents) -> bytes:
-    through = min(snapshot.position, snapshot.locate(request.after) + FOLLOW_EVENTS)
+    through = min(snapshot.position, snapshot.locate(request.after) + _EVENTS_AT_ONCE)
     positions = _positions(request.filter, request.after, through)
     found = snapshot.connection.execute(
         f"SELECT position, {_as_json(queries.LoggedEvent)} FROM store.events"

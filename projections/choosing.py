@@ -1,7 +1,7 @@
 """From a selection of jobs to a condition in SQL.
 
-The ClassAd evaluator decides every constraint. SQL only spares it work: it leaves out jobs that the
-constraint names no chance for, and groups those that agree in every attribute that the constraint can read,
+The ClassAd evaluator decides every constraint. SQL only spares it work: it leaves out jobs whose id
+or status rules them out, and groups those that agree in every attribute that the constraint can read,
 so that one of each group is evaluated.
 """
 
@@ -12,11 +12,10 @@ from itertools import islice
 
 from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
 from roost.events.selection import MAX_NUMBER, JobRange, Selection
-from roost.formats.classad import Expr, parse_old
-from roost.formats.classad import parse as parse_stored
+from roost.formats.classad import Expr, parse
 from roost.projections.ads import job_ads
 from roost.projections.snapshot import Snapshot
-from roost.projections.statements import literal
+from roost.projections.statements import literal, statement
 
 JOB_ID = "((cluster::BIGINT << 32) + proc)"
 
@@ -64,7 +63,7 @@ def condition(
     if selection.owner is not None:
         conditions.append(f"owner = {literal(selection.owner)}")
     if selection.constraint is not None:
-        constraint = parse_old(selection.constraint)
+        constraint = parse(selection.constraint)
         candidates = f"FROM {jobs} WHERE {' AND '.join([*conditions, *_narrowing(constraint)])}"
         conditions.append(_meets(snapshot, constraint, candidates, order, limit))
     return " AND ".join(conditions)
@@ -111,36 +110,43 @@ def _narrowing(constraint: Expr) -> list[str]:
 
 
 def _meets(snapshot: Snapshot, constraint: Expr, candidates: str, order: str, limit: int | None) -> str:
-    parts = f"SELECT position, shared FROM store.submissions WHERE position IN (SELECT description FROM ({candidates}))"
-    names = _names_read(snapshot, constraint, candidates, parts)
-    if names is None or names & _POOL_ATTRIBUTES - _DECIDED_BY.keys():
-        groups = f"SELECT {JOB_ID} AS id, id AS sample_id FROM ({candidates})"
-    else:
-        pattern = literal(rf'(?i)"(?:{"|".join(names)})":(?:\{{"expr":{_STRING}|{_STRING}|[^,}}]*)')
-        key = ", ".join(
-            ["shared_values", "own_values", *(_DECIDED_BY[name] for name in names & _DECIDED_BY.keys())]
-        )
-        groups = f"""
-            WITH parts AS (
-                SELECT position AS description, dense_rank() OVER (ORDER BY regexp_extract_all(shared, {pattern})) AS shared_values
-                FROM ({parts})
-            )
-            SELECT {JOB_ID} AS id, first_value(id) OVER (PARTITION BY {key} ORDER BY {order}) AS sample_id
-            FROM (SELECT *, array_to_string(regexp_extract_all(attributes, {pattern}), ',') AS own_values FROM ({candidates}))
-            JOIN parts USING (description)
-        """
+    snapshot.connection.execute(
+        "CREATE TEMP TABLE parts AS SELECT position AS description, shared FROM store.submissions"
+        f" WHERE position IN (SELECT description FROM ({candidates}))"
+    )
+    groups = _groups(_names_read(snapshot, constraint, candidates), candidates, order)
     snapshot.connection.execute(f"CREATE TEMP TABLE alike AS {groups}")
     samples = f"FROM ({candidates}) WHERE {JOB_ID} IN (SELECT sample_id FROM alike) ORDER BY {order}"
     met = (ad for ad in job_ads(snapshot, samples) if constraint.holds(ad.whole(), now=snapshot.now))
     ids = [(ad.cluster << 32) + ad.proc for ad in islice(met, limit)]
     snapshot.connection.execute(
-        "CREATE TEMP TABLE met AS SELECT id FROM alike WHERE sample_id IN (SELECT unnest($ids::JSON::BIGINT[]))",
+        "CREATE TEMP TABLE met AS SELECT id FROM alike"
+        " WHERE sample_id IN (SELECT unnest($ids::JSON::BIGINT[]))",
         {"ids": json.dumps(ids)},
     )
     return f"{JOB_ID} IN (SELECT id FROM met)"
 
 
-def _names_read(snapshot: Snapshot, constraint: Expr, candidates: str, parts: str) -> set[str] | None:
+def _groups(names: set[str] | None, candidates: str, order: str) -> str:
+    """Selects each job's id, and that of the first job which agrees with it in these attributes."""
+    if names is None or names & (_POOL_ATTRIBUTES - _DECIDED_BY.keys()):
+        return f"SELECT {JOB_ID} AS id, id AS sample_id FROM ({candidates})"
+    value = rf'(?:\{{"expr":{_STRING}|{_STRING}|[^,}}]*)'
+    return statement(
+        "alike",
+        id=JOB_ID,
+        order=order,
+        columns="".join(f", {_DECIDED_BY[name]}" for name in names & _DECIDED_BY.keys()),
+        pattern=literal(f"{_any_key(names)}{value}"),
+        candidates=candidates,
+    )
+
+
+def _any_key(names: set[str]) -> str:
+    return f'(?i)"(?:{"|".join(names)})":'
+
+
+def _names_read(snapshot: Snapshot, constraint: Expr, candidates: str) -> set[str] | None:
     """Every attribute that the constraint can read of these jobs, also through others; None if unknown."""
     names: set[str] = set()
     expressions = [constraint]
@@ -151,13 +157,13 @@ def _names_read(snapshot: Snapshot, constraint: Expr, candidates: str, parts: st
         names |= new
         if not new:
             break
-        pattern = literal(rf'(?i)"(?:{"|".join(new)})":\{{"expr":({_STRING})')
+        pattern = literal(rf'{_any_key(new)}\{{"expr":({_STRING})')
         texts = snapshot.connection.execute(f"""
             SELECT DISTINCT unnest(regexp_extract_all(attributes, {pattern}, 1))
-            FROM (SELECT attributes FROM ({candidates}) UNION ALL SELECT shared FROM ({parts}))
+            FROM (SELECT attributes FROM ({candidates}) UNION ALL SELECT shared FROM parts)
             WHERE contains(attributes, '"expr"')
         """).fetchall()
-        expressions = [parse_stored(json.loads(text)) for (text,) in texts]
+        expressions = [parse(json.loads(text)) for (text,) in texts]
     return names
 
 

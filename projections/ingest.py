@@ -14,14 +14,13 @@ from duckdb import DuckDBPyConnection
 from roost.events import models as ev
 from roost.events.commits import Batch, encode_event
 from roost.events.models.base import Stored
-from roost.projections.statements import fold_runs, statement
+from roost.projections.statements import fold_runs, parsed, statement
 
 # The attributes that are columns of `jobs`, which fold_jobs.sql reads under these names.
 _KNOWN_TEXTS = frozenset({"cmd", "arguments", "args", "jobbatchname"})
 _KNOWN_NUMBERS = frozenset(
     {"jobprio", "jobsuccessexitcode", "requestcpus", "requestmemory", "requestdisk", "requestgpus"}
 )
-_TOUCHED = "SEMI JOIN touched USING (cluster, proc)"
 
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -61,15 +60,15 @@ class Arrivals:
     def store(self, connection: DuckDBPyConnection) -> None:
         if not self._events:
             return
-        connection.execute(statement("arrive"), {"lines": self._events})
-        connection.execute(statement("add_events"))
+        connection.execute(parsed(statement("arrive")), {"lines": self._events})
+        connection.execute(parsed(statement("add_events")))
         if self._has(ev.MachineJoined, ev.MachineAbsent):
-            connection.execute(statement("add_machine_events"))
+            connection.execute(parsed(statement("add_machine_events")))
         self._store_submissions(connection)
         if self._has(ev.JobEvent):
-            connection.execute(statement("add_job_steps"))
+            connection.execute(parsed(statement("add_job_steps")))
         if self._has(ev.JobsHeld, ev.JobsReleased, ev.JobsEdited, ev.JobsRemoved, ev.JobsLeftQueue):
-            connection.execute(statement("add_bulk_steps"))
+            connection.execute(parsed(statement("add_bulk_steps")))
         if self._has(ev.JobEvent, ev.JobsEvent, ev.JobsLeftQueue):
             self._refold(connection)
 
@@ -124,33 +123,30 @@ class Arrivals:
 
     def _store_submissions(self, connection: DuckDBPyConnection) -> None:
         if self._submissions:
-            connection.execute(statement("add_submissions"), {"lines": self._submissions})
+            connection.execute(parsed(statement("add_submissions")), {"lines": self._submissions})
         if self._described:
-            connection.execute(statement("add_described"), {"lines": self._described})
+            connection.execute(parsed(statement("add_described")), {"lines": self._described})
         for event in self._extensions:
             pointer = "/" + event.name.replace("~", "~0").replace("/", "~1")
             values = event.model_dump(include={"cluster", "first_proc", "name", "text"})
-            connection.execute(statement("extend_attribute"), {"pointer": pointer, **values})
+            connection.execute(parsed(statement("extend_attribute")), {"pointer": pointer, **values})
         if self._has(ev.JobsSubmitted):
-            connection.execute(statement("add_submitted_steps"))
+            connection.execute(parsed(statement("add_submitted_steps")))
 
     def _refold(self, connection: DuckDBPyConnection) -> None:
-        connection.execute(
-            "CREATE OR REPLACE TEMP TABLE touched AS"
-            " SELECT DISTINCT cluster, proc FROM live.steps WHERE position >= (SELECT min(position) FROM arrived)"
-        )
-        connection.execute(f"CREATE OR REPLACE TEMP TABLE steps AS FROM live.steps {_TOUCHED}")
+        connection.execute(parsed(statement("touched_steps")))
         if self._has(ev.RunEvent):
             _replace_touched(connection, "live.runs", fold_runs())
-        jobs = f"WITH job_runs AS (FROM live.runs {_TOUCHED}) FROM ({statement('fold_jobs')})"
-        _replace_touched(connection, "live.jobs", jobs)
+        runs = "FROM live.runs SEMI JOIN steps USING (cluster, proc)"
+        _replace_touched(
+            connection, "live.jobs", f"WITH job_runs AS ({runs}) FROM ({statement('fold_jobs')})"
+        )
 
 
 def _replace_touched(connection: DuckDBPyConnection, table: str, fold: str) -> None:
-    connection.execute(
-        f"DELETE FROM {table} AS old USING touched WHERE old.cluster = touched.cluster AND old.proc = touched.proc"
-    )
-    connection.execute(f"INSERT INTO {table} {fold}")
+    touched = "steps.type = 'jobs_submitted' AND old.cluster = steps.cluster AND old.proc = steps.proc"
+    connection.execute(parsed(f"DELETE FROM {table} AS old USING steps WHERE {touched}"))
+    connection.execute(parsed(f"INSERT INTO {table} {fold}"))
 
 
 def _rows(columns: Mapping[str, Iterable[Stored | None]]) -> list[dict[str, Stored]]:
@@ -161,7 +157,7 @@ def _rows(columns: Mapping[str, Iterable[Stored | None]]) -> list[dict[str, Stor
 
 
 def _known(attributes: Mapping[str, Stored]) -> dict[str, Stored]:
-    """An empty object stands for a value that the column cannot show, and hides any earlier one."""
+    """An empty object stands for a value that is no number, and hides any earlier one."""
     known: dict[str, Stored] = {}
     for name, value in attributes.items():
         key = name.lower()

@@ -27,7 +27,7 @@ class Task(NamedTuple):
 
 
 class Sandbox:
-    """Reaches no file outside `root`. It keeps the tables of its last task, since the next often needs them."""
+    """Reaches no file outside `root`. It keeps its last task's tables, which the next often needs."""
 
     def __init__(self, root: Path, spill_folder: Path, memory_mb: int | None = None) -> None:
         limits = {}
@@ -38,7 +38,7 @@ class Sandbox:
             }
         self._database = statements.connect(spill_folder, **limits)
         self._database.execute(
-            f"SET allowed_directories = [{literal(str(root))}];"
+            f"SET allowed_directories = [{literal(str(root))}, {statements.pattern(root)}];"
             "SET enable_external_access = false; SET lock_configuration = true"
         )
         self._shown: tuple[Files, int] | None = None

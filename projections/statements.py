@@ -1,6 +1,8 @@
 """The SQL in `sql/`, and the pieces from which statements are put together."""
 
+import glob
 import hashlib
+import re
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -17,10 +19,14 @@ LIVE_TABLES = (*VIEWED_TABLES, "described")
 
 def statement(name: str, **pieces: object) -> str:
     """A file's text, with each `{piece}` filled in."""
-    text = _read(name)
-    for key, piece in pieces.items():
-        text = text.replace(f"{{{key}}}", str(piece))
-    return text
+    return re.sub(r"\{(\w+)\}", lambda place: str(pieces[place[1]]), _read(name))
+
+
+@cache
+def parsed(text: str) -> duckdb.Statement:
+    """For a statement that is run again and again: parsing is a fifth of the cost of a small fold."""
+    [found] = duckdb.extract_statements(text)
+    return found
 
 
 def fold_runs() -> str:
@@ -46,10 +52,14 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def pattern(path: Path) -> str:
+    """The path for DuckDB's readers, which take every path as a glob."""
+    return literal(glob.escape(str(path)))
+
+
 def parquet(paths: Iterable[Path]) -> str:
-    # A folder's name is only a name, though DuckDB would see a pattern in `[` and a column in `=`.
-    patterns = ("".join(f"[{c}]" if c in "[*?" else c for c in str(path)) for path in paths)
-    return f"read_parquet([{', '.join(map(literal, patterns))}], hive_partitioning = false)"
+    # A folder with `=` in its name would otherwise add a column.
+    return f"read_parquet([{', '.join(map(pattern, paths))}], hive_partitioning = false)"
 
 
 def connect(spill_folder: Path, **settings: str) -> duckdb.DuckDBPyConnection:

@@ -24,6 +24,7 @@ _TABLE_FUNCTIONS = re.compile(
     "|pg_timezone_names|pragma_table_info|pragma_version"
     "|duckdb_(columns|functions|keywords|settings|tables|types|views)"
 )
+_ISO_8601 = "'%Y-%m-%dT%H:%M:%S.%f+00:00'"
 _WORD = re.compile(rb"\w+|.", re.DOTALL)
 _NUMBERS = re.compile("u?(tiny|small|big|huge)int|u?integer|float|double|decimal|bignum|boolean")
 
@@ -58,7 +59,10 @@ def _checked(connection: DuckDBPyConnection, query: str) -> str:
     explained = text[words[1][0] :] if found[0].type == duckdb.StatementType.EXPLAIN else text
     # DuckDB calls a statement a SELECT even if its WITH clause deletes rows or writes a file.
     [(serialized,)] = connection.execute("SELECT json_serialize_sql(?)", [explained.decode()]).fetchall()
-    tree = json.loads(serialized, object_hook=_check_node)
+    try:
+        tree = json.loads(serialized, object_hook=_check_node)
+    except RecursionError:
+        raise RoostError("the query is nested too deeply") from None
     if tree["error"]:
         pivots = any(word in ("pivot", "pivot_wider") for _, word in words)
         raise RoostError(
@@ -142,7 +146,7 @@ def _json_values(result: DuckDBPyRelation) -> Iterator[str]:
             # JSON has no infinity and no NaN.
             yield f"CASE WHEN isfinite({value}) THEN {value} END"
         elif kind.id == "timestamp with time zone":
-            yield f"CASE WHEN isfinite({value}) THEN strftime({value}::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%f+00:00') END"
+            yield f"CASE WHEN isfinite({value}) THEN strftime({value}::TIMESTAMP, {_ISO_8601}) END"
         else:
             yield value
 

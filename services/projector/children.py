@@ -111,11 +111,9 @@ class Children:
         # DuckDB's own limit leaves out single large values.
         with contextlib.suppress(psutil.NoSuchProcess):
             if psutil.Process(child.process.pid).memory_info().rss > (megabytes + OVERHEAD_MB) * 2**20:
-                raise RoostError(
-                    f"the query needs more than {megabytes:,} MB of memory, the limit that `sql_memory` sets"
-                )
+                raise RoostError(f"the query needs over {megabytes:,} MB, the limit that `sql_memory` sets")
         with contextlib.suppress(FileNotFoundError):
             if task.output.stat().st_size > megabytes * SPILL_FACTOR * 2**20:
                 raise RoostError(
-                    f"the result is larger than {megabytes * SPILL_FACTOR:,} MB, {SPILL_FACTOR} times `sql_memory`"
+                    f"the result is over {SPILL_FACTOR} times the {megabytes:,} MB of `sql_memory`"
                 )

@@ -15,7 +15,7 @@ from roost.events.log import LogReader
 from roost.projections.projection import Projection
 from roost.services.shell import Service
 
-QUIET_S = 2.0
+QUIET_S = 0.5
 GATHER_BYTES = 16 * 1024 * 1024
 
 Result = TypeVar("Result")
@@ -63,8 +63,12 @@ class Follower:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, self.projection)
 
     def close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
         self._reading.cancel()
+        # A cancelled task refers back to this, and would keep the projection until Python looks for cycles.
+        del self._reading
         self._arrival.set()
         if self._quiet:
             self._quiet.cancel()

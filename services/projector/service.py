@@ -55,6 +55,7 @@ class Projector(Service):
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
         super().__init__(home, settings, address)
         self._children = Children(home.projections, settings)
+        self._copying = asyncio.Lock()
         self._successor: Follower | None = None
         self._rebuilding: asyncio.Task[None] | None = None
         self._verifying: asyncio.Task[None] | None = None
@@ -110,10 +111,12 @@ class Projector(Service):
             lambda projection: (projection.snapshot(time.time()), projection.copy())
         )
         with contextlib.closing(snapshot):
+            # One at a time, so that the threads which answer other queries are never all taken.
+            async with self._copying:
+                files = await asyncio.to_thread(copy.files)
             position = await paging.interruptible(
                 lambda: snapshot.locate(request.at), snapshot.connection.interrupt
             )
-        files = await asyncio.to_thread(copy.files)
         with tempfile.TemporaryDirectory(prefix="answer-", dir=self.home.projections) as folder:
             task = Task(
                 request, files, position, snapshot.now if request.at is None else None, Path(folder, "answer")
