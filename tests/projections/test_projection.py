@@ -1,0 +1,144 @@
+"""However a projection came about, it gives the same answers."""
+
+import contextlib
+import json
+import random
+import shutil
+
+import pytest
+
+from roost.events import commits, queries
+from roost.events.facts import pool_attributes
+from roost.events.selection import Selection, from_ranges
+from roost.projections import answers, statements
+from roost.projections.projection import Projection
+from roost.projections.sandbox import Sandbox, Task
+from roost.services.state.pool import Pool
+from tests.projections.logs import random_log
+
+ALL = Selection()
+STATE = [
+    queries.ListAds(ALL, "all", "newest", None, ("Size", "JobPrio", "ServerTime")),
+    queries.ListJobs(ALL, "all", "id", None),
+    queries.ListRuns(ALL, None, False, None),
+    queries.ListMachines(),
+    queries.Summarize(ALL, "queue"),
+]
+EVERYTHING = [
+    *STATE,
+    queries.Summarize(ALL, "all"),
+    queries.SumGoodput(ALL, None, "owner"),
+    queries.ListEvents(queries.EventFilter(), 0, None, None, None),
+    queries.ListEvents(queries.EventFilter(Selection.of(["1", "2.0"]).ranges), 0, None, None, None),
+]
+
+
+def answers_of(projection, requests=EVERYTHING):
+    found = []
+    for request in requests:
+        with contextlib.closing(projection.snapshot(0)) as snapshot:
+            found.append(
+                [json.loads(line) for line in b"".join(answers.answer(snapshot, request)).splitlines()]
+            )
+    return found
+
+
+def projected(folder, messages, batch=10**9, **options):
+    projection = Projection(folder, **options)
+    for start in range(0, len(messages), batch):
+        projection.ingest(messages[start : start + batch])
+    return projection
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_sealing_and_restarts_change_no_answer(seed, tmp_path):
+    messages, chance = random_log(seed, 250).messages, random.Random(seed)
+    root = tmp_path / "it's [odd]=*"
+    sealed = Projection(root, seal_events=1)
+    while sealed.cursor.sequence < len(messages):
+        sealed.ingest(messages[sealed.cursor.sequence :][: chance.randint(1, 50)])
+        if chance.random() < 0.3:
+            sealed = Projection.resume(root, seal_events=1)
+    assert len(list(sealed.folder.glob("jobs-*"))) > 2
+    assert answers_of(sealed) == answers_of(projected(tmp_path / "whole", messages))
+
+
+def test_every_position_looks_as_it_did_when_it_was_the_last(tmp_path):
+    messages = random_log(12, 60).messages
+    whole, growing = projected(tmp_path, messages, batch=25, seal_events=20), Projection(tmp_path)
+    assert list(whole.folder.glob("jobs-*"))
+    copy, sandbox, output = whole.copy(), Sandbox(tmp_path, tmp_path / "spill"), tmp_path / "answer"
+    for position in range(len(messages) + 1):
+        growing.ingest(messages[growing.cursor.sequence : position])
+        for request, live in zip(STATE, answers_of(growing, STATE), strict=True):
+            sandbox.run(Task(request, copy.files(), position, None, output))
+            assert [json.loads(line) for line in output.read_bytes().splitlines()] == live, position
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_queued_jobs_have_the_attributes_that_the_scheduler_gives_them(seed, tmp_path):
+    messages = random_log(seed, 200).messages
+    projection, pool, cursor = Projection(tmp_path), Pool(), commits.Cursor()
+    for start in range(0, len(messages), 17):
+        projection.ingest(messages[start : start + 17])
+        for message in messages[start : start + 17]:
+            batch = commits.decode(message, cursor)
+            cursor = batch.end
+            pool.apply(batch.events[0], cursor.at)
+        [lines] = answers_of(projection, [queries.ListAds(ALL, "queue", "id", None, None)])
+        ads = [line["job"] for line in lines if "job" in line]
+        expected = [
+            pool_attributes(cluster.number, proc, cluster.owner, "here", pool.facts_now(cluster, proc))
+            for cluster in pool.clusters.values()
+            for proc in from_ranges(cluster.queued_ranges())
+        ]
+        for ad, kept in zip(ads, expected, strict=True):
+            assert {
+                name: ad[name] for name in ad.keys() - {"Arguments", "Size", "JobPrio", "ServerTime"}
+            } == kept
+
+
+def test_sql_works_in_a_folder_with_an_odd_name_behind_a_link(tmp_path):
+    (tmp_path / "real").mkdir()
+    root = tmp_path / "it's [odd]=é*"
+    root.symlink_to(tmp_path / "real")
+    projection = projected(root, random_log(1, 30).messages, seal_events=1)
+    request = queries.RunSql("SELECT count(*) AS n FROM events", "csv")
+    Sandbox(root, root / "spill").run(Task(request, projection.copy().files(), 9, None, root / "answer"))
+    assert (root / "answer").read_text() == "n\n9\n"
+
+
+def test_a_snapshot_is_not_moved_by_later_events(tmp_path):
+    messages = random_log(1, 120).messages
+    projection = projected(tmp_path, messages[:60], seal_events=70)
+    request = queries.ListJobs(ALL, "all", "id", None)
+    before = b"".join(answers.answer(projection.snapshot(0), request))
+    held = projection.snapshot(0)
+    projection.ingest(messages[60:])
+    assert list(projection.folder.glob("jobs-*"))
+    assert b"".join(answers.answer(held, request)) == before
+
+
+def flip_a_byte(folder):
+    segment = next(folder.glob("events-*"))
+    content = bytearray(segment.read_bytes())
+    content[100] ^= 1
+    segment.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "damage", [flip_a_byte, shutil.rmtree, lambda folder: next(folder.glob("jobs-*")).unlink()]
+)
+def test_damaged_files_are_noticed_and_never_resumed_from(damage, tmp_path):
+    projection = projected(tmp_path, random_log(1, 120).messages, seal_events=1)
+    assert projection.is_intact()
+    damage(projection.folder)
+    assert not projection.is_intact()
+    assert Projection.resume(tmp_path).cursor == commits.Cursor()
+
+
+def test_files_made_by_other_sql_are_not_resumed_from(tmp_path, monkeypatch):
+    projected(tmp_path, random_log(1, 30).messages).save()
+    assert Projection.resume(tmp_path).cursor.position >= 30
+    monkeypatch.setattr(statements, "fingerprint", lambda: "newer")
+    assert Projection.resume(tmp_path).cursor == commits.Cursor()

@@ -1,0 +1,125 @@
+"""The projector in a real pool."""
+
+import asyncio
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from roost import AsyncClient
+from roost.events.errors import RoostError
+from tests.pools import PATIENCE_S, is_alive, until
+from tests.projections.logs import views_of
+
+HELD = "executable = /bin/true\nhold = true\nqueue {}"
+ENDLESS = "SELECT sum(hash(range)) FROM range(1e15::BIGINT)"
+
+
+def finish_some_jobs(pool):
+    pool.finish(pool.submit("executable = /bin/sh\narguments = \"-c 'exit $(Process)'\"\nqueue 3"))
+
+
+def everything(views):
+    return (
+        views.jobs(),
+        views.runs(),
+        views.machines(),
+        views.goodput(by="job"),
+        views.sql("FROM phases ORDER BY ALL"),
+    )
+
+
+def busy_children(pool):
+    children = psutil.Process(pool.pid("projector")).children()
+    return [child.pid for child in children if sum(child.cpu_times()[:2]) > 1]
+
+
+def test_a_query_sees_every_command_before_it_and_can_be_rewound(pool):
+    client, seen = pool.client, {}
+    cluster = pool.submit(HELD.format(3))
+    for proc in range(3):
+        queue = client.queue(cluster)
+        assert [job.proc for job in queue] == list(range(proc, 3))
+        seen[client.position()] = queue
+        client.remove(f"{cluster}.{proc}")
+    assert {position: client.queue(cluster, at=position) for position in seen} == seen
+    assert [job.proc for job in client.history(cluster)] == [2, 1, 0]
+
+
+def test_a_long_answer_comes_in_pages(pool):
+    cluster = pool.submit(HELD.format(4000))
+    batches = list(pool.client.stream_jobs(cluster))
+    assert len(batches) > 1
+    assert [job.proc for batch in batches for job in batch] == list(range(4000))
+    assert pool.client.sql("SELECT repeat('é', 6_000_000)").rows == [("é" * 6_000_000,)]
+
+
+def test_rebuilt_restarted_deleted_and_exported_projections_equal_the_old(make_pool):
+    pool = make_pool()
+    finish_some_jobs(pool)
+    old = everything(pool.client)
+    assert [job.succeeded for job in old[0]] == [True, False, False]
+
+    done = list(pool.client.rebuild())[-1]
+    assert done.commits == done.total_commits > 0
+    assert everything(pool.client) == old
+    until(lambda: len(list(pool.home.projections.glob("projection-*"))) == 1)
+
+    shutil.rmtree(pool.home.projections)
+    assert everything(pool.client) == old
+
+    pool.kill("projector")
+    assert everything(pool.client) == old
+
+    events = pool.client.export("log.gz")
+    exported = views_of("log.gz")
+    assert everything(exported) == old
+    assert list(exported.events()) == list(pool.client.events(until=events))
+
+
+def test_a_projection_of_another_log_is_thrown_away(make_pool):
+    pool = make_pool()
+    pool.submit(HELD.format(2))
+    assert len(pool.client.queue()) == 2
+    pool.down()
+    assert list(pool.home.projections.glob("*/manifest.json"))
+    shutil.rmtree(pool.home.store)
+    pool.up()
+    assert pool.client.jobs() == []
+
+
+def test_following_outlives_the_projector_and_the_broker(make_pool):
+    pool = make_pool()
+    pool.submit(HELD.format(1))
+    submissions = pool.client.events(types=["jobs_submitted"], limit=3, follow=True)
+    assert next(submissions).cluster == 1
+    with ThreadPoolExecutor() as threads:
+        later = threads.submit(lambda: [event.cluster for event in submissions])
+        for service in ("projector", "broker"):
+            pool.kill(service)
+            pool.submit(HELD.format(1))
+        assert later.result(PATIENCE_S) == [2, 3]
+
+
+def test_a_query_is_stopped_at_its_limits(make_pool):
+    client = make_pool(sql_timeout=3, sql_memory="100MB").client
+    with pytest.raises(RoostError, match="stopped after 3 s"):
+        client.sql(ENDLESS)
+    with pytest.raises(RoostError, match=r"sql_memory|Out of Memory"):
+        client.sql("SELECT length(reverse(repeat(range::VARCHAR, 900_000_000))) FROM range(3)")
+    assert client.sql("SELECT count(*) FROM jobs").rows == [(0,)]
+
+
+async def test_a_query_stalls_nobody_and_ends_with_its_caller_or_the_projector(make_pool):
+    pool = make_pool()
+    async with AsyncClient(pool.home.path) as client:
+        for kills_projector in (False, True):
+            query = asyncio.create_task(client.sql(ENDLESS))
+            [child] = await asyncio.to_thread(until, lambda: busy_children(pool))
+            assert await client.queue() == []
+            assert not query.done()
+            query.cancel()
+            if kills_projector:
+                pool.kill("projector")
+            until(lambda child=child: not is_alive(child))
