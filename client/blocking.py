@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import os
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -15,9 +16,19 @@ class LoopThread:
     """An event loop that outlives each call, so a connection stays open and works inside another loop."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="roost", daemon=True)
-        self._thread.start()
+        # A forked child has its parent's loop without the thread, so it starts one of its own.
+        self._by_process: dict[int, tuple[asyncio.AbstractEventLoop, threading.Thread]] = {}
+
+    @property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        if (pid := os.getpid()) not in self._by_process:
+            loop = asyncio.new_event_loop()
+            thread = threading.Thread(target=loop.run_forever, name="roost", daemon=True)
+            if self._by_process.setdefault(pid, (loop, thread))[0] is loop:
+                thread.start()
+            else:
+                loop.close()
+        return self._by_process[pid][0]
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -36,7 +47,7 @@ class LoopThread:
                 self.run(last_work())
             self.run(self._loop.shutdown_asyncgens())
             self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
+            self._by_process[os.getpid()][1].join()
             self._loop.close()
 
 

@@ -28,6 +28,8 @@ class Connection:
         self.home = home
         self._nats: Nats | None = None
         self._connecting = asyncio.Lock()
+        self._pid = os.getpid()
+        self._inherited: list[Nats | None] = []
 
     @property
     def user(self) -> str:
@@ -61,6 +63,7 @@ class Connection:
             page += 1
 
     async def close(self) -> None:
+        self._part_from_parent()
         if self._nats is not None:
             with contextlib.suppress(OSError, nats.errors.Error):
                 await self._nats.close()
@@ -82,6 +85,7 @@ class Connection:
                 await asyncio.sleep(RETRY_PAUSE_S)
 
     async def _connected(self) -> Nats:
+        self._part_from_parent()
         async with self._connecting:
             if self._nats is None or not self._nats.is_connected:
                 await self.close()
@@ -100,6 +104,12 @@ class Connection:
                 )
                 self._nats = connection
             return self._nats
+
+    def _part_from_parent(self) -> None:
+        """After a fork the connection is still the parent's: it must not be used, closed or collected."""
+        if self._pid != os.getpid():
+            self._inherited.append(self._nats)
+            self._nats, self._connecting, self._pid = None, asyncio.Lock(), os.getpid()
 
     def _require_pool(self) -> None:
         if not self.home.is_running():
