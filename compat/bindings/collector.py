@@ -1,0 +1,150 @@
+"""`Collector`: the slots of the pool, and where its one schedd is."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from roost.compat.bindings import config
+from roost.compat.bindings.enums import AdType, DaemonType
+from roost.compat.bindings.errors import HTCondorLocateError, translated
+from roost.compat.bindings.selecting import Constraint, constraint_text
+from roost.compat.classad import ClassAd
+from roost.events.home import Home
+from roost.formats import classad as language
+
+if TYPE_CHECKING:
+    from roost.compat.bindings.pool import Pool
+
+_MY_TYPES = {
+    AdType.Schedd: "Scheduler",
+    AdType.Collector: "Collector",
+    AdType.Negotiator: "Negotiator",
+    AdType.Master: "DaemonMaster",
+}
+_LOCATION = ("Name", "MyType", "Machine", "MyAddress", "CondorVersion", "CondorPlatform")
+
+
+def running_home() -> Home:
+    home = Home()
+    if not home.is_running():
+        raise HTCondorLocateError(f"no pool is running in {home.path}. Start one with `roost up`.")
+    return home
+
+
+def connect(home: Home) -> "Pool":
+    # Imported late: it is most of the cost of loading, and reading a user log needs none of it.
+    from roost.compat.bindings.pool import shared_pool
+
+    return shared_pool(home.path)
+
+
+def is_this_host(name: str) -> bool:
+    """Whether a name such as `host`, `host:9618`, `user@host` or `<address:port?...>` means this machine."""
+    host = os.uname().nodename.lower()
+    named = re.split(r"[:?>]", name.strip().removeprefix("<").rpartition("@")[2])[0].lower()
+    return named in (host, host.partition(".")[0], "localhost", "127.0.0.1")
+
+
+def refuse_other_hosts(names: Iterable[str]) -> None:
+    """Jobs meant for another pool must not land in this one."""
+    names = [name for name in names if name]
+    if names and not any(map(is_this_host, names)):
+        raise HTCondorLocateError(
+            f"cannot reach {', '.join(names)}: these bindings speak only to the pool that ROOST_HOME names"
+        )
+
+
+def location_of(my_type: str) -> dict[str, language.Value]:
+    host = os.uname().nodename
+    values = host, my_type, host, f"<127.0.0.1:0?alias={host}>", config.version(), config.platform()
+    return dict(zip(_LOCATION, values, strict=True))
+
+
+class Collector:
+    """The pool that `ROOST_HOME` names. `pool` may name this host, and no other."""
+
+    _ad_type: ClassVar[type[ClassAd]] = ClassAd
+
+    def __init__(self, pool: str | Iterable[str] | Mapping[str, Any] | None = None) -> None:
+        if isinstance(pool, Mapping):
+            pool = pool["MyAddress"]
+        self._hosts = re.split(r"[,\s]+", pool) if isinstance(pool, str) else list(pool or ())
+
+    def query(
+        self,
+        ad_type: int = AdType.Any,
+        constraint: Constraint = None,
+        projection: Iterable[str] | None = None,
+        statistics: str | None = None,
+    ) -> list[ClassAd]:
+        """The ads of one type that meet the constraint, whole or with only the attributes in `projection`."""
+        wanted = language.parse(constraint_text(constraint) or "true")
+        names = list(projection or ())
+        with translated():
+            ads = [ad for ad in self._ads(ad_type) if wanted.holds(ad)]
+        return [self._ad_type.wrap(_projected(ad, names) if names else ad) for ad in ads]
+
+    def locateAll(self, daemon_type: int) -> list[ClassAd]:
+        """Where each daemon of a type is."""
+        kind = DaemonType(daemon_type)
+        if kind is DaemonType.Startd:
+            shared = location_of("Machine")
+            slots = self.query(AdType.Startd, None, ("Name", "Machine"))
+            return [self._ad_type(shared | dict(slot)) for slot in slots]
+        return self.query(AdType[kind.name], None, _LOCATION) if kind.name in AdType.__members__ else []
+
+    def locate(self, daemon_type: int, name: str | None = None) -> ClassAd | None:
+        """Where one daemon is, for `Schedd`. None if there is no such daemon."""
+        for ad in self.locateAll(daemon_type):
+            is_local = daemon_type != DaemonType.Startd
+            if not name or name in (ad["Name"], ad["Machine"]) or (is_local and is_this_host(name)):
+                return ad
+        return None
+
+    def directQuery(
+        self,
+        daemon_type: int,
+        name: str | None = None,
+        projection: Iterable[str] | None = None,
+        statistics: str | None = None,
+    ) -> ClassAd:
+        """One daemon's own ad."""
+        kind, location = DaemonType(daemon_type).name, self.locate(daemon_type, name)
+        if location is None:
+            raise HTCondorLocateError(f"the pool has no {kind} {name or ''}".rstrip())
+        return self.query(AdType[kind], f"Name == {language.quote(location['Name'])}", projection)[0]
+
+    def _ads(self, ad_type: int) -> list[language.ClassAd]:
+        refuse_other_hosts(self._hosts)
+        home = running_home()
+        ads = []
+        if ad_type in (AdType.Any, AdType.Startd, AdType.Slot):
+            from roost.compat.slots import slot_ads
+
+            ads += slot_ads(connect(home))
+        for kind, my_type in _MY_TYPES.items():
+            if ad_type in (AdType.Any, kind):
+                totals = _job_totals(connect(home)) if kind is AdType.Schedd else {}
+                ads.append(language.ClassAd({**location_of(my_type), **totals}))
+        return ads
+
+
+def _job_totals(pool: "Pool") -> dict[str, language.Value]:
+    rows = pool.summary()
+    return {
+        "TotalJobAds": sum(row.jobs for row in rows),
+        **{
+            f"Total{status.title()}Jobs": sum(getattr(row, status) for row in rows)
+            for status in ("idle", "running", "held", "removed")
+        },
+    }
+
+
+def _projected(ad: language.ClassAd, names: list[str]) -> language.ClassAd:
+    """These attributes, and those that their expressions refer to."""
+    keys = [name.lower() for name in names]
+    for key in keys:
+        if isinstance(value := ad.get(key), language.Expr):
+            keys += [name for scope, name in value.references() if scope != "target" and name not in keys]
+    return language.ClassAd({name: value for name, value in ad.items() if name.lower() in keys})

@@ -1,0 +1,48 @@
+"""The one client that all of a process's bindings share."""
+
+import contextlib
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from roost.client.blocking import blocking
+from roost.client.pool import AsyncClient, Client
+from roost.client.views import Views
+from roost.events import commands
+from roost.events.errors import RoostError
+
+if TYPE_CHECKING:
+    from roost.formats.submit import Submission
+
+
+class _AsyncPool(AsyncClient):
+    async def reserve(self) -> int:
+        from roost.client import submitting
+
+        return await submitting.reserve(self._connection)
+
+    async def send(self, submission: "Submission") -> None:
+        from roost.client import submitting
+
+        await submitting.send(self._connection, submission.cluster, submission)
+
+    async def abandon(self, cluster: int, reason: str) -> None:
+        from roost.client import submitting
+
+        with contextlib.suppress(RoostError):
+            await self._connection.ask(commands.Abandon(cluster, reason), submitting.ABANDON_PATIENCE_S)
+
+
+class Pool(Client):
+    """The steps of a submission are apart here, since a transaction names a cluster before it commits."""
+
+    def __init__(self, home: Path) -> None:
+        Views.__init__(self, _AsyncPool(home))
+
+    reserve = blocking(_AsyncPool.reserve)
+    send = blocking(_AsyncPool.send)
+    abandon = blocking(_AsyncPool.abandon)
+
+
+# Programs make a Schedd for each call and never close one, so each must not cost a thread and a connection.
+shared_pool = functools.cache(Pool)

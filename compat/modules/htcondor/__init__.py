@@ -1,0 +1,1 @@
+from roost.compat.bindings.version1 import *  # noqa: F403

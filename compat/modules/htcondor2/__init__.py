@@ -1,0 +1,1 @@
+from roost.compat.bindings import *  # noqa: F403
