@@ -23,6 +23,10 @@ ABANDON_PATIENCE_S = 2
 Columns = dict[str, list[Stored | None]]
 
 
+class NothingToSubmitError(RefusedError):
+    """The description is sound but makes no job, as after `queue 0`."""
+
+
 @dataclass(frozen=True)
 class Submitted:
     """A submission that is in the log. Its jobs are `cluster.0` to `cluster.(count - 1)`."""
@@ -58,7 +62,7 @@ async def submit(
     try:
         submission = await asyncio.to_thread(description.expand, local_context(cluster, cwd, environ))
         if submission.count == 0:
-            raise RefusedError(" ".join(["nothing to submit.", *submission.warnings]))
+            raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
         await send(connection, cluster, submission)
     except Exception as error:
         with contextlib.suppress(RoostError):
