@@ -13,7 +13,7 @@ from roost.compat.commands import COMMANDS
 from roost.events.errors import RoostError
 from roost.events.home import Home
 
-# All that the commands and the HTCondor modules import. Both are pure Python, so any interpreter can use them.
+# All that the commands and the HTCondor modules import. Being pure Python, they suit any interpreter.
 _PACKAGES = ("roost", "nats")
 # Ignore the current folder, PYTHON* variables and site packages: safe anywhere, and quicker to start.
 _PYTHON_OPTIONS = "-ISXutf8"

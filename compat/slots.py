@@ -21,7 +21,9 @@ def slot_ads(views: "Views") -> list[ClassAd]:
 def make_slots(machines: Iterable[Machine], live_runs: Iterable[Run]) -> list[ClassAd]:
     runs_on: dict[str, list[Run]] = {}
     for run in sorted(live_runs, key=lambda run: run.slot):
-        runs_on.setdefault(run.machine, []).append(run)
+        # Local and scheduler jobs take no slot.
+        if run.slot:
+            runs_on.setdefault(run.machine, []).append(run)
     ads = []
     for machine in machines:
         if machine.present:

@@ -1,0 +1,105 @@
+"""The tables that give each job a row. Tools parse them, so their columns are HTCondor's to the byte."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+from roost.compat.commands.listing import number
+from roost.compat.commands.terminal import date, duration, one_line
+from roost.formats.classad import ClassAd
+
+_STATUS_LETTERS: dict[float, str] = {1: "I", 2: "R", 3: "X", 4: "C", 5: "H", 7: "S"}
+_UNIVERSES: dict[float, str] = {5: "Vanilla", 7: "Scheduler", 10: "Java", 12: "Local"}
+
+ATTRIBUTES = """
+    ClusterId ProcId Owner QDate JobStatus JobPrio Cmd Args Arguments JobDescription MemoryUsage ImageSize
+    RemoteWallClockTime RemoteUserCpu ShadowBday ServerTime CompletionDate EnteredCurrentStatus HoldReason
+    RemoteHost LastRemoteHost JobUniverse RequestCpus RequestMemory NumJobStarts
+    DAGNodeName DAGManJobId
+""".split()  # noqa: SIM905
+
+
+class JobTable(NamedTuple):
+    heading: str
+    row: Callable[[ClassAd], str]
+
+
+def jobs_table(clock: str | None, *, by_dag: bool) -> JobTable:
+    """`clock` is the option that chose the time column, if any did."""
+
+    def row(ad: ClassAd) -> str:
+        who = f" |-{ad['DAGNodeName']}" if by_dag and "DAGNodeName" in ad else ad["Owner"]
+        size_mb = number(ad, "MemoryUsage") or number(ad, "ImageSize") / 1024
+        program = ad.get("JobDescription") or os.path.basename(str(ad.evaluate("Cmd")))
+        command = one_line(f"{program} {_arguments(ad)}").rstrip()
+        return (
+            f"{_id(ad)} {one_line(who):<{17 if by_dag else 14}} {_submitted_and_time(ad, clock)} "
+            f"{_status(ad):<2} {int(number(ad, 'JobPrio')):<3} {size_mb:4.1f} {command}"
+        )
+
+    who = "OWNER/NODENAME   " if by_dag else "OWNER         "
+    return JobTable(f" ID      {who}   SUBMITTED     {_time_heading(clock)} ST PRI SIZE CMD", row)
+
+
+def running_table(clock: str | None) -> JobTable:
+    return JobTable(
+        f" ID      OWNER            SUBMITTED     {_time_heading(clock)} HOST(S)",
+        lambda ad: f"{_id_and_owner(ad)} {_submitted_and_time(ad, clock)} {ad.get('RemoteHost', '')}",
+    )
+
+
+def _held_row(ad: ClassAd) -> str:
+    return f"{_id_and_owner(ad)} {date(number(ad, 'EnteredCurrentStatus'))} {one_line(ad['HoldReason'])}"
+
+
+def _idle_row(ad: ClassAd) -> str:
+    cpus, memory, starts = (
+        int(number(ad, name)) for name in ("RequestCpus", "RequestMemory", "NumJobStarts")
+    )
+    universe = _UNIVERSES.get(number(ad, "JobUniverse"), "Unknown")
+    return f"{_id_and_owner(ad)} {universe:<9} {cpus:4} {memory:6} {starts:6} {ad.evaluate('LastRemoteHost')}"
+
+
+def _ended_row(ad: ClassAd) -> str:
+    job = f"{ad['ClusterId']}.{ad['ProcId']}"
+    run_time, completed = number(ad, "RemoteWallClockTime"), number(ad, "CompletionDate")
+    command = one_line(f"{ad.evaluate('Cmd')} {_arguments(ad)}")
+    return (
+        f"{job:<7} {ad['Owner']!s:<14} {date(number(ad, 'QDate'))} "
+        f"{duration(run_time) if run_time else '':>12} {_status(ad):<2} "
+        f"{date(completed) if completed else '':<11} {command:<15}"
+    )
+
+
+HELD = JobTable(" ID      OWNER          HELD_SINCE  HOLD_REASON", _held_row)
+IDLE = JobTable(" ID      OWNER          UNIVERSE  CPUS MEMORY STARTS LAST_HOST", _idle_row)
+ENDED = JobTable(" ID     OWNER          SUBMITTED   RUN_TIME     ST COMPLETED   CMD            ", _ended_row)
+
+
+def _id(ad: ClassAd) -> str:
+    return f"{ad['ClusterId']:4}.{ad['ProcId']:<3}"
+
+
+def _id_and_owner(ad: ClassAd) -> str:
+    return f"{_id(ad)} {ad['Owner']!s:<14}"
+
+
+def _status(ad: ClassAd) -> str:
+    return _STATUS_LETTERS[number(ad, "JobStatus")]
+
+
+def _arguments(ad: ClassAd) -> object:
+    return ad.get("Arguments") or ad.get("Args", "")
+
+
+def _time_heading(clock: str | None) -> str:
+    return "CPU_TIME" if clock == "cputime" else "RUN_TIME"
+
+
+def _submitted_and_time(ad: ClassAd, clock: str | None) -> str:
+    seconds = number(ad, "ServerTime") - number(ad, "ShadowBday") if "ShadowBday" in ad else 0
+    if clock == "cputime":
+        seconds = number(ad, "RemoteUserCpu")
+    elif clock != "currentrun":
+        seconds += number(ad, "RemoteWallClockTime")
+    return f"{date(number(ad, 'QDate'))} {duration(seconds):>12}"

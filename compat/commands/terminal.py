@@ -1,0 +1,40 @@
+"""Printing. A pipe gets text as it is; a terminal is sent no control codes, whatever a job's text holds."""
+
+import sys
+import time
+from typing import TextIO
+
+_VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def write(text: str) -> None:
+    _write(sys.stdout, text)
+
+
+def say(*lines: str) -> None:
+    write("".join(f"{line}\n" for line in lines))
+
+
+def complain(message: str) -> None:
+    sys.stdout.flush()
+    _write(sys.stderr, f"{message}\n")
+
+
+def one_line(text: object) -> str:
+    """Text for a table's cell, where a line break would pass for another row."""
+    return " ".join(str(text).splitlines())
+
+
+def date(seconds: float) -> str:
+    moment = time.localtime(seconds)
+    return f"{moment.tm_mon:2}/{moment.tm_mday:<2} {moment.tm_hour:02}:{moment.tm_min:02}"
+
+
+def duration(seconds: float) -> str:
+    minutes, second = divmod(max(0, int(seconds)), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours // 24}+{hours % 24:02}:{minute:02}:{second:02}"
+
+
+def _write(stream: TextIO, text: str) -> None:
+    stream.write(text.translate(_VISIBLE) if stream.isatty() else text)
