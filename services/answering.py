@@ -12,6 +12,7 @@ from roost.formats.errors import FormatError
 # A client that shows pages as they come may be stopped in a pager, so it gets longer than one that waits.
 FORGET_WAITING_S = 10
 FORGET_PAGING_S = 600
+LOOK_AHEAD_S = 0.05
 
 Answer = Awaitable[bytes] | AsyncGenerator[bytes, None]
 Reply = tuple[Status, bytes]
@@ -30,19 +31,32 @@ class _Call:
         self.expiry: asyncio.TimerHandle | None = None
         self._start = start
         self._answer: Answer | None = None
+        self._ahead: asyncio.Future[bytes | None] | None = None
         self.reply = asyncio.create_task(self._next_reply())
 
     def turn_page(self) -> None:
         self.page += 1
         self.reply = asyncio.create_task(self._next_reply())
 
+    def cancel(self) -> None:
+        # The event loop closes a suspended generator once nothing refers to it.
+        self.reply.cancel()
+        if self._ahead:
+            self._ahead.cancel()
+
     async def _next_reply(self) -> Reply:
         try:
             answer = self._answer = self._answer or self._start()
             if not isinstance(answer, AsyncGenerator):
                 return Status.LAST, await answer
-            page = await anext(answer, None)
-            return (Status.LAST, b"") if page is None else (Status.MORE, page)
+            page = await (self._ahead or anext(answer, None))
+            if page is None:
+                return Status.LAST, b""
+            # Most answers are one page, and knowing that saves the client a second round trip.
+            ahead = self._ahead = asyncio.ensure_future(anext(answer, None))
+            await asyncio.wait([ahead], timeout=LOOK_AHEAD_S)
+            ended = ahead.done() and ahead.exception() is None and ahead.result() is None
+            return Status.LAST if ended else Status.MORE, page
         except (RoostError, FormatError) as error:
             return Status.REFUSED, str(error).encode(errors="replace")
         except Exception as error:
@@ -80,5 +94,4 @@ class Calls:
             call.expiry = asyncio.get_running_loop().call_later(delay_s, self._forget, caller)
 
     def _forget(self, caller: Caller) -> None:
-        # The event loop closes a suspended generator once nothing refers to it.
-        self._calls.pop(caller).reply.cancel()
+        self._calls.pop(caller).cancel()

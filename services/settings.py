@@ -1,6 +1,7 @@
 """A pool's settings: flags win over `ROOST_*` variables, which win over one TOML file."""
 
 import difflib
+import functools
 import os
 import re
 import socket
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import psutil
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -49,10 +50,41 @@ def _expression(text: str) -> str:
 Megabytes = Annotated[int, BeforeValidator(_megabytes), Field(gt=0, lt=2**40)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, lt=1e9)]
 Expression = Annotated[str, AfterValidator(_expression)]
+# The services run in another folder than `roost up` did.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class NotifySettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    file: AbsolutePath | None = Field(
+        default=None,
+        description="An mbox file to append to. With no channel set: `logs/notifications.mbox` in the pool.",
+    )
+    command: list[str] = Field(
+        default=[],
+        description='A command that reads the message on its standard input: `["sendmail", "-t"]`.',
+    )
+    smtp_host: str | None = Field(default=None, description="A mail server to send through.")
+    smtp_port: int = Field(default=25, gt=0, lt=65536, description="Its port.")
+    smtp_starttls: bool = Field(default=False, description="Whether to require STARTTLS.")
+    smtp_user: str | None = Field(default=None, description="Who to log in as.")
+    smtp_password: str = Field(default="", repr=False, description="That user's password.")
+    sender: str | None = Field(
+        default=None, description="The From address. Default: `roost@` and the domain."
+    )
+    domain: str | None = Field(
+        default=None, description="Added to a bare user name. Default: the host's name."
+    )
+    administrator: str | None = Field(
+        default=None, description="An address that gets a copy of each message."
+    )
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="ROOST_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="ROOST_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+    )
 
     cpus: int = Field(
         default_factory=lambda: len(os.sched_getaffinity(0)),
@@ -90,7 +122,8 @@ class Settings(BaseSettings):
     )
     sql_timeout: Duration = Field(120, description="The longest that a query may run.")
     sql_memory: Megabytes = Field(2048, description="The most memory that a query may take.")
-    broker: Path | None = Field(None, description="The `nats-server` to run. Default: the system's.")
+    broker: AbsolutePath | None = Field(None, description="The `nats-server` to run. Default: the system's.")
+    notify: NotifySettings = NotifySettings()
 
     @classmethod
     def settings_customise_sources(
@@ -113,11 +146,19 @@ def load(file: Path | None, flags: dict[str, Any]) -> Settings:
             "the environment": EnvSettingsSource(Settings)(),
             "the command line": {name: value for name, value in flags.items() if value is not None},
         }
-        return Settings(**{name: value for values in sources.values() for name, value in values.items()})
+        return Settings(**functools.reduce(_override, sources.values()))
     except SettingsError as error:
         raise RoostError(f"bad setting in the environment: {error}") from None
     except ValidationError as error:
         raise RoostError("\n".join(_describe(fault, sources) for fault in error.errors())) from None
+
+
+def _override(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any]:
+    """Tables are merged, so that a password can come from a variable and the rest from the file."""
+    tables = [
+        name for name in stronger if isinstance(weaker.get(name), dict) and isinstance(stronger[name], dict)
+    ]
+    return weaker | stronger | {name: weaker[name] | stronger[name] for name in tables}
 
 
 def _read_file(file: Path) -> dict[str, Any]:
@@ -130,9 +171,11 @@ def _read_file(file: Path) -> dict[str, Any]:
 
 
 def _describe(fault: Any, sources: dict[str, dict[str, Any]]) -> str:
-    name = fault["loc"][0]
-    source = next((source for source, values in reversed(sources.items()) if name in values), "the defaults")
+    table, *inner = fault["loc"][:2]
+    name = ".".join(map(str, [table, *inner]))
+    source = next((source for source, values in reversed(sources.items()) if table in values), "the defaults")
     if fault["type"] != "extra_forbidden":
         return f"bad setting `{name}` in {source}: {fault['msg'].removeprefix('Value error, ')}"
-    close = difflib.get_close_matches(name, Settings.model_fields, n=1)
+    known = [*Settings.model_fields, *(f"notify.{each}" for each in NotifySettings.model_fields)]
+    close = difflib.get_close_matches(name, known, n=1)
     return f"unknown setting `{name}` in {source}" + (f"; did you mean `{close[0]}`?" if close else "")

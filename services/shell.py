@@ -141,9 +141,9 @@ class Service(ABC):
         ) -> None:
             self.spawn(self._reply(message.raw_message, start))
 
-        self.broker.subscriber(kind.subject, no_reply=True, decoder=_undecoded, description=kind.__doc__)(
-            receive
-        )
+        self.broker.subscriber(
+            kind.subject, no_reply=True, decoder=_undecoded, description=kind.__doc__, title=kind.__name__
+        )(receive)
 
     async def tell(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> None:
         """Send a message that is repeated or asked for again if it is lost."""

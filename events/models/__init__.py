@@ -40,6 +40,7 @@ from roost.events.models.reports import (
     CheckpointFailed,
     CheckpointSaved,
     FinalReport,
+    NotificationSent,
     OutputsFailed,
     OutputsLanded,
     Report,
@@ -116,6 +117,7 @@ StoredEvent = (
     | RunExited
     | OutputsLanded
     | OutputsFailed
+    | NotificationSent
     | UserLogsWritten
 )
 EVENT_TYPES: dict[str, type[Event]] = {
@@ -156,6 +158,7 @@ __all__ = [
     "MachineAbsent",
     "MachineJoined",
     "Model",
+    "NotificationSent",
     "Offer",
     "Outcome",
     "OutputsFailed",

@@ -62,7 +62,7 @@ class Checkpoint(Model):
     """A saved state from which a job can resume."""
 
     object: str | None = Field(
-        None, description="Its name in the Object Store; none if the files stay in place."
+        default=None, description="Its name in the Object Store; none if the files stay in place."
     )
     sha256: str | None = None
     size_bytes: Count = 0

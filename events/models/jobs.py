@@ -81,7 +81,7 @@ class JobsEdited(JobsEvent):
     type: Literal["jobs_edited"] = "jobs_edited"
     attributes: dict[str, Stored]
     whole_cluster: bool = Field(
-        False, description="Jobs submitted later get the edit too, in an event of theirs."
+        default=False, description="Jobs submitted later get the edit too, in an event of theirs."
     )
 
 

@@ -4,7 +4,17 @@ from typing import Literal
 
 from pydantic import Field
 
-from roost.events.models.base import Checkpoint, Code, Count, Event, RunEvent, Seconds, Usage
+from roost.events.models.base import (
+    Checkpoint,
+    ClusterEvent,
+    Code,
+    Count,
+    Event,
+    Number,
+    RunEvent,
+    Seconds,
+    Usage,
+)
 
 
 class Report(RunEvent):
@@ -148,6 +158,16 @@ class OutputsFailed(RunEvent):
     type: Literal["outputs_failed"] = "outputs_failed"
     reason: str
     errno: Code
+
+
+class NotificationSent(ClusterEvent):
+    """A notification about a job, or about a whole cluster, was sent or given up."""
+
+    written_by = "access"
+    type: Literal["notification_sent"] = "notification_sent"
+    proc: Number | None = None
+    cause: Count = Field(description="The position of the event that it tells of.")
+    problem: str | None = Field(default=None, description="Why a channel did not take it.")
 
 
 class UserLogsWritten(Event):

@@ -59,6 +59,7 @@ HONOURED = {
     "project_name": Command("ProjectName", unquoted),
     "notification": Command("JobNotification", one_of(_NOTIFICATIONS)),
     "notify_user": Command("NotifyUser"),
+    "notify_scope": Command("NotifyScope", one_of({"job": "job", "cluster": "cluster"})),
     "submit_event_notes": Command("SubmitEventNotes"),
     "submit_event_user_notes": Command("SubmitEventUserNotes"),
     "dagman_job_id": Command("DAGManJobId", count),
@@ -84,7 +85,6 @@ HONOURED = {
     "remove_kill_sig": Command("RemoveKillSig", signal_name),
     "hold_kill_sig": Command("HoldKillSig", signal_name),
     "job_max_vacate_time": Command("JobMaxVacateTime", amount),
-    "job_lease_duration": Command("JobLeaseDuration", amount),
     "leave_in_queue": Command("LeaveJobInQueue", expression),
     "max_retries": Command("JobMaxRetries", count),
     "retry_until": Command("retry_until", expression),
@@ -115,6 +115,7 @@ HONOURED = {
 
 # Each of these is reported as not honoured. To honour one, move it to the table above.
 NOT_HONOURED = {
+    "job_lease_duration": Command("JobLeaseDuration", amount),
     "container_image": Command("ContainerImage", unquoted),
     "container_service_names": Command("ContainerServiceNames"),
     "container_target_dir": Command("ContainerTargetDir", unquoted),

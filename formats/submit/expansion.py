@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from roost.formats.errors import FormatError
 from roost.formats.submit import lint
 from roost.formats.submit.columns import cells
-from roost.formats.submit.context import check_text
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.files import FileChecks
@@ -100,18 +98,11 @@ class Expansion:
                 name: values[start : start + size] if isinstance(values, list) else values
                 for name, values in draft.attributes.items()
             }
-            variables = self._variables(getenv or "", draft.place("getenv"))
+            variables = self._variables(getenv or "")
             yield make_group(self._next_proc + start, size, attributes, bool(held), variables)
             start += size
 
-    def _variables(self, getenv: str, place: Place) -> dict[str, str]:
+    def _variables(self, getenv: str) -> dict[str, str]:
         if getenv not in self._inherited:
-            taken = self._inherited[getenv] = {}
-            for name, value in inherited(getenv, self._session.context.environ).items():
-                try:
-                    check_text(name + value, f"the variable {name}")
-                except FormatError:
-                    self._warnings.add(place, f"getenv leaves out {name}, which is not UTF-8 text")
-                else:
-                    taken[name] = value
+            self._inherited[getenv] = inherited(getenv, self._session.context.environ)
         return self._inherited[getenv]

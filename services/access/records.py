@@ -10,6 +10,7 @@ from roost.events.selection import from_ranges
 from roost.formats import holds
 from roost.formats.userlog import writing
 from roost.formats.userlog.writing import Body, Resources, Used
+from roost.services.access.notices import Notices
 from roost.services.state.cluster import Cluster
 from roost.services.state.pool import Pool
 from roost.services.state.run import Run
@@ -30,6 +31,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.pool = Pool()
+        self.notices = Notices()
         self.written_through = 0
         # It also keeps written records of the last second, which later ones could equal to the letter.
         self.backlog: deque[Record] = deque()
@@ -45,6 +47,7 @@ class Recorder:
         elif isinstance(event, ev.ClusterEvent) and (cluster := self.pool.clusters.get(event.cluster)):
             # Before it is applied, since a job that leaves the queue takes its attributes with it.
             self._record(cluster, event)
+        self.notices.before(self.pool, event, position, at)
         self.pool.apply(event, at)
 
     def _record(self, cluster: Cluster, event: ev.ClusterEvent) -> None:
@@ -121,10 +124,7 @@ class Recorder:
                 self.backlog.append(Record(self._position, int(self._at), path, mode, text))
 
     def _logged(self, cluster: Cluster, procs: ev.ProcRanges) -> Iterable[int]:
-        named = (
-            name in part.shared or name in part.columns for part in cluster.parts for name in LOG_ATTRIBUTES
-        )
-        return from_ranges(procs) if any(named) or not cluster.edited_names.isdisjoint(LOG_ATTRIBUTES) else ()
+        return from_ranges(procs) if cluster.may_have(*LOG_ATTRIBUTES) else ()
 
     def _logs(self, cluster: Cluster, proc: int) -> list[str]:
         paths = dict.fromkeys(

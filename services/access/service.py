@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import os
 import time
 from collections.abc import AsyncIterator
@@ -13,7 +14,8 @@ from roost.events import models as ev
 from roost.events.commits import Cursor, Message, decode
 from roost.events.home import Address, Home
 from roost.services import snapshots
-from roost.services.access import landing, user_logs
+from roost.services.access import landing, notifying, user_logs
+from roost.services.access.notices import Notice
 from roost.services.access.records import Recorder
 from roost.services.answering import Caller
 from roost.services.settings import Settings
@@ -23,6 +25,9 @@ MARK_AFTER_S = 1.0
 WRITE_AGAIN_S = 5.0
 STOP_PATIENCE_S = 10.0
 MAX_LANDING_THREADS = 16
+NOTIFY_AGAIN_S = (1, 10, 60)
+
+logger = logging.getLogger(__name__)
 
 
 class Access(Service):
@@ -37,6 +42,8 @@ class Access(Service):
         self._landing_threads = ThreadPoolExecutor(MAX_LANDING_THREADS)
         self._news = asyncio.Event()
         self._unmarked = asyncio.Event()
+        self._notices_owed = asyncio.Event()
+        self._failing_channels: set[str] = set()
         self._progress = asyncio.Condition()
         # The files have been dealt with up to this commit, and hold every record up to this position.
         self._handled_sequence = 0
@@ -62,7 +69,12 @@ class Access(Service):
             if run.exit and run.exit.outbox and run.landing is None:
                 self.spawn(self._land(run.exit))
         self._news.set()
-        for work in (self._follow(arrivals), self._write_user_logs(), self._mark_now_and_then()):
+        for work in (
+            self._follow(arrivals),
+            self._write_user_logs(),
+            self._mark_now_and_then(),
+            self._notify(),
+        ):
             self.spawn(work)
 
     async def stop(self) -> None:
@@ -79,6 +91,8 @@ class Access(Service):
                 self._recorder.apply(event, position, batch.end.at)
                 if isinstance(event, ev.ExitAccepted) and event.outbox:
                     to_land.append(event)
+        if self._recorder.notices.owed:
+            self._notices_owed.set()
         return to_land
 
     async def _follow(self, arrivals: AsyncIterator[list[Message]]) -> None:
@@ -92,6 +106,42 @@ class Access(Service):
     async def _land(self, accepted: ev.ExitAccepted) -> None:
         loop = asyncio.get_running_loop()
         self._writer.append([await loop.run_in_executor(self._landing_threads, landing.land, accepted)])
+
+    async def _notify(self) -> None:
+        """A crash between sending and recording repeats a message, which is better than dropping one."""
+        owed, sent = self._recorder.notices.owed, set[Notice]()
+        while True:
+            self._notices_owed.clear()
+            sent &= set(owed.values())
+            for notice in [each for each in owed.values() if each not in sent]:
+                problems = [
+                    await self._send(notice, channel) for channel in notifying.channels(self.settings.notify)
+                ]
+                sent.add(notice)
+                event = ev.NotificationSent(
+                    occurred_at=time.time(),
+                    cluster=notice.cluster,
+                    proc=notice.proc,
+                    cause=notice.cause,
+                    problem="; ".join(filter(None, problems)) or None,
+                )
+                self._writer.append([event])
+            await self._notices_owed.wait()
+
+    async def _send(self, notice: Notice, channel: str) -> str | None:
+        default_file = self.home.logs / "notifications.mbox"
+        # A channel that is down is not waited for again with every message behind this one.
+        for pause_s in (0,) if channel in self._failing_channels else (0, *NOTIFY_AGAIN_S):
+            await asyncio.sleep(pause_s)
+            problem = await asyncio.to_thread(
+                notifying.send, notice, channel, self.settings.notify, default_file
+            )
+            if problem is None:
+                self._failing_channels.discard(channel)
+                return None
+            logger.warning("cannot notify of %s: %s", notice.subject[:80], problem)
+        self._failing_channels.add(channel)
+        return problem
 
     async def _write_user_logs(self) -> None:
         in_doubt = True

@@ -66,7 +66,7 @@ class Targets:
                 self.whole.add(cluster)
             for stretch in found:
                 status = _status_for_commands(pool, stretch)
-                if statuses is None or status in statuses:
+                if statuses is None or status in statuses or _takes_over_hold(statuses, stretch):
                     self.jobs.setdefault(cluster, []).append(stretch)
                 else:
                     skipped[status] += stretch.size
@@ -167,6 +167,14 @@ def _status_for_commands(pool: Pool, job: Stretch) -> str:
     status = job.record.facts.status
     # Once its exit is accepted a job only waits for its outputs; stopping it would waste all its work.
     return "completed" if run and run.exit and status in _ACTIVE else status
+
+
+def _takes_over_hold(statuses: tuple[str, ...], job: Stretch) -> bool:
+    """A user's hold replaces any other, so that `periodic_release` no longer frees the job."""
+    facts = job.record.facts
+    return (
+        statuses == _APPLIES_TO["hold"] and facts.status == "held" and facts.hold_code != holds.USER_REQUEST
+    )
 
 
 def _count(jobs: list[Stretch]) -> int:

@@ -205,11 +205,4 @@ class Core:
 
 def _is_timed(cluster: Cluster) -> bool:
     """Whether it is an open submission, which may go stale, or has a policy that depends on time."""
-    if not cluster.records:
-        return True
-    described = (
-        name in part.columns or part.shared.get(name, False) is not False
-        for part in cluster.parts
-        for name in policy.TIMED
-    )
-    return any(described) or not cluster.edited_names.isdisjoint(policy.TIMED)
+    return not cluster.records or cluster.may_have(*policy.TIMED)

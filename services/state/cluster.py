@@ -103,6 +103,15 @@ class Cluster:
         part = self.part(proc)
         return part.columns[name][proc - part.first_proc] if name in part.columns else part.shared.get(name)
 
+    def may_have(self, *names: str, other_than: Stored = False) -> bool:
+        """Whether any job may have one of these attributes, with a value that matters."""
+        described = (
+            name in part.columns or part.shared.get(name, other_than) != other_than
+            for part in self.parts
+            for name in names
+        )
+        return not self.edited_names.isdisjoint(names) or any(described)
+
     def ad(self, proc: int, facts: JobFacts | None = None) -> ClassAd:
         return ClassAd.from_stored(self._own_attributes(proc, facts), self.part(proc).shared_ad)
 

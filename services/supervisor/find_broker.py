@@ -42,7 +42,7 @@ class Broker(NamedTuple):
 
 def find(chosen: Path | None, say: Callable[[str], None]) -> Broker:
     if chosen:
-        return _inspect(str(chosen.expanduser().absolute()))
+        return _inspect(str(chosen))
     folders = [os.environ.get("PATH", os.defpath), *OTHER_FOLDERS]
     if path := shutil.which(NAME, path=os.pathsep.join(folders)):
         return _inspect(os.path.abspath(path))

@@ -8,14 +8,17 @@ from roost.services.worker.inputs import arrival_name, changed_names
 from roost.services.worker.plan import Plan
 
 
-def pack(plan: Plan) -> str | None:
+def pack(plan: Plan, status: int) -> str | None:
     """Write the run's outbox and return its path, or None if there is nothing to land. Runs on a thread."""
     umask = plan.number("JobUmask")
     outbox = Outbox(
         folder_mode=0o777 & ~int(0o022 if umask is None else umask), stderr=plan.stream_path("Err")
     )
     remaps = submit.remaps(plan.text("TransferOutputRemaps"))
-    if "TransferOutput" in plan.job:
+    failed = status != (plan.number("JobSuccessExitCode") or 0)
+    if failed and plan.text("WhenToTransferOutput").upper() == "ON_SUCCESS":
+        listed = []
+    elif "TransferOutput" in plan.job:
         listed = submit.file_list(plan.text("TransferOutput"))
     else:
         listed = [name for name in changed_names(plan) if os.path.isfile(plan.scratch / name)]

@@ -192,7 +192,7 @@ class Runner:
             if status != plan.checkpoint_exit_code:
                 break
             await self._checkpoint(ended["time"])
-        outbox = await asyncio.to_thread(self._pack) if plan.transfers else None
+        outbox = await asyncio.to_thread(self._pack, status) if plan.transfers else None
         self.end(
             ev.RunExited,
             ended["time"],
@@ -297,10 +297,10 @@ class Runner:
                 reason = f"The job failed to checkpoint {MAX_INCOMPLETE_CHECKPOINTS} times in a row: {error}"
                 raise RunError(reason, holds.FAILED_TO_CHECKPOINT, -1) from None
 
-    def _pack(self) -> str | None:
+    def _pack(self, status: int) -> str | None:
         self._meter.disk_kb = max(self._meter.disk_kb, -(-inputs.size_bytes(self.plan.scratch) // 1024))
         try:
-            return outputs.pack(self.plan)
+            return outputs.pack(self.plan, status)
         except OSError as error:
             raise RunError(
                 f"Cannot collect the job's outputs: {error}", holds.TRANSFER_OUTPUT_ERROR, error.errno

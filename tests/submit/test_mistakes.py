@@ -101,11 +101,10 @@ def test_faulty_files(context, tmp_path, content, words):
         Description.from_file(tmp_path / "job.sub").expand(context)
 
 
-def test_bytes_that_are_not_text_never_reach_a_job(context):
+def test_bytes_that_are_not_text_are_inherited_but_never_reach_an_attribute(context):
     context = dataclasses.replace(context, environ={"BAD": "\udce9", "GOOD": "é"})
     submission = Description.from_mapping({"executable": "/bin/true", "getenv": True}).expand(context)
-    assert submission.groups[0].inherited == {"GOOD": "é"}
-    assert "getenv leaves out BAD" in submission.warnings[0]
+    assert submission.groups[0].inherited == {"GOOD": "é", "BAD": "\udce9"}
     for value in ("$ENV(BAD)", b"\xe9"):
         with pytest.raises(SubmitError, match="not UTF-8"):
             Description.from_mapping({"executable": "/bin/true", "arguments": value}).expand(context)

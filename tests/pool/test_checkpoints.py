@@ -1,0 +1,207 @@
+"""Checkpoints in the Object Store, and the times that goodput is made of."""
+
+import asyncio
+from pathlib import Path
+
+import nats
+import pytest
+
+from roost.events.home import read_address
+from roost.services.objects import Objects
+from tests.pools import read, script, until, write
+
+CHECKPOINTING = """
+    executable = job.sh
+    arguments = {here}
+    should_transfer_files = {transfer}
+    checkpoint_exit_code = 85
+    transfer_checkpoint_files = state
+    output = out
+    queue
+"""
+
+
+def submit(pool, body, transfer="YES"):
+    script("job.sh", body)
+    return pool.submit(CHECKPOINTING.format(here=Path.cwd(), transfer=transfer))
+
+
+def with_objects(pool, work):
+    async def run():
+        address = read_address(pool.home.service_address_file)
+        async with await nats.connect(
+            address.url, user=address.user, password=address.password
+        ) as connection:
+            return await work(Objects(connection))
+
+    return asyncio.run(run())
+
+
+def stored_checkpoints(pool, cluster):
+    listing = with_objects(pool, lambda objects: objects.listing())
+    return [each.name for each in listing if each.name.startswith(f"checkpoint/{cluster}/")]
+
+
+TWO_STEPS_THEN_WAIT = """
+    step=$(cat state 2>/dev/null || echo 0)
+    if ((step < 2)); then echo $((step + 1)) >state; echo "step $step"; exit 85; fi
+    if [ ! -e "$1/ready" ]; then echo "lost work"; touch "$1/ready"; exec sleep 300; fi
+    echo "resumed at $step"
+"""
+
+
+@pytest.mark.parametrize("transfer", ["YES", "NO"])
+def test_evicted_job_resumes_from_its_last_checkpoint(pool, transfer):
+    cluster = submit(pool, TWO_STEPS_THEN_WAIT, transfer)
+    until(Path("ready").exists)
+    pool.client.vacate(cluster)
+    assert pool.finish(cluster)[0].succeeded
+    assert read("out") == "step 0\nstep 1\nresumed at 2\n"
+    first, second = pool.client.runs(cluster)
+    assert (first.outcome, first.checkpoints, first.badput_cause, second.resumed) == (
+        "evicted",
+        2,
+        "evicted",
+        True,
+    )
+
+
+def test_only_the_last_checkpoint_is_kept_and_none_once_the_job_is_gone(pool):
+    cluster = submit(pool, TWO_STEPS_THEN_WAIT)
+    until(Path("ready").exists)
+    until(lambda: stored_checkpoints(pool, cluster) == [f"checkpoint/{cluster}/0/1/2"])
+    pool.client.remove(cluster)
+    until(lambda: stored_checkpoints(pool, cluster) == [])
+
+
+def test_failed_checkpoint_never_replaces_a_good_one(pool):
+    cluster = submit(
+        pool,
+        """
+        if [ -e "$1/ready" ]; then cat state; exit; fi
+        if [ -e broken ]; then touch "$1/ready"; exec sleep 300; fi
+        if [ -e state ]; then rm state; touch broken; exit 85; fi
+        echo good >state; exit 85
+        """,
+    )
+    until(Path("ready").exists)
+    pool.client.vacate(cluster)
+    pool.finish(cluster)
+    assert read("out") == "good\n"
+    first = pool.client.runs(cluster)[0]
+    assert (first.checkpoints, first.failed_checkpoints, first.badput_cause) == (1, 1, "checkpoint failed")
+
+
+def test_job_that_never_writes_its_checkpoint_is_held(pool):
+    [job] = pool.finish(submit(pool, "exit 85"))
+    assert (job.status, job.hold_code) == ("held", 36)
+    assert "the checkpoint file state does not exist" in job.hold_reason
+
+
+def test_damaged_checkpoint_is_noticed_and_not_restored(pool, tmp_path):
+    cluster = submit(pool, TWO_STEPS_THEN_WAIT)
+    until(Path("ready").exists)
+    pool.client.hold(cluster)
+    pool.finish(cluster)
+    with write("other", "something else").open("rb") as other:
+        with_objects(pool, lambda objects: objects.put(f"checkpoint/{cluster}/0/1/2", other))
+    pool.client.release(cluster)
+    [job] = pool.finish(cluster)
+    assert job.status == "held" and "checksum is wrong" in job.hold_reason
+    pool.client.release(cluster)
+    assert pool.finish(cluster)[0].succeeded
+    assert not pool.client.runs(cluster)[-1].resumed
+
+
+def test_full_object_store_fails_the_checkpoint_and_the_job_goes_on(make_pool):
+    pool = make_pool(object_store="1MB")
+    cluster = submit(pool, "[ -e state ] && exit; head -c 3000000 /dev/zero >state; exit 85")
+    assert pool.finish(cluster)[0].succeeded
+    [failure] = pool.client.events(cluster, types=["checkpoint_failed"])
+    assert "the Object Store is full" in failure.data["reason"]
+
+
+def test_down_lets_a_job_save_its_state_and_up_resumes_it(make_pool):
+    pool = make_pool()
+    script(
+        "job.sh",
+        """
+        [ -e work/state ] && exec cat work/state
+        trap 'mkdir work; echo saved >work/state; exit' TERM
+        touch "$1/ready"
+        while :; do sleep 0.05; done
+        """,
+    )
+    cluster = pool.submit(f"""
+        executable = job.sh
+        arguments = {Path.cwd()}
+        should_transfer_files = YES
+        when_to_transfer_output = ON_EXIT_OR_EVICT
+        output = out
+        queue""")
+    until(Path("ready").exists)
+    pool.down()
+    pool.up()
+    pool.finish(cluster)
+    assert read("out") == "saved\n"
+    assert [(run.outcome, run.badput_s) for run in pool.client.runs(cluster)] == [
+        ("evicted", 0),
+        ("completed", 0),
+    ]
+
+
+def test_known_sleeps_land_in_the_right_columns(pool):
+    # Each stretch notes how long it really took, so a busy machine moves both sides alike.
+    cluster = submit(
+        pool,
+        """
+        spend() { local t=$EPOCHREALTIME; sleep "$2"; echo "$1 $t $EPOCHREALTIME" >>"$here/spent"; }
+        mark() { echo "$1" >&"$ROOST_MARK_FD"; }
+        here=$1
+        spend restart 0.6; mark work
+        if [ ! -e state ]; then
+            spend goodput 2; mark checkpoint; spend checkpoint 1.2; touch state; exit 85
+        elif [ ! -e "$here/ready" ]; then
+            spend badput 1.5; touch "$here/ready"; exec sleep 300
+        fi
+        spend goodput 1
+        """,
+    )
+    until(Path("ready").exists)
+    [live] = pool.client.runs(cluster)
+    assert (live.outcome, live.badput_s) == (None, 0) and live.at_risk_s >= 1 and live.goodput_s >= 1.5
+    pool.client.vacate(cluster)
+    pool.finish(cluster)
+    spent = dict.fromkeys(["restart", "goodput", "checkpoint", "badput"], 0.0)
+    for column, began, ended in map(str.split, read("spent").splitlines()):
+        spent[column] += float(ended) - float(began)
+    [total] = pool.client.goodput(cluster)
+    for column in ("restart", "goodput", "checkpoint"):
+        assert getattr(total, f"{column}_s") == pytest.approx(spent[column], abs=0.5), column
+    # The work that was lost went on until the test got round to vacating it.
+    asked, marked = (
+        list(pool.client.events(cluster, types=[kind]))[index].occurred_at
+        for kind, index in (("eviction_asked", 0), ("work_begun", 1))
+    )
+    assert total.badput_s == pytest.approx((asked - marked).total_seconds(), abs=0.5)
+    assert total.badput_s >= spent["badput"] - 0.5
+    assert total.badput_by_cause == {"evicted": pytest.approx(total.badput_s)}
+    for run in pool.client.runs(cluster):
+        names = "dispatch transfer_in restart goodput badput checkpoint transfer_out suspended"
+        columns = [getattr(run, f"{name}_s") for name in names.split()]
+        assert min(columns) >= 0 and run.wall_s == pytest.approx(sum(columns))
+
+
+def test_suspended_time_is_its_own_column(pool):
+    script("job.sh", "touch ready; until [ -e stop ]; do sleep 0.05; done")
+    cluster = pool.submit("executable = job.sh\nqueue")
+    until(Path("ready").exists)
+    pool.client.suspend(cluster)
+    until(lambda: pool.client.runs(cluster)[0].suspended_s > 1)
+    write("stop", "")
+    assert pool.client.queue(cluster)[0].status == "suspended"
+    pool.client.resume(cluster)
+    pool.finish(cluster)
+    frozen, thawed = pool.client.events(cluster, types=["run_suspended", "run_continued"])
+    seconds = (thawed.occurred_at - frozen.occurred_at).total_seconds()
+    assert pool.client.runs(cluster)[0].suspended_s == pytest.approx(seconds, abs=0.1)
