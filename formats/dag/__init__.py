@@ -1,0 +1,62 @@
+"""DAGMan's language and files. See docs/dag-files.md."""
+
+from roost.formats.dag.drawing import dagman_dot_text, to_dot, to_mermaid
+from roost.formats.dag.errors import DagError
+from roost.formats.dag.graph import find_cycle
+from roost.formats.dag.loading import load, parse_addition
+from roost.formats.dag.manager import Prepared, node_description, prepare, subdag_options
+from roost.formats.dag.model import (
+    Addition,
+    Dag,
+    DotFile,
+    Edge,
+    Inline,
+    Node,
+    NodeKind,
+    Script,
+    Settings,
+    StatusFile,
+)
+from roost.formats.dag.options import Options
+from roost.formats.dag.progress import NodeProgress, NodeStatus
+from roost.formats.dag.rescue import next_rescue_path, rescue_text, save_point_text
+from roost.formats.dag.status import Outcome, metrics_text, node_status_text, status_table
+from roost.formats.dag.submitting import NodeFacts, script_argv
+from roost.formats.dag.writing import write_file
+
+__all__ = [
+    "Addition",
+    "Dag",
+    "DagError",
+    "DotFile",
+    "Edge",
+    "Inline",
+    "Node",
+    "NodeFacts",
+    "NodeKind",
+    "NodeProgress",
+    "NodeStatus",
+    "Options",
+    "Outcome",
+    "Prepared",
+    "Script",
+    "Settings",
+    "StatusFile",
+    "dagman_dot_text",
+    "find_cycle",
+    "load",
+    "metrics_text",
+    "next_rescue_path",
+    "node_description",
+    "node_status_text",
+    "parse_addition",
+    "prepare",
+    "rescue_text",
+    "save_point_text",
+    "script_argv",
+    "status_table",
+    "subdag_options",
+    "to_dot",
+    "to_mermaid",
+    "write_file",
+]

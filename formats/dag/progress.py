@@ -1,0 +1,27 @@
+"""How far a workflow has come, as its files report it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class NodeStatus(IntEnum):
+    """The numbers are those of the node status file."""
+
+    NOT_READY = 0
+    READY = 1
+    PRERUN = 2
+    SUBMITTED = 3
+    POSTRUN = 4
+    DONE = 5
+    ERROR = 6
+    FUTILE = 7
+
+
+@dataclass(frozen=True, slots=True)
+class NodeProgress:
+    status: NodeStatus = NodeStatus.NOT_READY
+    details: str = ""
+    retries_used: int = 0
+    queued_jobs: int = 0
+    idle_jobs: int = 0  # Not counting the held ones.
+    held_jobs: int = 0
