@@ -1,4 +1,4 @@
-"""DAGMan's language and files. See docs/dag-files.md."""
+"""DAGMan's language and files."""
 
 from roost.formats.dag.drawing import dagman_dot_text, to_dot, to_mermaid
 from roost.formats.dag.errors import DagError

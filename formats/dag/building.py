@@ -18,7 +18,7 @@ from roost.formats.dag.model import Edge, Inline, Node, NodeKind, Settings
 from roost.formats.dag.properties import PROPERTIES, VARIABLE
 from roost.formats.dag.reading import NODE_KEYWORDS, Command, Source
 from roost.formats.dag.rescue import save_point_path
-from roost.formats.dag.words import Words, keyword, natural
+from roost.formats.dag.words import Words, keyword, natural, path_in
 from roost.formats.errors import FormatError
 from roost.formats.submit.errors import Place, closest, show
 
@@ -213,13 +213,12 @@ class Builder:
         self.drafts[index], self.places[index] = draft, command.place
         if kind in ("job", "subdag"):
             scope.all_nodes.append(index)
-        file = "" if command.inline else words.take("the DAG file" if kind == "subdag" else "the submit file")
+        file = "" if command.inline else words.path("the DAG file" if kind == "subdag" else "the submit file")
         inline = command.inline or (None if kind == "subdag" else scope.descriptions.get(file))
         draft |= {"submit_file": "" if inline else file, "inline": inline, "noop": False}
         while words:
             if words.accept("DIR"):
-                folder = words.take("the folder after DIR")
-                draft["directory"] = os.path.normpath(os.path.join(scope.directory, folder))
+                draft["directory"] = path_in(scope.directory, words.path("the folder after DIR"))
             elif words.accept("NOOP"):
                 draft["noop"] = True
             elif kind != "final" and words.accept("DONE"):
@@ -359,9 +358,10 @@ class Builder:
 
     def _save_point(self, command: Command, scope: _Scope) -> None:
         words = Words(command.rest)
-        draft = self.drafts[self._new_index(words.take("the node's name"), scope)]
-        default = f"{draft['name']}-{os.path.basename(command.place.source)}.save".replace("/", "_")
-        name = words.take("the file") if words else default
+        node = words.take("the node's name")
+        draft = self.drafts[self._new_index(node, scope)]
+        default = f"{node}-{os.path.basename(command.place.source)}.save".replace("/", "_")
+        name = words.path("the file") if words else default
         words.end()
         draft["save_point_file"] = save_point_path(name, self._save_folder, scope.directory)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from roost.formats.dag.errors import Report
@@ -18,7 +18,7 @@ from roost.formats.submit.errors import Place, show
 _PASSING = re.compile(
     r"No such file or directory|Permission denied|is empty or not a file|no queue statement"
 )
-_RUNS_COMMAND = re.compile(r"^\s*(?:include\b[^:\n]*\bcommand\b|(?:include|queue)\b.*\|\s*$)", re.I | re.M)
+_RUNS_COMMAND = re.compile(r"^[ \t]*(?:include\b[^:\n]*\bcommand\b|(?:include|queue)\b.*\|\s*$)", re.I | re.M)
 
 
 def check_nodes(
@@ -27,6 +27,7 @@ def check_nodes(
     settings: Settings,
     context: Context,
     report: Report,
+    subdag_faults: Callable[[Node], list[str]],
 ) -> None:
     """Of the nodes that share a description, a folder and the names of their VARS, only one is tried."""
     waiting = {child for _, children in edges for child in children}
@@ -55,6 +56,9 @@ def check_nodes(
             seen.add(path)
             continue
         if node.kind == "subdag":
+            # A subdag's file is often written anew by what runs before it.
+            for inner in subdag_faults(node):
+                (report.warn if may_change else report.fault)(place, f"subdag {node.name}: {inner}")
             continue
         tried += 1
         if tried == MAX_CHECKED_DESCRIPTIONS + 1:

@@ -7,7 +7,7 @@ from typing import Any
 from roost.formats.dag.errors import Report
 from roost.formats.dag.model import Settings
 from roost.formats.dag.options import Options
-from roost.formats.dag.words import integer, natural, truth
+from roost.formats.dag.words import integer, natural, path_in, truth
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description
 from roost.formats.submit.errors import Place
@@ -54,7 +54,7 @@ def read_settings(options: Options, named: Mapping[str, Place], context: Context
             knobs += _config_lines(chosen[0], context)
         except FormatError as fault:
             report.fault(chosen[1], str(fault))
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = {"config_file": chosen[0] if chosen else None}
     for place, name, value in knobs:
         if name in _KNOBS and value:
             field, read = _KNOBS[name]
@@ -79,7 +79,7 @@ def _config_file(
 ) -> tuple[str, Place] | None:
     files = dict(named)
     if options.config:
-        files = {os.path.normpath(os.path.join(context.cwd, options.config)): Place("-Config")} | files
+        files = {path_in(context.cwd, options.config): Place("-Config")} | files
     if not files and (path := context.environ.get("_CONDOR_DAGMAN_CONFIG_FILE")):
         files = {os.path.join(context.cwd, path): Place("_CONDOR_DAGMAN_CONFIG_FILE")}
     first = next(iter(files.items()), None)

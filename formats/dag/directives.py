@@ -1,6 +1,5 @@
 """The commands that speak of a workflow as a whole, and of no node."""
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from roost.formats.classad import parse
 from roost.formats.dag.errors import Report
 from roost.formats.dag.model import DotFile, StatusFile
 from roost.formats.dag.reading import Source
-from roost.formats.dag.words import Goal, Words, first_word, goal, keyword, natural
+from roost.formats.dag.words import Goal, Words, first_word, goal, keyword, natural, path_in
 from roost.formats.errors import FormatError
 from roost.formats.submit.errors import Place, show
 from roost.formats.submit.quoting import split_words, unquote, variables
@@ -17,6 +16,7 @@ from roost.formats.submit.quoting import split_words, unquote, variables
 
 @dataclass
 class Directives:
+    cwd: str  # The status and DOT files are relative to this, even with -UseDagDir.
     configs: dict[str, Place] = field(default_factory=dict)
     attributes: dict[str, str] = field(default_factory=dict)
     getenv: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ def environment_entries(text: str) -> dict[str, str]:
 
 
 def _path(words: Words, directory: str) -> str:
-    return os.path.normpath(os.path.join(directory, words.take("the file")))
+    return path_in(directory, words.path("the file"))
 
 
 def _config(found: Directives, text: str, directory: str, place: Place) -> None:
@@ -78,7 +78,7 @@ def _stop_at(found: Directives, text: str, directory: str, place: Place) -> None
 
 def _status_file(found: Directives, text: str, directory: str, place: Place) -> None:
     words = Words(text)
-    file = StatusFile(_path(words, directory))
+    file = StatusFile(_path(words, found.cwd))
     while words:
         if words.accept("ALWAYS-UPDATE"):
             file = replace(file, always_update=True)
@@ -89,14 +89,14 @@ def _status_file(found: Directives, text: str, directory: str, place: Place) -> 
 
 def _dot(found: Directives, text: str, directory: str, place: Place) -> None:
     words = Words(text)
-    file = DotFile(_path(words, directory))
+    file = DotFile(_path(words, found.cwd))
     while words:
         if (update := words.accept("UPDATE")) or words.accept("DONT-UPDATE"):
             file = replace(file, update=update)
         elif (overwrite := words.accept("OVERWRITE")) or words.accept("DONT-OVERWRITE"):
             file = replace(file, overwrite=overwrite)
         elif words.accept("INCLUDE"):
-            file = replace(file, header_file=_path(words, directory))
+            file = replace(file, header_file=_path(words, found.cwd))
         else:
             words.end()
     found.dot_file = file

@@ -1,4 +1,4 @@
-"""Bounds on a workflow, far above real use. docs/dag-files.md states each."""
+"""Bounds on a workflow, far above real use."""
 
 MAX_NODES = 1_000_000
 MAX_COMMANDS = 10_000_000  # With every splice and include counted as often as it is used.

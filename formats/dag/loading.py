@@ -9,12 +9,13 @@ from roost.formats.dag.config import read_settings
 from roost.formats.dag.directives import DIRECTIVES, Directives
 from roost.formats.dag.errors import DagError, Report
 from roost.formats.dag.graph import find_cycle
+from roost.formats.dag.limits import MAX_NESTING
 from roost.formats.dag.model import Addition, Dag, Node, Settings
 from roost.formats.dag.options import Options
 from roost.formats.dag.properties import PROPERTIES
 from roost.formats.dag.reading import Reader, Source
 from roost.formats.dag.rescue import last_rescue_number, rescue_path, save_folder, save_point_path
-from roost.formats.dag.words import goal
+from roost.formats.dag.words import goal, path_in
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context
 from roost.formats.submit.context import check_text
@@ -34,7 +35,41 @@ def load_with_directives(
 ) -> tuple[Dag, Directives]:
     if not options.dag_files:
         raise DagError("no DAG file is named")
-    report, directives, context = Report(), Directives(), _trial_context(cwd, environ)
+    subdags = _Subdags(options, cwd, environ) if check_submit_files else None
+    return _load(options, cwd, environ, subdags)
+
+
+class _Subdags:
+    """Checks each subdag once, however many nodes run it."""
+
+    def __init__(self, options: Options, cwd: str, environ: Mapping[str, str]) -> None:
+        self._use_dag_dir = options.use_dag_dir
+        self._environ = environ
+        self._faults: dict[tuple[str, str], list[str]] = {}
+        self._open = {os.path.realpath(os.path.join(cwd, name)) for name in options.dag_files}
+
+    def faults(self, node: Node) -> list[str]:
+        path = os.path.realpath(os.path.join(node.directory, node.submit_file))
+        if path in self._open:
+            return [f"{node.submit_file} runs itself"]
+        key = path, os.path.realpath(node.directory)
+        if key not in self._faults and len(self._open) <= MAX_NESTING:
+            self._faults[key] = []
+            self._open.add(path)
+            try:
+                options = Options([node.submit_file], use_dag_dir=self._use_dag_dir)
+                _load(options, node.directory, self._environ, self)
+            except DagError as error:
+                self._faults[key] = error.faults
+            self._open.remove(path)
+        return self._faults.get(key, [])
+
+
+def _load(
+    options: Options, cwd: str, environ: Mapping[str, str], subdags: _Subdags | None
+) -> tuple[Dag, Directives]:
+    """Without `subdags`, no node's own file is looked at."""
+    report, directives, context = Report(), Directives(cwd), trial_context(cwd, environ)
     reader = Reader(cwd, report)
     sources = _read_files(options, cwd, reader)
     for source in sources:
@@ -52,9 +87,9 @@ def load_with_directives(
         _apply_progress(reader.file(progress_file, cwd, Place(options.dag_files[0])), builder, report)
 
     nodes = builder.nodes()
-    if check_submit_files:
+    if subdags:
         placed = zip(builder.drafts, nodes, builder.places.values(), strict=True)
-        check_nodes(placed, builder.edges, settings, context, report)
+        check_nodes(placed, builder.edges, settings, context, report, subdags.faults)
     dag = Dag(
         nodes=nodes,
         edges=builder.edges,
@@ -96,7 +131,7 @@ def parse_addition(
     return Addition(builder.nodes(), builder.edges, builder.category_limits, report.finish())
 
 
-def _trial_context(cwd: str, environ: Mapping[str, str]) -> Context:
+def trial_context(cwd: str, environ: Mapping[str, str]) -> Context:
     return Context(cluster=1, cwd=cwd, environ=environ, umask=0o022, host="localhost")
 
 
@@ -104,7 +139,7 @@ def _read_files(options: Options, cwd: str, reader: Reader) -> list[Source]:
     sources = []
     nodes = commands = 0
     for name in options.dag_files:
-        path = os.path.normpath(os.path.join(cwd, name))
+        path = path_in(cwd, name)
         sources.append(reader.file(path, os.path.dirname(path) if options.use_dag_dir else cwd, Place(name)))
         nodes, commands = nodes + sources[-1].node_count, commands + sources[-1].command_count
         reader.check_size(nodes, commands, Place(name))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from roost.formats.dag.directives import Directives, environment_entries
 from roost.formats.dag.errors import DagError
-from roost.formats.dag.loading import load_with_directives
+from roost.formats.dag.loading import load_with_directives, trial_context
 from roost.formats.dag.model import Dag, Node
 from roost.formats.dag.options import Options
 from roost.formats.dag.rescue import rescue_numbers, rescue_path
@@ -41,7 +41,7 @@ def prepare(
     as_run = replace(options, autorescue=False) if options.force else options
     dag, directives = load_with_directives(as_run, cwd, environ, check_submit_files=check_submit_files)
     _refuse_to_overwrite(options, cwd, dag)
-    context = Context(cluster=1, cwd=cwd, environ=environ, umask=0o022, host="localhost")
+    context = trial_context(cwd, environ)
     if options.update_submit and not options.force:
         options = _with_earlier_throttles(options, context)
     submit_file = options.file(".condor.sub")
@@ -132,6 +132,8 @@ def _text(options: Options, cwd: str, dag: Dag, directives: Directives) -> str:
     names = [_GETENV, *options.include_env, *directives.getenv, dag.settings.manager_getenv]
     takes_all = options.import_env or dag.settings.manager_getenv.lower() == "true"
     environment = dict(directives.environment)
+    if dag.settings.config_file:
+        environment["_CONDOR_DAGMAN_CONFIG_FILE"] = dag.settings.config_file  # For subdags to inherit.
     for entries in options.insert_env:
         with Place("-insert_env"):
             environment |= environment_entries(entries)

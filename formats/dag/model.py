@@ -74,6 +74,7 @@ class Settings:
     reset_retries: bool = True
     nodes_log: str = ""  # Absolute.
     manager_getenv: str = ""
+    config_file: str | None = None  # Absolute.
 
 
 @dataclass(frozen=True, slots=True)

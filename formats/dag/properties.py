@@ -68,9 +68,10 @@ def _script(text: str) -> Properties:
 
 
 def _retry(words: Words) -> dict[str, Any]:
-    retries = natural(words.take("the number of retries"))
-    unless = integer(words.take("the code after UNLESS-EXIT")) if words.accept("UNLESS-EXIT") else None
-    return {"retries": retries, "unless_exit": unless}
+    properties = {"retries": natural(words.take("the number of retries"))}
+    if words.accept("UNLESS-EXIT"):
+        properties["unless_exit"] = integer(words.take("the code after UNLESS-EXIT"))
+    return properties
 
 
 def _abort(words: Words) -> dict[str, Any]:

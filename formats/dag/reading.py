@@ -13,7 +13,7 @@ from typing import NamedTuple
 from roost.formats.dag.errors import Report
 from roost.formats.dag.limits import MAX_COMMANDS, MAX_NESTING, MAX_NODES
 from roost.formats.dag.model import Inline
-from roost.formats.dag.words import Words, first_word, keyword
+from roost.formats.dag.words import Words, first_word, keyword, path_in
 from roost.formats.errors import FormatError
 from roost.formats.submit.context import read_file, split_lines
 from roost.formats.submit.errors import Place, show
@@ -53,7 +53,7 @@ class Reader:
 
     def file(self, name: str, directory: str, place: Place) -> Source:
         """A file that cannot be read is a fault of `place`, and has no commands."""
-        path = os.path.normpath(os.path.join(directory, name))
+        path = path_in(directory, name)
         shown = path.removeprefix(os.path.join(self._cwd, ""))
         key = os.path.realpath(path), os.path.realpath(directory)
         if key in self._open:
@@ -100,9 +100,9 @@ class Reader:
         try:
             if command.keyword == "SPLICE":
                 name = words.take("the splice's name")
-            file = words.take("the DAG file")
+            file = words.path("the DAG file")
             if name and words.accept("DIR"):
-                directory = os.path.normpath(os.path.join(directory, words.take("the folder after DIR")))
+                directory = path_in(directory, words.path("the folder after DIR"))
                 if not os.path.isdir(directory):
                     raise FormatError(f"there is no folder {show(directory)}")
             words.end()
@@ -158,11 +158,14 @@ class Reader:
 
 
 def _continued(line: str, lines: Iterator[tuple[int, str]]) -> str:
+    """An indent after the break parts two words, except inside a quoted value."""
     pieces: list[str] = []
+    quotes = 0
     while line.endswith("\\"):
         pieces.append(line[:-1])
+        quotes += line.count('"') - line.count('\\"')
         following = next((text for _, text in lines if not text.lstrip().startswith("#")), "")
-        if following[:1].isspace() and not pieces[-1][-1:].isspace():
+        if following[:1].isspace() and quotes % 2 == 0:
             pieces.append(" ")
         line = following.strip()
     return ("".join(pieces) + line).strip()

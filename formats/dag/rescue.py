@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from roost.formats.dag.model import Node, Settings
 from roost.formats.dag.options import Options
 from roost.formats.dag.progress import NodeProgress, NodeStatus
+from roost.formats.dag.words import path_in
 
 
 def rescue_path(options: Options, cwd: str, number: int) -> str:
@@ -41,7 +42,7 @@ def save_folder(options: Options, cwd: str) -> str:
 
 def save_point_path(name: str, folder: str, directory: str) -> str:
     """A bare name is in the folder of save files, and a path is taken from `directory`."""
-    return os.path.normpath(os.path.join(directory if "/" in name else folder, name))
+    return path_in(directory if "/" in name else folder, name)
 
 
 def rescue_text(

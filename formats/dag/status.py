@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
+from roost.formats.classad.printer import quote
 from roost.formats.dag.model import Node
 from roost.formats.dag.progress import NodeProgress, NodeStatus
 from roost.formats.submit import HTCONDOR_VERSION
@@ -45,7 +46,7 @@ def node_status_text(
         NodeStatus.DONE if outcome == "success" else NodeStatus.ERROR if has_ended else NodeStatus.SUBMITTED
     )
     note = "" if outcome == "running" else outcome
-    files = ",\n".join(f"    {_string(name)}" for name in dag_files)
+    files = ",\n".join(f"    {quote(name)}" for name in dag_files)
     held = sum(state.held_jobs for state in states.values())
     heading = _ad(
         'Type = "DagStatus";',
@@ -90,10 +91,10 @@ def metrics_text(
     exit_code: int,
     dag_status: int,
 ) -> str:
-    """The .metrics file, where "jobs" are nodes. Those that were done before this run did not run in it."""
+    """The .metrics file, where "jobs" are nodes. Those that were done before this run count as successes."""
     counted = [(node, state) for node, state in zip(nodes, progress, strict=True) if node.kind != "service"]
     totals = Counter(node.kind == "subdag" for node, _ in counted)
-    ran = Counter((node.kind == "subdag", state.status) for node, state in counted if not node.done)
+    ran = Counter((node.kind == "subdag", state.status) for node, state in counted)
     metrics: dict[str, object] = {
         "client": "condor_dagman",
         "version": ".".join(map(str, HTCONDOR_VERSION)),
@@ -131,9 +132,9 @@ def _node_ad(name: str, state: NodeProgress) -> str:
         details = "Had an ancestor node fail"
     return _ad(
         'Type = "NodeStatus";',
-        f"Node = {_string(name)};",
+        f"Node = {quote(name)};",
         f'NodeStatus = {state.status}; /* "STATUS_{state.status.name}" */',
-        f"StatusDetails = {_string(details)};",
+        f"StatusDetails = {quote(details)};",
         f"RetryCount = {state.retries_used};",
         f"JobProcsQueued = {state.queued_jobs};",
         f"JobProcsHeld = {state.held_jobs};",
@@ -142,10 +143,6 @@ def _node_ad(name: str, state: NodeProgress) -> str:
 
 def _ad(*lines: str) -> str:
     return "[\n  " + "\n  ".join(lines) + "\n]\n"
-
-
-def _string(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def _moment(name: str, seconds: float) -> str:

@@ -87,6 +87,9 @@ def describe(node: Node, facts: NodeFacts, submit_file: str) -> Description:
     if node.inline is None:
         return Description.from_file(os.path.join(node.directory, submit_file), before=before, append=append)
     inline = node.inline
+    # An inline description loses even to prepended VARS and to PRIORITY, where a file would win.
+    winners = {"priority": node.priority, **node.vars} if node.priority else node.vars
+    append = [*(f"{name} = {value}" for name, value in winners.items()), *append]
 
     def read(queue: str | None) -> Description:
         return Description.from_text(

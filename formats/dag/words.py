@@ -1,5 +1,6 @@
 """The words and numbers on one line of a DAG file."""
 
+import os
 import re
 from fractions import Fraction
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from roost.formats.errors import FormatError
 from roost.formats.submit.errors import show
 from roost.formats.submit.values import TRUTHS
 
-_WORD = re.compile(r"""(?:"([^"]*)"|'([^']*)')(?!\S)|(\S+)""")
+_WORD = re.compile(r"""(?:"[^"]+"|'[^']+')(?!\S)|\S+""")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,10}")
 _GOAL = re.compile(r"([0-9]{1,10})|([0-9]{1,3}(?:\.[0-9]{1,9})?)\s*%")
 
@@ -19,20 +20,24 @@ def keyword(word: str) -> str:
 
 
 class Words:
-    """The rest of a line, taken a word at a time. Quotes around a word let it hold spaces."""
+    """The rest of a line, taken a word at a time. Quotes around a path let it hold spaces."""
 
     def __init__(self, text: str) -> None:
         is_quoted = '"' in text or "'" in text
-        self._left = ["".join(match) for match in _WORD.findall(text)] if is_quoted else text.split()
+        self._left = _WORD.findall(text) if is_quoted else text.split()
         self._left.reverse()
 
     def __bool__(self) -> bool:
         return bool(self._left)
 
     def take(self, what: str) -> str:
-        if not self._left or not self._left[-1]:
+        if not self._left:
             raise FormatError(f"{what} is missing")
         return self._left.pop()
+
+    def path(self, what: str) -> str:
+        word = self.take(what)
+        return word[1:-1] if len(word) > 2 and word[0] == word[-1] and word[0] in "\"'" else word
 
     def accept(self, wanted: str) -> bool:
         is_next = bool(self._left) and keyword(self._left[-1]) == wanted
@@ -44,6 +49,12 @@ class Words:
         if self._left:
             advice = ". A comment needs a line of its own" if self._left[-1].startswith("#") else ""
             raise FormatError(f"{show(self._left[-1])} is not expected here{advice}")
+
+
+def path_in(directory: str, name: str) -> str:
+    """Links are followed only to get past "..", which cannot be tidied away without them."""
+    path = os.path.join(directory, name)
+    return os.path.realpath(path) if ".." in name.split("/") else os.path.normpath(path)
 
 
 def first_word(text: str) -> tuple[str, str]:
