@@ -10,16 +10,16 @@ from roost.formats.classad.syntax import Node
 from roost.formats.classad.values import UNDEFINED
 
 
-def format_json(ad: ClassAd) -> str:
+def format_json(ad: ClassAd, *, keep_order: bool = False) -> str:
     r"""One object, in which whatever JSON has no type for is the string "\/Expr(text)\/"."""
-    return _json(tree_of(ad), "\n")
+    return _json(tree_of(ad), "\n", keep_order)
 
 
-def _json(node: Node, margin: str) -> str:
+def _json(node: Node, margin: str, keep_order: bool = False) -> str:
     inner = margin + "  "
     match node:
         case syntax.Record(attributes):
-            ordered = sorted(attributes, key=lambda attribute: library_order(attribute[0]))
+            ordered = attributes if keep_order else sorted(attributes, key=lambda one: library_order(one[0]))
             members = [f"{inner}{_string(name)}: {_json(value, inner)}" for name, value in ordered]
             return "{" + ",".join(members) + margin + "}"
         case syntax.ListOf(items):
