@@ -133,6 +133,8 @@ def _refusal(job: str, result: ActionResult, words: _Words) -> str:
 def _describe(names: list[str], constraints: list[str], group: Wanted) -> str:
     if len(names) == 1 and not constraints:
         return f" in cluster {names[0]}" if group["jobs"] else f' of user "{names[0]}"'
+    if len(constraints) == 1 and not names:
+        return f" matching constraint ({constraints[0]})"
     return f" matching constraint ({as_constraint(group)})" if names or constraints else ""
 
 

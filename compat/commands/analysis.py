@@ -16,6 +16,7 @@ _REQUIREMENTS = parse("Requirements")
 def analyze(client: Client, wanted: Wanted, limit: int | None, *, in_detail: bool) -> Iterator[str]:
     """Every job that is named by id, and of the others the first of each cluster in each status."""
     machines = [ClassAd.from_stored(machine.attributes) for machine in client.machines() if machine.present]
+    owners = _owners_of_full_machines(client)
     for job, status in list(_samples(client, wanted))[:limit]:
         label = f"{job['ClusterId']}.{job['ProcId']:03}"
         requirements = parse(unparse(job.get("Requirements", True)))
@@ -30,7 +31,7 @@ def analyze(client: Client, wanted: Wanted, limit: int | None, *, in_detail: boo
             yield f"\n\n{label}:  Job is {status}."
         if status == "held":
             yield f"\nHold reason: {one_line(job['HoldReason'])}"
-        yield from _summary(job, label, machines)
+        yield from _summary(job, label, machines, owners)
         why = client.why(f"{job['ClusterId']}.{job['ProcId']}")
         yield one_line(why.reason)
         yield from (one_line(f"   {machine}: {reason}") for machine, reason in why.machines.items())
@@ -58,12 +59,25 @@ def _details(job: ClassAd, label: str, requirements: Expr, machines: list[ClassA
         yield one_line(f"{f'[{step}]':<5}  {matched:8}  {unparse(clause, Style.OLD)}")
 
 
-def _summary(job: ClassAd, label: str, machines: list[ClassAd]) -> Iterator[str]:
+def _owners_of_full_machines(client: Client) -> dict[str, set[str]]:
+    full = {machine.machine for machine in client.machines() if not machine.free_cpus}
+    owners: dict[str, set[str]] = {}
+    for run in client.runs(live=True):
+        if run.machine in full:
+            owners.setdefault(run.machine, set()).add(run.owner)
+    return owners
+
+
+def _summary(job: ClassAd, label: str, machines: list[ClassAd], owners: dict[str, set[str]]) -> Iterator[str]:
     wanted = [machine for machine in machines if _REQUIREMENTS.holds(job, machine)]
-    able = sum(_REQUIREMENTS.holds(machine, job) for machine in wanted)
+    willing = [str(machine["Machine"]) for machine in wanted if _REQUIREMENTS.holds(machine, job)]
+    full = [name for name in willing if name in owners]
+    own = sum(job["Owner"] in owners[name] for name in full)
     yield f"\n\n{label}:  Run analysis summary ignoring user priority.  Of {len(machines)} machines,"
     yield f"{len(machines) - len(wanted):7} are rejected by your job's requirements"
-    yield f"{len(wanted) - able:7} reject your job because of their own requirements"
-    yield f"{able:7} are able to run your job\n"
+    yield f"{len(wanted) - len(willing):7} reject your job because of their own requirements"
+    yield f"{own:7} match and are already running your jobs"
+    yield f"{len(full) - own:7} match but are serving other users"
+    yield f"{len(willing) - len(full):7} are able to run your job\n"
     if not wanted:
         yield "WARNING:  Be advised:\n   No machines matched the jobs's constraints\n"

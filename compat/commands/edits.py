@@ -33,7 +33,9 @@ _PRIO_OPTIONS = {
 )
 def condor_qedit(options: Options) -> int:
     names = list(takewhile(job_id, options.words))
-    if not names and not options.has("constraint", "owner", "jobids"):
+    # The jobs come first, so a first word is an owner unless an option before it has named them.
+    leading = {option.name for option in options.given if option.words_before == 0}
+    if not names and leading.isdisjoint({"constraint", "owner", "jobids"}):
         names = options.words[:1]
     edits = _edits(options.words[len(names) :])
     listed = [word for text in options.all("jobids") for word in re.split(r"[, ]+", text.strip(", "))]

@@ -40,7 +40,7 @@ class Listing:
         self._row_start = self._after_value = self._before_value = self._row_end = ""
         self._chosen = {name.lower() for text in options.all("attributes") for name in _names(text)}
         self._sort_keys = [expression(text) for text in options.all("sort") if text != "no"]
-        for name, letters, values in options.given:
+        for name, letters, values, _ in options.given:
             if name in ("af", "autoformat"):
                 self._add_auto_fields(letters, values, has_ids)
             elif name == "format":

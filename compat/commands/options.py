@@ -24,6 +24,7 @@ ANY_POOL: Table = {
     "p|ool HOST": "accepted, as -name is",
 }
 _EVERYWHERE: Table = {"h|elp": "show this text", "v|ersion": "show the version", "d|ebug": IGNORED}
+_TAKE_LETTERS = ("af", "autoformat", "long", "wide", "echo", "debug", "natural")
 _OPTION = re.compile(r"--?([A-Za-z][A-Za-z-]*)(?::(.*))?", re.DOTALL)
 
 
@@ -31,6 +32,7 @@ class Given(NamedTuple):
     name: str
     letters: str
     values: list[str]
+    words_before: int
 
 
 class Options:
@@ -47,9 +49,11 @@ class Options:
                 name, *slots = spec.replace("|", "").split()
                 if table[spec] == REFUSED:
                     raise RoostError(f"-{name} is an HTCondor option that Roost does not honour")
+                if typed[2] and name not in _TAKE_LETTERS:
+                    raise RoostError(f"-{name}:{typed[2]} is an option that Roost does not honour")
                 if table[spec] == IGNORED:
                     complain(f"WARNING: -{name} is an HTCondor option that Roost does not honour")
-                self.given.append(Given(name, typed[2] or "", _take(pending, name, slots)))
+                self.given.append(Given(name, typed[2] or "", _take(pending, name, slots), len(self.words)))
             elif re.match(r"-[^0-9]", argument):
                 raise RoostError(f"unrecognized argument {argument}; -help lists the options")
             else:

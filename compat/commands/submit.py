@@ -100,9 +100,9 @@ def _dry_run(submission: Submission, target: str) -> None:
     now, held = time.time(), [group.held for group in submission.groups for _ in range(group.count)]
     idle = JobFacts("idle", now, now)
     on_hold = idle._replace(status="held", hold_code=SUBMITTED_ON_HOLD, hold_reason=_HOLD_REASON)
-    say("Dry-Run job(s)" + ("" if target == "-" else "." * min(submission.count, _MOST_DOTS)))
     first: dict[str, str] = {}
     with contextlib.nullcontext(sys.stdout) if target == "-" else open(target, "w", encoding="utf-8") as file:
+        say("Dry-Run job(s)" + ("" if target == "-" else "." * min(submission.count, _MOST_DOTS)))
         for proc, ad in enumerate(submission.ads()):
             facts = on_hold if held[proc] else idle
             kept = pool_attributes(submission.cluster, proc, getpass.getuser(), socket.gethostname(), facts)

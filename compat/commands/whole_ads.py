@@ -41,8 +41,8 @@ def _xml_value(node: syntax.Node) -> str:
 
 FORMS = {
     "long": Form(lambda ad: format_long(ad) + "\n"),
-    "json": Form(lambda ad: format_json(ad) + "\n", "[\n", ",\n", "]\n"),
-    "jsonl": Form(lambda ad: re.sub(r"\n *", "", format_json(ad)) + "\n"),
+    "json": Form(lambda ad: format_json(ad, keep_order=True) + "\n", "[\n", ",\n", "]\n"),
+    "jsonl": Form(lambda ad: re.sub(r"\n *", "", format_json(ad, keep_order=True)) + "\n"),
     "new": Form(lambda ad: unparse(ad) + "\n", "{\n", ",\n", "}\n"),
     "xml": Form(
         _xml,
