@@ -15,9 +15,8 @@ class Outbox:
     missing: list[str] = field(default_factory=list)
     """Outputs that the job names and did not make."""
 
-    def write(self, path: Path) -> str:
-        path.write_text(json.dumps(vars(self)))
-        return str(path)
+    def write(self, path: str) -> None:
+        Path(path).write_text(json.dumps(vars(self)))
 
     @classmethod
     def read(cls, path: str) -> "Outbox":

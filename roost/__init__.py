@@ -61,7 +61,7 @@ __all__ = [
 
 
 def open_log(path: str | os.PathLike[str]) -> "Views":
-    """The views of an exported log. It needs no pool."""
+    """The views of an exported log, or of an HTCondor user log. It needs no pool."""
     from roost.client.views import Views
 
     return Views(open_log_async(path))

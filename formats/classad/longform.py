@@ -1,15 +1,36 @@
 """Ads as "Name = value" lines with a blank line between ads: `condor_q -long` and `.job.ad`."""
 
-from roost.formats.classad.core import ClassAd, parse_old, simplest, unparse
+from functools import lru_cache
+from typing import TypeGuard
+
+from roost.formats.classad.core import ClassAd, Expr, Value, parse_old, simplest, unparse
 from roost.formats.classad.printer import Style
 from roost.formats.classad.values import ClassAdError
+
+_LONGEST_CACHED = 1000
 
 
 def format_long(ad: ClassAd) -> str:
     """One line for each attribute, in the ad's order."""
-    lines = (f"{name} = {unparse(value, Style.OLD)}" for name, value in ad.items())
+    return "".join(
+        [
+            _known_line(name, value) if _is_worth_caching(value) else _line(name, value)
+            for name, value in ad.items()
+        ]
+    )
+
+
+def _line(name: str, value: Value | Expr) -> str:
     # The old syntax has no way to write a line break, and a raw one would pass for another attribute.
-    return "".join(line.replace("\n", "\\n").replace("\r", "\\r") + "\n" for line in lines)
+    return f"{name} = {unparse(value, Style.OLD)}".replace("\n", "\\n").replace("\r", "\\r") + "\n"
+
+
+def _is_worth_caching(value: Value | Expr) -> TypeGuard[int | str | Expr]:
+    return isinstance(value, int) or (isinstance(value, str | Expr) and len(str(value)) <= _LONGEST_CACHED)
+
+
+# Jobs of a cluster share most of their lines, and a worker writes them for every run.
+_known_line = lru_cache(maxsize=1024, typed=True)(_line)
 
 
 def parse_long(text: str) -> list[ClassAd]:

@@ -135,7 +135,7 @@ def _transfer(lines: list[str]) -> Attributes:
 
 def _completion(lines: list[str]) -> Attributes:
     last_word = "".join(lines[1:2]).split()[-1:]
-    return {"Completion": {"Complete": 2, "Paused": 1, "Incomplete": 0}.get("".join(last_word), -1)}
+    return {"Completion": {"Complete": 1, "Paused": 2, "Incomplete": 0}.get("".join(last_word), -1)}
 
 
 _CELL_NAMES = {"Usage": "{}Usage", "Request": "Request{}", "Allocated": "{}", "Assigned": "Assigned{}"}
@@ -209,6 +209,7 @@ _FORMS: dict[int, _Form] = {
             rf"\AImage size of job updated: (?P<Size>{_N})",
             *(_figure(name, name) for name in ("MemoryUsage", "ResidentSetSize", "ProportionalSetSize")),
         ),
+        defaults={"ResidentSetSize": 0},
     ),
     Kind.SHADOW_EXCEPTION: _Form("ShadowExceptionEvent", (_SECOND_LINE.format("Message"), *_usage("Run"))),
     Kind.GENERIC: _Form("GenericEvent", (r"\A(?P<Info>.+)",)),

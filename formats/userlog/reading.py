@@ -29,6 +29,9 @@ _HEADER = re.compile(
 class UserLogError(FormatError):
     """The log cannot be opened, or holds something that is not a record."""
 
+    line: int | None = None
+    """Where the damage is, if that is the fault."""
+
 
 @dataclass(frozen=True)
 class LogRecord:
@@ -160,7 +163,9 @@ class LogFollower:
         return None
 
     def _damage(self, line_number: int, what: str) -> UserLogError:
-        return UserLogError(f"{self.path}, line {line_number}: {what}")
+        fault = UserLogError(f"{self.path}, line {line_number}: {what}")
+        fault.line = line_number
+        return fault
 
 
 def _seconds(date: str, clock: str) -> float | None:

@@ -1,5 +1,6 @@
 """Turning events into user log records. The same log always gives the same records."""
 
+import itertools
 import os
 from collections import deque
 from collections.abc import Iterable
@@ -49,6 +50,11 @@ class Recorder:
             self._record(cluster, event)
         self.notices.before(self.pool, event, position, at)
         self.pool.apply(event, at)
+
+    def records_after(self, position: int) -> list[Record]:
+        return list(itertools.takewhile(lambda record: record.position > position, reversed(self.backlog)))[
+            ::-1
+        ]
 
     def _record(self, cluster: Cluster, event: ev.ClusterEvent) -> None:
         match event:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
 import os
 import time
@@ -21,6 +20,7 @@ from roost.services.answering import Caller
 from roost.services.settings import Settings
 from roost.services.shell import Service
 
+GATHER_S = 0.05
 MARK_AFTER_S = 1.0
 WRITE_AGAIN_S = 5.0
 STOP_PATIENCE_S = 10.0
@@ -44,6 +44,8 @@ class Access(Service):
         self._unmarked = asyncio.Event()
         self._notices_owed = asyncio.Event()
         self._failing_channels: set[str] = set()
+        self._hurry = asyncio.Event()
+        self._callers_waiting = 0
         self._progress = asyncio.Condition()
         # The files have been dealt with up to this commit, and hold every record up to this position.
         self._handled_sequence = 0
@@ -148,7 +150,7 @@ class Access(Service):
         while await self._news.wait():
             self._news.clear()
             cursor, backlog, through = self._cursor, self._recorder.backlog, self._written_through
-            new = list(itertools.takewhile(lambda record: record.position > through, reversed(backlog)))[::-1]  # noqa: B023
+            new = self._recorder.records_after(through)
             complete = not new or await asyncio.to_thread(
                 user_logs.append, list(backlog) if in_doubt else new, through, in_doubt
             )
@@ -161,6 +163,11 @@ class Access(Service):
             async with self._progress:
                 self._handled_sequence = cursor.sequence
                 self._progress.notify_all()
+            # While events pour in, a write for each few would cost more than the jobs do.
+            if new and not self._callers_waiting:
+                self._hurry.clear()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._hurry.wait(), GATHER_S)
 
     async def _mark_now_and_then(self) -> None:
         while await self._unmarked.wait():
@@ -178,8 +185,13 @@ class Access(Service):
 
     async def _catch_up_files(self) -> None:
         end = await log.last_sequence(self.connection)
-        async with self._progress:
-            await self._progress.wait_for(lambda: self._handled_sequence >= end)
+        self._callers_waiting += 1
+        self._hurry.set()
+        try:
+            async with self._progress:
+                await self._progress.wait_for(lambda: self._handled_sequence >= end)
+        finally:
+            self._callers_waiting -= 1
         # Marked at once, so that the log stands still when the caller's work is over.
         self._mark()
         await self._writer.flush()

@@ -6,12 +6,11 @@ import io
 import os
 import tarfile
 import tempfile
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from roost.events.models import Checkpoint
 from roost.formats import holds, submit
 from roost.services.objects import ObjectError, Objects, checkpoint_name
-from roost.services.worker.inputs import changed_names
 from roost.services.worker.plan import SCRATCH_STREAMS, Plan, RunError
 
 
@@ -20,7 +19,7 @@ class IncompleteCheckpointError(Exception):
 
 
 def state_files(plan: Plan) -> list[str]:
-    return submit.file_list(plan.text("TransferCheckpoint")) or changed_names(plan)
+    return submit.file_list(plan.text("TransferCheckpoint")) or plan.made_names()
 
 
 async def save(plan: Plan, number: int, objects: Objects) -> Checkpoint:
@@ -29,7 +28,7 @@ async def save(plan: Plan, number: int, objects: Objects) -> Checkpoint:
     if not plan.transfers:
         return Checkpoint(stdout_bytes=stdout_bytes, stderr_bytes=stderr_bytes)
     name = checkpoint_name(*plan.match.run_id, number)
-    with tempfile.TemporaryFile(dir=plan.folder) as archive:
+    with tempfile.TemporaryFile(dir=os.path.dirname(plan.scratch.path)) as archive:
         sha256, size_bytes = await asyncio.to_thread(_pack, plan, archive)
         await objects.put(name, archive)
     return Checkpoint(
@@ -46,7 +45,7 @@ async def restore(plan: Plan, objects: Objects) -> None:
     if checkpoint is None or checkpoint.object is None:
         return
     try:
-        with tempfile.TemporaryFile(dir=plan.folder) as archive:
+        with tempfile.TemporaryFile(dir=os.path.dirname(plan.scratch.path)) as archive:
             await objects.get(checkpoint.object, archive)
             await asyncio.to_thread(_unpack, plan, archive, checkpoint.sha256)
     except ObjectError as error:
@@ -63,7 +62,7 @@ def _pack(plan: Plan, archive: io.BufferedRandom) -> tuple[str, int]:
             raise IncompleteCheckpointError(f"the checkpoint file {name} is outside the job's scratch folder")
         if not os.path.lexists(plan.scratch / name):
             raise IncompleteCheckpointError(f"the checkpoint file {name} does not exist")
-    streams = [name for name in SCRATCH_STREAMS.values() if (plan.scratch / name).exists()]
+    streams = [name for name in SCRATCH_STREAMS.values() if os.path.exists(plan.scratch / name)]
     with tarfile.open(fileobj=archive, mode="w") as tar:
         for name in names + streams:
             tar.add(plan.scratch / name, arcname=name)
@@ -79,8 +78,8 @@ def _unpack(plan: Plan, archive: io.BufferedRandom, sha256: str | None) -> None:
         tar.extraction_filter = lambda member, _: member
         for member in tar:
             if not member.isdir():
-                (plan.scratch / member.name).unlink(missing_ok=True)
-        tar.extractall(plan.scratch)
+                Path(plan.scratch / member.name).unlink(missing_ok=True)
+        tar.extractall(plan.scratch.path)
 
 
 def _sha256(archive: io.BufferedRandom) -> str:

@@ -4,7 +4,7 @@ import os
 
 from roost.events.outbox import Outbox
 from roost.formats import submit
-from roost.services.worker.inputs import arrival_name, changed_names
+from roost.services.worker.inputs import arrival_name
 from roost.services.worker.plan import Plan
 
 
@@ -21,7 +21,7 @@ def pack(plan: Plan, status: int) -> str | None:
     elif "TransferOutput" in plan.job:
         listed = submit.file_list(plan.text("TransferOutput"))
     else:
-        listed = [name for name in changed_names(plan) if os.path.isfile(plan.scratch / name)]
+        listed = [name for name in plan.made_names() if os.path.isfile(plan.scratch / name)]
     keeps_paths = plan.flag("PreserveRelativePaths")
     for name in listed:
         source = os.path.normpath(plan.scratch / name)
@@ -36,7 +36,8 @@ def pack(plan: Plan, status: int) -> str | None:
     outbox.files += [(source, target) for source, target in streams.items() if os.path.exists(source)]
     if not (outbox.files or outbox.folders or outbox.missing):
         return None
-    return outbox.write(plan.folder / "outbox.json")
+    outbox.write(plan.scratch.outbox)
+    return plan.scratch.outbox
 
 
 def _add(outbox: Outbox, plan: Plan, source: str, arrival: str, remaps: dict[str, str]) -> None:

@@ -4,7 +4,6 @@ import os
 import shutil
 import signal
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from roost.events.facts import slot_name
@@ -12,8 +11,8 @@ from roost.events.orders import Start
 from roost.formats import submit
 from roost.formats.classad import ClassAd
 from roost.services.worker.keeper import MARK_FD
+from roost.services.worker.scratch import JOB_AD, MACHINE_AD, Scratch
 
-JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 JAVA_UNIVERSE = 10
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -46,14 +45,11 @@ class RunError(Exception):
 
 
 class Plan:
-    """`folder` is the worker's for this run; the job's scratch folder is inside it."""
-
-    def __init__(self, order: Start, machine: ClassAd, folder: Path) -> None:
+    def __init__(self, order: Start, machine: ClassAd, scratch: Scratch) -> None:
         self.match = match = order.match
-        self.folder = folder
-        self.scratch = folder / "scratch"
+        self.scratch = scratch
         share = {"Cpus": match.cpus, "Memory": match.memory_mb, "Disk": match.disk_kb}
-        place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": str(self.scratch)}
+        place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": self.scratch.path}
         self.slot = ClassAd({**place, **share}, machine)
         # A job's requests are what it was given, whatever expressions they were.
         given = {f"Request{name}": amount for name, amount in share.items() if match.slot}
@@ -62,7 +58,7 @@ class Plan:
         mode = self.text("ShouldTransferFiles").upper()
         shares_files = self.job.get("FileSystemDomain") == machine.get("FileSystemDomain")
         self.transfers = bool(match.slot) and (mode == "YES" or (mode != "NO" and not shares_files))
-        self.cwd = str(self.scratch) if self.transfers else self.iwd
+        self.cwd = self.scratch.path if self.transfers else self.iwd
         self.checkpoint_exit_code = self.number("SuccessCheckpointExitCode")
         self.saves_on_eviction = (
             self.transfers and self.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
@@ -103,7 +99,7 @@ class Plan:
     @cached_property
     def executable(self) -> str:
         if self.copies_executable:
-            return str(self.scratch / os.path.basename(self.command))
+            return self.scratch / os.path.basename(self.command)
         # With no transfer of it, a relative name is looked for where the job runs.
         return os.path.join(self.cwd, self.text("Cmd"))
 
@@ -120,9 +116,17 @@ class Plan:
         if not self.is_transferred(stream):
             return self.destination(stream)
         if stream == "In":
-            return str(self.scratch / os.path.basename(self.destination(stream)))
+            return self.scratch / os.path.basename(self.destination(stream))
         joined = self.destination("Out") == self.destination("Err") and self.is_transferred("Out")
-        return str(self.scratch / SCRATCH_STREAMS["Out" if joined else stream])
+        return self.scratch / SCRATCH_STREAMS["Out" if joined else stream]
+
+    def made_names(self) -> list[str]:
+        """What the job made or changed at the top of its scratch folder."""
+        ours = [
+            *SCRATCH_STREAMS.values(),
+            os.path.basename(self.executable) if self.copies_executable else "",
+        ]
+        return [name for name in self.scratch.changed_names() if name not in ours]
 
     def soft_signal(self, cause: str) -> int:
         specific = {"removed": "RemoveKillSig", "held": "HoldKillSig"}.get(cause, "KillSig")
@@ -169,7 +173,7 @@ class Plan:
         ]
 
     def _environment(self, inherited: dict[str, str]) -> dict[str, str]:
-        scratch = str(self.scratch)
+        scratch = self.scratch.path
         threads = dict.fromkeys(_THREAD_VARIABLES, str(self.match.cpus)) if self.match.slot else {}
         return {
             "PATH": DEFAULT_PATH,

@@ -7,6 +7,7 @@ with what the keeper remembers, tell it which steps are done.
 import asyncio
 import contextlib
 import logging
+import os
 import signal
 import threading
 import time
@@ -29,6 +30,7 @@ from roost.services.worker.keeper import Message
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.meter import Meter
 from roost.services.worker.plan import Plan, RunError
+from roost.services.worker.scratch import Scratch
 
 MAX_INCOMPLETE_CHECKPOINTS = 3
 # A deferral time is whole seconds, and starting takes a moment.
@@ -68,7 +70,7 @@ class Runner:
         self._story = story
         self.match = story.taken_up.order.match
         self.tag = story.taken_up.tag
-        self.folder = host.runs_folder / ".".join(map(str, self.match.run_id))
+        self.scratch = Scratch("{}/{}.{}.{}".format(host.runs_folder, *self.match.run_id))
         measured = [report.usage for report in story.reports if isinstance(report, ev.RunMeasured)]
         self._meter = Meter(measured[-1] if measured else ev.Usage())
         self._notices: asyncio.Queue[Message] = asyncio.Queue()
@@ -82,7 +84,7 @@ class Runner:
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan(self._story.taken_up.order, self._host.machine_ad, self.folder)
+        return Plan(self._story.taken_up.order, self._host.machine_ad, self.scratch)
 
     @property
     def has_ended(self) -> bool:
@@ -207,9 +209,9 @@ class Runner:
 
     async def _prepare(self) -> None:
         plan = self.plan
-        if self.folder.exists():
-            await asyncio.to_thread(inputs.delete_folder, self.folder)
-        inputs.make_scratch(plan)
+        if os.path.exists(self.scratch.path):
+            await self.scratch.delete()
+        self.scratch.make(plan.job, plan.slot)
         input_bytes = 0
         if plan.transfers or plan.copies_executable:
             cancelled = threading.Event()
@@ -298,7 +300,7 @@ class Runner:
                 raise RunError(reason, holds.FAILED_TO_CHECKPOINT, -1) from None
 
     def _pack(self, status: int) -> str | None:
-        self._meter.disk_kb = max(self._meter.disk_kb, -(-inputs.size_bytes(self.plan.scratch) // 1024))
+        self._meter.disk_kb = max(self._meter.disk_kb, -(-self.scratch.size_bytes() // 1024))
         try:
             return outputs.pack(self.plan, status)
         except OSError as error:

@@ -24,11 +24,12 @@ from roost.services.answering import Caller
 from roost.services.objects import Objects
 from roost.services.settings import Settings
 from roost.services.shell import HEARTBEAT_S, Service
-from roost.services.worker import inputs, tags
+from roost.services.worker import tags
 from roost.services.worker.journal import Closed, Journal, TakenUp, reported
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.offer import make_offer
 from roost.services.worker.runner import Runner
+from roost.services.worker.scratch import Scratch
 
 SAMPLE_S = 1.0
 CLOSE_PATIENCE_S = 15
@@ -128,8 +129,9 @@ class Worker(Service):
                 self._by_tag[notice["tag"]].notice(notice)
             else:
                 self.keeper.send("forget", tag=notice["tag"])
-        for folder in set(self.runs_folder.iterdir()) - {runner.folder for runner in runners}:
-            self.spawn(asyncio.to_thread(inputs.delete_folder, folder))
+        found = {Scratch.owning(str(path)).path for path in self.runs_folder.iterdir()}
+        for path in found - {runner.scratch.path for runner in runners}:
+            self.spawn(Scratch(path).delete())
 
     def _begin(self, runner: Runner) -> None:
         self._runners[runner.match.run_id] = runner, self.spawn(runner.run())
@@ -211,7 +213,7 @@ class Worker(Service):
     async def _clean_up(self, runner: Runner) -> None:
         if runner.is_executing:
             await _kill_all({runner.tag})
-        await asyncio.to_thread(inputs.delete_folder, runner.folder)
+        await runner.scratch.delete()
 
     async def _heartbeat(self, roll_call: Msg | None = None) -> None:
         beat = Heartbeat(

@@ -1,0 +1,96 @@
+"""A run's scratch folder, and the worker's two notes beside it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+
+from roost.formats.classad import ClassAd, format_long
+
+JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
+
+
+class Scratch:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.outbox = f"{path}-outbox"
+        self._baseline = f"{path}-baseline"
+
+    @classmethod
+    def owning(cls, path: str) -> "Scratch":
+        """The scratch folder that this one, or this note, belongs to."""
+        return cls(path.removesuffix("-outbox").removesuffix("-baseline"))
+
+    def __truediv__(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def make(self, job: ClassAd, slot: ClassAd) -> None:
+        os.mkdir(self.path, 0o700)
+        for name, ad in ((JOB_AD, job), (MACHINE_AD, slot)):
+            with open(self / name, "wb", buffering=0) as file:
+                file.write(format_long(ad).encode())
+
+    def note_baseline(self) -> None:
+        with open(self._baseline, "w") as file:
+            json.dump(self._fingerprints(), file)
+
+    def changed_names(self) -> list[str]:
+        """What was made or changed at the top of the folder since the baseline."""
+        with open(self._baseline) as file:
+            baseline = json.load(file) | {JOB_AD: None, MACHINE_AD: None}
+        now = self._fingerprints() | {JOB_AD: None, MACHINE_AD: None}
+        return sorted(name for name in now if now[name] != baseline.get(name))
+
+    def size_bytes(self) -> int:
+        return sum(status.st_size for status in _files_below(self.path))
+
+    async def delete(self) -> None:
+        if not os.path.exists(self._baseline):
+            # Most jobs with no file transfer leave nothing here, and a thread would cost more than this.
+            with contextlib.suppress(OSError):
+                os.unlink(self / JOB_AD)
+                os.unlink(self / MACHINE_AD)
+                os.rmdir(self.path)
+                return
+        await asyncio.to_thread(self._delete_all)
+
+    def _delete_all(self) -> None:
+        for note in (self.outbox, self._baseline):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(note)
+        shutil.rmtree(self.path, ignore_errors=True)
+        if os.path.exists(self.path):
+            # Jobs leave read-only folders behind, as Go's module cache does.
+            _make_writable(self.path)
+            for parent, names, _ in os.walk(self.path):
+                for name in names:
+                    _make_writable(os.path.join(parent, name))
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def _fingerprints(self) -> dict[str, list[int] | None]:
+        """For each name, a value that changes whenever something in or below it is written."""
+        found: dict[str, list[int] | None] = {}
+        for entry in os.scandir(self.path):
+            below = _files_below(entry.path) if entry.is_dir(follow_symlinks=False) else []
+            statuses = [entry.stat(follow_symlinks=False), *below]
+            found[entry.name] = [
+                sum(each.st_mtime_ns for each in statuses),
+                sum(each.st_size for each in statuses),
+            ]
+        return found
+
+
+def _make_writable(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        if not os.path.islink(folder):
+            os.chmod(folder, 0o700)
+
+
+def _files_below(folder: str) -> list[os.stat_result]:
+    statuses = []
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                statuses.append(os.lstat(os.path.join(parent, name)))
+    return statuses
