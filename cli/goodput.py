@@ -96,12 +96,7 @@ def _compare(rows: list[Goodput], by: Grouping) -> None:
             words.duration(row.wall_s),
             words.duration(row.goodput_s),
             _percent(row.goodput_s, row.wall_s),
-            Styled(
-                ("█" * round(_share(row.goodput_s, row.wall_s) * SHORT_BAR_WIDTH)).ljust(
-                    SHORT_BAR_WIDTH, "░"
-                ),
-                "green",
-            ),
+            Styled(_gauge(_share(row.goodput_s, row.wall_s), SHORT_BAR_WIDTH), "green"),
             words.duration(row.badput_s),
             Styled(_troubles(row), "red"),
         ]
@@ -125,3 +120,7 @@ def _percent(seconds: float | None, wall_s: float | None) -> str:
 def _bar(share: float, width: int) -> str:
     whole, eighths = divmod(round(share * width * 8), 8)
     return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
+
+
+def _gauge(share: float, width: int) -> str:
+    return ("█" * round(share * width)).ljust(width, "░")

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import io
+import keyword
 import os
 import signal
 import sys
@@ -31,7 +32,14 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        build_app(sys.argv[1:])(prog_name="roost")
+        match sys.argv[1:]:
+            # To parse anything typer loads pydantic, which would be a third of the cost of these.
+            case ["q" | "history" | "status" as name, *rest] if rest in ([], ["--json"]):
+                _command("views", name)(as_json=bool(rest))
+            case arguments:
+                build_app(arguments)(prog_name="roost")
+    except typer.Exit as stop:
+        sys.exit(stop.exit_code)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 
@@ -53,11 +61,9 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
         for name in names
     ]
     for name, module, heading in [each for each in commands if each[0] in arguments[:1]] or commands:
-        found = vars(importlib.import_module(f"roost.cli.{module}"))
-        function = found.get(f"{name}_") or found[name]
         # All that follows the program's name in `roost run` is the program's.
         settings = {"allow_interspersed_args": name != "run"}
-        app.command(name, rich_help_panel=heading, context_settings=settings)(_reporting_errors(function))
+        app.command(name, rich_help_panel=heading, context_settings=settings)(_command(module, name))
     return app
 
 
@@ -80,7 +86,11 @@ def _roost(
     """
 
 
-def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+def _command(module: str, name: str) -> Callable[..., None]:
+    """The command's function, made to report a user's mistakes with no traceback."""
+    function_name = f"{name}_" if keyword.iskeyword(name) else name
+    command = getattr(importlib.import_module(f"roost.cli.{module}"), function_name)
+
     @functools.wraps(command)
     def run(**options: object) -> None:
         try:

@@ -10,10 +10,22 @@ from typing import Annotated
 import typer
 
 import roost
+from roost.cli import output
 from roost.client.pool import Client
 from roost.client.views import Views
 from roost.events.errors import RoostError
 from roost.events.selection import JobRange
+from roost.formats.classad import ClassAdError, parse
+
+
+def _check_constraint(text: str | None) -> str | None:
+    try:
+        if text is not None:
+            parse(text)
+    except ClassAdError as error:
+        raise typer.BadParameter(output.safe(str(error))) from None
+    return text
+
 
 Jobs = Annotated[
     list[str] | None,
@@ -22,7 +34,13 @@ Jobs = Annotated[
 Owner = Annotated[str | None, typer.Option("--owner", metavar="USER", help="Only this user's jobs.")]
 Constraint = Annotated[
     str | None,
-    typer.Option("--constraint", "-c", metavar="EXPR", help="Only jobs that meet this ClassAd expression."),
+    typer.Option(
+        "--constraint",
+        "-c",
+        metavar="EXPR",
+        callback=_check_constraint,
+        help="Only jobs that meet this ClassAd expression.",
+    ),
 ]
 All = Annotated[bool, typer.Option("--all", help="All of your jobs in the queue.")]
 Limit = Annotated[

@@ -10,17 +10,14 @@ from roost.events.errors import RoostError
 
 
 def ask(label: str) -> str | None:
-    """A line, with editing and recall. None at the end of input; Ctrl-C begins the line again."""
+    """A line, with editing and recall. None at the end of input."""
     with contextlib.suppress(ImportError):
         importlib.import_module("readline")
-    while True:
-        try:
-            return input(label)
-        except EOFError:
-            output.say()
-            return None
-        except KeyboardInterrupt:
-            output.say()
+    try:
+        return input(label)
+    except EOFError:
+        output.say()
+        return None
 
 
 @contextlib.contextmanager
@@ -31,7 +28,7 @@ def carrying_on() -> Iterator[None]:
     except RoostError as error:
         output.complain(str(error))
     except KeyboardInterrupt:
-        output.note("Interrupted.")
+        output.say()
 
 
 def piped_text() -> str:

@@ -106,9 +106,10 @@ def _converse(place: Replay, step: Step, rows: int) -> None:
     output.say("An empty line goes forward one event.")
     output.say()
     _show(step, place.state(rows))
-    while (line := prompt.ask(f"replay {step.count}/{step.total}> ")) is not None:
+    while True:
         with prompt.carrying_on():
-            if (move := _parse(line.strip() or "forward")) is None:
+            line = prompt.ask(f"replay {step.count}/{step.total}> ")
+            if line is None or (move := _parse(line.strip() or "forward")) is None:
                 return
             step = move(place)
             _show(step, place.state(rows))
@@ -122,16 +123,22 @@ def _show(step: Step, state: State) -> None:
         return
     output.say(Styled(heading, "bold"), f", position {step.position}, {words.timestamp(step.event.at)}")
     output.say(*describe(step.event))
-    output.say()
-    now = step.event.at
-    tables.queue_table().show(tables.queue_row(job, now) for job in state.queue)
-    tables.history_table().show(map(tables.history_row, state.history))
-    tables.show_runs(state.runs)
-    tables.show_machines(state.machines)
     counted = words.totals(
         state.summary, "idle", "running", "suspended", "held", "succeeded", "failed", "removed"
     )
     unlisted = sum(counted.values()) - len(state.queue) - len(state.history)
     more = f" ({unlisted} not listed; see --limit)" if unlisted > 0 else ""
     output.say(f"Jobs: {words.counts(counted) or 'none'}{more}.")
+    if state.queue:
+        output.say()
+        tables.queue_table().show([tables.queue_row(job, step.event.at) for job in state.queue])
+    if state.history:
+        output.say()
+        tables.history_table().show(map(tables.history_row, state.history))
+    if state.runs:
+        output.say()
+        tables.show_runs(state.runs)
+    if state.machines:
+        output.say()
+        tables.show_machines(state.machines)
     output.say()

@@ -12,6 +12,7 @@ import typer
 from roost.cli import output
 from roost.client import running
 from roost.client.pool import Client
+from roost.events.commands import Explanation
 from roost.events.queries import Job
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126
@@ -39,6 +40,8 @@ def run(
         output.fail(f"job {job.id} was held, and has been removed: {job.hold_reason}")
     if job.status == "removed":
         output.fail(f"job {job.id} was removed: {job.remove_reason}")
+    if job.status != "completed":
+        output.fail(f"job {job.id} cannot run, and has been removed")
     raise typer.Exit(128 + job.exit_signal if job.exit_signal else job.exit_code or 0)
 
 
@@ -67,25 +70,27 @@ def _catch_signals() -> list[int]:
 
 
 def _see_through(client: Client, job_id: str, signals: list[int]) -> Job:
-    """The job as it was when it ended or was held. It does not stay in the queue."""
+    """The job as it was when it ended or was given up. It does not stay in the queue."""
     explain_at = time.monotonic() + EXPLAIN_AFTER_S
     for progress in client.watch(job_id):
         if signals:
             break
         if progress.idle and time.monotonic() > explain_at:
             explain_at = float("inf")
-            _explain_wait(client, job_id)
+            if not _is_worth_waiting(client.why(job_id)):
+                break
     [job] = client.jobs(job_id)
     if job.in_queue:
-        client.remove(job_id, reason="`roost run` was interrupted" if signals else "held under `roost run`")
+        client.remove(job_id, reason=f"`roost run` {'was interrupted' if signals else 'gave it up'}")
         client.wait(job_id)
     return job
 
 
-def _explain_wait(client: Client, job_id: str) -> None:
-    """In a pipe, standard error is left to the job unless the wait may never end."""
-    why = client.why(job_id)
-    if why.status == "idle" and (sys.stderr.isatty() or why.reason.startswith("No machine")):
-        output.note(f"roost: job {job_id} has not started. {why.reason}")
+def _is_worth_waiting(why: Explanation) -> bool:
+    """Also says what the job waits for, unless standard error is a pipe, which is left to the job."""
+    is_hopeless = why.reason.startswith("No machine in the pool can")
+    if why.status == "idle" and (is_hopeless or sys.stderr.isatty()):
+        output.note(f"roost: job {why.job} has not started. {why.reason}")
         for machine, obstacle in why.machines.items():
             output.note(f"  {machine}: {obstacle}")
+    return not is_hopeless

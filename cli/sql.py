@@ -65,21 +65,26 @@ def sql(
 def _converse(source: Views, format: Format | None, moment: int | datetime | None) -> None:
     output.say(f"Tables: {', '.join(table.name for table in source.tables())}.")
     output.say(_HELP)
-    lines: list[str] = []
-    while (line := prompt.ask("...> " if lines else "sql> ")) is not None:
+    while True:
         with prompt.carrying_on():
-            match [] if lines else line.strip().rstrip(";").split():
+            line = prompt.ask("sql> ")
+            if line is None:
+                return
+            match line.strip().rstrip(";").split():
                 case [".quit" | ".exit" | ".q" | "quit" | "exit" | "\\q"]:
                     return
                 case [".tables" | ".describe" | ".schema", *names] if len(names) < 2:
                     _describe(source, names[0] if names else None, as_json=False)
                 case [word, *_] if word.startswith(".") or word == "help":
                     output.say(_HELP)
-                case _ if line.rstrip().endswith(";"):
-                    query, lines = "\n".join([*lines, line]), []
-                    _print(source, query, format, moment)
-                case _ if line.strip() or lines:
-                    lines.append(line)
+                case [_, *_]:
+                    _print(source, _whole_query(line), format, moment)
+
+
+def _whole_query(query: str) -> str:
+    while not query.rstrip().endswith(";") and (line := prompt.ask("...> ")) is not None:
+        query += f"\n{line}"
+    return query
 
 
 def _describe(source: Views, name: str | None, as_json: bool) -> None:

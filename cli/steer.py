@@ -173,10 +173,7 @@ def _assignment(text: str) -> tuple[str, Value | Expr]:
     try:
         return name.strip().removeprefix("+"), simplest(parse(value))
     except ClassAdError as error:
-        raise RoostError(
-            f"the value of {name} is not a ClassAd expression: {error}. "
-            f"Write a size as a plain number, and text as '{name}=\"text\"'"
-        ) from None
+        raise RoostError(f"the value of {name} is not a ClassAd expression: {error}") from None
 
 
 def _shift(

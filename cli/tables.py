@@ -1,6 +1,7 @@
 """The tables of jobs, runs and machines, which the views and the replay share."""
 
 import os
+import re
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -8,6 +9,7 @@ from roost.cli import words
 from roost.cli.output import Styled, Table, Text
 from roost.events.queries import Job, Machine, Run
 
+_GROUPED = re.compile(r"(?<![^ ])[^ ']+(?:' +'[^ ']+)+(?![^ ])")
 _OUTCOME_COLOURS = {"completed": "green", "lost": "red", "held": "red"}
 
 
@@ -60,13 +62,18 @@ def show_machines(machines: Iterable[Machine]) -> None:
 
 
 def _job_row(job: Job, moment: datetime | None, run_time_s: float | None) -> list[Text]:
-    command = " ".join(filter(None, [os.path.basename(job.command or words.UNKNOWN), job.arguments]))
+    command = " ".join(filter(None, [os.path.basename(job.command or words.UNKNOWN), _arguments(job)]))
     if job.batch_name:
         command = f"[{job.batch_name}] {command}"
     if reason := words.reason(job):
         command += f"  <- {reason}"
     run_time = "-" if job.runs == 0 else words.duration(run_time_s)
     return [job.id, words.known(job.owner), words.clock(moment), words.state(job), run_time, command]
+
+
+def _arguments(job: Job) -> str | None:
+    """An ad writes two words in one argument as `a' 'b`, which people know as `'a b'`."""
+    return job.arguments and _GROUPED.sub(lambda word: "'" + word[0].replace("'", "") + "'", job.arguments)
 
 
 def _outcome(run: Run) -> Styled:

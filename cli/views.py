@@ -17,6 +17,7 @@ from roost.events.selection import JobRange
 from roost.formats.classad import from_stored, unparse
 
 HISTORY_ROWS_ON_TERMINAL = 50
+_VERDICTS: dict[bool | None, str] = {True: "succeeded", False: "failed"}
 
 
 def q(
@@ -70,9 +71,7 @@ def history(
         table, counted = tables.history_table(), Counter[str]()
         for batch in batches:
             table.show(map(tables.history_row, batch))
-            counted.update(
-                {True: "succeeded", False: "failed", None: job.status}[job.succeeded] for job in batch
-            )
+            counted.update(_VERDICTS.get(job.succeeded, job.status) for job in batch)
     _sum_up(counted, limit, "No job in the history matches." if is_narrowed else "The history is empty.")
 
 

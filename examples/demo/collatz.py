@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Find the number below LIMIT whose Collatz sequence is longest, in SLICES parts with a checkpoint after each.
+"""Find the number below LIMIT whose Collatz sequence is longest, with a checkpoint after each slice.
 
 A self-checkpointing job saves its state and exits with the submit file's `checkpoint_exit_code`. It is then
 started again: at once, or after an eviction on whatever machine is free.
