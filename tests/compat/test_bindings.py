@@ -303,7 +303,8 @@ def test_the_modules_load_little_and_exit_quietly(pool):
     program = """if True:
         import sys, classad, classad2, htcondor, htcondor2
         print(sorted({"nats", "asyncio", "roost.formats.submit"} & set(sys.modules)))
-        print(htcondor.Schedd().query(), sorted({"pydantic", "duckdb", "roost.formats.submit"} & set(sys.modules)))
+        ads = htcondor.Schedd().query()
+        print(ads, sorted({"pydantic", "duckdb", "roost.formats.submit"} & set(sys.modules)))
     """
     environment = os.environ | {"PYTHONPATH": str(Path(roost.compat.__file__).with_name("modules"))}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
