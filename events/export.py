@@ -65,7 +65,7 @@ def _commits_announced(path: Path, text: bytes) -> int:
             )
         case {"format": name, "version": int(), "commits": int(commits)} if name == FORMAT:
             return commits
-    raise RoostError(f"{path} is not a log written by `roost export`")
+    raise RoostError(f"{path} is not a log written by `roost export`, nor a user log in HTCondor's text form")
 
 
 def _messages(path: Path, lines: Iterable[bytes], expected: int) -> Iterator[Message]:

@@ -2,7 +2,7 @@
 
 An answer is lines of JSON, one row each, unless its request says otherwise. Pages may end in the middle of
 a line. The fields of `Job`, `Run`, `Machine` and `LoggedEvent` are the columns of their SQL tables, which
-docs/sql.md describes one by one.
+docs/sql.md describes one by one. In the views of a user log, any field that it does not record is None.
 """
 
 from dataclasses import dataclass

@@ -50,12 +50,31 @@ def job_ads(snapshot: Snapshot, jobs: str) -> Iterator[JobAd]:
     while batch := rows.fetchmany(_ROWS_AT_ONCE):
         parts = _descriptions(snapshot, batch, parts)
         for description, attributes, in_queue, cluster, proc, owner, submit_host, *facts in batch:
-            own = json.loads(attributes) | pool_attributes(
-                cluster, proc, owner, submit_host, JobFacts(*facts)
+            own = json.loads(attributes) | (
+                _from_user_log(cluster, proc, JobFacts(*facts))
+                if owner is None
+                else pool_attributes(cluster, proc, owner, submit_host, JobFacts(*facts))
             )
             if in_queue:
                 own["ServerTime"] = int(snapshot.now)
             yield JobAd(cluster, proc, parts[description], own)
+
+
+def _from_user_log(cluster: int, proc: int, facts: JobFacts) -> dict[str, Stored]:
+    """The pool's attributes, less those that the log does not record."""
+    unknown = {"Owner", "User", "GlobalJobId", "QDate"}
+    if facts.run_time_s is None:
+        unknown.add("RemoteWallClockTime")
+    if not facts.peak_memory_kb:
+        unknown.add("ImageSize")
+    if not facts.peak_disk_kb:
+        unknown.add("DiskUsage")
+    filled = facts._replace(submitted_at=0, run_time_s=facts.run_time_s or 0)
+    return {
+        name: value
+        for name, value in pool_attributes(cluster, proc, "", "", filled).items()
+        if name not in unknown
+    }
 
 
 def lines(ads: Iterable[JobAd], names: Iterable[str] | None) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Answering the projector's requests from an exported log, in this process and with no pool."""
+"""Answering the projector's requests from an exported log or a user log, in this process and with no pool."""
 
 import asyncio
 import contextlib
@@ -8,23 +8,26 @@ import tempfile
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 from roost.events import calls, export, queries
 from roost.events.commits import Message
 from roost.events.errors import RoostError
-from roost.projections import paging
+from roost.projections import paging, userlog
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
 
 BATCH_BYTES = 32 * 1024 * 1024
+BATCH_EVENTS = 100_000
 
 
 class LogFile:
-    """A source for `AsyncViews`: an exported log, or any commits in order. "Now" is its last event."""
+    """A source for `AsyncViews`: an exported log, a user log, or commits. "Now" is its last event."""
 
     def __init__(self, log: str | os.PathLike[str] | Iterable[Message]) -> None:
         self._log = Path(log) if isinstance(log, str | os.PathLike) else list(log)
+        self._is_user_log = isinstance(self._log, Path) and userlog.is_user_log(self._log)
         self._root = Path(tempfile.mkdtemp(prefix="roost-log-"))
         self._remove_files = weakref.finalize(self, shutil.rmtree, self._root, ignore_errors=True)
         self._sandbox_in_use = asyncio.Lock()
@@ -46,6 +49,8 @@ class LogFile:
         match request:
             case queries.AwaitEvents():
                 raise RoostError("an exported log gets no new events, so it cannot be followed")
+            case queries.ExportLog() if self._is_user_log:
+                raise RoostError("a user log cannot be exported, as it lacks much that a pool's log has")
             case queries.Rebuild():
                 return self._rebuild()
             case queries.ExportLog():
@@ -58,6 +63,8 @@ class LogFile:
         return export.read(self._log) if isinstance(self._log, Path) else iter(self._log)
 
     def _project(self) -> Projection:
+        if self._is_user_log and isinstance(self._log, Path):
+            return self._project_user_log(self._log)
         projection = Projection(self._root)
         batch: list[Message] = []
         size = 0
@@ -68,6 +75,12 @@ class LogFile:
                 projection.ingest(batch)
                 batch, size = [], 0
         projection.ingest(batch)
+        return projection
+
+    def _project_user_log(self, path: Path) -> Projection:
+        projection = Projection(self._root)
+        for _, batches in groupby(userlog.batches(path), lambda batch: batch.end.position // BATCH_EVENTS):
+            projection.ingest_batches(batches)
         return projection
 
     @cached_property

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from duckdb import DuckDBPyConnection
@@ -69,9 +69,19 @@ class Projection:
 
     def ingest(self, messages: Iterable[Message]) -> None:
         """Take in the commits that follow `cursor`. If this fails, the projection is of no further use."""
-        arrivals, cursor = Arrivals(self._live_runs), self.cursor
+        self.ingest_batches(self._decoded(messages))
+
+    def _decoded(self, messages: Iterable[Message]) -> Iterator[commits.Batch]:
+        cursor = self.cursor
         for message in messages:
             batch = commits.decode(message, cursor)
+            cursor = batch.end
+            yield batch
+
+    def ingest_batches(self, batches: Iterable[commits.Batch]) -> None:
+        """As `ingest`, for commits that are already events."""
+        arrivals, cursor = Arrivals(self._live_runs), self.cursor
+        for batch in batches:
             arrivals.add(batch)
             cursor = batch.end
         self._database.begin()

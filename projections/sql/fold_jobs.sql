@@ -56,6 +56,7 @@ WITH statuses AS (
 ), totals AS (
     SELECT cluster, proc, count(*) AS runs, count(*) FILTER (started) AS starts, sum(checkpoints) AS checkpoints,
         arg_max(machine, run) AS machine, arg_max(slot, run) AS slot,
+        bool_or(owner IS NULL AND accepted_at IS NULL AND started) AS began_before_log,
         min(matched_at) AS first_matched_at, max(matched_at) AS matched_at,
         arg_max_null(started_at, run) AS started_at,
         sum(epoch_us(closed_at) - epoch_us(matched_at)) AS run_time_us,
@@ -68,7 +69,9 @@ WITH statuses AS (
         "cmd": "VARCHAR", "arguments": "VARCHAR", "args": "VARCHAR", "jobbatchname": "VARCHAR",
         "jobprio": "BIGINT", "jobsuccessexitcode": "BIGINT", "requestcpus": "BIGINT",
         "requestmemory": "BIGINT", "requestdisk": "BIGINT", "requestgpus": "BIGINT"
-    }') AS ad
+    }') AS ad,
+    -- Only a job read from a user log has no owner. What that log does not record is unknown.
+    if(owner IS NULL, NULL, 0) AS unstated
     FROM stories LEFT JOIN edits USING (cluster, proc) LEFT JOIN totals USING (cluster, proc)
 )
 SELECT cluster, proc, owner, status, exit_code, exit_signal,
@@ -76,17 +79,19 @@ SELECT cluster, proc, owner, status, exit_code, exit_signal,
         AS succeeded,
     left_position IS NULL AS in_queue,
     ad.cmd AS command, coalesce(ad.arguments, ad.args) AS arguments, ad.jobbatchname AS batch_name,
-    coalesce(ad.jobprio, 0) AS priority,
+    coalesce(ad.jobprio, unstated) AS priority,
     ad.requestcpus AS request_cpus, ad.requestmemory AS request_memory_mb,
     ad.requestdisk AS request_disk_kb, ad.requestgpus AS request_gpus,
-    submit_host, submitted_at, status_since, last_status, completed_at, left_at,
+    submit_host, CASE WHEN owner IS NOT NULL OR json_exists(attributes, 'QDate') THEN submitted_at END AS submitted_at,
+    status_since, last_status, completed_at, left_at,
     coalesce(runs, 0) AS runs, coalesce(starts, 0) AS starts, exits, holds,
     coalesce(checkpoints, 0)::BIGINT AS checkpoints,
     machine, slot, matched_at, started_at, first_matched_at,
     hold_code, hold_subcode, hold_reason, release_reason, remove_reason,
-    coalesce(run_time_us, 0) / 1e6 AS run_time_s, coalesce(suspended_us, 0) / 1e6 AS suspended_s,
-    coalesce(user_cpu_us, 0) / 1e6 AS user_cpu_s, coalesce(system_cpu_us, 0) / 1e6 AS system_cpu_s,
-    coalesce(peak_memory_kb, 0) AS peak_memory_kb, coalesce(peak_disk_kb, 0) AS peak_disk_kb,
+    if(began_before_log, NULL, coalesce(run_time_us, 0) / 1e6) AS run_time_s,
+    coalesce(suspended_us, 0) / 1e6 AS suspended_s,
+    coalesce(user_cpu_us, unstated) / 1e6 AS user_cpu_s, coalesce(system_cpu_us, unstated) / 1e6 AS system_cpu_s,
+    coalesce(peak_memory_kb, unstated) AS peak_memory_kb, coalesce(peak_disk_kb, unstated) AS peak_disk_kb,
     description, if(edited IS NULL, attributes, json_merge_patch(attributes, edited)) AS attributes,
     submitted_position, left_position
 FROM joined

@@ -27,7 +27,7 @@ WITH times AS (
         min("at") AS matched_at,
         min("at") FILTER (type = 'run_accepted') AS accepted_at,
         min("at") FILTER (type = 'run_staged') AS staged_at,
-        min("at") FILTER (type IN ('run_started', 'run_closed')) AS started_at,
+        min("at") FILTER (type = 'run_started') AS started_at,
         min("at") FILTER (type = 'run_closed') AS closed_at,
         count(*) FILTER (type = 'checkpoint_accepted') AS checkpoints,
         count(*) FILTER (type = 'checkpoint_failed') AS failed_checkpoints,
@@ -35,16 +35,25 @@ WITH times AS (
             > coalesce(max(elapsed_us) FILTER (type = 'checkpoint_accepted'), -1) AS last_checkpoint_failed,
         min(exit_code) AS exit_code,
         min(exit_signal) AS exit_signal,
-        coalesce(arg_max(user_cpu_us, position), 0) AS user_cpu_us,
-        coalesce(arg_max(system_cpu_us, position), 0) AS system_cpu_us,
-        coalesce(arg_max(peak_memory_kb, position), 0) AS peak_memory_kb,
-        coalesce(arg_max(peak_disk_kb, position), 0) AS peak_disk_kb
+        arg_max(user_cpu_us, position) AS user_cpu_us,
+        arg_max(system_cpu_us, position) AS system_cpu_us,
+        arg_max(peak_memory_kb, position) AS peak_memory_kb,
+        arg_max(peak_disk_kb, position) AS peak_disk_kb
     FROM steps
     WHERE moves_run
     GROUP BY ALL
 )
-SELECT * EXCLUDE (last_checkpoint_failed) REPLACE (CASE WHEN started THEN started_at END AS started_at),
+SELECT * EXCLUDE (last_checkpoint_failed, unmeasured) REPLACE (
+        CASE WHEN started THEN coalesce(started_at, if(owner IS NULL, NULL, closed_at)) END AS started_at,
+        coalesce(user_cpu_us, unmeasured) AS user_cpu_us,
+        coalesce(system_cpu_us, unmeasured) AS system_cpu_us,
+        coalesce(peak_memory_kb, unmeasured) AS peak_memory_kb,
+        coalesce(peak_disk_kb, unmeasured) AS peak_disk_kb
+    ),
     CASE WHEN badput_us > 0 THEN if(last_checkpoint_failed, 'checkpoint failed', outcome) END AS badput_cause
 FROM facts
 JOIN times USING (cluster, proc, run)
-JOIN (SELECT cluster, proc, owner FROM steps WHERE type = 'jobs_submitted') USING (cluster, proc)
+-- Only a job read from a user log has no owner. There, what is not reported is unknown rather than nothing.
+JOIN (
+    SELECT cluster, proc, owner, if(owner IS NULL, NULL, 0) AS unmeasured FROM steps WHERE type = 'jobs_submitted'
+) USING (cluster, proc)

@@ -13,13 +13,30 @@ WITH clocked AS (
         (suspended_us + if(open_counts_as = 'suspended', open_us, 0)) / 1e6 AS suspended_s,
         (at_risk_us + if(open_counts_as = 'at_risk', open_us, 0)) / 1e6 AS at_risk_s
     FROM clocked
+), known AS (
+    -- Only a run read from a user log has no owner. That log never has a run's dispatch, may lack its
+    -- beginning, and need not record transfers, without which the time on either side of them is one stretch.
+    SELECT *,
+        if(owner IS NULL AND accepted_at IS NULL, NULL, 1) AS if_begun,
+        if(owner IS NULL AND staged_at IS NULL AND started, 0, -1) AS unrecorded
+    FROM timed
 )
-SELECT cluster, proc, run, owner, machine, slot, outcome, reason, phase, started, resumed,
-    dispatch_s + transfer_in_s + restart_s + goodput_s + badput_s + checkpoint_s + transfer_out_s
-        + suspended_s + at_risk_s AS wall_s,
-    dispatch_s, transfer_in_s, restart_s, goodput_s, badput_s, checkpoint_s, transfer_out_s,
-    suspended_s, at_risk_s, badput_cause,
+SELECT cluster, proc, run, owner, machine, slot, outcome, reason, if(if_begun, phase, NULL) AS phase, started, resumed,
+    if_begun * (
+        dispatch_s + transfer_in_s + restart_s + goodput_s + badput_s + checkpoint_s + transfer_out_s
+        + suspended_s + at_risk_s
+    ) AS wall_s,
+    if(owner IS NULL, NULL, dispatch_s) AS dispatch_s,
+    if_begun * nullif(transfer_in_s, unrecorded) AS transfer_in_s,
+    if_begun * nullif(restart_s, unrecorded) AS restart_s,
+    if_begun * goodput_s AS goodput_s,
+    if_begun * badput_s AS badput_s,
+    if_begun * nullif(checkpoint_s, unrecorded) AS checkpoint_s,
+    if_begun * nullif(transfer_out_s, unrecorded) AS transfer_out_s,
+    if_begun * suspended_s AS suspended_s,
+    if_begun * at_risk_s AS at_risk_s,
+    badput_cause,
     matched_at, accepted_at, staged_at, started_at, closed_at,
     checkpoints, failed_checkpoints, exit_code, exit_signal, cpus, memory_mb, disk_kb,
     user_cpu_us / 1e6 AS user_cpu_s, system_cpu_us / 1e6 AS system_cpu_s, peak_memory_kb, peak_disk_kb
-FROM timed
+FROM known

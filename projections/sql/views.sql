@@ -51,4 +51,6 @@ WITH steps AS NOT MATERIALIZED (FROM store.steps), stretches AS (
 SELECT cluster, proc, run, number, phase, counts_as, min(position) AS position,
     min(offset_us) / 1e6 AS offset_s, sum(whole_us) / 1e6 AS duration_s
 FROM numbered
+-- A user log does not record a dispatch.
+WHERE phase <> 'dispatch' OR (cluster, proc) NOT IN (SELECT cluster, proc FROM store.jobs WHERE owner IS NULL)
 GROUP BY cluster, proc, run, number, phase, counts_as;

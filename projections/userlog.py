@@ -1,0 +1,126 @@
+"""An HTCondor user log, told as Roost's events so that every view works on it.
+
+Whatever the log does not record is left out of the events, and is NULL in SQL. The folds know such jobs by
+their having no owner. These events are never stored: they lack fields that a pool's always have.
+"""
+
+import logging
+import re
+from collections.abc import Iterator
+from itertools import count, groupby
+from pathlib import Path
+
+from roost.events import models as ev
+from roost.events.commits import Batch, Cursor
+from roost.events.errors import RoostError
+from roost.formats.userlog.kinds import JobEventType as Kind
+from roost.formats.userlog.reading import LogFollower, LogRecord, UserLogError
+from roost.projections.userlog_jobs import TELLING, Entry, Story, Told, host_of, partial_event
+
+WRITER = "userlog"
+MAX_WARNINGS = 10
+_SNIFFED_BYTES = 64 * 1024
+_RECORD_START = re.compile(rb"^(?:\xef\xbb\xbf)?\d{3} \(\d+\.-?\d+\.-?\d+\) \d", re.MULTILINE)
+
+logger = logging.getLogger("roost")
+
+Jobs = dict[int, list[Entry]]
+
+
+def is_user_log(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return _RECORD_START.search(file.read(_SNIFFED_BYTES)) is not None
+    except OSError as error:
+        raise RoostError(f"cannot read {path}: {error.strerror}") from None
+
+
+def batches(path: Path) -> list[Batch]:
+    """The log's events in order of time, a batch for each moment."""
+    warnings: list[str] = []
+    clusters = _clusters(_records(path, warnings))
+    if not clusters:
+        raise RoostError(warnings[0] if warnings else f"{path} holds no whole record of a job")
+    numbers = count(max(logged for logged, _ in clusters) + 1)
+    told: list[Told] = []
+    last_turns = dict(list(clusters))
+    for (logged, turn), jobs in clusters.items():
+        number = next(numbers) if turn else logged
+        if turn:
+            warnings.append(f"{path}: cluster {logged} is submitted again, and is shown as cluster {number}")
+        told += _tell_cluster(number, logged, jobs, is_superseded=turn < last_turns[logged])
+    for warning in warnings[:MAX_WARNINGS]:
+        logger.warning("warning: %s", warning)
+    if len(warnings) > MAX_WARNINGS:
+        logger.warning("warning: and %d more like these", len(warnings) - MAX_WARNINGS)
+
+    told.sort(key=lambda each: (each.entry.at, each.entry.place))
+    found, cursor = [], Cursor()
+    for at, together in groupby(told, lambda each: each.entry.at):
+        events = [each.event for each in together]
+        cursor = Cursor(cursor.sequence + 1, cursor.position + len(events), at)
+        found.append(Batch(WRITER, 0, events, cursor))
+    return found
+
+
+def _records(path: Path, warnings: list[str]) -> Iterator[LogRecord]:
+    """Damage, as after a full disk, costs only the records that it touches."""
+    follower = LogFollower(path)
+    while True:
+        try:
+            yield from follower.records()
+            return
+        except UserLogError as fault:
+            if fault.line is None:
+                raise RoostError(str(fault)) from None
+            warnings.append(f"{fault}. It is left out")
+
+
+def _clusters(records: Iterator[LogRecord]) -> dict[tuple[int, int], Jobs]:
+    """Each job's records, by cluster and by how often that number had been used before."""
+    clusters: dict[tuple[int, int], Jobs] = {}
+    turns: dict[int, int] = {}
+    for place, record in enumerate(records):
+        if record.code not in TELLING or not (0 < record.cluster < 2**30 and 0 <= record.proc < 2**30):
+            continue
+        turn = turns.setdefault(record.cluster, 0)
+        earlier = clusters.get((record.cluster, turn), {}).get(record.proc)
+        if earlier and record == earlier[-1].record and record.code == Kind.SUBMIT:
+            continue
+        # HTCondor may log a job's start just before its submission, but never its end.
+        if record.code == Kind.SUBMIT and earlier and not all(each.code == Kind.EXECUTE for each in earlier):
+            turn = turns[record.cluster] = turn + 1
+        entries = clusters.setdefault((record.cluster, turn), {}).setdefault(record.proc, [])
+        # Clocks are set back, but a job's records are in the order that things happened.
+        entries.append(Entry(max(record.time, entries[-1].at) if entries else record.time, place, record))
+    return clusters
+
+
+def _tell_cluster(number: int, logged: int, jobs: Jobs, is_superseded: bool) -> Iterator[Told]:
+    stories = {proc: Story(number, proc, jobs[proc]) for proc in sorted(jobs)}
+    first = min(entries[0] for entries in jobs.values())
+    hosts = (story.submission.get("SubmitHost") for story in stories.values() if story.submission)
+    yield Told(
+        first,
+        partial_event(ev.ClusterReserved, first, cluster=number, submit_host=host_of(next(hosts, None))),
+    )
+    for part, (_, neighbours) in enumerate(groupby(enumerate(stories), lambda pair: pair[1] - pair[0])):
+        procs = [proc for _, proc in neighbours]
+        ads = [stories[proc].attributes() for proc in procs]
+        names = dict.fromkeys(name for ad in ads for name in ad)
+        described = partial_event(
+            ev.JobsDescribed,
+            first,
+            cluster=number,
+            part=part,
+            first_proc=procs[0],
+            count=len(procs),
+            shared={} if number == logged else {"LoggedClusterId": logged},
+            columns={name: [ad.get(name) for ad in ads] for name in names},
+            held=None,
+        )
+        yield Told(first, described)
+    for story in stories.values():
+        yield from story.tell(is_superseded)
