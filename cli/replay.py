@@ -16,7 +16,7 @@ from roost.events.queries import Step
 
 ROWS_IN_TEXT = 10
 FARTHEST = 10**15
-MOVES = "forward N (f), back N (b), goto POSITION or TIME (g), start, end, quit (q)"
+MOVES = "forward N (f), back N (b), goto POSITION|TIME (g), start, end, quit (q)"
 
 Move = Callable[[Replay], Step]
 
@@ -102,7 +102,7 @@ def _count(given: list[str]) -> int:
 
 
 def _converse(place: Replay, step: Step, rows: int) -> None:
-    output.say(f"Moves: {MOVES}.")
+    output.say(f"Moves: {MOVES}")
     output.say("An empty line goes forward one event.")
     output.say()
     _show(step, place.state(rows))

@@ -79,7 +79,7 @@ def _arguments(job: Job) -> str | None:
 def _outcome(run: Run) -> Styled:
     if run.outcome is None:
         doing = f"live: {words.known(run.phase).replace('_', ' ')}"
-        return Styled(doing if run.started else f"{doing}, NOT YET IN USER CODE", "cyan")
+        return Styled(doing if run.started else f"{doing}, before user code", "cyan")
     text = run.outcome if run.started else f"{run.outcome}, NEVER REACHED USER CODE"
     if run.resumed and run.started:
         text = f"resumed, {text}"

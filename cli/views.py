@@ -96,7 +96,7 @@ def status(
             _announce(source, moment)
         tables.show_machines(machines)
         if not machines:
-            output.say("No machine has joined the pool.")
+            output.say("There are no machines.")
         elif machine is not None:
             _show_details(source, machines[0], moment)
 

@@ -128,3 +128,10 @@ def test_an_export_gives_the_same_answers_with_no_pool(ended, roost, monkeypatch
     monkeypatch.setenv("ROOST_HOME", str(tmp_path / "none"))
     assert [roost.json(*command, "--from", "log.gz") for command in commands] == live
     assert "roost up" in roost.error("history")
+
+
+def test_what_a_user_log_does_not_record_is_unknown(pool, roost):
+    pool.finish(pool.submit("shell = exit 3\nlog = job.log\nqueue"))
+    assert " ?  " in roost("history", "--from", "job.log").stdout
+    assert "unknown" in roost("goodput", "--runs", "--from", "job.log").stdout
+    assert "FAILED (exit 3)" in roost("replay", "--from", "job.log", input="forward; end").stdout
