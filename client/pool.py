@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
 from roost.client.blocking import blocking, blocking_iterator
-from roost.client.connection import Connection
 from roost.client.views import AsyncViews, Views
 from roost.events import commands
 from roost.events.calls import Request
 from roost.events.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
+from roost.events.connection import Connection
 from roost.events.errors import RefusedError, WaitTimeoutError
 from roost.events.home import Home
-from roost.events.selection import JobIds, JobRange, Selection
+from roost.events.selection import NO_JOBS, JobIds, JobRange, Selection
 from roost.formats.classad import Expr, Value, to_stored
 
 if TYPE_CHECKING:
@@ -81,10 +81,12 @@ class AsyncClient(AsyncViews):
         items: Iterable[Mapping[str, object] | str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         environ: Mapping[str, str] | None = None,
+        after: JobIds = (),
     ) -> "Submitted":
         """Queue a submit file, or a mapping of submit commands `count` times for each of `items`.
 
-        Either every job is queued or none is.
+        Either every job is queued or none is. They wait until the jobs `after` have all succeeded, and are
+        held if one does not.
         """
         # Loaded here so that commands which only look at the pool start sooner.
         from roost.client import submitting
@@ -96,7 +98,8 @@ class AsyncClient(AsyncViews):
             raise TypeError("count and items go with a mapping; a submit file has its own queue statement")
         elif not isinstance(description, Description):
             description = Description.from_file(os.path.join(cwd or "", description))
-        return await submitting.submit(self._connection, description, cwd, environ)
+        awaited = tuple(jobs for jobs in Selection.of(after).ranges if jobs != NO_JOBS)
+        return await submitting.submit(self._connection, description, cwd, environ, awaited)
 
     async def hold(
         self,

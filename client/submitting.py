@@ -5,22 +5,18 @@ import contextlib
 import json
 import os
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from roost.client.connection import Connection
-from roost.events import commands
-from roost.events.calls import Request, encode
-from roost.events.commands import MAX_JOB_BYTES, MAX_PART_BYTES, Stored
+from roost.client.views import AsyncViews
+from roost.events import commands, parts
+from roost.events.connection import Connection
 from roost.events.errors import RefusedError, RoostError
+from roost.events.selection import JobRange
 from roost.formats.submit import Context, Description, Submission
 
-# Even if JSON spells each character with twelve bytes, this many fit in a part.
-PIECE_CHARS = 32 * 1024
 ABANDON_PATIENCE_S = 2
-
-Columns = dict[str, list[Stored | None]]
 
 
 class NothingToSubmitError(RefusedError):
@@ -56,10 +52,12 @@ async def submit(
     description: Description,
     cwd: str | os.PathLike[str] | None,
     environ: Mapping[str, str] | None,
+    after: tuple[JobRange, ...] = (),
 ) -> Submitted:
     description.check(local_context(1, cwd, environ))
-    cluster = await reserve(connection)
+    cluster = await reserve(connection, after)
     try:
+        await _check_awaited(connection, after)
         submission = await asyncio.to_thread(description.expand, local_context(cluster, cwd, environ))
         if submission.count == 0:
             raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
@@ -71,66 +69,31 @@ async def submit(
     return Submitted(cluster, submission.count, tuple(submission.warnings))
 
 
-async def reserve(connection: Connection) -> int:
-    cluster: int = json.loads(await connection.ask(commands.Reserve(socket.gethostname())))["cluster"]
+async def _check_awaited(connection: Connection, after: tuple[JobRange, ...]) -> None:
+    """The scheduler watches these jobs from the reservation on; what happened before is in the views."""
+    if not after:
+        return
+    found = await AsyncViews(connection).summary(after, scope="all")
+    for jobs in after:
+        if not any(
+            jobs.first_cluster <= row.cluster <= jobs.last_cluster and jobs.first_proc < row.cluster_size
+            for row in found
+        ):
+            raise RefusedError(f"there is no job {jobs} to run after")
+    for row in found:
+        if row.failed or row.removed:
+            raise RefusedError(
+                f"cannot run after cluster {row.cluster}: {row.failed + row.removed} job(s) did not succeed"
+            )
+
+
+async def reserve(connection: Connection, after: tuple[JobRange, ...] = ()) -> int:
+    cluster: int = json.loads(await connection.ask(commands.Reserve(socket.gethostname(), after)))["cluster"]
     return cluster
 
 
 async def send(connection: Connection, cluster: int, submission: Submission) -> None:
-    for request in requests(cluster, submission):
+    for request in parts.requests(cluster, submission):
         await connection.ask(request)
     if any("UserLog" in group.shared or "UserLog" in group.columns for group in submission.groups):
         await connection.ask(commands.SyncUserLogs())
-
-
-def requests(cluster: int, submission: Submission) -> Iterator[Request]:
-    """All that follows `Reserve`, in order."""
-    environments: list[Mapping[str, str]] = []
-    part = 0
-    for group in submission.groups:
-        if group.inherited and group.inherited not in environments:
-            yield commands.StoreEnvironment(cluster, len(environments), json.dumps(group.inherited))
-            environments.append(group.inherited)
-        environment = environments.index(group.inherited) if group.inherited else None
-        for count, shared, columns, pieces in _split(group.count, group.shared, group.columns):
-            yield commands.Describe(cluster, part, count, shared, columns, group.held, environment)
-            part += 1
-            for name, text in pieces:
-                yield commands.Extend(cluster, part, name, text)
-                part += 1
-    yield commands.Submit(cluster, submission.count, submission.max_materialize, submission.max_idle)
-
-
-def _split(
-    count: int, shared: dict[str, Stored], columns: Columns
-) -> Iterator[tuple[int, dict[str, Stored], Columns, list[tuple[str, str]]]]:
-    """Runs of jobs whose attributes fit in a part, each with the rest of its long strings."""
-    if count == 1:
-        shared = shared | {name: column[0] for name, column in columns.items() if column[0] is not None}
-        columns = {}
-    head, pieces = _cut_long_strings(shared)
-    room = MAX_PART_BYTES - len(encode(head))
-    if room < 1024 or len(encode(shared)) > MAX_JOB_BYTES:
-        name = max(shared, key=lambda name: len(encode(shared[name])))
-        raise RefusedError(
-            f"a job's attributes are too large, {name} above all: the limit is {MAX_JOB_BYTES // 2**20} MiB, "
-            f"of which {MAX_PART_BYTES // 1024} KiB may be other than long strings"
-        )
-    size = len(encode(columns))
-    if size <= room:
-        yield count, head, columns, pieces
-        return
-    step = max(1, int(0.9 * count * room / size))
-    for first in range(0, count, step):
-        sliced = {name: column[first : first + step] for name, column in columns.items()}
-        yield from _split(min(step, count - first), shared, sliced)
-
-
-def _cut_long_strings(shared: dict[str, Stored]) -> tuple[dict[str, Stored], list[tuple[str, str]]]:
-    long = {name: text for name, text in shared.items() if isinstance(text, str) and len(text) > PIECE_CHARS}
-    pieces = [
-        (name, text[start : start + PIECE_CHARS])
-        for name, text in long.items()
-        for start in range(0, len(text), PIECE_CHARS)
-    ]
-    return shared | dict.fromkeys(long, ""), pieces

@@ -15,6 +15,8 @@ from typing import Any, ClassVar
 SUBJECT_PREFIX = "roost."
 ID_HEADER = "Roost-Call"
 PAGE_HEADER = "Roost-Page"
+# Says for which user a service calls. It counts only where the broker has named no user itself.
+BEHALF_HEADER = "Roost-On-Behalf-Of"
 STATUS_HEADER = "Roost-Status"
 
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024

@@ -21,11 +21,15 @@ class Reserve(Request):
 
     subject = "roost.scheduler.reserve"
     submit_host: str
+    after: tuple[JobRange, ...] = ()
+    for_node: tuple[int, int, int] | None = None
+    """The workflow, node and step. Only a service may say this."""
 
 
 @dataclass(frozen=True)
 class Reserved:
-    cluster: int
+    cluster: int | None
+    """None if that step of the workflow has been submitted already."""
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,9 @@ TaggedEvent = Annotated[StoredEvent, Field(discriminator="type")]
 class Commit(Model):
     v: Literal[1] = Field(description="The format's version.")
     id: str
-    writer: str = Field(description="`scheduler`, `worker.MACHINE` or `access.HOST`; the subject ends in it.")
+    writer: str = Field(
+        description="`scheduler`, `workflow`, `worker.MACHINE` or `access.HOST`; the subject ends in it."
+    )
     epoch: int = Field(description="Rises each time a process takes over this writer's subject.")
     events: list[TaggedEvent]
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import time
 from collections.abc import AsyncGenerator
 
 import nats.errors
@@ -22,6 +23,8 @@ PULL_BYTES = 8 * 1024 * 1024
 PULL_EXPIRES_S = 20
 CONSUMER_IDLE_S = 120
 RETRY_PAUSE_S = 0.1
+GATHER_S = 0.1
+BUSY_MESSAGES = 16
 REQUEST_TIMEOUT_S = 2
 
 logger = logging.getLogger(__name__)
@@ -73,11 +76,20 @@ class LogReader:
     def __init__(self, connection: Nats, after_sequence: int = 0) -> None:
         self._connection = connection
         self._sequence = after_sequence
+        self._pending = 0
+        self._hurry = asyncio.Event()
+        self._burst_began, self._burst_sequence = 0.0, after_sequence
+        # Waking for each commit costs more than reading it. An unhurried reader lets a busy log gather.
+        self.unhurried = False
         self._inbox: asyncio.Queue[Msg | None] = asyncio.Queue()
 
     def restart(self) -> None:
         """Call after a reconnection: the broker has forgotten the consumer."""
         self._inbox.put_nowait(None)
+
+    def hurry(self) -> None:
+        """Cut short the pause of an unhurried reader."""
+        self._hurry.set()
 
     async def read(self) -> AsyncGenerator[list[Message]]:
         """Each list holds all that has arrived since the last, so lists grow when the caller lags."""
@@ -95,14 +107,14 @@ class LogReader:
         subscription = await self._connection.subscribe(self._connection.new_inbox(), cb=inbox.put)
         try:
             next_subject = await self._add_consumer()
-            pull = {"batch": PULL_MESSAGES, "max_bytes": PULL_BYTES, "expires": PULL_EXPIRES_S * 10**9}
             outstanding, healthy = 0, True
             while healthy:
                 if outstanding == 0:
+                    outstanding = await self._size_of_next_pull()
+                    pull = {"batch": outstanding, "max_bytes": PULL_BYTES, "expires": PULL_EXPIRES_S * 10**9}
                     await self._connection.publish(
                         next_subject, json.dumps(pull).encode(), subscription.subject
                     )
-                    outstanding = PULL_MESSAGES
                 async with asyncio.timeout(PULL_EXPIRES_S + REQUEST_TIMEOUT_S):
                     arrived = [await inbox.get()]
                 arrived += [inbox.get_nowait() for _ in range(inbox.qsize())]
@@ -122,6 +134,17 @@ class LogReader:
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
+    async def _size_of_next_pull(self) -> int:
+        if not self.unhurried:
+            return PULL_MESSAGES
+        if self._pending < BUSY_MESSAGES and self._sequence - self._burst_sequence >= BUSY_MESSAGES:
+            if time.monotonic() - self._burst_began < GATHER_S:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._hurry.wait(), GATHER_S)
+            self._hurry.clear()
+            self._burst_began, self._burst_sequence = time.monotonic(), self._sequence
+        return max(1, min(PULL_MESSAGES, self._pending))
+
     async def _add_consumer(self) -> str:
         consumer = await self._connection.jetstream(timeout=REQUEST_TIMEOUT_S).add_consumer(
             STREAM,
@@ -137,6 +160,7 @@ class LogReader:
         if not delivery.reply or delivery.metadata.sequence.stream != self._sequence + 1:
             return None
         self._sequence += 1
+        self._pending = delivery.metadata.num_pending
         writer = delivery.subject.removeprefix(SUBJECT_PREFIX)
         return Message(self._sequence, delivery.metadata.timestamp.timestamp(), writer, delivery.data)
 

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 class Caller(NamedTuple):
     user: str
     call_id: str
+    is_service: bool = False
 
 
 class _Call:

@@ -13,7 +13,7 @@ from roost.services.settings import Settings
 if TYPE_CHECKING:
     from roost.services.shell import Service
 
-SERVICES = ("scheduler", "worker", "access", "projector")
+SERVICES = ("scheduler", "worker", "access", "workflow", "projector")
 HEARTBEAT_SUBJECT = "heartbeat.service"
 READY = "ready"
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import json
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -15,6 +16,7 @@ from nats.js.object_store import ObjectStore
 BUCKET = "roost"
 STREAM = f"OBJ_{BUCKET}"
 STALL_S = 10
+MAX_CACHED_ENVIRONMENTS = 64
 RETRY_PAUSE_S = 0.5
 STORE_FULL_CODES = (10023, 10077)
 
@@ -56,6 +58,7 @@ class Objects:
     def __init__(self, connection: Nats) -> None:
         self._streams = connection.jetstream()
         self._store = ObjectStore(BUCKET, STREAM, self._streams)
+        self._environments: dict[str, dict[str, str]] = {}
 
     async def put(self, name: str, source: io.BufferedIOBase) -> None:
         await self._transfer(source, lambda: self._store.put(name, source))
@@ -67,6 +70,17 @@ class Objects:
 
         await self._transfer(target, download)
         target.seek(0)
+
+    async def environment(self, name: str | None) -> dict[str, str]:
+        """The inherited variables stored under a name. Many jobs share each, so they are cached."""
+        if name is None:
+            return {}
+        if name not in self._environments:
+            await self.get(name, text := io.BytesIO())
+            if len(self._environments) >= MAX_CACHED_ENVIRONMENTS:
+                del self._environments[next(iter(self._environments))]
+            self._environments[name] = json.load(text)
+        return self._environments[name]
 
     async def listing(self) -> list[api.ObjectInfo]:
         try:

@@ -183,8 +183,7 @@ class Service(ABC):
     async def _reply(self, message: Msg, start: Callable[[bytes, Caller], Answer]) -> None:
         headers = message.headers or {}
         try:
-            # The broker writes this header as a request crosses from the users' account, over any forged one.
-            caller = Caller(json.loads(headers["Nats-Request-Info"])["user"], headers[calls.ID_HEADER][:64])
+            caller = _caller(headers)
             page = int(headers.get(calls.PAGE_HEADER, 0))
         except (KeyError, ValueError):
             status, body = (
@@ -210,6 +209,14 @@ class Service(ABC):
         # Refusals come ten times a second for as long as the broker is away.
         if not isinstance(error, ConnectionRefusedError):
             logger.warning("broker connection: %r", error)
+
+
+def _caller(headers: dict[str, str]) -> Caller:
+    call_id = headers[calls.ID_HEADER][:64]
+    # The broker writes this header on every request from the users' account, over any forged one.
+    if info := headers.get("Nats-Request-Info"):
+        return Caller(json.loads(info)["user"], call_id)
+    return Caller(headers[calls.BEHALF_HEADER], call_id, is_service=True)
 
 
 async def _undecoded(message: Any) -> None:

@@ -25,6 +25,7 @@ from roost.events.models.jobs import (
     JobsReleased,
     JobsRemoved,
     JobsSubmitted,
+    NodeStep,
     SubmissionAbandoned,
 )
 from roost.events.models.pool import (
@@ -71,6 +72,44 @@ from roost.events.models.runs import (
     Outcome,
     RunClosed,
     SignalAsked,
+)
+from roost.events.models.workflows import (
+    DependenciesEnded,
+    FromAccess,
+    GraphExtended,
+    ManagerStarted,
+    NodeEvent,
+    NodeFailed,
+    NodeInterrupted,
+    NodeJobsEnded,
+    NodePrepared,
+    NodeRetried,
+    NodesBlocked,
+    NodesEvent,
+    NodesReadied,
+    NodesReset,
+    NodeStopped,
+    NodeSucceeded,
+    RemovalAsked,
+    SavePointWritten,
+    ScriptAsked,
+    ScriptDeferred,
+    ScriptEnded,
+    ScriptKind,
+    StopCause,
+    SubmissionAsked,
+    SubmissionFailed,
+    ThrottlesChanged,
+    WorkflowCounted,
+    WorkflowEnded,
+    WorkflowEvent,
+    WorkflowFilesWritten,
+    WorkflowLoaded,
+    WorkflowLoading,
+    WorkflowPaused,
+    WorkflowRefused,
+    WorkflowResumed,
+    WorkflowStopping,
 )
 
 StoredEvent = (
@@ -119,6 +158,36 @@ StoredEvent = (
     | OutputsFailed
     | NotificationSent
     | UserLogsWritten
+    | ManagerStarted
+    | DependenciesEnded
+    | WorkflowLoading
+    | GraphExtended
+    | WorkflowLoaded
+    | WorkflowRefused
+    | ScriptEnded
+    | SubmissionFailed
+    | SavePointWritten
+    | WorkflowFilesWritten
+    | NodesReadied
+    | NodesBlocked
+    | NodesReset
+    | ScriptAsked
+    | ScriptDeferred
+    | NodePrepared
+    | SubmissionAsked
+    | RemovalAsked
+    | NodeJobsEnded
+    | NodeInterrupted
+    | NodeSucceeded
+    | NodeRetried
+    | NodeFailed
+    | NodeStopped
+    | WorkflowPaused
+    | WorkflowResumed
+    | ThrottlesChanged
+    | WorkflowCounted
+    | WorkflowStopping
+    | WorkflowEnded
 )
 EVENT_TYPES: dict[str, type[Event]] = {
     kind.model_fields["type"].default: kind for kind in get_args(StoredEvent)
@@ -136,11 +205,14 @@ __all__ = [
     "ClusterEvent",
     "ClusterReserved",
     "CommandAnswered",
+    "DependenciesEnded",
     "Event",
     "EvictionAsked",
     "EvictionCause",
     "ExitAccepted",
     "FinalReport",
+    "FromAccess",
+    "GraphExtended",
     "JobCompleted",
     "JobContinued",
     "JobEvent",
@@ -157,13 +229,28 @@ __all__ = [
     "JobsSubmitted",
     "MachineAbsent",
     "MachineJoined",
+    "ManagerStarted",
     "Model",
+    "NodeEvent",
+    "NodeFailed",
+    "NodeInterrupted",
+    "NodeJobsEnded",
+    "NodePrepared",
+    "NodeRetried",
+    "NodeStep",
+    "NodeStopped",
+    "NodeSucceeded",
+    "NodesBlocked",
+    "NodesEvent",
+    "NodesReadied",
+    "NodesReset",
     "NotificationSent",
     "Offer",
     "Outcome",
     "OutputsFailed",
     "OutputsLanded",
     "ProcRanges",
+    "RemovalAsked",
     "Report",
     "RunAccepted",
     "RunClosed",
@@ -179,12 +266,31 @@ __all__ = [
     "RunStaged",
     "RunStarted",
     "RunSuspended",
+    "SavePointWritten",
     "SchedulerTookOver",
+    "ScriptAsked",
+    "ScriptDeferred",
+    "ScriptEnded",
+    "ScriptKind",
     "SignalAsked",
+    "StopCause",
     "StoredEvent",
     "SubmissionAbandoned",
+    "SubmissionAsked",
+    "SubmissionFailed",
+    "ThrottlesChanged",
     "Unreadable",
     "Usage",
     "UserLogsWritten",
     "WorkBegun",
+    "WorkflowCounted",
+    "WorkflowEnded",
+    "WorkflowEvent",
+    "WorkflowFilesWritten",
+    "WorkflowLoaded",
+    "WorkflowLoading",
+    "WorkflowPaused",
+    "WorkflowRefused",
+    "WorkflowResumed",
+    "WorkflowStopping",
 ]

@@ -4,9 +4,17 @@ from typing import Literal
 
 from pydantic import Field
 
-from roost.events.models.base import ClusterEvent, JobEvent, JobsEvent, ProcRanges, Stored
+from roost.events.models.base import ClusterEvent, JobEvent, JobsEvent, Model, ProcRanges, Stored
 
 STAYS = "The job stays in the queue until `jobs_left_queue`."
+
+
+class NodeStep(Model):
+    """The step of a workflow that asked for a submission."""
+
+    workflow: int
+    node: int
+    step: int
 
 
 class ClusterReserved(ClusterEvent):
@@ -15,6 +23,11 @@ class ClusterReserved(ClusterEvent):
     type: Literal["cluster_reserved"] = "cluster_reserved"
     owner: str
     submit_host: str
+    for_node: NodeStep | None = None
+    after: list[tuple[int, int, int, int]] | None = Field(
+        default=None,
+        description="Jobs that must succeed first, as first and last cluster, first and last proc.",
+    )
 
 
 class JobsDescribed(ClusterEvent):

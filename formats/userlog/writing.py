@@ -108,6 +108,15 @@ def released(reason: str) -> Body:
     return Body(13, f"Job was released.\n\t{_line(reason)}\n")
 
 
+def post_script_ended(returned: int, node: str) -> Body:
+    how = (
+        f"(1) Normal termination (return value {returned})"
+        if returned >= 0
+        else f"(0) Abnormal termination (signal {-returned})"
+    )
+    return Body(16, f"POST Script terminated.\n\t{how}\n    DAG Node: {_line(node)}\n")
+
+
 def transferring(direction: str, finished: bool) -> Body:
     """`direction` is "input" or "output"."""
     return Body(40, f"{'Finished' if finished else 'Started'} transferring {direction} files\n")

@@ -4,7 +4,9 @@ import errno
 import os
 import shutil
 import signal
+import stat
 import time
+from typing import IO
 
 from roost.events import models as ev
 from roost.events.commands import MAX_REASON_CHARS
@@ -51,10 +53,11 @@ def land(accepted: ev.ExitAccepted) -> ev.OutputsLanded | ev.OutputsFailed:
 
 
 def _make_folders(path: str, mode: int) -> None:
-    # os.makedirs would give the folders above the last one no mode but the umask's.
+    # Each gets the mode that the job's umask gives, not ours.
     if not os.path.isdir(path):
         _make_folders(os.path.dirname(path.rstrip("/")), mode)
         os.makedirs(path, mode, exist_ok=True)
+        os.chmod(path, mode | os.stat(path).st_mode & stat.S_ISGID)
 
 
 def _land_file(source: str, target: str, temporary_name: str) -> int:
@@ -110,17 +113,17 @@ def _missing_reason(accepted: ev.ExitAccepted, outbox: Outbox) -> str:
         ending = (
             f"The job was killed by signal {accepted.exit_signal} ({signal.strsignal(accepted.exit_signal)})"
         )
-    if last_words := _last_words(outbox.stderr):
-        ending += f", and its stderr ends: {last_words}"
+    if os.path.isfile(outbox.stderr) and os.access(outbox.stderr, os.R_OK):
+        with open(outbox.stderr, "rb") as stderr:
+            if said := last_words(stderr):
+                ending += f", and its stderr ends: {said}"
     return f"{ending}. It did not make {names}, which transfer_output_files lists"
 
 
-def _last_words(path: str) -> str:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return ""
-    with open(path, "rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - STDERR_TAIL_BYTES))
-        text = " ".join(file.read().decode(errors="replace").split())
+def last_words(stderr: IO[bytes]) -> str:
+    """The end of an error stream, on one line of plain text."""
+    stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - STDERR_TAIL_BYTES))
+    text = " ".join(stderr.read().decode(errors="replace").split())
     return "".join(character for character in text if character.isprintable())
 
 

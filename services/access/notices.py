@@ -118,7 +118,7 @@ def _news(
     match event:
         case ev.JobCompleted(exit_signal=int(number)):
             return "failed", f"failed: killed by signal {number}", (ALWAYS, COMPLETE, ERROR)
-        case ev.JobCompleted() if event.exit_code != (cluster.value(proc, "JobSuccessExitCode") or 0):
+        case ev.JobCompleted() if not cluster.is_success(proc, event.exit_code):
             return "failed", f"failed with exit code {event.exit_code}", (ALWAYS, COMPLETE, ERROR)
         case ev.JobCompleted():
             return "succeeded", "succeeded", (ALWAYS, COMPLETE)

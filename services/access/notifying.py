@@ -1,33 +1,85 @@
 """Sending a notification as a mail message: to a file, to a command, or by SMTP."""
 
+import asyncio
+import logging
 import mailbox
 import smtplib
 import socket
 import ssl
 import subprocess
+import time
 from email.message import EmailMessage
 from email.utils import formatdate, getaddresses, make_msgid
 from pathlib import Path
 
-from roost.services.access.notices import Notice
+from roost.events.home import Home
+from roost.events.models import NotificationSent
+from roost.events.writer import LogWriter
+from roost.services.access.notices import Notice, Notices
 from roost.services.settings import NotifySettings
 
 TIMEOUT_S = 60
+SEND_AGAIN_S = (1, 10, 60)
 MAX_SUBJECT_CHARS = 200
 
-
-def channels(settings: NotifySettings) -> list[str]:
-    """With none chosen, messages go to a file, so that none is dropped."""
-    chosen = {"file": settings.file, "command": settings.command, "smtp": settings.smtp_host}
-    return [name for name, value in chosen.items() if value] or ["file"]
+logger = logging.getLogger(__name__)
 
 
-def send(notice: Notice, channel: str, settings: NotifySettings, default_file: Path) -> str | None:
+class Notifier:
+    """A crash between sending and recording repeats a message, which is better than dropping one."""
+
+    def __init__(self, notices: Notices, writer: LogWriter, settings: NotifySettings, home: Home) -> None:
+        self._owed = notices.owed
+        self._writer = writer
+        self._settings = settings
+        self._file = settings.file or home.logs / "notifications.mbox"
+        chosen = {"file": settings.file, "command": settings.command, "smtp": settings.smtp_host}
+        # With none chosen, messages go to a file, so that none is dropped.
+        self._channels = [name for name, value in chosen.items() if value] or ["file"]
+        self._failing: set[str] = set()
+        self._wake = asyncio.Event()
+
+    def look(self) -> None:
+        if self._owed:
+            self._wake.set()
+
+    async def run(self) -> None:
+        sent: set[Notice] = set()
+        while True:
+            self._wake.clear()
+            sent &= set(self._owed.values())
+            for notice in [each for each in self._owed.values() if each not in sent]:
+                problems = [await self._send(notice, channel) for channel in self._channels]
+                sent.add(notice)
+                event = NotificationSent(
+                    occurred_at=time.time(),
+                    cluster=notice.cluster,
+                    proc=notice.proc,
+                    cause=notice.cause,
+                    problem="; ".join(filter(None, problems)) or None,
+                )
+                self._writer.append([event])
+            await self._wake.wait()
+
+    async def _send(self, notice: Notice, channel: str) -> str | None:
+        # A channel that is down is not waited for again with every message behind this one.
+        for pause_s in (0,) if channel in self._failing else (0, *SEND_AGAIN_S):
+            await asyncio.sleep(pause_s)
+            problem = await asyncio.to_thread(_send_once, notice, channel, self._settings, self._file)
+            if problem is None:
+                self._failing.discard(channel)
+                return None
+            logger.warning("cannot notify of %s: %s", notice.subject[:80], problem)
+        self._failing.add(channel)
+        return problem
+
+
+def _send_once(notice: Notice, channel: str, settings: NotifySettings, file: Path) -> str | None:
     """Returns what went wrong, if anything did. Runs on a thread."""
     try:
         message = _message(notice, settings)
         if channel == "file":
-            _append(message, settings.file or default_file)
+            _append(message, file)
         elif channel == "command":
             subprocess.run(
                 settings.command,
@@ -35,7 +87,6 @@ def send(notice: Notice, channel: str, settings: NotifySettings, default_file: P
                 capture_output=True,
                 check=True,
                 timeout=TIMEOUT_S,
-                umask=0o022,
             )
         else:
             _send_by_smtp(message, settings)

@@ -11,12 +11,13 @@ from roost.events.selection import from_ranges
 from roost.formats import holds
 from roost.formats.userlog import writing
 from roost.formats.userlog.writing import Body, Resources, Used
-from roost.services.access.notices import Notices
 from roost.services.state.cluster import Cluster
 from roost.services.state.pool import Pool
 from roost.services.state.run import Run
+from roost.services.state.workflows import Workflows
 
 LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
+NOT_IN_NODES_LOG = (6, 40)
 
 
 class Record(NamedTuple):
@@ -28,11 +29,11 @@ class Record(NamedTuple):
 
 
 class Recorder:
-    """Folds the pool's state, and keeps the records that the log does not yet call written."""
+    """Call `before` each event is applied. Keeps the records that the log does not yet call written."""
 
-    def __init__(self) -> None:
-        self.pool = Pool()
-        self.notices = Notices()
+    def __init__(self, pool: Pool, workflows: Workflows) -> None:
+        self.pool = pool
+        self._workflows = workflows
         self.written_through = 0
         # It also keeps written records of the last second, which later ones could equal to the letter.
         self.backlog: deque[Record] = deque()
@@ -41,15 +42,14 @@ class Recorder:
         self._last_closed: tuple[Run, float] | None = None
         self._position, self._at = 0, 0.0
 
-    def apply(self, event: ev.Event, position: int, at: float) -> None:
+    def before(self, event: ev.Event, position: int, at: float) -> None:
         self._position, self._at = position, at
         if isinstance(event, ev.UserLogsWritten):
             self._forget_through(event.through)
+        elif isinstance(event, ev.ScriptEnded):
+            self._record_post_script(event)
         elif isinstance(event, ev.ClusterEvent) and (cluster := self.pool.clusters.get(event.cluster)):
-            # Before it is applied, since a job that leaves the queue takes its attributes with it.
             self._record(cluster, event)
-        self.notices.before(self.pool, event, position, at)
-        self.pool.apply(event, at)
 
     def records_after(self, position: int) -> list[Record]:
         return list(itertools.takewhile(lambda record: record.position > position, reversed(self.backlog)))[
@@ -71,6 +71,16 @@ class Recorder:
                 self._add_to_all(cluster, event, writing.released(event.reason))
             case ev.JobsRemoved():
                 self._add_to_all(cluster, event, writing.aborted(event.reason))
+            case ev.ManagerStarted():
+                self._add(cluster, 0, [writing.executing(cluster.submit_host, None, 0, 0, 0)])
+            case ev.JobsLeftQueue() | ev.WorkflowFilesWritten() if cluster.manager:
+                self._add(cluster, 0, self._after_run.pop((cluster.number, 0), []))
+            case ev.JobCompleted() if cluster.manager:
+                nothing = Used(0, 0, 0, 0)
+                ending = writing.terminated(
+                    event.exit_code, None, nothing, nothing, Resources(0, 0, 0, 0, 0, 0), self._at
+                )
+                self._add(cluster, 0, [ending])
             case ev.JobCompleted() if self._last_closed and self._logs(cluster, event.proc):
                 self._add(cluster, event.proc, [self._terminated(cluster, event, *self._last_closed)])
             case ev.RunEvent() if (run := self.pool.live_run(event)) and self._logs(cluster, event.proc):
@@ -78,6 +88,17 @@ class Recorder:
                 if isinstance(event, ev.RunClosed):
                     self._add(cluster, event.proc, self._after_run.pop(run.job, []))
                     self._last_closed = run, self._at
+
+    def _record_post_script(self, ended: ev.ScriptEnded) -> None:
+        workflow = self._workflows.live.get(ended.cluster)
+        asked = workflow and workflow.scripts.get(ended.step)
+        if workflow and workflow.loaded and asked and asked.script == "post":
+            facts = workflow.facts(workflow.nodes[ended.node])
+            if facts.cluster > 0 and (path := workflow.loaded.settings.nodes_log):
+                text = writing.record(
+                    writing.post_script_ended(ended.returned, asked.name), facts.cluster, 0, self._at
+                )
+                self.backlog.append(Record(self._position, int(self._at), path, 0o644, text))
 
     def _about_run(self, run: Run, event: ev.RunEvent) -> list[Body]:
         match = run.match
@@ -114,7 +135,13 @@ class Recorder:
 
     def _add_to_all(self, cluster: Cluster, event: ev.JobsEvent, body: Body) -> None:
         for proc in self._logged(cluster, event.procs):
-            if (cluster.number, proc) in self.pool.runs:
+            winds_up = (
+                isinstance(event, ev.JobsRemoved)
+                and event.stays
+                and cluster.manager
+                and cluster.manager.is_at_work
+            )
+            if winds_up or (cluster.number, proc) in self.pool.runs:
                 self._after_run.setdefault((cluster.number, proc), []).append(body)
             elif cluster.facts(proc).status != "completed":
                 self._add(cluster, proc, [body])
@@ -125,7 +152,10 @@ class Recorder:
         umask = cluster.value(proc, "JobUmask")
         mode = 0o666 & ~(umask if isinstance(umask, int) else 0o022)
         for path in self._logs(cluster, proc):
-            for body in bodies:
+            in_nodes_log = path != cluster.value(proc, "UserLog") and path == cluster.value(
+                proc, "DAGManNodesLog"
+            )
+            for body in (body for body in bodies if not in_nodes_log or body.code not in NOT_IN_NODES_LOG):
                 text = writing.record(body, cluster.number, proc, self._at)
                 self.backlog.append(Record(self._position, int(self._at), path, mode, text))
 

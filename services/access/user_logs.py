@@ -35,9 +35,12 @@ def append(records: Iterable[Record], written_through: int, in_doubt: bool) -> b
                 if in_doubt
                 else "".join(each.text for each in own).encode()
             )
-            with open(
-                os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, own[0].mode), "ab"
-            ) as file:
+            is_new = not os.path.exists(path)
+            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+            with open(os.open(path, flags, own[0].mode), "ab") as file:
+                # The job's umask decides, not ours.
+                if is_new:
+                    os.fchmod(file.fileno(), own[0].mode)
                 file.write(text)
         except (OSError, ValueError) as error:
             logger.warning("cannot write the user log %r: %s", path, error)

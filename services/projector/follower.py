@@ -25,6 +25,7 @@ class Follower:
     def __init__(self, service: Service, projection: Projection) -> None:
         self.projection = projection
         self.reader = LogReader(service.connection, projection.cursor.sequence)
+        self.reader.unhurried = True
         self._spawn = service.spawn
         self._thread = ThreadPoolExecutor(1, "projection")
         self._start = projection.cursor
@@ -48,6 +49,7 @@ class Follower:
     async def receive(self, sequence: int) -> None:
         """Wait until that commit has arrived, or this is closed."""
         while self.received < sequence and not self._closed:
+            self.reader.hurry()
             await self._arrival.wait()
 
     async def catch_up(self, sequence: int) -> bool:

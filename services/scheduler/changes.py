@@ -46,6 +46,13 @@ def live_run(pool: Pool, stretch: Stretch) -> Run | None:
     return pool.runs.get((stretch.cluster.number, stretch.first))
 
 
+def is_at_work(pool: Pool, job: Stretch) -> bool:
+    """Whether it has a run or a workflow that must be stopped before it can leave the queue."""
+    return live_run(pool, job) is not None or (
+        job.cluster.manager is not None and job.cluster.manager.is_at_work
+    )
+
+
 def alone(pool: Pool, run: Run) -> Stretch:
     cluster = pool.clusters[run.match.cluster]
     return Stretch(cluster, run.match.proc, run.match.proc, cluster.queued_record(run.match.proc))
@@ -93,7 +100,7 @@ def remove(pool: Pool, jobs: Sequence[Stretch], cause: Cause, force: bool = Fals
     for stretch in jobs:
         if stretch.record.facts.status == "removed":
             continue
-        if force or live_run(pool, stretch):
+        if force or is_at_work(pool, stretch):
             staying[not force].append(stretch)
         else:
             for alike, stays in left_in_queue(pool, stretch, "removed", cause.now):

@@ -66,6 +66,9 @@ class Targets:
                 self.whole.add(cluster)
             for stretch in found:
                 status = _status_for_commands(pool, stretch)
+                # A manager job has no process to vacate, suspend or signal.
+                if cluster.manager and status == "running" and statuses and "idle" not in statuses:
+                    status = "workflow"
                 if statuses is None or status in statuses or _takes_over_hold(statuses, stretch):
                     self.jobs.setdefault(cluster, []).append(stretch)
                 else:

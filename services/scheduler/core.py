@@ -13,14 +13,16 @@ from roost.events import models as ev
 from roost.events.calls import Request
 from roost.events.commits import Batch
 from roost.events.orders import Contact, Forwarded, Heartbeat, Start
+from roost.events.selection import MAX_NUMBER
 from roost.services import objects
 from roost.services.answering import Caller
-from roost.services.scheduler import control, machines, outcomes, policy, submissions
+from roost.services.scheduler import control, dependents, machines, outcomes, policy, submissions
 from roost.services.scheduler.matching import Matcher
+from roost.services.state.answers import Answers
 from roost.services.state.cluster import Cluster
 from roost.services.state.pool import Pool
 
-MAX_REMEMBERED_ANSWERS = 100_000
+_ENDINGS = (ev.JobCompleted, ev.JobsRemoved, ev.SubmissionAbandoned)
 
 
 @dataclass
@@ -34,13 +36,11 @@ class State:
 
     def __init__(self) -> None:
         self.pool = Pool()
-        self.answers: dict[Caller, dict[str, Any]] = {}
+        self.answers = Answers()
 
     def apply(self, event: ev.Event, at: float) -> None:
         if isinstance(event, ev.CommandAnswered):
-            self.answers[Caller(event.by, event.command_id)] = event.outcome
-            if len(self.answers) > 2 * MAX_REMEMBERED_ANSWERS:
-                self.answers = dict(list(self.answers.items())[-MAX_REMEMBERED_ANSWERS:])
+            self.answers.remember(event)
         else:
             self.pool.apply(event, at)
 
@@ -53,9 +53,9 @@ class Core:
         self._lease_s = lease_s
         self.events_applied = 0
         self._matcher = Matcher(self.pool)
-        # Clusters that time alone can change, and those that may have room for withheld jobs.
+        # Clusters that time alone can change, and those that an event may have given something to do.
         self._timed = {number for number, cluster in self.pool.clusters.items() if _is_timed(cluster)}
-        self._limited = {number for number, cluster in self.pool.clusters.items() if cluster.withheld}
+        self._due = set(self.pool.clusters)
 
     def take_over(self, host: str, now: float) -> Decision:
         """Begin an epoch, and deal with the reports that the last scheduler left unanswered."""
@@ -65,20 +65,23 @@ class Core:
         return self._decide(now, [ev.SchedulerTookOver(occurred_at=now, host=host)], unanswered)
 
     def observe(self, batches: Iterable[Batch], now: float) -> Decision:
-        """Take in what workers and access have reported."""
+        """Take in what workers, access and workflows have written."""
         reported = {}
         for batch in batches:
             for event in batch.events:
                 if isinstance(event, ev.RunEvent) and (run := self.pool.live_run(event)):
                     self.pool.apply(event, batch.end.at)
                     reported[run.job] = run
+                elif isinstance(event, ev.WorkflowEvent | ev.WorkflowFilesWritten):
+                    self.pool.apply(event, batch.end.at)
+                    self._due.add(event.job_cluster if isinstance(event, ev.RemovalAsked) else event.cluster)
         return self._decide(now, *(outcomes.advance(self.pool, run, now) for run in reported.values()))
 
     def command(self, request: Request, caller: Caller, now: float) -> tuple[Decision, dict[str, Any]]:
         """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
-        if caller in self.state.answers:
-            return Decision(), self.state.answers[caller]
-        events, outcome = self._carry_out(request, caller.user, now)
+        if (earlier := self.state.answers.to(caller.user, caller.call_id)) is not None:
+            return Decision(), earlier
+        events, outcome = self._carry_out(request, caller, now)
         if outcome is None:
             return self._decide(now, events), {}
         name = getattr(request, "action", type(request).__name__.lower())
@@ -119,19 +122,18 @@ class Core:
         return True
 
     def _carry_out(
-        self, request: Request, user: str, now: float
+        self, request: Request, caller: Caller, now: float
     ) -> tuple[Iterator[ev.Event], dict[str, Any] | None]:
         """The events, and the outcome to record; none for parts, whose numbers make a repeat harmless."""
-        pool = self.pool
+        pool, user = self.pool, caller.user
 
         def may_change(cluster: Cluster) -> bool:
             return user == cluster.owner or user in self._administrators
 
         match request:
             case commands.Reserve():
-                return submissions.reserve(pool, request, user, now), vars(
-                    commands.Reserved(pool.next_cluster)
-                )
+                events, cluster = submissions.reserve(pool, request, caller, now)
+                return iter(events), vars(commands.Reserved(cluster))
             case commands.Describe():
                 return submissions.describe(pool, request, user, now), None
             case commands.Extend():
@@ -169,11 +171,12 @@ class Core:
     def _fill_machines(self, now: float) -> Iterator[ev.Event]:
         # A match makes room under max_idle, and a job let in may be matched.
         while True:
-            limited, self._limited = self._limited, set()
-            for number in sorted(limited & self.pool.clusters.keys()):
-                yield from submissions.materialize(self.pool, self.pool.clusters[number], now)
+            due, self._due = self._due, set()
+            for cluster in filter(None, map(self.pool.clusters.get, sorted(due))):
+                yield from dependents.advance(self.pool, cluster, now)
+                yield from submissions.materialize(self.pool, cluster, now)
             yield from self._matcher.matches(now)
-            if not self._limited:
+            if not self._due:
                 return
 
     def _record(self, event: ev.Event, decision: Decision) -> None:
@@ -191,16 +194,16 @@ class Core:
                     self._matcher.offer(event.cluster, first, last)
             case ev.JobRequeued() | ev.RunClosed():
                 self._matcher.offer(event.cluster, event.proc, event.proc)
+            case ev.DependenciesEnded():
+                self._matcher.offer(event.cluster, 0, MAX_NUMBER)
             case ev.MachineJoined():
                 self._matcher.machines_changed()
         if isinstance(event, ev.ClusterReserved | ev.JobsEdited):
             self._timed.add(event.cluster)
-        if (
-            isinstance(event, ev.ClusterEvent)
-            and (cluster := self.pool.clusters.get(event.cluster))
-            and cluster.withheld
-        ):
-            self._limited.add(event.cluster)
+        if isinstance(event, ev.ClusterEvent) and (cluster := self.pool.clusters.get(event.cluster)):
+            self._due.update([cluster.number] if cluster.withheld or cluster.manager or cluster.after else [])
+        if isinstance(event, _ENDINGS):
+            self._due.update(dependent.number for dependent, _ in self.pool.waiting_for(event.cluster))
 
 
 def _is_timed(cluster: Cluster) -> bool:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from roost.formats.classad import ClassAd, Expr, Value, parse, unparse
+from roost.services.state.cluster import SCHEDULER_UNIVERSE
 from roost.services.state.run import Machine
 
 # The attributes of a job that `judge` reads, besides those that machines refer to.
@@ -20,7 +21,7 @@ JUDGED = frozenset(
         "deferralpreptime",
     )
 )
-SCHEDULER_UNIVERSE, LOCAL_UNIVERSE = 7, 12
+LOCAL_UNIVERSE = 12
 MAX_SLOTLESS_RUNS = 200
 
 _TOO_EARLY = parse("time() < DeferralTime - (DeferralPrepTime ?: 300)")

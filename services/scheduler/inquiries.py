@@ -28,13 +28,15 @@ def is_settled(pool: Pool, wait: Wait) -> bool:
         if any(cluster.first(status, first, last) is not None for status in _UNDER_WAY):
             return False
         # Withheld jobs will come in, unless held ones use up the limit.
-        withheld = _withheld(cluster, first, last)
+        withheld = cluster.withheld_among(first, last)
         if withheld and (wait.through_holds or cluster.count("held") < cluster.queued):
             return False
         if cluster.first("held", first, last) is not None:
             held = (job for job in stretches(cluster, first, last) if job.record.facts.status == "held")
             if wait.through_holds or any(map(policy.may_be_released, held)):
                 return False
+        if cluster.manager and cluster.manager.is_at_work and cluster.count("removed"):
+            return False
         if any(number == cluster.number and first <= proc <= last for number, proc in pool.runs):
             return False
     return True
@@ -43,7 +45,7 @@ def is_settled(pool: Pool, wait: Wait) -> bool:
 def progress(pool: Pool, wait: Wait) -> Progress:
     idle = running = held = 0
     for cluster, first, last in _awaited(pool, wait.selection):
-        idle += cluster.count("idle", first, last) + _withheld(cluster, first, last)
+        idle += cluster.count("idle", first, last) + cluster.withheld_among(first, last)
         running += cluster.count("running", first, last) + cluster.count("suspended", first, last)
         held += cluster.count("held", first, last)
     return Progress(idle, running, held, is_settled(pool, wait))
@@ -57,7 +59,7 @@ def explain(pool: Pool, jobs: JobRange, now: float) -> Explanation | None:
         for proc in (*waiting, *queued):
             if proc is not None:
                 return _explain_job(pool, cluster, proc, now)
-        if _withheld(cluster, jobs.first_proc, jobs.last_proc):
+        if cluster.withheld_among(jobs.first_proc, jobs.last_proc):
             reason = "It is not in the queue yet: its cluster is at its max_materialize or max_idle limit."
             return Explanation(f"{cluster.number}.{jobs.first_proc}", "idle", reason)
     return None
@@ -70,6 +72,19 @@ def _explain_job(pool: Pool, cluster: Cluster, proc: int, now: float) -> Explana
         return Explanation(job, facts.status, f"It is held (code {facts.hold_code}): {facts.hold_reason}")
     if run is not None:
         return Explanation(job, facts.status, _explain_run(run, facts.status))
+    if cluster.manager and cluster.manager.is_at_work:
+        return Explanation(
+            job, facts.status, f"It manages a workflow; see `roost dag status {cluster.number}`."
+        )
+    if facts.status == "idle" and cluster.after:
+        left = (
+            jobs
+            for jobs in cluster.after
+            if any(each.has_unended(*jobs[2:]) for each in pool.clusters_in(jobs))
+        )
+        return Explanation(
+            job, facts.status, f"It is to run after {', '.join(map(str, left))}, not yet ended."
+        )
     if facts.status != "idle":
         return Explanation(job, facts.status, f"It is {facts.status}; leave_in_queue keeps it in the queue.")
     ad = cluster.ad(proc)
@@ -114,9 +129,3 @@ def _awaited(pool: Pool, selection: Selection) -> Iterator[tuple[Cluster, int, i
     return (
         (cluster, first, last) for cluster, ranges in named.items() for first, last in merge_ranges(ranges)
     )
-
-
-def _withheld(cluster: Cluster, first: int, last: int) -> int:
-    if not cluster.withheld:
-        return 0
-    return max(0, min(last + 1, cluster.described) - max(first, len(cluster.records)))

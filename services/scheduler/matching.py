@@ -58,7 +58,8 @@ class Matcher:
 
     def offer(self, cluster: int, first: int, last: int) -> None:
         """Take up those of these jobs that are idle. Call whenever an idle job gets a new record."""
-        if (found := self._pool.clusters.get(cluster)) is None or found.first("idle", first, last) is None:
+        found = self._pool.clusters.get(cluster)
+        if found is None or found.manager or found.after or found.first("idle", first, last) is None:
             return
         for stretch in stretches(found, first, last):
             if stretch.record.facts.status == "idle" and (cluster, stretch.first) not in self._pool.runs:

@@ -52,7 +52,7 @@ def periodic(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
         facts = stretch.record.facts
         run = changes.live_run(pool, stretch)
         if facts.status in ("completed", "removed"):
-            if run is None:
+            if not changes.is_at_work(pool, stretch):
                 kept = changes.left_in_queue(pool, stretch, facts.status, now)
                 leaving += [alike for alike, stays in kept if not stays]
         elif run is not None:

@@ -7,33 +7,29 @@ import io
 import logging
 import socket
 import time
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
 
 import nats.errors
 from nats.aio.msg import Msg
 
-from roost.events import commands, log, orders
+from roost.events import commands, orders
 from roost.events import models as ev
-from roost.events.calls import Request, encode
-from roost.events.commits import Batch, Cursor, Message, decode
+from roost.events.calls import Request
+from roost.events.commits import Batch
 from roost.events.errors import RefusedError
 from roost.events.home import Address, Home
 from roost.events.orders import Heartbeat, Order
-from roost.events.writer import FencedError
-from roost.services import objects, snapshots
+from roost.services import objects
 from roost.services.answering import Caller
+from roost.services.deciding import DecidingService
 from roost.services.scheduler import inquiries, submissions
 from roost.services.scheduler.core import Core, Decision, State
 from roost.services.settings import Settings
-from roost.services.shell import Service
 
 TICK_S = 1.0
 # Policies may take this share of the scheduler's time; with more to evaluate, ticks grow further apart.
 TICK_SHARE = 0.05
 STALL_S = 5.0
 SWEEP_S = 5.0
-STOP_PATIENCE_S = 5.0
 
 _COMMANDS = (
     commands.Reserve,
@@ -45,28 +41,26 @@ _COMMANDS = (
     commands.Signal,
     commands.Edit,
 )
-_ENDINGS = (ev.RunClosed, ev.JobsHeld, ev.JobsRemoved, ev.JobsEdited, ev.SubmissionAbandoned)
+_ENDINGS = (
+    ev.RunClosed,
+    ev.JobCompleted,
+    ev.JobsLeftQueue,
+    ev.JobsHeld,
+    ev.JobsRemoved,
+    ev.JobsEdited,
+    ev.SubmissionAbandoned,
+)
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Replica:
-    """The state and its place in the log. The scheduler applies its own events before it reads them."""
-
-    state: State
-    cursor: Cursor
-    own_events_ahead: int
-
-
-class Scheduler(Service):
+class Scheduler(DecidingService[State]):
     """Takes submissions and commands, matches jobs to machines, and decides what each report means."""
 
     name = "scheduler"
 
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
         super().__init__(home, settings, address)
-        self._take_over_log = self.declare_writer(self.name)
         for kind in _COMMANDS:
             self.answer(kind, self._command)
         self.answer(commands.StoreEnvironment, self._store_environment)
@@ -79,67 +73,25 @@ class Scheduler(Service):
         self._garbage_is_likely = asyncio.Event()
 
     async def start(self) -> None:
-        # The fence is read first: if another scheduler writes after that, our first commit is refused.
-        self._writer = await self._take_over_log()
         self._objects = objects.Objects(self.connection)
-        self._replica = await snapshots.load(self.home, self.name, self.connection) or Replica(
-            State(), Cursor(), 0
-        )
-        self._snapshot_position = self._replica.cursor.position
-        arrivals = self.reader(self._replica.cursor.sequence).read()
-        await self._catch_up(arrivals)
-        self._core = Core(self._replica.state, frozenset([getpass.getuser()]), self.settings.lease)
+        self._core = Core(await self.catch_up(State()), frozenset([getpass.getuser()]), self.settings.lease)
         self._commit(self._core.take_over(socket.gethostname(), time.time()))
-        await self._writer.flush()
+        await self.writer.flush()
         await self.connection.subscribe(orders.HEARTBEAT_SUBJECT, cb=self._heartbeat_arrived)
         self.on_reconnect.append(self._call_the_roll)
         self._call_the_roll()
         self._garbage_is_likely.set()
-        for work in (self._follow(arrivals), self._send_orders(), self._tick(), self._sweep()):
+        self.follow()
+        for work in (self._send_orders(), self._tick(), self._sweep()):
             self.spawn(work)
 
-    async def stop(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._save_snapshot(), STOP_PATIENCE_S)
-
-    async def _catch_up(self, arrivals: AsyncIterator[list[Message]]) -> None:
-        replica = self._replica
-        end = await log.last_sequence(self.connection)
-        while replica.cursor.sequence < end:
-            for batch in self._decode(await anext(arrivals)):
-                skip = min(replica.own_events_ahead, len(batch.events)) if batch.writer == self.name else 0
-                replica.own_events_ahead -= skip
-                for event in batch.events[skip:]:
-                    replica.state.apply(event, batch.end.at)
-
-    async def _follow(self, arrivals: AsyncIterator[list[Message]]) -> None:
-        async for messages in arrivals:
-            reports = []
-            for batch in self._decode(messages):
-                if batch.writer != self.name:
-                    reports.append(batch)
-                elif batch.epoch == self._writer.epoch:
-                    self._replica.own_events_ahead -= len(batch.events)
-                else:
-                    raise FencedError("another scheduler has taken over")
-            if reports:
-                self._commit(self._core.observe(reports, time.time()))
-            if self._replica.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS:
-                self._snapshot_position = self._replica.cursor.position
-                self.spawn(self._save_snapshot())
-
-    def _decode(self, messages: list[Message]) -> list[Batch]:
-        batches = []
-        for message in messages:
-            batches.append(decode(message, self._replica.cursor))
-            self._replica.cursor = batches[-1].end
-        return batches
+    def observe(self, batches: list[Batch]) -> None:
+        self._commit(self._core.observe(batches, time.time()))
 
     def _commit(self, decision: Decision) -> None:
         if not decision.events and not decision.orders:
             return
-        self._replica.own_events_ahead += len(decision.events)
-        self._writer.append(decision.events, lambda: self._orders.put_nowait(decision))
+        self.commit(decision.events, lambda: self._orders.put_nowait(decision))
         if any(isinstance(event, _ENDINGS) for event in decision.events):
             self._something_ended.set()
             self._something_ended.clear()
@@ -150,23 +102,16 @@ class Scheduler(Service):
     async def _send_orders(self) -> None:
         while True:
             for machine, body in (await self._orders.get()).orders:
-                order = Order(epoch=self._writer.epoch, body=body)
+                order = Order(epoch=self.writer.epoch, body=body)
                 await self.tell(
                     orders.order_subject(machine), order.model_dump_json(exclude_none=True).encode()
                 )
 
     async def _command(self, request: Request, caller: Caller) -> bytes:
-        applied = self._core.events_applied
-        try:
+        with self.all_or_nothing(lambda: self._core.events_applied):
             decision, outcome = self._core.command(request, caller, time.time())
-        except Exception as error:
-            if self._core.events_applied != applied:
-                # The state now holds events that the log never will.
-                self.fail(error)
-            raise
         self._commit(decision)
-        await self._writer.flush()
-        return encode(outcome)
+        return await self.once_committed(outcome)
 
     async def _store_environment(self, request: commands.StoreEnvironment, caller: Caller) -> bytes:
         submissions.open_submission(self._core.pool, request.cluster, caller.user)
@@ -184,15 +129,10 @@ class Scheduler(Service):
             async with asyncio.timeout(request.patience_s):
                 while not inquiries.is_settled(pool, request):
                     await self._something_ended.wait()
-        return await self._once_committed(inquiries.progress(pool, request))
+        return await self.once_committed(inquiries.progress(pool, request))
 
     async def _why(self, request: commands.Why, caller: Caller) -> bytes:
-        return await self._once_committed(inquiries.explain(self._core.pool, request.jobs, time.time()))
-
-    async def _once_committed(self, answer: object) -> bytes:
-        """The state runs ahead of the log, and nobody may be told what the log could still lose."""
-        await self._writer.flush()
-        return encode(answer)
+        return await self.once_committed(inquiries.explain(self._core.pool, request.jobs, time.time()))
 
     def _call_the_roll(self) -> None:
         self._listening_since = time.monotonic()
@@ -231,15 +171,9 @@ class Scheduler(Service):
                 garbage = [
                     each for each in await self._objects.listing() if not self._core.needs_object(each.name)
                 ]
-                await self._writer.flush()
+                await self.writer.flush()
                 for stored in garbage:
                     await self._objects.delete(stored)
             except (nats.errors.Error, TimeoutError) as error:
                 logger.warning("cannot sweep the Object Store now: %r", error)
                 self._garbage_is_likely.set()
-
-    async def _save_snapshot(self) -> None:
-        frozen, cursor = snapshots.freeze(self._replica), self._replica.cursor
-        await self._writer.flush()
-        written = Cursor(sequence=self._writer.sequence, commit_id=self._writer.commit_id)
-        await asyncio.to_thread(snapshots.save, self.home, self.name, frozen, max(cursor, written))

@@ -7,7 +7,9 @@ from roost.events import models as ev
 from roost.events.commands import MAX_JOB_BYTES, MAX_JOBS_PER_SUBMISSION, MAX_PART_BYTES, MAX_REASON_CHARS
 from roost.events.commits import encode_event
 from roost.events.errors import RefusedError
+from roost.events.selection import MAX_NUMBER
 from roost.formats import holds
+from roost.services.answering import Caller
 from roost.services.objects import environment_name
 from roost.services.scheduler import attributes, changes, policy
 from roost.services.scheduler.stretches import stretches
@@ -17,11 +19,46 @@ from roost.services.state.pool import Pool
 BY_POOL = "pool"
 ABANDON_AFTER_S = 3600
 MAX_HOST_CHARS = 255
+MAX_AWAITED_RANGES = 5000
 
 
-def reserve(pool: Pool, command: commands.Reserve, user: str, now: float) -> Iterator[ev.Event]:
-    host = command.submit_host[:MAX_HOST_CHARS]
-    yield ev.ClusterReserved(occurred_at=now, cluster=pool.next_cluster, owner=user, submit_host=host)
+def reserve(
+    pool: Pool, command: commands.Reserve, caller: Caller, now: float
+) -> tuple[list[ev.Event], int | None]:
+    """The events, and the cluster that they reserve."""
+    events: list[ev.Event] = []
+    if len(command.after) > MAX_AWAITED_RANGES:
+        raise RefusedError(f"a submission may name {MAX_AWAITED_RANGES:,} jobs or ranges to run after")
+    for jobs in command.after:
+        if not (
+            0 < jobs.first_cluster <= jobs.last_cluster < pool.next_cluster
+            and 0 <= jobs.first_proc <= MAX_NUMBER
+        ):
+            raise RefusedError(f"there is no job {jobs} to run after")
+    for_node = None
+    if command.for_node:
+        workflow, node, step = command.for_node
+        for_node, manager = ev.NodeStep(workflow=workflow, node=node, step=step), pool.manager(workflow)
+        if not caller.is_service or manager is None:
+            raise RefusedError(
+                f"workflow {workflow} is not in the queue, or is not the caller's to submit for"
+            )
+        earlier_step, earlier = manager.reservations.get(node, (None, 0))
+        if earlier_step == step:
+            if earlier not in pool.clusters or pool.clusters[earlier].records:
+                return [], None
+            events.append(
+                ev.SubmissionAbandoned(occurred_at=now, cluster=earlier, reason="access began it again")
+            )
+    reserved = ev.ClusterReserved(
+        occurred_at=now,
+        cluster=pool.next_cluster,
+        owner=caller.user,
+        submit_host=command.submit_host[:MAX_HOST_CHARS],
+        for_node=for_node,
+        after=[(*jobs,) for jobs in command.after] or None,
+    )
+    return [*events, reserved], reserved.cluster
 
 
 def open_submission(pool: Pool, number: int, user: str) -> Cluster:

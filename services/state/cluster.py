@@ -7,14 +7,17 @@ immutable `Record`, and jobs with the same story share one, so an idle job costs
 import bisect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from roost.events.facts import STATUS_CODES, JobFacts, JobStatus, pool_attributes
-from roost.events.models import Checkpoint, JobsDescribed
-from roost.events.selection import MAX_NUMBER, from_ranges
+from roost.events.models import Checkpoint, JobsDescribed, NodeStep
+from roost.events.selection import MAX_NUMBER, JobRange, from_ranges
 from roost.formats.classad import ClassAd, Stored
 
+SCHEDULER_UNIVERSE = 7
+MANAGER_COMMAND = "condor_dagman"
 NOT_IN_QUEUE = 0
 _QUEUED = re.compile(rb"[^\0]+")
 
@@ -49,6 +52,21 @@ class Part:
         return {name: value for name, column in self.columns.items() if (value := column[row]) is not None}
 
 
+@dataclass
+class Manager:
+    """What the scheduler must know of the workflow that a cluster's one job manages."""
+
+    started: bool = False
+    exit_code: int | None = None
+    files_written: bool = False
+    # For each node, its last step that reserved a cluster, and that cluster.
+    reservations: dict[int, tuple[int, int]] = field(default_factory=dict)
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.started and not self.files_written
+
+
 class Cluster:
     def __init__(self, number: int, owner: str, submit_host: str, reserved_at: float) -> None:
         self.number = number
@@ -60,6 +78,13 @@ class Cluster:
         self.max_materialize: int | None = None
         self.max_idle: int | None = None
         self.abandoned = False
+        self.manager: Manager | None = None
+        self.for_node: NodeStep | None = None
+        # Why its workflow wants its jobs removed, if it does.
+        self.removal: str | None = None
+        # The jobs that it still waits for, and the first of them that did not succeed.
+        self.after: list[JobRange] = []
+        self.after_failure: str | None = None
         # Edits of the whole cluster, owed to its withheld jobs, and the names that any edit has set.
         self.edits: dict[str, Stored] = {}
         self.edited_names: set[str] = set()
@@ -80,6 +105,20 @@ class Cluster:
     @property
     def over(self) -> bool:
         return self.queued == 0 and (self.abandoned or (bool(self.records) and self.withheld == 0))
+
+    @property
+    def describes_a_workflow(self) -> bool:
+        is_scheduler_job = self.described == 1 and self.value(0, "JobUniverse") == SCHEDULER_UNIVERSE
+        return is_scheduler_job and str(self.value(0, "Cmd")).rpartition("/")[2] == MANAGER_COMMAND
+
+    def withheld_among(self, first: int, last: int) -> int:
+        return max(0, min(last + 1, self.described) - max(first, len(self.records))) if self.withheld else 0
+
+    def has_unended(self, first: int, last: int) -> bool:
+        statuses: tuple[JobStatus, ...] = ("running", "idle", "held", "suspended")
+        return self.withheld_among(first, last) > 0 or any(
+            self.first(each, first, last) is not None for each in statuses
+        )
 
     def part(self, proc: int) -> Part:
         return self.parts[bisect.bisect_right(self.parts, proc, key=lambda part: part.first_proc) - 1]
@@ -102,6 +141,9 @@ class Cluster:
             return record.edits[name]
         part = self.part(proc)
         return part.columns[name][proc - part.first_proc] if name in part.columns else part.shared.get(name)
+
+    def is_success(self, proc: int, exit_code: int | None) -> bool:
+        return exit_code == (self.value(proc, "JobSuccessExitCode") or 0)
 
     def may_have(self, *names: str, other_than: Stored = False) -> bool:
         """Whether any job may have one of these attributes, with a value that matters."""

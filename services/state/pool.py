@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from roost.events import models as ev
 from roost.events.facts import JobFacts, JobStatus
 from roost.events.selection import JobRange
-from roost.services.state.cluster import Cluster, Part, Record
+from roost.services.state.cluster import Cluster, Manager, Part, Record
 from roost.services.state.run import Machine, Run
 
 E = TypeVar("E", bound=ev.Event)
@@ -24,6 +24,8 @@ class Pool:
         self.machines: dict[str, Machine] = {}
         # A job has at most one live run.
         self.runs: dict[tuple[int, int], Run] = {}
+        # Clusters that wait for other jobs.
+        self.dependents: dict[int, Cluster] = {}
         self.next_cluster = 1
 
     def apply(self, event: ev.Event, at: float) -> None:
@@ -51,6 +53,18 @@ class Pool:
     def drop_if_over(self, cluster: Cluster) -> None:
         if cluster.over:
             del self.clusters[cluster.number]
+            self.dependents.pop(cluster.number, None)
+
+    def manager(self, workflow: int) -> Manager | None:
+        return self.clusters[workflow].manager if workflow in self.clusters else None
+
+    def waiting_for(self, number: int) -> Iterator[tuple[Cluster, JobRange]]:
+        for dependent in self.dependents.values():
+            yield from (
+                (dependent, jobs)
+                for jobs in dependent.after
+                if jobs.first_cluster <= number <= jobs.last_cluster
+            )
 
 
 def with_status(facts: JobFacts, status: JobStatus, at: float, **changes: Any) -> JobFacts:
@@ -115,6 +129,13 @@ def _leave(pool: Pool, number: int, procs: ev.ProcRanges) -> None:
     pool.drop_if_over(cluster)
 
 
+def _note_failure(pool: Pool, number: int, procs: ev.ProcRanges, what: str) -> None:
+    for dependent, jobs in pool.waiting_for(number):
+        for first, last in procs:
+            if first <= jobs.last_proc and jobs.first_proc <= last and dependent.after_failure is None:
+                dependent.after_failure = f"job {number}.{max(first, jobs.first_proc)}, which {what}"
+
+
 @_applies(ev.MachineJoined)
 def _joined(pool: Pool, event: ev.MachineJoined, at: float) -> None:
     known = pool.machines.get(event.machine) or Machine(event.machine, event.offer)
@@ -128,7 +149,12 @@ def _absent(pool: Pool, event: ev.MachineAbsent, at: float) -> None:
 
 @_applies(ev.ClusterReserved)
 def _reserved(pool: Pool, event: ev.ClusterReserved, at: float) -> None:
-    pool.clusters[event.cluster] = Cluster(event.cluster, event.owner, event.submit_host, at)
+    cluster = pool.clusters[event.cluster] = Cluster(event.cluster, event.owner, event.submit_host, at)
+    if event.after:
+        cluster.after = [JobRange(*jobs) for jobs in event.after]
+        pool.dependents[event.cluster] = cluster
+    if (step := event.for_node) and (manager := pool.manager(step.workflow)):
+        cluster.for_node, manager.reservations[step.node] = step, (step.step, event.cluster)
     pool.next_cluster = event.cluster + 1
 
 
@@ -150,6 +176,7 @@ def _extended(pool: Pool, event: ev.AttributeExtended, at: float) -> None:
 @_applies(ev.JobsSubmitted)
 def _submitted(pool: Pool, event: ev.JobsSubmitted, at: float) -> None:
     cluster = pool.clusters[event.cluster]
+    cluster.manager = Manager() if cluster.describes_a_workflow else None
     cluster.max_materialize, cluster.max_idle = event.max_materialize, event.max_idle
     cluster.admit(sum(last - first + 1 for first, last in event.procs), Record(JobFacts("idle", at, at)))
 
@@ -157,6 +184,12 @@ def _submitted(pool: Pool, event: ev.JobsSubmitted, at: float) -> None:
 @_applies(ev.SubmissionAbandoned)
 def _abandoned(pool: Pool, event: ev.SubmissionAbandoned, at: float) -> None:
     cluster = pool.clusters[event.cluster]
+    if cluster.withheld:
+        _note_failure(
+            pool, cluster.number, [(len(cluster.records), cluster.described - 1)], "was never queued"
+        )
+    elif not cluster.records and (step := cluster.for_node) and (manager := pool.manager(step.workflow)):
+        manager.reservations.pop(step.node, None)
     cluster.abandoned = True
     pool.drop_if_over(cluster)
 
@@ -183,6 +216,9 @@ def _edited(pool: Pool, event: ev.JobsEdited, at: float) -> None:
 
 @_applies(ev.JobsRemoved)
 def _removed(pool: Pool, event: ev.JobsRemoved, at: float) -> None:
+    cluster = pool.clusters[event.cluster]
+    unended = [procs for procs in event.procs if pool.dependents and cluster.has_unended(*procs)]
+    _note_failure(pool, event.cluster, unended, "was removed")
     if event.stays:
         _change_all(pool, event, lambda facts: with_status(facts, "removed", at, remove_reason=event.reason))
     else:
@@ -191,6 +227,8 @@ def _removed(pool: Pool, event: ev.JobsRemoved, at: float) -> None:
 
 @_applies(ev.JobCompleted)
 def _completed(pool: Pool, event: ev.JobCompleted, at: float) -> None:
+    if pool.dependents and not pool.clusters[event.cluster].is_success(event.proc, event.exit_code):
+        _note_failure(pool, event.cluster, [(event.proc, event.proc)], "failed")
     if event.stays:
         _change(pool, event, lambda facts: with_status(facts, "completed", at, completed_at=at))
     else:
@@ -273,3 +311,41 @@ def _closed(pool: Pool, event: ev.RunClosed, at: float) -> None:
     pool.machines[run.match.machine].discard(run)
     started_at = (run.started_at or at) if event.started else None
     _change(pool, event, lambda facts: with_run(facts, started_at, event.usage, at - run.matched_at))
+
+
+@_applies(ev.DependenciesEnded)
+def _dependencies_ended(pool: Pool, event: ev.DependenciesEnded, at: float) -> None:
+    pool.dependents.pop(event.cluster).after = []
+
+
+@_applies(ev.ManagerStarted)
+def _manager_started(pool: Pool, event: ev.ManagerStarted, at: float) -> None:
+    if manager := pool.manager(event.cluster):
+        manager.started = True
+    _change(pool, event, lambda facts: with_status(facts, "running", at))
+
+
+@_applies(ev.WorkflowCounted)
+def _workflow_counted(pool: Pool, event: ev.WorkflowCounted, at: float) -> None:
+    if pool.manager(event.cluster):
+        pool.clusters[event.cluster].change(
+            [(0, 0)], lambda record: record._replace(edits={**record.edits, **event.attributes})
+        )
+
+
+@_applies(ev.WorkflowEnded)
+def _workflow_ended(pool: Pool, event: ev.WorkflowEnded, at: float) -> None:
+    if manager := pool.manager(event.cluster):
+        manager.exit_code = event.exit_code
+
+
+@_applies(ev.WorkflowFilesWritten)
+def _workflow_files_written(pool: Pool, event: ev.WorkflowFilesWritten, at: float) -> None:
+    if manager := pool.manager(event.cluster):
+        manager.files_written = True
+
+
+@_applies(ev.RemovalAsked)
+def _removal_asked(pool: Pool, event: ev.RemovalAsked, at: float) -> None:
+    if cluster := pool.clusters.get(event.job_cluster):
+        cluster.removal = event.reason

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import ctypes
 import logging
-import os
 import signal
 import subprocess
 import time
 from pathlib import Path
+
+from roost.services import processes
 
 FIRST_PAUSE_S = 0.05
 LONGEST_PAUSE_S = 10.0
@@ -50,9 +51,9 @@ class Child:
             self._process.terminate()
             self._process.send_signal(signal.SIGCONT)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._exit(), patience_s)
+                await asyncio.wait_for(processes.wait(self._process), patience_s)
             self._process.kill()
-            await self._exit()
+            await processes.wait(self._process)
 
     async def _keep_running(self) -> None:
         while True:
@@ -66,7 +67,7 @@ class Child:
                         stderr=log,
                         preexec_fn=_die_with_parent,
                     )
-                await self._exit()
+                await processes.wait(self._process)
                 logger.warning("%s ended with status %s", self.name, self._process.returncode)
             except OSError as error:
                 logger.warning("cannot start %s: %s", self.name, error)
@@ -75,19 +76,6 @@ class Child:
             failed_to_start = time.monotonic() - began < HEALTHY_AFTER_S and not killed
             self.quick_deaths = self.quick_deaths + 1 if failed_to_start else 0
             await asyncio.sleep(min(LONGEST_PAUSE_S, FIRST_PAUSE_S * 2 ** min(self.quick_deaths, 10)))
-
-    async def _exit(self) -> None:
-        if self._process is None or self._process.poll() is not None:
-            return
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-        fd = os.pidfd_open(self._process.pid)
-        try:
-            loop.add_reader(fd, ended.set)
-            await ended.wait()
-            self._process.wait()
-        finally:
-            loop.remove_reader(fd)
-            os.close(fd)
 
 
 def _die_with_parent() -> None:

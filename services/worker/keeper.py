@@ -22,7 +22,7 @@ import sys
 import time
 from typing import Any
 
-from roost.services.worker import tags
+from roost.services import tags
 
 SOCKET_NAME = "keeper.socket"
 LOCK_NAME = "keeper.lock"

@@ -10,12 +10,12 @@ from roost.events.facts import slot_name
 from roost.events.orders import Start
 from roost.formats import submit
 from roost.formats.classad import ClassAd
+from roost.services.processes import DEFAULT_PATH
 from roost.services.worker.keeper import MARK_FD
 from roost.services.worker.scratch import JOB_AD, MACHINE_AD, Scratch
 
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 JAVA_UNIVERSE = 10
-DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _THREAD_VARIABLES = (
     "CUBACORES",
     "GOMAXPROCS",

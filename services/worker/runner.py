@@ -53,8 +53,6 @@ class Host(Protocol):
 
     def report(self, kind: type[ev.Report], run_id: tuple[int, int, int], **fields: Any) -> None: ...
 
-    async def inherited_environment(self, name: str | None) -> dict[str, str]: ...
-
 
 class _StoppedError(Exception):
     pass
@@ -205,7 +203,7 @@ class Runner:
         )
 
     async def _inherited(self) -> dict[str, str]:
-        return await self._host.inherited_environment(self._story.taken_up.order.environment)
+        return await self._host.objects.environment(self._story.taken_up.order.environment)
 
     async def _prepare(self) -> None:
         plan = self.plan

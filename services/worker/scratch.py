@@ -43,7 +43,11 @@ class Scratch:
         return sorted(name for name in now if now[name] != baseline.get(name))
 
     def size_bytes(self) -> int:
-        return sum(status.st_size for status in _files_below(self.path))
+        """Of the job's own files."""
+        ours = sum(
+            os.path.getsize(self / name) for name in (JOB_AD, MACHINE_AD) if os.path.isfile(self / name)
+        )
+        return max(0, sum(status.st_size for status in _files_below(self.path)) - ours)
 
     async def delete(self) -> None:
         if not os.path.exists(self._baseline):

@@ -2,15 +2,11 @@
 
 import asyncio
 import contextlib
-import io
-import json
 import os
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import psutil
 from nats.aio.msg import Msg
 
 from roost.events import commands, orders
@@ -20,11 +16,11 @@ from roost.events.errors import RefusedError
 from roost.events.home import Address, Home
 from roost.events.orders import Contact, Heartbeat, Order, RunId, Start
 from roost.formats.classad import ClassAd
+from roost.services import processes, tags
 from roost.services.answering import Caller
 from roost.services.objects import Objects
 from roost.services.settings import Settings
 from roost.services.shell import HEARTBEAT_S, Service
-from roost.services.worker import tags
 from roost.services.worker.journal import Closed, Journal, TakenUp, reported
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.offer import make_offer
@@ -33,9 +29,7 @@ from roost.services.worker.scratch import Scratch
 
 SAMPLE_S = 1.0
 CLOSE_PATIENCE_S = 15
-KILL_AGAIN_S = 0.01
 MAX_FILE_THREADS = 64
-MAX_CACHED_ENVIRONMENTS = 64
 
 
 class Worker(Service):
@@ -50,7 +44,6 @@ class Worker(Service):
         self.runs_folder = home.worker / "runs"
         self._runners: dict[RunId, tuple[Runner, asyncio.Task[None]]] = {}
         self._by_tag: dict[int, Runner] = {}
-        self._environments: dict[str, dict[str, str]] = {}
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
         self._epoch = 0
         self._stopping = False
@@ -97,16 +90,6 @@ class Worker(Service):
         self.journal.write(reported(report))
         self._send(report)
 
-    async def inherited_environment(self, name: str | None) -> dict[str, str]:
-        if name is None:
-            return {}
-        if name not in self._environments:
-            await self.objects.get(name, text := io.BytesIO())
-            if len(self._environments) >= MAX_CACHED_ENVIRONMENTS:
-                del self._environments[next(iter(self._environments))]
-            self._environments[name] = json.load(text)
-        return self._environments[name]
-
     def _send(self, report: ev.Report) -> None:
         self._writer.append([report], lambda: self.journal.stored(report))
 
@@ -119,7 +102,7 @@ class Worker(Service):
             for runner, story in zip(runners, self.journal.stories.values(), strict=True)
             if story.taken_up.keeper != self.keeper.identity and not runner.has_ended
         ]
-        await _kill_all({runner.tag for runner in orphaned})
+        await processes.kill_all({runner.tag for runner in orphaned})
         for runner in orphaned:
             runner.end(ev.RunLost, reason="the machine restarted or the worker's keeper died")
         for runner in runners:
@@ -212,7 +195,7 @@ class Worker(Service):
 
     async def _clean_up(self, runner: Runner) -> None:
         if runner.is_executing:
-            await _kill_all({runner.tag})
+            await processes.kill_all({runner.tag})
         await runner.scratch.delete()
 
     async def _heartbeat(self, roll_call: Msg | None = None) -> None:
@@ -269,16 +252,3 @@ def _read_part(path: str, offset: int | None, max_bytes: int) -> bytes:
         file.seek(max(0, min(size, size - max_bytes if offset is None else offset)))
         data = file.read(max(0, max_bytes))
         return b"%d\n%s" % (file.tell(), data)
-
-
-async def _kill_all(run_tags: set[int]) -> None:
-    while pids := [pid for found in tags.find(run_tags).values() for pid in found if _is_alive(pid)]:
-        tags.signal_all(pids, signal.SIGKILL)
-        await asyncio.sleep(KILL_AGAIN_S)
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import getpass
 import os
 import time
 from collections.abc import AsyncIterator
@@ -22,10 +21,12 @@ RETRY_PAUSE_S = 0.05
 
 
 class Connection:
-    """Connects at the first call, and again whenever it must."""
+    """Connects at the first call, and again whenever it must. A service calls `on_behalf_of` a user."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, on_behalf_of: str | None = None) -> None:
         self.home = home
+        self._address_file = home.service_address_file if on_behalf_of else home.user_address_file
+        self._headers = {calls.BEHALF_HEADER: on_behalf_of} if on_behalf_of else {}
         self._nats: Nats | None = None
         self._connecting = asyncio.Lock()
         self._pid = os.getpid()
@@ -33,8 +34,13 @@ class Connection:
 
     @property
     def user(self) -> str:
-        # A personal pool has one user: the one who started it.
-        return getpass.getuser()
+        self._require_pool()
+        try:
+            return read_address(self.home.user_address_file).user
+        except FileNotFoundError:
+            raise NoPoolError(
+                f"the pool in {self.home.path} is still starting; wait for `roost up`"
+            ) from None
 
     async def ask(self, request: Request, patience_s: float = PATIENCE_S) -> bytes:
         """The whole answer. `patience_s` bounds the service's silence, not its work."""
@@ -49,7 +55,7 @@ class Connection:
             )
         call_id, page = os.urandom(12).hex(), 0
         while True:
-            headers = {calls.ID_HEADER: call_id, calls.PAGE_HEADER: str(page)}
+            headers = {calls.ID_HEADER: call_id, calls.PAGE_HEADER: str(page), **self._headers}
             reply = await self._exchange(request.subject, body, headers, patience_s)
             status = (reply.headers or {})[calls.STATUS_HEADER]
             if status == Status.REFUSED:
@@ -90,7 +96,7 @@ class Connection:
             if self._nats is None or not self._nats.is_connected:
                 await self.close()
                 self._require_pool()
-                address = read_address(self.home.user_address_file)
+                address = read_address(self._address_file)
                 connection = Nats()
                 # nats-py retries even the first connection, and only these values make it give up at once.
                 await connection.connect(

@@ -1,6 +1,6 @@
-"""Finding all of a run's processes, detached ones too, without root or cgroups.
+"""Finding all the processes of a run or a script, detached ones too, without root or cgroups.
 
-Each run gets a random number as its soft limit on file locks. Linux has ignored that limit since 2.4.25,
+Each gets a number of its own as its soft limit on file locks. Linux has ignored that limit since 2.4.25,
 yet it is inherited across fork and exec, and neither `setsid` nor `env -i` sheds it.
 
 The keeper loads this, so it uses the standard library alone.

@@ -1,0 +1,47 @@
+"""All that access folds from the log. It is what a snapshot holds."""
+
+from typing import NamedTuple
+
+from roost.events import models as ev
+from roost.events.commits import Batch, Cursor
+from roost.formats.classad import Stored
+from roost.services.access.notices import Notices
+from roost.services.access.records import Recorder
+from roost.services.state.pool import Pool
+from roost.services.state.workflows import Workflows
+
+
+class ManagerJob(NamedTuple):
+    """Kept apart from the pool's state, since a forced removal takes the job before its workflow ends."""
+
+    attributes: dict[str, Stored]
+    environment: str | None
+    submit_host: str
+
+
+class State:
+    def __init__(self) -> None:
+        self.cursor = Cursor()
+        self.pool = Pool()
+        self.workflows = Workflows()
+        self.managers: dict[int, ManagerJob] = {}
+        self.recorder = Recorder(self.pool, self.workflows)
+        self.notices = Notices()
+
+    def apply(self, batch: Batch) -> set[int]:
+        """Returns the workflows that the commit concerns."""
+        concerned: set[int] = set()
+        self.cursor, at = batch.end, batch.end.at
+        for position, event in enumerate(batch.events, batch.first_position):
+            # These two first, since a job that leaves the queue takes its attributes with it.
+            self.recorder.before(event, position, at)
+            self.notices.before(self.pool, event, position, at)
+            self.pool.apply(event, at)
+            concerned.update(workflow.number for workflow in self.workflows.apply(event, at))
+            if isinstance(event, ev.ManagerStarted) and event.cluster in self.workflows.live:
+                cluster = self.pool.clusters[event.cluster]
+                job = ManagerJob(cluster.stored_ad(0), cluster.part(0).environment, cluster.submit_host)
+                self.managers[event.cluster] = job
+            elif isinstance(event, ev.WorkflowFilesWritten):
+                self.managers.pop(event.cluster, None)
+        return concerned

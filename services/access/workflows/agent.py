@@ -1,0 +1,209 @@
+"""Doing for one workflow whatever its state says is owed. After a crash, that is all there is to go on."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine, Hashable, Sequence
+from typing import Any, Protocol
+
+from roost.events import models as ev
+from roost.events.commands import MAX_REASON_CHARS
+from roost.events.connection import Connection
+from roost.events.errors import RefusedError, RoostError
+from roost.events.home import Home
+from roost.services import processes
+from roost.services.access.state import ManagerJob, State
+from roost.services.access.workflows import files, loading, scripts, submitting
+from roost.services.access.workflows.files import Picture
+from roost.services.access.workflows.manager import Manager
+from roost.services.objects import ObjectError, Objects
+from roost.services.state.workflow import Workflow
+
+TABLE_EVERY_S = 5
+MAX_REFUSAL_CHARS = 20_000
+
+logger = logging.getLogger(__name__)
+
+
+class Host(Protocol):
+    """What an agent needs of access."""
+
+    home: Home
+    state: State
+    objects: Objects
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]: ...
+
+    def report(self, events: Sequence[ev.Event]) -> None: ...
+
+    def scheduler_for(self, user: str) -> Connection: ...
+
+
+class Agent:
+    def __init__(self, host: Host, workflow: Workflow, job: ManagerJob) -> None:
+        self._host = host
+        self._workflow = workflow
+        self._manager: Manager | None = None
+        # Work stays here after it is done, until the log says that it is no longer owed.
+        self._begun: set[Hashable] = set()
+        self._interruptions: dict[int, asyncio.Event] = {}
+        self._next_turn = asyncio.Event()
+        self._next_turn.set()
+        self._writing = asyncio.Lock()
+        self._changed = asyncio.Event()
+        host.spawn(self._begin(job))
+
+    def attend(self) -> None:
+        workflow, manager = self._workflow, self._manager
+        if manager is None:
+            return
+        owed: dict[Hashable, tuple[Callable[..., Coroutine[Any, Any, None]], Any]] = {}
+        if not workflow.loaded and not workflow.refusal:
+            owed["load"] = self._load, None
+        owed |= {step: (self._run_script, asked) for step, asked in workflow.scripts.items()}
+        owed |= {step: (self._submit, asked) for step, asked in workflow.submissions.items()}
+        owed |= {point: (self._write_save_point, point) for point in workflow.save_points.items()}
+        if workflow.ended and not workflow.save_points:
+            owed["end"] = self._write_ending, None
+        for key, (work, subject) in owed.items():
+            if key not in self._begun:
+                self._host.spawn(work(manager, subject))
+        self._begun = set(owed)
+        for step, interrupted in self._interruptions.items():
+            if step in workflow.scripts and self._is_interrupted(workflow.scripts[step]):
+                interrupted.set()
+        self._changed.set()
+
+    async def _begin(self, job: ManagerJob) -> None:
+        try:
+            inherited = await self._host.objects.environment(job.environment)
+        except ObjectError as error:
+            logger.warning(
+                "workflow %d goes on without its inherited environment: %s", self._workflow.number, error
+            )
+            inherited = {}
+        home = str(self._host.home.path)
+        if self._workflow.scripts:
+            await processes.kill_all(
+                {scripts.tag_of(home, asked) for asked in self._workflow.scripts.values()}
+            )
+        self._manager = manager = Manager(job, inherited, home)
+        self.attend()
+        await self._keep_files_current(manager)
+
+    async def _load(self, manager: Manager, _: None) -> None:
+        number = self._workflow.number
+        try:
+            events = await asyncio.to_thread(loading.load, number, manager)
+            loaded = events[-1]
+            assert isinstance(loaded, ev.WorkflowLoaded)
+            for other in self._host.state.workflows.live.values():
+                if other.loaded and not other.ended and other.loaded.dag_files[0] == loaded.dag_files[0]:
+                    raise RefusedError(
+                        f"{loaded.dag_files[0]} is running already, as workflow {other.number}"
+                    )
+            await asyncio.to_thread(files.write_beginning, number, manager, loaded.settings.nodes_log)
+        except Exception as error:
+            reason = _describe(error, MAX_REFUSAL_CHARS)
+            events = [ev.WorkflowRefused(occurred_at=time.time(), cluster=number, reason=reason)]
+        self._host.report(events)
+
+    async def _run_script(self, manager: Manager, asked: ev.ScriptAsked) -> None:
+        interrupted = self._interruptions[asked.step] = asyncio.Event()
+        if self._is_interrupted(asked):
+            interrupted.set()
+        node, tag = (
+            self._workflow.nodes[asked.node].definition,
+            scripts.tag_of(str(self._host.home.path), asked),
+        )
+        returned, message = await scripts.run(asked, node, manager, tag, interrupted)
+        del self._interruptions[asked.step]
+        ended = ev.ScriptEnded(
+            occurred_at=time.time(),
+            cluster=asked.cluster,
+            node=asked.node,
+            step=asked.step,
+            returned=returned,
+            message=message,
+        )
+        self._host.report([ended])
+
+    def _is_interrupted(self, asked: ev.ScriptAsked) -> bool:
+        attempt = self._workflow.nodes[asked.node].attempt
+        return attempt is not None and attempt.interruption is not None
+
+    async def _submit(self, manager: Manager, asked: ev.SubmissionAsked) -> None:
+        turn, self._next_turn = self._next_turn, (following := asyncio.Event())
+        try:
+            scheduler = self._host.scheduler_for(self._workflow.owner)
+            await submitting.submit(self._workflow, asked, manager, scheduler, turn)
+        except Exception as error:
+            reason = _describe(error, MAX_REASON_CHARS)
+            self._host.report(
+                [
+                    ev.SubmissionFailed(
+                        occurred_at=time.time(),
+                        cluster=asked.cluster,
+                        node=asked.node,
+                        step=asked.step,
+                        reason=reason,
+                    )
+                ]
+            )
+        await turn.wait()
+        following.set()
+
+    async def _write_save_point(self, manager: Manager, point: tuple[int, int]) -> None:
+        node, moves = point
+        await self._write(Picture(self._workflow, manager, moves).write_save_point, node)
+        self._host.report(
+            [ev.SavePointWritten(occurred_at=time.time(), cluster=self._workflow.number, node=node)]
+        )
+
+    async def _write_ending(self, manager: Manager, _: None) -> None:
+        if self._workflow.loaded:
+            await self._write(Picture(self._workflow, manager).write_ending)
+        await self._write(files.write_last_words, self._workflow, manager)
+        self._host.report([ev.WorkflowFilesWritten(occurred_at=time.time(), cluster=self._workflow.number)])
+
+    async def _keep_files_current(self, manager: Manager) -> None:
+        workflow = self._workflow
+        while not workflow.counted and not workflow.ended:
+            self._changed.clear()
+            await self._changed.wait()
+        if workflow.loaded is None:
+            return
+        status, dot = workflow.loaded.status_file, workflow.loaded.dot_file
+        if dot:
+            await self._write(Picture(workflow, manager).write_dot_file)
+        if status:
+            self._host.spawn(
+                self._repeat(manager, Picture.write_status_file, status.min_seconds, status.always_update)
+            )
+        if dot and dot.update:
+            self._host.spawn(self._repeat(manager, Picture.write_dot_file, TABLE_EVERY_S))
+        await self._repeat(manager, Picture.write_table, TABLE_EVERY_S)
+
+    async def _repeat(
+        self, manager: Manager, write: Callable[[Picture], None], every_s: float, always: bool = False
+    ) -> None:
+        workflow, written = self._workflow, None
+        while not workflow.ended:
+            began = time.monotonic()
+            if always or written != (workflow.counted, workflow.held):
+                written = workflow.counted, workflow.held
+                await self._write(write, Picture(workflow, manager))
+            # A picture of a very large workflow takes long enough to matter.
+            await asyncio.sleep(max(1, every_s, 20 * (time.monotonic() - began)))
+
+    async def _write(self, write: Callable[..., None], *arguments: Any) -> None:
+        """One at a time and in order, so that an earlier picture never overwrites the last."""
+        async with self._writing:
+            await asyncio.to_thread(write, *arguments)
+
+
+def _describe(error: Exception, most_chars: int) -> str:
+    """One odd workflow must not take down access, which would meet it again after every restart."""
+    if not isinstance(error, RoostError | ValueError | OSError):
+        logger.error("a workflow met an internal error", exc_info=error)
+    return str(error)[:most_chars].encode(errors="replace").decode()

@@ -1,0 +1,169 @@
+"""The files that DAGMan writes. A `Picture` is taken on the event loop and written on a thread."""
+
+import itertools
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from roost.formats import dag
+from roost.formats.dag import NodeProgress, NodeStatus
+from roost.services.access.workflows.manager import Manager
+from roost.services.state.workflow import Node, Workflow
+
+_STATUSES = {
+    "waiting": NodeStatus.NOT_READY,
+    "stopped": NodeStatus.ERROR,
+    "ready": NodeStatus.READY,
+    "pre": NodeStatus.PRERUN,
+    "queued": NodeStatus.SUBMITTED,
+    "post": NodeStatus.POSTRUN,
+    "done": NodeStatus.DONE,
+    "failed": NodeStatus.ERROR,
+    "futile": NodeStatus.FUTILE,
+}
+
+logger = logging.getLogger(__name__)
+
+
+class Picture:
+    """A loaded workflow at one moment. With `moves`, only the nodes that were done by then count as done."""
+
+    def __init__(self, workflow: Workflow, manager: Manager, moves: int | None = None) -> None:
+        assert workflow.loaded
+        self._manager, self._loaded, self._ended = manager, workflow.loaded, workflow.ended
+        self._number, self._started_at = workflow.number, workflow.started_at
+        self._held, self._dag_status = workflow.held, workflow.dag_status
+        self._nodes = [node.definition for node in workflow.nodes]
+        self._edges = list(workflow.graph.edges)
+        self._progress = [
+            _progress(node) if moves is None or node.done_at <= moves else NodeProgress()
+            for node in workflow.nodes
+        ]
+
+    def write_save_point(self, number: int) -> None:
+        node = self._nodes[number]
+        text = dag.save_point_text(node, self._nodes, self._progress, time.time())
+        self._write(node.save_point_file, text, keep_old=True)
+
+    def write_table(self) -> None:
+        pairs = zip(self._nodes, self._progress, strict=True)
+        counts = Counter(state.status for node, state in pairs if node.kind != "service")
+        _append(self._manager.file(".dagman.out"), dag.status_table(counts, time.time()))
+
+    def write_status_file(self) -> None:
+        if wanted := self._loaded.status_file:
+            outcome: dag.Outcome = "held" if self._held else "running"
+            if self._ended:
+                outcome = "success" if self._ended.outcome == "succeeded" else self._ended.outcome
+            names = self._manager.options.dag_files
+            text = dag.node_status_text(
+                names, self._nodes, self._progress, outcome, time.time(), wanted.min_seconds
+            )
+            self._write(wanted.path, text)
+
+    def write_dot_file(self) -> None:
+        if wanted := self._loaded.dot_file:
+            paths = (f"{wanted.path}.{number}" for number in itertools.count())
+            path = (
+                wanted.path if wanted.overwrite else next(path for path in paths if not os.path.exists(path))
+            )
+            with _best_effort(path):
+                header = Path(wanted.header_file).read_text("utf-8-sig") if wanted.header_file else ""
+                names, statuses = (
+                    [node.name for node in self._nodes],
+                    [state.status for state in self._progress],
+                )
+                self._write(path, dag.dagman_dot_text(names, self._edges, statuses, time.time(), header))
+
+    def write_ending(self) -> None:
+        ended, options, now = self._ended, self._manager.options, time.time()
+        assert ended
+        if ended.exit_code != 0:
+            text = dag.rescue_text(options, self._loaded.settings, self._nodes, self._progress, now)
+            self._write(self._loaded.rescue_file, text)
+        parent = self._manager.ad.get("DAGManJobId")
+        metrics = dag.metrics_text(
+            self._nodes,
+            self._progress,
+            manager_id=self._number,
+            parent_manager_id=parent if isinstance(parent, int) else None,
+            rescue_number=self._loaded.rescue_number,
+            started=self._started_at,
+            ended=ended.occurred_at,
+            exit_code=ended.exit_code,
+            dag_status=self._dag_status,
+        )
+        self._write(self._manager.file(".metrics"), metrics)
+        self.write_status_file()
+        if self._loaded.dot_file and self._loaded.dot_file.update:
+            self.write_dot_file()
+        self.write_table()
+        pairs = zip(self._nodes, self._progress, strict=True)
+        say(
+            self._manager,
+            *(
+                f"Node {node.name}: {state.details}"
+                for node, state in pairs
+                if state.status == NodeStatus.ERROR
+            ),
+        )
+
+    def _write(self, path: str | None, text: str, keep_old: bool = False) -> None:
+        if path:
+            with _best_effort(path):
+                dag.write_file(path, text, keep_old=keep_old)
+                os.chmod(path, 0o666 & ~self._manager.umask)
+
+
+def write_beginning(number: int, manager: Manager, nodes_log: str) -> None:
+    for path in (nodes_log, *(os.path.join(manager.folder, manager.text(name)) for name in ("Out", "Err"))):
+        _append(path, "")
+    say(
+        manager,
+        f"Workflow {number} STARTING UP. `roost dag status {number}` and `roost log {number}` tell more.",
+    )
+
+
+def write_last_words(workflow: Workflow, manager: Manager) -> None:
+    assert workflow.ended
+    if workflow.refusal:
+        _append(os.path.join(manager.folder, manager.text("Err")), workflow.refusal + "\n")
+    say(
+        manager,
+        workflow.ended.reason,
+        f"**** Workflow {workflow.number} EXITING WITH STATUS {workflow.ended.exit_code}",
+    )
+
+
+def say(manager: Manager, *lines: str) -> None:
+    stamp = time.strftime("%m/%d/%y %H:%M:%S")
+    with _best_effort("the .dagman.out file"):
+        _append(manager.file(".dagman.out"), "".join(f"{stamp} {line}\n" for line in lines))
+
+
+def _append(path: str, text: str) -> None:
+    with _best_effort(path), open(path, "a", encoding="utf-8") as file:
+        file.write(text)
+
+
+@contextmanager
+def _best_effort(path: str) -> Iterator[None]:
+    """The log has all that these files say, so a workflow is not stopped for want of one."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        logger.warning("cannot write %s: %s", path, error)
+
+
+def _progress(node: Node) -> NodeProgress:
+    attempt = node.attempt
+    if attempt is None or node.status != "queued":
+        return NodeProgress(_STATUSES[node.status], node.reason, node.retries_used)
+    jobs = attempt.statuses
+    queued = jobs["idle"] + jobs["running"] + jobs["held"]
+    status = NodeStatus.SUBMITTED if attempt.jobs else NodeStatus.READY
+    return NodeProgress(status, "", node.retries_used, queued, jobs["idle"], jobs["held"])

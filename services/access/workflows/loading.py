@@ -1,0 +1,104 @@
+"""Reading a workflow's files into events, each small enough for a commit. Runs on a thread."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from roost.events import models as ev
+from roost.events.commands import MAX_PART_BYTES
+from roost.events.commits import encode_event
+from roost.events.errors import RefusedError
+from roost.events.steering import RERUN_ATTRIBUTE, Rerun
+from roost.formats import dag
+from roost.services.access.workflows.manager import Manager
+
+NODES_PER_EVENT = 1000
+NUMBERS_PER_EVENT = 20_000
+
+
+def load(number: int, manager: Manager) -> list[ev.Event]:
+    """Raises `OSError`, `ValueError` or `RefusedError` if the files are missing or faulty."""
+    rerun_file = manager.text(RERUN_ATTRIBUTE)
+    nodes, edges, loaded = (
+        _from_rerun(number, manager, rerun_file) if rerun_file else _from_dag_files(number, manager)
+    )
+    if len(encode_event(loaded)) > MAX_PART_BYTES:
+        raise RefusedError("the workflow has too many categories")
+    events: list[ev.Event] = [ev.WorkflowLoading(occurred_at=time.time(), cluster=number)]
+    for first in range(0, len(nodes), NODES_PER_EVENT):
+        events += _nodes(number, first, nodes[first : first + NODES_PER_EVENT])
+    events += [_extension(number, len(nodes), [], some) for some in _edge_groups(edges)]
+    return [*events, loaded]
+
+
+def _from_dag_files(
+    number: int, manager: Manager
+) -> tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded]:
+    options = manager.options
+    found = dag.load(options, manager.folder, manager.environ, check_submit_files=False)
+    loaded = ev.WorkflowLoaded(
+        occurred_at=time.time(),
+        cluster=number,
+        dag_files=[os.path.normpath(os.path.join(manager.folder, name)) for name in options.dag_files],
+        settings=found.settings,
+        category_limits=found.category_limits,
+        goal=found.goal,
+        rescue_number=found.rescue_number,
+        rescue_file=dag.next_rescue_path(options, manager.folder, found.settings),
+        status_file=found.status_file,
+        dot_file=found.dot_file,
+    )
+    return found.nodes, found.edges, loaded
+
+
+def _from_rerun(
+    number: int, manager: Manager, path: str
+) -> tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded]:
+    rerun = TypeAdapter(Rerun).validate_json(Path(manager.folder, path).read_bytes())
+    nodes = TypeAdapter(list[dag.Node]).validate_python(rerun.nodes)
+    earlier = ev.WorkflowLoaded.model_validate_json(json.dumps(rerun.loaded))
+    named = [node for ends in (*rerun.edges, earlier.failed) for group in ends for node in group]
+    if not all(0 <= node < len(nodes) for node in named) or dag.find_cycle(len(nodes), rerun.edges):
+        raise RefusedError(f"{path} is damaged")
+    rescue_file = dag.next_rescue_path(manager.options, manager.folder, earlier.settings)
+    update = {"occurred_at": time.time(), "cluster": number, "rescue_file": rescue_file}
+    return nodes, rerun.edges, earlier.model_copy(update=update)
+
+
+def _nodes(number: int, first: int, nodes: list[dag.Node]) -> list[ev.Event]:
+    event = _extension(number, first, nodes, [])
+    if len(encode_event(event)) <= MAX_PART_BYTES:
+        return [event]
+    if len(nodes) == 1:
+        raise RefusedError(f"node {nodes[0].name} is described in more than {MAX_PART_BYTES // 1024} KiB")
+    half = len(nodes) // 2
+    return _nodes(number, first, nodes[:half]) + _nodes(number, first + half, nodes[half:])
+
+
+def _edge_groups(edges: list[dag.Edge]) -> Iterator[list[dag.Edge]]:
+    group: list[dag.Edge] = []
+    size = 0
+    for parents, children in edges:
+        for some_parents in _slices(parents):
+            for some_children in _slices(children):
+                if group and size + len(some_parents) + len(some_children) > NUMBERS_PER_EVENT:
+                    yield group
+                    group, size = [], 0
+                group.append((some_parents, some_children))
+                size += len(some_parents) + len(some_children)
+    if group:
+        yield group
+
+
+def _slices(numbers: list[int]) -> Iterator[list[int]]:
+    return (numbers[start : start + NUMBERS_PER_EVENT] for start in range(0, len(numbers), NUMBERS_PER_EVENT))
+
+
+def _extension(number: int, first: int, nodes: list[dag.Node], edges: list[dag.Edge]) -> ev.Event:
+    return ev.GraphExtended(
+        occurred_at=time.time(), cluster=number, first_node=first, nodes=nodes, edges=edges
+    )

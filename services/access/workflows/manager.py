@@ -1,0 +1,40 @@
+"""What a workflow takes from its manager job: its options, its folder, its environment and its umask."""
+
+import os
+from functools import cached_property
+
+from roost.formats import dag, submit
+from roost.formats.classad import ClassAd
+from roost.services.access.state import ManagerJob
+from roost.services.processes import DEFAULT_PATH
+
+
+class Manager:
+    def __init__(self, job: ManagerJob, inherited: dict[str, str], home: str) -> None:
+        self.ad = ClassAd.from_stored(job.attributes)
+        self.submit_host = job.submit_host
+        self.folder = self.text("Iwd") or "/"
+        umask = self.ad.get("JobUmask")
+        self.umask = umask & 0o777 if isinstance(umask, int) else 0o022
+        self._inherited, self._home = inherited, home
+
+    @cached_property
+    def options(self) -> dag.Options:
+        return dag.Options.from_arguments(submit.argv(self.ad))
+
+    @cached_property
+    def environ(self) -> dict[str, str]:
+        # A script that calls Roost must reach this pool, however the submitter named it.
+        return {
+            "PATH": DEFAULT_PATH,
+            **self._inherited,
+            **submit.environment(self.ad),
+            "ROOST_HOME": self._home,
+        }
+
+    def text(self, name: str) -> str:
+        value = self.ad.evaluate(name)
+        return value if isinstance(value, str) else ""
+
+    def file(self, suffix: str) -> str:
+        return os.path.join(self.folder, self.options.file(suffix))

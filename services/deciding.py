@@ -1,0 +1,137 @@
+"""The shell of a service that decides from state folded from the log, and is the one writer of its subject.
+
+It applies its own events as it decides them, so its state runs ahead of the log. It acts, and answers, only
+once the log has them; and if the log refuses them, the process ends and the next one replays.
+"""
+
+import asyncio
+import contextlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from roost.events import log
+from roost.events.calls import encode
+from roost.events.commits import Batch, Cursor, Message, decode
+from roost.events.home import Address, Home
+from roost.events.models import Event
+from roost.events.writer import FencedError
+from roost.services import snapshots
+from roost.services.settings import Settings
+from roost.services.shell import Service
+
+STOP_PATIENCE_S = 5.0
+
+
+class Folded(Protocol):
+    def apply(self, event: Event, at: float) -> object: ...
+
+
+S = TypeVar("S", bound=Folded)
+
+
+@dataclass
+class Replica(Generic[S]):
+    state: S
+    cursor: Cursor
+    own_events_ahead: int
+
+
+class DecidingService(Service, Generic[S]):
+    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
+        super().__init__(home, settings, address)
+        self._take_over_log = self.declare_writer(self.name)
+        self._arrival = asyncio.Event()
+
+    @abstractmethod
+    def observe(self, batches: list[Batch]) -> None:
+        """Apply other writers' commits, and `commit` what follows from them."""
+
+    async def catch_up(self, empty: S) -> S:
+        """The state at the end of the log, from a snapshot if there is one."""
+        # The fence is read first: if another process writes after that, our first commit is refused.
+        self.writer = await self._take_over_log()
+        saved = await snapshots.load(self.home, self.name, self.connection)
+        self._replica: Replica[S] = saved or Replica(empty, Cursor(), 0)
+        replica = self._replica
+        self._snapshot_position = replica.cursor.position
+        self.log_reader = self.reader(replica.cursor.sequence)
+        self._arrivals = self.log_reader.read()
+        end = await log.last_sequence(self.connection)
+        while replica.cursor.sequence < end:
+            for batch in self._decode(await anext(self._arrivals)):
+                skip = min(replica.own_events_ahead, len(batch.events)) if batch.writer == self.name else 0
+                replica.own_events_ahead -= skip
+                for event in batch.events[skip:]:
+                    replica.state.apply(event, batch.end.at)
+        return replica.state
+
+    def follow(self) -> None:
+        self.spawn(self._follow())
+
+    async def stop(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._save_snapshot(), STOP_PATIENCE_S)
+
+    def commit(self, events: Sequence[Event], then: Callable[[], object] | None = None) -> None:
+        if events or then:
+            self._replica.own_events_ahead += len(events)
+            self.writer.append(events, then)
+
+    async def once_committed(self, answer: object) -> bytes:
+        """Nobody may be told what the log could still lose."""
+        await self.writer.flush()
+        return encode(answer)
+
+    @contextlib.contextmanager
+    def all_or_nothing(self, events_applied: Callable[[], int]) -> Iterator[None]:
+        """A command that fails half way leaves events in the state that the log will never have."""
+        before = events_applied()
+        try:
+            yield
+        except Exception as error:
+            if events_applied() != before:
+                self.fail(error)
+            raise
+
+    async def reach_end_of_log(self) -> None:
+        end = await log.last_sequence(self.connection)
+        while self._replica.cursor.sequence < end:
+            await self.next_arrival(None)
+
+    async def next_arrival(self, patience_s: float | None) -> None:
+        self.log_reader.hurry()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._arrival.wait(), patience_s)
+
+    async def _follow(self) -> None:
+        async for messages in self._arrivals:
+            others = []
+            for batch in self._decode(messages):
+                if batch.writer != self.name:
+                    others.append(batch)
+                elif batch.epoch == self.writer.epoch:
+                    self._replica.own_events_ahead -= len(batch.events)
+                else:
+                    raise FencedError(f"another {self.name} has taken over")
+            if others:
+                self.observe(others)
+            self._arrival.set()
+            self._arrival = asyncio.Event()
+            if self._replica.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS:
+                self._snapshot_position = self._replica.cursor.position
+                self.spawn(self._save_snapshot())
+
+    def _decode(self, messages: list[Message]) -> list[Batch]:
+        batches = []
+        for message in messages:
+            batches.append(decode(message, self._replica.cursor))
+            self._replica.cursor = batches[-1].end
+        return batches
+
+    async def _save_snapshot(self) -> None:
+        frozen, cursor = snapshots.freeze(self._replica), self._replica.cursor
+        await self.writer.flush()
+        written = Cursor(sequence=self.writer.sequence, commit_id=self.writer.commit_id)
+        await asyncio.to_thread(snapshots.save, self.home, self.name, frozen, max(cursor, written))

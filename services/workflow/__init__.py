@@ -1,0 +1,1 @@
+"""The workflow service: it decides every step of every live workflow."""

@@ -1,0 +1,78 @@
+"""The workflow service's shell. It only commits: access and the scheduler act on what they read."""
+
+import asyncio
+import getpass
+import time
+from typing import get_args
+
+from roost.events import models as ev
+from roost.events import steering
+from roost.events.commits import Batch
+from roost.events.home import Address, Home
+from roost.services.answering import Caller
+from roost.services.deciding import DecidingService
+from roost.services.settings import Settings
+from roost.services.workflow import explaining
+from roost.services.workflow.core import Command, Core, State
+from roost.services.workflow.steering import find
+
+LOADING_PATIENCE_S = 60
+
+
+class Workflow(DecidingService[State]):
+    """Runs workflows: it starts each node the moment its parents are done, and takes steering commands."""
+
+    name = "workflow"
+
+    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
+        super().__init__(home, settings, address)
+        for kind in get_args(Command):
+            self.answer(kind, self._command)
+        self.answer(steering.WhyNode, self._why)
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def start(self) -> None:
+        self._core = Core(await self.catch_up(State()), frozenset([getpass.getuser()]))
+        self._commit(self._core.advance_all(time.time()))
+        self.follow()
+
+    def observe(self, batches: list[Batch]) -> None:
+        self._commit(self._core.observe(batches, time.time()))
+
+    def _commit(self, events: list[ev.Event]) -> None:
+        self.commit(events)
+        self.log_reader.unhurried = not self._core.live
+        if self._timer:
+            self._timer.cancel()
+        if (due := self._core.next_deferred) is not None:
+            self._timer = asyncio.get_running_loop().call_later(
+                due - time.time(), lambda: self.spawn(self._wake())
+            )
+
+    async def _wake(self) -> None:
+        self._commit(self._core.advance_all(time.time()))
+
+    async def _command(self, request: Command, caller: Caller) -> bytes:
+        await self._until_loaded(request.workflow)
+        with self.all_or_nothing(lambda: self._core.events_applied):
+            events, outcome = self._core.command(request, caller, time.time())
+        self._commit(events)
+        return await self.once_committed(outcome)
+
+    async def _why(self, request: steering.WhyNode, caller: Caller) -> bytes:
+        await self._until_loaded(request.workflow)
+        workflow, now = self._core.live.get(request.workflow), time.time()
+        if workflow is None or workflow.ended:
+            return await self.once_committed(None)
+        if request.name is None:
+            return await self.once_committed(explaining.explain_workflow(workflow, now))
+        return await self.once_committed(explaining.explain(workflow, find(workflow, request.name), now))
+
+    async def _until_loaded(self, number: int) -> None:
+        """A command may follow its workflow's submission at once."""
+        await self.reach_end_of_log()
+        deadline = time.monotonic() + LOADING_PATIENCE_S
+        while (
+            (workflow := self._core.live.get(number)) and not workflow.loaded and time.monotonic() < deadline
+        ):
+            await self.next_arrival(deadline - time.monotonic())
