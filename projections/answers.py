@@ -144,7 +144,7 @@ def _positions(wanted: EventFilter, after: int, until: int) -> str:
     if not wanted.ranges:
         return f"SELECT position FROM store.events WHERE {passes}"
     of_jobs = (
-        f"SELECT DISTINCT position FROM store.steps WHERE {passes} AND {choosing.in_ranges(wanted.ranges)}"
+        f"SELECT DISTINCT position FROM job_events WHERE {passes} AND {choosing.in_ranges(wanted.ranges)}"
     )
     if clusters := [span for span in wanted.ranges if span.whole_clusters]:
         # A cluster's story begins before it has jobs.

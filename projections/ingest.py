@@ -69,7 +69,9 @@ class Arrivals:
             connection.execute(parsed(statement("add_job_steps")))
         if self._has(ev.JobsHeld, ev.JobsReleased, ev.JobsEdited, ev.JobsRemoved, ev.JobsLeftQueue):
             connection.execute(parsed(statement("add_bulk_steps")))
-        if self._has(ev.JobEvent, ev.JobsEvent, ev.JobsLeftQueue):
+        if self._has(ev.WorkflowCounted):
+            _replace_counts(connection)
+        if self._has(ev.JobEvent, ev.JobsEvent, ev.JobsLeftQueue, ev.WorkflowCounted):
             self._refold(connection)
 
     def _has(self, *kinds: type[ev.Event]) -> bool:
@@ -147,6 +149,13 @@ def _replace_touched(connection: DuckDBPyConnection, table: str, fold: str) -> N
     touched = "steps.type = 'jobs_submitted' AND old.cluster = steps.cluster AND old.proc = steps.proc"
     connection.execute(parsed(f"DELETE FROM {table} AS old USING steps WHERE {touched}"))
     connection.execute(parsed(f"INSERT INTO {table} {fold}"))
+
+
+def _replace_counts(connection: DuckDBPyConnection) -> None:
+    counted = "WITH counted AS (FROM arrived WHERE type = 'workflow_counted')"
+    replaced = "type = 'workflow_counted' AND cluster IN (SELECT cluster FROM counted)"
+    connection.execute(parsed(f"{counted} DELETE FROM live.steps WHERE {replaced}"))
+    connection.execute(parsed(f"INSERT INTO live.steps BY NAME {counted} FROM ({statement('last_counts')})"))
 
 
 def _rows(columns: Mapping[str, Iterable[Stored | None]]) -> list[dict[str, Stored]]:

@@ -79,7 +79,9 @@ class Sandbox:
                 script.append(f"CREATE VIEW live.{table} AS FROM {parquet([path])}")
         if rewound:
             folds = {"fold_runs": statements.fold_runs(), "fold_jobs": statement("fold_jobs")}
-            script.append(statement("rewind", position=position, **folds))
+            script.append(
+                statement("rewind", position=position, last_counts=statement("last_counts"), **folds)
+            )
         self._working.execute(";".join([*script, statements.public_views()]))
         self._shown = files, position
 

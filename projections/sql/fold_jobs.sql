@@ -5,6 +5,7 @@ WITH statuses AS (
             WHEN 'jobs_released' THEN 'idle'
             WHEN 'job_requeued' THEN 'idle'
             WHEN 'job_matched' THEN 'running'
+            WHEN 'manager_started' THEN 'running'
             WHEN 'job_continued' THEN 'running'
             WHEN 'job_suspended' THEN 'suspended'
             WHEN 'jobs_held' THEN 'held'
@@ -51,7 +52,7 @@ WITH statuses AS (
         list_reduce(list(attributes ORDER BY position), lambda old, new: json_merge_patch(old, new)) AS edited,
         list_reduce(list(known ORDER BY position), lambda old, new: json_merge_patch(old, new)) AS known_edited
     FROM steps
-    WHERE type = 'jobs_edited'
+    WHERE type IN ('jobs_edited', 'workflow_counted')
     GROUP BY cluster, proc
 ), totals AS (
     SELECT cluster, proc, count(*) AS runs, count(*) FILTER (started) AS starts, sum(checkpoints) AS checkpoints,

@@ -7,6 +7,7 @@ CREATE TABLE live.events (
 );
 
 -- One row for each event and each job that it names. Jobs and runs are folded from these alone.
+-- Of a manager job's workflow_counted events, only the last is kept here.
 CREATE TABLE live.steps (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, cluster INTEGER, proc INTEGER, run INTEGER,
     machine VARCHAR, reason VARCHAR,
