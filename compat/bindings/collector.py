@@ -10,6 +10,7 @@ from roost.compat.bindings.enums import AdType, DaemonType
 from roost.compat.bindings.errors import HTCondorLocateError, translated
 from roost.compat.bindings.selecting import Constraint, constraint_text
 from roost.compat.classad import ClassAd
+from roost.compat.hosts import is_this_host
 from roost.events.home import Home
 from roost.formats import classad as language
 
@@ -37,13 +38,6 @@ def connect(home: Home) -> "Pool":
     from roost.compat.bindings.pool import shared_pool
 
     return shared_pool(home.path)
-
-
-def is_this_host(name: str) -> bool:
-    """Whether a name such as `host`, `host:9618`, `user@host` or `<address:port?...>` means this machine."""
-    host = os.uname().nodename.lower()
-    named = re.split(r"[:?>]", name.strip().removeprefix("<").rpartition("@")[2])[0].lower()
-    return named in (host, host.partition(".")[0], "localhost", "127.0.0.1")
 
 
 def refuse_other_hosts(names: Iterable[str]) -> None:

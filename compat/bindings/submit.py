@@ -7,11 +7,12 @@ import getpass
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from roost.compat.bindings.enums import SubmitMethod
-from roost.compat.bindings.errors import HTCondorValueError, translated
+from roost.compat.bindings.errors import HTCondorIOError, HTCondorValueError, translated
 from roost.compat.classad import ClassAd, ExprTree
+from roost.events.home import Home
 
 if TYPE_CHECKING:
     from roost.compat.bindings.queueing import Item, Queued, Step
@@ -40,6 +41,29 @@ class Submit(MutableMapping[str, str]):
             self[name] = value
         if queue is not None:
             self.setQArgs(queue)
+
+    @classmethod
+    def from_dag(cls, filename: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> Self:
+        """Check a DAG, write its manager job's submit file, and describe that job.
+
+        `options` are those of `condor_submit_dag`, without the dash.
+        """
+        from roost.compat.bindings.collector import connect
+        from roost.compat.bindings.queueing import warn
+        from roost.formats import dag
+
+        if not isinstance(options, Mapping | None):
+            raise TypeError("options must be a dict")
+        cwd, home = os.getcwd(), Home()
+        with translated():
+            chosen = dag.Options.from_mapping(os.fspath(filename), options or {})
+        with translated(HTCondorIOError):
+            if home.is_running():
+                dag.refuse_if_running(chosen, cwd, connect(home).ads(constraint=dag.LIVE_MANAGERS))
+            prepared = dag.prepare(chosen, cwd, os.environ)
+        for warning in prepared.warnings:
+            warn(warning)
+        return cls(prepared.text)
 
     def _read(self, text: str) -> None:
         from roost.compat.bindings.queueing import warn

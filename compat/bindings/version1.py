@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from itertools import chain, islice
@@ -157,6 +158,17 @@ class Submit(_WithLists, submit.Submit):
 
     def __repr__(self) -> str:
         return repr(str(self))
+
+    @classmethod
+    def from_dag(cls, filename: str | os.PathLike[str], options: Mapping[str, object] | None = None) -> Self:
+        """As in version 2, but an unknown option gets only a warning."""
+        from roost.compat.bindings.queueing import warn
+        from roost.formats.dag import Options
+
+        known = {key: value for key, value in dict(options or {}).items() if Options.is_key(key)}
+        for key in dict(options or {}).keys() - known.keys():
+            warn(f"{key!r} is not an option for a DAG, and is left out")
+        return super().from_dag(filename, known)
 
     def itemdata(self, qargs: str | None = None) -> Iterator[Any]:
         return super().itemdata(qargs) or iter(())

@@ -14,6 +14,7 @@ COMMANDS = {
     "condor_rm": "actions",
     "condor_status": "status",
     "condor_submit": "submit",
+    "condor_submit_dag": "submit_dag",
     "condor_suspend": "actions",
     "condor_tail": "tail",
     "condor_vacate_job": "actions",

@@ -37,7 +37,9 @@ class _Words(NamedTuple):
 
 
 def _action(name: str, table: Table) -> Callable[[Callable[[Options], int]], Callable[[list[str]], int]]:
-    return command(f"{name} [CLUSTER | CLUSTER.PROC | OWNER]... [options]", {**table, **_OPTIONS})
+    return command(
+        f"{name} [CLUSTER | CLUSTER.PROC | OWNER]... [options]", {**table, **_OPTIONS}, changes_jobs=True
+    )
 
 
 @_action("condor_rm", {**_REASON, "f|orcex": "drop jobs that are already marked for removal from the queue"})

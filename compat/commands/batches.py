@@ -45,9 +45,9 @@ def batch_table(
             "HOLD": sum(part.held for part in jobs),
             "TOTAL": sum(part.cluster_size for part in clusters),
         }
-        if manager := managers.get(parts[0].cluster):
-            counts["DONE"] = int(number(manager, "DAG_NodesDone"))
-            counts["TOTAL"] = int(number(manager, "DAG_NodesTotal"))
+        if own := [managers[part.cluster] for part in parts if part.cluster in managers]:
+            counts["DONE"] = sum(int(number(manager, "DAG_NodesDone")) for manager in own)
+            counts["TOTAL"] = sum(int(number(manager, "DAG_NodesTotal")) for manager in own)
         submitted = date(parts[0].submitted_at.timestamp())
         yield line(owner, name, submitted, [counts[column] for column in columns], _ids(jobs or parts))
 

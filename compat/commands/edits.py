@@ -29,7 +29,9 @@ _PRIO_OPTIONS = {
 
 
 @command(
-    "condor_qedit [CLUSTER | CLUSTER.PROC]... | OWNER (NAME VALUE | NAME=VALUE)... [options]", _QEDIT_OPTIONS
+    "condor_qedit [CLUSTER | CLUSTER.PROC]... | OWNER (NAME VALUE | NAME=VALUE)... [options]",
+    _QEDIT_OPTIONS,
+    changes_jobs=True,
 )
 def condor_qedit(options: Options) -> int:
     names = list(takewhile(job_id, options.words))
@@ -71,7 +73,9 @@ def _edits(words: list[str]) -> dict[str, Expr]:
 
 
 @command(
-    "condor_prio (-p NUMBER | +NUMBER | -NUMBER) [CLUSTER | CLUSTER.PROC | OWNER]... [options]", _PRIO_OPTIONS
+    "condor_prio (-p NUMBER | +NUMBER | -NUMBER) [CLUSTER | CLUSTER.PROC | OWNER]... [options]",
+    _PRIO_OPTIONS,
+    changes_jobs=True,
 )
 def condor_prio(options: Options) -> int:
     steps = [word for word in options.words if word.startswith(("+", "-"))]

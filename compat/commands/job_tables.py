@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from roost.compat.commands.dags import Managers, lineage
 from roost.compat.commands.listing import number
 from roost.compat.commands.terminal import date, duration, one_line
 from roost.formats.classad import ClassAd
@@ -24,11 +25,14 @@ class JobTable(NamedTuple):
     row: Callable[[ClassAd], str]
 
 
-def jobs_table(clock: str | None, *, by_dag: bool) -> JobTable:
-    """`clock` is the option that chose the time column, if any did."""
+def jobs_table(clock: str | None, managers: Managers | None) -> JobTable:
+    """`clock` is the option that chose the time column, if any did. With `managers`, nodes are indented."""
+    by_dag = managers is not None
 
     def row(ad: ClassAd) -> str:
-        who = f" |-{ad['DAGNodeName']}" if by_dag and "DAGNodeName" in ad else ad["Owner"]
+        who = ad["Owner"]
+        if managers is not None and "DAGNodeName" in ad:
+            who = f"{' ' * max(1, len(lineage(ad, managers)) - 1)}|-{ad['DAGNodeName']}"
         size_mb = number(ad, "MemoryUsage") or number(ad, "ImageSize") / 1024
         program = ad.get("JobDescription") or os.path.basename(str(ad.evaluate("Cmd")))
         command = one_line(f"{program} {_arguments(ad)}").rstrip()

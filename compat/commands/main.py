@@ -28,7 +28,8 @@ def main(command: str, default_home: str) -> NoReturn:
         finally:
             sys.stdout.flush()
     except (RoostError, FormatError) as error:
-        complain(f"ERROR: {error}")
+        for fault in getattr(error, "faults", [error]):
+            complain(f"ERROR: {fault}")
         status = 1
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE

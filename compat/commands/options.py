@@ -6,11 +6,11 @@ capital word is a value, and a word that ends in dots takes arguments up to the 
 
 import functools
 import re
-import socket
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from roost.compat.commands.terminal import complain, say
+from roost.compat.hosts import is_this_host
 from roost.events.errors import RoostError
 
 Table = Mapping[str, str]
@@ -20,8 +20,8 @@ REFUSED = "refused"
 IGNORED = "ignored"
 
 ANY_POOL: Table = {
-    "n|ame NAME": "accepted; the pool is always that of ROOST_HOME",
-    "p|ool HOST": "accepted, as -name is",
+    "n|ame NAME": "this host; the pool is always that of ROOST_HOME",
+    "p|ool HOST": "this host, as for -name",
 }
 _EVERYWHERE: Table = {"h|elp": "show this text", "v|ersion": "show the version", "d|ebug": IGNORED}
 _TAKE_LETTERS = ("af", "autoformat", "long", "wide", "echo", "debug", "natural")
@@ -83,7 +83,9 @@ def whole_number(text: str, what: str, least: int = -(2**31)) -> int:
     return int(text)
 
 
-def command(usage: str, table: Table) -> Callable[[Callable[[Options], int]], Callable[[list[str]], int]]:
+def command(
+    usage: str, table: Table, *, changes_jobs: bool = False
+) -> Callable[[Callable[[Options], int]], Callable[[list[str]], int]]:
     """Make a function of `Options` into a command. The first entry that an abbreviation fits is taken."""
     table = {**table, **{spec: text for spec, text in _EVERYWHERE.items() if spec not in table}}
 
@@ -98,8 +100,8 @@ def command(usage: str, table: Table) -> Callable[[Callable[[Options], int]], Ca
                 from roost.compat.commands.about import condor_version
 
                 return condor_version([])
-            if table.keys() & ANY_POOL.keys():
-                _warn_of_other_hosts(options.all("name", "pool"))
+            if changes_jobs or table.keys() & ANY_POOL.keys():
+                _check_hosts(options.all("name", "pool"), changes_jobs)
             return run(options)
 
         return parse_and_run
@@ -137,7 +139,13 @@ def _help(table: Table) -> list[str]:
     ]
 
 
-def _warn_of_other_hosts(names: list[str]) -> None:
+def _check_hosts(names: list[str], changes_jobs: bool) -> None:
+    """What was meant for another pool's jobs must not befall this one's, which may have the same ids."""
     for name in names:
-        if name.rpartition("@")[2].partition(":")[0] not in (socket.gethostname(), "localhost", "127.0.0.1"):
-            complain(f"WARNING: Roost does not look for {name}; it uses the pool in ROOST_HOME")
+        if name and not is_this_host(name):
+            message = f"Roost does not look for {name}; it uses the pool in ROOST_HOME"
+            if changes_jobs:
+                raise RoostError(
+                    f"{message}. Nothing was changed. Leave out -name and -pool to use that pool"
+                )
+            complain(f"WARNING: {message}")

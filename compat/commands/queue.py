@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from roost.client.pool import Client
-from roost.compat.commands import job_tables
+from roost.compat.commands import dags, job_tables
 from roost.compat.commands.batches import batch_table, count_statuses, totals
 from roost.compat.commands.job_tables import JobTable
 from roost.compat.commands.listing import OUTPUT, Listing, number
 from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command
-from roost.compat.commands.restrictions import Wanted, narrowed, restrict
+from roost.compat.commands.restrictions import Wanted, narrowed
 from roost.compat.commands.terminal import say
 from roost.events.facts import STATUS_CODES
 from roost.events.home import Home, read_address
@@ -32,7 +32,7 @@ _OPTIONS = {
     "ba|tch": "a row for each cluster, batch name or DAG (the default)",
     "pro|gress": "the same as -batch",
     "nob|atch": "a row for each job",
-    "da|g": "with -nobatch, each DAG's nodes under its manager",
+    "da|g": "a manager job's id takes in its nodes, which -nobatch lists under it",
     "tot|als": "only the totals",
     "cp|utime": "CPU time in place of run time",
     "cur|rentrun": "the time of the current run only",
@@ -56,33 +56,38 @@ _STATUS_CLAUSES = {
     "idle": "JobStatus == 1",
 }
 _STATUS_NAMES: dict[float, str] = {code: name for name, code in STATUS_CODES.items()}
-_IS_MANAGER = "JobUniverse == 7 && DAG_NodesTotal =!= undefined"
 
 
 @command("condor_q [CLUSTER | CLUSTER.PROC | OWNER]... [options]", _OPTIONS)
 def condor_q(options: Options) -> int:
     listing, limit = Listing(options), options.number("limit", least=1)
     names = [*options.words, *options.all("submitter")]
-    wanted = restrict(names, options.all("constraint"))
-    if status := options.choice(*_STATUS_CLAUSES):
-        wanted = narrowed(wanted, _STATUS_CLAUSES[status])
+    analysis = options.choice("analyze", "analyse", "better-analyze", "better-analyse")
+    status = options.choice(*_STATUS_CLAUSES)
+    is_table = not analysis and not listing.is_custom
     with Client() as client:
+        managers = dags.managers_in_queue(client) if is_table or options.has("dag") else {}
+        table = None if options.has("totals") else _job_table(options, listing, managers)
+        with_nodes = options.has("dag") or not table
+        wanted = dags.with_their_nodes(names, options.all("constraint"), managers if with_nodes else {})
+        if status:
+            wanted = narrowed(wanted, _STATUS_CLAUSES[status])
         if not names and not options.has("allusers", "all-users"):
             wanted["owner"] = client.user
-        if analysis := options.choice("analyze", "analyse", "better-analyze", "better-analyse"):
+        if analysis:
             from roost.compat.commands.analysis import analyze
 
             lines = list(analyze(client, wanted, limit, in_detail=analysis.startswith("better")))
             say(_banner(client), *lines)
         elif listing.is_custom:
             listing.show(_ads(client, wanted, listing, limit))
-        elif (table := _job_table(options, listing)) and not options.has("totals"):
-            ads = _ads(client, wanted, listing, limit)
+        elif table:
+            ads: Iterable[ClassAd] = _ads(client, wanted, listing, limit)
             if options.has("dag"):
-                ads = _under_managers(list(ads))
-            _show_jobs(client, wanted, table, ads, with_totals=status not in ("run", "idle"))
+                ads = sorted(ads, key=lambda ad: dags.lineage(ad, managers))
+            _show_jobs(client, wanted, managers, table, ads, with_totals=status not in ("run", "idle"))
         else:
-            _show_batches(client, wanted, limit, with_rows=not options.has("totals"))
+            _show_batches(client, wanted, managers, limit, with_rows=not options.has("totals"))
     return 0
 
 
@@ -95,7 +100,7 @@ def _ads(client: Client, wanted: Wanted, listing: Listing, limit: int | None) ->
     return listing.in_order(chain.from_iterable(batches), limit)
 
 
-def _job_table(options: Options, listing: Listing) -> JobTable | None:
+def _job_table(options: Options, listing: Listing, managers: dags.Managers) -> JobTable | None:
     clock = options.choice("cputime", "currentrun", "cumulative-time")
     layout = options.choice("batch", "progress", "nobatch")
     if layout in ("batch", "progress"):
@@ -103,26 +108,19 @@ def _job_table(options: Options, listing: Listing) -> JobTable | None:
     if status := options.choice(*_STATUS_CLAUSES):
         return {"run": job_tables.running_table(clock), "idle": job_tables.IDLE}.get(status, job_tables.HELD)
     if layout or clock or listing.is_sorted:
-        return job_tables.jobs_table(clock, by_dag=options.has("dag"))
+        return job_tables.jobs_table(clock, managers if options.has("dag") else None)
     return None
 
 
-def _under_managers(ads: list[ClassAd]) -> Iterator[ClassAd]:
-    managers = {number(ad, "ClusterId"): number(ad, "DAGManJobId") for ad in ads}
-
-    def lineage(ad: ClassAd) -> list[float]:
-        clusters = [number(ad, "ClusterId")]
-        while (manager := managers[clusters[0]]) in managers and manager < clusters[0]:
-            clusters.insert(0, manager)
-        return clusters
-
-    return iter(sorted(ads, key=lineage))
-
-
 def _show_jobs(
-    client: Client, wanted: Wanted, table: JobTable, ads: Iterable[ClassAd], *, with_totals: bool
+    client: Client,
+    wanted: Wanted,
+    managers: dags.Managers,
+    table: JobTable,
+    ads: Iterable[ClassAd],
+    *,
+    with_totals: bool,
 ) -> None:
-    managers = _managers(client)
     say(_banner(client) + _now(), table.heading)
     counts: Counter[str] = Counter()
     for ad in ads:
@@ -133,7 +131,9 @@ def _show_jobs(
         say("", *_totals(wanted, counts, everyone))
 
 
-def _show_batches(client: Client, wanted: Wanted, limit: int | None, *, with_rows: bool) -> None:
+def _show_batches(
+    client: Client, wanted: Wanted, managers: dags.Managers, limit: int | None, *, with_rows: bool
+) -> None:
     # Both counts are of one moment, or a job that left between them would be both queued and done.
     position = client.position()
     if limit:
@@ -141,7 +141,6 @@ def _show_batches(client: Client, wanted: Wanted, limit: int | None, *, with_row
         last = (first[-1].cluster, first[-1].proc) if first else (0, 0)
         wanted = narrowed(wanted, "ClusterId < {0} || (ClusterId == {0} && ProcId <= {1})".format(*last))
     chosen, queued = client.summary(**wanted, at=position), client.summary(at=position)
-    managers = _managers(client)
     say(_banner(client) + _now())
     if with_rows:
         say(*batch_table(chosen, queued, managers), "")
@@ -149,11 +148,6 @@ def _show_batches(client: Client, wanted: Wanted, limit: int | None, *, with_row
         count_statuses(part for part in parts if part.cluster not in managers) for parts in (chosen, queued)
     ]
     say(*_totals(wanted, *counts))
-
-
-def _managers(client: Client) -> dict[int, ClassAd]:
-    ads = client.ads(constraint=_IS_MANAGER, attributes=["ClusterId", "DAG_NodesDone", "DAG_NodesTotal"])
-    return {int(number(ad, "ClusterId")): ad for ad in ads}
 
 
 def _totals(wanted: Wanted, chosen: Counter[str], everyone: Counter[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """The jobs that a command line names: clusters, jobs and owners, any of which will do, and constraints."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
 from roost.events.errors import RoostError
@@ -33,14 +33,15 @@ def job_id(word: str) -> JobRange | None:
     return JobRange.parse(word)
 
 
-def restrict(words: Iterable[str], constraints: Iterable[str] = ()) -> Wanted:
+def restrict(words: Iterable[str], constraints: Iterable[str] = (), also: Sequence[str] = ()) -> Wanted:
+    """A job of which a clause in `also` is true counts as named."""
     named = {word: job_id(word) for word in words}
     ids = [jobs for jobs in named.values() if jobs]
     owners = [word for word, jobs in named.items() if not jobs]
     clauses = [str(expression(text)) for text in constraints]
-    if not owners:
+    if not owners and not also:
         return Wanted(jobs=ids or None, owner=None, constraint=_all_of(clauses))
-    either = " || ".join([*map(_about, ids), *map(_owned_by, owners)])
+    either = " || ".join([*map(_about, ids), *map(_owned_by, owners), *also])
     return Wanted(jobs=None, owner=None, constraint=_all_of([*clauses, either]))
 
 

@@ -40,7 +40,7 @@ _MOST_DOTS = 1000
 _HOLD_REASON = "submitted on hold at user's request"
 
 
-@command("condor_submit [NAME=VALUE]... [FILE | -] [options]", _OPTIONS)
+@command("condor_submit [NAME=VALUE]... [FILE | -] [options]", _OPTIONS, changes_jobs=True)
 def condor_submit(options: Options) -> int:
     description = _description(options)
     most = options.number("maxjobs", least=0)

@@ -20,11 +20,13 @@ from roost.formats.dag.model import (
 from roost.formats.dag.options import Options
 from roost.formats.dag.progress import NodeProgress, NodeStatus
 from roost.formats.dag.rescue import next_rescue_path, rescue_text, save_point_text
+from roost.formats.dag.running import LIVE_MANAGERS, refuse_if_running
 from roost.formats.dag.status import Outcome, metrics_text, node_status_text, status_table
 from roost.formats.dag.submitting import NodeFacts, script_argv
 from roost.formats.dag.writing import write_file
 
 __all__ = [
+    "LIVE_MANAGERS",
     "Addition",
     "Dag",
     "DagError",
@@ -51,6 +53,7 @@ __all__ = [
     "node_status_text",
     "parse_addition",
     "prepare",
+    "refuse_if_running",
     "rescue_text",
     "save_point_text",
     "script_argv",

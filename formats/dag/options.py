@@ -75,6 +75,11 @@ class Options:
             given += [(flag, str(one)) for one in values if one is not None]
         return cls(**_fields(given))
 
+    @staticmethod
+    def is_key(key: str) -> bool:
+        """Whether `from_mapping` knows it."""
+        return _plain(key) in _BY_NAME
+
     def manager_arguments(self) -> list[str]:
         """The manager job's arguments. From them, `from_arguments` gets back all that a run depends on."""
         words = [word for name in self.dag_files for word in ("-Dag", name)]
@@ -118,6 +123,7 @@ def _throttle(text: str) -> int | None:
 
 
 _UNHONOURED = "warnings"
+_ELSEWHERE = "elsewhere"
 _FLAGS = [
     _Flag("Dag", "dag_files", key="DagFiles"),
     _Flag("MaxJobs", "max_jobs", _throttle),
@@ -160,14 +166,14 @@ _FLAGS = [
     _Flag("do_recurse", _UNHONOURED, implied="true", key="Recurse"),
     _Flag("DoRecovery", _UNHONOURED, implied="true"),
     _Flag("DumpRescue", _UNHONOURED, implied="true", key="DumpRescueDag"),
-    _Flag("Remote", _UNHONOURED, key="RemoteSchedd"),
-    _Flag("schedd-address-file", _UNHONOURED),
-    _Flag("schedd-daemon-ad-file", _UNHONOURED),
+    _Flag("Remote", _ELSEWHERE, key="RemoteSchedd"),
+    _Flag("schedd-address-file", _ELSEWHERE),
+    _Flag("schedd-daemon-ad-file", _ELSEWHERE),
     _Flag("Valgrind", _UNHONOURED, implied="true", key="RunValgrind"),
 ]
 _LISTS = {"dag_files", "include_env", "insert_env", "append", "warnings"}
 _FOR_THE_MANAGER = {flag.field for flag in _FLAGS} - {
-    *("", "dag_files", "append", "insert_sub_file", "no_submit", "update_submit", "warnings")
+    *("", "dag_files", "append", "insert_sub_file", "no_submit", "update_submit", _UNHONOURED, _ELSEWHERE)
 }
 _SHORT = {"a": "append", "f": "force", "r": "remote", "v": "verbose"}
 
@@ -219,6 +225,8 @@ def _fields(given: Iterable[tuple[_Flag, str]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for flag, text in given:
         value = _read(flag, text)
+        if flag.field == _ELSEWHERE:
+            raise DagError(f"-{flag.name} names another pool, and Roost uses only the one in ROOST_HOME")
         if flag.field == _UNHONOURED:
             if flag.implied and text.lower() in ("false", "0"):
                 continue

@@ -158,12 +158,11 @@ class Workflow:
         """DAGMan's DAG_STATUS: 0 fine, 1 an error, 2 a node failed, 3 aborted, 4 removed."""
         if self.refusal:
             return 1
-        if self.ended and self.ended.exit_code == 0:
-            return 0
         if self.stopping:
             codes = {"removed": 4, "aborted": 3, "goal out of reach": 2, "goal reached": 0}
             return codes[self.stopping.cause] if self.stopping.exit_code else 0
-        return 2 if self.counts()["failed"] else 0
+        succeeded = self.ended and self.ended.exit_code == 0
+        return 2 if self.counts()["failed"] and not succeeded else 0
 
     def facts(self, node: Node) -> dag.NodeFacts:
         """What the node's scripts and submit file may be told."""

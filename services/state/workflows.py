@@ -197,7 +197,10 @@ def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.
             workflow.submissions.pop(attempt.step or 0, None)
         case ev.JobMatched():
             attempt.live_runs += 1
-        case ev.RunClosed():
+        case ev.ManagerStarted():
+            # A sub-DAG that is removed has its own jobs to stop, and a rescue file to write for a retry.
+            attempt.live_runs = 1
+        case ev.RunClosed() | ev.WorkflowFilesWritten():
             attempt.live_runs -= 1
         case ev.JobsHeld() if event.code != holds.SUBMITTED_ON_HOLD and node.definition.hold:
             attempt.holds_unhandled += 1

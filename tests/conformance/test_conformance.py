@@ -12,10 +12,7 @@ from roost.compat.environment import shell_lines
 from tests.pools import Pool
 
 HERE = Path(__file__).parent
-CASES_THAT_NEED_WORKFLOWS = ("dag-", "py-dag-")
-CASES = sorted(
-    case.stem for case in HERE.glob("cases/*.sh") if not case.stem.startswith(CASES_THAT_NEED_WORKFLOWS)
-)
+CASES = sorted(case.stem for case in HERE.glob("cases/*.sh"))
 AT_ONCE = 4
 CASE_LIMIT_S = 150
 

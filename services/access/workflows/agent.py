@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Coroutine, Hashable, Sequence
 from typing import Any, Protocol
@@ -97,16 +98,17 @@ class Agent:
             events = await asyncio.to_thread(loading.load, number, manager)
             loaded = events[-1]
             assert isinstance(loaded, ev.WorkflowLoaded)
-            for other in self._host.state.workflows.live.values():
-                if other.loaded and not other.ended and other.loaded.dag_files[0] == loaded.dag_files[0]:
-                    raise RefusedError(
-                        f"{loaded.dag_files[0]} is running already, as workflow {other.number}"
-                    )
+            self._refuse_if_running(loaded.dag_files[0])
             await asyncio.to_thread(files.write_beginning, number, manager, loaded.settings.nodes_log)
         except Exception as error:
             reason = _describe(error, MAX_REFUSAL_CHARS)
             events = [ev.WorkflowRefused(occurred_at=time.time(), cluster=number, reason=reason)]
         self._host.report(events)
+
+    def _refuse_if_running(self, dag_file: str) -> None:
+        for other in self._host.state.workflows.live.values():
+            if other.loaded and not other.ended and other.loaded.dag_files[0] == dag_file:
+                raise RefusedError(f"{dag_file} is running already, as workflow {other.number}")
 
     async def _run_script(self, manager: Manager, asked: ev.ScriptAsked) -> None:
         interrupted = self._interruptions[asked.step] = asyncio.Event()
@@ -135,6 +137,9 @@ class Agent:
     async def _submit(self, manager: Manager, asked: ev.SubmissionAsked) -> None:
         turn, self._next_turn = self._next_turn, (following := asyncio.Event())
         try:
+            node = self._workflow.nodes[asked.node].definition
+            if node.kind == "subdag" and asked.step in self._workflow.submissions:
+                self._refuse_if_running(os.path.normpath(os.path.join(node.directory, node.submit_file)))
             scheduler = self._host.scheduler_for(self._workflow.owner)
             await submitting.submit(self._workflow, asked, manager, scheduler, turn)
         except Exception as error:

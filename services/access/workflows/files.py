@@ -82,7 +82,7 @@ class Picture:
     def write_ending(self) -> None:
         ended, options, now = self._ended, self._manager.options, time.time()
         assert ended
-        if ended.exit_code != 0:
+        if ended.exit_code != 0 or self._dag_status != 0:
             text = dag.rescue_text(options, self._loaded.settings, self._nodes, self._progress, now)
             self._write(self._loaded.rescue_file, text)
         parent = self._manager.ad.get("DAGManJobId")
