@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Two test processes, each with whole files, so that a file's tests share one pool.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: setup demo test test-install test-clients lint docs bench
+.PHONY: setup demo test test-install test-clients test-slow lint docs bench
 
 setup: .venv/ready
 
@@ -31,6 +31,9 @@ test-install: setup
 test-clients: .venv-clients/ready
 	.venv-clients/bin/pytest tests/clients
 
+test-slow: setup
+	$(BIN)/pytest tests/slow
+
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -43,3 +46,4 @@ docs: setup
 
 bench: setup
 	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/workflows.py

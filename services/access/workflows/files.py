@@ -73,10 +73,9 @@ class Picture:
             )
             with _best_effort(path):
                 header = Path(wanted.header_file).read_text("utf-8-sig") if wanted.header_file else ""
-                names, statuses = (
-                    [node.name for node in self._nodes],
-                    [state.status for state in self._progress],
-                )
+                names = [node.name for node in self._nodes]
+                at_start = [NodeStatus.DONE if node.done else NodeStatus.NOT_READY for node in self._nodes]
+                statuses = [state.status for state in self._progress] if wanted.update else at_start
                 self._write(path, dag.dagman_dot_text(names, self._edges, statuses, time.time(), header))
 
     def write_ending(self) -> None:
@@ -105,11 +104,7 @@ class Picture:
         pairs = zip(self._nodes, self._progress, strict=True)
         say(
             self._manager,
-            *(
-                f"Node {node.name}: {state.details}"
-                for node, state in pairs
-                if state.status == NodeStatus.ERROR
-            ),
+            *(f"Node {node.name}: {state.details}" for node, state in pairs if state.has_failed),
         )
 
     def _write(self, path: str | None, text: str, keep_old: bool = False) -> None:
@@ -162,7 +157,9 @@ def _best_effort(path: str) -> Iterator[None]:
 def _progress(node: Node) -> NodeProgress:
     attempt = node.attempt
     if attempt is None or node.status != "queued":
-        return NodeProgress(_STATUSES[node.status], node.reason, node.retries_used)
+        return NodeProgress(
+            _STATUSES[node.status], node.reason, node.retries_used, cut_short=node.status == "stopped"
+        )
     jobs = attempt.statuses
     queued = jobs["idle"] + jobs["running"] + jobs["held"]
     status = NodeStatus.SUBMITTED if attempt.jobs else NodeStatus.READY

@@ -83,7 +83,7 @@ def _append_debug(
 ) -> None:
     banner = (
         f"*** Node={node.name} Type={asked.script.upper()} Status={returned} "
-        f"Completion={int(time.time())} Cmd='{' '.join(asked.argv)}'\n"
+        f"Completion={int(time.time())} Cmd='{' '.join([script.argv[0], *asked.argv[1:]])}'\n"
     )
     streams = {"stdout": [stdout], "stderr": [stderr], "all": [stdout, stderr]}[script.debug_streams]
     # The script's verdict must not be lost for want of a debug file.
