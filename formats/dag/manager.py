@@ -149,7 +149,6 @@ def _text(options: Options, cwd: str, dag: Dag, directives: Directives) -> str:
         "error": literal(options.file(".lib.err")),
         "log": literal(options.file(".dagman.log")),
         "batch_name": literal(options.batch_name) if options.batch_name else default_name,
-        "priority": options.priority,
         "notification": options.notification,
     }
     lines = [

@@ -25,3 +25,8 @@ class NodeProgress:
     queued_jobs: int = 0
     idle_jobs: int = 0  # Not counting the held ones.
     held_jobs: int = 0
+    cut_short: bool = False  # By the workflow's end. It shows as an error, but is not counted as one.
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status == NodeStatus.ERROR and not self.cut_short

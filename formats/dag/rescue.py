@@ -64,7 +64,7 @@ def _text(
     heading: str, nodes: Sequence[Node], progress: Sequence[NodeProgress], now: float, *, reset_retries: bool
 ) -> str:
     counted = [(node, state) for node, state in zip(nodes, progress, strict=True) if node.kind != "service"]
-    failed = [node.name for node, state in counted if state.status == NodeStatus.ERROR]
+    failed = [node.name for node, state in counted if state.has_failed]
     lines = [
         heading,
         time.strftime("# Created %m/%d/%Y %H:%M:%S UTC", time.gmtime(now)),

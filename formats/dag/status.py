@@ -94,7 +94,7 @@ def metrics_text(
     """The .metrics file, where "jobs" are nodes. Those that were done before this run count as successes."""
     counted = [(node, state) for node, state in zip(nodes, progress, strict=True) if node.kind != "service"]
     totals = Counter(node.kind == "subdag" for node, _ in counted)
-    ran = Counter((node.kind == "subdag", state.status) for node, state in counted)
+    ran = Counter((node.kind == "subdag", state.status) for node, state in counted if not state.cut_short)
     metrics: dict[str, object] = {
         "client": "condor_dagman",
         "version": ".".join(map(str, HTCONDOR_VERSION)),

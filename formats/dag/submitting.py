@@ -105,7 +105,7 @@ def literal(text: str) -> str:
     return text.translate(_LITERAL)
 
 
-def _literal_string(text: str) -> str:
+def literal_string(text: str) -> str:
     """The same, as a ClassAd string. In a submit description only a double quote is escaped."""
     return '"' + literal(text).replace('"', '\\"') + '"'
 
@@ -130,7 +130,7 @@ def _before(node: Node, facts: NodeFacts) -> list[str]:
     }
     return [
         *(f"{name} = {literal(value)}" for name, value in values.items() if value),
-        f"MY.DAGParentNodeNames = {_literal_string(parents)}",
+        f"MY.DAGParentNodeNames = {literal_string(parents)}",
         f"MY.DAGManNodeRetry = {facts.retry}",
         f"MY.DAG_Status = {facts.dag_status}",
         *(f"{name} = {value}" for name, value in node.vars.items()),
@@ -141,13 +141,13 @@ def _after(node: Node, facts: NodeFacts) -> list[str]:
     settings = facts.settings
     lines = [
         f"dag_node_name = {literal(node.name)}",
-        f"MY.DAGNodeName = {_literal_string(node.name)}",
+        f"MY.DAGNodeName = {literal_string(node.name)}",
         f"MY.DAGManJobId = {facts.manager_id}",
         f"submit_event_notes = DAG Node: {literal(node.name)}",
     ]
     if settings.nodes_log:
         lines += [
-            f"MY.DAGManNodesLog = {_literal_string(settings.nodes_log)}",
+            f"MY.DAGManNodesLog = {literal_string(settings.nodes_log)}",
             f'MY.DAGManNodesMask = "{_NODES_LOG_EVENTS}"',
         ]
     if settings.suppress_job_logs and node.kind != "subdag":

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from roost.compat.bindings import Submit
 from roost.compat.environment import shell_lines
 from roost.compat.slots import slot_ads
 from roost.events.home import Home
@@ -324,3 +325,88 @@ def test_a_terminal_gets_no_control_codes_and_a_closed_pipe_no_traceback(condor,
     assert os.read(screen, 100) == b"\\x1b[2J\\x9b\r\n"
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "condor_submit -name ap.example job.sub",
+        "condor_rm -pool cm.example -all",
+        "condor_release -name me@ap.example -all",
+        "condor_qedit -name ap.example {} Colour 1",
+        "condor_prio -n ap.example -p 5 {}",
+        "condor_submit_dag -remote ap.example flow.dag",
+    ],
+)
+def test_what_was_meant_for_another_pool_changes_nothing(condor, pool, line):
+    cluster = pool.submit(HELD + "queue")
+    write("flow.dag", "JOB a job.sub")
+    before = condor("condor_q -af:j JobStatus JobPrio Colour")
+    assert "ROOST_HOME" in condor.refusal(line.format(cluster))
+    assert condor("condor_q -af:j JobStatus JobPrio Colour") == before
+
+
+def test_condor_submit_dag_prints_as_htcondor_does(condor):
+    write("job.sub", HELD + "queue")
+    write("flow.dag", "JOB a job.sub")
+    assert re.sub(r"cluster \d+", "cluster N", condor("condor_submit_dag flow.dag")) == (
+        "Submitting job(s).\n1 job(s) submitted to cluster N.\n\n"
+        "-----------------------------------------------------------------------\n"
+        "File for submitting this DAG to HTCondor           : flow.dag.condor.sub\n"
+        "Log of DAGMan debugging messages                   : flow.dag.dagman.out\n"
+        "Log of HTCondor library output                     : flow.dag.lib.out\n"
+        "Log of HTCondor library error messages             : flow.dag.lib.err\n"
+        "Log of the life of condor_dagman itself            : flow.dag.dagman.log\n\n"
+        "-----------------------------------------------------------------------\n"
+    )
+
+
+def test_condor_submit_dag_names_every_fault_and_writes_nothing(condor):
+    write("flow.dag", "JOB a job.sub\nJOB a job.sub\nPARENT a CHILD b")
+    assert re.findall(r"^ERROR: flow.dag:(\d)", condor.refusal("condor_submit_dag flow.dag"), re.M) == [
+        "2",
+        "3",
+    ]
+    assert os.listdir() == ["flow.dag"]
+
+
+def test_force_leaves_the_files_of_a_running_dag(condor, pool):
+    write("job.sub", HELD + "queue")
+    write("flow.dag", "JOB a job.sub")
+    condor("condor_submit_dag flow.dag && ln -s . alias")
+    until(lambda: pool.client.queue(constraint='DAGNodeName == "a"'))
+    for line in ("-f flow.dag", "-f -no_submit alias/flow.dag"):
+        assert "is running already" in condor.refusal(f"condor_submit_dag {line}")
+    with pytest.raises(OSError, match="is running already"):
+        Submit.from_dag("flow.dag", {"force": True})
+    assert Path("flow.dag.dagman.log").read_text().startswith("000 ")
+
+
+def test_condor_q_shows_a_dag_with_its_sub_dags(condor, pool):
+    write("job.sub", HELD + "queue")
+    write("inner.dag", "JOB early job.sub NOOP\nJOB stuck job.sub\nPARENT early CHILD stuck")
+    write("flow.dag", "SUBDAG EXTERNAL inner inner.dag")
+    outer = re.search(r"cluster (\d+)", condor("condor_submit_dag flow.dag"))[1]
+    [stuck] = until(lambda: pool.client.queue(constraint='DAGNodeName == "stuck"'))
+    rows = condor(f"condor_q {outer} -dag -nobatch").splitlines()[4:7]
+    assert [row[9:26].rstrip() for row in rows] == [USER, " |-inner", "  |-stuck"]
+    assert re.search(
+        rf"flow.dag\+{outer} +{DATE} +1 +_ +_ +1 +3 {stuck.cluster}.0\n", condor(f"condor_q {outer}")
+    )
+    assert condor(f"condor_q {outer} -dag -af DAGNodeName") == "undefined\ninner\nstuck\n"
+    assert condor(f"condor_q {outer} -af DAGNodeName") == "undefined\n"
+
+
+def test_a_removed_dag_ends_only_after_its_sub_dag(condor, pool):
+    write("job.sub", HELD + "queue")
+    write("tidy.sub", "executable = /bin/touch\narguments = tidied\nqueue")
+    write("inner.dag", "JOB stuck job.sub\nFINAL tidy tidy.sub")
+    write(
+        "flow.dag",
+        "SUBDAG EXTERNAL inner inner.dag\nFINAL last job.sub NOOP\nSCRIPT POST last /bin/mv tidied seen",
+    )
+    outer = re.search(r"cluster (\d+)", condor("condor_submit_dag flow.dag"))[1]
+    until(lambda: pool.client.queue(constraint='DAGNodeName == "stuck"'))
+    condor(f"condor_rm {outer}")
+    until(lambda: pool.client.history(outer))
+    assert Path("seen").exists()
