@@ -1,8 +1,9 @@
 """What clients ask of the projections, and the rows that come back.
 
 An answer is lines of JSON, one row each, unless its request says otherwise. Pages may end in the middle of
-a line. The fields of `Job`, `Run`, `Machine` and `LoggedEvent` are the columns of their SQL tables, which
-docs/sql.md describes one by one. In the views of a user log, any field that it does not record is None.
+a line. The fields of `Job`, `Run`, `Machine`, `Workflow`, `Node` and `LoggedEvent` are the columns of
+their SQL tables, which docs/sql.md describes one by one. In the views of a user log, any field that it does
+not record is None.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from roost.events.selection import JobRange, Selection
 Moment = int | str
 Scope = Literal["queue", "history", "all"]
 Order = Literal["id", "newest", "oldest"]
-Grouping = Literal["job", "cluster", "owner", "machine", "pool"]
+Grouping = Literal["job", "cluster", "owner", "machine", "workflow", "node", "pool"]
+NodeStatus = Literal["waiting", "ready", "pre", "queued", "post", "done", "failed", "futile", "stopped"]
 SqlFormat = Literal["json", "csv", "parquet"]
 
 MAX_QUERY_CHARS = 1_000_000
@@ -72,6 +74,8 @@ class Job:
     system_cpu_s: float
     peak_memory_kb: int
     peak_disk_kb: int
+    workflow: int | None
+    node: str | None
 
     @property
     def id(self) -> str:
@@ -123,6 +127,8 @@ class Run:
     system_cpu_s: float
     peak_memory_kb: int
     peak_disk_kb: int
+    workflow: int | None
+    node: str | None
 
 
 @dataclass(frozen=True)
@@ -144,6 +150,77 @@ class Machine:
     free_memory_mb: int
     free_disk_kb: int
     attributes: dict[str, Stored]
+
+
+@dataclass(frozen=True)
+class Workflow:
+    """A row of `workflows`."""
+
+    id: int
+    owner: str
+    dag_file: str | None
+    status: Literal[
+        "loading", "running", "paused", "held", "stopping", "succeeded", "failed", "aborted", "removed"
+    ]
+    exit_code: int | None
+    reason: str | None
+    started_at: datetime
+    ended_at: datetime | None
+    nodes: int
+    waiting: int
+    ready: int
+    pre: int
+    queued: int
+    post: int
+    done: int
+    failed: int
+    futile: int
+    stopped: int
+    held_jobs: int
+    goal: int | None
+    continues: int | None
+    parent: int | None
+
+
+@dataclass(frozen=True)
+class Node:
+    """A row of `nodes`."""
+
+    workflow: int
+    number: int
+    name: str
+    kind: Literal["job", "subdag", "final", "service"]
+    status: NodeStatus
+    reason: str | None
+    retries: int
+    max_retries: int
+    category: str | None
+    priority: int
+    cluster: int | None
+    ready_at: datetime | None
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Each of the children waits for each of the parents. Both are node numbers."""
+
+    parents: list[int]
+    children: list[int]
+
+
+@dataclass(frozen=True)
+class PathNode:
+    """A node on a critical path, and how it spent the time from when it was ready until it ended."""
+
+    number: int
+    name: str
+    status: str
+    waiting_s: float
+    """Behind a throttle or a pause, or idle or held in the queue."""
+    running_s: float
+    """With a script, a job or its sub-DAG at work."""
 
 
 @dataclass(frozen=True)
@@ -199,6 +276,8 @@ class Goodput:
     proc: int | None
     owner: str | None
     machine: str | None
+    workflow: int | None
+    node: str | None
     runs: int
     live_runs: int
     never_started: int
@@ -274,6 +353,8 @@ class ListJobs(Query):
     scope: Scope
     order: Order
     limit: int | None
+    with_nodes: bool = False
+    """Whether a workflow's id also names its nodes' jobs, as it always does for runs, goodput and events."""
 
 
 @dataclass(frozen=True)
@@ -295,6 +376,7 @@ class Summarize(Query):
     subject = "roost.projector.summary"
     selection: Selection
     scope: Scope
+    with_nodes: bool = False
 
 
 @dataclass(frozen=True)
@@ -323,6 +405,51 @@ class SumGoodput(Query):
     selection: Selection
     machine: str | None
     by: Grouping
+
+
+@dataclass(frozen=True)
+class ListWorkflows(Query):
+    """The answer is a `Workflow` a line."""
+
+    subject = "roost.projector.workflows"
+    ranges: tuple[JobRange, ...]
+    live: bool
+    nested: bool
+
+
+@dataclass(frozen=True)
+class ListNodes(Query):
+    """The answer is a `Node` a line."""
+
+    subject = "roost.projector.nodes"
+    workflow: int
+    names: tuple[str, ...]
+    statuses: tuple[str, ...]
+    limit: int | None
+
+
+@dataclass(frozen=True)
+class ListEdges(Query):
+    """The answer is an `Edges` a line."""
+
+    subject = "roost.projector.edges"
+    workflow: int
+
+
+@dataclass(frozen=True)
+class FindCriticalPath(Query):
+    """The answer is a `PathNode` a line."""
+
+    subject = "roost.projector.path"
+    workflow: int
+
+
+@dataclass(frozen=True)
+class FindHoldUp(Request):
+    """The answer is a cluster with held jobs a line, if they are all that these jobs wait for."""
+
+    subject = "roost.projector.holdup"
+    selection: Selection
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from roost.events import calls, queries
 from roost.events.errors import RoostError
 from roost.events.queries import EventFilter, Scope
 from roost.events.selection import MAX_NUMBER
-from roost.projections import ads, choosing
+from roost.projections import ads, choosing, workflows
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import identifier, literal, statement
 
@@ -34,6 +34,8 @@ _GROUP_KEYS = {
     "cluster": ("cluster", "owner"),
     "owner": ("owner",),
     "machine": ("machine",),
+    "workflow": ("workflow",),
+    "node": ("workflow", "node"),
     "pool": (),
 }
 
@@ -55,6 +57,18 @@ def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
             yield from _goodput(snapshot, request)
         case queries.ListMachines():
             yield from _rows(snapshot, queries.Machine, "FROM machines ORDER BY machine")
+        case queries.ListWorkflows():
+            yield from _rows(snapshot, queries.Workflow, workflows.workflows(snapshot, request))
+        case queries.ListNodes():
+            yield from _rows(snapshot, queries.Node, f"{workflows.nodes(request)} {_limit(request.limit)}")
+        case queries.ListEdges():
+            yield from _rows(snapshot, queries.Edges, workflows.edges(request.workflow))
+        case queries.FindCriticalPath():
+            yield from (
+                calls.encode(node) + b"\n" for node in workflows.critical_path(snapshot, request.workflow)
+            )
+        case queries.FindHoldUp():
+            yield from (b"%d\n" % cluster for cluster in workflows.hold_up(snapshot, request.selection))
         case queries.ListTables():
             yield from _tables(snapshot)
         case queries.Locate():
@@ -87,23 +101,29 @@ def _limit(limit: int | None) -> str:
 
 def _jobs(snapshot: Snapshot, request: queries.ListJobs | queries.ListAds) -> str:
     jobs, order, limit = _JOBS[request.scope], _ORDERS[request.order], _limit(request.limit)
-    chosen = choosing.condition(snapshot, request.selection, jobs, order, request.limit if limit else None)
+    with_nodes = isinstance(request, queries.ListJobs) and request.with_nodes
+    chosen = choosing.condition(
+        snapshot, request.selection, jobs, order, request.limit if limit else None, with_nodes=with_nodes
+    )
     return f"FROM {jobs} WHERE {chosen} ORDER BY {order} {limit}"
 
 
 def _summary(snapshot: Snapshot, request: queries.Summarize) -> Iterator[bytes]:
     jobs = _JOBS[request.scope]
+    chosen = choosing.condition(snapshot, request.selection, jobs, with_nodes=request.with_nodes)
     return _rows(
         snapshot,
         queries.Summary,
-        f"WITH chosen AS (FROM {jobs} WHERE {choosing.condition(snapshot, request.selection, jobs)}),"
+        f"WITH chosen AS (FROM {jobs} WHERE {chosen}),"
         f" submissions AS (FROM {'live' if request.scope == 'queue' else 'store'}.submissions)"
         f" FROM ({statement('summary')})",
     )
 
 
 def _runs(snapshot: Snapshot, request: queries.ListRuns | queries.SumGoodput, live: bool = False) -> str:
-    chosen = choosing.condition(snapshot, request.selection, _JOBS["queue" if live else "all"])
+    chosen = choosing.condition(
+        snapshot, request.selection, _JOBS["queue" if live else "all"], with_nodes=True
+    )
     if request.machine is not None:
         chosen += f" AND machine = {literal(request.machine)}"
     runs = "live.runs WHERE outcome IS NULL AND" if live else "store.runs WHERE"
@@ -113,9 +133,11 @@ def _runs(snapshot: Snapshot, request: queries.ListRuns | queries.SumGoodput, li
 def _goodput(snapshot: Snapshot, request: queries.SumGoodput) -> Iterator[bytes]:
     keys = ", ".join(
         key if key in _GROUP_KEYS[request.by] else f"NULL AS {key}"
-        for key in ("cluster", "proc", "owner", "machine")
+        for key in ("cluster", "proc", "owner", "machine", "workflow", "node")
     )
-    query = f"WITH chosen AS ({_runs(snapshot, request)}) FROM ({statement('goodput', keys=keys)})"
+    grouped = f"{request.by} IS NOT NULL" if request.by in ("workflow", "node") else "true"
+    runs = f"FROM ({_runs(snapshot, request)}) WHERE {grouped}"
+    query = f"WITH chosen AS ({runs}) FROM ({statement('goodput', keys=keys)})"
     lines = b""
     for lines in _rows(snapshot, queries.Goodput, query):
         yield lines
@@ -132,7 +154,7 @@ def _tables(snapshot: Snapshot) -> Iterator[bytes]:
         yield calls.encode(queries.Table(table, about["description"], columns)) + b"\n"
 
 
-def _positions(wanted: EventFilter, after: int, until: int) -> str:
+def _positions(snapshot: Snapshot, wanted: EventFilter, after: int, until: int) -> str:
     """Selects the positions of the events that pass a filter."""
     _check_types(wanted.types)
     conditions = [f"position > {after} AND position <= {until}"]
@@ -150,6 +172,8 @@ def _positions(wanted: EventFilter, after: int, until: int) -> str:
         # A cluster's story begins before it has jobs.
         events = f"SELECT * REPLACE ({MAX_NUMBER} AS proc) FROM store.events"
         of_clusters = f"SELECT position FROM ({events}) WHERE {passes} AND {choosing.in_ranges(clusters)}"
+        if choosing.has_nodes(snapshot, clusters):
+            of_clusters += f" OR {passes} AND cluster IN ({choosing.node_clusters(clusters)})"
         return f"{of_jobs} UNION {of_clusters}"
     return of_jobs
 
@@ -186,7 +210,9 @@ def _events(snapshot: Snapshot, positions: str) -> Iterator[bytes]:
 
 
 def _list_events(snapshot: Snapshot, request: queries.ListEvents) -> Iterator[bytes]:
-    positions = _positions(request.filter, snapshot.locate(request.after), snapshot.locate(request.until))
+    positions = _positions(
+        snapshot, request.filter, snapshot.locate(request.after), snapshot.locate(request.until)
+    )
     if request.last is not None:
         positions = f"FROM ({positions}) ORDER BY position DESC {_limit(request.last)}"
     return _events(snapshot, f"FROM ({positions}) ORDER BY position {_limit(request.limit)}")
@@ -194,7 +220,7 @@ def _list_events(snapshot: Snapshot, request: queries.ListEvents) -> Iterator[by
 
 def _next_events(snapshot: Snapshot, request: queries.AwaitEvents) -> bytes:
     through = min(snapshot.position, snapshot.locate(request.after) + _EVENTS_AT_ONCE)
-    positions = _positions(request.filter, request.after, through)
+    positions = _positions(snapshot, request.filter, request.after, through)
     found = snapshot.connection.execute(
         f"SELECT position, {_as_json(queries.LoggedEvent)} FROM store.events"
         f" WHERE position > {request.after} AND position IN ({positions}) ORDER BY position"
@@ -212,7 +238,7 @@ def _next_events(snapshot: Snapshot, request: queries.AwaitEvents) -> bytes:
 def _seek(snapshot: Snapshot, request: queries.Seek) -> bytes:
     before, total = snapshot.locate(request.start), snapshot.position
     if request.ranges:
-        positions = _positions(EventFilter(request.ranges), 0, snapshot.position)
+        positions = _positions(snapshot, EventFilter(request.ranges), 0, snapshot.position)
         snapshot.connection.execute(f"CREATE TEMP TABLE story AS {positions}")
         before, total = snapshot.value(
             f"SELECT (count(*) FILTER (position <= {before}), count(*)) FROM story"

@@ -54,12 +54,16 @@ def condition(
     jobs: str,
     order: str = "cluster, proc",
     limit: int | None = None,
+    *,
+    with_nodes: bool = False,
 ) -> str:
     """True of the rows, of jobs or of their runs, that are selected from the relation `jobs`.
 
     With a limit, it may be false of jobs that come after the first so many in that order.
     """
-    conditions = [in_ranges(selection.ranges)]
+    conditions = [
+        in_ranges(selection.ranges, with_nodes=with_nodes and has_nodes(snapshot, selection.ranges))
+    ]
     if selection.owner is not None:
         conditions.append(f"owner = {literal(selection.owner)}")
     if selection.constraint is not None:
@@ -69,9 +73,24 @@ def condition(
     return " AND ".join(conditions)
 
 
-def in_ranges(ranges: Sequence[JobRange]) -> str:
+def has_nodes(snapshot: Snapshot, ranges: Sequence[JobRange]) -> bool:
+    """Asked first, since a condition that takes in nodes lets DuckDB skip no segment."""
+    submitted = (
+        "SELECT workflow AS cluster, 0 AS proc FROM store.workflow_steps WHERE type = 'cluster_reserved'"
+    )
+    return bool(ranges and snapshot.rows(f"FROM ({submitted}) WHERE {in_ranges(ranges)} LIMIT 1"))
+
+
+def node_clusters(ranges: Sequence[JobRange]) -> str:
+    """Selects the clusters that any workflows among these jobs submitted, sub-DAGs included."""
+    return statement("node_clusters", chosen=in_ranges(ranges))
+
+
+def in_ranges(ranges: Sequence[JobRange], *, with_nodes: bool = False) -> str:
     if not ranges:
         return "true"
+    if with_nodes:
+        return f"({in_ranges(ranges)} OR cluster IN ({node_clusters(ranges)}))"
     clusters, jobs, options = [], [], []
     for span in ranges:
         if span.first_cluster == span.last_cluster and span.whole_clusters:
@@ -88,11 +107,11 @@ def in_ranges(ranges: Sequence[JobRange]) -> str:
     return (
         f"(cluster BETWEEN {min(first_clusters)} AND {max(last_clusters)}"
         f" AND proc BETWEEN {min(first_procs)} AND {max(last_procs)}"
-        f" AND ({' OR '.join([_one_of('cluster', clusters), _one_of(JOB_ID, jobs), *options])}))"
+        f" AND ({' OR '.join([one_of('cluster', clusters), one_of(JOB_ID, jobs), *options])}))"
     )
 
 
-def _one_of(column: str, values: Iterable[object]) -> str:
+def one_of(column: str, values: Iterable[object]) -> str:
     listed = ", ".join(map(str, values))
     return f"{column} IN ({listed})" if listed else "false"
 
@@ -102,10 +121,10 @@ def _narrowing(constraint: Expr) -> list[str]:
     for name, column in (("ClusterId", "cluster"), ("ProcId", "proc")):
         if (values := constraint.required_values(name)) is not None:
             numbers = (int(v) for v in values if isinstance(v, int | float) and 0 <= v <= MAX_NUMBER)
-            conditions.append(_one_of(column, numbers))
+            conditions.append(one_of(column, numbers))
     if (values := constraint.required_values("JobStatus")) is not None:
         statuses = (literal(status) for status, code in STATUS_CODES.items() if code in values)
-        conditions.append(_one_of("status", statuses))
+        conditions.append(one_of("status", statuses))
     return conditions
 
 

@@ -14,10 +14,11 @@ from duckdb import DuckDBPyConnection
 from roost.events import models as ev
 from roost.events.commits import Batch, encode_event
 from roost.events.models.base import Stored
+from roost.events.models.workflows import FromAccess, WorkflowEvent
 from roost.projections.statements import fold_runs, parsed, statement
 
 # The attributes that are columns of `jobs`, which fold_jobs.sql reads under these names.
-_KNOWN_TEXTS = frozenset({"cmd", "arguments", "args", "jobbatchname"})
+_KNOWN_TEXTS = frozenset({"cmd", "arguments", "args", "jobbatchname", "dagnodename"})
 _KNOWN_NUMBERS = frozenset(
     {"jobprio", "jobsuccessexitcode", "requestcpus", "requestmemory", "requestdisk", "requestgpus"}
 )
@@ -42,6 +43,7 @@ class Arrivals:
         self._described: list[str] = []
         self._extensions: list[ev.AttributeExtended] = []
         self._kinds: set[type[ev.Event]] = set()
+        self._has_node_clusters = False
 
     def add(self, batch: Batch) -> None:
         role, _, writers_machine = batch.writer.partition(".")
@@ -69,6 +71,8 @@ class Arrivals:
             connection.execute(parsed(statement("add_job_steps")))
         if self._has(ev.JobsHeld, ev.JobsReleased, ev.JobsEdited, ev.JobsRemoved, ev.JobsLeftQueue):
             connection.execute(parsed(statement("add_bulk_steps")))
+        if self._has_node_clusters or self._has(ev.ManagerStarted, WorkflowEvent, FromAccess):
+            connection.execute(parsed(statement("add_workflow_steps")))
         if self._has(ev.WorkflowCounted):
             _replace_counts(connection)
         if self._has(ev.JobEvent, ev.JobsEvent, ev.JobsLeftQueue, ev.WorkflowCounted):
@@ -99,7 +103,7 @@ class Arrivals:
             case ev.AttributeExtended():
                 self._extensions.append(event)
             case ev.ClusterReserved():
-                self._add_submission(position, event, owner=event.owner, submit_host=event.submit_host)
+                self._add_reservation(position, event)
             case ev.JobsDescribed():
                 self._add_description(position, event)
             case ev.JobsSubmitted():
@@ -113,6 +117,13 @@ class Arrivals:
     def _add_submission(self, position: int, event: ev.ClusterEvent, **columns: Any) -> None:
         row = {"position": position, "type": event.type, "cluster": event.cluster, **columns}
         self._submissions.append(_dumps(row))
+
+    def _add_reservation(self, position: int, event: ev.ClusterReserved) -> None:
+        workflow = event.for_node.workflow if event.for_node else None
+        self._has_node_clusters |= workflow is not None
+        self._add_submission(
+            position, event, owner=event.owner, submit_host=event.submit_host, workflow=workflow
+        )
 
     def _add_description(self, position: int, event: ev.JobsDescribed) -> None:
         span = {"first_proc": event.first_proc, "count": event.count}

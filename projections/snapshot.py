@@ -25,9 +25,12 @@ class Snapshot:
         self.now = now
         connection.execute(f"SET VARIABLE now_us = {round(now * 1e6)}")
 
+    def rows(self, query: str) -> list[Any]:
+        return self.connection.execute(query).fetchall()
+
     def value(self, query: str) -> Any:
         """The first value of the first row; None if there is none."""
-        rows = self.connection.execute(query).fetchall()
+        rows = self.rows(query)
         return rows[0][0] if rows else None
 
     def locate(self, moment: Moment | None) -> int:

@@ -12,7 +12,7 @@ import duckdb
 
 _PACKAGE = files("roost.projections")
 
-SEALED_TABLES = ("events", "steps", "jobs", "runs", "submissions")
+SEALED_TABLES = ("events", "steps", "jobs", "runs", "submissions", "workflow_steps")
 VIEWED_TABLES = (*SEALED_TABLES, "machine_events")
 LIVE_TABLES = (*VIEWED_TABLES, "described")
 
@@ -34,8 +34,18 @@ def fold_runs() -> str:
     return f"WITH stretches AS ({statement('fold_stretches')}) FROM ({statement('fold_runs')})"
 
 
+def fold_nodes() -> str:
+    """Selects the nodes of a relation named `workflow_steps`."""
+    return statement("fold_nodes", graph=statement("graph"))
+
+
+def fold_workflows() -> str:
+    return statement("fold_workflows", fold_nodes=fold_nodes())
+
+
 def public_views() -> str:
-    return statement("views", timed_runs=statement("timed_runs"), fold_stretches=statement("fold_stretches"))
+    pieces = {name: statement(name) for name in ("timed_runs", "fold_stretches", "graph")}
+    return statement("views", fold_nodes=fold_nodes(), fold_workflows=fold_workflows(), **pieces)
 
 
 def fingerprint() -> str:

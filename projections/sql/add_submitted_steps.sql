@@ -4,7 +4,8 @@ WITH spans AS (
 ), submitted AS (
     SELECT * EXCLUDE (span), unnest(generate_series(span[1], span[2]))::INTEGER AS proc FROM spans
 )
-SELECT submitted.*, reserved.owner, reserved.submit_host, own.description,
+SELECT submitted.*, reserved.owner, reserved.submit_host, reserved.workflow, own.description,
+    coalesce(own.known ->> 'dagnodename', part.known ->> 'dagnodename') AS node,
     coalesce(own.attributes, '{}') AS attributes,
     CASE WHEN own.known IS NULL THEN part.known ELSE json_merge_patch(part.known, own.known) END AS known
 FROM submitted

@@ -21,8 +21,9 @@ WITH statuses AS (
     WINDOW story AS (PARTITION BY cluster, proc ORDER BY position)
 ), stories AS (
     SELECT cluster, proc,
-        -- Only jobs_submitted has these three, and only jobs_held the codes.
+        -- Only jobs_submitted has these five, and only jobs_held the codes.
         min(owner) AS owner, min(submit_host) AS submit_host, min(description) AS description,
+        min(workflow) AS workflow, min(node) AS node,
         arg_max(code, position) AS hold_code, arg_max(subcode, position) AS hold_subcode,
         min(position) FILTER (type = 'jobs_submitted') AS submitted_position,
         min("at") FILTER (type = 'jobs_submitted') AS submitted_at,
@@ -93,6 +94,6 @@ SELECT cluster, proc, owner, status, exit_code, exit_signal,
     coalesce(suspended_us, 0) / 1e6 AS suspended_s,
     coalesce(user_cpu_us, unstated) / 1e6 AS user_cpu_s, coalesce(system_cpu_us, unstated) / 1e6 AS system_cpu_s,
     coalesce(peak_memory_kb, unstated) AS peak_memory_kb, coalesce(peak_disk_kb, unstated) AS peak_disk_kb,
-    description, if(edited IS NULL, attributes, json_merge_patch(attributes, edited)) AS attributes,
+    workflow, node, description, if(edited IS NULL, attributes, json_merge_patch(attributes, edited)) AS attributes,
     submitted_position, left_position
 FROM joined

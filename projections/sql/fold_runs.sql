@@ -55,5 +55,7 @@ FROM facts
 JOIN times USING (cluster, proc, run)
 -- Only a job read from a user log has no owner. There, what is not reported is unknown rather than nothing.
 JOIN (
-    SELECT cluster, proc, owner, if(owner IS NULL, NULL, 0) AS unmeasured FROM steps WHERE type = 'jobs_submitted'
+    SELECT cluster, proc, owner, workflow, node, if(owner IS NULL, NULL, 0) AS unmeasured
+    FROM steps
+    WHERE type = 'jobs_submitted'
 ) USING (cluster, proc)

@@ -4,9 +4,9 @@ WITH by_cause AS (
         count(*) FILTER (outcome IS NOT NULL AND NOT started) AS never_started,
         sum(COLUMNS('_s$')::DECIMAL(18, 6))
     FROM chosen
-    GROUP BY 1, 2, 3, 4, 5
+    GROUP BY 1, 2, 3, 4, 5, 6, 7
 )
-SELECT cluster, proc, owner, machine, sum(COLUMNS('runs$|never_started')), sum(COLUMNS('_s$'))::DOUBLE,
+SELECT cluster, proc, owner, machine, workflow, node, sum(COLUMNS('runs$|never_started')), sum(COLUMNS('_s$'))::DOUBLE,
     coalesce(
         map_from_entries(
             list((badput_cause, by_cause.badput_s::DOUBLE) ORDER BY by_cause.badput_s DESC, badput_cause)
@@ -15,5 +15,5 @@ SELECT cluster, proc, owner, machine, sum(COLUMNS('runs$|never_started')), sum(C
         MAP()
     ) AS badput_by_cause
 FROM by_cause
-GROUP BY cluster, proc, owner, machine
-ORDER BY cluster, proc, owner, machine
+GROUP BY cluster, proc, owner, machine, workflow, node
+ORDER BY cluster, proc, owner, machine, workflow, node

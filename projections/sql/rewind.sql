@@ -3,6 +3,7 @@
 CREATE VIEW store.events AS FROM saved.events WHERE position <= {position};
 CREATE VIEW store.steps AS FROM saved.steps WHERE position <= {position} AND type <> 'workflow_counted';
 CREATE VIEW store.submissions AS FROM saved.submissions WHERE position <= {position};
+CREATE VIEW store.workflow_steps AS FROM saved.workflow_steps WHERE position <= {position};
 CREATE VIEW live.submissions AS FROM store.submissions;
 CREATE VIEW live.machine_events AS FROM saved.machine_events WHERE position <= {position};
 

@@ -21,13 +21,14 @@ CREATE TABLE live.steps (
     code BIGINT, subcode BIGINT, stays BOOLEAN,
     -- Of jobs_submitted; jobs_edited has the last two. `description` is the position of a jobs_described,
     -- and `known` holds the attributes that are columns of `jobs`, under lower-case names.
-    owner VARCHAR, submit_host VARCHAR, description BIGINT, attributes JSON, known JSON
+    owner VARCHAR, submit_host VARCHAR, workflow INTEGER, node VARCHAR,
+    description BIGINT, attributes JSON, known JSON
 );
 
 -- One row for each cluster_reserved, jobs_described, jobs_submitted and submission_abandoned.
 CREATE TABLE live.submissions (
     position BIGINT, type VARCHAR, cluster INTEGER, first_proc INTEGER, count BIGINT,
-    owner VARCHAR, submit_host VARCHAR, shared JSON, known JSON
+    owner VARCHAR, submit_host VARCHAR, workflow INTEGER, shared JSON, known JSON
 );
 
 -- Each job's own attributes, from its description until it is submitted.
@@ -36,4 +37,17 @@ CREATE TABLE live.described (cluster INTEGER, proc INTEGER, description BIGINT, 
 CREATE TABLE live.machine_events (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, machine VARCHAR, reason VARCHAR,
     cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, attributes JSON
+);
+
+-- One row for each event of a workflow and each node, or set of edges, that it names. Rows never change:
+-- workflows and nodes are folded from them when they are read.
+CREATE TABLE live.workflow_steps (
+    position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, workflow INTEGER, reason VARCHAR,
+    -- Of an event about the workflow as a whole.
+    data JSON,
+    -- `status` is the one that the node got, if the event moved it. Only cluster_reserved has a `job_cluster`.
+    node INTEGER, status VARCHAR, step BIGINT, job_cluster INTEGER,
+    -- Of graph_extended: a node, or else edges from each of `parents` to each of `children`.
+    name VARCHAR, kind VARCHAR, category VARCHAR, priority BIGINT, max_retries BIGINT,
+    parents INTEGER[], children INTEGER[]
 );

@@ -18,6 +18,9 @@ DELETE FROM ended_clusters WHERE cluster IN (SELECT cluster FROM queued);
 CREATE TABLE sealing.events AS FROM live.events;
 CREATE OR REPLACE TABLE live.events AS FROM live.events LIMIT 0;
 
+CREATE TABLE sealing.workflow_steps AS FROM live.workflow_steps;
+CREATE OR REPLACE TABLE live.workflow_steps AS FROM live.workflow_steps LIMIT 0;
+
 CREATE TABLE sealing.steps AS FROM live.steps ANTI JOIN queued USING (cluster, proc);
 CREATE OR REPLACE TABLE live.steps AS FROM live.steps SEMI JOIN queued USING (cluster, proc);
 

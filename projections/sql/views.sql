@@ -54,3 +54,19 @@ FROM numbered
 -- A user log does not record a dispatch.
 WHERE phase <> 'dispatch' OR (cluster, proc) NOT IN (SELECT cluster, proc FROM store.jobs WHERE owner IS NULL)
 GROUP BY cluster, proc, run, number, phase, counts_as;
+
+CREATE OR REPLACE VIEW main.workflows AS
+WITH workflow_steps AS NOT MATERIALIZED (FROM store.workflow_steps) FROM ({fold_workflows});
+
+CREATE OR REPLACE VIEW main.nodes AS
+WITH workflow_steps AS NOT MATERIALIZED (FROM store.workflow_steps)
+SELECT * EXCLUDE (ended_position) FROM ({fold_nodes});
+
+CREATE OR REPLACE VIEW main.edges AS
+WITH workflow_steps AS NOT MATERIALIZED (FROM store.workflow_steps), graph AS NOT MATERIALIZED ({graph}), pairs AS (
+    SELECT workflow, tail, unnest(children) AS head FROM (SELECT workflow, unnest(parents) AS tail, children FROM graph)
+)
+SELECT DISTINCT pairs.workflow, tails.name AS parent, heads.name AS child
+FROM pairs
+JOIN graph AS tails ON tails.workflow = pairs.workflow AND tails.node = tail
+JOIN graph AS heads ON heads.workflow = pairs.workflow AND heads.node = head;
