@@ -1,7 +1,7 @@
 """Turning the projections' answers into rows."""
 
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import fields
 from datetime import date, datetime
 from functools import cache
@@ -12,6 +12,7 @@ from roost.events.errors import RefusedError
 from roost.events.queries import Column, Moment
 
 Row = TypeVar("Row")
+At = int | datetime | None
 
 _ATTEMPTS = 3
 _SQL_TIMES: dict[str, Callable[[str], object]] = {
@@ -34,6 +35,14 @@ def moment(at: int | datetime) -> Moment:
     if isinstance(at, datetime):
         return (at if at.tzinfo else at.astimezone()).isoformat()
     return at
+
+
+def moment_or_now(at: At) -> Moment | None:
+    return None if at is None else moment(at)
+
+
+def names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 async def lines(source: Source, request: Request) -> AsyncIterator[list[Any]]:

@@ -8,13 +8,15 @@ import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
+from roost.client import answers, explaining
 from roost.client.blocking import blocking, blocking_iterator
 from roost.client.views import AsyncViews, Views
-from roost.events import commands
+from roost.client.workflows import AsyncDagClient, DagClient
+from roost.events import commands, queries
 from roost.events.calls import Request
 from roost.events.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
 from roost.events.connection import Connection
-from roost.events.errors import RefusedError, WaitTimeoutError
+from roost.events.errors import WaitTimeoutError
 from roost.events.home import Home
 from roost.events.selection import NO_JOBS, JobIds, JobRange, Selection
 from roost.formats.classad import Expr, Value, to_stored
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from roost.formats.submit import Description
 
 PROGRESS_EVERY_S = 0.25
+HOLD_UP_EVERY_S = 1
 USER_LOGS_PATIENCE_S = 3
 
 
@@ -58,6 +61,7 @@ class AsyncClient(AsyncViews):
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self._connection = Connection(Home(home))
         super().__init__(_InStepWithUserLogs(self._connection))
+        self.dag = AsyncDagClient(self, self._source)
 
     async def __aenter__(self) -> Self:
         return self
@@ -184,7 +188,8 @@ class AsyncClient(AsyncViews):
         """Wait until the jobs, by default all of the caller's, are completed or removed.
 
         It also returns when only held jobs are left that no `periodic_release` can free, unless
-        `through_holds` is set; `held` in the result counts them.
+        `through_holds` is set; `held` in the result counts them. The same goes for a workflow that can
+        go no further until held jobs of its nodes are released.
         """
         async for progress in self.watch(jobs, timeout_s=timeout_s, through_holds=through_holds):
             last = progress
@@ -196,10 +201,16 @@ class AsyncClient(AsyncViews):
         """As `wait`, yielding the progress a few times a second. The last one is `settled`."""
         selection = Selection.of(jobs, self.user if jobs is None else None)
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
+        looked_at = time.monotonic()
         while True:
             patience_s = max(0.0, min(PROGRESS_EVERY_S, deadline - time.monotonic()))
             answer = await self._connection.ask(commands.Wait(selection, patience_s, through_holds))
             progress = Progress(**json.loads(answer))
+            may_be_held_up = not (through_holds or progress.settled or progress.idle)
+            if may_be_held_up and time.monotonic() - looked_at > HOLD_UP_EVERY_S:
+                if held := await self._held_up_by(selection):
+                    progress = Progress(0, progress.running, held, settled=True)
+                looked_at = time.monotonic()
             if progress.settled:
                 await self._connection.ask(commands.SyncUserLogs())
                 yield progress
@@ -209,19 +220,11 @@ class AsyncClient(AsyncViews):
                 raise WaitTimeoutError(f"{progress.remaining} job(s) had not ended after {timeout_s:g} s")
 
     async def why(self, job: str | int) -> Explanation:
-        """Why a job is in the state it is in. For a cluster, its first job in the queue."""
-        named = JobRange.parse(str(job))
-        if answer := json.loads(await self._connection.ask(commands.Why(named))):
-            return Explanation(**answer)
-        for ended in await self.history(named, limit=1):
-            if ended.status == "removed":
-                reason = f"It was removed: {ended.remove_reason}"
-            elif ended.exit_signal is not None:
-                reason = f"It was killed by signal {ended.exit_signal}."
-            else:
-                reason = f"It exited with code {ended.exit_code}."
-            return Explanation(f"{ended.cluster}.{ended.proc}", ended.status, reason)
-        raise RefusedError(f"there is no job {job}")
+        """Why a job, a workflow, or a node such as `"12:name"` is in the state it is in.
+
+        For a cluster, its first job in the queue.
+        """
+        return await explaining.why(self._connection, self, str(job))
 
     async def tail(
         self, job: str, *, file: str = "stdout", offset: int | None = None, max_bytes: int = 4096
@@ -238,6 +241,17 @@ class AsyncClient(AsyncViews):
     async def services(self) -> list[ServiceInfo]:
         """The pool's processes."""
         return [ServiceInfo(**row) for row in json.loads(await self._connection.ask(commands.ListServices()))]
+
+    async def _held_up_by(self, selection: Selection) -> int:
+        """How many held jobs the selection's workflows wait for, if nothing else is left to happen."""
+        # Waiting must work while the views are being rebuilt.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(HOLD_UP_EVERY_S):
+                if clusters := await answers.all_lines(self._connection, queries.FindHoldUp(selection)):
+                    answer = await self._connection.ask(commands.Wait(Selection.of(clusters), 0.0))
+                    progress = Progress(**json.loads(answer))
+                    return progress.held if progress.settled else 0
+        return 0
 
     async def _act(
         self,
@@ -261,6 +275,7 @@ class Client(Views):
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         super().__init__(AsyncClient(home))
+        self.dag = DagClient(self._inner.dag, self._loop)
 
     def __enter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ from roost.client import answers
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
 from roost.events import queries
-from roost.events.queries import Job, LoggedEvent, Machine, Run, Step, Summary
+from roost.events.queries import Job, LoggedEvent, Machine, Node, Run, Step, Summary, Workflow
 from roost.events.selection import JobIds, Selection
 
 
@@ -24,6 +24,10 @@ class State:
     runs: list[Run]
     """The pool's live runs or, in a replay of some jobs, all of theirs."""
     machines: list[Machine]
+    workflows: list[Workflow]
+    """The pool's live workflows or, in a replay of some, all of those and their sub-DAGs."""
+    nodes: list[Node]
+    """The nodes of those workflows."""
 
 
 class AsyncReplay:
@@ -49,15 +53,28 @@ class AsyncReplay:
         return await self._seek(answers.moment(position), 0)
 
     async def state(self, limit: int | None = None) -> State:
-        """How things stood here, with at most `limit` rows each of the queue, the history and the runs."""
+        """How things stood here, with at most `limit` rows each of the queue, history, runs and nodes."""
         source, jobs, at = self._source, self._selection, self._position
+        named = bool(jobs.ranges)
+        request = queries.ListWorkflows(jobs.ranges, live=not named, nested=True, at=at)
+        workflows = await answers.collect(source, request, Workflow)
+        nodes: list[Node] = []
+        for workflow in workflows:
+            if (room := None if limit is None else limit - len(nodes)) != 0:
+                nodes += await answers.collect(
+                    source, queries.ListNodes(workflow.id, (), (), room, at=at), Node
+                )
         return State(
             at,
-            await answers.collect(source, queries.ListJobs(jobs, "queue", "id", limit, at=at), Job),
-            await answers.collect(source, queries.ListJobs(jobs, "history", "newest", limit, at=at), Job),
-            await answers.collect(source, queries.Summarize(jobs, "all", at=at), Summary),
-            await answers.collect(source, queries.ListRuns(jobs, None, not jobs.ranges, limit, at=at), Run),
+            await answers.collect(source, queries.ListJobs(jobs, "queue", "id", limit, named, at=at), Job),
+            await answers.collect(
+                source, queries.ListJobs(jobs, "history", "newest", limit, named, at=at), Job
+            ),
+            await answers.collect(source, queries.Summarize(jobs, "all", named, at=at), Summary),
+            await answers.collect(source, queries.ListRuns(jobs, None, not named, limit, at=at), Run),
             await answers.collect(source, queries.ListMachines(at=at), Machine),
+            workflows,
+            nodes,
         )
 
     async def _seek(self, start: queries.Moment, steps: int) -> Step:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roost.client import answers
-from roost.client.answers import Source
+from roost.client.answers import At, moment_or_now
 from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.replay import AsyncReplay, Replay
+from roost.client.workflow_views import AsyncWorkflowViews
 from roost.events import queries
 from roost.events.errors import RefusedError, RoostError
 from roost.events.queries import (
@@ -35,18 +36,14 @@ from roost.events.selection import JobIds, Selection
 if TYPE_CHECKING:
     from roost.formats.classad import ClassAd
 
-At = int | datetime | None
 
-
-class AsyncViews:
+class AsyncViews(AsyncWorkflowViews):
     """The views of a log. Each sees every command that was acknowledged before it was asked for.
 
     `jobs`, `owner` and `constraint` (a ClassAd expression) name jobs, which must meet all that are given.
     `at` is a position in the log or a time, and shows things as they were then.
+    For runs, goodput, events and replay, a workflow's id also names its nodes' jobs, sub-DAGs included.
     """
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
 
     async def queue(
         self,
@@ -100,7 +97,9 @@ class AsyncViews:
 
         `newest` and `oldest` order them by when they left the queue; those still in it count as newest.
         """
-        request = queries.ListJobs(Selection.of(jobs, owner, constraint), scope, order, limit, at=_moment(at))
+        request = queries.ListJobs(
+            Selection.of(jobs, owner, constraint), scope, order, limit, at=moment_or_now(at)
+        )
         async for rows in answers.stream(self._source, request, Job):
             yield rows
 
@@ -121,8 +120,8 @@ class AsyncViews:
         from roost.formats.classad import ClassAd
 
         selection = Selection.of(jobs, owner, constraint)
-        names = None if attributes is None else _names(attributes)
-        request = queries.ListAds(selection, scope, order, limit, names, at=_moment(at))
+        names = None if attributes is None else answers.names(attributes)
+        request = queries.ListAds(selection, scope, order, limit, names, at=moment_or_now(at))
         shared = ClassAd()
         async for records in answers.lines(self._source, request):
             ads = []
@@ -169,7 +168,7 @@ class AsyncViews:
         at: At = None,
     ) -> list[Summary]:
         """The jobs counted by status, with a row for each cluster and batch name."""
-        request = queries.Summarize(Selection.of(jobs, owner, constraint), scope, at=_moment(at))
+        request = queries.Summarize(Selection.of(jobs, owner, constraint), scope, at=moment_or_now(at))
         return await answers.collect(self._source, request, Summary)
 
     async def runs(
@@ -185,13 +184,13 @@ class AsyncViews:
     ) -> list[Run]:
         """The jobs' runs, by job and number. `live` leaves out those that are closed."""
         request = queries.ListRuns(
-            Selection.of(jobs, owner, constraint), machine, live, limit, at=_moment(at)
+            Selection.of(jobs, owner, constraint), machine, live, limit, at=moment_or_now(at)
         )
         return await answers.collect(self._source, request, Run)
 
     async def machines(self, *, at: At = None) -> list[Machine]:
         """Every machine that has joined, present or not, by name."""
-        return await answers.collect(self._source, queries.ListMachines(at=_moment(at)), Machine)
+        return await answers.collect(self._source, queries.ListMachines(at=moment_or_now(at)), Machine)
 
     async def goodput(
         self,
@@ -204,7 +203,7 @@ class AsyncViews:
         at: At = None,
     ) -> list[Goodput]:
         """Where the time of the jobs' runs went. By `pool` there is always exactly one row."""
-        request = queries.SumGoodput(Selection.of(jobs, owner, constraint), machine, by, at=_moment(at))
+        request = queries.SumGoodput(Selection.of(jobs, owner, constraint), machine, by, at=moment_or_now(at))
         return await answers.collect(self._source, request, Goodput)
 
     async def events(
@@ -222,8 +221,8 @@ class AsyncViews:
         """Events in order: the first `limit`, or the `last` so many. `follow` goes on with each new one."""
         if follow and until is not None:
             raise RoostError("events can be followed or listed until a moment, but not both")
-        wanted = queries.EventFilter(Selection.of(jobs).ranges, _names(types), machine)
-        end = await self.position() if follow else _moment(until)
+        wanted = queries.EventFilter(Selection.of(jobs).ranges, answers.names(types), machine)
+        end = await self.position() if follow else moment_or_now(until)
         count = seen = 0
         request = queries.ListEvents(wanted, answers.moment(after), end, limit, last)
         try:
@@ -245,7 +244,7 @@ class AsyncViews:
 
     async def position(self, at: At = None) -> int:
         """The position of the log's last event, or of the last one at or before a time."""
-        [position] = await answers.all_lines(self._source, queries.Locate(_moment(at)))
+        [position] = await answers.all_lines(self._source, queries.Locate(moment_or_now(at)))
         return int(position)
 
     def replay(self, jobs: JobIds | None = None) -> AsyncReplay:
@@ -254,14 +253,14 @@ class AsyncViews:
 
     async def sql(self, query: str, *, at: At = None) -> SqlResult:
         """Run one read-only statement in DuckDB's SQL."""
-        request = queries.RunSql(query, None, at=_moment(at))
+        request = queries.RunSql(query, None, at=moment_or_now(at))
         head, *records = await answers.all_lines(self._source, request)
         columns = [Column(**column) for column in head]
         return SqlResult(columns, answers.to_sql_rows(columns, records))
 
     async def stream_sql(self, query: str, format: SqlFormat, *, at: At = None) -> AsyncIterator[bytes]:
         """The same result as the bytes of a file: one JSON array of objects, CSV or Parquet."""
-        async for page in self._source.pages(queries.RunSql(query, format, at=_moment(at))):
+        async for page in self._source.pages(queries.RunSql(query, format, at=moment_or_now(at))):
             yield page
 
     async def tables(self) -> list[Table]:
@@ -300,7 +299,7 @@ class AsyncViews:
     async def _jobs(
         self, selection: Selection, scope: Scope, order: Order, limit: int | None, at: At
     ) -> list[Job]:
-        request = queries.ListJobs(selection, scope, order, limit, at=_moment(at))
+        request = queries.ListJobs(selection, scope, order, limit, at=moment_or_now(at))
         return await answers.collect(self._source, request, Job)
 
 
@@ -317,6 +316,11 @@ class Views(Blocking[AsyncViews]):
     runs = blocking(AsyncViews.runs)
     machines = blocking(AsyncViews.machines)
     goodput = blocking(AsyncViews.goodput)
+    workflows = blocking(AsyncViews.workflows)
+    workflow = blocking(AsyncViews.workflow)
+    nodes = blocking(AsyncViews.nodes)
+    critical_path = blocking(AsyncViews.critical_path)
+    graph = blocking(AsyncViews.graph)
     events = blocking_iterator(AsyncViews.events)
     position = blocking(AsyncViews.position)
     sql = blocking(AsyncViews.sql)
@@ -328,11 +332,3 @@ class Views(Blocking[AsyncViews]):
     def replay(self, jobs: JobIds | None = None) -> Replay:
         """A replay of the pool's events, or of those of some jobs. It stands before the first."""
         return Replay(self._inner.replay(jobs), self._loop)
-
-
-def _moment(at: At) -> queries.Moment | None:
-    return None if at is None else answers.moment(at)
-
-
-def _names(names: Iterable[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)

@@ -12,9 +12,29 @@ if TYPE_CHECKING:
     from roost.client.replay import AsyncReplay, Replay, State
     from roost.client.submitting import Submitted
     from roost.client.views import AsyncViews, Views
+    from roost.client.workflows import (
+        AsyncDagClient,
+        CheckedDag,
+        DagClient,
+        SubmittedDag,
+        WorkflowResult,
+        check_dag,
+    )
     from roost.events.commands import ActionResult, Explanation, Progress, ServiceInfo
     from roost.events.errors import NoPoolError, RefusedError, RoostError, WaitTimeoutError
-    from roost.events.queries import Goodput, Job, LoggedEvent, Machine, Run, SqlResult, Step, Summary
+    from roost.events.queries import (
+        Goodput,
+        Job,
+        LoggedEvent,
+        Machine,
+        Node,
+        PathNode,
+        Run,
+        SqlResult,
+        Step,
+        Summary,
+        Workflow,
+    )
     from roost.formats.errors import FormatError
 
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
@@ -23,18 +43,41 @@ _MODULES = {
     "client.replay": ("AsyncReplay", "Replay", "State"),
     "client.submitting": ("Submitted",),
     "client.views": ("AsyncViews", "Views"),
+    "client.workflows": (
+        "AsyncDagClient",
+        "CheckedDag",
+        "DagClient",
+        "SubmittedDag",
+        "WorkflowResult",
+        "check_dag",
+    ),
     "events.commands": ("ActionResult", "Explanation", "Progress", "ServiceInfo"),
     "events.errors": ("NoPoolError", "RefusedError", "RoostError", "WaitTimeoutError"),
-    "events.queries": ("Goodput", "Job", "LoggedEvent", "Machine", "Run", "SqlResult", "Step", "Summary"),
+    "events.queries": (
+        "Goodput",
+        "Job",
+        "LoggedEvent",
+        "Machine",
+        "Node",
+        "PathNode",
+        "Run",
+        "SqlResult",
+        "Step",
+        "Summary",
+        "Workflow",
+    ),
     "formats.errors": ("FormatError",),
 }
 
 __all__ = [
     "ActionResult",
     "AsyncClient",
+    "AsyncDagClient",
     "AsyncReplay",
     "AsyncViews",
+    "CheckedDag",
     "Client",
+    "DagClient",
     "Explanation",
     "FormatError",
     "Goodput",
@@ -42,6 +85,8 @@ __all__ = [
     "LoggedEvent",
     "Machine",
     "NoPoolError",
+    "Node",
+    "PathNode",
     "Progress",
     "RefusedError",
     "Replay",
@@ -52,9 +97,13 @@ __all__ = [
     "State",
     "Step",
     "Submitted",
+    "SubmittedDag",
     "Summary",
     "Views",
     "WaitTimeoutError",
+    "Workflow",
+    "WorkflowResult",
+    "check_dag",
     "open_log",
     "open_log_async",
 ]

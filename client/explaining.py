@@ -1,0 +1,71 @@
+"""Why a job, a workflow or a node is where it is: from the services while it is live, then from the views."""
+
+import json
+from dataclasses import replace
+
+from roost.client.answers import Source
+from roost.client.views import AsyncViews
+from roost.events import commands, steering
+from roost.events.commands import Explanation
+from roost.events.errors import RefusedError
+from roost.events.queries import Node
+from roost.events.selection import JobRange
+
+
+async def why(source: Source, views: AsyncViews, subject: str) -> Explanation:
+    job, is_node, name = subject.partition(":")
+    named = JobRange.parse(job)
+    if is_node:
+        return await _node(source, views, named.first_cluster, name)
+    found = await _job(source, views, named)
+    cluster, proc = map(int, found.job.split("."))
+    if proc == 0 and found.status not in ("idle", "held") and await views.workflows(cluster):
+        return replace(found, reason=await _workflow(source, views, cluster))
+    return found
+
+
+async def ask_service(source: Source, workflow: int, name: str | None) -> steering.NodeExplanation | None:
+    """None unless the workflow is live. It answers once the DAG files have been read."""
+    answer = json.loads(await source.ask(steering.WhyNode(workflow, name)))
+    return steering.NodeExplanation(**answer) if answer else None
+
+
+async def _job(source: Source, views: AsyncViews, named: JobRange) -> Explanation:
+    if answer := json.loads(await source.ask(commands.Why(named))):
+        return Explanation(**answer)
+    for ended in await views.history(named, limit=1):
+        if ended.status == "removed":
+            reason = f"It was removed: {ended.remove_reason}"
+        elif ended.exit_signal is not None:
+            reason = f"It was killed by signal {ended.exit_signal}."
+        else:
+            reason = f"It exited with code {ended.exit_code}."
+        return Explanation(ended.id, ended.status, reason)
+    raise RefusedError(f"there is no job {named}")
+
+
+async def _workflow(source: Source, views: AsyncViews, workflow: int) -> str:
+    if live := await ask_service(source, workflow, None):
+        return live.reason
+    ended = await views.workflow(workflow)
+    return f"The workflow ended with exit code {ended.exit_code} ({ended.status}): {ended.reason}"
+
+
+async def _node(source: Source, views: AsyncViews, workflow: int, name: str) -> Explanation:
+    subject = f"{workflow}:{name}"
+    if live := await ask_service(source, workflow, name):
+        if live.job_cluster is None:
+            return Explanation(subject, live.status, live.reason)
+        job = await why(source, views, str(live.job_cluster))
+        return Explanation(subject, live.status, f"{live.reason}\n{job.job}: {job.reason}", job.machines)
+    for node in await views.nodes(workflow, [name]):
+        return Explanation(subject, node.status, await _ended_node(source, views, node))
+    raise RefusedError(f"workflow {workflow} has no node {name}")
+
+
+async def _ended_node(source: Source, views: AsyncViews, node: Node) -> str:
+    if node.status == "futile":
+        return "It never ran, since an ancestor failed."
+    if node.status == "waiting":
+        return f"It never ran. {await _workflow(source, views, node.workflow)}"
+    return f"It is {node.status}" + (f": {node.reason}" if node.reason else ".")
