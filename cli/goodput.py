@@ -29,6 +29,9 @@ def goodput(
     jobs: options.Jobs = None,
     owner: options.Owner = None,
     machine: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs on this machine.")] = None,
+    workflow: Annotated[
+        int | None, typer.Option(min=1, metavar="ID", help="This workflow's runs, sub-DAGs included.")
+    ] = None,
     constraint: options.Constraint = None,
     by: Annotated[Grouping, typer.Option(help="Give a row for each of these.")] = "pool",
     runs: Annotated[bool, typer.Option("--runs", help="List the runs, as is done for one job.")] = False,
@@ -40,7 +43,12 @@ def goodput(
     moment = options.moment(at)
     if runs and by != "pool":
         raise RoostError("give --runs or --by, not both")
+    if jobs and workflow:
+        raise RoostError("name jobs or give --workflow, not both")
+    named = [f"workflow {workflow}"] if workflow else jobs or []
     with options.views(file) as source:
+        if workflow:
+            jobs = [str(source.workflow(workflow, at=moment).id)]
         rows = source.goodput(jobs, owner=owner, constraint=constraint, machine=machine, by=by, at=moment)
         is_empty = not any(row.runs for row in rows)
         if is_empty:
@@ -55,7 +63,7 @@ def goodput(
     elif by != "pool":
         _compare(rows, by)
     else:
-        names = [*(jobs or []), owner and f"owner {owner}", machine and f"machine {machine}", constraint]
+        names = [*named, owner and f"owner {owner}", machine and f"machine {machine}", constraint]
         _break_down(rows[0], ", ".join(filter(None, names)) or "the pool")
         if listed:
             output.say()
@@ -91,17 +99,22 @@ def _part(name: str, seconds: float | None, wall_s: float, colour: str) -> list[
 def _compare(rows: list[Goodput], by: Grouping) -> None:
     Table(by.upper(), "RUNS", "WALL", "GOODPUT", "SHARE", "", "BADPUT", "", right=(1, 2, 3, 4, 6)).show(
         [
-            f"{row.cluster}.{row.proc}" if by == "job" else words.known(getattr(row, by)),
+            _group(row, by),
             str(row.runs),
             words.duration(row.wall_s),
             words.duration(row.goodput_s),
             _percent(row.goodput_s, row.wall_s),
-            Styled(_gauge(_share(row.goodput_s, row.wall_s), SHORT_BAR_WIDTH), "green"),
+            Styled(words.gauge(_share(row.goodput_s, row.wall_s), SHORT_BAR_WIDTH), "green"),
             words.duration(row.badput_s),
             Styled(_troubles(row), "red"),
         ]
         for row in rows
     )
+
+
+def _group(row: Goodput, by: Grouping) -> str:
+    pairs = {"job": f"{row.cluster}.{row.proc}", "node": f"{row.workflow}:{row.node}"}
+    return pairs.get(by) or words.known(getattr(row, by))
 
 
 def _troubles(row: Goodput) -> str:
@@ -120,7 +133,3 @@ def _percent(seconds: float | None, wall_s: float | None) -> str:
 def _bar(share: float, width: int) -> str:
     whole, eighths = divmod(round(share * width * 8), 8)
     return "█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()
-
-
-def _gauge(share: float, width: int) -> str:
-    return ("█" * round(share * width)).ljust(width, "░")

@@ -14,10 +14,18 @@ from roost.events.queries import LoggedEvent
 
 EVENTS_AT_ONCE = 500
 _COLOURS = {
-    "green": ("job_completed", "checkpoint_accepted", "jobs_released"),
+    "green": ("job_completed", "checkpoint_accepted", "jobs_released", "node_succeeded"),
     "cyan": ("jobs_submitted", "job_matched", "run_started"),
-    "yellow": ("jobs_held", "eviction_asked", "run_evicted", "job_requeued", "jobs_removed"),
-    "red": ("run_failed", "run_lost", "checkpoint_failed", "outputs_failed", "machine_absent", "unreadable"),
+    "yellow": ("jobs_held", "eviction_asked", "run_evicted", "job_requeued", "jobs_removed", "node_retried"),
+    "red": (
+        "run_failed",
+        "run_lost",
+        "checkpoint_failed",
+        "outputs_failed",
+        "machine_absent",
+        "unreadable",
+        "node_failed",
+    ),
 }
 _COLOUR_OF = {kind: colour for colour, kinds in _COLOURS.items() for kind in kinds}
 # Shown elsewhere on the line, or too bulky for one. `--json` has them.
@@ -48,7 +56,7 @@ def log(
 ) -> None:
     """List the events of the pool, or of some jobs."""
     start, end = options.position_or_time(after), options.moment(at)
-    kinds = [kind.strip() for listed in types or [] for kind in listed.split(",")]
+    kinds = options.listed(types)
     with options.views(file) as source:
         events = source.events(
             jobs, types=kinds, machine=machine, after=start, until=end, limit=limit, last=last, follow=follow
@@ -91,9 +99,22 @@ def describe(event: LoggedEvent, type_width: int = 0, subject_width: int = 0) ->
     """The event's type, what it is about, and its telling fields."""
     kind = event.type.ljust(type_width)
     colour = _COLOUR_OF.get(event.type)
-    details = " ".join(_details(event.data or {}))
+    details = " ".join(_details(_brief(event)))
     rest = f" {_subject(event).ljust(subject_width)} {details}".rstrip()
     return [Styled(kind, colour) if colour else kind, rest]
+
+
+def _brief(event: LoggedEvent) -> dict[str, object]:
+    data = event.data or {}
+    match event.type:
+        case "graph_extended":
+            return data | {"nodes": len(data["nodes"]), "edges": len(data["edges"])}
+        case "workflow_loaded":
+            return data | {"settings": None}
+        case "workflow_counted":
+            counts = data["attributes"].items()
+            return {name[4:]: n for name, n in counts if n and name.startswith(("DAG_Nodes", "DAG_Jobs"))}
+    return data
 
 
 def _subject(event: LoggedEvent) -> str:

@@ -24,7 +24,12 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Steer jobs": {
         "steer": ("hold", "release", "rm", "vacate", "suspend", "continue", "signal", "edit", "prio")
     },
+    "Workflows": {"dag": ("dag",)},
     "The log": {"log": ("log", "export", "rebuild"), "replay": ("replay",), "sql": ("sql",)},
+}
+DAG_COMMANDS = {
+    "dag": ("submit", "check", "wait", "pause", "resume", "cancel", "skip", "rerun", "add", "throttle"),
+    "dag_views": ("list", "status", "nodes", "graph", "critical-path"),
 }
 
 
@@ -61,9 +66,20 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
         for name in names
     ]
     for name, module, heading in [each for each in commands if each[0] in arguments[:1]] or commands:
+        if name == "dag":
+            app.add_typer(_dag_app(), name=name, rich_help_panel=heading)
+            continue
         # All that follows the program's name in `roost run` is the program's.
         settings = {"allow_interspersed_args": name != "run"}
         app.command(name, rich_help_panel=heading, context_settings=settings)(_command(module, name))
+    return app
+
+
+def _dag_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, help="Run, steer and look at workflows, from DAGMan's files.")
+    for module, names in DAG_COMMANDS.items():
+        for name in names:
+            app.command(name)(_command(module, name))
     return app
 
 
@@ -88,7 +104,7 @@ def _roost(
 
 def _command(module: str, name: str) -> Callable[..., None]:
     """The command's function, made to report a user's mistakes with no traceback."""
-    function_name = f"{name}_" if keyword.iskeyword(name) else name
+    function_name = f"{name}_" if keyword.iskeyword(name) or name == "list" else name.replace("-", "_")
     command = getattr(importlib.import_module(f"roost.cli.{module}"), function_name)
 
     @functools.wraps(command)

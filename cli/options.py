@@ -57,6 +57,13 @@ From = Annotated[
     Path | None,
     typer.Option("--from", metavar="FILE", help="Read an exported log or an HTCondor user log, not a pool."),
 ]
+WorkflowId = Annotated[
+    int, typer.Argument(metavar="ID", min=1, max=2**31 - 1, help="A workflow: its manager job's cluster.")
+]
+After = Annotated[
+    list[str] | None,
+    typer.Option("--after", metavar="JOBS", help="Start once these have succeeded; repeat it or use commas."),
+]
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SPAN = re.compile(
@@ -71,6 +78,11 @@ def views(file: Path | None) -> Iterator[Views]:
     else:
         with Client() as client:
             yield client
+
+
+def listed(values: list[str] | None) -> list[str]:
+    """The values of an option that may be repeated or have commas."""
+    return [word.strip() for value in values or [] for word in value.split(",")]
 
 
 def moment(text: str | None) -> int | datetime | None:

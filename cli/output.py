@@ -43,6 +43,11 @@ def note(*parts: Text) -> None:
     print(_line(parts, sys.stderr), end="", file=sys.stderr, flush=True)
 
 
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        note(Styled("warning: ", "yellow"), warning)
+
+
 def complain(message: str) -> None:
     first, *rest = message.split("\n")
     note(Styled("error: ", "red"), first)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from roost.cli import options, output, prompt, tables, words
+from roost.cli import dag_tables, options, output, prompt, tables, words
 from roost.cli.log import describe
 from roost.cli.output import Styled
 from roost.client.replay import Replay, State
@@ -129,6 +129,12 @@ def _show(step: Step, state: State) -> None:
     unlisted = sum(counted.values()) - len(state.queue) - len(state.history)
     more = f" ({unlisted} not listed; see --limit)" if unlisted > 0 else ""
     output.say(f"Jobs: {words.counts(counted) or 'none'}{more}.")
+    if state.workflows:
+        output.say()
+        dag_tables.show_workflows(state.workflows, step.event.at)
+    if state.nodes:
+        output.say()
+        dag_tables.show_nodes(state.nodes, step.event.at)
     if state.queue:
         output.say()
         tables.queue_table().show([tables.queue_row(job, step.event.at) for job in state.queue])

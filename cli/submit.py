@@ -33,6 +33,7 @@ def submit(
         str | None, typer.Option(metavar="ARGS", help="The queue statement, for a file that has none.")
     ] = None,
     batch_name: Annotated[str | None, typer.Option(metavar="NAME", help="A name for the jobs.")] = None,
+    after: options.After = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the jobs, and fail if any does.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show each job's argv and attributes. Needs no pool.")
@@ -56,8 +57,8 @@ def submit(
         _dry_run(description, as_json)
         return
     with Client() as client:
-        submitted = client.submit(description)
-        _warn(*submitted.warnings)
+        submitted = client.submit(description, after=options.listed(after))
+        output.warn(*submitted.warnings)
         if as_json:
             output.json_array([[submitted]])
         else:
@@ -68,7 +69,7 @@ def submit(
 
 def _dry_run(description: Description, as_json: bool) -> None:
     submission = description.expand(local_context(cluster=1))
-    _warn(*submission.warnings)
+    output.warn(*submission.warnings)
     if as_json:
         output.json_array(
             [{"cluster": 1, "proc": ad["ProcId"], "argv": _argv(ad), "attributes": ad.to_stored()}]
@@ -85,8 +86,3 @@ def _dry_run(description: Description, as_json: bool) -> None:
 
 def _argv(ad: ClassAd) -> list[str]:
     return [str(ad.evaluate("Cmd")), *argv(ad)]
-
-
-def _warn(*warnings: str) -> None:
-    for warning in warnings:
-        output.note(Styled("warning: ", "yellow"), warning)

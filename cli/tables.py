@@ -9,6 +9,7 @@ from roost.cli import words
 from roost.cli.output import Styled, Table, Text
 from roost.events.queries import Job, Machine, Run
 
+MANAGER_COMMAND = "condor_dagman"
 _GROUPED = re.compile(r"(?<![^ ])[^ ']+(?:' +'[^ ']+)+(?![^ ])")
 _OUTCOME_COLOURS = {"completed": "green", "lost": "red", "held": "red"}
 
@@ -63,7 +64,13 @@ def show_machines(machines: Iterable[Machine]) -> None:
 
 def _job_row(job: Job, moment: datetime | None, run_time_s: float | None) -> list[Text]:
     command = " ".join(filter(None, [os.path.basename(job.command or words.UNKNOWN), _arguments(job)]))
-    if job.batch_name:
+    if os.path.basename(job.command or "") == MANAGER_COMMAND:
+        command = " ".join(
+            ["workflow", *re.findall(r"(?i)(?<!\S)-Dag ((?:[^ ']|'[^']*')+)", _arguments(job) or "")]
+        )
+    if job.node:
+        command = f"[{job.workflow}:{job.node}] {command}" if job.workflow else f"[{job.node}] {command}"
+    elif job.batch_name:
         command = f"[{job.batch_name}] {command}"
     if reason := words.reason(job):
         command += f"  <- {reason}"

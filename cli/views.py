@@ -1,8 +1,10 @@
 """`roost q`, `history`, `status` and `why`."""
 
+import re
 import sys
 from collections import Counter
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -36,7 +38,7 @@ def q(
         if as_json:
             output.json_array(batches)
             return
-        now = datetime.now(UTC) if moment is None and file is None else _announce(source, moment)
+        now = shown_time(source, moment, file)
         table, counted = tables.queue_table(), Counter[str]()
         for batch in batches:
             table.show(tables.queue_row(job, now) for job in batch)
@@ -107,11 +109,14 @@ def why(
     every: options.All = False,
     as_json: options.Json = False,
 ) -> None:
-    """Say why jobs are idle, held or ended. For a cluster, its first job that waits."""
+    """Say why jobs are idle, held or ended. For a cluster, its first job that waits.
+
+    A workflow's id explains the workflow, and `12:NAME` or `12 NAME` one of its nodes.
+    """
     with Client() as client:
         owner = options.chosen_owner(client, jobs, constraint, every)
         if jobs and constraint is None:
-            ids = [each for named in jobs for each in _spell_out(client, named)]
+            ids = [each for named in _with_workflows(jobs) for each in _spell_out(client, named)]
         else:
             ids = [job.id for job in client.queue(jobs, owner=owner, constraint=constraint)]
         if not ids:
@@ -121,11 +126,23 @@ def why(
         output.json_array([explanations])
         return
     for each in explanations:
-        output.say(f"{each.job} ", Styled(each.status, words.COLOURS[each.status]), f": {each.reason}")
+        first, *rest = each.reason.split("\n")
+        output.say(f"{each.job} ", words.status(each.status), f": {first}")
+        Table(indent="  ").show([line] for line in rest)
         Table(indent="  ").show(each.machines.items())
 
 
+def _with_workflows(names: list[str]) -> list[str]:
+    """After a plain number, a word that cannot be a job is a node of that workflow."""
+    is_node = [re.fullmatch(r"[0-9.-]+|[0-9]+:.*", name) is None for name in names]
+    if len(names) > 1 and names[0].isdigit() and all(is_node[1:]):
+        return [f"{names[0]}:{name}" for name in names[1:]]
+    return names
+
+
 def _spell_out(client: Client, named: str) -> list[str]:
+    if ":" in named:
+        return [named]
     span = JobRange.parse(named)
     if span.first_cluster != span.last_cluster:
         clusters = {row.cluster: None for row in client.summary(span, scope="all")}
@@ -133,6 +150,11 @@ def _spell_out(client: Client, named: str) -> list[str]:
     if span.whole_clusters or span.first_proc == span.last_proc:
         return [named]
     return [job.id for job in client.jobs(span)] or [named]
+
+
+def shown_time(source: Views, moment: int | datetime | None, file: Path | None) -> datetime:
+    """The time that a table is as of. Unless that is now, it is announced."""
+    return datetime.now(UTC) if moment is None and file is None else _announce(source, moment)
 
 
 def _announce(source: Views, moment: int | datetime | None) -> datetime:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -44,8 +44,7 @@ def wait_for(
     for progress in _with_bar(updates, _size(client, jobs)) if sys.stderr.isatty() else updates:
         held = progress.held
     if held:
-        _name(client.queue(jobs, owner=owner, constraint="JobStatus == 5", limit=MAX_NAMED), held)
-        output.fail(f"{held} job(s) are held and will not run until `roost release` frees them")
+        fail_for_held(client, jobs, held)
     if not (jobs or check):
         output.say("All of your jobs have ended.")
         return
@@ -56,6 +55,16 @@ def wait_for(
         output.fail(verdict)
     if not quiet:
         output.say(f"{verdict}.")
+
+
+def fail_for_held(client: Client, jobs: list[str] | None, count: int) -> NoReturn:
+    owner = None if jobs else client.user
+    held = client.queue(jobs, owner=owner, constraint="JobStatus == 5", limit=MAX_NAMED)
+    if jobs and (workflows := client.workflows(jobs, live=True, nested=True)):
+        ids = ", ".join(str(workflow.id) for workflow in workflows)
+        held += client.queue(constraint=f"JobStatus == 5 && member(DAGManJobId, {{{ids}}})", limit=MAX_NAMED)
+    _name(list(dict.fromkeys(held))[:MAX_NAMED], count)
+    output.fail(f"{count} job(s) are held and will not run until `roost release` frees them")
 
 
 def _size(client: Client, jobs: list[str] | None) -> int:
@@ -84,6 +93,11 @@ def _first_failures(client: Client, jobs: list[str] | None, owner: str | None) -
 def _name(jobs: list[Job], count: int) -> None:
     for job in jobs:
         reason = words.reason(job)
-        output.note(f"{job.id} ", words.state(job), f": {reason}" if reason else "")
+        output.note(
+            f"{job.id} ",
+            f"(node {job.node}) " if job.node else "",
+            words.state(job),
+            f": {reason}" if reason else "",
+        )
     if count > len(jobs):
         output.note(f"... and {count - len(jobs)} more")

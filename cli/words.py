@@ -15,6 +15,12 @@ COLOURS = {
     "held": "yellow",
     "completed": "green",
     "removed": "magenta",
+    # Of workflows and nodes.
+    **dict.fromkeys(("waiting", "ready", "futile", "loading"), "dim"),
+    **dict.fromkeys(("pre", "queued", "post"), "cyan"),
+    **dict.fromkeys(("paused", "stopping", "stopped"), "yellow"),
+    **dict.fromkeys(("done", "succeeded"), "green"),
+    **dict.fromkeys(("failed", "aborted"), "red"),
 }
 
 
@@ -68,10 +74,18 @@ def signal_name(number: int) -> str:
     return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
 
+def gauge(share: float, width: int) -> str:
+    return ("█" * round(share * width)).ljust(width, "░")
+
+
+def status(name: str) -> Styled:
+    return Styled(name, COLOURS[name])
+
+
 def state(job: Job) -> Styled:
     """The job's status or, once it has completed, how that went."""
     if job.status != "completed":
-        return Styled(job.status, COLOURS[job.status])
+        return status(job.status)
     if job.succeeded:
         return Styled("ok" + (f" (exit {job.exit_code})" if job.exit_code else ""), "green")
     if job.exit_signal is not None:
