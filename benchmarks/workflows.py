@@ -10,6 +10,7 @@ import os
 import re
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -24,6 +25,12 @@ CHAIN_NODES = 20
 # Measured once on HTCondor 23.9.6 with its intervals at their shortest, and not in this run.
 TUNED_DAGMAN_S = 40
 TARGET_SHARE = 1 / 50
+# A child's peak memory starts at its parent's, so a small process stands between.
+MEASURING = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 COLUMNS = ("file MB", "checked s", "accepted s", "command MB", "pool +MB", "condor_q s", "removed s")
 
 
@@ -63,17 +70,9 @@ def chain_seconds(client: Client, name: str) -> float:
 def command(home: Home, name: str, *arguments: str) -> tuple[str, float, float]:
     """A condor_* command's output, its seconds and its peak memory in MB."""
     began = time.perf_counter()
-    program = str(home.path / "bin" / name)
-    environment = os.environ | {"ROOST_HOME": str(home.path)}
-    with subprocess.Popen(
-        [program, *arguments], stdout=subprocess.PIPE, text=True, env=environment
-    ) as process:
-        assert process.stdout
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{name} failed")
-    return output, time.perf_counter() - began, usage.ru_maxrss / 1024
+    argv = [sys.executable, "-ISc", MEASURING, str(home.path / "bin" / name), *arguments]
+    output = subprocess.check_output(argv, text=True, env=os.environ | {"ROOST_HOME": str(home.path)})
+    return output, time.perf_counter() - began, int(output.split()[-1]) / 1024
 
 
 def pool_peak_mb(client: Client) -> float:
@@ -95,7 +94,7 @@ def measure_large(text: str) -> tuple[float, ...]:
         next(iter(client.events(workflow, types=["workflow_counted"], follow=True)))
         accepted_s = time.perf_counter() - began
 
-        # Queries go on while the workflow submits nodes up to its limit of idle jobs, and while it is removed.
+        # Queries go on while the workflow submits up to its limit of idle jobs, and while it is removed.
         full = min(dag.Settings().max_idle, text.count("JOB ") // 2)
         queries_s = [command(home, "condor_q")[1]]
         while client.ads(workflow, attributes=["DAG_JobsIdle"])[0]["DAG_JobsIdle"] != full:

@@ -21,6 +21,8 @@ def main(command: str, default_home: str) -> NoReturn:
     gc.disable()
     run = getattr(importlib.import_module(f"roost.compat.commands.{COMMANDS[command]}"), command)
     gc.freeze()
+    # A large DAG or queue is many objects that all live to the end.
+    gc.set_threshold(50_000)
     gc.enable()
     try:
         try:

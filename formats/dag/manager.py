@@ -149,6 +149,7 @@ def _text(options: Options, cwd: str, dag: Dag, directives: Directives) -> str:
         "error": literal(options.file(".lib.err")),
         "log": literal(options.file(".dagman.log")),
         "batch_name": literal(options.batch_name) if options.batch_name else default_name,
+        "batch_id": "$(batch_id:$(Cluster).0)",  # A subdag keeps that of the workflow above it.
         "notification": options.notification,
     }
     lines = [

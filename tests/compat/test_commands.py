@@ -394,6 +394,7 @@ def test_condor_q_shows_a_dag_with_its_sub_dags(condor, pool):
         rf"flow.dag\+{outer} +{DATE} +1 +_ +_ +1 +3 {stuck.cluster}.0\n", condor(f"condor_q {outer}")
     )
     assert condor(f"condor_q {outer} -dag -af DAGNodeName") == "undefined\ninner\nstuck\n"
+    assert condor(f"condor_q {outer} -dag -af JobBatchId") == f"{outer}.0\n" * 3
     assert condor(f"condor_q {outer} -af DAGNodeName") == "undefined\n"
 
 

@@ -1,5 +1,6 @@
 """Each way to stop a bag of nodes at 75%, on a bag whose last quarter can never run."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,6 @@ def test_the_recipe_with_counts_from_script_macros(pool):
 
 def test_stop_at_needs_no_script(pool):
     assert ending(percentage.run(pool, "stop-at.dag")) == (0, 6, [])
+    # The two nodes that were cut short did not fail.
+    metrics = json.loads(Path("stop-at.dag.metrics").read_text())
+    assert (metrics["jobs_succeeded"], metrics["jobs_failed"], metrics["total_jobs_run"]) == (6, 0, 6)
