@@ -76,7 +76,9 @@ def services(as_json: options.Json = False) -> None:
 
 
 def serve(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="scheduler, worker, access or projector.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="scheduler, worker, access, workflow or projector.")
+    ],
 ) -> None:
     """Run one service in the foreground, against the pool's broker."""
     from roost.services import launch

@@ -167,7 +167,7 @@ class AsyncDagClient:
 
     async def _continue(self, workflow: int, names: list[str]) -> WorkflowResult:
         from roost.formats import dag
-        from roost.formats.dag.submitting import literal
+        from roost.formats.dag.submitting import literal_string
         from roost.formats.submit import Description
 
         if not names:
@@ -180,8 +180,7 @@ class AsyncDagClient:
         [manager] = await self._client.ads(workflow, scope="all", attributes=["Iwd"])
         text = json.dumps(vars(rerun))
         path = f"{dag_file}.rerun{workflow}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
-        quoted = literal(path).replace('"', '\\"')
-        line = f'MY.{steering.RERUN_ATTRIBUTE} = "{quoted}"'
+        line = f"MY.{steering.RERUN_ATTRIBUTE} = {literal_string(path)}"
         description = Description.from_file(f"{dag_file}.condor.sub", append=[line])
         dag.write_file(path, text)
         submitted = await self._client.submit(description, cwd=str(manager.evaluate("Iwd")))
