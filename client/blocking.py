@@ -43,6 +43,8 @@ class LoopThread:
 
     def stop(self, last_work: Callable[[], Coroutine[Any, Any, None]] | None = None) -> None:
         if not self._loop.is_closed():
+            # A call cut short by Ctrl-C may still be unwinding, which the loop would complain of.
+            self._loop.set_exception_handler(lambda loop, context: None)
             if last_work:
                 self.run(last_work())
             self.run(self._loop.shutdown_asyncgens())

@@ -36,13 +36,15 @@ def save(home: Home, name: str, frozen: bytes, proof: Cursor) -> None:
 
 async def load(home: Home, name: str, connection: Nats) -> Any:
     """The saved state, or None."""
+    # Taken now in any case: by the time of the first save, an upgrade may have replaced the files.
+    expected = _code_fingerprint()
     try:
         header, _, frozen = (home.snapshots / name).read_bytes().partition(b"\n")
         fingerprint, digest, sequence, commit_id = header.decode().split(" ")
         proof = Cursor(sequence=int(sequence), commit_id=commit_id)
     except (OSError, ValueError):
         return None
-    intact = (fingerprint, digest) == (_code_fingerprint(), hashlib.sha256(frozen).hexdigest())
+    intact = (fingerprint, digest) == (expected, hashlib.sha256(frozen).hexdigest())
     if intact and await log.agrees_with(connection, proof):
         return pickle.loads(frozen)
     logger.info("the snapshot does not fit this code or this log; replaying from the start")

@@ -20,6 +20,7 @@ from roost.services.supervisor.find_broker import Broker
 from roost.services.worker import keeper
 
 POLL_S = 0.02
+STOP_PATIENCE_S = 300
 
 
 class Started(NamedTuple):
@@ -97,8 +98,12 @@ def _start_supervisor(home: Home, broker: Broker) -> None:
 def _end_holder(lock_file: Path) -> bool:
     if not is_locked(lock_file):
         return False
+    pid, began = int(lock_file.read_text()), time.monotonic()
     with contextlib.suppress(ProcessLookupError):
-        os.kill(int(lock_file.read_text()), signal.SIGTERM)
+        os.kill(pid, signal.SIGTERM)
+        os.kill(pid, signal.SIGCONT)
     while is_locked(lock_file):
+        if time.monotonic() - began > STOP_PATIENCE_S:
+            raise RoostError(f"process {pid} is still stopping; `roost down` again waits on")
         time.sleep(POLL_S)
     return True

@@ -171,6 +171,8 @@ async def supervise(home: Home, broker: Broker) -> None:
     if not running.cancelled():
         logger.error("the supervisor failed", exc_info=running.exception())
     await supervisor.stop()
+    # Not a normal exit, which would wait for nats-py's reconnecting task, and that can ignore cancellation.
+    os._exit(0)
 
 
 def _tell_starter(text: str) -> None:

@@ -60,7 +60,6 @@ def test_a_closed_pipe_ends_a_command_quietly(pool, arguments):
         assert (process.stderr.read(), process.wait()) == (b"", 128 + signal.SIGPIPE)
 
 
-@pytest.mark.xfail(reason="LoopThread.stop closes generators before a cancelled call has left them")
 def test_ctrl_c_ends_a_followed_log_quietly(pool):
     with subprocess.Popen(
         [*ROOST, "log", "--follow", "--last", "1"],
