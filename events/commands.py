@@ -69,7 +69,7 @@ class StoreEnvironment(Request):
 
 @dataclass(frozen=True)
 class Submit(Request):
-    """Put all the described jobs in the queue at once."""
+    """Put all the described jobs in the queue at once. The answer has a list of `warnings`."""
 
     subject = "roost.scheduler.submit"
     cluster: int
@@ -97,6 +97,7 @@ class Act(Request):
     reason: str | None = None
     subcode: int = 0
     force: bool = False
+    checkpoint_first: bool = False
 
 
 @dataclass(frozen=True)
@@ -164,12 +165,30 @@ class Why(Request):
 
 
 @dataclass(frozen=True)
+class FunnelStep:
+    """One test in the matcher's order, and how many of the machines that reached it were turned away."""
+
+    test: str
+    turned_away: int
+    left: int
+    lasting: bool
+    """Whether those machines can never run the job, as against not now."""
+
+
+@dataclass(frozen=True)
 class Explanation:
     job: str
     status: str
     reason: str
     machines: dict[str, str] = field(default_factory=dict)
     """For an idle job, why each machine does not run it."""
+    can_run: bool | None = None
+    """For an idle job, whether any known machine ever could."""
+    funnel: list[FunnelStep] = field(default_factory=list)
+    holders: list[str] = field(default_factory=list)
+    """The jobs that hold what it needs, and what each holds."""
+    suggestion: str | None = None
+    """The smallest change that would let it run."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from roost.events.models import (
     JobSuspended,
     Model,
     Offer,
+    RunCleared,
     RunClosed,
     SignalAsked,
 )
@@ -21,7 +22,7 @@ HEARTBEAT_SUBJECT = "heartbeat.machine"
 ROLL_CALL_SUBJECT = "rollcall"
 
 RunId = tuple[int, int, int]
-Forwarded = EvictionAsked | JobSuspended | JobContinued | SignalAsked | RunClosed
+Forwarded = EvictionAsked | JobSuspended | JobContinued | SignalAsked | RunCleared | RunClosed
 
 
 def order_subject(machine: str) -> str:
@@ -33,6 +34,9 @@ class Heartbeat(Model):
     offer: Offer
     runs: list[RunId]
     stopping: bool = False
+    # What changes too often to be an event: attributes such as LoadAvg, and each run's cpus, memory_mb, disk_kb.
+    live_attributes: dict[str, bool | int | float | str] = {}
+    used: list[tuple[RunId, dict[str, float]]] = []
 
 
 class Start(Model):

@@ -41,6 +41,7 @@ from roost.events.models.reports import (
     CheckpointFailed,
     CheckpointSaved,
     FinalReport,
+    LeftoversKilled,
     NotificationSent,
     OutputsFailed,
     OutputsLanded,
@@ -72,6 +73,24 @@ from roost.events.models.runs import (
     Outcome,
     RunClosed,
     SignalAsked,
+)
+from roost.events.models.sharing import (
+    FactorSet,
+    MachineDrained,
+    MachineQuarantined,
+    MachinesReserved,
+    MachineTrusted,
+    MachineUndrained,
+    QuarantineLifted,
+    RanksEnded,
+    ReservationEnded,
+    Room,
+    RoomHeld,
+    RoomReleased,
+    RunCleared,
+    RunDoubted,
+    Scope,
+    UsageReset,
 )
 from roost.events.models.workflows import (
     DependenciesEnded,
@@ -138,6 +157,20 @@ StoredEvent = (
     | CheckpointDiscarded
     | ExitAccepted
     | RunClosed
+    | FactorSet
+    | UsageReset
+    | RoomHeld
+    | RoomReleased
+    | MachineDrained
+    | MachineUndrained
+    | MachinesReserved
+    | ReservationEnded
+    | RunDoubted
+    | MachineQuarantined
+    | QuarantineLifted
+    | MachineTrusted
+    | RunCleared
+    | RanksEnded
     | RunAccepted
     | RunStaged
     | RunStarted
@@ -149,6 +182,7 @@ StoredEvent = (
     | RunSuspended
     | RunContinued
     | RunMeasured
+    | LeftoversKilled
     | RunDeclined
     | RunFailed
     | RunEvicted
@@ -210,6 +244,7 @@ __all__ = [
     "EvictionAsked",
     "EvictionCause",
     "ExitAccepted",
+    "FactorSet",
     "FinalReport",
     "FromAccess",
     "GraphExtended",
@@ -227,8 +262,14 @@ __all__ = [
     "JobsReleased",
     "JobsRemoved",
     "JobsSubmitted",
+    "LeftoversKilled",
     "MachineAbsent",
+    "MachineDrained",
     "MachineJoined",
+    "MachineQuarantined",
+    "MachineTrusted",
+    "MachineUndrained",
+    "MachinesReserved",
     "ManagerStarted",
     "Model",
     "NodeEvent",
@@ -250,12 +291,20 @@ __all__ = [
     "OutputsFailed",
     "OutputsLanded",
     "ProcRanges",
+    "QuarantineLifted",
+    "RanksEnded",
     "RemovalAsked",
     "Report",
+    "ReservationEnded",
+    "Room",
+    "RoomHeld",
+    "RoomReleased",
     "RunAccepted",
+    "RunCleared",
     "RunClosed",
     "RunContinued",
     "RunDeclined",
+    "RunDoubted",
     "RunEvent",
     "RunEvicted",
     "RunExited",
@@ -268,6 +317,7 @@ __all__ = [
     "RunSuspended",
     "SavePointWritten",
     "SchedulerTookOver",
+    "Scope",
     "ScriptAsked",
     "ScriptDeferred",
     "ScriptEnded",
@@ -281,6 +331,7 @@ __all__ = [
     "ThrottlesChanged",
     "Unreadable",
     "Usage",
+    "UsageReset",
     "UserLogsWritten",
     "WorkBegun",
     "WorkflowCounted",

@@ -12,6 +12,7 @@ class SchedulerTookOver(Event):
 
     type: Literal["scheduler_took_over"] = "scheduler_took_over"
     host: str
+    half_life_s: float = Field(default=86400.0, description="That with which usage decays from here on.")
 
 
 class CommandAnswered(Event):
@@ -31,6 +32,9 @@ class Offer(Model):
     memory_mb: int
     disk_kb: int
     attributes: dict[str, Stored]
+    gpus: list[dict[str, Stored]] = Field(default=[], description="Each one's properties, with its `Id`.")
+    ports: tuple[int, int] | None = Field(default=None, description="The range from which any port is given.")
+    resources: dict[str, int] = Field(default={}, description="Custom resources, by name in lower case.")
 
 
 class MachineJoined(Event):

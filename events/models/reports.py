@@ -78,6 +78,7 @@ class RunSuspended(Report):
     """The run's processes are frozen."""
 
     type: Literal["run_suspended"] = "run_suspended"
+    by_machine: bool = Field(default=False, description="The machine's own SUSPEND policy did it.")
 
 
 class RunContinued(Report):
@@ -93,6 +94,14 @@ class RunMeasured(Report):
     usage: Usage
 
 
+class LeftoversKilled(Report):
+    """Processes that outlived the job's main one were killed."""
+
+    type: Literal["leftovers_killed"] = "leftovers_killed"
+    count: Count
+    commands: list[str] = Field(description="Of the first few.")
+
+
 class FinalReport(Report):
     """A run's last report: none of its processes is left."""
 
@@ -104,6 +113,7 @@ class RunDeclined(FinalReport):
 
     type: Literal["run_declined"] = "run_declined"
     reason: str
+    busy_ports: list[Code] | None = Field(default=None, description="Its ports that another program has.")
 
 
 class RunFailed(FinalReport):
@@ -114,6 +124,9 @@ class RunFailed(FinalReport):
     code: Code = Field(description="HTCondor's hold code.")
     subcode: Code = 0
     checkpoint_unusable: bool = False
+    exceeded: Literal["memory", "disk", "cpu_time", "wall_time"] | None = Field(
+        default=None, description="The limit for which the worker killed it."
+    )
 
 
 class RunEvicted(FinalReport):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from roost.events.models.base import Checkpoint, JobEvent, RunEvent, Usage
 
-EvictionCause = Literal["evicted", "held", "removed"]
+EvictionCause = Literal["evicted", "held", "removed", "finished"]
 Outcome = Literal["completed", "evicted", "lost", "retried", "held", "removed", "declined"]
 
 
@@ -20,16 +20,29 @@ class JobMatched(RunEvent):
     memory_mb: int
     disk_kb: int
     checkpoint: Checkpoint | None = Field(default=None, description="What the run resumes from.")
+    account: str | None = Field(default=None, description="Whom its usage is charged to, if not its owner.")
+    gpus: list[str] | None = None
+    ports: list[int] | None = Field(default=None, description="Those asked for by number come first.")
+    resources: dict[str, int] | None = None
+    licences: dict[str, float] | None = Field(default=None, description="Its share of concurrency limits.")
+    borrowed_cpus: int | None = Field(default=None, description="Those of its cpus that suspended runs hold.")
+    lenders: list[tuple[int, int]] | None = Field(default=None, description="The jobs suspended for it.")
+    hosts: list[str] | None = Field(
+        default=None, description="For a parallel job, each rank's machine. The rank is the proc."
+    )
 
 
 class EvictionAsked(RunEvent):
     """The worker is to send the soft signal, then kill what is left."""
 
     type: Literal["eviction_asked"] = "eviction_asked"
-    cause: EvictionCause
+    cause: EvictionCause = Field(
+        description="`finished`: its parallel job is over, so its end counts as an exit."
+    )
     reason: str
     by: str
     fast: bool = Field(default=False, description="Kill at once.")
+    checkpoint_first: bool = Field(default=False, description="Have the job checkpoint before it is stopped.")
 
 
 class JobSuspended(RunEvent):
