@@ -234,7 +234,11 @@ class AsyncClient(AsyncViews):
         With no `offset`, they are the file's last `max_bytes`.
         """
         named = JobRange.parse(job)
-        request = commands.Tail(named.first_cluster, named.first_proc, file, offset, max_bytes)
+        cluster, proc = named.first_cluster, named.first_proc
+        found = await self.jobs(f"{cluster}.{proc}")
+        if not found or found[0].status not in ("running", "suspended") or not found[0].machine:
+            raise RefusedError(f"job {cluster}.{proc} is not running")
+        request = commands.Tail.at(found[0].machine)(cluster, proc, file, offset, max_bytes)
         end, _, data = (await self._connection.ask(request)).partition(b"\n")
         return data, int(end)
 

@@ -1,6 +1,7 @@
 """What clients ask of the scheduler, of access and of the supervisor, and the answers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
+from functools import cache
 from typing import Literal
 
 from roost.events.calls import Request
@@ -223,3 +224,10 @@ class Tail(Request):
     file: str
     offset: int | None
     max_bytes: int
+
+    @staticmethod
+    @cache
+    def at(machine: str) -> "type[Tail]":
+        """The request as one machine's worker takes it, on a subject of its own."""
+        namespace = {"subject": f"{Tail.subject}.{machine}", "__doc__": Tail.__doc__}
+        return make_dataclass("Tail", [], bases=(Tail,), namespace=namespace, frozen=True)

@@ -22,6 +22,8 @@ class Home:
         self.store = self.path / "store"
         # Live runs' scratch folders and unsent reports.
         self.worker = self.path / "worker"
+        # The same for each further machine, in a folder of its name.
+        self.machines = self.path / "machines"
         # Both can be deleted without changing any answer.
         self.projections = self.path / "projections"
         self.snapshots = self.path / "snapshots"

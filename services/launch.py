@@ -18,6 +18,11 @@ HEARTBEAT_SUBJECT = "heartbeat.service"
 READY = "ready"
 
 
+def workers(settings: Settings) -> list[str]:
+    """The names of the pool's workers as services."""
+    return ["worker", *(f"worker.{machine}" for machine in settings.machines)]
+
+
 def command(name: str, home: Home) -> list[str]:
     return [sys.executable, "-P", "-m", "roost.services.launch", name, str(home.path)]
 
@@ -39,15 +44,20 @@ def serve(name: str, home: Home) -> None:
     """Run a service against the broker of the pool in `home`, until it is stopped or fails."""
     import uvloop
 
-    kind = service_class(name)
+    kind = service_class("worker" if name.startswith("worker.") else name)
     if not home.service_address_file.exists():
         raise RoostError(f"no broker is running in {home.path}. Start one with `roost up`.")
+    settings = settings_in_use(home)
+    if machine := name.partition(".")[2]:
+        if machine not in settings.machines:
+            raise RoostError(f"the pool's settings have no table [machines.{machine}]")
+        settings = settings.for_machine(machine)
     log_to_stderr()
 
     async def run() -> None:
         status = 0
         try:
-            await kind(home, settings_in_use(home), read_address(home.service_address_file)).serve()
+            await kind(home, settings, read_address(home.service_address_file)).serve()
         except Exception as error:
             logging.error("%s failed: %s", name, error, exc_info=not isinstance(error, RoostError))
             status = 1

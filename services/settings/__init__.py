@@ -2,15 +2,13 @@
 
 import difflib
 import functools
-import os
-import re
-import socket
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, get_args
 
-import psutil
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
 from pydantic_settings import (
     BaseSettings,
     EnvSettingsSource,
@@ -20,8 +18,9 @@ from pydantic_settings import (
 )
 
 from roost.events.errors import RoostError
+from roost.services.settings.machine import MachineName, MachineSettings
 from roost.services.settings.scheduler import SchedulerSettings
-from roost.services.settings.units import AbsolutePath, Duration, Expression, Megabytes
+from roost.services.settings.units import AbsolutePath, Duration, Megabytes
 
 
 class NotifySettings(BaseModel):
@@ -51,41 +50,16 @@ class NotifySettings(BaseModel):
     )
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, MachineSettings):
     model_config = SettingsConfigDict(
-        env_prefix="ROOST_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
+        env_prefix="ROOST_",
+        env_prefix_target="all",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        frozen=True,
     )
 
-    cpus: int = Field(
-        default_factory=lambda: len(os.sched_getaffinity(0)),
-        ge=0,
-        le=1_000_000,
-        description="Cpus that the worker offers. Default: all that it may use.",
-    )
-    memory: Megabytes = Field(
-        default_factory=lambda: psutil.virtual_memory().total // 2**20,
-        description="Memory that the worker offers. Default: all of it.",
-    )
-    disk: Megabytes | None = Field(
-        None, description="Scratch space that the worker offers. Default: what is free when it starts."
-    )
-    machine: str = Field(
-        default_factory=socket.gethostname,
-        pattern=r"^[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*$",
-        description="The machine's name. Default: the host's.",
-    )
-    attributes: dict[str, bool | int | float | str] = Field(
-        {}, description="A table of further attributes for the machine's ad."
-    )
-    start: Expression = Field(
-        "true", description="The machine's requirements of a job, as a ClassAd expression."
-    )
     lease: Duration = Field(40 * 60, description="How long runs go on with no word from the scheduler.")
-    kill_grace: Duration = Field(10, description="From the soft signal to the kill.")
-    checkpoint_grace: Duration = Field(
-        10 * 60, description="The same for a job that checkpoints, unless it is being removed."
-    )
-    shutdown_grace: Duration = Field(30, description="The most that `roost down` lets any job take to stop.")
     object_store: Megabytes | None = Field(
         None,
         description="Room for checkpoints. Default: half of what is free when the pool is first started.",
@@ -95,6 +69,27 @@ class Settings(BaseSettings):
     broker: AbsolutePath | None = Field(None, description="The `nats-server` to run. Default: the system's.")
     notify: NotifySettings = NotifySettings()
     scheduler: SchedulerSettings = SchedulerSettings()
+    machines: dict[MachineName, MachineSettings] = Field(
+        {}, description="A table for each further worker, with any of the keys from `cpus` to `hooks`."
+    )
+
+    @field_validator("machines", mode="before")
+    @classmethod
+    def _inherit(cls, tables: Any, info: ValidationInfo) -> Any:
+        """What a machine's table leaves out is as for the first machine."""
+        if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
+            return tables
+        first = MachineSettings.model_construct(**info.data).model_dump()
+        for name, table in tables.items():
+            if name == first["machine"]:
+                raise ValueError(f"{name} is already the name of the first machine")
+            if table.get("machine", name) != name:
+                raise ValueError(f"the name of machine {name} is that of its table; remove `machine`")
+        return {name: _override(first | {"machine": name}, table) for name, table in tables.items()}
+
+    def for_machine(self, name: str) -> "Settings":
+        """As the worker of one of `machines` sees them."""
+        return self.model_copy(update=dict(self.machines[name]))
 
     @classmethod
     def settings_customise_sources(
@@ -107,6 +102,19 @@ class Settings(BaseSettings):
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         # `load` has already put the variables in their place.
         return (init_settings,)
+
+
+def every_key(model: type[BaseModel] = Settings, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Every key with its field. NAME stands for a name of the user's choice."""
+    for name, field in model.model_fields.items():
+        key = prefix + (field.alias or name)
+        if isinstance(field.default, BaseModel):
+            yield from every_key(type(field.default), f"{key}.")
+            continue
+        yield key, field
+        for table in get_args(field.annotation):
+            if isinstance(table, type) and issubclass(table, BaseModel) and table is not MachineSettings:
+                yield from every_key(table, f"{key}.NAME.")
 
 
 def load(file: Path | None, flags: dict[str, Any]) -> Settings:
@@ -129,7 +137,7 @@ def _override(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any
     tables = [
         name for name in stronger if isinstance(weaker.get(name), dict) and isinstance(stronger[name], dict)
     ]
-    return weaker | stronger | {name: weaker[name] | stronger[name] for name in tables}
+    return weaker | stronger | {name: _override(weaker[name], stronger[name]) for name in tables}
 
 
 def _read_file(file: Path) -> dict[str, Any]:
@@ -142,11 +150,18 @@ def _read_file(file: Path) -> dict[str, Any]:
 
 
 def _describe(fault: Any, sources: dict[str, dict[str, Any]]) -> str:
-    table, *inner = fault["loc"][:2]
-    name = ".".join(map(str, [table, *inner]))
+    table = fault["loc"][0]
     source = next((source for source, values in reversed(sources.items()) if table in values), "the defaults")
+    # Pydantic goes on past the key, to the kind of value that it tried.
+    path: list[str] = []
+    value = functools.reduce(_override, sources.values())
+    for part in fault["loc"]:
+        if isinstance(value, dict) and part in value:
+            path.append(part)
+            value = value[part]
+    name = ".".join(path) or table
     if fault["type"] != "extra_forbidden":
         return f"bad setting `{name}` in {source}: {fault['msg'].removeprefix('Value error, ')}"
-    known = [*Settings.model_fields, *(f"notify.{each}" for each in NotifySettings.model_fields)]
-    close = difflib.get_close_matches(name, known, n=1)
+    known = every_key(MachineSettings, f"machines.{path[1]}.") if table == "machines" else every_key()
+    close = difflib.get_close_matches(name, dict(known), n=1, cutoff=0.8 if path[1:] else 0.6)
     return f"unknown setting `{name}` in {source}" + (f"; did you mean `{close[0]}`?" if close else "")

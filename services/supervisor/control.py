@@ -51,7 +51,9 @@ def down(home: Home) -> bool:
         return False
     with _one_at_a_time(home):
         # A keeper outlives a supervisor that was killed.
-        return any([_end_holder(home.lock_file), _end_holder(home.worker / keeper.LOCK_NAME)])
+        keepers = [folder / keeper.LOCK_NAME for folder in (home.worker, *home.machines.glob("*"))]
+        ended = [_end_holder(lock_file) for lock_file in (home.lock_file, *keepers)]
+        return any(ended)
 
 
 @contextlib.contextmanager

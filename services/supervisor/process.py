@@ -44,8 +44,10 @@ class Supervisor:
         self._service_address = Address("", SERVICE_USER, secrets.token_hex(24))
         self._user_address = Address("", getpass.getuser(), secrets.token_hex(24))
         self._broker = Child("broker", [broker.path, "-c", str(self._config_file)], home.logs)
+        self._workers = launch.workers(settings)
         self._services = {
-            name: Child(name, launch.command(name, home), home.logs) for name in launch.SERVICES
+            name: Child(name, launch.command(name, home), home.logs)
+            for name in dict.fromkeys([*launch.SERVICES, *self._workers])
         }
         self._connection = Nats()
 
@@ -74,8 +76,10 @@ class Supervisor:
                     service.kill()
 
     async def stop(self) -> None:
-        # The worker goes first, while the others can still record its evictions.
-        await self._services["worker"].stop(self._settings.shutdown_grace + STOP_PATIENCE_S)
+        # The workers go first, while the others can still record their evictions.
+        machines = (self._settings, *self._settings.machines.values())
+        patience_s = max(each.shutdown_grace for each in machines) + STOP_PATIENCE_S
+        await asyncio.gather(*(self._services[name].stop(patience_s) for name in self._workers))
         await asyncio.gather(*(service.stop(STOP_PATIENCE_S) for service in self._services.values()))
         await self._broker.stop(STOP_PATIENCE_S)
 

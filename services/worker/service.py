@@ -38,10 +38,13 @@ class Worker(Service):
     name = "worker"
 
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
+        self._folder = home.worker
+        if settings.machine in settings.machines:
+            self.name, self._folder = f"worker.{settings.machine}", home.machines / settings.machine
         super().__init__(home, settings, address)
-        self._take_over_log = self.declare_writer(f"{self.name}.{settings.machine}")
-        self.answer(commands.Tail, self._tail)
-        self.runs_folder = home.worker / "runs"
+        self._take_over_log = self.declare_writer(f"worker.{settings.machine}")
+        self.answer(commands.Tail.at(settings.machine), self._tail)
+        self.runs_folder = self._folder / "runs"
         self._runners: dict[RunId, tuple[Runner, asyncio.Task[None]]] = {}
         self._by_tag: dict[int, Runner] = {}
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
@@ -54,13 +57,14 @@ class Worker(Service):
 
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_FILE_THREADS))
-        self.runs_folder.mkdir(0o700, parents=True, exist_ok=True)
+        for folder in (self._folder, self.runs_folder):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
         self._offer = make_offer(self.settings, self.runs_folder)
         self.machine_ad = ClassAd.from_stored(self._offer.attributes)
         self.objects = Objects(self.connection)
         self._writer = await self._take_over_log()
-        self.journal = Journal(self.home.worker / "journal.jsonl", self._writer.last_occurred_at)
-        self.keeper = await KeeperLink.connect(self.home.worker)
+        self.journal = Journal(self._folder / "journal.jsonl", self._writer.last_occurred_at)
+        self.keeper = await KeeperLink.connect(self._folder)
         await self._recover()
         await self.connection.subscribe(orders.order_subject(self.settings.machine), cb=self._orders.put)
         await self.connection.subscribe(orders.ROLL_CALL_SUBJECT, cb=self._heartbeat)
