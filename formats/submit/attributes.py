@@ -28,7 +28,8 @@ _OTHERS = """
     TransferringInput TransferringOutput TransferQueued LastRejMatchTime LastRejMatchReason
     ActivationDuration ActivationExecutionDuration ActivationSetupDuration ActivationTeardownDuration
     CondorVersion CondorPlatform OtherJobRemoveRequirements DAGNodeName DAGParentNodeNames DAGManNodeRetry
-    DAGManNodesMask SingularityImage
+    DAGManNodesMask SingularityImage DefaultRequests RetryRequestMemory WantDockerImage WantSIF
+    WantSandboxImage
 """
 
 POOL_OWNED = frozenset(_POOL_OWNED.split())

@@ -10,21 +10,27 @@ from typing import NamedTuple
 from roost.formats.classad import Stored
 from roost.formats.submit.quoting import any_arguments, environment_attribute
 from roost.formats.submit.values import (
+    account_name,
     amount,
     boolean,
+    concurrency_limits,
     count,
     cron_field,
+    cuda_version,
+    duration,
     expression,
     files,
+    growing_sizes,
     integer,
     one_of,
+    port_list,
     quantity,
     remap_list,
     signal_name,
     unquoted,
 )
 
-VANILLA, SCHEDULER, JAVA, LOCAL = 5, 7, 10, 12
+VANILLA, SCHEDULER, JAVA, PARALLEL, LOCAL = 5, 7, 10, 11, 12
 
 
 class Command(NamedTuple):
@@ -35,6 +41,7 @@ class Command(NamedTuple):
 
 _SHOULD = {"YES": "YES", "NO": "NO", "IF_NEEDED": "IF_NEEDED", "TRUE": "YES", "FALSE": "NO"}
 _WHEN = ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS", "NEVER")
+_PULLS = ("always", "missing", "never")
 _NOTIFICATIONS = {"Never": 0, "Always": 1, "Complete": 2, "Error": 3, "Start": 4}
 
 HONOURED = {
@@ -72,6 +79,34 @@ HONOURED = {
     "request_memory": Command("RequestMemory", quantity(2**20)),
     "request_disk": Command("RequestDisk", quantity(2**10)),
     "request_gpus": Command("RequestGPUs", amount),
+    "require_gpus": Command("RequireGPUs", expression),
+    "gpus_minimum_capability": Command("GPUsMinCapability", amount),
+    "gpus_maximum_capability": Command("GPUsMaxCapability", amount),
+    "gpus_minimum_memory": Command("GPUsMinMemory", quantity(2**20)),
+    "gpus_minimum_runtime": Command("GPUsMinRuntime", cuda_version),
+    "cuda_version": Command("CUDAVersion", cuda_version),
+    "request_ports": Command("RequestPorts", amount),
+    "host_ports": Command("HostPorts", port_list),
+    "concurrency_limits": Command("ConcurrencyLimits", concurrency_limits),
+    "concurrency_limits_expr": Command("concurrency_limits_expr", expression),
+    "accounting_group": Command("AcctGroup", account_name),
+    "accounting_group_user": Command("AcctGroupUser", account_name),
+    "nice_user": Command("NiceUser", boolean),
+    "urgent": Command("Urgent", boolean),
+    "retry_request_memory": Command("retry_request_memory", growing_sizes),
+    "retry_request_memory_increase": Command("retry_request_memory_increase", quantity(2**20)),
+    "retry_request_memory_max": Command("retry_request_memory_max", quantity(2**20)),
+    "max_cpu_time": Command("MaxCpuTime", duration),
+    "max_wall_time": Command("MaxWallTime", duration),
+    "minimum_runtime": Command("MinRuntime", duration),
+    "machine_count": Command("machine_count", count, ("node_count",)),
+    "container_image": Command("ContainerImage", unquoted),
+    "container_target_dir": Command("ContainerTargetDir", unquoted),
+    "transfer_container": Command("TransferContainer", boolean),
+    "docker_image": Command("DockerImage", unquoted),
+    "docker_network_type": Command("DockerNetworkType", unquoted),
+    "docker_pull_policy": Command("DockerPullPolicy", one_of({name: name for name in _PULLS})),
+    "docker_override_entrypoint": Command("DockerOverrideEntrypoint", boolean),
     "should_transfer_files": Command("ShouldTransferFiles", one_of(_SHOULD)),
     "when_to_transfer_output": Command("WhenToTransferOutput", one_of({name: name for name in _WHEN})),
     "transfer_executable": Command("TransferExecutable", boolean),
@@ -81,6 +116,9 @@ HONOURED = {
     "preserve_relative_paths": Command("PreserveRelativePaths", boolean),
     "transfer_checkpoint_files": Command("TransferCheckpoint", unquoted),
     "checkpoint_exit_code": Command("SuccessCheckpointExitCode", integer),
+    "checkpoint_signal": Command("CheckpointSig", signal_name),
+    "checkpoint_interval": Command("CheckpointInterval", duration),
+    "start_from_checkpoint": Command("StartFromCheckpoint", unquoted),
     "kill_sig": Command("KillSig", signal_name),
     "remove_kill_sig": Command("RemoveKillSig", signal_name),
     "hold_kill_sig": Command("HoldKillSig", signal_name),
@@ -116,27 +154,10 @@ HONOURED = {
 # Each of these is reported as not honoured. To honour one, move it to the table above.
 NOT_HONOURED = {
     "job_lease_duration": Command("JobLeaseDuration", amount),
-    "container_image": Command("ContainerImage", unquoted),
     "container_service_names": Command("ContainerServiceNames"),
-    "container_target_dir": Command("ContainerTargetDir", unquoted),
     "container_is_common": Command("ContainerIsCommon", boolean),
-    "transfer_container": Command("TransferContainer", boolean),
     "mount_under_scratch": Command("MountUnderScratch", unquoted),
-    "docker_image": Command("DockerImage", unquoted),
-    "docker_network_type": Command("DockerNetworkType"),
-    "docker_pull_policy": Command("DockerPullPolicy"),
-    "docker_override_entrypoint": Command("DockerOverrideEntrypoint", boolean),
     "docker_send_credentials": Command("DockerSendCredentials", boolean),
-    "require_gpus": Command("RequireGPUs", expression),
-    "gpus_minimum_capability": Command("GPUsMinCapability", expression),
-    "gpus_maximum_capability": Command("GPUsMaxCapability", expression),
-    "gpus_minimum_memory": Command("GPUsMinMemory", quantity(2**20)),
-    "cuda_version": Command("CUDAVersion"),
-    "accounting_group": Command("AcctGroup"),
-    "accounting_group_user": Command("AcctGroupUser"),
-    "nice_user": Command("NiceUser", boolean),
-    "concurrency_limits": Command("ConcurrencyLimits", str.lower),
-    "concurrency_limits_expr": Command("ConcurrencyLimits", expression),
     "x509userproxy": Command("X509UserProxy"),
     "scitokens_file": Command("ScitokensFile"),
     "use_oauth_services": Command("OAuthServicesNeeded", aliases=("UseOAuthServices",)),
@@ -192,8 +213,7 @@ NOT_HONOURED = {
     "grid_resource": Command("GridResource"),
     **dict.fromkeys(
         """
-        gpus_minimum_runtime retry_request_memory retry_request_memory_increase retry_request_memory_max
-        retry_request_disk on_evict_checks image_size disk_usage memory_usage machine_count node_count
+        retry_request_disk on_evict_checks image_size disk_usage memory_usage
         use_x509userproxy use_scitokens use_scitoken send_credential delegate_job_gsi_credentials_lifetime
         aws_access_key_id_file aws_secret_access_key_file s3_access_key_id_file s3_secret_access_key_file
         gs_access_key_id_file gs_secret_access_key_file transfer_common_input rendezvousdir copy_to_spool
@@ -216,11 +236,8 @@ NOT_HONOURED_FAMILIES = (
 
 # Settings of commands that are not honoured which ask for what Roost does anyway.
 HARMLESS = {
-    "machine_count": "1",
     **dict.fromkeys(("transfer_input", "transfer_output", "transfer_error", "want_job_networking"), "true"),
-    **dict.fromkeys(
-        ("nice_user", "log_xml", "manifest", "stream_input", "noop_job", "copy_to_spool"), "false"
-    ),
+    **dict.fromkeys(("log_xml", "manifest", "stream_input", "noop_job", "copy_to_spool"), "false"),
     **dict.fromkeys(("use_x509userproxy", "use_scitokens", "want_io_proxy", "skip_if_dataflow"), "false"),
 }
 

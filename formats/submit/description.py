@@ -136,8 +136,8 @@ class Description:
         script = Script(session, self._sources, warnings)
         batches, jobs = [], 0
         for batch in self._batches(script, context, warnings):
-            batches.append(batch)
-            jobs += batch.items.jobs
+            batches.append(batch.with_ranks(session))
+            jobs += batches[-1].items.jobs
             if jobs > MAX_JOBS:
                 raise batch.place.error(TOO_MANY_JOBS)
         if not batches:
@@ -145,7 +145,8 @@ class Description:
                 "there is no queue statement. End the file with a line that reads queue"
             )
 
-        expansion = Expansion(session, warnings, is_trial=is_trial)
+        ranks = jobs if any(batch.ranks for batch in batches) else 0
+        expansion = Expansion(session, warnings, is_trial=is_trial, ranks=ranks)
         filled = [batch for batch in batches if batch.items.jobs]
         for batch in [first.first_job() for first in filled[:1]] if is_trial else filled:
             expansion.add(batch)

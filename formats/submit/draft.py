@@ -13,13 +13,13 @@ from roost.formats.submit.errors import Place, Warnings, closest, show
 from roost.formats.submit.macros import Macros
 from roost.formats.submit.quoting import SPACE, split_old_environment, split_words, variables
 from roost.formats.submit.syntax import Assignment
-from roost.formats.submit.values import amount, expression, remaps, signal_number, source
+from roost.formats.submit.values import amount, expression, port_list, remaps, signal_number, source
 
 Values: TypeAlias = Column[Stored | None]
 
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RESOURCE = re.compile(r"request_(?!(?:cpu|gpu)$)[a-z][a-z0-9_]+")
-_UNDEFINED = {"expr": "undefined"}
+UNDEFINED = {"expr": "undefined"}
 
 # What a worker reads without evaluating it, so that +Name must give it as a literal.
 _LITERAL_TYPES: dict[str, type] = {
@@ -28,6 +28,7 @@ _LITERAL_TYPES: dict[str, type] = {
         ("Env", "TransferInput", "TransferOutput", "TransferOutputRemaps", "TransferCheckpoint"), str
     ),
     **dict.fromkeys(("ShouldTransferFiles", "WhenToTransferOutput", "JarFiles", "JavaVMArguments"), str),
+    **dict.fromkeys(("ContainerImage", "DockerImage", "HostPorts", "StartFromCheckpoint"), str),
     **dict.fromkeys(
         ("JobUniverse", "JobUmask", "JobPrio", "JobMaterializeLimit", "JobMaterializeMaxIdle"), int
     ),
@@ -36,13 +37,15 @@ _LITERAL_TYPES: dict[str, type] = {
 # What the pool will do with a literal given by +Name. Trying it now reports a fault against its line.
 _READERS: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("Arguments", "JavaVMArguments"), split_words),
-    **dict.fromkeys(("KillSig", "RemoveKillSig", "HoldKillSig"), signal_number),
+    **dict.fromkeys(("KillSig", "RemoveKillSig", "HoldKillSig", "CheckpointSig"), signal_number),
     **dict.fromkeys(
-        ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs"), lambda value: amount(source(value))
+        ("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs", "RequestPorts"),
+        lambda value: amount(source(value)),
     ),
     "Environment": lambda text: variables(split_words(text)),
     "Env": lambda text: variables(split_old_environment(text)),
     "TransferOutputRemaps": remaps,
+    "HostPorts": port_list,
 }
 
 
@@ -51,9 +54,7 @@ class Draft:
         self.attributes: dict[str, Values] = {}
         self.settings: dict[str, Values] = {}
         self.forced: set[str] = set()  # Set by +Name, and therefore taken as they are.
-        self.resources: list[
-            str
-        ] = []  # The attributes of request_NAME commands, for other than the usual four.
+        self.resources: list[str] = []  # The attributes of request_NAME commands for custom resources.
         self.given: list[Assignment] = []
         self.warnings = warnings
         self._queue_place = queue_place
@@ -79,10 +80,10 @@ class Draft:
 
     def default(self, attribute: str, value: Stored) -> None:
         given = self.attributes.get(attribute)
-        if given is None or given == _UNDEFINED:
+        if given is None or given == UNDEFINED:
             self.attributes[attribute] = value
         elif isinstance(given, list):
-            self.attributes[attribute] = [value if own is None or own == _UNDEFINED else own for own in given]
+            self.attributes[attribute] = [value if own is None or own == UNDEFINED else own for own in given]
 
     def read(self, assignments: list[Assignment], macros: Macros) -> None:
         """Take in every assignment that is a command or an attribute. The rest are plain macros."""
@@ -124,12 +125,12 @@ class Draft:
         if values is not None:
             self.attributes[attribute], self._places[attribute] = values, assignment.place
             self.resources.append(attribute)
-            meant = closest(resource, ("cpus", "memory", "disk", "gpus"), cutoff=0.6)
-            self.warnings.add(
-                assignment.place,
-                f"{assignment.name} keeps the job idle until a machine has the attribute {resource}"
-                f"{f'. Did you mean request_{meant}?' if meant else ''}",
-            )
+            if meant := closest(resource, ("cpus", "memory", "disk", "gpus", "ports"), cutoff=0.7):
+                self.warnings.add(
+                    assignment.place,
+                    f"{assignment.name} keeps the job idle until a machine has the resource {resource}. "
+                    f"Did you mean request_{meant}?",
+                )
 
     def _read_attribute(self, assignment: Assignment, macros: Macros) -> None:
         name, place = self._spelling(assignment.name[3:]), assignment.place
@@ -142,7 +143,7 @@ class Draft:
             values: Values = each(expression, text)
         except FormatError as fault:
             raise place.error(f"+{name}: {fault}") from None
-        if values == _UNDEFINED and (name in POOL_OWNED or name in _LITERAL_TYPES):
+        if values == UNDEFINED and (name in POOL_OWNED or name in _LITERAL_TYPES):
             return
         if name in POOL_OWNED:
             raise place.error(f"only the pool sets {name}. Remove this line, or choose another name")

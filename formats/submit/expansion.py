@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from roost.formats.submit import lint
+from roost.formats.submit import lint, parallel
 from roost.formats.submit.columns import cells
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Place, Warnings
@@ -22,11 +22,31 @@ class Batch(NamedTuple):
     place: Place
     definitions: Definitions
     items: Items
+    ranks: int = 0  # In the parallel universe, its machine_count, by which `items.steps` is multiplied.
 
     def assignments(self) -> Definitions:
         """A variable acts as an assignment on the queue statement's line, so it can be a command."""
         variables = {name.lower(): Assignment(self.place, name, "") for name in self.items.variables}
         return self.definitions | variables
+
+    def macros(self, session: Session, first_proc: int = 0) -> Macros:
+        return Macros(
+            session,
+            self.definitions,
+            first_proc=first_proc,
+            steps=self.items.steps,
+            ranks=self.ranks,
+            indexes=self.items.indexes,
+            variables={name.lower(): values for name, values in self.items.variables.items()},
+        )
+
+    def with_ranks(self, session: Session) -> "Batch":
+        """With a job for each rank, if this is the parallel universe."""
+        if not self.items.jobs:
+            return self
+        first = self.first_job()
+        ranks = parallel.ranks_of(first.assignments(), first.macros(session), self.place)
+        return self._replace(items=self.items._replace(steps=self.items.steps * (ranks or 1)), ranks=ranks)
 
     def first_job(self) -> "Batch":
         variables = {name: values[:1] for name, values in self.items.variables.items()}
@@ -34,7 +54,8 @@ class Batch(NamedTuple):
 
 
 class Expansion:
-    def __init__(self, session: Session, warnings: Warnings, *, is_trial: bool) -> None:
+    def __init__(self, session: Session, warnings: Warnings, *, is_trial: bool, ranks: int) -> None:
+        self._ranks = ranks  # Of the whole cluster, or 0 if it is no parallel job.
         self._session = session
         self._warnings = warnings
         self._is_trial = is_trial  # The cluster's number is only a stand-in.
@@ -48,14 +69,7 @@ class Expansion:
 
     def add(self, batch: Batch) -> None:
         context, items = self._session.context, batch.items
-        macros = Macros(
-            self._session,
-            batch.definitions,
-            first_proc=self._next_proc,
-            steps=items.steps,
-            indexes=items.indexes,
-            variables={name.lower(): values for name, values in items.variables.items()},
-        )
+        macros = batch.macros(self._session, self._next_proc)
         draft = Draft(batch.place, self._warnings, self._spellings)
         draft.read(list(batch.assignments().values()), macros)
         if submit_file := self._session.submit_file:
@@ -64,6 +78,7 @@ class Expansion:
             self._read_limits(draft)
         lint.undefined_attributes(draft)
         complete(draft, context)
+        parallel.add_hosts(draft, batch.ranks, self._ranks)
         if self._is_trial and self._session.used & {"cluster", "clusterid", "jobid", "joblistid"}:
             self._files.pass_over(str(context.cluster))
         self._files.check(draft)

@@ -11,6 +11,7 @@ from roost.formats.submit.translate import absolute
 from roost.formats.submit.values import file_list
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_LISTS = ("TransferInput", "JarFiles")
 _SCHEMES = ("file", "http", "https")
 
 
@@ -83,10 +84,10 @@ class FileChecks:
                 self._warnings.add(draft.place(attribute), message, topic=f"folder for {command}")
 
     def _check_inputs(self, draft: Draft) -> None:
-        for attribute in ("In", "TransferInput", "JarFiles"):
+        for attribute in ("In", "TransferInput", "JarFiles", "StartFromCheckpoint"):
             place = draft.place(attribute)
             for listed, start in combinations(draft[attribute], draft["Iwd"]) if draft[attribute] else ():
-                for name in [listed] if attribute == "In" else file_list(listed or ""):
+                for name in file_list(listed or "") if attribute in _LISTS else filter(None, [listed]):
                     self._check_input(name, start, place)
 
     def _check_input(self, name: str, start: str, place: Place) -> None:

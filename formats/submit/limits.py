@@ -1,5 +1,6 @@
 """Bounds on a submission, far above real use. docs/submit-files.md states each."""
 
+MAX_RANKS = 1_000
 MAX_JOBS = 2_000_000
 MAX_FILE_BYTES = 256 * 2**20
 MAX_FILE_LINES = 2 * MAX_JOBS

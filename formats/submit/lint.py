@@ -38,7 +38,10 @@ _POLICIES = {
     command.attribute: name
     for name, command in COMMANDS.items()
     if command.attribute
-    and re.match("periodic_|on_exit_|allowed_|deferral_|leave_in|retry_until|request_", name)
+    and re.match(
+        "periodic_|on_exit_|allowed_|deferral_|leave_in|retry_until|request_",
+        name,
+    )
 }
 
 

@@ -70,7 +70,10 @@ class Session:
 
 
 class Macros:
-    """The macros of a run of jobs: `steps` jobs for each item, numbered from `first_proc`."""
+    """The macros of a run of jobs: `steps` jobs for each item, numbered from `first_proc`.
+
+    In the parallel universe, each `ranks` of them stand for one job of the queue statement.
+    """
 
     def __init__(
         self,
@@ -79,6 +82,7 @@ class Macros:
         *,
         first_proc: int = 0,
         steps: int = 1,
+        ranks: int = 0,
         indexes: Sequence[int] = (0,),
         variables: Mapping[str, list[str]] | None = None,
     ) -> None:
@@ -102,10 +106,12 @@ class Macros:
         self._defaults: dict[str, Lazy] = {
             **session.predefined,
             "jobid": lambda: collapse([f"{cluster}.{proc}" for proc in procs]),
-            "step": lambda: collapse(list(map(str, range(steps))) * len(indexes)),
+            "step": lambda: collapse([str(step // (ranks or 1)) for step in range(steps)] * len(indexes)),
             "itemindex": lambda: self._by_job(list(map(str, indexes))),
             "row": lambda: self._by_job(list(map(str, indexes))),
         }
+        if ranks:
+            self._ids["node"] = self._ids["process"]
 
     def value(self, name: str, place: Place) -> Column[str]:
         """The macro's value for each job, empty if it has none."""

@@ -7,7 +7,7 @@ from roost.formats.errors import FormatError
 from roost.formats.submit.commands import JAVA, LOCAL, SCHEDULER
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.macros import architecture, operating_system
-from roost.formats.submit.values import source
+from roost.formats.submit.values import composed, source
 
 _SAME_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
 _TRANSFERS = "(TARGET.HasFileTransfer)"
@@ -17,25 +17,22 @@ _SYSTEM_NAMES = {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "ops
 def add_requirements(draft: Draft) -> None:
     if "Requirements" in draft.forced:
         # +Requirements is taken as it is, but must not let a container's job run outside one.
-        draft.derive("Requirements", _with_containers, "Requirements", "WantDocker", "WantContainer")
+        draft.derive("Requirements", _with_runtime, "Requirements", "runtime_clause")
         return
     requests = ("RequestDisk", "RequestMemory", "RequestCpus", "RequestGPUs", *draft.resources)
 
-    def requirements(own: Stored | None, universe: int, should: str, *rest: Stored | None) -> Stored:
-        needs = tuple(filter(None, map(_need, requests, rest[2:])))
-        return _combine(None if own is None else source(own), universe, should, _containers(*rest[:2]), needs)
+    def requirements(
+        own: Stored | None, universe: int, should: str, runtime: str | None, *amounts: Stored | None
+    ) -> Stored:
+        needs = tuple(filter(None, map(_need, requests, amounts)))
+        return _combine(None if own is None else source(own), universe, should, runtime, needs)
 
-    inputs = ("Requirements", "JobUniverse", "ShouldTransferFiles", "WantDocker", "WantContainer", *requests)
+    inputs = ("Requirements", "JobUniverse", "ShouldTransferFiles", "runtime_clause", *requests)
     draft.derive("Requirements", requirements, *inputs)
 
 
-def _containers(docker: Stored | None, container: Stored | None) -> tuple[str, ...]:
-    return ("TARGET.HasContainer",) if container else ("TARGET.HasDocker",) if docker else ()
-
-
-def _with_containers(own: Stored, docker: Stored | None, container: Stored | None) -> Stored:
-    clauses = _containers(docker, container)
-    return to_stored(parse(f"({source(own)}) && {clauses[0]}")) if clauses else own
+def _with_runtime(own: Stored, runtime: str | None) -> Stored:
+    return composed(f"({source(own)}) && {runtime}") if runtime else own
 
 
 def _need(attribute: str, request: Stored | None) -> str | None:
@@ -51,7 +48,7 @@ def _need(attribute: str, request: Stored | None) -> str | None:
 
 @lru_cache(maxsize=256)
 def _combine(
-    own: str | None, universe: int, should: str, containers: tuple[str, ...], needs: tuple[str, ...]
+    own: str | None, universe: int, should: str, runtime: str | None, needs: tuple[str, ...]
 ) -> Stored:
     references = () if own is None else parse(own).references()
     if ("", "requirements") in references or ("my", "requirements") in references:
@@ -62,9 +59,9 @@ def _combine(
         clauses.append("TARGET.HasJava")
     elif "arch" not in named:
         clauses.append(f'(TARGET.Arch == "{architecture()}")')
-    if universe != JAVA and not containers and not named & _SYSTEM_NAMES:
+    if universe != JAVA and not runtime and not named & _SYSTEM_NAMES:
         clauses.append(f'(TARGET.OpSys == "{operating_system()}")')
-    clauses += [*containers, *needs]
+    clauses += [runtime, *needs] if runtime else needs
     if universe not in (LOCAL, SCHEDULER):
         clauses += _file_access(should, named)
     return to_stored(parse(" && ".join(clauses)))

@@ -4,17 +4,18 @@ import os
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from functools import lru_cache, partial
 
-from roost.formats.classad import Stored, parse, to_stored
+from roost.formats.classad import Stored
 from roost.formats.errors import FormatError
-from roost.formats.submit.commands import JAVA, LOCAL, SCHEDULER, VANILLA
+from roost.formats.submit.commands import JAVA, LOCAL, PARALLEL, SCHEDULER, VANILLA
+from roost.formats.submit.containers import add_container
 from roost.formats.submit.context import Context
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import closest, show
 from roost.formats.submit.quoting import join_words, new_arguments, old_arguments
 from roost.formats.submit.requirements import add_requirements
-from roost.formats.submit.values import TRUTHS, source
+from roost.formats.submit.resources import add_resources
+from roost.formats.submit.values import TRUTHS, composed, source
 
 DEFAULT_MAX_RETRIES = 2
 SHORTEST_LEASE_S = 20
@@ -35,23 +36,26 @@ _UNIVERSES = {
     **dict.fromkeys(("vanilla", "docker", "container"), VANILLA),
     "scheduler": SCHEDULER,
     "java": JAVA,
+    "parallel": PARALLEL,
     "local": LOCAL,
-    **{str(number): number for number in (VANILLA, SCHEDULER, JAVA, LOCAL)},
+    **{str(number): number for number in (VANILLA, SCHEDULER, JAVA, PARALLEL, LOCAL)},
 }
 _START_TIMES = ("DeferralTime", "CronMinute", "CronHour", "CronDayOfMonth", "CronMonth", "CronDayOfWeek")
 
 
 def complete(draft: Draft, context: Context) -> None:
+    add_resources(draft)
     for attribute, value in _DEFAULTS.items():
         draft.default(attribute, value)
     draft.default("JobUmask", context.umask)
     draft.default("FileSystemDomain", context.host)
     _universe(draft)
+    add_container(draft)
     _program(draft, context)
+    _checkpoints(draft)
     _transfer(draft)
     _retries(draft)
     _timing(draft)
-    draft.derive("AccountingGroup", _accounting_group, "AccountingGroup", "AcctGroup", "AcctGroupUser")
     add_requirements(draft)
 
 
@@ -87,31 +91,11 @@ def _universe(draft: Draft) -> None:
         if found is None or found not in _UNIVERSES.values():
             raise FormatError(
                 f"Roost does not run the universe {show(str(name if forced is None else forced))}. "
-                "It runs vanilla, local, scheduler and java"
+                "It runs vanilla, container, docker, parallel, local, scheduler and java"
             )
         return found
 
-    def want(kind: str, image: str | None, given: Stored | None, name: str | None) -> Stored | None:
-        if image is None and name != kind:
-            return given
-        message = f"Roost does not run {kind} jobs. This one stays idle, as it needs TARGET.Has{kind.title()}"
-        draft.warnings.add(draft.place(f"{kind.title()}Image", "universe"), message)
-        return True
-
     draft.derive("JobUniverse", number, "JobUniverse", "universe")
-    draft.derive("WantDocker", partial(want, "docker"), "DockerImage", "WantDocker", "universe")
-    draft.derive("WantContainer", partial(want, "container"), "ContainerImage", "WantContainer", "universe")
-    draft.compute(_check_container, "JobUniverse", "WantDocker", "WantContainer")
-    if draft["SingularityImage"] is not None:
-        message = "Roost does not honour +SingularityImage. The job runs outside any container"
-        draft.warnings.add(draft.place("SingularityImage"), message)
-
-
-def _check_container(universe: int, *wants: Stored | None) -> None:
-    if universe in (LOCAL, SCHEDULER) and any(wants):
-        raise FormatError(
-            "a local or scheduler job cannot run in a container. Remove the image or the universe"
-        )
 
 
 def _program(draft: Draft, context: Context) -> None:
@@ -129,7 +113,7 @@ def _program(draft: Draft, context: Context) -> None:
         return join_words(["-c", shell]) if shell else new_arguments(text) if text else ""
 
     draft.derive("Iwd", lambda path: absolute(context.cwd, path or "."), "Iwd")
-    draft.derive("UserLog", _log, "UserLog", "Iwd")
+    draft.derive("UserLog", _in_folder, "UserLog", "Iwd")
     draft.derive("Cmd", command, "Cmd", "shell", "TransferExecutable", "WantDocker", "WantContainer")
     if draft["shell"] is not None:
         draft.derive(
@@ -161,7 +145,7 @@ def _no_executable(draft: Draft) -> FormatError:
     return places[typed].error(f"no executable is set. Did you mean executable instead of {typed}?")
 
 
-def _log(path: str | None, folder: str) -> str | None:
+def _in_folder(path: str | None, folder: str) -> str | None:
     return absolute(folder, path) if path else None
 
 
@@ -170,14 +154,36 @@ def _check_java(universe: int, old: str | None, new: str | None) -> None:
         raise FormatError("a java job needs the class to run as its first argument. Add arguments = CLASS")
 
 
+def _checkpoints(draft: Draft) -> None:
+    def check(signal: Stored | None, interval: Stored | None, code: Stored | None) -> None:
+        if interval == 0:
+            raise FormatError("checkpoint_interval is 0. Give the time between checkpoints, such as 30m")
+        if interval is not None and signal is None:
+            raise FormatError("checkpoint_interval needs a signal to send. Add checkpoint_signal = SIGUSR1")
+        if signal is not None and code is None:
+            raise FormatError(
+                "checkpoint_signal needs checkpoint_exit_code, with which the job exits once it has saved"
+            )
+
+    def transfers(file: str | None, should: str | None) -> str | None:
+        if file and should and should.upper() == "NO":
+            raise FormatError("start_from_checkpoint needs file transfer. Set should_transfer_files to YES")
+        return "YES" if file else should
+
+    draft.compute(check, "CheckpointSig", "CheckpointInterval", "SuccessCheckpointExitCode")
+    if draft["SuccessCheckpointExitCode"] is not None:
+        draft.default("WantFTOnCheckpoint", True)
+    if draft["StartFromCheckpoint"] is not None:
+        draft.derive("StartFromCheckpoint", _in_folder, "StartFromCheckpoint", "Iwd")
+        draft.derive("ShouldTransferFiles", transfers, "StartFromCheckpoint", "ShouldTransferFiles")
+
+
 def _transfer(draft: Draft) -> None:
     draft.derive("TransferInput", lambda names: names or None, "TransferInput")
     draft.derive("ShouldTransferFiles", _should, "ShouldTransferFiles", "WhenToTransferOutput")
     draft.derive("WhenToTransferOutput", _when, "WhenToTransferOutput", "ShouldTransferFiles")
     if draft["ShouldTransferFiles"] not in ("YES", "IF_NEEDED"):
         draft.compute(_check_unused_lists, "TransferInput", "TransferOutput", "ShouldTransferFiles")
-    if draft["SuccessCheckpointExitCode"] is not None:
-        draft.default("WantFTOnCheckpoint", True)
 
 
 def _should(should: str | None, when: str | None) -> str:
@@ -231,12 +237,7 @@ def _on_exit_remove(
             text = source(reason)
             # Only the conditional operators bind less tightly than ||.
             reasons.append(f"({text})" if "?" in text.replace("=?=", "") else text)
-    return _composed(" || ".join(reasons))
-
-
-@lru_cache(maxsize=256)
-def _composed(text: str) -> Stored:
-    return to_stored(parse(text))
+    return composed(" || ".join(reasons))
 
 
 def _timing(draft: Draft) -> None:
@@ -251,9 +252,3 @@ def _timing(draft: Draft) -> None:
     if any(draft[name] is not None for name in _START_TIMES):
         draft.default("DeferralWindow", 0)
         draft.default("DeferralPrepTime", 300)
-
-
-def _accounting_group(forced: Stored | None, group: Stored | None, user: Stored | None) -> Stored | None:
-    if forced is None and isinstance(group, str):
-        return f"{group}.{user}" if isinstance(user, str) else group
-    return forced

@@ -7,7 +7,17 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
 
-from roost.formats.classad import ClassAd, ClassAdError, Expr, Stored, Value, parse_old, to_stored, unparse
+from roost.formats.classad import (
+    ClassAd,
+    ClassAdError,
+    Expr,
+    Stored,
+    Value,
+    parse,
+    parse_old,
+    to_stored,
+    unparse,
+)
 from roost.formats.errors import FormatError
 from roost.formats.submit.errors import show
 from roost.formats.submit.quoting import SPACE
@@ -23,6 +33,12 @@ _OPERAND = re.compile(r"(?<![0-9.])(?:0|[1-9][0-9]{0,17})(?![0-9.])")
 _QUANTITY = re.compile(
     r"([+-]?)([0-9]{0,18})(?:\.([0-9]{0,30}))?\s*(?:([KMGTP])(?:i?B)?|(B))?", re.IGNORECASE
 )
+_DURATION = re.compile(
+    r"([0-9]{1,12}(?:\.[0-9]{0,9})?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)",
+    re.IGNORECASE,
+)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_MOST_MEMORY_STEPS = 32
 
 
 def _parsed(text: str) -> Expr:
@@ -53,6 +69,12 @@ def expression(text: str) -> Stored:
 @lru_cache(maxsize=256)
 def _stored(text: str) -> Stored:
     return to_stored(_parsed(text))
+
+
+@lru_cache(maxsize=256)
+def composed(text: str) -> Stored:
+    """An expression that was put together from the sources of others."""
+    return to_stored(parse(text))
 
 
 def source(value: Stored) -> str:
@@ -134,6 +156,63 @@ def quantity(unit_bytes: int) -> Callable[[str], Stored]:
         return size
 
     return convert
+
+
+def growing_sizes(text: str) -> str:
+    """A list of sizes, as MiB between commas."""
+    entries = file_list(text)
+    if len(entries) > _MOST_MEMORY_STEPS:
+        raise FormatError(f"there are more than {_MOST_MEMORY_STEPS} sizes. List fewer")
+    sizes = [size for size in map(quantity(2**20), entries) if isinstance(size, int)]
+    if not sizes or len(sizes) < len(entries) or sizes != sorted(set(sizes)):
+        raise FormatError(f"{show(text)} is not a list of growing sizes, such as 2GB, 8GB")
+    return ",".join(map(str, sizes))
+
+
+def duration(text: str) -> Stored:
+    """Seconds, or an expression for them."""
+    if match := _DURATION.fullmatch(text):
+        seconds = round(float(match[1]) * _SECONDS[match[2][0].lower()], 6)
+        return int(seconds) if seconds.is_integer() else seconds
+    try:
+        return amount(text)
+    except FormatError as fault:
+        raise FormatError(f"{fault}. A time reads like 90, 90s, 15m, 1.5h or 2d") from None
+
+
+def cuda_version(text: str) -> Stored:
+    """As the CUDA driver numbers them: 12.1 is 12010."""
+    if match := re.fullmatch(r"([0-9]{1,3})(?:\.([0-9]{1,2})(?:\.[0-9]+)?)?", unquoted(text)):
+        return int(match[1]) * 1000 + int(match[2] or 0) * 10
+    return amount(text)
+
+
+def port_list(text: str) -> str:
+    ports = _words(text)
+    if not ports or not all(re.fullmatch(r"[1-9][0-9]{0,4}", port) and int(port) < 2**16 for port in ports):
+        raise FormatError(f"{show(text)} is not a list of ports from 1 to 65535, such as 8080, 9090")
+    if len(set(ports)) < len(ports):
+        raise FormatError(f"{show(text)} names a port twice")
+    return ",".join(ports)
+
+
+def concurrency_limits(text: str) -> str:
+    limits = _words(re.sub(r" ?: ?", ":", " ".join(text.lower().split())))
+    for limit in limits:
+        match = re.fullmatch(r"[a-z_][a-z0-9_.]*(?::([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12}))?", limit)
+        if not match or not float(match[1] or 1):
+            raise FormatError(f"{show(limit)} is not a limit. Write NAME or NAME:AMOUNT, as in db, matlab:2")
+    return ",".join(sorted(limits))
+
+
+def account_name(text: str) -> str:
+    if not re.fullmatch(r"[\w.@+-]+", name := unquoted(text)):
+        raise FormatError(f"{show(text)} cannot name an account. Use letters, digits and . _ - + @")
+    return name
+
+
+def _words(text: str) -> list[str]:
+    return unquoted(text).replace(",", " ").split()
 
 
 def one_of(choices: Mapping[str, T]) -> Callable[[str], T]:
