@@ -1,6 +1,7 @@
 """HTCondor's submit language. See docs/submit-files.md."""
 
 from roost.formats.submit.attributes import canonical_name
+from roost.formats.submit.containers import image_kind
 from roost.formats.submit.context import Context
 from roost.formats.submit.description import Description
 from roost.formats.submit.errors import SubmitError
@@ -28,6 +29,7 @@ __all__ = [
     "canonical_name",
     "environment",
     "file_list",
+    "image_kind",
     "java_options",
     "quote_arguments",
     "remaps",

@@ -10,6 +10,7 @@ from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Warnings, closest
 from roost.formats.submit.macros import Session
 from roost.formats.submit.syntax import Assignment
+from roost.formats.submit.values import duration
 
 # Suggestions are slow to find, and no one reads more than this many.
 _MOST_REPORTED = 30
@@ -38,9 +39,9 @@ _POLICIES = {
     command.attribute: name
     for name, command in COMMANDS.items()
     if command.attribute
-    and re.match(
-        "periodic_|on_exit_|allowed_|deferral_|leave_in|retry_until|request_",
-        name,
+    and (
+        command.read is duration
+        or re.match("periodic_|on_exit_|allowed_|deferral_|leave_in|retry_until|retry_request|request_", name)
     )
 }
 

@@ -165,7 +165,9 @@ def _checkpoints(draft: Draft) -> None:
                 "checkpoint_signal needs checkpoint_exit_code, with which the job exits once it has saved"
             )
 
-    def transfers(file: str | None, should: str | None) -> str | None:
+    def transfers(file: str | None, should: str | None, universe: int) -> str | None:
+        if file and universe in (LOCAL, SCHEDULER):
+            raise FormatError("a local or scheduler job cannot start from a checkpoint. Remove the universe")
         if file and should and should.upper() == "NO":
             raise FormatError("start_from_checkpoint needs file transfer. Set should_transfer_files to YES")
         return "YES" if file else should
@@ -175,7 +177,9 @@ def _checkpoints(draft: Draft) -> None:
         draft.default("WantFTOnCheckpoint", True)
     if draft["StartFromCheckpoint"] is not None:
         draft.derive("StartFromCheckpoint", _in_folder, "StartFromCheckpoint", "Iwd")
-        draft.derive("ShouldTransferFiles", transfers, "StartFromCheckpoint", "ShouldTransferFiles")
+        draft.derive(
+            "ShouldTransferFiles", transfers, "StartFromCheckpoint", "ShouldTransferFiles", "JobUniverse"
+        )
 
 
 def _transfer(draft: Draft) -> None:

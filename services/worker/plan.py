@@ -11,10 +11,12 @@ from roost.events.orders import Start
 from roost.formats import submit
 from roost.formats.classad import ClassAd
 from roost.services.processes import DEFAULT_PATH
+from roost.services.settings import Settings
 from roost.services.worker.keeper import MARK_FD
 from roost.services.worker.scratch import JOB_AD, MACHINE_AD, Scratch
 
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
+HOSTFILE = ".hostfile"
 JAVA_UNIVERSE = 10
 _THREAD_VARIABLES = (
     "CUBACORES",
@@ -45,12 +47,16 @@ class RunError(Exception):
 
 
 class Plan:
-    def __init__(self, order: Start, machine: ClassAd, scratch: Scratch) -> None:
+    def __init__(
+        self, order: Start, machine: ClassAd, scratch: Scratch, settings: Settings | None = None
+    ) -> None:
         self.match = match = order.match
+        self.settings = settings
         self.scratch = scratch
+        self._machine_has_gpus = bool(machine.get("TotalGPUs"))
         share = {"Cpus": match.cpus, "Memory": match.memory_mb, "Disk": match.disk_kb}
         place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": self.scratch.path}
-        self.slot = ClassAd({**place, **share}, machine)
+        self.slot = ClassAd({**place, **share, **self._assigned()}, machine)
         # A job's requests are what it was given, whatever expressions they were.
         given = {f"Request{name}": amount for name, amount in share.items() if match.slot}
         self.job = submit.substitute_match(ClassAd.from_stored(order.job | given), self.slot)
@@ -63,6 +69,16 @@ class Plan:
         self.saves_on_eviction = (
             self.transfers and self.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
         )
+
+    def _assigned(self) -> dict[str, int | str]:
+        """What the slot has besides cpus, memory and disk."""
+        match = self.match
+        listed = {"GPUs": match.gpus or [], "Ports": match.ports or []}
+        return {
+            **(match.resources or {}),
+            **{name: len(given) for name, given in listed.items()},
+            **{f"Assigned{name}": ",".join(map(str, given)) for name, given in listed.items() if given},
+        }
 
     def text(self, name: str) -> str:
         value = self.job.evaluate(name, self.slot)
@@ -178,6 +194,7 @@ class Plan:
         return {
             "PATH": DEFAULT_PATH,
             **threads,
+            **(self.settings.environment if self.settings else {}),
             **inherited,
             **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), scratch),
             **submit.environment(self.job),
@@ -188,4 +205,23 @@ class Plan:
             "_CONDOR_MACHINE_AD": f"{scratch}/{MACHINE_AD}",
             "_CONDOR_SLOT": f"slot1_{self.match.slot}",
             "ROOST_MARK_FD": str(MARK_FD),
+            **self._share_variables(),
         }
+
+    def _share_variables(self) -> dict[str, str]:
+        """They win over the job's own, so that `getenv` cannot hand it another run's GPU or port."""
+        match = self.match
+        found = {f"ROOST_RESOURCE_{name.upper()}": str(n) for name, n in (match.resources or {}).items()}
+        if match.gpus or self._machine_has_gpus:
+            found |= dict.fromkeys(
+                ("CUDA_VISIBLE_DEVICES", "_CONDOR_AssignedGPUs"), ",".join(match.gpus or [])
+            )
+        if match.ports:
+            found["ROOST_PORTS"] = ",".join(map(str, match.ports))
+            found |= {f"PORT{index}": str(port) for index, port in enumerate(match.ports)}
+        if match.hosts:
+            found |= dict.fromkeys(("_CONDOR_PROCNO", "ROOST_RANK"), str(match.proc))
+            found["_CONDOR_NPROCS"] = str(len(match.hosts))
+            found["ROOST_HOSTS"] = ",".join(match.hosts)
+            found["ROOST_HOSTFILE"] = self.scratch / HOSTFILE
+        return found

@@ -34,6 +34,7 @@ def test_defaults(job, context):
         "RequestCpus": 1,
         "RequestMemory": 128,
         "RequestDisk": 1024,
+        "DefaultRequests": "RequestCpus,RequestMemory,RequestDisk",
         "Rank": 0.0,
         "JobPrio": 0,
         "ShouldTransferFiles": "IF_NEEDED",
