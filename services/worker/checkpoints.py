@@ -1,17 +1,23 @@
 """Saving a run's state as a tar file in the Object Store, and restoring it in a later run."""
 
 import asyncio
+import contextlib
 import hashlib
 import io
+import lzma
 import os
+import shutil
+import stat
 import tarfile
 import tempfile
+import zlib
 from pathlib import Path, PurePosixPath
 
 from roost.events.models import Checkpoint
 from roost.formats import holds, submit
 from roost.services.objects import ObjectError, Objects, checkpoint_name
-from roost.services.worker.plan import SCRATCH_STREAMS, Plan, RunError
+from roost.services.worker.plan import HOSTFILE, SCRATCH_STREAMS, Plan, RunError
+from roost.services.worker.scratch import JOB_AD, MACHINE_AD
 
 
 class IncompleteCheckpointError(Exception):
@@ -53,6 +59,69 @@ async def restore(plan: Plan, objects: Objects) -> None:
             f"Cannot restore the job's checkpoint: {error}. If released, the job starts from the beginning."
         )
         raise RunError(reason, holds.TRANSFER_INPUT_ERROR, checkpoint_unusable=True) from None
+
+
+def unpack_first(plan: Plan) -> None:
+    """Unpack the file of `start_from_checkpoint`. Unlike a stored one, it may hold anything."""
+    try:
+        if not stat.S_ISREG(os.stat(plan.first_checkpoint).st_mode):
+            raise ValueError("it is not a file")
+        with tarfile.open(plan.first_checkpoint) as tar:
+            members = tar.getmembers()
+            _check_end(tar)
+            if sum(member.size for member in members) > shutil.disk_usage(plan.scratch.path).free:
+                raise ValueError("it is larger than the free scratch space")
+            for member in members:
+                _extract(tar, member, Path(plan.scratch.path).resolve())
+    except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error, lzma.LZMAError) as error:
+        problem = getattr(error, "strerror", None) or error
+        if isinstance(error, tarfile.ReadError):
+            problem = "it is damaged, or not a tar file"
+        reason = f"Cannot start from the checkpoint {plan.first_checkpoint}: {problem}"
+        raise RunError(reason, holds.TRANSFER_INPUT_ERROR, getattr(error, "errno", 0)) from None
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
+    """tarfile takes a missing or damaged header for the end of the archive."""
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(2 * tarfile.BLOCKSIZE) != bytes(2 * tarfile.BLOCKSIZE):
+        raise tarfile.ReadError
+
+
+def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """A link may point anywhere, as a virtual environment's do, but nothing is written through one."""
+    target = _place(folder, member.name)
+    if target == folder or target.relative_to(folder).parts[0] in (JOB_AD, MACHINE_AD, HOSTFILE):
+        return
+    if target.name in SCRATCH_STREAMS.values() and not member.isfile():
+        raise ValueError(f"{member.name} in it is not a file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_symlink() or not target.is_dir():
+        target.unlink(missing_ok=True)
+    if member.isdir():
+        target.mkdir(exist_ok=True)
+    elif member.issym():
+        target.symlink_to(member.linkname)
+    elif member.islnk():
+        os.link(_place(folder, member.linkname), target, follow_symlinks=False)
+    elif member.isfile() and (source := tar.extractfile(member)):
+        with target.open("xb") as file:
+            shutil.copyfileobj(source, file)
+        target.chmod(member.mode & 0o777)
+        with contextlib.suppress(OverflowError):
+            os.utime(target, (member.mtime, member.mtime))
+    elif member.isfifo():
+        os.mkfifo(target)
+    else:
+        raise ValueError(f"{member.name} in it is a device")
+
+
+def _place(folder: Path, name: str) -> Path:
+    target = folder / name
+    is_plain = ".." not in target.parts and Path(os.path.realpath(target.parent)) == target.parent
+    if not is_plain or not target.is_relative_to(folder):
+        raise ValueError(f"{name} in it leads outside the job's scratch folder, or through a link")
+    return target
 
 
 def _pack(plan: Plan, archive: io.BufferedRandom) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""Putting a run's executable and inputs in its scratch folder."""
+"""Putting a run's executable and inputs in its scratch folder, and readying its container."""
 
 import os
 import re
@@ -9,7 +9,9 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 from roost.formats import holds, submit
-from roost.services.worker.plan import Plan, RunError
+from roost.services.worker import checkpoints
+from roost.services.worker.containers import ContainerError
+from roost.services.worker.plan import HOSTFILE, Plan, RunError
 
 URL_TIMEOUT_S = 60
 CHUNK_BYTES = 1024 * 1024
@@ -33,8 +35,17 @@ def copy_in(plan: Plan, cancelled: threading.Event) -> int:
             raise _input_error(source if _URL.match(source) else plan.in_iwd(source), error) from None
     if plan.copies_executable and not cancelled.is_set():
         os.chmod(plan.executable, os.stat(plan.executable).st_mode | stat.S_IRWXU)
+    if plan.match.hosts:
+        (folder / HOSTFILE).write_text("".join(f"{host}\n" for host in plan.match.hosts))
     if plan.transfers:
         plan.scratch.note_baseline()
+    if plan.first_checkpoint and not cancelled.is_set():
+        checkpoints.unpack_first(plan)
+    if not cancelled.is_set() and plan.container:
+        try:
+            plan.container.prepare(plan.program_inside, cancelled)
+        except ContainerError as error:
+            raise RunError(str(error), error.code) from None
     return plan.scratch.size_bytes()
 
 

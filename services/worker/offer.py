@@ -8,6 +8,7 @@ from pathlib import Path
 from roost.events.models import Offer
 from roost.formats.classad import Stored, parse, to_stored
 from roost.services.settings import Settings
+from roost.services.worker import container_runtimes
 
 _ARCHITECTURES = {"x86_64": "X86_64", "i686": "INTEL"}
 _SYSTEM_NAMES = {"rhel": "RedHat", "almalinux": "AlmaLinux", "centos": "CentOS", "opensuse-leap": "openSUSE"}
@@ -34,6 +35,7 @@ def make_offer(settings: Settings, scratch: Path) -> Offer:
         "HasJobDeferral": True,
         "HasSelfCheckpointTransfers": True,
         "HasJava": shutil.which("java") is not None,
+        **container_runtimes.attributes(),
         **settings.attributes,
         "Start": to_stored(parse(settings.start)),
         "Requirements": to_stored(parse(settings.start)),

@@ -3,7 +3,9 @@
 import os
 import shutil
 import signal
+from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from roost.events.facts import slot_name
@@ -12,6 +14,7 @@ from roost.formats import submit
 from roost.formats.classad import ClassAd
 from roost.services.processes import DEFAULT_PATH
 from roost.services.settings import Settings
+from roost.services.worker.containers import Container, ContainerError, Wish, container_for
 from roost.services.worker.keeper import MARK_FD
 from roost.services.worker.scratch import JOB_AD, MACHINE_AD, Scratch
 
@@ -47,9 +50,7 @@ class RunError(Exception):
 
 
 class Plan:
-    def __init__(
-        self, order: Start, machine: ClassAd, scratch: Scratch, settings: Settings | None = None
-    ) -> None:
+    def __init__(self, order: Start, machine: ClassAd, scratch: Scratch, settings: Settings) -> None:
         self.match = match = order.match
         self.settings = settings
         self.scratch = scratch
@@ -73,7 +74,7 @@ class Plan:
     def _assigned(self) -> dict[str, int | str]:
         """What the slot has besides cpus, memory and disk."""
         match = self.match
-        listed = {"GPUs": match.gpus or [], "Ports": match.ports or []}
+        listed: dict[str, Sequence[object]] = {"GPUs": match.gpus or [], "Ports": match.ports or []}
         return {
             **(match.resources or {}),
             **{name: len(given) for name, given in listed.items()},
@@ -104,9 +105,81 @@ class Plan:
         """HTCondor makes a transferred executable runnable, so files that people share often are not."""
         if not self.flag("TransferExecutable", True):
             return False
+        if self.image and not Path(self.command).resolve().is_relative_to(Path(self.iwd).resolve()):
+            return True  # The container would not see it.
         return self.transfers or (
             not self.is_java and os.path.isfile(self.command) and not os.access(self.command, os.X_OK)
         )
+
+    @property
+    def needs_staging(self) -> bool:
+        return self.transfers or self.copies_executable or bool(self.image or self.match.hosts)
+
+    @property
+    def first_checkpoint(self) -> str:
+        """The user's file that stands in for a checkpoint until the job has one of its own."""
+        return "" if self.match.checkpoint or not self.transfers else self.text("StartFromCheckpoint")
+
+    @cached_property
+    def image(self) -> str:
+        """As the job names it."""
+        if docker := self.text("DockerImage"):
+            return f"docker://{docker.removeprefix('docker://')}"
+        return self.text("ContainerImage") or self.text("SingularityImage")
+
+    @cached_property
+    def container(self) -> Container | None:
+        """Ask only once the inputs are in place, as the image may be among them."""
+        if not self.image:
+            return None
+        image, scratch, match = self.image.removeprefix("file://"), self.scratch.path, self.match
+        if "://" not in image:
+            places = [os.path.join(self.cwd, image), self.in_iwd(image)]
+            image = next(filter(os.path.exists, places), places[-1])
+        folders = [(scratch, scratch), (self.cwd, self.cwd), (scratch, self._scratch_inside)]
+        wish = Wish(
+            image=image,
+            runtime="engine"
+            if self.flag("WantDocker")
+            else "any"
+            if self.flag("WantContainer")
+            else "apptainer",
+            scratch=scratch,
+            mounts=list(dict.fromkeys(folders)),
+            cwd=self._cwd_inside,
+            gpus=match.gpus or [],
+            ports=match.ports or [],
+            cpus=match.cpus,
+            memory_limit_mb=match.memory_mb if self._limits_memory else None,
+            network=self.text("DockerNetworkType") or ("host" if match.hosts else ""),
+            pull_policy=self.text("DockerPullPolicy"),
+            overrides_entrypoint=self.flag("DockerOverrideEntrypoint"),
+        )
+        try:
+            return container_for(wish)
+        except ContainerError as error:
+            raise RunError(str(error), error.code) from None
+
+    @property
+    def _limits_memory(self) -> bool:
+        is_stated = "RequestMemory" not in self.text("DefaultRequests")
+        return self.settings.limits != "off" and (is_stated or self.settings.limit_defaults)
+
+    @property
+    def _scratch_inside(self) -> str:
+        """The scratch folder as the job sees it."""
+        return (self.image and self.text("ContainerTargetDir")) or self.scratch.path
+
+    @property
+    def _cwd_inside(self) -> str:
+        return self._scratch_inside if self.transfers else self.cwd
+
+    @property
+    def program_inside(self) -> str:
+        """The executable as a container sees it. A bare name that is not here is the image's to find."""
+        name = self.text("Cmd")
+        is_here = self.flag("TransferExecutable", True) or os.path.isfile(self.executable)
+        return self.executable if name and is_here else name
 
     @property
     def is_java(self) -> bool:
@@ -158,9 +231,14 @@ class Plan:
         """What the keeper needs. A resumed run keeps the output that its checkpoint had."""
         checkpoint, umask = self.match.checkpoint, self.number("JobUmask")
         kept = (checkpoint.stdout_bytes, checkpoint.stderr_bytes) if checkpoint else (0, 0)
+        if self.first_checkpoint:
+            kept = (self._size_in_scratch("Out"), self._size_in_scratch("Err"))
+        argv, variables = self._argv(), self._environment(inherited)
+        if self.container:
+            argv, variables = self.container.command(self.program_inside, argv[1:], variables)
         return {
-            "argv": self._argv(),
-            "env": self._environment(inherited),
+            "argv": argv,
+            "env": variables,
             "cwd": self.cwd,
             "umask": 0o022 if umask is None else int(umask) & 0o777,
             "stdin": self.stream_path("In"),
@@ -169,6 +247,10 @@ class Plan:
             "stdout_keep": kept[0] if first_start else None,
             "stderr_keep": kept[1] if first_start else None,
         }
+
+    def _size_in_scratch(self, stream: str) -> int:
+        path = self.stream_path(stream)
+        return os.path.getsize(path) if self.is_transferred(stream) and os.path.exists(path) else 0
 
     def _argv(self) -> list[str]:
         if not self.is_java:
@@ -189,18 +271,21 @@ class Plan:
         ]
 
     def _environment(self, inherited: dict[str, str]) -> dict[str, str]:
-        scratch = self.scratch.path
+        scratch = self._scratch_inside
+        if self.image:
+            # The submitter's say nothing about the image, which has its own.
+            inherited = {name: value for name, value in inherited.items() if name not in ("PATH", "HOME")}
         threads = dict.fromkeys(_THREAD_VARIABLES, str(self.match.cpus)) if self.match.slot else {}
         return {
-            "PATH": DEFAULT_PATH,
+            **({} if self.image else {"PATH": DEFAULT_PATH}),
             **threads,
-            **(self.settings.environment if self.settings else {}),
+            **self.settings.environment,
             **inherited,
             **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), scratch),
             **submit.environment(self.job),
             "BATCH_SYSTEM": "HTCondor",
             "_CONDOR_SCRATCH_DIR": scratch,
-            "_CONDOR_JOB_IWD": self.cwd,
+            "_CONDOR_JOB_IWD": self._cwd_inside,
             "_CONDOR_JOB_AD": f"{scratch}/{JOB_AD}",
             "_CONDOR_MACHINE_AD": f"{scratch}/{MACHINE_AD}",
             "_CONDOR_SLOT": f"slot1_{self.match.slot}",
@@ -223,5 +308,6 @@ class Plan:
             found |= dict.fromkeys(("_CONDOR_PROCNO", "ROOST_RANK"), str(match.proc))
             found["_CONDOR_NPROCS"] = str(len(match.hosts))
             found["ROOST_HOSTS"] = ",".join(match.hosts)
-            found["ROOST_HOSTFILE"] = self.scratch / HOSTFILE
+            found["ROOST_HOSTFILE"] = f"{self._scratch_inside}/{HOSTFILE}"
+            found["ROOST_PARALLEL_RUN"] = f"{match.cluster}.{match.run}"
         return found

@@ -82,7 +82,7 @@ class Runner:
 
     @cached_property
     def plan(self) -> Plan:
-        return Plan(self._story.taken_up.order, self._host.machine_ad, self.scratch)
+        return Plan(self._story.taken_up.order, self._host.machine_ad, self.scratch, self._host.settings)
 
     @property
     def has_ended(self) -> bool:
@@ -211,7 +211,7 @@ class Runner:
             await self.scratch.delete()
         self.scratch.make(plan.job, plan.slot)
         input_bytes = 0
-        if plan.transfers or plan.copies_executable:
+        if plan.needs_staging:
             cancelled = threading.Event()
             try:
                 input_bytes = await self._unless_stopped(
@@ -264,6 +264,8 @@ class Runner:
                 case "exited":
                     self._executing = False
                     self._meter.exited(notice)
+                    if self.plan.container:
+                        await asyncio.to_thread(self.plan.container.remove)
                     return notice
 
     async def _leaves_state(self, status: int) -> bool:

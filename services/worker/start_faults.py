@@ -23,8 +23,10 @@ _HINTS = {
 
 def check_script(plan: Plan, order: dict[str, Any]) -> None:
     """Look at a `#!` line first: through `env`, its faults would only show as exit code 127."""
+    if plan.image and not plan.flag("TransferExecutable", True):
+        return
     try:
-        fd = os.open(order["argv"][0], os.O_RDONLY | os.O_NONBLOCK)
+        fd = os.open(plan.executable if plan.image else order["argv"][0], os.O_RDONLY | os.O_NONBLOCK)
         try:
             line = os.read(fd, 256).partition(b"\n")[0]
         finally:
@@ -40,6 +42,8 @@ def check_script(plan: Plan, order: dict[str, Any]) -> None:
     if line.endswith(b"\r"):
         problem = "its #! line ends in a carriage return (Windows line ends, CRLF); convert it with dos2unix"
         raise _cannot_run(plan, problem, errno.ENOENT)
+    if plan.image:
+        return  # Its interpreter is the image's.
     match os.fsdecode(line[2:]).replace("\0", "").split():
         case [interpreter, *_] if not os.path.exists(os.path.join(plan.cwd, interpreter)):
             raise _cannot_run(plan, f"its interpreter {interpreter} does not exist", errno.ENOENT)
