@@ -18,6 +18,7 @@ class Cause(NamedTuple):
     by: str
     reason: str
     now: float
+    checkpoint_first: bool = False
 
     @property
     def text(self) -> str:
@@ -63,7 +64,12 @@ def evict(
 ) -> Iterator[ev.Event]:
     for run in filter(None, (live_run(pool, stretch) for stretch in jobs)):
         yield ev.EvictionAsked(
-            **about_run(run, cause.now), cause=why, reason=cause.text, by=cause.by, fast=fast
+            **about_run(run, cause.now),
+            cause=why,
+            reason=cause.text,
+            by=cause.by,
+            fast=fast,
+            checkpoint_first=cause.checkpoint_first,
         )
 
 

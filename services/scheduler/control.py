@@ -13,7 +13,7 @@ from roost.events.selection import NO_JOBS, JobRange, Selection, merge_ranges
 from roost.formats import holds
 from roost.formats.classad import Stored, parse
 from roost.formats.submit import canonical_name
-from roost.services.scheduler import attributes, changes, policy
+from roost.services.scheduler import attributes, changes, policy, suspicion
 from roost.services.scheduler.changes import Cause, about_run
 from roost.services.scheduler.stretches import Stretch, event_ranges, split, stretches
 from roost.services.state.cluster import Cluster
@@ -69,6 +69,8 @@ class Targets:
                 # A manager job has no process to vacate, suspend or signal.
                 if cluster.manager and status == "running" and statuses and "idle" not in statuses:
                     status = "workflow"
+                if statuses == _APPLIES_TO["continue"] and _has_lent_its_cpus(pool, stretch):
+                    status = "making way for an urgent job"
                 if statuses is None or status in statuses or _takes_over_hold(statuses, stretch):
                     self.jobs.setdefault(cluster, []).append(stretch)
                 else:
@@ -84,12 +86,15 @@ def statuses_for(command: commands.Act) -> tuple[str, ...] | None:
 def act(pool: Pool, command: commands.Act, targets: Targets, user: str, now: float) -> Iterator[ev.Event]:
     if abs(command.subcode) >= 2**31:
         raise RefusedError("a hold's subcode must fit in 32 bits")
-    cause = Cause(user, f"{command.reason or _DONE.get(command.action)} (by user {user})", now)
+    cause = Cause(
+        user, f"{command.reason or _DONE.get(command.action)} (by user {user})", now, command.checkpoint_first
+    )
     for cluster, jobs in targets.jobs.items():
         match command.action:
             case "hold":
                 yield from changes.hold(pool, jobs, cause, holds.USER_REQUEST, command.subcode)
             case "release":
+                yield from suspicion.forgive(jobs, now)
                 yield from changes.release(jobs, cause)
                 for job in jobs:
                     yield from policy.schedule_next(pool, cluster, job.first, job.last, now)
@@ -170,6 +175,11 @@ def _status_for_commands(pool: Pool, job: Stretch) -> str:
     status = job.record.facts.status
     # Once its exit is accepted a job only waits for its outputs; stopping it would waste all its work.
     return "completed" if run and run.exit and status in _ACTIVE else status
+
+
+def _has_lent_its_cpus(pool: Pool, job: Stretch) -> bool:
+    run = changes.live_run(pool, job)
+    return run is not None and pool.machines[run.match.machine].borrower_of(run) is not None
 
 
 def _takes_over_hold(statuses: tuple[str, ...], job: Stretch) -> bool:

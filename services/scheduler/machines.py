@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from roost.events import models as ev
 from roost.events.orders import Contact, Forwarded, Heartbeat, Start
 from roost.services.scheduler import outcomes
+from roost.services.scheduler.changes import about_run
 from roost.services.state.pool import Pool
 from roost.services.state.run import Machine, Run
 
@@ -53,5 +54,7 @@ def reconcile(pool: Pool, heartbeat: Heartbeat) -> Iterator[Start | Forwarded | 
         if run.final_report is None:
             if run_id not in known:
                 yield start_order(pool, run)
+            if run.cleared and run.started_at is None:
+                yield ev.RunCleared(**about_run(run, run.matched_at))
             if run.eviction:
                 yield run.eviction

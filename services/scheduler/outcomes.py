@@ -4,32 +4,81 @@ from collections.abc import Iterator
 
 from roost.events import models as ev
 from roost.formats import holds
-from roost.services.scheduler import changes, policy
+from roost.services.scheduler import changes, fit, parallel, policy, suspicion
 from roost.services.scheduler.changes import about_job, about_run
 from roost.services.scheduler.policy import Verdict
+from roost.services.scheduler.world import World
 from roost.services.state.pool import Pool
 from roost.services.state.run import Run
 
 _OUTCOMES: dict[str, ev.Outcome] = {"hold": "held", "remove": "removed", "retry": "retried"}
 
 
-def advance(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
+def advance(world: World, run: Run, now: float) -> Iterator[ev.Event]:
     """Each event must be applied before the next is asked for."""
+    pool, report = world.pool, run.final_report
     if saved := run.checkpoint_to_accept:
         yield ev.CheckpointAccepted(
             **about_run(run, now), checkpoint=saved.checkpoint, elapsed_s=saved.elapsed_s
         )
-    report = run.final_report
     if report is None or (run.exit and run.exit.outbox and run.landing is None):
         return
     if isinstance(report, ev.RunFailed) and report.checkpoint_unusable:
         yield ev.CheckpointDiscarded(**about_job(run, now), reason=report.reason)
-    if _is_given_up(run):
+    cluster = pool.clusters[run.match.cluster]
+    if _cause_of_stop(run):
         yield from give_up(pool, run, "evicted", "", now)
-        return
+    elif run.exit:
+        yield from _after_exit(pool, run, run.exit, now)
+    elif run.match.hosts and (ended := cluster.ranks_ended):
+        outbox = report.outbox if isinstance(report, ev.RunExited) else None
+        yield from _accept_exit(pool, run, ended.exit_code, ended.exit_signal, outbox, now)
+    elif run.match.hosts and isinstance(report, ev.RunExited):
+        # Its exit counts only with the others', so that the ranks can still be run again as a whole.
+        if broken := parallel.is_broken(pool, cluster):
+            yield from give_up(pool, run, "evicted", broken, now)
+    elif doubt := suspicion.doubt(world, run, report):
+        yield from _after_doubt(world, run, report, doubt, now)
+    else:
+        yield from _at_face_value(pool, run, report, now)
+
+
+def give_up(pool: Pool, run: Run, outcome: ev.Outcome, reason: str, now: float) -> Iterator[ev.Event]:
+    """Close a run whose work since its last checkpoint is lost. A hold or removal under way is the cause."""
+    if run.eviction and (cause := _cause_of_stop(run)):
+        outcome, reason = cause, run.eviction.reason
+    yield changes.close(run, outcome, reason, now)
+    job = changes.alone(pool, run)
+    if job.record.facts.status in ("running", "suspended"):
+        yield ev.JobRequeued(**about_job(run, now), reason=reason)
+    elif job.record.facts.status == "removed" and not changes.left_in_queue(pool, job, "removed", now)[0][1]:
+        yield from changes.leave([job], now)
+
+
+def _cause_of_stop(run: Run) -> ev.Outcome | None:
+    # A job that exits just as it is vacated has still done its work; one that was held or removed has not.
+    cause = run.eviction.cause if run.eviction else None
+    return "held" if cause == "held" else "removed" if cause == "removed" else None
+
+
+def _at_face_value(pool: Pool, run: Run, report: ev.FinalReport, now: float) -> Iterator[ev.Event]:
     match report:
         case ev.RunExited():
-            yield from _after_exit(pool, run, report, now)
+            yield from _accept_exit(pool, run, report.exit_code, report.exit_signal, report.outbox, now)
+        case ev.RunFailed(exceeded="memory") if more_mb := _next_memory_mb(pool, run, now):
+            yield changes.close(run, "retried", report.reason, now)
+            cluster, proc = run.job
+            raised = ev.JobsEdited(
+                occurred_at=now,
+                cluster=cluster,
+                procs=[(proc, proc)],
+                by=policy.BY,
+                attributes={"RequestMemory": more_mb},
+            )
+            yield from (
+                raised,
+                ev.JobRequeued(**about_job(run, now), reason=f"to run again with {more_mb} MB of memory"),
+            )
         case ev.RunFailed():
             yield from _close_with(
                 pool, run, Verdict("hold", report.reason, report.code, report.subcode), now
@@ -44,33 +93,49 @@ def advance(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
             yield from give_up(pool, run, "lost", report.reason, now)
 
 
-def give_up(pool: Pool, run: Run, outcome: ev.Outcome, reason: str, now: float) -> Iterator[ev.Event]:
-    """Close a run whose work since its last checkpoint is lost. A hold or removal under way is the cause."""
-    if run.eviction and _is_given_up(run):
-        outcome, reason = run.eviction.cause, run.eviction.reason
-    yield changes.close(run, outcome, reason, now)
-    job = changes.alone(pool, run)
-    if job.record.facts.status in ("running", "suspended"):
-        yield ev.JobRequeued(**about_job(run, now), reason=reason)
-    elif job.record.facts.status == "removed" and not changes.left_in_queue(pool, job, "removed", now)[0][1]:
-        yield from changes.leave([job], now)
-
-
-def _is_given_up(run: Run) -> bool:
-    # A job that exits just as it is vacated has still done its work; one that was held or removed has not.
-    return run.eviction is not None and run.eviction.cause != "evicted"
-
-
-def _after_exit(pool: Pool, run: Run, report: ev.RunExited, now: float) -> Iterator[ev.Event]:
-    code, signal = report.exit_code, report.exit_signal
-    if run.exit is None:
-        yield ev.ExitAccepted(**about_run(run, now), exit_code=code, exit_signal=signal, outbox=report.outbox)
-        if report.outbox:
-            return
-    if isinstance(run.landing, ev.OutputsFailed):
-        verdict: Verdict | None = Verdict(
-            "hold", run.landing.reason, holds.TRANSFER_OUTPUT_ERROR, run.landing.errno
+def _after_doubt(
+    world: World, run: Run, report: ev.FinalReport, doubt: suspicion.Doubt, now: float
+) -> Iterator[ev.Event]:
+    pool = world.pool
+    if suspicion.may_ask_elsewhere(world, run, now):
+        yield from suspicion.record(world, run, doubt.reason, now)
+        yield from give_up(
+            pool,
+            run,
+            "retried",
+            f"{doubt.reason}; it is tried on another machine, at no cost in retries",
+            now,
         )
+    elif doubt.is_exception:
+        yield from suspicion.record(world, run, doubt.reason, now)
+        codes = (report.code, report.subcode) if isinstance(report, ev.RunFailed) else (holds.JOB_POLICY, 0)
+        yield from _close_with(
+            pool, run, Verdict("hold", suspicion.hold_reason(world, run, doubt.reason), *codes), now
+        )
+    else:
+        yield from _at_face_value(pool, run, report, now)
+
+
+def _next_memory_mb(pool: Pool, run: Run, now: float) -> int | None:
+    ad = pool.clusters[run.match.cluster].ad(run.match.proc)
+    ad["RequestMemory"] = run.match.memory_mb
+    more_mb = fit.number(ad.evaluate("RetryRequestMemory", now=now))
+    return int(more_mb) if more_mb and run.match.memory_mb < int(more_mb) < 2**53 else None
+
+
+def _accept_exit(
+    pool: Pool, run: Run, code: int | None, signal: int | None, outbox: str | None, now: float
+) -> Iterator[ev.Event]:
+    accepted = ev.ExitAccepted(**about_run(run, now), exit_code=code, exit_signal=signal, outbox=outbox)
+    yield accepted
+    if not outbox:
+        yield from _after_exit(pool, run, accepted, now)
+
+
+def _after_exit(pool: Pool, run: Run, accepted: ev.ExitAccepted, now: float) -> Iterator[ev.Event]:
+    verdict: Verdict | None
+    if isinstance(run.landing, ev.OutputsFailed):
+        verdict = Verdict("hold", run.landing.reason, holds.TRANSFER_OUTPUT_ERROR, run.landing.errno)
     else:
         verdict = policy.at_exit(pool, run, now)
     if verdict:
@@ -78,12 +143,16 @@ def _after_exit(pool: Pool, run: Run, report: ev.RunExited, now: float) -> Itera
         return
     yield changes.close(run, "completed", None, now)
     [(_, stays)] = changes.left_in_queue(pool, changes.alone(pool, run), "completed", now)
-    yield ev.JobCompleted(**about_job(run, now), exit_code=code, exit_signal=signal, stays=stays)
+    yield ev.JobCompleted(
+        **about_job(run, now), exit_code=accepted.exit_code, exit_signal=accepted.exit_signal, stays=stays
+    )
 
 
 def _close_with(pool: Pool, run: Run, verdict: Verdict, now: float) -> Iterator[ev.Event]:
     reason = changes.Cause(policy.BY, verdict.reason, now).text
     yield changes.close(run, _OUTCOMES[verdict.action], reason, now)
+    # The verdict is the job's own, so whatever comes next may use any machine again.
+    yield from suspicion.forgive([changes.alone(pool, run)], now)
     job = changes.alone(pool, run)
     yield from policy.enforce(pool, [job], verdict, now)
     if verdict.action == "retry":

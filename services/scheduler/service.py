@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import getpass
 import io
+import itertools
 import logging
 import socket
+import tempfile
 import time
+from collections.abc import AsyncGenerator
 
 import nats.errors
 from nats.aio.msg import Msg
 
-from roost.events import commands, orders
+from roost.events import commands, orders, sharing
 from roost.events import models as ev
-from roost.events.calls import Request
+from roost.events.calls import PAGE_BYTES, Request
 from roost.events.commits import Batch
 from roost.events.errors import RefusedError
 from roost.events.home import Address, Home
@@ -21,8 +24,17 @@ from roost.events.orders import Heartbeat, Order
 from roost.services import objects
 from roost.services.answering import Caller
 from roost.services.deciding import DecidingService
-from roost.services.scheduler import inquiries, submissions
-from roost.services.scheduler.core import Core, Decision, State
+from roost.services.scheduler import (
+    administration,
+    dispatch,
+    explaining,
+    garbage,
+    inspecting,
+    submissions,
+    waiting,
+)
+from roost.services.scheduler.core import Core, Decision
+from roost.services.scheduler.world import State
 from roost.services.settings import Settings
 
 TICK_S = 1.0
@@ -30,17 +42,8 @@ TICK_S = 1.0
 TICK_SHARE = 0.05
 STALL_S = 5.0
 SWEEP_S = 5.0
+MAX_SHORT_REASONS = 5000
 
-_COMMANDS = (
-    commands.Reserve,
-    commands.Describe,
-    commands.Extend,
-    commands.Submit,
-    commands.Abandon,
-    commands.Act,
-    commands.Signal,
-    commands.Edit,
-)
 _ENDINGS = (
     ev.RunClosed,
     ev.JobCompleted,
@@ -61,11 +64,16 @@ class Scheduler(DecidingService[State]):
 
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
         super().__init__(home, settings, address)
-        for kind in _COMMANDS:
+        for kind in dispatch.COMMANDS:
             self.answer(kind, self._command)
         self.answer(commands.StoreEnvironment, self._store_environment)
         self.answer(commands.Wait, self._wait)
         self.answer(commands.Why, self._why)
+        self.answer(sharing.ListReasons, self._reasons)
+        self.answer(sharing.ListAccounts, self._accounts)
+        self.answer(sharing.InspectMachines, self._machines)
+        self.answer(sharing.ListReservations, self._reservations)
+        self.answer(sharing.ReadCheckpoint, self._read_checkpoint)
         self._orders: asyncio.Queue[Decision] = asyncio.Queue()
         self._last_heard: dict[str, float] = {}
         self._listening_since = 0.0
@@ -74,7 +82,10 @@ class Scheduler(DecidingService[State]):
 
     async def start(self) -> None:
         self._objects = objects.Objects(self.connection)
-        self._core = Core(await self.catch_up(State()), frozenset([getpass.getuser()]), self.settings.lease)
+        state, settings = await self.catch_up(State()), self.settings
+        self._core = Core(
+            state, frozenset([getpass.getuser()]), settings.lease, settings.scheduler, time.time()
+        )
         self._commit(self._core.take_over(socket.gethostname(), time.time()))
         await self.writer.flush()
         await self.connection.subscribe(orders.HEARTBEAT_SUBJECT, cb=self._heartbeat_arrived)
@@ -124,15 +135,56 @@ class Scheduler(DecidingService[State]):
 
     async def _wait(self, request: commands.Wait, caller: Caller) -> bytes:
         pool = self._core.pool
-        inquiries.check_exist(pool, request.selection)
+        waiting.check_exist(pool, request.selection)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(request.patience_s):
-                while not inquiries.is_settled(pool, request):
+                while not waiting.is_settled(pool, request):
                     await self._something_ended.wait()
-        return await self.once_committed(inquiries.progress(pool, request))
+        return await self.once_committed(waiting.progress(pool, request))
 
     async def _why(self, request: commands.Why, caller: Caller) -> bytes:
-        return await self.once_committed(inquiries.explain(self._core.pool, request.jobs, time.time()))
+        return await self.once_committed(explaining.explain(self._core.world, request.jobs, time.time()))
+
+    async def _reasons(self, request: sharing.ListReasons, caller: Caller) -> bytes:
+        core, now = self._core, time.time()
+        awaited = waiting.awaited(core.pool, request.selection)
+        found = (
+            each
+            for jobs in awaited
+            for each in explaining.short_reasons(core.world, *jobs, core.matcher.roots, now)
+        )
+        return await self.once_committed(list(itertools.islice(found, MAX_SHORT_REASONS)))
+
+    async def _accounts(self, request: sharing.ListAccounts, caller: Caller) -> bytes:
+        return await self.once_committed(inspecting.accounts(self._core.world, time.time()))
+
+    async def _machines(self, request: sharing.InspectMachines, caller: Caller) -> bytes:
+        return await self.once_committed(inspecting.machines(self._core.world, request.machine))
+
+    async def _reservations(self, request: sharing.ListReservations, caller: Caller) -> bytes:
+        return await self.once_committed(
+            [*map(administration.describe, self._core.world.claims.reservations.values())]
+        )
+
+    async def _read_checkpoint(
+        self, request: sharing.ReadCheckpoint, caller: Caller
+    ) -> AsyncGenerator[bytes, None]:
+        core = self._core
+        cluster, proc = dispatch.one_job(
+            core.world, request.job, caller.user, caller.user in core.administrators
+        )
+        checkpoint = core.pool.clusters[cluster].queued_record(proc).checkpoint
+        if checkpoint is None or checkpoint.object is None:
+            raise RefusedError(f"job {cluster}.{proc} has no stored checkpoint; those need file transfer")
+        with tempfile.TemporaryFile(dir=self.home.path) as file:
+            try:
+                await self._objects.get(checkpoint.object, file)
+            except objects.ObjectError as error:
+                raise RefusedError(
+                    f"cannot read the checkpoint, which a newer one may have replaced: {error}"
+                ) from None
+            while page := await asyncio.to_thread(file.read, PAGE_BYTES):
+                yield page
 
     def _call_the_roll(self) -> None:
         self._listening_since = time.monotonic()
@@ -168,11 +220,10 @@ class Scheduler(DecidingService[State]):
             await asyncio.sleep(SWEEP_S)
             self._garbage_is_likely.clear()
             try:
-                garbage = [
-                    each for each in await self._objects.listing() if not self._core.needs_object(each.name)
-                ]
+                listing = await self._objects.listing()
+                unneeded = [each for each in listing if not garbage.is_needed(self._core.pool, each.name)]
                 await self.writer.flush()
-                for stored in garbage:
+                for stored in unneeded:
                     await self._objects.delete(stored)
             except (nats.errors.Error, TimeoutError) as error:
                 logger.warning("cannot sweep the Object Store now: %r", error)

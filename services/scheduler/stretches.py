@@ -42,6 +42,8 @@ class Sample(NamedTuple):
     signature: tuple[Hashable, ...]
     names: frozenset[str]
     volatile: bool
+    reads: frozenset[str]
+    """Every name that its expressions use, a machine's too."""
 
 
 def stretches(cluster: Cluster, first: int = 0, last: int = MAX_NUMBER) -> list[Stretch]:
@@ -90,10 +92,11 @@ def split(pool: Pool, stretch: Stretch, roots: frozenset[str]) -> Iterator[tuple
 
 
 def sample(ad: ClassAd, roots: frozenset[str]) -> Sample:
-    names, pending, volatile = set(roots), list(roots), False
+    names, reads, pending, volatile = set(roots), set(roots), list(roots), False
     while pending:
         if isinstance(value := ad.lookup(pending.pop()), Expr):
             volatile |= value.volatile
+            reads.update(name for _, name in value.references())
             referred = {name for scope, name in value.references() if scope != "target"} - names
             names |= referred
             pending += referred
@@ -101,7 +104,7 @@ def sample(ad: ClassAd, roots: frozenset[str]) -> Sample:
     signature = tuple(
         (name, type(value), value) for name in sorted(names) if (value := ad.lookup(name)) is not None
     )
-    return Sample(ad, signature, frozenset(names), volatile)  # type: ignore[arg-type]
+    return Sample(ad, signature, frozenset(names), volatile, frozenset(reads))  # type: ignore[arg-type]
 
 
 def event_ranges(jobs: Iterable[Stretch]) -> Iterator[ProcRanges]:

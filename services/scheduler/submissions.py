@@ -9,14 +9,16 @@ from roost.events.commits import encode_event
 from roost.events.errors import RefusedError
 from roost.events.selection import MAX_NUMBER
 from roost.formats import holds
+from roost.formats.classad import Stored
 from roost.services.answering import Caller
 from roost.services.objects import environment_name
 from roost.services.scheduler import attributes, changes, policy
+from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.stretches import stretches
+from roost.services.settings.scheduler import SchedulerSettings
 from roost.services.state.cluster import Cluster
 from roost.services.state.pool import Pool
 
-BY_POOL = "pool"
 ABANDON_AFTER_S = 3600
 MAX_HOST_CHARS = 255
 MAX_AWAITED_RANGES = 5000
@@ -68,7 +70,9 @@ def open_submission(pool: Pool, number: int, user: str) -> Cluster:
     return cluster
 
 
-def describe(pool: Pool, command: commands.Describe, user: str, now: float) -> Iterator[ev.Event]:
+def describe(
+    pool: Pool, command: commands.Describe, settings: SchedulerSettings, user: str, now: float
+) -> Iterator[ev.Event]:
     cluster = open_submission(pool, command.cluster, user)
     if not _is_next_part(cluster, command.part):
         return
@@ -81,6 +85,7 @@ def describe(pool: Pool, command: commands.Describe, user: str, now: float) -> I
         if len(column) != command.count:
             raise RefusedError(f"column {name} has {len(column)} values for {command.count} jobs")
         attributes.check_values(name, column)
+    shared, columns = _with_default_requests(command, settings)
     yield _within_limit(
         ev.JobsDescribed(
             occurred_at=now,
@@ -88,8 +93,8 @@ def describe(pool: Pool, command: commands.Describe, user: str, now: float) -> I
             part=command.part,
             first_proc=cluster.described,
             count=command.count,
-            shared=command.shared,
-            columns=command.columns,
+            shared=shared,
+            columns=columns,
             held=command.held,
             environment=None
             if command.environment is None
@@ -184,7 +189,47 @@ def _admit(
         yield ev.JobsEdited(
             occurred_at=now, cluster=number, procs=procs, by=by, attributes=dict(cluster.edits)
         )
+    yield from _keep_learned_memory(pool, cluster, first, last, now)
     yield from policy.schedule_next(pool, cluster, first, last, now)
+
+
+def _keep_learned_memory(
+    pool: Pool, cluster: Cluster, first: int, last: int, now: float
+) -> Iterator[ev.Event]:
+    manager = pool.manager(cluster.for_node.workflow) if cluster.for_node else None
+    learned_mb = (
+        manager.learned_memory_mb.get(cluster.for_node.node) if manager and cluster.for_node else None
+    )
+    asked_mb = cluster.value(first, "RequestMemory")
+    if learned_mb and isinstance(asked_mb, int | float) and asked_mb < learned_mb:
+        yield ev.JobsEdited(
+            occurred_at=now,
+            cluster=cluster.number,
+            procs=[(first, last)],
+            by=BY_POOL,
+            attributes={"RequestMemory": learned_mb},
+        )
+
+
+def _with_default_requests(
+    command: commands.Describe, settings: SchedulerSettings
+) -> tuple[dict[str, Stored], dict[str, list[Stored | None]]]:
+    """`DefaultRequests` names those that a job did not state, and the pool's settings give their values."""
+    shared, columns = dict(command.shared), dict(command.columns)
+    defaults = {
+        "RequestCpus": settings.request_cpus,
+        "RequestMemory": settings.request_memory,
+        "RequestDisk": settings.request_disk * 1024,
+    }
+    for name, default in defaults.items():
+        if "DefaultRequests" in columns:
+            stated = columns.pop(name, None) or [shared.pop(name, None)] * command.count
+            pairs = zip(columns["DefaultRequests"], stated, strict=True)
+            columns[name] = [default if name in str(unstated) else value for unstated, value in pairs]
+        elif name in str(shared.get("DefaultRequests")):
+            columns.pop(name, None)
+            shared[name] = default
+    return shared, columns
 
 
 def _is_next_part(cluster: Cluster, part: int) -> bool:
@@ -196,6 +241,6 @@ def _is_next_part(cluster: Cluster, part: int) -> bool:
 
 
 def _within_limit(event: ev.Event) -> ev.Event:
-    if len(encode_event(event)) > MAX_PART_BYTES + 4096:
+    if len(encode_event(event)) > MAX_PART_BYTES + 96 * 1024:
         raise RefusedError(f"a part of a submission may have {MAX_PART_BYTES // 1024} KiB at most")
     return event

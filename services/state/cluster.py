@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from roost.events.facts import STATUS_CODES, JobFacts, JobStatus, pool_attributes
-from roost.events.models import Checkpoint, JobsDescribed, NodeStep
+from roost.events.models import Checkpoint, JobsDescribed, NodeStep, RanksEnded
 from roost.events.selection import MAX_NUMBER, JobRange, from_ranges
 from roost.formats.classad import ClassAd, Stored
 
-SCHEDULER_UNIVERSE = 7
+SCHEDULER_UNIVERSE, PARALLEL_UNIVERSE = 7, 11
 MANAGER_COMMAND = "condor_dagman"
 NOT_IN_QUEUE = 0
 _QUEUED = re.compile(rb"[^\0]+")
@@ -61,6 +61,8 @@ class Manager:
     files_written: bool = False
     # For each node, its last step that reserved a cluster, and that cluster.
     reservations: dict[int, tuple[int, int]] = field(default_factory=dict)
+    # The memory that a node's jobs turned out to need, for its next try.
+    learned_memory_mb: dict[int, int] = field(default_factory=dict)
 
     @property
     def is_at_work(self) -> bool:
@@ -85,6 +87,7 @@ class Cluster:
         # The jobs that it still waits for, and the first of them that did not succeed.
         self.after: list[JobRange] = []
         self.after_failure: str | None = None
+        self.ranks_ended: RanksEnded | None = None
         # Edits of the whole cluster, owed to its withheld jobs, and the names that any edit has set.
         self.edits: dict[str, Stored] = {}
         self.edited_names: set[str] = set()
@@ -110,6 +113,11 @@ class Cluster:
     def describes_a_workflow(self) -> bool:
         is_scheduler_job = self.described == 1 and self.value(0, "JobUniverse") == SCHEDULER_UNIVERSE
         return is_scheduler_job and str(self.value(0, "Cmd")).rpartition("/")[2] == MANAGER_COMMAND
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether its jobs are the ranks of one parallel job."""
+        return self.parts[0].shared.get("JobUniverse") == PARALLEL_UNIVERSE
 
     def withheld_among(self, first: int, last: int) -> int:
         return max(0, min(last + 1, self.described) - max(first, len(self.records))) if self.withheld else 0

@@ -94,9 +94,10 @@ def _note_report(run: Run, report: ev.RunEvent, at: float) -> None:
         case ev.RunAccepted():
             run.accepted = True
         case ev.RunStaged():
-            run.input_bytes = report.input_bytes
+            run.staged, run.input_bytes = True, report.input_bytes
         case ev.RunStarted():
             run.started_at = run.executing_since = at
+            run.started_elapsed_s = report.elapsed_s
         case ev.FinalReport():
             run.final_report, run.usage = report, report.usage
         case ev.RunRestarted():
@@ -208,6 +209,9 @@ def _released(pool: Pool, event: ev.JobsReleased, at: float) -> None:
 @_applies(ev.JobsEdited)
 def _edited(pool: Pool, event: ev.JobsEdited, at: float) -> None:
     cluster = pool.clusters[event.cluster]
+    if (step := cluster.for_node) and (manager := pool.manager(step.workflow)) and event.by == "policy":
+        memory_mb = event.attributes.get("RequestMemory")
+        manager.learned_memory_mb |= {step.node: memory_mb} if isinstance(memory_mb, int) else {}
     cluster.edited_names.update(event.attributes)
     if event.whole_cluster:
         cluster.edits |= event.attributes
@@ -247,8 +251,9 @@ def _requeued(pool: Pool, event: ev.JobRequeued, at: float) -> None:
 
 @_applies(ev.JobMatched)
 def _matched(pool: Pool, event: ev.JobMatched, at: float) -> None:
-    run = pool.runs[event.cluster, event.proc] = Run(event, at)
+    run = pool.runs[event.cluster, event.proc] = Run(event, at, pool.clusters[event.cluster].owner)
     pool.machines[event.machine].add(run)
+    pool.clusters[event.cluster].ranks_ended = None
     place = {"runs": event.run, "machine": event.machine, "slot": event.slot, "matched_at": at}
     _change(
         pool,
@@ -277,6 +282,7 @@ def _continued(pool: Pool, event: ev.JobContinued, at: float) -> None:
 @_applies(ev.CheckpointAccepted)
 def _checkpoint_accepted(pool: Pool, event: ev.CheckpointAccepted, at: float) -> None:
     run = pool.runs[event.cluster, event.proc]
+    run.checkpointed_at = at
     # In a replay, a newer report may come before the acceptance of an older one.
     if run.checkpoint_to_accept and run.checkpoint_to_accept.elapsed_s <= event.elapsed_s:
         run.checkpoint_to_accept = None
@@ -349,3 +355,23 @@ def _workflow_files_written(pool: Pool, event: ev.WorkflowFilesWritten, at: floa
 def _removal_asked(pool: Pool, event: ev.RemovalAsked, at: float) -> None:
     if cluster := pool.clusters.get(event.job_cluster):
         cluster.removal = event.reason
+
+
+@_applies(ev.MachineDrained)
+def _drained(pool: Pool, event: ev.MachineDrained, at: float) -> None:
+    pool.machines[event.machine].drain_reason = event.reason
+
+
+@_applies(ev.MachineUndrained)
+def _undrained(pool: Pool, event: ev.MachineUndrained, at: float) -> None:
+    pool.machines[event.machine].drain_reason = None
+
+
+@_applies(ev.RunCleared)
+def _cleared(pool: Pool, event: ev.RunCleared, at: float) -> None:
+    pool.runs[event.cluster, event.proc].cleared = True
+
+
+@_applies(ev.RanksEnded)
+def _ranks_ended(pool: Pool, event: ev.RanksEnded, at: float) -> None:
+    pool.clusters[event.cluster].ranks_ended = event

@@ -1,75 +1,127 @@
 """Machines, and the runs that are not closed yet."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from roost.events import models as ev
 from roost.events.facts import slot_name
-from roost.events.models import (
-    CheckpointSaved,
-    EvictionAsked,
-    ExitAccepted,
-    FinalReport,
-    JobMatched,
-    Offer,
-    OutputsFailed,
-    OutputsLanded,
-    Usage,
-)
 from roost.formats.classad import ClassAd
 
-NO_USAGE = Usage()
+NO_USAGE = ev.Usage()
+
+Job = tuple[int, int]
+# Of "cpus", "memory_mb", "disk_kb", "gpus", "ports" and custom resources.
+Amounts = dict[str, int]
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
-    match: JobMatched
+    match: ev.JobMatched
     matched_at: float
+    owner: str
     # What the worker and access have reported.
     accepted: bool = False
+    staged: bool = False
     started_at: float | None = None
+    started_elapsed_s: float = 0.0
     executing_since: float | None = None
-    usage: Usage = NO_USAGE
+    usage: ev.Usage = NO_USAGE
     input_bytes: int = 0
-    checkpoint_to_accept: CheckpointSaved | None = None
-    final_report: FinalReport | None = None
-    landing: OutputsLanded | OutputsFailed | None = None
+    checkpoint_to_accept: ev.CheckpointSaved | None = None
+    final_report: ev.FinalReport | None = None
+    landing: ev.OutputsLanded | ev.OutputsFailed | None = None
     # What the scheduler has decided.
-    eviction: EvictionAsked | None = None
-    exit: ExitAccepted | None = None
+    lenders: list["Run"] = field(default_factory=list)
+    cleared: bool = False
+    checkpointed_at: float | None = None
+    eviction: ev.EvictionAsked | None = None
+    exit: ev.ExitAccepted | None = None
 
     @property
-    def job(self) -> tuple[int, int]:
+    def job(self) -> Job:
         return self.match.cluster, self.match.proc
+
+    @property
+    def id(self) -> str:
+        return f"{self.match.cluster}.{self.match.proc}"
+
+    @property
+    def account(self) -> str:
+        return self.match.account or self.owner
 
     @property
     def slot_name(self) -> str:
         return slot_name(self.match.machine, self.match.slot)
 
+    @cached_property
+    def amounts(self) -> Amounts:
+        match = self.match
+        amounts = {"cpus": match.cpus, "memory_mb": match.memory_mb, "disk_kb": match.disk_kb}
+        amounts |= {"gpus": len(match.gpus or ()), "ports": len(match.ports or ()), **(match.resources or {})}
+        return {name: amount for name, amount in amounts.items() if amount}
+
+    def at_risk_s(self, now: float) -> float:
+        """The cpu-seconds of work that stopping it now would lose."""
+        since = self.checkpointed_at or self.started_at
+        return 0.0 if since is None else max(0.0, now - since) * self.match.cpus
+
 
 @dataclass
 class Machine:
     name: str
-    offer: Offer
+    offer: ev.Offer
     absent_reason: str | None = None
-    runs: dict[tuple[int, int], Run] = field(default_factory=dict)
-    held_cpus: int = 0
-    held_memory_mb: int = 0
-    held_disk_kb: int = 0
+    drain_reason: str | None = None
+    runs: dict[Job, Run] = field(default_factory=dict)
+    held: Counter[str] = field(default_factory=Counter)
+    # Cpus that a suspended run and the run it made way for both have. They are held once.
+    _lent_cpus: int = 0
+    # These come from heartbeats and are not in the log: they change too often, and a new one soon comes.
+    live_attributes: dict[str, bool | int | float | str] = field(default_factory=dict)
+    used: dict[tuple[int, int, int], dict[str, float]] = field(default_factory=dict)
 
     @cached_property
     def ad(self) -> ClassAd:
         """The whole machine, whatever its runs hold."""
-        return ClassAd.from_stored(self.offer.attributes)
+        return ClassAd.from_stored({**self.offer.attributes, **self.live_attributes})
+
+    @cached_property
+    def total(self) -> Amounts:
+        offer = self.offer
+        ports = offer.ports[1] - offer.ports[0] + 1 if offer.ports else 0
+        basics = {"cpus": offer.cpus, "memory_mb": offer.memory_mb, "disk_kb": offer.disk_kb}
+        return {**offer.resources, **basics, "gpus": len(offer.gpus), "ports": ports}
+
+    def free(self, name: str) -> int:
+        return self.total.get(name, 0) - self.held[name]
+
+    def set_live_attributes(self, attributes: dict[str, bool | int | float | str]) -> None:
+        self.live_attributes = attributes
+        self.__dict__.pop("ad", None)
+
+    def borrower_of(self, lender: Run) -> Run | None:
+        return next((run for run in self.runs.values() if any(each is lender for each in run.lenders)), None)
 
     def add(self, run: Run) -> None:
         self.runs[run.job] = run
-        self._hold(run.match, 1)
+        self.held.update(run.amounts)
+        if run.match.lenders:
+            run.lenders = [self.runs[job] for job in run.match.lenders]
+            self._count_lent_cpus()
 
     def discard(self, run: Run) -> None:
         del self.runs[run.job]
-        self._hold(run.match, -1)
+        self.held.subtract(run.amounts)
+        if self._lent_cpus:
+            for other in self.runs.values():
+                other.lenders = [lender for lender in other.lenders if lender is not run]
+            self._count_lent_cpus()
 
-    def _hold(self, match: JobMatched, sign: int) -> None:
-        self.held_cpus += sign * match.cpus
-        self.held_memory_mb += sign * match.memory_mb
-        self.held_disk_kb += sign * match.disk_kb
+    def _count_lent_cpus(self) -> None:
+        lent = sum(
+            min(run.match.borrowed_cpus or 0, sum(lender.match.cpus for lender in run.lenders))
+            for run in self.runs.values()
+        )
+        self.held["cpus"] -= lent - self._lent_cpus
+        self._lent_cpus = lent

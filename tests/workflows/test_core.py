@@ -15,6 +15,7 @@ from roost.events.selection import Selection
 from roost.formats import dag
 from roost.services.answering import Caller
 from roost.services.scheduler import core as scheduler
+from roost.services.scheduler.world import State
 from roost.services.workflow import core as workflow
 from roost.services.workflow import explaining
 
@@ -31,7 +32,7 @@ class Simulation:
         self.now, self.calls, self.log = 1_800_000_000.0, 0, []
         self.read_to = Counter()
         self.answered = set()
-        self.scheduler = scheduler.Core(scheduler.State(), frozenset(), 100)
+        self.scheduler = scheduler.Core(State(), frozenset(), 100)
         self.workflow = workflow.Core(workflow.State(), frozenset())
         self.access = workflow.State()
         offer = ev.Offer(cpus=3, memory_mb=9, disk_kb=9, attributes={})

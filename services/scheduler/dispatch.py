@@ -1,0 +1,99 @@
+"""Which decider carries out each command, and who may give it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from roost.events import commands, sharing
+from roost.events import models as ev
+from roost.events.calls import Request
+from roost.events.errors import RefusedError
+from roost.events.selection import JobRange
+from roost.services.answering import Caller
+from roost.services.scheduler import administration, control, preemption, submissions
+from roost.services.scheduler.world import World
+from roost.services.state.cluster import Cluster
+from roost.services.state.run import Job
+
+ADMINISTRATIVE = (
+    sharing.ActOnMachine,
+    sharing.SetAccount,
+    sharing.ReserveMachines,
+    sharing.CancelReservation,
+)
+COMMANDS = (
+    commands.Reserve,
+    commands.Describe,
+    commands.Extend,
+    commands.Submit,
+    commands.Abandon,
+    commands.Act,
+    commands.Signal,
+    commands.Edit,
+    sharing.Swap,
+    *ADMINISTRATIVE,
+)
+
+
+def carry_out(
+    world: World, request: Request, caller: Caller, is_administrator: bool, now: float
+) -> tuple[Iterable[ev.Event], dict[str, Any] | None]:
+    """The events, and the outcome to record; none for parts, whose numbers make a repeat harmless."""
+    pool, user = world.pool, caller.user
+
+    def may_change(cluster: Cluster) -> bool:
+        return user == cluster.owner or is_administrator
+
+    if isinstance(request, ADMINISTRATIVE) and not is_administrator:
+        raise RefusedError("only an administrator may do that")
+    match request:
+        case commands.Reserve():
+            events, cluster = submissions.reserve(pool, request, caller, now)
+            return events, vars(commands.Reserved(cluster))
+        case commands.Describe():
+            return submissions.describe(pool, request, world.settings, user, now), None
+        case commands.Extend():
+            return submissions.extend(pool, request, user, now), None
+        case commands.Submit():
+            return submissions.submit(pool, request, user, now), {}
+        case commands.Abandon():
+            return submissions.abandon(pool, request, user, now), {}
+        case commands.Act():
+            targets = control.Targets(pool, request.selection, may_change, control.statuses_for(request), now)
+            return control.act(pool, request, targets, user, now), vars(targets.result)
+        case commands.Signal():
+            targets = control.Targets(pool, request.selection, may_change, ("running", "suspended"), now)
+            return control.send_signal(pool, request, targets, user, now), vars(targets.result)
+        case commands.Edit():
+            targets = control.Targets(pool, request.selection, may_change, None, now)
+            return control.edit(request, targets, user, now), vars(targets.result)
+        case sharing.Swap():
+            running, queued = (
+                one_job(world, jobs, user, is_administrator) for jobs in (request.running, request.queued)
+            )
+            return preemption.swap(world, running, queued, user, now), {}
+        case sharing.ActOnMachine():
+            return administration.act_on_machine(world, request, user, now), {}
+        case sharing.SetAccount():
+            return administration.set_account(request, user, now), {}
+        case sharing.CancelReservation():
+            return administration.cancel(world, request, user, now), {}
+        case sharing.ReserveMachines():
+            reserved = administration.reserve(world, request, user, now)
+            return [reserved], vars(administration.describe(reserved))
+    raise AssertionError(f"not a command: {request}")
+
+
+def one_job(world: World, jobs: JobRange, user: str, is_administrator: bool) -> Job:
+    found = [
+        (cluster, procs)
+        for cluster in world.pool.clusters_in(jobs)
+        for procs in cluster.queued_ranges(*jobs[2:])
+    ]
+    if len(found) != 1 or found[0][1][0] != found[0][1][1]:
+        raise RefusedError(
+            f"{jobs} names {'several jobs' if found else 'no job'} in the queue; name one, as 12.3"
+        )
+    [(cluster, (proc, _))] = found
+    if cluster.owner != user and not is_administrator:
+        raise RefusedError(f"job {cluster.number}.{proc} belongs to {cluster.owner}")
+    return cluster.number, proc

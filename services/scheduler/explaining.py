@@ -1,0 +1,296 @@
+"""`roost why`: the matcher's own tests, run for one job, with what they found put into words."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from roost.events.commands import Explanation, FunnelStep
+from roost.events.facts import JobStatus
+from roost.events.selection import JobRange
+from roost.events.sharing import ShortReason
+from roost.services.scheduler import admission, fit, matching, placing, shares
+from roost.services.scheduler.admission import Applicant, Demand
+from roost.services.scheduler.fit import Fit, Obstacle
+from roost.services.scheduler.shapes import places_for
+from roost.services.scheduler.stretches import split, stretches
+from roost.services.scheduler.world import World
+from roost.services.state.cluster import Cluster
+from roost.services.state.run import Machine, Run
+
+MAX_HOLDERS_NAMED = 10
+MAX_KINDS_EXPLAINED = 2000
+MAX_KINDS_WARNED_OF = 50
+MAX_WARNINGS = 3
+
+_FREE = Obstacle("nothing", "it has room", passing=True)
+
+
+def explain(world: World, jobs: JobRange, now: float) -> Explanation | None:
+    for cluster in world.pool.clusters_in(jobs):
+        # In a cluster, the jobs that wait are the ones that people ask about.
+        waiting = (cluster.first(status, jobs.first_proc, jobs.last_proc) for status in ("held", "idle"))
+        queued = (first for first, _ in cluster.queued_ranges(jobs.first_proc, jobs.last_proc))
+        for proc in (*waiting, *queued):
+            if proc is not None:
+                return explain_job(world, cluster, proc, now)
+        if cluster.withheld_among(jobs.first_proc, jobs.last_proc):
+            reason = "It is not in the queue yet: its cluster is at its max_materialize or max_idle limit."
+            return Explanation(f"{cluster.number}.{jobs.first_proc}", "idle", reason)
+    return None
+
+
+def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explanation:
+    job, status = f"{cluster.number}.{proc}", cluster.facts(proc).status
+    if reason := _other_than_machines(world, cluster, proc):
+        return Explanation(job, status, reason)
+    applicant = _applicant(cluster, proc, now)
+    obstacles = _obstacles(world, applicant, now)
+    able, ranks = sum(obstacle.passing for obstacle in obstacles.values()), len(placing.ranks(cluster, proc))
+    can_run = _can_run(world, applicant, obstacles, now)
+    if not obstacles:
+        reason = "No machine has joined the pool."
+    elif ranks > 1 and able:
+        trouble = "have no room for all now" if can_run else "could never hold them all"
+        reason = f"Its {ranks} ranks must start together, and the machines {trouble}."
+    elif can_run:
+        reason = f"It is waiting: {able} of {len(obstacles)} machine(s) could run it, but not now."
+        reason += _place_in_line(world, applicant, now)
+    else:
+        reason = "No machine in the pool can run it."
+    return Explanation(
+        job,
+        status,
+        reason,
+        machines={name: obstacle.reason for name, obstacle in obstacles.items()},
+        can_run=can_run,
+        funnel=_funnel(obstacles),
+        holders=_holders(world, applicant, obstacles),
+        suggestion=_suggestion(world, applicant, obstacles, now),
+    )
+
+
+def short_reasons(
+    world: World, cluster: Cluster, first: int, last: int, roots: frozenset[str], now: float
+) -> Iterator[ShortReason]:
+    known: dict[object, str] = {}
+    for stretch in stretches(cluster, first, last):
+        if stretch.record.facts.status != "idle":
+            continue
+        for alike, sample in split(world.pool, stretch, roots):
+            if reason := _other_than_machines(world, cluster, alike.first):
+                reason = reason.removeprefix("It is ").removesuffix(".")
+            elif sample.signature in known or len(known) < MAX_KINDS_EXPLAINED:
+                reason = known[sample.signature] = known.get(sample.signature) or _short_reason(
+                    world, cluster, alike.first, now
+                )
+            else:
+                return
+            yield ShortReason(cluster.number, alike.first, alike.last, reason)
+
+
+def hopeless(world: World, cluster: Cluster, roots: frozenset[str], now: float) -> list[str]:
+    """Warnings about newly submitted jobs that no known machine could ever run."""
+    if cluster.manager or not world.pool.machines:
+        return []
+    warnings: list[str] = []
+    seen: set[object] = set()
+    for alike, sample in (
+        each for stretch in stretches(cluster) for each in split(world.pool, stretch, roots)
+    ):
+        if len(seen) >= MAX_KINDS_WARNED_OF or len(warnings) >= MAX_WARNINGS:
+            break
+        if sample.signature not in seen and (cluster.number, alike.first) not in world.pool.runs:
+            seen.add(sample.signature)
+            applicant = _applicant(cluster, alike.first, now)
+            obstacles = _obstacles(world, applicant, now)
+            if not _can_run(world, applicant, obstacles, now):
+                jobs, commonest = (
+                    JobRange(cluster.number, cluster.number, alike.first, alike.last),
+                    _commonest(obstacles),
+                )
+                cause = "there is not room for all its ranks" if commonest.passing else commonest.reason
+                warnings.append(f"no machine in the pool can run {jobs}: {cause}. See `roost why {jobs}`")
+    return warnings
+
+
+def _applicant(cluster: Cluster, proc: int, now: float) -> Applicant:
+    proc = placing.ranks(cluster, proc)[0]
+    return Applicant((cluster.number, proc), Demand.of(cluster.ad(proc), now))
+
+
+def _obstacles(world: World, applicant: Applicant, now: float) -> dict[str, Obstacle]:
+    found = {}
+    for machine in world.pool.machines.values():
+        verdict = fit.judge(applicant.demand.ad, machine, now)
+        obstacle = (
+            admission.obstacle(world, applicant, verdict, machine, now)
+            if isinstance(verdict, Fit)
+            else verdict
+        )
+        found[machine.name] = obstacle or _FREE
+    return found
+
+
+def _can_run(world: World, applicant: Applicant, obstacles: dict[str, Obstacle], now: float) -> bool:
+    ranks = len(placing.ranks(world.pool.clusters[applicant.job[0]], applicant.job[1]))
+    if ranks == 1:
+        return any(obstacle.passing for obstacle in obstacles.values())
+    places = places_for(applicant.demand, world.pool, now)
+    return ranks <= sum(
+        1
+        if share.fixed_ports
+        else min(machine.total[name] // amount for name, amount in share.amounts.items())
+        for machine, share in places
+    )
+
+
+def _short_reason(world: World, cluster: Cluster, proc: int, now: float) -> str:
+    applicant = _applicant(cluster, proc, now)
+    obstacles = _obstacles(world, applicant, now)
+    if not obstacles:
+        return "no machines"
+    if not _can_run(world, applicant, obstacles, now):
+        commonest = _commonest(obstacles)
+        return f"can never run: {'too many ranks' if commonest.passing else commonest.test}"
+    passing = _commonest({name: obstacle for name, obstacle in obstacles.items() if obstacle.passing})
+    return "waits for room for all ranks" if passing is _FREE else f"waits: {passing.test}"
+
+
+def _commonest(obstacles: dict[str, Obstacle]) -> Obstacle:
+    [(test, _)] = Counter(obstacle.test for obstacle in obstacles.values()).most_common(1)
+    return next(obstacle for obstacle in obstacles.values() if obstacle.test == test)
+
+
+def _funnel(obstacles: dict[str, Obstacle]) -> list[FunnelStep]:
+    """Each machine is counted at the first test that it fails: the lasting ones first, and room last."""
+    turned_away = Counter(
+        (each.passing, each.lacks is not None and each.passing, each.test)
+        for each in obstacles.values()
+        if each is not _FREE
+    )
+    steps, left = [], len(obstacles)
+    for (passing, _, test), count in sorted(turned_away.items(), key=lambda item: (item[0][:2], -item[1])):
+        left -= count
+        steps.append(FunnelStep(test, count, left, lasting=not passing))
+    return steps
+
+
+def _holders(world: World, applicant: Applicant, obstacles: dict[str, Obstacle]) -> list[str]:
+    found: dict[Run, str] = {}
+    for name, obstacle in obstacles.items():
+        if obstacle.passing and obstacle.lacks:
+            pool_wide = obstacle.lacks == "quota" or obstacle.lacks.startswith("licence ")
+            for run in (world.pool.runs if pool_wide else world.pool.machines[name].runs).values():
+                if held := _holding(world, applicant, run, obstacle.lacks):
+                    found[run] = f"{run.id} ({run.owner}) holds {held} on {run.match.machine}"
+    lines = list(found.values())
+    more = [f"and {len(lines) - MAX_HOLDERS_NAMED} more"] if len(lines) > MAX_HOLDERS_NAMED else []
+    return lines[:MAX_HOLDERS_NAMED] + more
+
+
+def _holding(world: World, applicant: Applicant, run: Run, lacks: str) -> str | None:
+    match lacks.partition(" "):
+        case "port", _, port:
+            return lacks if int(port) in (run.match.ports or ()) else None
+        case "licence", _, name:
+            amount = (run.match.licences or {}).get(name)
+            return f"{amount:g} of {name}" if amount else None
+        case "quota", _, _:
+            same = shares.group_of(world, run.account) == shares.group_of(world, applicant.demand.account)
+            return f"{run.match.cpus} cpus of the quota" if same else None
+    return f"{run.amounts[lacks]:,} {fit.resource(lacks).unit}" if lacks in run.amounts else None
+
+
+def _suggestion(world: World, applicant: Applicant, obstacles: dict[str, Obstacle], now: float) -> str | None:
+    """The fewest and smallest changes that would get it past every test on some one machine."""
+    options = []
+    for machine in world.pool.machines.values():
+        needed = _all_in_the_way(world, applicant, machine, now)
+        if needed and all(obstacle.fix for obstacle in needed):
+            options.append((len(needed), sum(each.cost for each in needed), machine.name, needed))
+    able = {name for name, obstacle in obstacles.items() if obstacle.passing}
+    # A job that only has to wait is not told to give up its requirements.
+    options = [option for option in options if option[2] in able or not able]
+    if not options:
+        return None
+    *_, name, needed = min(options, key=lambda option: option[:3])
+    fixes = " and ".join(str(each.fix) for each in needed)
+    return f"{fixes[0].upper()}{fixes[1:]}, and it {'can start' if able else 'fits'} on {name}."
+
+
+def _all_in_the_way(world: World, applicant: Applicant, machine: Machine, now: float) -> list[Obstacle]:
+    *lasting, share = fit.verdicts(applicant.demand.ad, machine, now)
+    assert isinstance(share, Fit)
+    if lasting:
+        return [each for each in lasting if isinstance(each, Obstacle)]
+    demand = applicant.demand
+    found = [
+        admission.policy_obstacle(world, applicant, machine, now),
+        admission.pool_obstacle(world, demand, share.amounts.get("cpus", 0), now),
+    ]
+    while obstacle := admission.room_obstacle(world, applicant, share, machine, now):
+        found.append(obstacle)
+        if obstacle.lacks not in share.amounts or len(share.amounts) == 1:
+            break
+        share = share._replace(
+            amounts={name: amount for name, amount in share.amounts.items() if name != obstacle.lacks}
+        )
+    return [obstacle for obstacle in found if obstacle]
+
+
+def _place_in_line(world: World, applicant: Applicant, now: float) -> str:
+    for hold in world.claims.holds(world.pool):
+        if (hold.cluster, hold.proc) == applicant.job:
+            return f" Room is held for it on {', '.join(room.machine for room in hold.rooms)}: {hold.reason}."
+    account = applicant.demand.account
+    others = [
+        name for name, ledger in world.accounts.ledgers.items() if ledger.running_cpus and name != account
+    ]
+    mine = shares.standing(world, account, now)
+    ahead = [name for name in others if shares.standing(world, name, now) < mine]
+    return f" By fair share, {', '.join(ahead[:5])} would be served before {account}." if ahead else ""
+
+
+def _other_than_machines(world: World, cluster: Cluster, proc: int) -> str | None:
+    facts, pool = cluster.facts(proc), world.pool
+    if facts.status == "held":
+        return f"It is held (code {facts.hold_code}): {facts.hold_reason}"
+    if run := pool.runs.get((cluster.number, proc)):
+        return _explain_run(run, facts.status, pool.machines[run.match.machine].borrower_of(run))
+    if cluster.manager and cluster.manager.is_at_work:
+        return f"It manages a workflow; see `roost dag status {cluster.number}`."
+    if facts.status != "idle":
+        return f"It is {facts.status}; leave_in_queue keeps it in the queue."
+    if cluster.after:
+        left = (
+            jobs
+            for jobs in cluster.after
+            if any(each.has_unended(*jobs[2:]) for each in pool.clusters_in(jobs))
+        )
+        return f"It is to run after {', '.join(map(str, left))}, not yet ended."
+    return (
+        None
+        if matching.is_whole(world, cluster)
+        else "It is waiting for another rank, which is held or stopping."
+    )
+
+
+def _explain_run(run: Run, status: JobStatus, borrower: Run | None) -> str:
+    where = f"Run {run.match.run} on {run.match.machine}"
+    if run.exit:
+        return f"{where} has exited, and its outputs are being landed."
+    if run.eviction:
+        return f"{where} is being stopped: {run.eviction.reason}"
+    if run.final_report:
+        return f"{where} has exited, and waits for the other ranks."
+    if status == "suspended":
+        return f"{where} is suspended" + (f" while the urgent job {borrower.id} runs." if borrower else ".")
+    if run.started_at is not None:
+        return f"{where} is running."
+    if run.staged and run.match.hosts and not run.cleared:
+        return f"{where} waits until every rank has its inputs."
+    step = (
+        "its inputs or checkpoint are being put in place"
+        if run.accepted
+        else "the worker has not taken it up"
+    )
+    return f"{where} has not reached user code: {step}."

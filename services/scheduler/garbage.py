@@ -1,0 +1,19 @@
+"""Which objects in the Object Store a job in the queue still needs."""
+
+from roost.services import objects
+from roost.services.state.pool import Pool
+
+
+def is_needed(pool: Pool, name: str) -> bool:
+    match objects.parse_name(name):
+        case "environment", [cluster, _]:
+            return cluster in pool.clusters
+        case "checkpoint", [cluster, proc, run, number]:
+            record = pool.clusters[cluster].record(proc) if cluster in pool.clusters else None
+            if record is None:
+                return False
+            good = record.checkpoint and record.checkpoint.object
+            newer = not good or [run, number] > objects.parse_name(good)[1][2:]
+            # A newer one of the live run may be stored and not yet reported.
+            return name == good or (newer and run == record.facts.runs and (cluster, proc) in pool.runs)
+    return True

@@ -1,0 +1,93 @@
+"""Choosing where a job starts, and what it gets there."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from roost.events import models as ev
+from roost.services.scheduler import admission
+from roost.services.scheduler.admission import Applicant
+from roost.services.scheduler.shapes import Place
+from roost.services.scheduler.world import World
+from roost.services.state.cluster import Cluster
+from roost.services.state.run import Run
+
+
+def ranks(cluster: Cluster, proc: int) -> list[int]:
+    """The jobs that start together with this one, itself included."""
+    if not cluster.is_parallel:
+        return [proc]
+    return [each for first, last in cluster.queued_ranges() for each in range(first, last + 1)]
+
+
+def choose(
+    world: World, applicant: Applicant, places: list[Place], now: float, if_empty: bool = False
+) -> list[Place] | None:
+    """A place for each rank, or None if any rank has none. `if_empty` ignores what machines run."""
+    number, proc = applicant.job
+    cluster = world.pool.clusters[number]
+    wanted, facts = len(ranks(cluster, proc)), cluster.facts(proc)
+    if facts.exits:
+        # A retry goes elsewhere if it can.
+        places = sorted(places, key=lambda place: place[0].name == facts.machine)
+    chosen: list[Place] = []
+    for machine, share in places:
+        cpus = share.amounts.get("cpus", 0)
+        if admission.policy_obstacle(world, applicant, machine, now) or admission.pool_obstacle(
+            world, applicant.demand, cpus, now, wanted
+        ):
+            continue
+        without = list(machine.runs.values()) if if_empty else []
+        for copies in range(1, wanted - len(chosen) + 1):
+            if admission.room_obstacle(world, applicant, share, machine, now, without, copies):
+                break
+            chosen.append((machine, share))
+        if len(chosen) == wanted:
+            return chosen
+    return None
+
+
+def start(
+    world: World, applicant: Applicant, chosen: list[Place], now: float, lenders: Sequence[Run] = ()
+) -> Iterator[ev.JobMatched]:
+    """Each match must be applied before the next is asked for."""
+    cluster, demand = world.pool.clusters[applicant.job[0]], applicant.demand
+    hosts = [machine.name for machine, _ in chosen] if cluster.is_parallel else None
+    for proc, (machine, share) in zip(ranks(cluster, applicant.job[1]), chosen, strict=True):
+        record, amounts = cluster.queued_record(proc), dict(share.amounts)
+        taken = {run.match.slot for run in machine.runs.values()}
+        cpus, gpus, ports = (amounts.pop(name, 0) for name in ("cpus", "gpus", "ports"))
+        any_ports = admission.free_ports(world, share, machine, now)[:ports] if ports else []
+        yield ev.JobMatched(
+            occurred_at=now,
+            cluster=cluster.number,
+            proc=proc,
+            run=record.facts.runs + 1,
+            machine=machine.name,
+            slot=next(slot for slot in itertools.count(1) if slot not in taken) if cpus else 0,
+            cpus=cpus,
+            memory_mb=amounts.pop("memory_mb", 0),
+            disk_kb=amounts.pop("disk_kb", 0),
+            checkpoint=record.checkpoint,
+            account=None if demand.account == demand.owner else demand.account,
+            gpus=admission.free_gpus(share, machine)[:gpus] if gpus else None,
+            ports=[*share.fixed_ports, *any_ports] or None,
+            resources=amounts or None,
+            licences=demand.licences or None,
+            borrowed_cpus=min(cpus, sum(run.match.cpus for run in lenders)) or None,
+            lenders=[run.job for run in lenders] or None,
+            hosts=hosts,
+        )
+
+
+def hold_room(
+    applicant: Applicant, chosen: list[Place], reason: str, backfill: bool, now: float
+) -> ev.RoomHeld:
+    amounts: dict[str, Counter[str]] = {}
+    for machine, share in chosen:
+        amounts.setdefault(machine.name, Counter()).update(share.amounts)
+    rooms = [ev.Room(machine=name, amounts=dict(each)) for name, each in amounts.items()]
+    cluster, proc = applicant.job
+    return ev.RoomHeld(
+        occurred_at=now, cluster=cluster, proc=proc, rooms=rooms, reason=reason, backfill=backfill
+    )

@@ -1,0 +1,60 @@
+"""Whether the jobs that a client waits for have ended."""
+
+from collections.abc import Iterator
+
+from roost.events.commands import Progress, Wait
+from roost.events.errors import RefusedError
+from roost.events.facts import JobStatus
+from roost.events.selection import JobRange, Selection, merge_ranges
+from roost.services.scheduler import policy
+from roost.services.scheduler.stretches import stretches
+from roost.services.state.cluster import Cluster
+from roost.services.state.pool import Pool
+
+_UNDER_WAY: tuple[JobStatus, ...] = ("running", "idle", "suspended")
+
+
+def check_exist(pool: Pool, selection: Selection) -> None:
+    for jobs in selection.ranges:
+        cluster = pool.clusters.get(jobs.first_cluster)
+        if jobs.first_cluster >= pool.next_cluster or (cluster and 0 < cluster.described <= jobs.first_proc):
+            raise RefusedError(f"there is no job {jobs}")
+
+
+def is_settled(pool: Pool, wait: Wait) -> bool:
+    for cluster, first, last in awaited(pool, wait.selection):
+        if any(cluster.first(status, first, last) is not None for status in _UNDER_WAY):
+            return False
+        # Withheld jobs will come in, unless held ones use up the limit.
+        withheld = cluster.withheld_among(first, last)
+        if withheld and (wait.through_holds or cluster.count("held") < cluster.queued):
+            return False
+        if cluster.first("held", first, last) is not None:
+            held = (job for job in stretches(cluster, first, last) if job.record.facts.status == "held")
+            if wait.through_holds or any(map(policy.may_be_released, held)):
+                return False
+        if cluster.manager and cluster.manager.is_at_work and cluster.count("removed"):
+            return False
+        if any(number == cluster.number and first <= proc <= last for number, proc in pool.runs):
+            return False
+    return True
+
+
+def progress(pool: Pool, wait: Wait) -> Progress:
+    idle = running = held = 0
+    for cluster, first, last in awaited(pool, wait.selection):
+        idle += cluster.count("idle", first, last) + cluster.withheld_among(first, last)
+        running += cluster.count("running", first, last) + cluster.count("suspended", first, last)
+        held += cluster.count("held", first, last)
+    return Progress(idle, running, held, is_settled(pool, wait))
+
+
+def awaited(pool: Pool, selection: Selection) -> Iterator[tuple[Cluster, int, int]]:
+    named: dict[Cluster, list[tuple[int, int]]] = {}
+    for jobs in selection.ranges or [JobRange(1, pool.next_cluster)]:
+        for cluster in pool.clusters_in(jobs):
+            if selection.owner in (None, cluster.owner):
+                named.setdefault(cluster, []).append((jobs.first_proc, jobs.last_proc))
+    return (
+        (cluster, first, last) for cluster, ranges in named.items() for first, last in merge_ranges(ranges)
+    )

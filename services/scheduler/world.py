@@ -1,0 +1,43 @@
+"""What the scheduler decides from: the state that follows from the log, and the pool's settings."""
+
+from typing import NamedTuple
+
+from roost.events import models as ev
+from roost.services.settings.scheduler import SchedulerSettings
+from roost.services.state.accounts import Accounts
+from roost.services.state.answers import Answers
+from roost.services.state.claims import Claims
+from roost.services.state.health import Healths
+from roost.services.state.pool import Pool
+
+
+class State:
+    """All that follows from the log. It is what a snapshot holds."""
+
+    def __init__(self) -> None:
+        self.pool = Pool()
+        self.answers = Answers()
+        self.accounts = Accounts()
+        self.claims = Claims()
+        self.healths = Healths()
+
+    def apply(self, event: ev.Event, at: float) -> None:
+        if isinstance(event, ev.CommandAnswered):
+            self.answers.remember(event)
+            return
+        if not isinstance(event, ev.Report) or isinstance(event, ev.RunDeclined):
+            for part in (self.accounts, self.claims, self.healths):
+                part.before(self.pool, event, at)
+        self.pool.apply(event, at)
+
+
+class World(NamedTuple):
+    pool: Pool
+    accounts: Accounts
+    claims: Claims
+    healths: Healths
+    settings: SchedulerSettings
+
+    @classmethod
+    def of(cls, state: State, settings: SchedulerSettings) -> "World":
+        return cls(state.pool, state.accounts, state.claims, state.healths, settings)

@@ -1,0 +1,56 @@
+"""Each account's usage: the cpus that its runs hold, averaged over time so that the past decays."""
+
+from dataclasses import dataclass
+
+from roost.events import models as ev
+from roost.services.state.pool import Pool
+
+NICE_GROUP = "nice-user"
+
+
+@dataclass
+class Ledger:
+    running_cpus: int = 0
+    # These two were right at the time `since`.
+    usage: float = 0.0
+    cpu_s: float = 0.0
+    since: float = 0.0
+
+
+class Accounts:
+    """Call `before` each event is applied to the pool."""
+
+    def __init__(self) -> None:
+        self.half_life_s = 86400.0
+        self.ledgers: dict[str, Ledger] = {}
+        self.factors: dict[str, float] = {}
+        self.licences_held: dict[str, float] = {}
+
+    def at(self, account: str, now: float) -> Ledger:
+        ledger = self.ledgers.get(account) or Ledger(since=now)
+        passed_s, cpus = max(0.0, now - ledger.since), ledger.running_cpus
+        usage = cpus + (ledger.usage - cpus) * 0.5 ** (passed_s / self.half_life_s)
+        return Ledger(cpus, usage, ledger.cpu_s + cpus * passed_s, ledger.since + passed_s)
+
+    def before(self, pool: Pool, event: ev.Event, at: float) -> None:
+        match event:
+            case ev.JobMatched():
+                self._charge(event, event.account or pool.clusters[event.cluster].owner, 1, at)
+            case ev.RunClosed():
+                run = pool.runs[event.cluster, event.proc]
+                self._charge(run.match, run.account, -1, at)
+            case ev.SchedulerTookOver():
+                self.ledgers = {account: self.at(account, at) for account in self.ledgers}
+                self.half_life_s = event.half_life_s
+            case ev.UsageReset():
+                self.ledgers[event.account] = Ledger(self.at(event.account, at).running_cpus, since=at)
+            case ev.FactorSet(factor=None):
+                self.factors.pop(event.account, None)
+            case ev.FactorSet(factor=float(factor)):
+                self.factors[event.account] = factor
+
+    def _charge(self, match: ev.JobMatched, account: str, sign: int, at: float) -> None:
+        ledger = self.ledgers[account] = self.at(account, at)
+        ledger.running_cpus += sign * match.cpus
+        for name, amount in (match.licences or {}).items():
+            self.licences_held[name] = round(self.licences_held.get(name, 0) + sign * amount, 6)
