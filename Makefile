@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Two test processes, each with whole files, so that a file's tests share one pool.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: setup demo test test-install test-clients test-slow lint docs bench
+.PHONY: setup demo test test-install test-clients test-containers test-mpi test-slow lint docs bench
 
 setup: .venv/ready
 
@@ -30,6 +30,19 @@ test-install: setup
 # Runs dask-jobqueue, Parsl and Snakemake, unmodified, on a Roost pool.
 test-clients: .venv-clients/ready
 	.venv-clients/bin/pytest tests/clients
+
+# Programs that are not Python packages come from conda-forge, each into a folder of its own.
+.venv-%/conda-ready:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge $*
+	touch $@
+
+# Runs jobs in real Apptainer containers.
+test-containers: setup .venv-apptainer/conda-ready
+	PATH="$(CURDIR)/.venv-apptainer/bin:$$PATH" $(BIN)/pytest tests/containers/apptainer
+
+# Runs examples/mpi with real Open MPI. It needs a C compiler.
+test-mpi: setup .venv-openmpi/conda-ready
+	PATH="$(CURDIR)/.venv-openmpi/bin:$$PATH" OMPI_CC=$(CC) $(BIN)/pytest tests/parallel/mpi
 
 test-slow: setup
 	$(BIN)/pytest tests/slow
