@@ -34,9 +34,9 @@ class Heartbeat(Model):
     offer: Offer
     runs: list[RunId]
     stopping: bool = False
-    # What changes too often to be an event: attributes such as LoadAvg, and each run's cpus, memory_mb, disk_kb.
-    live_attributes: dict[str, bool | int | float | str] = {}
-    used: list[tuple[RunId, dict[str, float]]] = []
+    # What changes too often to be an event: attributes such as LoadAvg, and what each run uses.
+    live_attributes: dict[str, bool | int | float | str] = Field(default={})
+    used: list[tuple[RunId, dict[str, float]]] = Field(default=[])
 
 
 class Start(Model):

@@ -1,0 +1,74 @@
+"""The worker's own check that it has room for a run, whatever the scheduler believes."""
+
+import contextlib
+import errno
+import socket
+from collections import Counter
+from typing import NamedTuple
+
+import psutil
+
+from roost.events.models import JobMatched, Offer
+
+
+class Refusal(NamedTuple):
+    reason: str
+    busy_ports: list[int] | None = None
+
+
+def lack_of_room(match: JobMatched, others: list[JobMatched], offer: Offer) -> Refusal | None:
+    if not match.slot:
+        return None
+    holding = [match, *others]
+    amounts = {
+        "cpus": (held_cpus(holding), offer.cpus),
+        "memory": (sum(each.memory_mb for each in holding), offer.memory_mb),
+        "disk": (sum(each.disk_kb for each in holding), offer.disk_kb),
+    }
+    for name in match.resources or ():
+        held = sum(each.resources.get(name, 0) for each in holding if each.resources)
+        amounts[name] = held, offer.resources.get(name, 0)
+    for name, (held, total) in amounts.items():
+        if held > total:
+            return Refusal(f"the worker has too little free of its {name}")
+    for gpu in match.gpus or ():
+        if all(each["Id"] != gpu for each in offer.gpus) or any(gpu in (each.gpus or ()) for each in others):
+            return Refusal(f"GPU {gpu} is not free")
+    for port in match.ports or ():
+        if holder := next((each for each in others if port in (each.ports or ())), None):
+            return Refusal(f"job {holder.cluster}.{holder.proc} has port {port}")
+    if busy := [port for port in match.ports or () if _is_taken(port)]:
+        return Refusal(f"{_program_on(busy[0])} has port {busy[0]}", busy)
+    return None
+
+
+def held_cpus(matches: list[JobMatched]) -> int:
+    """Cpus that a run borrowed count as its lenders' for as long as those live."""
+    held = sum(each.cpus for each in matches)
+    if borrowers := [each for each in matches if each.borrowed_cpus]:
+        cpus = Counter({(each.cluster, each.proc): each.cpus for each in matches})
+        for each in borrowers:
+            held -= min(each.borrowed_cpus or 0, sum(cpus[job] for job in each.lenders or ()))
+    return held
+
+
+def _is_taken(port: int) -> bool:
+    for family in (socket.AF_INET, socket.AF_INET6):
+        for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
+            try:
+                with socket.socket(family, kind) as probe:
+                    # Or the closed connections of the port's last job would count for a minute.
+                    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM)
+                    probe.bind(("", port))
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    return True
+    return False
+
+
+def _program_on(port: int) -> str:
+    with contextlib.suppress(psutil.Error):
+        for each in psutil.net_connections():
+            if each.pid and each.laddr and each.laddr.port == port:
+                return f"{psutil.Process(each.pid).name()} (pid {each.pid})"
+    return "another program"

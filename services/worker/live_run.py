@@ -1,0 +1,94 @@
+"""What the parts that look after one run have in common."""
+
+import contextlib
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from roost.events import models as ev
+from roost.events.commands import MAX_REASON_CHARS
+from roost.formats.classad import ClassAd
+from roost.services.objects import Objects
+from roost.services.settings import Settings
+from roost.services.worker.journal import Journal, Story
+from roost.services.worker.keeper_link import KeeperLink
+from roost.services.worker.meter import Meter
+from roost.services.worker.plan import Plan
+from roost.services.worker.scratch import Scratch
+
+
+class Host(Protocol):
+    """What a run needs of its worker."""
+
+    settings: Settings
+    machine_ad: ClassAd
+    runs_folder: Path
+    journal: Journal
+    keeper: KeeperLink
+    objects: Objects
+
+    def report(self, kind: type[ev.Report], run_id: tuple[int, int, int], **fields: Any) -> None: ...
+
+
+class Times(NamedTuple):
+    """Since the job's process first started."""
+
+    running_s: float
+    suspended_s: float
+    since_restart_s: float
+    """The part of `running_s` since the process was last started."""
+    in_activity_s: float
+    """Since it started, or was last suspended or continued."""
+
+
+class LiveRun:
+    def __init__(self, host: Host, story: Story) -> None:
+        self.host = host
+        self.story = story
+        self.match = story.taken_up.order.match
+        self.tag = story.taken_up.tag
+        self.scratch = Scratch("{}/{}.{}.{}".format(host.runs_folder, *self.match.run_id))
+        measured = [report.usage for report in story.reports if isinstance(report, ev.RunMeasured)]
+        self.meter = Meter(measured[-1] if measured else ev.Usage())
+        self.is_executing = False
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.story.taken_up.order, self.host.machine_ad, self.scratch, self.host.settings)
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.story.reports) and isinstance(self.story.reports[-1], ev.FinalReport)
+
+    def elapsed_s(self, moment: float | None = None) -> float:
+        return round((moment or time.monotonic()) - self.story.taken_up.monotonic_s, 6)
+
+    def times(self) -> Times:
+        running_s = suspended_s = restarted_s = in_activity_s = 0.0
+        kinds = (ev.RunStarted, ev.RunRestarted, ev.RunSuspended, ev.RunContinued)
+        turns = [report for report in self.story.reports if isinstance(report, kinds)]
+        ends = [*(turn.elapsed_s for turn in turns[1:]), self.elapsed_s()]
+        for turn, end_s in zip(turns, ends, strict=False):
+            if isinstance(turn, ev.RunRestarted):
+                restarted_s = running_s
+            else:
+                in_activity_s = 0.0
+            length_s = end_s - turn.elapsed_s
+            in_activity_s += length_s
+            if isinstance(turn, ev.RunSuspended):
+                suspended_s += length_s
+            else:
+                running_s += length_s
+        return Times(running_s, suspended_s, running_s - restarted_s, in_activity_s)
+
+    def send_signal(self, number: int, to_all: bool = False) -> None:
+        self.host.keeper.send("signal", tag=self.tag, number=number, all=to_all)
+
+    def report(self, kind: type[ev.Report], moment: float | None = None, **fields: Any) -> None:
+        elapsed_s = self.elapsed_s(moment)
+        with contextlib.suppress(IndexError):
+            elapsed_s = max(elapsed_s, self.story.reports[-1].elapsed_s)
+        if "reason" in fields:
+            fields["reason"] = fields["reason"][:MAX_REASON_CHARS].encode(errors="replace").decode()
+        self.host.report(kind, self.match.run_id, elapsed_s=elapsed_s, **fields)
