@@ -19,7 +19,7 @@ from roost.events import calls, log
 from roost.events.commands import ListServices, ServiceInfo
 from roost.events.errors import RoostError
 from roost.events.home import Address, Home, write_private
-from roost.services import launch, objects
+from roost.services import cgroups, launch, objects
 from roost.services.settings import Settings
 from roost.services.supervisor import broker_config
 from roost.services.supervisor.child import Child
@@ -52,6 +52,8 @@ class Supervisor:
         self._connection = Nats()
 
     async def start(self) -> None:
+        if any(each.limits == "auto" for each in (self._settings, *self._settings.machines.values())):
+            cgroups.step_aside()
         # The process is started by a task, so only after the next line has written its configuration.
         self._broker.start()
         await self._serve_on_a_free_port()

@@ -20,7 +20,7 @@ class AttributeScript:
         self._settings = settings
         self._last_good = folder / "attributes.ad"
         # The same after a restart, so that a copy left hanging is found, and below the tags of runs.
-        self._tag = 2**39 + zlib.crc32(bytes(folder))
+        self.tag = 2**39 + zlib.crc32(bytes(folder))
         if settings.attribute_script:
             with contextlib.suppress(OSError, ClassAdError):
                 self.attributes = _parse(self._last_good.read_bytes())
@@ -29,7 +29,7 @@ class AttributeScript:
         settings = self._settings
         command, variables = settings.attribute_script, {"ROOST_MACHINE_NAME": settings.machine}
         try:
-            output = await programs.run(command, self._tag, settings.attribute_script_every, ".", variables)
+            output = await programs.run(command, self.tag, settings.attribute_script_every, ".", variables)
             if len(output) >= programs.MAX_OUTPUT_BYTES:
                 raise ProgramError(f"printed {programs.MAX_OUTPUT_BYTES // 1024} KB or more")
             self.attributes = _parse(output)

@@ -31,7 +31,7 @@ def discover() -> list[Gpu]:
 def attributes(gpus: list[Gpu]) -> dict[str, Value | Expr]:
     """Each GPU's properties, and those that all have in common under the names that old submit files use."""
     if not gpus:
-        return {"AvailableGPUs": []}
+        return {}
     ads = [ClassAd.from_stored(gpu) for gpu in gpus]
     common = {name: value for name, value in ads[0].items() if all(ad.get(name) == value for ad in ads)}
     common.pop("Id", None)

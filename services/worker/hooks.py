@@ -24,7 +24,7 @@ async def call(
 ) -> None:
     """Only a failure before the run does more than go to the worker's log."""
     settings = run.host.settings
-    if not (command := getattr(settings.hooks, name)):
+    if not (command := getattr(settings.hooks, name)) or not run.match.slot:
         return
     job = f"{run.match.cluster}.{run.match.proc}"
     variables |= {

@@ -18,6 +18,8 @@ from roost.events.orders import RunId, Start
 
 COMPACT_AFTER_BYTES = 8 * 1024 * 1024
 
+Exceeded = Literal["memory", "disk", "cpu_time", "wall_time"]
+
 
 class TakenUp(Model):
     kind: Literal["taken_up"] = "taken_up"
@@ -25,6 +27,7 @@ class TakenUp(Model):
     monotonic_s: float
     tag: int
     keeper: str
+    cgroup_parent: str | None = None
 
 
 class Stopping(Model):
@@ -35,6 +38,20 @@ class Stopping(Model):
     reason: str
     kill_at: float
     removed: bool
+    finished: bool = False
+    """Its parallel job is over, so its end counts as an exit."""
+    exceeded: Exceeded | None = None
+    signal: int | None = None
+    runs_on: bool = False
+    """It has had no signal yet, so an exit is its own."""
+    grace_after_hook_s: float | None = None
+    """Set until the hook before an eviction has run."""
+
+
+class MachineSuspension(Model):
+    kind: Literal["machine_suspension"] = "machine_suspension"
+    run_id: RunId
+    wanted: bool
 
 
 class Reported(Model):
@@ -47,7 +64,7 @@ class Closed(Model):
     run_id: RunId
 
 
-Entry = TakenUp | Stopping | Reported | Closed
+Entry = TakenUp | Stopping | MachineSuspension | Reported | Closed
 
 
 class Story:
@@ -56,6 +73,7 @@ class Story:
     def __init__(self, taken_up: TakenUp) -> None:
         self.taken_up = taken_up
         self.stopping: Stopping | None = None
+        self.suspended_by_machine = False
         self.reports: list[Report] = []
 
     def count(self, *kinds: type[Report]) -> int:
@@ -96,6 +114,8 @@ class Journal:
                 self.stories[entry.order.match.run_id] = Story(entry)
             case Stopping():
                 self.stories[entry.run_id].stopping = entry
+            case MachineSuspension():
+                self.stories[entry.run_id].suspended_by_machine = entry.wanted
             case Closed():
                 del self.stories[entry.run_id]
             case Reported(report=Report() as report):
@@ -111,6 +131,11 @@ class Journal:
         reports |= {report.occurred_at: report for report in self.unsent}
         entries: list[Entry] = [story.taken_up for story in stories]
         entries += [story.stopping for story in stories if story.stopping]
+        entries += [
+            MachineSuspension(run_id=run_id, wanted=True)
+            for run_id, story in self.stories.items()
+            if story.suspended_by_machine
+        ]
         entries += [reported(reports[time]) for time in sorted(reports)]
         write_private(self._path, b"".join(map(_line, entries)))
         if self._fd >= 0:

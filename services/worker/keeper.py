@@ -5,7 +5,7 @@ to each worker that connects, until the worker says to forget the run. It also h
 worker stops renewing it, for whatever reason, the jobs are killed.
 
 It uses the standard library alone, to stay small, and has one thread, so it may change its own folder,
-umask and limits for the moment of a spawn.
+umask, limits and cgroup for the moment of a spawn.
 """
 
 import contextlib
@@ -29,6 +29,8 @@ LOCK_NAME = "keeper.lock"
 MARK_FD = 3
 MARKS = (b"work", b"checkpoint")
 MAX_MARKS = 10_000
+MAX_LEFTOVERS_NAMED = 5
+MAX_COMMAND_BYTES = 200
 KILL_AGAIN_S = 0.01
 FIRST_LEASE_S = 60
 _PR_SET_CHILD_SUBREAPER = 36
@@ -47,6 +49,7 @@ class Process:
         self.marks_fd: int | None = None
         self.unfinished_mark = b""
         self.notices: list[Message] = []
+        self.leftovers: set[int] = set()
         self.exit: Message = {
             "user_cpu_s": 0.0,
             "system_cpu_s": 0.0,
@@ -147,6 +150,7 @@ class Keeper:
             return
         opened: list[int] = []
         step = "cwd"
+        way_in, way_out = order.get("cgroup") or (None, None)
         try:
             os.umask(order["umask"])
             os.chdir(order["cwd"])
@@ -156,6 +160,8 @@ class Keeper:
             process.marks_fd, marks = os.pipe2(os.O_CLOEXEC)
             opened.append(marks)
             began = time.monotonic()
+            # A child is born in its parent's cgroup, so it has no moment outside it in which to fork.
+            _move_to_cgroup(way_in)
             with tags.inherited_by_children(process.tag):
                 process.pid = os.posix_spawn(
                     order["argv"][0],
@@ -173,8 +179,9 @@ class Keeper:
             self._by_pid[process.pid] = process
             os.set_blocking(process.marks_fd, False)
             self._selector.register(process.marks_fd, selectors.EVENT_READ, lambda: self._read_marks(process))
-            self._notice(process, "started", time=began)
+            self._notice(process, "started", time=began, pid=process.pid)
         finally:
+            _move_to_cgroup(way_out)
             os.chdir("/")
             for fd in opened:
                 os.close(fd)
@@ -212,6 +219,7 @@ class Keeper:
             left = tags.find({process.tag for process in self._ending})
             for process in self._ending:
                 if process.tag in left:
+                    _note_leftovers(process, left[process.tag])
                     tags.signal_all(left[process.tag], signal.SIGKILL)
                 else:
                     self._notice(process, "exited", **process.exit)
@@ -251,6 +259,25 @@ def _open_stream(path: str, keep_bytes: int | None, writing: bool) -> int:
         os.close(fd)
         raise
     return fd
+
+
+def _move_to_cgroup(door: str | None) -> None:
+    if door:
+        # The worker's samples enforce the limit on a run that is not in its cgroup.
+        with contextlib.suppress(OSError), open(door, "w") as file:
+            file.write(str(os.getpid()))
+
+
+def _note_leftovers(process: Process, pids: list[int]) -> None:
+    for pid in sorted(set(pids) - process.leftovers):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            # One that has ended by itself has no command line.
+            if command := file.read(MAX_COMMAND_BYTES):
+                process.leftovers.add(pid)
+                noted = process.exit.setdefault("leftovers", {"count": 0, "commands": []})
+                noted["count"] += 1
+                if noted["count"] <= MAX_LEFTOVERS_NAMED:
+                    noted["commands"].append(command.replace(b"\0", b" ").decode(errors="replace").strip())
 
 
 def _add_usage(totals: Message, usage: resource.struct_rusage) -> None:

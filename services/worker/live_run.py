@@ -52,6 +52,7 @@ class LiveRun:
         measured = [report.usage for report in story.reports if isinstance(report, ev.RunMeasured)]
         self.meter = Meter(measured[-1] if measured else ev.Usage())
         self.is_executing = False
+        self.pid: int | None = None
 
     @cached_property
     def plan(self) -> Plan:

@@ -8,7 +8,7 @@ from roost.events.orders import Start
 from roost.formats.classad import ClassAd, Expr, parse, unparse
 from roost.services.settings import Settings
 from roost.services.worker.live_run import LiveRun
-from roost.services.worker.senses import Live
+from roost.services.worker.senses import LISTS, Live, of_runs
 from roost.services.worker.steering import Steering
 
 # How long the scheduler may be matching against a machine's ad after a newer one was sent.
@@ -21,6 +21,8 @@ class OwnerPolicy:
     def __init__(self, settings: Settings) -> None:
         self._start = parse(settings.start)
         self.start_can_change = bool(self._start.references())
+        of_other_runs = {name.lower() for name in (*of_runs([]), *LISTS)}
+        self.start_counts_runs = any(name in of_other_runs for _, name in self._start.references())
         given = {"suspend": settings.suspend, "continue": settings.continue_, "preempt": settings.preempt}
         self._expressions = {name: parse(text) for name, text in given.items() if text is not None}
         self.watches_runs = bool(self._expressions)
@@ -51,7 +53,7 @@ class OwnerPolicy:
         machine, job = _slot_ad(run, steering, live), run.plan.job
         if self._value("preempt", machine, job):
             reason = f"the machine's PREEMPT is true: {_explained(self._expressions['preempt'], machine)}"
-            steering.stop(reason, "evicted", checkpoint_first=steering.checkpoint_signal is not None)
+            steering.evict(reason)
         elif self._value("suspend", machine, job):
             if not run.story.suspended_by_machine:
                 steering.suspend_for_machine(True)
@@ -73,7 +75,8 @@ class OwnerPolicy:
 
 def _slot_ad(run: LiveRun, steering: Steering, live: Live) -> ClassAd:
     times, now, plan = run.times(), time.time(), run.plan
-    own = ClassAd({name: plan.slot[name] for name in plan.slot.spellings.values()}, ClassAd(live, run.host.machine_ad))
+    share = {name: plan.slot[name] for name in plan.slot.spellings.values()}
+    own = ClassAd(share, ClassAd(live, run.host.machine_ad))
     own.update(
         State="Claimed",
         Activity="Suspended" if steering.is_frozen else "Busy",

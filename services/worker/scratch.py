@@ -49,6 +49,14 @@ class Scratch:
         )
         return max(0, sum(status.st_size for status in _files_below(self.path)) - ours)
 
+    def occupied_kb(self) -> int:
+        """The disk that the job's own files take: no holes, and a file with several names once."""
+        files = {status.st_ino: status for status in _files_below(self.path)}
+        for name in (JOB_AD, MACHINE_AD):
+            with contextlib.suppress(OSError):
+                files.pop(os.lstat(self / name).st_ino, None)
+        return -(-sum(min(status.st_size, status.st_blocks * 512) for status in files.values()) // 1024)
+
     async def delete(self) -> None:
         if not os.path.exists(self._baseline):
             # Most jobs with no file transfer leave nothing here, and a thread would cost more than this.

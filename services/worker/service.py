@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,21 +10,26 @@ from nats.aio.msg import Msg
 
 from roost.events import commands, orders
 from roost.events import models as ev
-from roost.events.calls import PAGE_BYTES
 from roost.events.errors import RefusedError
 from roost.events.home import Address, Home
 from roost.events.orders import Contact, Heartbeat, Order, RunId, Start
 from roost.formats.classad import ClassAd
-from roost.services import processes, tags
+from roost.services import cgroups, processes, tags
 from roost.services.answering import Caller
 from roost.services.objects import Objects
 from roost.services.settings import Settings
 from roost.services.shell import HEARTBEAT_S, Service
+from roost.services.worker import admission, hooks, senses, tail
+from roost.services.worker.admission import Refusal
+from roost.services.worker.attribute_script import AttributeScript
 from roost.services.worker.journal import Closed, Journal, TakenUp, reported
 from roost.services.worker.keeper_link import KeeperLink
-from roost.services.worker.offer import make_offer
+from roost.services.worker.live_run import LiveRun
+from roost.services.worker.offer import make_offer, with_attributes
+from roost.services.worker.owner_policy import OwnerPolicy
 from roost.services.worker.runner import Runner
 from roost.services.worker.scratch import Scratch
+from roost.services.worker.senses import Live, Senses
 
 SAMPLE_S = 1.0
 CLOSE_PATIENCE_S = 15
@@ -54,22 +58,29 @@ class Worker(Service):
         self._busy = asyncio.Event()
         self._idle = asyncio.Event()
         self._idle.set()
+        self._has_news = asyncio.Event()
+        self._policy = OwnerPolicy(settings)
 
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_FILE_THREADS))
         for folder in (self._folder, self.runs_folder):
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        self._offer = make_offer(self.settings, self.runs_folder)
-        self.machine_ad = ClassAd.from_stored(self._offer.attributes)
+        self._cgroup_parent = cgroups.usable_parent() if self.settings.limits == "auto" else None
+        self._senses = Senses(self.settings)
+        self._script = AttributeScript(self.settings, self._folder)
+        self._plain_offer = make_offer(self.settings, self.runs_folder)
+        self._update_offer()
         self.objects = Objects(self.connection)
         self._writer = await self._take_over_log()
         self.journal = Journal(self._folder / "journal.jsonl", self._writer.last_occurred_at)
         self.keeper = await KeeperLink.connect(self._folder)
         await self._recover()
+        self._sense()
         await self.connection.subscribe(orders.order_subject(self.settings.machine), cb=self._orders.put)
         await self.connection.subscribe(orders.ROLL_CALL_SUBJECT, cb=self._heartbeat)
         self.on_reconnect.append(lambda: self.spawn(self._heartbeat()))
         self._listening = self.spawn(self._pass_notices())
+        self._feeding = self.spawn(self._feed_attributes())
         for work in (self._obey_orders(), self._keep_in_touch(), self._measure()):
             self.spawn(work)
         await self._in_contact.wait()
@@ -79,12 +90,14 @@ class Worker(Service):
         self._stopping = True
         await self._heartbeat()
         for runner, _ in self._runners.values():
-            runner.stop("the worker was stopped", "evicted", self.settings.shutdown_grace)
+            runner.steering.evict("the worker was stopped", self.settings.shutdown_grace)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self.settings.shutdown_grace + CLOSE_PATIENCE_S):
                 await self._idle.wait()
                 await self._writer.flush()
-        self._listening.cancel()
+        for task in (self._listening, self._feeding, *(task for _, task in self._runners.values())):
+            task.cancel()
+        await processes.kill_all({self._script.tag, *map(hooks.tag_for, self._live_runs())})
         self.keeper.send("quit")
 
     def report(self, kind: type[ev.Report], run_id: RunId, **fields: Any) -> None:
@@ -104,25 +117,27 @@ class Worker(Service):
         orphaned = [
             runner
             for runner, story in zip(runners, self.journal.stories.values(), strict=True)
-            if story.taken_up.keeper != self.keeper.identity and not runner.has_ended
+            if story.taken_up.keeper != self.keeper.identity and not runner.live.has_ended
         ]
-        await processes.kill_all({runner.tag for runner in orphaned})
+        await processes.kill_all(
+            {tag for each in orphaned for tag in (each.live.tag, hooks.tag_for(each.live))}
+        )
         for runner in orphaned:
             runner.end(ev.RunLost, reason="the machine restarted or the worker's keeper died")
         for runner in runners:
             self._begin(runner)
         for notice in self.keeper.earlier_notices:
             if notice["tag"] in self._by_tag:
-                self._by_tag[notice["tag"]].notice(notice)
+                self._by_tag[notice["tag"]].recall(notice)
             else:
                 self.keeper.send("forget", tag=notice["tag"])
         found = {Scratch.owning(str(path)).path for path in self.runs_folder.iterdir()}
-        for path in found - {runner.scratch.path for runner in runners}:
+        for path in found - {runner.live.scratch.path for runner in runners}:
             self.spawn(Scratch(path).delete())
 
     def _begin(self, runner: Runner) -> None:
-        self._runners[runner.match.run_id] = runner, self.spawn(runner.run())
-        self._by_tag[runner.tag] = runner
+        self._runners[runner.live.match.run_id] = runner, self.spawn(runner.run())
+        self._by_tag[runner.live.tag] = runner
         self._idle.clear()
         self._busy.set()
 
@@ -149,58 +164,91 @@ class Worker(Service):
             match order:
                 case ev.RunClosed():
                     self._close(order.run_id)
+                case ev.RunCleared():
+                    runner.cleared.set()
                 case ev.EvictionAsked():
-                    runner.stop(order.reason, order.cause, 0 if order.fast else None)
+                    most_s = 0 if order.fast else None
+                    runner.steering.stop(order.reason, order.cause, most_s, order.checkpoint_first)
                 case ev.SignalAsked():
-                    runner.send_signal(order.signal)
+                    runner.live.send_signal(order.signal)
                 case ev.JobSuspended() | ev.JobContinued():
-                    runner.suspend(isinstance(order, ev.JobSuspended))
+                    runner.steering.suspend(isinstance(order, ev.JobSuspended))
 
     def _renew(self, contact: Contact) -> None:
         self.keeper.send("renew", lease_s=self.settings.lease)
         for run_id in self._runners.keys() & contact.closed:
             self._close(run_id)
         for run_id, (runner, _) in self._runners.items():
-            runner.suspend(run_id in contact.suspended)
+            runner.steering.suspend(run_id in contact.suspended)
         self._in_contact.set()
 
     def _take_up(self, order: Start) -> None:
-        refusal = "the worker is stopping" if self._stopping else self._lack_of_room(order.match)
+        refusal = self._refusal(order)
         taken_up = TakenUp(
-            order=order, monotonic_s=time.monotonic(), tag=tags.new_tag(), keeper=self.keeper.identity
+            order=order,
+            monotonic_s=time.monotonic(),
+            tag=tags.new_tag(),
+            keeper=self.keeper.identity,
+            cgroup_parent=self._cgroup_parent,
         )
         self.journal.write(taken_up)
         runner = Runner(self, self.journal.stories[order.match.run_id])
         if order.accepted_before:
             runner.end(ev.RunLost, reason="the worker has no record of the run")
         elif refusal:
-            runner.end(ev.RunDeclined, reason=refusal)
+            runner.end(ev.RunDeclined, reason=refusal.reason, busy_ports=refusal.busy_ports)
         self._begin(runner)
 
-    def _lack_of_room(self, match: ev.JobMatched) -> str | None:
-        holding = [match, *(runner.match for runner, _ in self._runners.values() if not runner.has_ended)]
-        for resource in ("cpus", "memory_mb", "disk_kb"):
-            if match.slot and sum(getattr(each, resource) for each in holding) > getattr(
-                self._offer, resource
-            ):
-                return f"the worker has too little {resource} free"
-        return None
+    def _refusal(self, order: Start) -> Refusal | None:
+        if self._stopping:
+            return Refusal("the worker is stopping")
+        runs = self._live_runs()
+        if order.match.slot and self._policy.start_can_change:
+            live = self._sensed | senses.of_runs(runs)
+            if reason := self._policy.start_refusal(order, self.machine_ad, live):
+                self._has_news.set()
+                return Refusal(reason)
+        return admission.lack_of_room(order.match, [run.match for run in runs], self._offer)
+
+    def _live_runs(self) -> list[LiveRun]:
+        return [runner.live for runner, _ in self._runners.values() if not runner.live.has_ended]
 
     def _close(self, run_id: RunId) -> None:
         runner, task = self._runners.pop(run_id)
-        del self._by_tag[runner.tag]
+        del self._by_tag[runner.live.tag]
         task.cancel()
-        self.keeper.send("forget", tag=runner.tag)
+        self.keeper.send("forget", tag=runner.live.tag)
         self.journal.write(Closed(run_id=run_id))
         self.spawn(self._clean_up(runner))
+        if self._policy.start_counts_runs:
+            self._has_news.set()
         if not self._runners:
             self._busy.clear()
             self._idle.set()
 
     async def _clean_up(self, runner: Runner) -> None:
-        if runner.is_executing:
-            await processes.kill_all({runner.tag})
-        await runner.scratch.delete()
+        if runner.live.is_executing:
+            await processes.kill_all({runner.live.tag})
+        if runner.live.story.taken_up.cgroup_parent:
+            runner.limits.release()
+        await runner.live.scratch.delete()
+
+    def _update_offer(self) -> None:
+        self._offer = with_attributes(self._plain_offer, self._script.attributes)
+        self.machine_ad = ClassAd.from_stored(self._offer.attributes)
+
+    async def _feed_attributes(self) -> None:
+        while self.settings.attribute_script:
+            await self._script.refresh()
+            self._update_offer()
+            self._has_news.set()
+            await asyncio.sleep(self.settings.attribute_script_every)
+
+    def _sense(self) -> Live:
+        """What the owner's script or settings say stands, so that a better KeyboardIdle can be fed in."""
+        read = self._senses.read(self._live_runs())
+        self._sensed = {name: value for name, value in read.items() if name not in self.machine_ad}
+        return self._sensed
 
     async def _heartbeat(self, roll_call: Msg | None = None) -> None:
         beat = Heartbeat(
@@ -208,51 +256,36 @@ class Worker(Service):
             offer=self._offer,
             runs=list(self._runners),
             stopping=self._stopping,
+            live_attributes=self._sense(),
+            used=[(run.match.run_id, run.meter.in_use) for run in self._live_runs()],
         )
+        self._policy.note_told(self.machine_ad, self._sensed)
         await self.tell(orders.HEARTBEAT_SUBJECT, beat.model_dump_json().encode())
 
     async def _keep_in_touch(self) -> None:
         while True:
+            self._has_news.clear()
             await self._heartbeat()
-            await asyncio.sleep(min(HEARTBEAT_S, self.settings.lease / 4))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._has_news.wait(), min(HEARTBEAT_S, self.settings.lease / 4))
 
     async def _measure(self) -> None:
         while await self._busy.wait():
-            seen = {tag for tag, runner in self._by_tag.items() if runner.is_executing}
+            seen = {tag for tag, runner in self._by_tag.items() if runner.live.is_executing}
             await asyncio.sleep(SAMPLE_S)
             # Runs shorter than a sample are left to the totals at their exit, and cost no event.
-            for tag, pids in tags.find(seen & self._by_tag.keys()).items():
-                if self._by_tag[tag].is_executing:
-                    self._by_tag[tag].measure(pids)
+            if not (lasting := seen & self._by_tag.keys()):
+                continue
+            live = self._sense() if self._policy.watches_runs else None
+            for tag, pids in tags.find(lasting).items():
+                runner = self._by_tag[tag]
+                if runner.live.is_executing:
+                    runner.watch.look(pids)
+                    if live is not None:
+                        self._policy.apply(runner.live, runner.steering, live)
 
     async def _tail(self, request: commands.Tail, caller: Caller) -> bytes:
-        job = (request.cluster, request.proc)
-        runner = next(
-            (each for (cluster, proc, _), (each, _) in self._runners.items() if (cluster, proc) == job), None
-        )
-        if runner is None or runner.has_ended:
-            raise RefusedError(f"job {request.cluster}.{request.proc} is not running")
-        if runner.plan.text("Owner") != caller.user:
-            raise RefusedError("only its owner may read a job's output")
-        stream = {"stdout": "Out", "stderr": "Err"}.get(request.file)
-        folder = os.path.realpath(runner.plan.cwd)
-        path = (
-            runner.plan.stream_path(stream)
-            if stream
-            else os.path.realpath(os.path.join(folder, request.file))
-        )
-        if not stream and os.path.commonpath([folder, path]) != folder:
-            raise RefusedError(f"{request.file} is outside the job's folder")
-        if not stream and not os.path.isfile(path):
-            raise RefusedError(f"the job has no file {request.file}")
-        return await asyncio.to_thread(_read_part, path, request.offset, min(request.max_bytes, PAGE_BYTES))
-
-
-def _read_part(path: str, offset: int | None, max_bytes: int) -> bytes:
-    if not os.path.isfile(path):
-        return b"0\n"
-    with open(path, "rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, min(size, size - max_bytes if offset is None else offset)))
-        data = file.read(max(0, max_bytes))
-        return b"%d\n%s" % (file.tell(), data)
+        for run in self._live_runs():
+            if (run.match.cluster, run.match.proc) == (request.cluster, request.proc):
+                return await tail.read(run.plan, request, caller.user)
+        raise RefusedError(f"job {request.cluster}.{request.proc} is not running")

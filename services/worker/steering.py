@@ -1,6 +1,7 @@
 """Stopping, suspending and signalling a run. What is decided goes to the journal before it is done."""
 
 import asyncio
+import contextlib
 import signal
 import time
 from functools import cached_property
@@ -34,7 +35,9 @@ class Steering:
             if pending:
                 pending.cancel()
 
-    def stop(self, reason: str, cause: str, most_s: float | None = None, checkpoint_first: bool = False) -> None:
+    def stop(
+        self, reason: str, cause: str, most_s: float | None = None, checkpoint_first: bool = False
+    ) -> None:
         """Tell the job to stop, and kill it if it is still there after its grace."""
         run, earlier = self._run, self._story.stopping
         if run.has_ended or (earlier and earlier.exceeded):
@@ -43,7 +46,8 @@ class Steering:
         if run.is_executing and most_s != 0:
             number = run.plan.soft_signal(cause)
             if checkpoint_first and run.plan.checkpoint_exit_code is not None:
-                number = self.checkpoint_signal
+                # With neither signal to answer, it is left to reach its next checkpoint.
+                number = self.checkpoint_signal or (number if _catches(run.pid, number) else None)
             settings = run.host.settings.hooks
             hook_s = settings.timeout if settings.before_eviction and cause != "finished" else 0.0
         grace_s = self._grace_s(cause) if run.is_executing else 0.0
@@ -73,6 +77,10 @@ class Steering:
                 }
             )
         self._begin(stopping)
+
+    def evict(self, reason: str, most_s: float | None = None) -> None:
+        """For the machine's own reasons, which do not wait for a job's next checkpoint."""
+        self.stop(reason, "evicted", most_s, self._run.is_executing and self.checkpoint_signal is not None)
 
     def kill_for(self, exceeded: Exceeded, reason: str) -> None:
         if not (self._story.stopping and self._story.stopping.exceeded):
@@ -144,7 +152,9 @@ class Steering:
             kill_at = min(stopping.kill_at, time.monotonic() + stopping.grace_after_hook_s)
             runs_on = stopping.runs_on and stopping.signal is None
             self._begin(
-                stopping.model_copy(update={"kill_at": kill_at, "runs_on": runs_on, "grace_after_hook_s": None})
+                stopping.model_copy(
+                    update={"kill_at": kill_at, "runs_on": runs_on, "grace_after_hook_s": None}
+                )
             )
 
     def _kill(self) -> None:
@@ -158,3 +168,9 @@ class Steering:
         saves_state = plan.saves_on_eviction or plan.checkpoint_exit_code is not None
         resumes = cause not in ("removed", "finished")
         return settings.checkpoint_grace if saves_state and resumes else settings.kill_grace
+
+
+def _catches(pid: int | None, number: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        return bool(int(status.read().partition(b"\nSigCgt:")[2].split()[0], 16) >> (number - 1) & 1)
+    return False

@@ -23,10 +23,10 @@ class Watch:
 
     def look(self, pids: list[int]) -> None:
         run = self._run
-        run.meter.sample(pids)
+        run.meter.sample(pids, run.times().running_s, self._limits.memory_mb * 1024)
         if usage := run.meter.news(run.elapsed_s()):
             run.report(ev.RunMeasured, usage=usage)
-        if breach := self._limits.breach(pids):
+        if breach := self._limits.breach():
             self._steering.kill_for(*breach)
         self._steering.ask_for_checkpoint_if_due()
         if time.monotonic() >= self._next_walk and (self._walk is None or self._walk.done()):
