@@ -29,7 +29,7 @@ _OTHERS = """
     ActivationDuration ActivationExecutionDuration ActivationSetupDuration ActivationTeardownDuration
     CondorVersion CondorPlatform OtherJobRemoveRequirements DAGNodeName DAGParentNodeNames DAGManNodeRetry
     DAGManNodesMask SingularityImage DefaultRequests RetryRequestMemory WantDockerImage WantSIF
-    WantSandboxImage
+    WantSandboxImage ParallelShutdownPolicy
 """
 
 POOL_OWNED = frozenset(_POOL_OWNED.split())

@@ -121,7 +121,7 @@ class Draft:
         resource = assignment.name.partition("_")[2]
         attribute = self._spelling(f"Request{resource}")
         with assignment.place:
-            values = each(lambda one: expression(one) if one else None, _text(assignment, macros))
+            values = each(_custom_request, _text(assignment, macros))
         if values is not None:
             self.attributes[attribute], self._places[attribute] = values, assignment.place
             self.resources.append(attribute)
@@ -165,6 +165,13 @@ class Draft:
 
     def _spelling(self, name: str) -> str:
         return WELL_KNOWN.get(name.lower()) or self._spellings.setdefault(name.lower(), name)
+
+
+def _custom_request(text: str) -> Stored | None:
+    """An amount, or a string for the machine's attribute to match."""
+    if not text:
+        return None
+    return value if isinstance(value := expression(text), str | bool) else amount(text)
 
 
 def _text(assignment: Assignment, macros: Macros) -> Column[str]:

@@ -56,6 +56,7 @@ class Batch(NamedTuple):
 class Expansion:
     def __init__(self, session: Session, warnings: Warnings, *, is_trial: bool, ranks: int) -> None:
         self._ranks = ranks  # Of the whole cluster, or 0 if it is no parallel job.
+        self._first_draft: Draft | None = None
         self._session = session
         self._warnings = warnings
         self._is_trial = is_trial  # The cluster's number is only a stand-in.
@@ -79,6 +80,9 @@ class Expansion:
         lint.undefined_attributes(draft)
         complete(draft, context)
         parallel.add_hosts(draft, batch.ranks, self._ranks)
+        if self._ranks:
+            self._first_draft = self._first_draft or draft
+            parallel.check_alike(draft, self._first_draft)
         if self._is_trial and self._session.used & {"cluster", "clusterid", "jobid", "joblistid"}:
             self._files.pass_over(str(context.cluster))
         self._files.check(draft)

@@ -9,6 +9,8 @@ from roost.formats.submit.limits import MAX_RANKS
 from roost.formats.submit.macros import Definitions, Macros
 from roost.formats.submit.values import integer
 
+_PLACED_BY = ("Request", "RequireGPUs", "HostPorts", "ConcurrencyLimits", "Requirements")
+
 
 def ranks_of(given: Definitions, first_job: Macros, queue_place: Place) -> int:
     """How many ranks each job of a queue statement stands for; 0 outside the parallel universe."""
@@ -52,3 +54,14 @@ def add_hosts(draft: Draft, ranks: int, cluster_ranks: int) -> None:
                 "the ranks of a parallel job start together. Remove max_materialize and max_idle"
             )
     draft.attributes |= {"MinHosts": cluster_ranks, "MaxHosts": cluster_ranks}
+
+
+def check_alike(draft: Draft, first: Draft) -> None:
+    """The scheduler places all ranks by what the first asks for."""
+    names = [name for name in first.attributes | draft.attributes if name.startswith(_PLACED_BY)]
+    # Requirements follow from the requests, so a request is the better one to blame.
+    for name in sorted(names, key=lambda name: name == "Requirements"):
+        if isinstance(draft[name], list) or draft[name] != first[name]:
+            raise draft.place(name).error(
+                f"the ranks of a parallel job differ in {name}. Give all of them the same requests"
+            )

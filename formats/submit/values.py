@@ -202,7 +202,8 @@ def concurrency_limits(text: str) -> str:
         match = re.fullmatch(r"[a-z_][a-z0-9_.]*(?::([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12}))?", limit)
         if not match or not float(match[1] or 1):
             raise FormatError(f"{show(limit)} is not a limit. Write NAME or NAME:AMOUNT, as in db, matlab:2")
-    return ",".join(sorted(limits))
+    # The scheduler reads an amount only with digits on both sides of its point.
+    return ",".join(sorted(re.sub(r"(:[0-9]+)\.$", r"\1", limit).replace(":.", ":0.") for limit in limits))
 
 
 def account_name(text: str) -> str:
