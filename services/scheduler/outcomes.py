@@ -71,7 +71,8 @@ def _at_face_value(pool: Pool, run: Run, report: ev.FinalReport, now: float) -> 
             raised = ev.JobsEdited(
                 occurred_at=now,
                 cluster=cluster,
-                procs=[(proc, proc)],
+                # The ranks of a parallel job are placed with one request for all.
+                procs=pool.clusters[cluster].queued_ranges() if run.match.hosts else [(proc, proc)],
                 by=policy.BY,
                 attributes={"RequestMemory": more_mb},
             )

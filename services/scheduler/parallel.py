@@ -31,32 +31,47 @@ def is_broken(pool: Pool, cluster: Cluster) -> str | None:
 
 def advance(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
     """Each event must be applied before the next is asked for."""
+    yield from _remove_stranded(pool, cluster, now)
     if cluster.ranks_ended:
         return
-    jobs = stretches(cluster)
-    if cluster.queued < len(cluster.records) or cluster.count("removed"):
-        rest = [job for job in jobs if job.record.facts.status not in ("completed", "removed")]
-        yield from changes.remove(pool, rest, Cause(BY_POOL, "another rank of its parallel job is gone", now))
     runs = live_ranks(pool, cluster)
     going = [run for run in runs if run.final_report is None and run.eviction is None]
     if broken := is_broken(pool, cluster):
         for run in going:
             yield ev.EvictionAsked(**about_run(run, now), cause="evicted", reason=broken[:2000], by=BY_POOL)
-        return
-    for run in runs:
-        report = run.final_report
-        if isinstance(report, ev.RunExited) and (
-            run is runs[0] or not cluster.is_success(run.match.proc, report.exit_code)
-        ):
-            rank, code, signal = run.match.proc, report.exit_code, report.exit_signal
-            yield ev.RanksEnded(
-                occurred_at=now, cluster=cluster.number, rank=rank, exit_code=code, exit_signal=signal
+    elif last := _deciding_exit(cluster, runs):
+        yield ev.RanksEnded(
+            occurred_at=now,
+            cluster=cluster.number,
+            rank=last.proc,
+            exit_code=last.exit_code,
+            exit_signal=last.exit_signal,
+        )
+        for run in going:
+            yield ev.EvictionAsked(
+                **about_run(run, now), cause="finished", reason=f"rank {last.proc} has ended", by=BY_POOL
             )
-            for other in going:
-                yield ev.EvictionAsked(
-                    **about_run(other, now), cause="finished", reason=f"rank {rank} has ended", by=BY_POOL
-                )
-            return
-    if all(run.staged for run in runs):
-        for run in (run for run in runs if not run.cleared):
-            yield ev.RunCleared(**about_run(run, now))
+    elif all(run.staged for run in runs):
+        yield from (ev.RunCleared(**about_run(run, now)) for run in runs if not run.cleared)
+
+
+def _remove_stranded(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
+    """Once one rank has gone for good, the others can never run as a whole."""
+    if cluster.queued == len(cluster.records) and not (
+        cluster.count("removed") or cluster.count("completed")
+    ):
+        return
+    # After the job's end, a rank may still be landing its outputs, or be held to show why it could not.
+    stranded = ("idle",) if cluster.ranks_ended else ("idle", "running", "suspended", "held")
+    rest = [job for job in stretches(cluster) if job.record.facts.status in stranded]
+    yield from changes.remove(pool, rest, Cause(BY_POOL, "another rank of its parallel job is gone", now))
+
+
+def _deciding_exit(cluster: Cluster, runs: list[Run]) -> ev.RunExited | None:
+    """The exit that ends the whole job: a failure if there is one, or else rank 0's."""
+    exits = [run.final_report for run in runs if isinstance(run.final_report, ev.RunExited)]
+    waits_for_all = str(cluster.value(0, "ParallelShutdownPolicy")).upper() == "WAIT_FOR_ALL"
+    if waits_for_all and len(exits) < len(runs):
+        return None
+    failures = [each for each in exits if not cluster.is_success(each.proc, each.exit_code)]
+    return next(iter(failures or [each for each in exits if each.proc == 0]), None)
