@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import NamedTuple
 
-PROBE_TIMEOUT_S = 5
+PROBE_TIMEOUT_S = 15
 DOCKER_SOCKET = "unix:///var/run/docker.sock"
 _ABSENT_PROGRAM = "/roost-probe"
 

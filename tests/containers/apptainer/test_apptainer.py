@@ -1,0 +1,184 @@
+"""Jobs in real Apptainer containers, on an image made of a few of this machine's programs."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.pools import Pool, is_alive, read, script, until, write
+
+PROGRAMS = ("sh", "bash", "cat", "sleep", "setsid")
+
+
+@pytest.fixture(scope="session")
+def shared_pool(tmp_path_factory):
+    assert shutil.which("apptainer"), "run these tests with `make test-containers`"
+    pool = Pool(tmp_path_factory.mktemp("pool"), ports=[23450, 23459])
+    pool.up()
+    yield pool
+    pool.down()
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("image")
+    (folder / "bin").mkdir()
+    for program in map(shutil.which, PROGRAMS):
+        shutil.copy(program, folder / "bin")
+        for library in re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True)):
+            (folder / library[1:]).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(library, folder / library[1:])
+    write(folder / "greeting", "from the image\n")
+    script(folder / "bin/greet", "cat /greeting")
+    script(folder / ".singularity.d/runscript", 'echo "its own command, with $1"')
+    return folder
+
+
+@pytest.fixture
+def submit(pool, image):
+    def submit(text, *lines):
+        script("job.sh", text)
+        start = [f"container_image = {image}", "executable = job.sh", "output = out", "error = err"]
+        return pool.submit("\n".join([*start, *lines, "queue"]))
+
+    return submit
+
+
+def processes_of(pool):
+    """All that the pool's keeper has started, Apptainer's own included."""
+    marker = f"{pool.home.path}/"
+    found = []
+    for process in psutil.process_iter(["environ", "status"]):
+        variables = process.info["environ"] or {}
+        scratch = variables.get("_CONDOR_SCRATCH_DIR") or variables.get("APPTAINERENV__CONDOR_SCRATCH_DIR")
+        if (scratch or "").startswith(marker) and process.info["status"] != psutil.STATUS_ZOMBIE:
+            found.append(process)
+    return found
+
+
+def test_the_machine_advertises_apptainer(pool):
+    cluster = pool.submit("""
+        shell = true
+        requirements = HasContainer && HasSingularity && HasSIF && HasSandboxImage && HasDockerURL
+        queue
+    """)
+    assert pool.finish(cluster)[0].succeeded
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "signal"), [("exit 7", 7, None), ("exit 255", 255, None), ("kill -9 $$", None, 9)]
+)
+def test_a_job_sees_the_image_and_keeps_its_exit(pool, submit, ending, code, signal):
+    [job] = pool.finish(submit(f"cat /greeting; [[ -e /usr/bin/env ]] || echo alone >&2; {ending}"))
+    assert (job.status, job.exit_code, job.exit_signal) == ("completed", code, signal)
+    assert (read("out"), read("err")) == ("from the image\n", "alone\n")
+
+
+def test_arguments_and_variables_arrive_unchanged(pool, submit):
+    cluster = submit(
+        'printf "%s\\n" "$@" "$ODD" "$OMP_NUM_THREADS" "${ROOST_HOME-unset}" "$PATH"; cat',
+        """arguments = "'a  b' '`id`' $HOME --help" """,
+        """environment = "ODD='x, ""y"" `id` $HOME'" """,
+        "request_cpus = 2",
+        f"input = {write('in', 'typed')}",
+    )
+    assert pool.finish(cluster)[0].succeeded
+    *lines, path, typed = read("out").splitlines()
+    assert lines == ["a  b", "`id`", "$HOME", "--help", 'x, "y" `id` $HOME', "2", "unset"]
+    assert "/bin" in path.split(":") and typed == "typed"
+
+
+def test_files_are_transferred_through_the_target_folder(pool, submit):
+    write("data/in.txt", "sent\n")
+    cluster = submit(
+        'cat in.txt > made.txt; echo "$PWD $_CONDOR_SCRATCH_DIR"; [[ -s $_CONDOR_JOB_AD ]]',
+        "should_transfer_files = YES",
+        "transfer_input_files = data/in.txt",
+        "container_target_dir = /srv",
+    )
+    assert pool.finish(cluster)[0].succeeded
+    assert (read("made.txt"), read("out")) == ("sent\n", "/srv /srv\n")
+
+
+def test_without_transfer_the_job_works_in_its_own_folder(pool, submit):
+    folder = Path("a, b: c")
+    folder.mkdir()
+    assert pool.finish(submit("echo here > made.txt", f"initialdir = {folder}"))[0].succeeded
+    assert read(folder / "made.txt") == "here\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "printed"),
+    [
+        ("container_image = {}\nexecutable = /bin/greet", "from the image"),
+        ("container_image = {}\nexecutable = greet\ntransfer_executable = false", "from the image"),
+        ("universe = container\ncontainer_image = {}\narguments = this", "its own command, with this"),
+        ('+SingularityImage = "{}"\nshell = cat /greeting', "from the image"),
+    ],
+)
+def test_programs_of_the_image(pool, image, lines, printed):
+    [job] = pool.finish(pool.submit(f"{lines.format(image)}\noutput = out\nerror = err\nqueue"))
+    assert (job.hold_reason, read("err"), read("out")) == (None, "", f"{printed}\n")
+
+
+def test_an_image_file_among_the_inputs(pool, submit, image):
+    Path("images").mkdir()
+    subprocess.run(["apptainer", "--silent", "build", "images/tools.sif", image], check=True)
+    lines = "container_image = tools.sif", "transfer_input_files = images/tools.sif"
+    [job] = pool.finish(submit("cat /greeting", *lines, "should_transfer_files = YES"))
+    assert (job.hold_reason, read("out")) == (None, "from the image\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("container_image = absent.sif", "absent.sif with apptainer: there is no such file"),
+        ("container_image = job.sub", "image format not recognized"),
+        ("executable = /bin/absent", "it has no program /bin/absent"),
+    ],
+)
+def test_a_fault_of_the_image_holds_the_job(pool, submit, line, words):
+    [job] = pool.finish(submit("true", line))
+    assert (job.status, job.hold_code, job.starts) == ("held", 45, 0)
+    assert words in job.hold_reason
+
+
+def test_an_evicted_job_resumes_from_its_checkpoint(pool, submit, tmp_path):
+    cluster = submit(
+        f"""
+        if [[ -e state ]]; then cat state; exit; fi
+        trap 'echo saved > state; exit 85' TERM
+        setsid sleep 600 &
+        echo $! > {tmp_path}/pid
+        wait
+        """,
+        "should_transfer_files = YES",
+        "checkpoint_exit_code = 85",
+    )
+    child = int(until(lambda: read("pid")))
+    pool.client.vacate(cluster)
+    [job] = pool.finish(cluster)
+    assert (job.exit_code, job.runs, read("out")) == (0, 2, "saved\n")
+    assert not is_alive(child)
+
+
+def test_suspension_and_removal_reach_every_process(pool, submit):
+    text = "trap '' TERM; setsid sleep 600 & echo $! > pid; wait"
+    cluster = submit(text, "job_max_vacate_time = 0")
+    child = psutil.Process(int(until(lambda: read("pid"))))
+    assert child in processes_of(pool)
+    pool.client.suspend(cluster)
+    until(lambda: child.status() == psutil.STATUS_STOPPED)
+    pool.client.resume(cluster)
+    until(lambda: child.status() != psutil.STATUS_STOPPED)
+    pool.client.remove(cluster)
+    until(lambda: not pool.client.queue(cluster))
+    assert processes_of(pool) == []
+
+
+def test_a_job_can_mark_its_phases(pool, submit):
+    [job] = pool.finish(submit('echo work >&"$ROOST_MARK_FD"'))
+    assert (job.exit_code, read("err")) == (0, "")
