@@ -10,6 +10,19 @@ from typing import Any
 from roost.events import calls, queries
 from roost.events.errors import RoostError
 from roost.events.queries import EventFilter, Scope
+from roost.events.rows import (
+    Column,
+    Edges,
+    Goodput,
+    Job,
+    LoggedEvent,
+    Machine,
+    Node,
+    Run,
+    Summary,
+    Table,
+    Workflow,
+)
 from roost.events.selection import MAX_NUMBER
 from roost.projections import ads, choosing, workflows
 from roost.projections.snapshot import Snapshot
@@ -43,26 +56,24 @@ _GROUP_KEYS = {
 def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
     match request:
         case queries.ListJobs():
-            yield from _rows(snapshot, queries.Job, _jobs(snapshot, request))
+            yield from _rows(snapshot, Job, _jobs(snapshot, request))
         case queries.ListAds():
             yield from ads.lines(ads.job_ads(snapshot, _jobs(snapshot, request)), request.attributes)
         case queries.Summarize():
             yield from _summary(snapshot, request)
         case queries.ListRuns():
             runs = _runs(snapshot, request, request.live)
-            yield from _rows(
-                snapshot, queries.Run, f"{runs} ORDER BY cluster, proc, run {_limit(request.limit)}"
-            )
+            yield from _rows(snapshot, Run, f"{runs} ORDER BY cluster, proc, run {_limit(request.limit)}")
         case queries.SumGoodput():
             yield from _goodput(snapshot, request)
         case queries.ListMachines():
-            yield from _rows(snapshot, queries.Machine, "FROM machines ORDER BY machine")
+            yield from _rows(snapshot, Machine, "FROM machines ORDER BY machine")
         case queries.ListWorkflows():
-            yield from _rows(snapshot, queries.Workflow, workflows.workflows(snapshot, request))
+            yield from _rows(snapshot, Workflow, workflows.workflows(snapshot, request))
         case queries.ListNodes():
-            yield from _rows(snapshot, queries.Node, f"{workflows.nodes(request)} {_limit(request.limit)}")
+            yield from _rows(snapshot, Node, f"{workflows.nodes(request)} {_limit(request.limit)}")
         case queries.ListEdges():
-            yield from _rows(snapshot, queries.Edges, workflows.edges(request.workflow))
+            yield from _rows(snapshot, Edges, workflows.edges(request.workflow))
         case queries.FindCriticalPath():
             yield from (
                 calls.encode(node) + b"\n" for node in workflows.critical_path(snapshot, request.workflow)
@@ -113,7 +124,7 @@ def _summary(snapshot: Snapshot, request: queries.Summarize) -> Iterator[bytes]:
     chosen = choosing.condition(snapshot, request.selection, jobs, with_nodes=request.with_nodes)
     return _rows(
         snapshot,
-        queries.Summary,
+        Summary,
         f"WITH chosen AS (FROM {jobs} WHERE {chosen}),"
         f" submissions AS (FROM {'live' if request.scope == 'queue' else 'store'}.submissions)"
         f" FROM ({statement('summary')})",
@@ -139,19 +150,19 @@ def _goodput(snapshot: Snapshot, request: queries.SumGoodput) -> Iterator[bytes]
     runs = f"FROM ({_runs(snapshot, request)}) WHERE {grouped}"
     query = f"WITH chosen AS ({runs}) FROM ({statement('goodput', keys=keys)})"
     lines = b""
-    for lines in _rows(snapshot, queries.Goodput, query):
+    for lines in _rows(snapshot, Goodput, query):
         yield lines
     if not lines and request.by == "pool":
         zeros: dict[object, object] = {int: 0, float: 0.0, dict[str, float]: {}}
-        yield calls.encode({field.name: zeros.get(field.type) for field in fields(queries.Goodput)}) + b"\n"
+        yield calls.encode({field.name: zeros.get(field.type) for field in fields(Goodput)}) + b"\n"
 
 
 def _tables(snapshot: Snapshot) -> Iterator[bytes]:
     described = tomllib.loads((files("roost.projections") / "columns.toml").read_text(encoding="utf-8"))
     for table, about in described.items():
         found = snapshot.connection.execute(f"DESCRIBE main.{table}").fetchall()
-        columns = [queries.Column(name, kind, about["columns"][name]) for name, kind, *_ in found]
-        yield calls.encode(queries.Table(table, about["description"], columns)) + b"\n"
+        columns = [Column(name, kind, about["columns"][name]) for name, kind, *_ in found]
+        yield calls.encode(Table(table, about["description"], columns)) + b"\n"
 
 
 def _positions(snapshot: Snapshot, wanted: EventFilter, after: int, until: int) -> str:
@@ -205,7 +216,7 @@ def _events(snapshot: Snapshot, positions: str) -> Iterator[bytes]:
         if first is None:
             return
         events = f"FROM store.events WHERE position BETWEEN {first} AND {last} AND position IN ({some})"
-        yield from _rows(snapshot, queries.LoggedEvent, f"{events} ORDER BY position")
+        yield from _rows(snapshot, LoggedEvent, f"{events} ORDER BY position")
         after = last
 
 
@@ -222,7 +233,7 @@ def _next_events(snapshot: Snapshot, request: queries.AwaitEvents) -> bytes:
     through = min(snapshot.position, snapshot.locate(request.after) + _EVENTS_AT_ONCE)
     positions = _positions(snapshot, request.filter, request.after, through)
     found = snapshot.connection.execute(
-        f"SELECT position, {_as_json(queries.LoggedEvent)} FROM store.events"
+        f"SELECT position, {_as_json(LoggedEvent)} FROM store.events"
         f" WHERE position > {request.after} AND position IN ({positions}) ORDER BY position"
     )
     lines, size = [], 0
@@ -246,7 +257,5 @@ def _seek(snapshot: Snapshot, request: queries.Seek) -> bytes:
     position = count = max(0, min(before + request.steps, total))
     if request.ranges and count:
         position = snapshot.value(f"FROM story ORDER BY position LIMIT 1 OFFSET {count - 1}")
-    event = snapshot.value(
-        f"SELECT {_as_json(queries.LoggedEvent)} FROM store.events WHERE position = {position}"
-    )
+    event = snapshot.value(f"SELECT {_as_json(LoggedEvent)} FROM store.events WHERE position = {position}")
     return f'{{"count":{count},"total":{total},"event":{event or "null"}}}\n'.encode()

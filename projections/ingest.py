@@ -22,6 +22,15 @@ _KNOWN_TEXTS = frozenset({"cmd", "arguments", "args", "jobbatchname", "dagnodena
 _KNOWN_NUMBERS = frozenset(
     {"jobprio", "jobsuccessexitcode", "requestcpus", "requestmemory", "requestdisk", "requestgpus"}
 )
+_OF_MACHINES = (
+    ev.MachineJoined,
+    ev.MachineAbsent,
+    ev.MachineDrained,
+    ev.MachineUndrained,
+    ev.MachineQuarantined,
+    ev.QuarantineLifted,
+    ev.MachineTrusted,
+)
 
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -64,7 +73,7 @@ class Arrivals:
             return
         connection.execute(parsed(statement("arrive")), {"lines": self._events})
         connection.execute(parsed(statement("add_events")))
-        if self._has(ev.MachineJoined, ev.MachineAbsent):
+        if self._has(*_OF_MACHINES):
             connection.execute(parsed(statement("add_machine_events")))
         self._store_submissions(connection)
         if self._has(ev.JobEvent):
@@ -95,9 +104,9 @@ class Arrivals:
         return f'"machine":{_name(reporter or run.machine)},"moves_run":true'
 
     def _sort(self, position: int, event: ev.Event, reporter: str | None) -> str:
+        if type(event) in _OF_MACHINES:
+            return f'"machine":{_name(event.machine)}'  # type: ignore[attr-defined]
         match event:
-            case ev.MachineJoined() | ev.MachineAbsent():
-                return f'"machine":{_name(event.machine)}'
             case ev.JobsEdited():
                 return f'"known":{_dumps(_known(event.attributes))}'
             case ev.AttributeExtended():

@@ -14,6 +14,7 @@ from pathlib import Path
 from roost.events import calls, export, queries
 from roost.events.commits import Message
 from roost.events.errors import RoostError
+from roost.events.rows import RebuildProgress
 from roost.projections import paging, userlog
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
@@ -101,7 +102,7 @@ class LogFile:
     async def _rebuild(self) -> AsyncGenerator[bytes]:
         self._projection = await asyncio.to_thread(self._project)
         cursor = self._projection.cursor
-        yield calls.encode(queries.RebuildProgress(cursor.sequence, cursor.sequence, cursor.position)) + b"\n"
+        yield calls.encode(RebuildProgress(cursor.sequence, cursor.sequence, cursor.position)) + b"\n"
 
     async def _export(self) -> AsyncGenerator[bytes]:
         yield export.header(sum(1 for _ in self._messages()), self._projection.cursor.position)

@@ -44,7 +44,7 @@ def fold_workflows() -> str:
 
 
 def public_views() -> str:
-    pieces = {name: statement(name) for name in ("timed_runs", "fold_stretches", "graph")}
+    pieces = {name: statement(name) for name in ("timed_runs", "fold_stretches", "graph", "machines")}
     return statement("views", fold_nodes=fold_nodes(), fold_workflows=fold_workflows(), **pieces)
 
 

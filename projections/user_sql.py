@@ -13,7 +13,8 @@ from duckdb.sqltypes import DuckDBPyType
 
 from roost.events import calls
 from roost.events.errors import RoostError
-from roost.events.queries import MAX_QUERY_CHARS, Column, RunSql
+from roost.events.queries import MAX_QUERY_CHARS, RunSql
+from roost.events.rows import Column
 from roost.projections.statements import identifier, literal
 
 _ROWS_AT_ONCE = 1000

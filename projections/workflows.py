@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from roost.events import queries
+from roost.events.rows import PathNode
 from roost.events.selection import Selection
 from roost.projections import choosing, statements
 from roost.projections.snapshot import Snapshot
@@ -53,7 +54,7 @@ def edges(workflow: int) -> str:
     return f"{_over([workflow], statement('graph'))} WHERE node IS NULL ORDER BY position, parents, children"
 
 
-def critical_path(snapshot: Snapshot, workflow: int) -> list[queries.PathNode]:
+def critical_path(snapshot: Snapshot, workflow: int) -> list[PathNode]:
     """Back from the node that ended last, each time to the parent that ended last."""
     spans = _spans(snapshot, workflow)
     ordinary = [span for span in spans.values() if span.kind != "final"]
@@ -126,11 +127,11 @@ def _last_parents(snapshot: Snapshot, workflow: int, spans: dict[int, _Span]) ->
     return found
 
 
-def _path_node(span: _Span, work: list[tuple[float, float]]) -> queries.PathNode:
+def _path_node(span: _Span, work: list[tuple[float, float]]) -> PathNode:
     """`work` is in order of beginning. Time in which several jobs ran counts once."""
     running_s, reached = 0.0, span.begin
     for begin, end in work:
         running_s += max(0.0, min(end, span.end) - max(begin, reached))
         reached = max(reached, end)
     waiting_s = max(0.0, span.end - span.begin - running_s)
-    return queries.PathNode(span.number, span.name, span.status, round(waiting_s, 6), round(running_s, 6))
+    return PathNode(span.number, span.name, span.status, round(waiting_s, 6), round(running_s, 6))

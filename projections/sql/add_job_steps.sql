@@ -4,6 +4,7 @@ SELECT position, "at", type, cluster, proc, run, machine, reason, moves_run,
     outbox IS NOT NULL AS has_outbox, slot, cpus, memory_mb, disk_kb, checkpoint IS NOT NULL AS resumed,
     (usage.user_cpu_s * 1e6)::BIGINT AS user_cpu_us, (usage.system_cpu_s * 1e6)::BIGINT AS system_cpu_us,
     usage.peak_memory_kb AS peak_memory_kb, usage.disk_kb AS peak_disk_kb,
-    exit_code, exit_signal, outcome, started, stays
+    exit_code, exit_signal, outcome, started, stays,
+    account, gpus, ports, borrowed_cpus, lenders, count AS leftovers
 FROM arrived
 WHERE proc IS NOT NULL

@@ -21,9 +21,14 @@ WITH times AS (
         bool_or(resumed AND type = 'job_matched') AS resumed,
         -- Only job_matched has these, and only run_closed the next two.
         min(slot) AS slot, min(cpus) AS cpus, min(memory_mb) AS memory_mb, min(disk_kb) AS disk_kb,
+        min(account) AS account, any_value(gpus) AS gpus, any_value(ports) AS ports,
+        min(borrowed_cpus) AS borrowed_cpus, any_value(lenders) AS lenders,
         min(outcome) AS outcome,
         coalesce(bool_or(started), bool_or(type = 'run_started')) AS started,
         min(reason) FILTER (type = 'run_closed') AS reason,
+        arg_max(reason, position) FILTER (type = 'eviction_asked') AS eviction_reason,
+        min(reason) FILTER (type = 'run_doubted') AS doubt,
+        sum(leftovers)::BIGINT AS leftovers_killed,
         min("at") AS matched_at,
         min("at") FILTER (type = 'run_accepted') AS accepted_at,
         min("at") FILTER (type = 'run_staged') AS staged_at,
@@ -33,8 +38,9 @@ WITH times AS (
         count(*) FILTER (type = 'checkpoint_failed') AS failed_checkpoints,
         max(elapsed_us) FILTER (type = 'checkpoint_failed')
             > coalesce(max(elapsed_us) FILTER (type = 'checkpoint_accepted'), -1) AS last_checkpoint_failed,
-        min(exit_code) AS exit_code,
-        min(exit_signal) AS exit_signal,
+        -- A rank's own exit comes before the one that it is given with the rest of its parallel job.
+        arg_min_null(exit_code, position) FILTER (coalesce(exit_code, exit_signal) IS NOT NULL) AS exit_code,
+        arg_min_null(exit_signal, position) FILTER (coalesce(exit_code, exit_signal) IS NOT NULL) AS exit_signal,
         arg_max(user_cpu_us, position) AS user_cpu_us,
         arg_max(system_cpu_us, position) AS system_cpu_us,
         arg_max(peak_memory_kb, position) AS peak_memory_kb,
@@ -45,12 +51,16 @@ WITH times AS (
 )
 SELECT * EXCLUDE (last_checkpoint_failed, unmeasured) REPLACE (
         CASE WHEN started THEN coalesce(started_at, if(owner IS NULL, NULL, closed_at)) END AS started_at,
+        coalesce(account, owner) AS account,
+        coalesce(leftovers_killed, unmeasured) AS leftovers_killed,
         coalesce(user_cpu_us, unmeasured) AS user_cpu_us,
         coalesce(system_cpu_us, unmeasured) AS system_cpu_us,
         coalesce(peak_memory_kb, unmeasured) AS peak_memory_kb,
         coalesce(peak_disk_kb, unmeasured) AS peak_disk_kb
     ),
-    CASE WHEN badput_us > 0 THEN if(last_checkpoint_failed, 'checkpoint failed', outcome) END AS badput_cause
+    CASE WHEN badput_us > 0 THEN
+        CASE WHEN last_checkpoint_failed THEN 'checkpoint failed' WHEN doubt IS NOT NULL THEN 'doubted' ELSE outcome END
+    END AS badput_cause
 FROM facts
 JOIN times USING (cluster, proc, run)
 -- Only a job read from a user log has no owner. There, what is not reported is unknown rather than nothing.

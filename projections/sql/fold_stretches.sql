@@ -19,7 +19,9 @@ WITH ends AS (
     FROM steps JOIN ends USING (cluster, proc, run)
     WHERE moves_run AND (
         type = 'job_matched'
-        OR (position >= accepted_position AND elapsed_us IS NOT NULL AND type <> 'checkpoint_accepted')
+        OR position >= accepted_position AND elapsed_us IS NOT NULL
+            -- Leftovers are killed after the exit, but reported before it.
+            AND type NOT IN ('checkpoint_accepted', 'leftovers_killed')
     )
 ), spans AS (
     SELECT *,

@@ -16,6 +16,7 @@ CREATE TABLE live.steps (
     -- Whole microseconds add up to the same sum in any order.
     elapsed_us BIGINT, packing_us BIGINT, has_outbox BOOLEAN,
     slot BIGINT, cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, resumed BOOLEAN,
+    account VARCHAR, gpus VARCHAR[], ports BIGINT[], borrowed_cpus BIGINT, lenders INTEGER[][], leftovers BIGINT,
     user_cpu_us BIGINT, system_cpu_us BIGINT, peak_memory_kb BIGINT, peak_disk_kb BIGINT,
     exit_code BIGINT, exit_signal BIGINT, outcome VARCHAR, started BOOLEAN,
     code BIGINT, subcode BIGINT, stays BOOLEAN,
@@ -36,7 +37,9 @@ CREATE TABLE live.described (cluster INTEGER, proc INTEGER, description BIGINT, 
 
 CREATE TABLE live.machine_events (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, machine VARCHAR, reason VARCHAR,
-    cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, attributes JSON
+    cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, attributes JSON, gpus BIGINT,
+    -- The first two are a quarantine's scope.
+    owner VARCHAR, cluster INTEGER, trusted BOOLEAN
 );
 
 -- One row for each event of a workflow and each node, or set of edges, that it names. Rows never change:

@@ -39,5 +39,5 @@ SELECT cluster, proc, run, owner, machine, slot, outcome, reason, if(if_begun, p
     matched_at, accepted_at, staged_at, started_at, closed_at,
     checkpoints, failed_checkpoints, exit_code, exit_signal, cpus, memory_mb, disk_kb,
     user_cpu_us / 1e6 AS user_cpu_s, system_cpu_us / 1e6 AS system_cpu_s, peak_memory_kb, peak_disk_kb,
-    workflow, node
+    workflow, node, account, gpus, ports, eviction_reason, doubt, leftovers_killed
 FROM known

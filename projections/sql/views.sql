@@ -12,30 +12,7 @@ FROM store.jobs AS job LEFT JOIN store.submissions AS part ON part.position = jo
 
 CREATE OR REPLACE VIEW main.runs AS WITH folded AS (FROM store.runs) FROM ({timed_runs});
 
-CREATE OR REPLACE VIEW main.machines AS
-WITH latest AS (
-    SELECT machine, arg_max(type, position) = 'machine_joined' AS present, max("at") AS since,
-        arg_max_null(reason, position) AS absent_reason, arg_max(cpus, position) AS cpus,
-        arg_max(memory_mb, position) AS memory_mb, arg_max(disk_kb, position) AS disk_kb,
-        arg_max(attributes, position) AS attributes
-    FROM live.machine_events
-    GROUP BY machine
-), held AS (
-    SELECT machine, count(*) AS runs, sum(cpus) AS cpus, sum(memory_mb) AS memory_mb, sum(disk_kb) AS disk_kb
-    FROM live.runs
-    WHERE outcome IS NULL
-    GROUP BY machine
-)
-SELECT machine, present, since, absent_reason, coalesce(held.runs, 0) AS live_runs,
-    latest.cpus, latest.memory_mb, latest.disk_kb,
-    coalesce(held.cpus, 0)::BIGINT AS held_cpus,
-    coalesce(held.memory_mb, 0)::BIGINT AS held_memory_mb,
-    coalesce(held.disk_kb, 0)::BIGINT AS held_disk_kb,
-    latest.cpus - held_cpus AS free_cpus,
-    latest.memory_mb - held_memory_mb AS free_memory_mb,
-    latest.disk_kb - held_disk_kb AS free_disk_kb,
-    attributes
-FROM latest LEFT JOIN held USING (machine);
+CREATE OR REPLACE VIEW main.machines AS FROM ({machines});
 
 CREATE OR REPLACE VIEW main.phases AS
 WITH steps AS NOT MATERIALIZED (FROM store.steps), stretches AS (

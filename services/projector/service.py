@@ -15,6 +15,7 @@ from roost.events import calls, export, log, queries
 from roost.events.commits import Cursor
 from roost.events.errors import RoostError
 from roost.events.home import Address, Home
+from roost.events.rows import RebuildProgress
 from roost.projections import paging
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Task
@@ -160,7 +161,7 @@ class Projector(Service):
             follower = await self._caught_up() if done else self._successor
             cursor = follower.projection.cursor if follower else Cursor()
             total = max(total, cursor.sequence)
-            yield calls.encode(queries.RebuildProgress(cursor.sequence, total, cursor.position)) + b"\n"
+            yield calls.encode(RebuildProgress(cursor.sequence, total, cursor.position)) + b"\n"
 
     async def _caught_up(self) -> Follower:
         """A sound projection that holds all that the log did when this was called."""

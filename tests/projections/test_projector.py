@@ -103,9 +103,11 @@ def test_following_outlives_the_projector_and_the_broker(make_pool):
 
 
 def test_a_query_is_stopped_at_its_limits(make_pool):
-    client = make_pool(sql_timeout=3, sql_memory="100MB").client
-    with pytest.raises(RoostError, match="stopped after 3 s"):
+    # Each pool has one tight limit, or on a loaded machine the time could run out before the memory does.
+    client = make_pool(sql_timeout=0.5).client
+    with pytest.raises(RoostError, match=r"stopped after 0\.5 s"):
         client.sql(ENDLESS)
+    client = make_pool(sql_timeout=PATIENCE_S, sql_memory="100MB").client
     with pytest.raises(RoostError, match=r"sql_memory|Out of Memory"):
         client.sql("SELECT length(reverse(repeat(range::VARCHAR, 900_000_000))) FROM range(3)")
     assert client.sql("SELECT count(*) FROM jobs").rows == [(0,)]

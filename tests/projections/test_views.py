@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 from roost.events import models as ev
-from roost.events import queries
 from roost.events.errors import RoostError
+from roost.events.rows import Job, LoggedEvent, Machine, Run, Step
 from roost.formats.classad import ClassAdError, parse
 from tests.projections.logs import EPOCH, SHARED, Log, random_log
 
@@ -181,7 +181,7 @@ def test_a_replay_of_one_job_moves_among_its_events(views):
     assert (replay.forward(99).count, ids(replay.state().history)) == (9, ["1.1"])
     assert replay.back(7) == matched
     assert replay.goto(matched.position - 1).event.type == "jobs_submitted"
-    assert replay.back(5) == queries.Step(0, 9, None)
+    assert replay.back(5) == Step(0, 9, None)
 
 
 def test_a_replay_of_the_pool_counts_positions(views):
@@ -196,10 +196,10 @@ def test_rows_have_the_columns_of_their_tables(views):
     tables = {table.name: [column.name for column in table.columns] for table in views.tables()}
     tables["jobs"].remove("ad")
     rows = {
-        "jobs": queries.Job,
-        "runs": queries.Run,
-        "machines": queries.Machine,
-        "events": queries.LoggedEvent,
+        "jobs": Job,
+        "runs": Run,
+        "machines": Machine,
+        "events": LoggedEvent,
     }
     for name, row in rows.items():
         assert tables[name] == [field.name for field in fields(row)]
