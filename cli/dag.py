@@ -12,7 +12,7 @@ from roost.cli.wait import fail_for_held
 from roost.client.pool import Client
 from roost.client.workflows import check_dag
 from roost.events.errors import RoostError
-from roost.events.queries import Workflow
+from roost.events.rows import Workflow
 
 BAR_EVERY_S = 0.5
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from roost.cli import output, words
 from roost.cli.output import Styled, Table
 from roost.client.views import Views
-from roost.events.queries import Node, Workflow
+from roost.events.rows import Node, Workflow
 
 MAX_NAMED = 10
 BAR_WIDTH = 20

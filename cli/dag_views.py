@@ -11,7 +11,7 @@ from roost.cli.output import Styled, Table
 from roost.cli.views import shown_time
 from roost.client.views import Views
 from roost.client.workflow_views import GraphFormat
-from roost.events.queries import Workflow
+from roost.events.rows import Workflow
 
 
 def list_(

@@ -7,7 +7,8 @@ import typer
 from roost.cli import options, output, tables, words
 from roost.cli.output import Styled, Table, Text
 from roost.events.errors import RoostError
-from roost.events.queries import Goodput, Grouping
+from roost.events.queries import Grouping
+from roost.events.rows import Goodput
 
 BAR_WIDTH = 30
 SHORT_BAR_WIDTH = 16

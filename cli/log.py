@@ -1,6 +1,7 @@
 """`roost log`, `export` and `rebuild`."""
 
 import json
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -10,19 +11,37 @@ import typer
 from roost.cli import options, output, words
 from roost.cli.output import Styled, Text
 from roost.client.pool import Client
-from roost.events.queries import LoggedEvent
+from roost.events.rows import LoggedEvent
 
 EVENTS_AT_ONCE = 500
 _COLOURS = {
-    "green": ("job_completed", "checkpoint_accepted", "jobs_released", "node_succeeded"),
+    "green": (
+        "job_completed",
+        "checkpoint_accepted",
+        "jobs_released",
+        "node_succeeded",
+        "quarantine_lifted",
+        "machine_undrained",
+    ),
     "cyan": ("jobs_submitted", "job_matched", "run_started"),
-    "yellow": ("jobs_held", "eviction_asked", "run_evicted", "job_requeued", "jobs_removed", "node_retried"),
+    "yellow": (
+        "jobs_held",
+        "eviction_asked",
+        "run_evicted",
+        "job_requeued",
+        "jobs_removed",
+        "node_retried",
+        "run_doubted",
+        "leftovers_killed",
+        "machine_drained",
+    ),
     "red": (
         "run_failed",
         "run_lost",
         "checkpoint_failed",
         "outputs_failed",
         "machine_absent",
+        "machine_quarantined",
         "unreadable",
         "node_failed",
     ),
@@ -111,6 +130,21 @@ def _brief(event: LoggedEvent) -> dict[str, object]:
             return data | {"nodes": len(data["nodes"]), "edges": len(data["edges"])}
         case "workflow_loaded":
             return data | {"settings": None}
+        case "machine_joined":
+            return data | {"offer": data["offer"] | {"gpus": len(data["offer"].get("gpus", ())) or None}}
+        case "job_matched":
+            return data | {
+                "lenders": ",".join("{}.{}".format(*job) for job in data.get("lenders", ())) or None
+            }
+        case "machine_quarantined" | "quarantine_lifted":
+            return data | {"scope": words.scope(data["scope"].get("owner"), data["scope"].get("cluster"))}
+        case "machines_reserved":
+            times = {name: datetime.fromtimestamp(data[name]) for name in ("start", "end")}
+            return data | {name: moment.isoformat(timespec="seconds") for name, moment in times.items()}
+        case "room_held":
+            return data | {"rooms": ",".join(room["machine"] for room in data["rooms"])}
+        case "factor_set":
+            return data | {"factor": data.get("factor", "default")}
         case "workflow_counted":
             counts = data["attributes"].items()
             return {name[4:]: n for name, n in counts if n and name.startswith(("DAG_Nodes", "DAG_Jobs"))}
@@ -131,7 +165,11 @@ def _subject(event: LoggedEvent) -> str:
 def _details(data: dict[str, object]) -> list[str]:
     details = []
     for name, value in data.items():
-        if name in _LEFT_OUT or value in (None, {}, []) or (value is False and name != "started"):
+        if (
+            name in _LEFT_OUT
+            or value in (None, {}, [])
+            or (value is False and name not in ("started", "trusted"))
+        ):
             continue
         if isinstance(value, dict) and name in ("offer", "checkpoint", "outcome"):
             inner = _details({key: each for key, each in value.items() if key != "attributes"})

@@ -20,16 +20,71 @@ from roost.formats.errors import FormatError
 GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Pool": {"pool": ("up", "down", "services", "serve", "env", "version")},
     "Run jobs": {"submit": ("submit",), "run": ("run",), "wait": ("wait",)},
-    "Look": {"views": ("q", "history", "status", "why"), "goodput": ("goodput",), "tail": ("tail",)},
-    "Steer jobs": {
-        "steer": ("hold", "release", "rm", "vacate", "suspend", "continue", "signal", "edit", "prio")
+    "Look": {
+        "views": ("q", "history"),
+        "status": ("status",),
+        "why": ("why",),
+        "goodput": ("goodput",),
+        "tail": ("tail",),
     },
+    "Steer jobs": {
+        "steer": (
+            "hold",
+            "release",
+            "rm",
+            "vacate",
+            "suspend",
+            "continue",
+            "signal",
+            "edit",
+            "prio",
+            "swap",
+            "checkpoint",
+        )
+    },
+    "Share the pool": {"users": ("users",), "machine": ("machine",)},
     "Workflows": {"dag": ("dag",)},
     "The log": {"log": ("log", "export", "rebuild"), "replay": ("replay",), "sql": ("sql",)},
 }
-DAG_COMMANDS = {
-    "dag": ("submit", "check", "wait", "pause", "resume", "cancel", "skip", "rerun", "add", "throttle"),
-    "dag_views": ("list", "status", "nodes", "graph", "critical-path"),
+# For each command that has commands of its own, its help, and its modules and their commands.
+FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
+    "dag": (
+        "Run, steer and look at workflows, from DAGMan's files.",
+        {
+            "dag": (
+                "submit",
+                "check",
+                "wait",
+                "pause",
+                "resume",
+                "cancel",
+                "skip",
+                "rerun",
+                "add",
+                "throttle",
+            ),
+            "dag_views": ("list", "status", "nodes", "graph", "critical-path"),
+        },
+    ),
+    "users": (
+        "List the accounts that share the pool, and change their shares.",
+        {"users": ("factor", "reset")},
+    ),
+    "machine": (
+        "Drain, quarantine and reserve machines.",
+        {
+            "machine": (
+                "drain",
+                "undrain",
+                "quarantine",
+                "lift",
+                "trust",
+                "reserve",
+                "reservations",
+                "unreserve",
+            )
+        },
+    ),
 }
 
 
@@ -40,7 +95,7 @@ def main() -> None:
         match sys.argv[1:]:
             # To parse anything typer loads pydantic, which would be a third of the cost of these.
             case ["q" | "history" | "status" as name, *rest] if rest in ([], ["--json"]):
-                _command("views", name)(as_json=bool(rest))
+                _command("status" if name == "status" else "views", name)(as_json=bool(rest))
             case arguments:
                 build_app(arguments)(prog_name="roost")
     except typer.Exit as stop:
@@ -66,8 +121,8 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
         for name in names
     ]
     for name, module, heading in [each for each in commands if each[0] in arguments[:1]] or commands:
-        if name == "dag":
-            app.add_typer(_dag_app(), name=name, rich_help_panel=heading)
+        if name in FAMILIES:
+            app.add_typer(_family_app(name), name=name, rich_help_panel=heading)
             continue
         # All that follows the program's name in `roost run` is the program's.
         settings = {"allow_interspersed_args": name != "run"}
@@ -75,12 +130,23 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
     return app
 
 
-def _dag_app() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, help="Run, steer and look at workflows, from DAGMan's files.")
-    for module, names in DAG_COMMANDS.items():
+def _family_app(family: str) -> typer.Typer:
+    about, modules = FAMILIES[family]
+    app = typer.Typer(no_args_is_help=family != "users", help=about)
+    if family == "users":
+        app.callback(invoke_without_command=True)(_list_users_by_default)
+    for module, names in modules.items():
         for name in names:
             app.command(name)(_command(module, name))
     return app
+
+
+def _list_users_by_default(
+    context: typer.Context,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON array of objects.")] = False,
+) -> None:
+    if context.invoked_subcommand is None:
+        _command("users", "list")(as_json=as_json)
 
 
 def _show_version(asked: bool) -> None:

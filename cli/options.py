@@ -53,6 +53,7 @@ At = Annotated[
         "--at", metavar="WHEN", help="As of a position in the log, an ISO time, 14:05 or '10m ago'."
     ),
 ]
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why; it is kept in the log.")]
 From = Annotated[
     Path | None,
     typer.Option("--from", metavar="FILE", help="Read an exported log or an HTCondor user log, not a pool."),
@@ -98,7 +99,7 @@ def position_or_time(text: str) -> int | datetime:
         if text.endswith("ago"):
             return now.astimezone() - timedelta(seconds=seconds(text.removesuffix("ago")))
         if re.match(r"[0-9]{1,2}:", text):
-            today = datetime.combine(now, time.fromisoformat(re.sub(r"^(\d:)", r"0\1", text)))
+            today = datetime.combine(now, time_of_day(text))
             is_past = today.astimezone() <= now.astimezone()
             return (today if is_past else today - timedelta(days=1)).astimezone()
         return datetime.fromisoformat(text).astimezone()
@@ -106,6 +107,10 @@ def position_or_time(text: str) -> int | datetime:
         raise RoostError(
             f"{text!r} is neither a position nor a time: write 120, 2026-03-01T14:05:00, 14:05 or '10m ago'"
         ) from None
+
+
+def time_of_day(text: str) -> time:
+    return time.fromisoformat(re.sub(r"^(\d:)", r"0\1", text))
 
 
 def seconds(text: str) -> float:

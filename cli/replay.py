@@ -12,7 +12,7 @@ from roost.cli.log import describe
 from roost.cli.output import Styled
 from roost.client.replay import Replay, State
 from roost.events.errors import RoostError
-from roost.events.queries import Step
+from roost.events.rows import Step
 
 ROWS_IN_TEXT = 10
 FARTHEST = 10**15

@@ -13,7 +13,7 @@ from roost.cli import output
 from roost.client import running
 from roost.client.pool import Client
 from roost.events.commands import Explanation
-from roost.events.queries import Job
+from roost.events.rows import Job
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 EXPLAIN_AFTER_S = 1.5
@@ -33,7 +33,9 @@ def run(
     with Client() as client, running.pipe_to(1) as stdout, running.pipe_to(2) as stderr:
         description = running.describe(executable, command[1:], stdout, stderr)
         description |= {name: value for name, value in requests.items() if value is not None}
-        job = _see_through(client, f"{client.submit(description).cluster}.0", signals)
+        submitted = client.submit(description)
+        output.warn(*submitted.warnings)
+        job = _see_through(client, f"{submitted.cluster}.0", signals)
     if signals:
         raise typer.Exit(128 + signals[0])
     if job.status == "held":
@@ -88,9 +90,11 @@ def _see_through(client: Client, job_id: str, signals: list[int]) -> Job:
 
 def _is_worth_waiting(why: Explanation) -> bool:
     """Also says what the job waits for, unless standard error is a pipe, which is left to the job."""
-    is_hopeless = why.reason.startswith("No machine in the pool can")
+    is_hopeless = why.can_run is False and bool(why.machines)
     if why.status == "idle" and (is_hopeless or sys.stderr.isatty()):
         output.note(f"roost: job {why.job} has not started. {why.reason}")
         for machine, obstacle in why.machines.items():
             output.note(f"  {machine}: {obstacle}")
+        if why.suggestion:
+            output.note(f"  {why.suggestion}")
     return not is_hopeless

@@ -15,7 +15,8 @@ from roost.cli import options, output, prompt
 from roost.cli.output import Styled, Table, Text
 from roost.client.views import Views
 from roost.events.errors import RoostError
-from roost.events.queries import SqlFormat, SqlResult
+from roost.events.queries import SqlFormat
+from roost.events.rows import SqlResult
 
 Format = Literal["table", "json", "csv", "parquet"]
 

@@ -3,11 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from roost.cli import options, output, words
+from roost.cli.options import Reason
 from roost.client.pool import Client
 from roost.events.commands import ActionResult
 from roost.events.errors import RoostError
@@ -17,17 +19,19 @@ from roost.formats.classad.core import simplest
 
 MAX_MISSING_EXPLAINED = 10
 
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why; it is kept in the log.")]
-
 
 def hold(
     jobs: options.Jobs = None,
     constraint: options.Constraint = None,
     every: options.All = False,
     reason: Reason = None,
+    checkpoint: Annotated[
+        bool, typer.Option("--checkpoint", help="Have running jobs checkpoint first.")
+    ] = False,
 ) -> None:
     """Keep jobs from running until they are released. Running ones are stopped."""
-    _steer(partial(Client.hold, reason=reason), jobs, constraint, every, "held", "idle, running or suspended")
+    change = partial(Client.hold, reason=reason, checkpoint=checkpoint)
+    _steer(change, jobs, constraint, every, "held", "idle, running or suspended")
 
 
 def release(
@@ -124,6 +128,26 @@ def prio(
         partial(_shift, by=by) if by is not None else partial(Client.edit, attributes={"JobPrio": to or 0})
     )
     _steer(change, jobs, constraint, every, "given a new priority")
+
+
+def swap(
+    running: Annotated[str, typer.Argument(metavar="RUNNING", help="The job that gives way.")],
+    queued: Annotated[str, typer.Argument(metavar="QUEUED", help="The idle job that gets its room.")],
+) -> None:
+    """Have a running job checkpoint and go back to the queue, and run an idle one in its place."""
+    with Client() as client:
+        client.swap(running, queued)
+    output.say(f"Job {running} is making way for job {queued}.")
+
+
+def checkpoint(
+    job: Annotated[str, typer.Argument(metavar="JOB", help="One job in the queue.")],
+    target: Annotated[Path, typer.Argument(metavar="FILE", help="It is a tar file.")],
+) -> None:
+    """Save a job's last checkpoint to a file, for `roost submit --from-checkpoint`."""
+    with Client() as client:
+        size = client.save_checkpoint(job, target)
+    output.say(f"Wrote the checkpoint of job {job}, {words.size(size / 1024, 'KB')}, to {target}.")
 
 
 def _steer(

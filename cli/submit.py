@@ -33,6 +33,9 @@ def submit(
         str | None, typer.Option(metavar="ARGS", help="The queue statement, for a file that has none.")
     ] = None,
     batch_name: Annotated[str | None, typer.Option(metavar="NAME", help="A name for the jobs.")] = None,
+    from_checkpoint: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Start from a file that `roost checkpoint` wrote.")
+    ] = None,
     after: options.After = None,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the jobs, and fail if any does.")] = False,
     dry_run: Annotated[
@@ -46,7 +49,11 @@ def submit(
     files = [word for word in words if "=" not in word] or [word for word in words if os.path.exists(word)]
     if len(files) != 1:
         raise RoostError(f"name one submit file, or - for standard input; found {len(files)}")
-    named = [f"batch_name = {batch_name.translate(str.maketrans(ESCAPES))}"] if batch_name else []
+    given = {
+        "batch_name": batch_name,
+        "start_from_checkpoint": from_checkpoint and os.path.abspath(from_checkpoint),
+    }
+    named = [f"{name} = {text.translate(str.maketrans(ESCAPES))}" for name, text in given.items() if text]
     description = Description.from_file(
         files[0],
         before=[word for word in words if word not in files],

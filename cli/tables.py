@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from roost.cli import words
 from roost.cli.output import Styled, Table, Text
-from roost.events.queries import Job, Machine, Run
+from roost.events.rows import Job, Machine, Run
 
 MANAGER_COMMAND = "condor_dagman"
 _GROUPED = re.compile(r"(?<![^ ])[^ ']+(?:' +'[^ ']+)+(?![^ ])")
@@ -18,11 +18,11 @@ def queue_table() -> Table:
     return Table("JOB", "OWNER", "SUBMITTED", "STATUS", "RUN TIME", "COMMAND", right=[4])
 
 
-def queue_row(job: Job, now: datetime) -> list[Text]:
+def queue_row(job: Job, now: datetime, waits: str | None = None) -> list[Text]:
     run_time_s = job.run_time_s
     if job.status in ("running", "suspended") and job.matched_at:
         run_time_s = (run_time_s or 0) + max(0, (now - job.matched_at).total_seconds())
-    return _job_row(job, job.submitted_at, run_time_s)
+    return _job_row(job, job.submitted_at, run_time_s, waits)
 
 
 def history_table() -> Table:
@@ -48,21 +48,26 @@ def show_runs(runs: Iterable[Run]) -> None:
     )
 
 
-def show_machines(machines: Iterable[Machine]) -> None:
-    Table("MACHINE", "RUNS", "CPUS FREE", "MEMORY FREE", "DISK FREE", "STATE", right=(1, 2, 3, 4)).show(
+def show_machines(machines: Sequence[Machine]) -> None:
+    has_gpus = any(machine.gpus for machine in machines)
+    amounts = ["RUNS", "CPUS FREE", "MEMORY FREE", "DISK FREE", *["GPUS FREE"] * has_gpus]
+    Table("MACHINE", *amounts, "STATE", right=range(1, len(amounts) + 1)).show(
         [
             machine.machine,
             words.known(machine.live_runs),
             f"{words.known(machine.free_cpus)}/{words.known(machine.cpus)}",
             f"{words.size(machine.free_memory_mb, 'MB')}/{words.size(machine.memory_mb, 'MB')}",
             f"{words.size(machine.free_disk_kb, 'KB')}/{words.size(machine.disk_kb, 'KB')}",
+            *[f"{machine.free_gpus}/{machine.gpus}"] * has_gpus,
             _machine_state(machine),
         ]
         for machine in machines
     )
 
 
-def _job_row(job: Job, moment: datetime | None, run_time_s: float | None) -> list[Text]:
+def _job_row(
+    job: Job, moment: datetime | None, run_time_s: float | None, waits: str | None = None
+) -> list[Text]:
     command = " ".join(filter(None, [os.path.basename(job.command or words.UNKNOWN), _arguments(job)]))
     if os.path.basename(job.command or "") == MANAGER_COMMAND:
         command = " ".join(
@@ -72,7 +77,7 @@ def _job_row(job: Job, moment: datetime | None, run_time_s: float | None) -> lis
         command = f"[{job.workflow}:{job.node}] {command}" if job.workflow else f"[{job.node}] {command}"
     elif job.batch_name:
         command = f"[{job.batch_name}] {command}"
-    if reason := words.reason(job):
+    if reason := waits or words.reason(job):
         command += f"  <- {reason}"
     run_time = "-" if job.runs == 0 else words.duration(run_time_s)
     return [job.id, words.known(job.owner), words.clock(moment), words.state(job), run_time, command]
@@ -86,6 +91,8 @@ def _arguments(job: Job) -> str | None:
 def _outcome(run: Run) -> Styled:
     if run.outcome is None:
         doing = f"live: {words.known(run.phase).replace('_', ' ')}"
+        if run.eviction_reason:
+            return Styled(f"{doing}, stopping: {run.eviction_reason}", "yellow")
         return Styled(doing if run.started else f"{doing}, before user code", "cyan")
     text = run.outcome if run.started else f"{run.outcome}, NEVER REACHED USER CODE"
     if run.resumed and run.started:
@@ -97,4 +104,11 @@ def _outcome(run: Run) -> Styled:
 def _machine_state(machine: Machine) -> Styled:
     if not machine.present:
         return Styled(f"absent: {words.known(machine.absent_reason)}", "red")
+    closed = [
+        f"quarantined for {words.scope(each['owner'], each['cluster'])}" for each in machine.quarantines
+    ]
+    if machine.drain_reason is not None:
+        closed.append(f"{'draining' if machine.live_runs else 'drained'}: {machine.drain_reason}")
+    if closed:
+        return Styled("; ".join(closed), "yellow")
     return Styled("busy", "cyan") if machine.live_runs else Styled("idle", "green")

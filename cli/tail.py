@@ -11,12 +11,11 @@ import typer
 from roost.cli import options, output
 from roost.cli.output import Styled
 from roost.client.pool import Client
-from roost.events.errors import RefusedError, RoostError
+from roost.events.errors import NotNowError, RoostError
 
 POLL_S = 0.25
 CHUNK_BYTES = 512 * 1024
 MAX_JOBS = 100
-PASSING_REFUSALS = ("is not running", "has no file")
 
 
 def tail(
@@ -83,9 +82,7 @@ def _follow(client: Client, ids: list[str], file: str, size: int, screen: _Scree
             try:
                 most = size if offset is None else CHUNK_BYTES
                 data, offsets[job] = client.tail(job, file=file, offset=offset, max_bytes=most)
-            except RefusedError as refusal:
-                if not any(passing in str(refusal) for passing in PASSING_REFUSALS):
-                    raise
+            except NotNowError:
                 [now] = client.jobs(job)
                 if now.status in ("idle", "running", "suspended"):
                     # It is starting, between runs, or has yet to make the file: all that it writes is new.

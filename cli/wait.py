@@ -9,7 +9,7 @@ import typer
 from roost.cli import options, output, words
 from roost.client.pool import Client
 from roost.events.commands import Progress
-from roost.events.queries import Job
+from roost.events.rows import Job
 
 MAX_NAMED = 10
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from roost.cli.output import Styled
-from roost.events.queries import Job
+from roost.events.rows import Job
 
 UNKNOWN = "?"
 COLOURS = {
@@ -72,6 +72,11 @@ def totals(rows: Iterable[object], *names: str) -> dict[str, int]:
 
 def signal_name(number: int) -> str:
     return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+
+
+def scope(owner: str | None, cluster: int | None) -> str:
+    """Whose jobs a quarantine keeps off a machine."""
+    return f"cluster {cluster}" if cluster else owner or "everyone"
 
 
 def gauge(share: float, width: int) -> str:

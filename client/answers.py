@@ -9,7 +9,8 @@ from typing import Any, Protocol, TypeVar, cast, get_args
 
 from roost.events.calls import Request
 from roost.events.errors import RefusedError
-from roost.events.queries import Column, Moment
+from roost.events.queries import Moment
+from roost.events.rows import Column
 
 Row = TypeVar("Row")
 At = int | datetime | None

@@ -6,9 +6,9 @@ from dataclasses import replace
 from roost.client.answers import Source
 from roost.client.views import AsyncViews
 from roost.events import commands, steering
-from roost.events.commands import Explanation
+from roost.events.commands import Explanation, FunnelStep
 from roost.events.errors import RefusedError
-from roost.events.queries import Node
+from roost.events.rows import Node
 from roost.events.selection import JobRange
 
 
@@ -32,7 +32,7 @@ async def ask_service(source: Source, workflow: int, name: str | None) -> steeri
 
 async def _job(source: Source, views: AsyncViews, named: JobRange) -> Explanation:
     if answer := json.loads(await source.ask(commands.Why(named))):
-        return Explanation(**answer)
+        return Explanation(**answer | {"funnel": [FunnelStep(**step) for step in answer["funnel"]]})
     for ended in await views.history(named, limit=1):
         if ended.status == "removed":
             reason = f"It was removed: {ended.remove_reason}"
@@ -57,7 +57,7 @@ async def _node(source: Source, views: AsyncViews, workflow: int, name: str) -> 
         if live.job_cluster is None:
             return Explanation(subject, live.status, live.reason)
         job = await why(source, views, str(live.job_cluster))
-        return Explanation(subject, live.status, f"{live.reason}\n{job.job}: {job.reason}", job.machines)
+        return replace(job, job=subject, status=live.status, reason=f"{live.reason}\n{job.job}: {job.reason}")
     for node in await views.nodes(workflow, [name]):
         return Explanation(subject, node.status, await _ended_node(source, views, node))
     raise RefusedError(f"workflow {workflow} has no node {name}")

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Self
 
 from roost.client import answers, explaining
 from roost.client.blocking import blocking, blocking_iterator
-from roost.client.views import AsyncViews, Views
+from roost.client.sharing import AsyncSharing, Sharing
 from roost.client.workflows import AsyncDagClient, DagClient
 from roost.events import commands, queries
 from roost.events.calls import Request
 from roost.events.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
 from roost.events.connection import Connection
-from roost.events.errors import WaitTimeoutError
+from roost.events.errors import NotNowError, WaitTimeoutError
 from roost.events.home import Home
 from roost.events.selection import NO_JOBS, JobIds, JobRange, Selection
 from roost.formats.classad import Expr, Value, to_stored
@@ -52,7 +52,7 @@ class _InStepWithUserLogs:
             yield page
 
 
-class AsyncClient(AsyncViews):
+class AsyncClient(AsyncSharing):
     """The pool in `home`, by default that of `ROOST_HOME`.
 
     Jobs are named as `12`, `"12.3"`, `"12.3-7"`, `"12-15"` or a list of those; `None` names every job.
@@ -113,9 +113,13 @@ class AsyncClient(AsyncViews):
         constraint: str | None = None,
         reason: str | None = None,
         subcode: int = 0,
+        checkpoint: bool = False,
     ) -> ActionResult:
-        """Keep jobs from running until they are released, stopping those that run."""
-        return await self._act("hold", Selection.of(jobs, owner, constraint), reason, subcode=subcode)
+        """Keep jobs from running until they are released. Running ones stop, or `checkpoint` and stop."""
+        selection = Selection.of(jobs, owner, constraint)
+        return await self._change(
+            commands.Act("hold", selection, reason, subcode, checkpoint_first=checkpoint)
+        )
 
     async def release(
         self,
@@ -237,7 +241,7 @@ class AsyncClient(AsyncViews):
         cluster, proc = named.first_cluster, named.first_proc
         found = await self.jobs(f"{cluster}.{proc}")
         if not found or found[0].status not in ("running", "suspended") or not found[0].machine:
-            raise RefusedError(f"job {cluster}.{proc} is not running")
+            raise NotNowError(f"job {cluster}.{proc} is not running")
         request = commands.Tail.at(found[0].machine)(cluster, proc, file, offset, max_bytes)
         end, _, data = (await self._connection.ask(request)).partition(b"\n")
         return data, int(end)
@@ -258,21 +262,15 @@ class AsyncClient(AsyncViews):
         return 0
 
     async def _act(
-        self,
-        action: Action,
-        selection: Selection,
-        reason: str | None = None,
-        *,
-        subcode: int = 0,
-        force: bool = False,
+        self, action: Action, selection: Selection, reason: str | None = None, *, force: bool = False
     ) -> ActionResult:
-        return await self._change(commands.Act(action, selection, reason, subcode, force))
+        return await self._change(commands.Act(action, selection, reason, force=force))
 
     async def _change(self, request: Request) -> ActionResult:
         return ActionResult(**json.loads(await self._source.ask(request)))
 
 
-class Client(Views):
+class Client(Sharing):
     """`AsyncClient`, for code that is not asynchronous. Threads may share one."""
 
     _inner: AsyncClient

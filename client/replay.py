@@ -7,7 +7,7 @@ from roost.client import answers
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
 from roost.events import queries
-from roost.events.queries import Job, LoggedEvent, Machine, Node, Run, Step, Summary, Workflow
+from roost.events.rows import Job, LoggedEvent, Machine, Node, Run, Step, Summary, Workflow
 from roost.events.selection import JobIds, Selection
 
 

@@ -61,12 +61,12 @@ async def submit(
         submission = await asyncio.to_thread(description.expand, local_context(cluster, cwd, environ))
         if submission.count == 0:
             raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
-        await send(connection, cluster, submission)
+        warnings = await send(connection, cluster, submission)
     except Exception as error:
         with contextlib.suppress(RoostError):
             await connection.ask(commands.Abandon(cluster, str(error)), ABANDON_PATIENCE_S)
         raise
-    return Submitted(cluster, submission.count, tuple(submission.warnings))
+    return Submitted(cluster, submission.count, (*submission.warnings, *warnings))
 
 
 async def _check_awaited(connection: Connection, after: tuple[JobRange, ...]) -> None:
@@ -92,8 +92,10 @@ async def reserve(connection: Connection, after: tuple[JobRange, ...] = ()) -> i
     return cluster
 
 
-async def send(connection: Connection, cluster: int, submission: Submission) -> None:
+async def send(connection: Connection, cluster: int, submission: Submission) -> list[str]:
+    """Returns the scheduler's warnings."""
     for request in parts.requests(cluster, submission):
-        await connection.ask(request)
+        answer = await connection.ask(request)
     if any("UserLog" in group.shared or "UserLog" in group.columns for group in submission.groups):
         await connection.ask(commands.SyncUserLogs())
+    return list(json.loads(answer).get("warnings", ()))

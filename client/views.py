@@ -11,22 +11,20 @@ from typing import TYPE_CHECKING
 from roost.client import answers
 from roost.client.answers import At, moment_or_now
 from roost.client.blocking import Blocking, blocking, blocking_iterator
+from roost.client.files import replacing
 from roost.client.replay import AsyncReplay, Replay
 from roost.client.workflow_views import AsyncWorkflowViews
 from roost.events import queries
 from roost.events.errors import RefusedError, RoostError
-from roost.events.queries import (
+from roost.events.queries import Grouping, Order, Scope, SqlFormat
+from roost.events.rows import (
     Column,
     Goodput,
-    Grouping,
     Job,
     LoggedEvent,
     Machine,
-    Order,
     RebuildProgress,
     Run,
-    Scope,
-    SqlFormat,
     SqlResult,
     Summary,
     Table,
@@ -278,22 +276,13 @@ class AsyncViews(AsyncWorkflowViews):
 
     async def export(self, path: str | os.PathLike[str]) -> int:
         """Write the log to a file, gzipped if its name ends in `.gz`. Returns the number of events."""
-        target = Path(path)
-        if os.path.exists(target) and not target.is_file():
-            raise RoostError(f"cannot write {target}: it exists and is not a plain file")
-        temporary = target.parent / f".roost-export-{os.urandom(6).hex()}"
         header = b""
-        try:
-            with gzip.open(temporary, "xb", 3) if target.suffix == ".gz" else temporary.open("xb") as file:
+        with replacing(path) as plain:
+            is_gzipped = Path(path).suffix == ".gz"
+            with gzip.GzipFile("", "wb", 3, plain) if is_gzipped else plain as file:
                 async for page in self._source.pages(queries.ExportLog()):
                     header = header or page.partition(b"\n")[0]
                     file.write(page)
-            temporary.replace(target)
-        except OSError as error:
-            raise RoostError(f"cannot write {target}: {error.strerror}") from None
-        finally:
-            if os.path.exists(temporary):
-                temporary.unlink()
         return int(json.loads(header)["events"])
 
     async def _jobs(

@@ -7,7 +7,7 @@ from roost.client import answers
 from roost.client.answers import At, Source
 from roost.events import queries
 from roost.events.errors import RefusedError
-from roost.events.queries import Node, NodeStatus, PathNode, Workflow
+from roost.events.rows import Edges, Node, NodeStatus, PathNode, Workflow
 from roost.events.selection import JobIds, Selection
 
 GraphFormat = Literal["dot", "mermaid"]
@@ -87,5 +87,5 @@ class AsyncWorkflowViews:
 
     async def _edges(self, workflow: int, at: At) -> list[tuple[list[int], list[int]]]:
         request = queries.ListEdges(workflow, at=answers.moment_or_now(at))
-        found = await answers.collect(self._source, request, queries.Edges)
+        found = await answers.collect(self._source, request, Edges)
         return [(edges.parents, edges.children) for edges in found]

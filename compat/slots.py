@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from roost.events.facts import slot_name
-from roost.events.queries import Machine, Run
+from roost.events.rows import Machine, Run
 from roost.formats.classad import ClassAd, Value
 
 if TYPE_CHECKING:
@@ -39,17 +39,18 @@ def make_slots(machines: Iterable[Machine], live_runs: Iterable[Run]) -> list[Cl
 
 
 def _partitionable(machine: Machine, runs: list[Run]) -> dict[str, Value]:
-    since = int(machine.since.timestamp())
+    since, is_drained = int(machine.since.timestamp()), machine.drain_reason is not None
     return {
         "SlotType": "Partitionable",
         "PartitionableSlot": True,
-        "State": "Unclaimed",
-        "Activity": "Idle",
+        "State": "Drained" if is_drained else "Unclaimed",
+        "Activity": "Retiring" if is_drained and runs else "Idle",
         "EnteredCurrentState": since,
         "EnteredCurrentActivity": since,
         "Cpus": machine.free_cpus,
         "Memory": machine.free_memory_mb,
         "Disk": machine.free_disk_kb,
+        **({"GPUs": machine.free_gpus} if machine.gpus else {}),
         "NumDynamicSlots": len(runs),
         "ChildName": [slot_name(run.machine, run.slot) for run in runs],
         "ChildState": ["Claimed" for _ in runs],
@@ -77,6 +78,11 @@ def _dynamic(run: Run, machine: ClassAd) -> dict[str, Value]:
         "JobId": f"{run.cluster}.{run.proc}",
         "RemoteOwner": user,
         "RemoteUser": user,
+        **(
+            {"GPUs": len(run.gpus or ()), "AssignedGPUs": ",".join(run.gpus or ())}
+            if machine.get("GPUs")
+            else {}
+        ),
         **amounts,
         **{f"TotalSlot{name}": amount for name, amount in amounts.items()},
     }

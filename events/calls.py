@@ -29,6 +29,7 @@ class Status(StrEnum):
     MORE = "more"
     PENDING = "pending"
     REFUSED = "refused"
+    NOT_NOW = "not-now"
 
 
 class Request:

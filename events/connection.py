@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 
 from roost.events import calls
 from roost.events.calls import Request, Status
-from roost.events.errors import NoPoolError, RefusedError
+from roost.events.errors import NoPoolError, NotNowError, RefusedError
 from roost.events.home import Home, read_address
 
 PATIENCE_S = 60.0
@@ -60,6 +60,8 @@ class Connection:
             status = (reply.headers or {})[calls.STATUS_HEADER]
             if status == Status.REFUSED:
                 raise RefusedError(reply.data.decode())
+            if status == Status.NOT_NOW:
+                raise NotNowError(reply.data.decode())
             if status == Status.PENDING:
                 continue
             if reply.data:

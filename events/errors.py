@@ -13,5 +13,9 @@ class RefusedError(RoostError):
     """The pool understood the request and turned it down."""
 
 
+class NotNowError(RefusedError):
+    """What was asked for is not there now, and may be later."""
+
+
 class WaitTimeoutError(RoostError, TimeoutError):
     """The jobs had not ended when the time allowed ran out."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from roost.client.pool import AsyncClient, Client
     from roost.client.replay import AsyncReplay, Replay, State
+    from roost.client.sharing import Reservation
     from roost.client.submitting import Submitted
     from roost.client.views import AsyncViews, Views
     from roost.client.workflows import (
@@ -20,9 +21,9 @@ if TYPE_CHECKING:
         WorkflowResult,
         check_dag,
     )
-    from roost.events.commands import ActionResult, Explanation, Progress, ServiceInfo
+    from roost.events.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
     from roost.events.errors import NoPoolError, RefusedError, RoostError, WaitTimeoutError
-    from roost.events.queries import (
+    from roost.events.rows import (
         Goodput,
         Job,
         LoggedEvent,
@@ -35,12 +36,14 @@ if TYPE_CHECKING:
         Summary,
         Workflow,
     )
+    from roost.events.sharing import Account, MachineDetail, RunDetail, ShortReason
     from roost.formats.errors import FormatError
 
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
     "client.pool": ("AsyncClient", "Client"),
     "client.replay": ("AsyncReplay", "Replay", "State"),
+    "client.sharing": ("Reservation",),
     "client.submitting": ("Submitted",),
     "client.views": ("AsyncViews", "Views"),
     "client.workflows": (
@@ -51,9 +54,9 @@ _MODULES = {
         "WorkflowResult",
         "check_dag",
     ),
-    "events.commands": ("ActionResult", "Explanation", "Progress", "ServiceInfo"),
+    "events.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
     "events.errors": ("NoPoolError", "RefusedError", "RoostError", "WaitTimeoutError"),
-    "events.queries": (
+    "events.rows": (
         "Goodput",
         "Job",
         "LoggedEvent",
@@ -66,10 +69,12 @@ _MODULES = {
         "Summary",
         "Workflow",
     ),
+    "events.sharing": ("Account", "MachineDetail", "RunDetail", "ShortReason"),
     "formats.errors": ("FormatError",),
 }
 
 __all__ = [
+    "Account",
     "ActionResult",
     "AsyncClient",
     "AsyncDagClient",
@@ -80,19 +85,24 @@ __all__ = [
     "DagClient",
     "Explanation",
     "FormatError",
+    "FunnelStep",
     "Goodput",
     "Job",
     "LoggedEvent",
     "Machine",
+    "MachineDetail",
     "NoPoolError",
     "Node",
     "PathNode",
     "Progress",
     "RefusedError",
     "Replay",
+    "Reservation",
     "RoostError",
     "Run",
+    "RunDetail",
     "ServiceInfo",
+    "ShortReason",
     "SqlResult",
     "State",
     "Step",

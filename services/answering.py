@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import NamedTuple
 
 from roost.events.calls import REPLY_WITHIN_S, Status
-from roost.events.errors import RoostError
+from roost.events.errors import NotNowError, RoostError
 from roost.formats.errors import FormatError
 
 # A client that shows pages as they come may be stopped in a pager, so it gets longer than one that waits.
@@ -59,7 +59,8 @@ class _Call:
             ended = ahead.done() and ahead.exception() is None and ahead.result() is None
             return Status.LAST if ended else Status.MORE, page
         except (RoostError, FormatError) as error:
-            return Status.REFUSED, str(error).encode(errors="replace")
+            status = Status.NOT_NOW if isinstance(error, NotNowError) else Status.REFUSED
+            return status, str(error).encode(errors="replace")
         except Exception as error:
             logger.exception("a call failed")
             return Status.REFUSED, f"internal error, recorded in the pool's logs folder: {error!r}".encode()

@@ -17,6 +17,7 @@ COMMANDS = {
     "condor_submit_dag": "submit_dag",
     "condor_suspend": "actions",
     "condor_tail": "tail",
+    "condor_userprio": "userprio",
     "condor_vacate_job": "actions",
     "condor_version": "about",
     "condor_wait": "wait",

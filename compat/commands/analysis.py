@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from roost.client.pool import Client
 from roost.compat.commands.restrictions import Wanted, narrowed
 from roost.compat.commands.terminal import one_line
+from roost.events.commands import Explanation
 from roost.events.facts import STATUS_CODES
 from roost.formats.classad import ClassAd, Expr, Style, parse, unparse
 
@@ -32,10 +33,23 @@ def analyze(client: Client, wanted: Wanted, limit: int | None, *, in_detail: boo
         if status == "held":
             yield f"\nHold reason: {one_line(job['HoldReason'])}"
         yield from _summary(job, label, machines, owners)
-        why = client.why(f"{job['ClusterId']}.{job['ProcId']}")
-        yield one_line(why.reason)
-        yield from (one_line(f"   {machine}: {reason}") for machine, reason in why.machines.items())
+        yield from map(one_line, _reasons(client.why(f"{job['ClusterId']}.{job['ProcId']}")))
         yield ""
+
+
+def _reasons(why: Explanation) -> Iterator[str]:
+    yield why.reason
+    if why.funnel:
+        yield from ("", "Turned away   Left  Verdict        Test", "-----------  -----  -------------  ----")
+        for step in why.funnel:
+            verdict = "can never fit" if step.lasting else "not now"
+            yield f"{step.turned_away:11}  {step.left:5}  {verdict:13}  {step.test}"
+        yield ""
+    yield from (f"   {machine}: {reason}" for machine, reason in why.machines.items())
+    if why.holders:
+        yield from ("", "Who holds what it needs:", *(f"   {line}" for line in why.holders))
+    if why.suggestion:
+        yield from ("", f"Suggestion: {why.suggestion}")
 
 
 def _samples(client: Client, wanted: Wanted) -> Iterator[tuple[ClassAd, str]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from roost.compat.commands.listing import number
 from roost.compat.commands.terminal import date, one_line
-from roost.events.queries import Summary
+from roost.events.rows import Summary
 from roost.formats.classad import ClassAd
 
 _EMPTY = "OWNER BATCH_NAME      SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS"

@@ -18,6 +18,7 @@ from roost.services.state.workflows import Workflows
 
 LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
 NOT_IN_NODES_LOG = (6, 40)
+_EXITS = (ev.ExitAccepted, ev.RunExited)
 
 
 class Record(NamedTuple):
@@ -118,10 +119,9 @@ class Recorder:
                 return [writing.transferring("output", False)]
             case ev.OutputsLanded():
                 return [writing.transferring("output", True)]
-            case ev.RunClosed(outcome="retried") if run.exit:
-                return [
-                    writing.requeued(_used(run), run.exit.exit_code, run.exit.exit_signal, event.reason or "")
-                ]
+            # A doubted run's exit is reported, but never accepted.
+            case ev.RunClosed(outcome="retried") if isinstance(end := run.exit or run.final_report, _EXITS):
+                return [writing.requeued(_used(run), end.exit_code, end.exit_signal, event.reason or "")]
             case ev.RunClosed() if event.started and not run.exit:
                 return [writing.evicted(_used(run), _resources(run, self._at))]
         return []

@@ -5,7 +5,7 @@ import os
 
 from roost.events.calls import PAGE_BYTES
 from roost.events.commands import Tail
-from roost.events.errors import RefusedError
+from roost.events.errors import NotNowError, RefusedError
 from roost.services.worker.plan import Plan
 
 
@@ -18,7 +18,7 @@ async def read(plan: Plan, request: Tail, user: str) -> bytes:
     if not stream and os.path.commonpath([folder, path]) != folder:
         raise RefusedError(f"{request.file} is outside the job's folder")
     if not stream and not os.path.isfile(path):
-        raise RefusedError(f"the job has no file {request.file}")
+        raise NotNowError(f"the job has no file {request.file}")
     return await asyncio.to_thread(_read_part, path, request.offset, min(request.max_bytes, PAGE_BYTES))
 
 

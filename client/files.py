@@ -1,0 +1,27 @@
+"""Writing an answer to a file."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from roost.events.errors import RoostError
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A new file, which takes the place of `path` only once it is whole."""
+    target = Path(path)
+    if os.path.exists(target) and not target.is_file():
+        raise RoostError(f"cannot write {target}: it exists and is not a plain file")
+    temporary = target.parent / f".roost-{os.urandom(6).hex()}"
+    try:
+        with temporary.open("xb") as file:
+            yield file
+        temporary.replace(target)
+    except OSError as error:
+        raise RoostError(f"cannot write {target}: {error.strerror}") from None
+    finally:
+        if os.path.exists(temporary):
+            temporary.unlink()
