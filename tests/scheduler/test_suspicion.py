@@ -30,7 +30,7 @@ def scopes(pool):
 
 def test_black_hole_costs_no_job_its_success_and_is_let_back_by_a_probe():
     pool = Simulation(machines=THREE, probe_every=100)
-    cluster = pool.submit(60, {}, {"RequestCpus": [1] * 59 + [2]})
+    cluster = pool.submit(61, {}, {"RequestCpus": [1] * 59 + [2, 2]})
     drain_queue(pool, broken)
     assert [event.exit_code for event in pool.events(ev.JobCompleted)] == [0] * 59
     assert scopes(pool) == [("bad", "ada", cluster)] and len(pool.events(ev.RunDoubted)) < 8
@@ -38,7 +38,7 @@ def test_black_hole_costs_no_job_its_success_and_is_let_back_by_a_probe():
     assert pool.core.pool.runs[other, 0].match.machine == "bad"
     pool.exit(f"{other}.0")
     pool.tick(100)
-    pool.command(commands.Edit(Selection.of(cluster), {"RequestCpus": 1}))
+    pool.command(commands.Edit(Selection.of(f"{cluster}.59"), {"RequestCpus": 1}))
     assert pool.core.pool.runs[cluster, 59].match.machine == "bad"
     pool.exit(f"{cluster}.59")
     assert [event.reason for event in pool.events(ev.QuarantineLifted)] == ["a probe succeeded"]
