@@ -112,7 +112,7 @@ def _totals(ads: list[ClassAd], is_compact: bool) -> Iterator[str]:
     for ad in ads:
         platform = _short_platform(ad) if is_compact else f"{ad['Arch']}/{ad['OpSys']}"
         counts = by_platform.setdefault(platform, Counter())
-        counts[str(ad["State"])] += 1
+        counts[" Drain" if ad["State"] == "Drained" else str(ad["State"])] += 1
         counts["Claimed"] += int(number(ad, "NumDynamicSlots")) if is_compact else 0
     width = max(14, *(len(platform) + 2 for platform in by_platform))
 

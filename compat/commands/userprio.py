@@ -86,7 +86,7 @@ def _edit(client: Client, options: Options) -> None:
             client.reset_usage(_account(values[0]))
             say(f"The accumulated usage of {values[0]} was reset")
         elif name == "resetall":
-            for each in client.accounts():
+            for each in (each for each in client.accounts() if each.cpu_hours):
                 client.reset_usage(each.account)
             say("The accumulated usage was reset for all users")
 

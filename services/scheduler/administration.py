@@ -62,9 +62,11 @@ def act_on_machine(world: World, command: sharing.ActOnMachine, user: str, now: 
     raise RefusedError(f"{machine.name} is not drained")
 
 
-def set_account(command: sharing.SetAccount, user: str, now: float) -> list[ev.Event]:
+def set_account(world: World, command: sharing.SetAccount, user: str, now: float) -> list[ev.Event]:
     _check_name(command.account)
     if command.action == "reset":
+        if command.account not in world.accounts.ledgers:
+            raise RefusedError(f"no account {command.account} has used the pool; `roost users` lists them")
         return [ev.UsageReset(occurred_at=now, account=command.account, by=user)]
     if command.factor is not None and not 0 < command.factor <= 1e12:
         raise RefusedError("a factor must be above 0, and 1e12 at most")

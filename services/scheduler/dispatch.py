@@ -74,7 +74,7 @@ def carry_out(
         case sharing.ActOnMachine():
             return administration.act_on_machine(world, request, user, now), {}
         case sharing.SetAccount():
-            return administration.set_account(request, user, now), {}
+            return administration.set_account(world, request, user, now), {}
         case sharing.CancelReservation():
             return administration.cancel(world, request, user, now), {}
         case sharing.ReserveMachines():

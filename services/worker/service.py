@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 
 from roost.events import commands, orders
 from roost.events import models as ev
-from roost.events.errors import RefusedError
+from roost.events.errors import NotNowError
 from roost.events.home import Address, Home
 from roost.events.orders import Contact, Heartbeat, Order, RunId, Start
 from roost.formats.classad import ClassAd
@@ -288,4 +288,4 @@ class Worker(Service):
         for run in self._live_runs():
             if (run.match.cluster, run.match.proc) == (request.cluster, request.proc):
                 return await tail.read(run.plan, request, caller.user)
-        raise RefusedError(f"job {request.cluster}.{request.proc} is not running")
+        raise NotNowError(f"job {request.cluster}.{request.proc} is not running")
