@@ -46,7 +46,7 @@ class SimulatedPool:
         self.now = self.kept_s = self.lost_s = 0.0
         self.evictions = self.calls = 0
         self.work: dict[tuple[int, int], Work] = {}
-        self.core = Core(State(), frozenset(), 2400, SchedulerSettings(preempt=True))
+        self.core = Core(State(), 2400, SchedulerSettings(preempt=True))
         self.core.victim_cost = victim_cost
         offer = ev.Offer(cpus=CPUS, memory_mb=10_000, disk_kb=10_000, attributes={})
         for number in range(MACHINES):

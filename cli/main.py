@@ -42,7 +42,11 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
             "checkpoint",
         )
     },
-    "Share the pool": {"users": ("users",), "machine": ("machine",)},
+    "Share the pool": {
+        "users": ("users",),
+        "machine": ("machine",),
+        "credentials": ("token", "worker", "login", "logout", "credentials", "revoke"),
+    },
     "Workflows": {"dag": ("dag",)},
     "The log": {"log": ("log", "export", "rebuild"), "replay": ("replay",), "sql": ("sql",)},
 }
@@ -68,7 +72,7 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
     ),
     "users": (
         "List the accounts that share the pool, and change their shares.",
-        {"users": ("factor", "reset")},
+        {"users": ("factor", "reset"), "credentials": ("add",)},
     ),
     "machine": (
         "Drain, quarantine and reserve machines.",

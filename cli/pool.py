@@ -8,40 +8,77 @@ import typer
 from roost.cli import options, output, words
 from roost.cli.output import Styled, Table
 from roost.client.pool import Client
+from roost.events.errors import RoostError
 from roost.events.home import Home
 
 if TYPE_CHECKING:
     from roost.services.settings import Settings
+    from roost.services.supervisor.control import Started
+
+Cpus = Annotated[int | None, typer.Option(metavar="N", help="Cpus to offer. Default: all.")]
+Memory = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Memory to offer, such as 8GB. Default: all.")
+]
+Config = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Settings. Default: roost.toml in the pool's folder.")
+]
 
 
 def up(
-    cpus: Annotated[int | None, typer.Option(metavar="N", help="Cpus to offer. Default: all.")] = None,
-    memory: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Memory to offer, such as 8GB. Default: all.")
+    cpus: Cpus = None,
+    memory: Memory = None,
+    config: Config = None,
+    shared: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST[:PORT]",
+            help="Let other machines and users in, at this address. Three, with commas, make three heads, "
+            "of which this is the first. It is remembered.",
+        ),
     ] = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Settings. Default: roost.toml in the pool's folder.")
+    join: Annotated[
+        str | None,
+        typer.Option(metavar="TOKEN", help="Be a further head, with its token from `roost token --head`."),
     ] = None,
+    foreground: Annotated[
+        bool, typer.Option("--foreground", help="Stay until stopped, as systemd and containers want.")
+    ] = False,
 ) -> None:
     """Start the pool in the background, and return when it is ready."""
     from roost.services import settings
     from roost.services.supervisor import control
 
     home, flags = Home(), {"cpus": cpus, "memory": memory}
-    used, file, broker = control.up(home, config, flags, output.note)
+    started = control.up(home, config, flags, output.note, shared, join)
+    _show_started(home, started)
+    if started.broker is None:
+        _note_differences(settings.load(config, flags), started.settings)
+    if foreground and not control.stay_with(home):
+        raise RoostError(f"the pool has ended; see {home.logs}")
+
+
+def _show_started(home: Home, started: "Started") -> None:
+    used, file, broker, head, is_ready = started
     offer = f"{used.cpus} cpu(s) and {words.size(used.memory, 'MB')}"
     if broker is None:
         output.say(f"The pool in {home.path} is already running, with {offer}.")
-        _note_differences(settings.load(config, flags), used)
         return
-    output.say(Styled("The pool is up", "green"), f", with {offer} on {used.machine}.")
+    what = "The pool" if head.replicas == 1 else f"Head {head.number} of {head.replicas}"
+    output.say(Styled(f"{what} is up", "green"), f", with {offer} on {used.machine}.")
     Table(indent="  ").show(
         [
             ["folder", str(home.path)],
             ["configuration", str(file.absolute()) if file else f"defaults (no {home.settings_file})"],
             ["broker", f"{broker.path}, version {broker.version_text}"],
+            *([["shared at", ", ".join(head.urls)]] if head.places else []),
         ]
     )
+    if not is_ready:
+        output.say(
+            "It waits for the other heads. A new head N runs `roost up --join` with `roost token --head N`."
+        )
+    elif head.places:
+        output.say("`roost token` lets machines in, and `roost users add NAME` a user.")
     if not broker.syncs_each_write:
         output.note(
             Styled("note: ", "yellow"),
@@ -64,9 +101,10 @@ def services(as_json: options.Json = False) -> None:
     if as_json:
         output.json_array([found])
         return
+    has_heads = any(each.head > 1 for each in found)
     Table("NAME", "PID", "HEARTBEAT", "RESTARTS", right=(1, 2, 3)).show(
         [
-            each.name,
+            f"head {each.head}: " * has_heads + each.name + " (standby)" * each.standby,
             str(each.pid) if each.pid else Styled("down", "red"),
             "none yet" if each.heartbeat_age_s is None else f"{words.duration(each.heartbeat_age_s)} ago",
             str(each.restarts),

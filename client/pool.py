@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from roost.client import answers, explaining
 from roost.client.blocking import blocking, blocking_iterator
+from roost.client.credentials import AsyncCredentials, Credentials
 from roost.client.sharing import AsyncSharing, Sharing
 from roost.client.workflows import AsyncDagClient, DagClient
 from roost.events import commands, queries
@@ -62,6 +63,7 @@ class AsyncClient(AsyncSharing):
         self._connection = Connection(Home(home))
         super().__init__(_InStepWithUserLogs(self._connection))
         self.dag = AsyncDagClient(self, self._source)
+        self.credentials = AsyncCredentials(self._connection)
 
     async def __aenter__(self) -> Self:
         return self
@@ -278,6 +280,7 @@ class Client(Sharing):
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         super().__init__(AsyncClient(home))
         self.dag = DagClient(self._inner.dag, self._loop)
+        self.credentials = Credentials(self._inner.credentials, self._loop)
 
     def __enter__(self) -> Self:
         return self

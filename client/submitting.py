@@ -11,8 +11,10 @@ from pathlib import Path
 
 from roost.client.views import AsyncViews
 from roost.events import commands, parts
+from roost.events.addresses import read_address
 from roost.events.connection import Connection
 from roost.events.errors import RefusedError, RoostError
+from roost.events.home import Home
 from roost.events.selection import JobRange
 from roost.formats.submit import Context, Description, Submission
 
@@ -33,9 +35,13 @@ class Submitted:
 
 
 def local_context(
-    cluster: int, cwd: str | os.PathLike[str] | None = None, environ: Mapping[str, str] | None = None
+    cluster: int,
+    cwd: str | os.PathLike[str] | None = None,
+    environ: Mapping[str, str] | None = None,
+    home: Home | None = None,
 ) -> Context:
     """What a description takes from the process that submits it."""
+    address_file = (home or Home()).address_file
     # os.umask can only read the mask by changing it, which other threads would see.
     umask = Path("/proc/self/status").read_bytes().partition(b"\nUmask:")[2].split()[0]
     return Context(
@@ -43,7 +49,7 @@ def local_context(
         cwd=os.path.abspath(cwd or "."),
         environ=dict(os.environ if environ is None else environ),
         umask=int(umask, 8),
-        host=socket.gethostname(),
+        host=read_address(address_file).domain if address_file.exists() else socket.gethostname(),
     )
 
 
@@ -58,7 +64,8 @@ async def submit(
     cluster = await reserve(connection, after)
     try:
         await _check_awaited(connection, after)
-        submission = await asyncio.to_thread(description.expand, local_context(cluster, cwd, environ))
+        context = local_context(cluster, cwd, environ, connection.home)
+        submission = await asyncio.to_thread(description.expand, context)
         if submission.count == 0:
             raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
         warnings = await send(connection, cluster, submission)
@@ -88,7 +95,9 @@ async def _check_awaited(connection: Connection, after: tuple[JobRange, ...]) ->
 
 
 async def reserve(connection: Connection, after: tuple[JobRange, ...] = ()) -> int:
-    cluster: int = json.loads(await connection.ask(commands.Reserve(socket.gethostname(), after)))["cluster"]
+    cluster: int = json.loads(await connection.ask(commands.Reserve(connection.address.domain, after)))[
+        "cluster"
+    ]
     return cluster
 
 

@@ -212,6 +212,9 @@ class ServiceInfo:
     pid: int | None
     heartbeat_age_s: float | None
     restarts: int
+    head: int = 1
+    """Which of the pool's heads it runs on."""
+    standby: bool = False
 
 
 @dataclass(frozen=True)

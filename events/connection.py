@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import ssl
 import time
 from collections.abc import AsyncIterator
 
@@ -11,36 +12,51 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
 from roost.events import calls
+from roost.events.addresses import Address, read_address
 from roost.events.calls import Request, Status
-from roost.events.errors import NoPoolError, NotNowError, RefusedError
-from roost.events.home import Home, read_address
+from roost.events.errors import CredentialsError, NoPoolError, NotNowError, RefusedError
+from roost.events.home import Home
 
 PATIENCE_S = 60.0
+# A shared pool that has never answered is more likely the wrong one than one that is failing over.
+FIRST_CONNECTION_PATIENCE_S = 5.0
+# Every head knows new credentials by then.
+NEW_CREDENTIALS_PATIENCE_S = 15.0
 RESEND_AFTER_S = calls.REPLY_WITHIN_S + 2
 RETRY_PAUSE_S = 0.05
 
 
 class Connection:
-    """Connects at the first call, and again whenever it must. A service calls `on_behalf_of` a user."""
+    """Connects at the first call, and again whenever it must.
 
-    def __init__(self, home: Home, on_behalf_of: str | None = None) -> None:
+    A service calls `on_behalf_of` a user. With an `address`, the home's own are not used.
+    """
+
+    def __init__(self, home: Home, on_behalf_of: str | None = None, address: Address | None = None) -> None:
         self.home = home
-        self._address_file = home.service_address_file if on_behalf_of else home.user_address_file
+        self._address = address
+        self._is_service = on_behalf_of is not None
         self._headers = {calls.BEHALF_HEADER: on_behalf_of} if on_behalf_of else {}
         self._nats: Nats | None = None
+        self._has_connected = self._has_other_brokers = False
+        self._first_broker = 0
         self._connecting = asyncio.Lock()
         self._pid = os.getpid()
         self._inherited: list[Nats | None] = []
 
     @property
-    def user(self) -> str:
+    def address(self) -> Address:
         self._require_pool()
         try:
-            return read_address(self.home.user_address_file).user
+            return self._address or self._read_address()
         except FileNotFoundError:
             raise NoPoolError(
                 f"the pool in {self.home.path} is still starting; wait for `roost up`"
             ) from None
+
+    @property
+    def user(self) -> str:
+        return self.address.name
 
     async def ask(self, request: Request, patience_s: float = PATIENCE_S) -> bytes:
         """The whole answer. `patience_s` bounds the service's silence, not its work."""
@@ -73,24 +89,33 @@ class Connection:
     async def close(self) -> None:
         self._part_from_parent()
         if self._nats is not None:
-            with contextlib.suppress(OSError, nats.errors.Error):
-                await self._nats.close()
-            self._nats = None
+            connection, self._nats = self._nats, None
+            await _close(connection)
 
     async def _exchange(self, subject: str, body: bytes, headers: dict[str, str], patience_s: float) -> Msg:
-        deadline = time.monotonic() + patience_s
+        began = time.monotonic()
         while True:
             try:
                 connection = await self._connected()
                 return await connection.request(subject, body, RESEND_AFTER_S, headers=headers)
-            except (nats.errors.Error, OSError):
+            except (nats.errors.Error, OSError) as error:
                 self._require_pool()
-                if time.monotonic() > deadline:
-                    service = subject.split(".")[1]
+                waited_s, is_remote = time.monotonic() - began, self._is_remote
+                if is_remote and not self._has_connected and waited_s > FIRST_CONNECTION_PATIENCE_S:
+                    raise NoPoolError(f"cannot reach the pool at {self.address.url}: {error}") from None
+                if waited_s > patience_s:
+                    where = "run `roost doctor`" if is_remote else f"see {self.home.logs}"
                     raise NoPoolError(
-                        f"the pool's {service} has not answered for {patience_s:.0f} s; see {self.home.logs}"
+                        f"the pool's {subject.split('.')[1]} has not answered for {patience_s:.0f} s; {where}"
                     ) from None
+                await self._turn_to_another_broker()
                 await asyncio.sleep(RETRY_PAUSE_S)
+
+    async def _turn_to_another_broker(self) -> None:
+        """A broker that hangs, or is cut off from the others, keeps its connections open."""
+        if self._nats is not None and self._has_other_brokers:
+            self._first_broker += 1
+            await self.close()
 
     async def _connected(self) -> Nats:
         self._part_from_parent()
@@ -98,20 +123,17 @@ class Connection:
             if self._nats is None or not self._nats.is_connected:
                 await self.close()
                 self._require_pool()
-                address = read_address(self._address_file)
-                connection = Nats()
-                # nats-py retries even the first connection, and only these values make it give up at once.
-                await connection.connect(
-                    address.url,
-                    user=address.user,
-                    password=address.password,
-                    allow_reconnect=False,
-                    max_reconnect_attempts=1,
-                    reconnect_time_wait=0,
-                    error_cb=_ignore,
-                )
-                self._nats = connection
+                address = self._address or self._read_address()
+                self._nats = await connect_once(address, self._first_broker)
+                self._has_connected, self._has_other_brokers = True, bool(address.other_urls)
             return self._nats
+
+    def _read_address(self) -> Address:
+        return read_address(self.home.service_address_file if self._is_service else self.home.address_file)
+
+    @property
+    def _is_remote(self) -> bool:
+        return self._address is not None or self.home.login_file.exists()
 
     def _part_from_parent(self) -> None:
         """After a fork the connection is still the parent's: it must not be used, closed or collected."""
@@ -120,9 +142,52 @@ class Connection:
             self._nats, self._connecting, self._pid = None, asyncio.Lock(), os.getpid()
 
     def _require_pool(self) -> None:
-        if not self.home.is_running():
+        if self._address is None and not self.home.has_pool():
             raise NoPoolError(f"no pool is running in {self.home.path}. Start one with `roost up`.")
 
 
-async def _ignore(error: Exception) -> None:
-    """The failed call raises; nats-py would also print a traceback."""
+async def connect_once(address: Address, first_broker: int = 0) -> Nats:
+    """Try each broker in turn. Raises `OSError`, or `NoPoolError` if the pool will not have the caller."""
+    options, faults = address.options(), list[Exception]()
+    first = first_broker % len(urls := options.pop("servers"))
+
+    async def note(error: Exception) -> None:
+        faults.append(error)
+
+    for url in urls[first:] + urls[:first]:
+        with contextlib.suppress(nats.errors.Error, OSError):
+            # nats-py retries even the first connection, and only these values make it give up at once.
+            return await nats.connect(
+                url,
+                **options,
+                allow_reconnect=False,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0,
+                error_cb=note,
+            )
+    # A personal pool makes new secrets at each start, and its old ones may just have been read.
+    if address.authority and any("authorization" in str(fault).lower() for fault in faults):
+        raise CredentialsError(
+            f"the pool at {address.url} does not know {address.name}'s credentials, which may have been "
+            "revoked or have expired; ask its administrator for a new token"
+        )
+    if isinstance(fault := faults[0], ssl.SSLCertVerificationError):
+        raise NoPoolError(f"{address.url} is not the pool that made the token: {fault.verify_message}")
+    raise OSError(str(fault) or "it does not answer")
+
+
+async def until_accepted(address: Address, patience_s: float = NEW_CREDENTIALS_PATIENCE_S) -> None:
+    """Wait for a broker to learn of new credentials. Raises as `connect_once` does."""
+    deadline = time.monotonic() + patience_s
+    while True:
+        try:
+            return await _close(await connect_once(address))
+        except CredentialsError:
+            if time.monotonic() >= deadline:
+                raise
+            await asyncio.sleep(4 * RETRY_PAUSE_S)
+
+
+async def _close(connection: Nats) -> None:
+    with contextlib.suppress(OSError, nats.errors.Error):
+        await connection.close()

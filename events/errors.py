@@ -19,3 +19,7 @@ class NotNowError(RefusedError):
 
 class WaitTimeoutError(RoostError, TimeoutError):
     """The jobs had not ended when the time allowed ran out."""
+
+
+class CredentialsError(NoPoolError):
+    """The broker refuses the caller's credentials."""

@@ -1,16 +1,8 @@
-"""The folder of a personal pool, and what is kept where in it."""
+"""The folder of a pool, and what is kept where in it."""
 
 import fcntl
-import json
 import os
 from pathlib import Path
-from typing import NamedTuple
-
-
-class Address(NamedTuple):
-    url: str
-    user: str
-    password: str
 
 
 class Home:
@@ -18,6 +10,13 @@ class Home:
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
         self.path = Path(path or os.environ.get("ROOST_HOME") or Path(state, "roost")).expanduser().absolute()
         self.settings_file = self.path / "roost.toml"
+        # A shared pool's secrets, on a head; and a user's own for a shared pool, from `roost login`.
+        self.head_file = self.path / "head.json"
+        self.login_file = self.path / "login.json"
+        # The last known copy of who may connect, for the broker to start with.
+        self.roster_file = self.path / "roster.json"
+        # A home for each worker that has joined a pool from here.
+        self.joined = self.path / "joined"
         # The truth: the log and the Object Store.
         self.store = self.path / "store"
         # Live runs' scratch folders and unsent reports.
@@ -38,9 +37,13 @@ class Home:
     def is_running(self) -> bool:
         return is_locked(self.lock_file)
 
+    def has_pool(self) -> bool:
+        """Whether there is a pool to call: one that runs here, or a shared one that the user logged in to."""
+        return self.login_file.exists() or self.is_running()
 
-def read_address(path: Path) -> Address:
-    return Address(**json.loads(path.read_bytes()))
+    @property
+    def address_file(self) -> Path:
+        return self.login_file if self.login_file.exists() else self.user_address_file
 
 
 def is_locked(path: Path) -> bool:

@@ -30,7 +30,7 @@ REQUEST_TIMEOUT_S = 2
 logger = logging.getLogger(__name__)
 
 
-async def create_stream(connection: Nats) -> None:
+async def create_stream(connection: Nats, replicas: int = 1) -> None:
     # No age limit: a subject whose messages have expired counts as empty, which would undo the fence.
     streams = connection.jetstream()
     try:
@@ -43,6 +43,7 @@ async def create_stream(connection: Nats) -> None:
             discard=api.DiscardPolicy.NEW,
             deny_delete=True,
             deny_purge=True,
+            num_replicas=replicas,
         )
 
 

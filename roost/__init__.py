@@ -8,6 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from roost.client.credentials import AsyncCredentials, Credential, Credentials
     from roost.client.pool import AsyncClient, Client
     from roost.client.replay import AsyncReplay, Replay, State
     from roost.client.sharing import Reservation
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
+    "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
     "client.pool": ("AsyncClient", "Client"),
     "client.replay": ("AsyncReplay", "Replay", "State"),
     "client.sharing": ("Reservation",),
@@ -74,6 +76,9 @@ _MODULES = {
 }
 
 __all__ = [
+    "AsyncCredentials",
+    "Credential",
+    "Credentials",
     "Account",
     "ActionResult",
     "AsyncClient",

@@ -1,12 +1,17 @@
 """The service's side of a call: run it once, hand out its pages, and drop it when nobody asks any more."""
 
 import asyncio
+import json
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from nats.aio.msg import Msg
+from pydantic import TypeAdapter, ValidationError
+
+from roost.events import calls
 from roost.events.calls import REPLY_WITHIN_S, Status
-from roost.events.errors import NotNowError, RoostError
+from roost.events.errors import NotNowError, RefusedError, RoostError
 from roost.formats.errors import FormatError
 
 # A client that shows pages as they come may be stopped in a pager, so it gets longer than one that waits.
@@ -16,6 +21,7 @@ LOOK_AHEAD_S = 0.05
 
 Answer = Awaitable[bytes] | AsyncGenerator[bytes, None]
 Reply = tuple[Status, bytes]
+R = TypeVar("R", bound=calls.Request)
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +30,36 @@ class Caller(NamedTuple):
     user: str
     call_id: str
     is_service: bool = False
+    is_administrator: bool = False
+
+    @classmethod
+    def of(cls, headers: dict[str, str]) -> "Caller":
+        call_id = headers[calls.ID_HEADER][:64]
+        # The broker writes this header on every request from the users' account, over any forged one.
+        if info := headers.get("Nats-Request-Info"):
+            user = json.loads(info)["user"]
+            return cls(user.removeprefix("admin:"), call_id, is_administrator=user.startswith("admin:"))
+        return cls(headers[calls.BEHALF_HEADER], call_id, is_service=True)
+
+    def require_administrator(self) -> None:
+        if not self.is_administrator:
+            raise RefusedError("only an administrator may do that")
+
+
+Start = Callable[[bytes, Caller], Answer]
+
+
+def validating(kind: type[R], handler: Callable[[R, Caller], Answer]) -> Start:
+    adapter = TypeAdapter(kind)
+
+    def start(body: bytes, caller: Caller) -> Answer:
+        try:
+            return handler(adapter.validate_json(body), caller)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise RefusedError(f"bad request: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+
+    return start
 
 
 class _Call:
@@ -69,6 +105,17 @@ class _Call:
 class Calls:
     def __init__(self) -> None:
         self._calls: dict[Caller, _Call] = {}
+
+    async def reply_to(self, message: Msg, start: Start) -> tuple[bytes, dict[str, str]]:
+        """The body and the headers of the reply."""
+        headers = message.headers or {}
+        try:
+            caller, page = Caller.of(headers), int(headers.get(calls.PAGE_HEADER, 0))
+        except (KeyError, ValueError):
+            status, body = Status.REFUSED, f"a call needs a user and a {calls.ID_HEADER} header".encode()
+        else:
+            status, body = await self.reply(caller, page, lambda: start(message.data, caller))
+        return body, {calls.STATUS_HEADER: status.value}
 
     async def reply(self, caller: Caller, page: int, start: Callable[[], Answer]) -> Reply:
         call = self._calls.get(caller)

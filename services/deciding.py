@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from roost.events import log
+from roost.events.addresses import Address
 from roost.events.calls import encode
 from roost.events.commits import Batch, Cursor, Message, decode
-from roost.events.home import Address, Home
+from roost.events.home import Home
 from roost.events.models import Event
 from roost.events.writer import FencedError
 from roost.services import snapshots
@@ -43,32 +44,28 @@ class DecidingService(Service, Generic[S]):
         super().__init__(home, settings, address)
         self._take_over_log = self.declare_writer(self.name)
         self._arrival = asyncio.Event()
+        self._deciding = False
 
     @abstractmethod
     def observe(self, batches: list[Batch]) -> None:
         """Apply other writers' commits, and `commit` what follows from them."""
 
     async def catch_up(self, empty: S) -> S:
-        """The state at the end of the log, from a snapshot if there is one."""
-        # The fence is read first: if another process writes after that, our first commit is refused.
-        self.writer = await self._take_over_log()
+        """The state at the end of the log, once this instance leads. From then on, `observe` is called."""
         saved = await snapshots.load(self.home, self.name, self.connection)
         self._replica: Replica[S] = saved or Replica(empty, Cursor(), 0)
-        replica = self._replica
-        self._snapshot_position = replica.cursor.position
-        self.log_reader = self.reader(replica.cursor.sequence)
-        self._arrivals = self.log_reader.read()
-        end = await log.last_sequence(self.connection)
-        while replica.cursor.sequence < end:
-            for batch in self._decode(await anext(self._arrivals)):
-                skip = min(replica.own_events_ahead, len(batch.events)) if batch.writer == self.name else 0
-                replica.own_events_ahead -= skip
-                for event in batch.events[skip:]:
-                    replica.state.apply(event, batch.end.at)
-        return replica.state
-
-    def follow(self) -> None:
+        self._snapshot_position = self._replica.cursor.position
+        self.log_reader = self.reader(self._replica.cursor.sequence)
         self.spawn(self._follow())
+        await self.reach_end_of_log()
+        self.log_reader.unhurried = True
+        await self.take_lead()
+        self.log_reader.unhurried = False
+        # The fence is read first: if another process writes after that, our first commit is refused.
+        self.writer = await self._take_over_log()
+        await self.reach_end_of_log()
+        self._deciding = True
+        return self._replica.state
 
     async def stop(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -106,22 +103,34 @@ class DecidingService(Service, Generic[S]):
             await asyncio.wait_for(self._arrival.wait(), patience_s)
 
     async def _follow(self) -> None:
-        async for messages in self._arrivals:
-            others = []
-            for batch in self._decode(messages):
-                if batch.writer != self.name:
-                    others.append(batch)
-                elif batch.epoch == self.writer.epoch:
-                    self._replica.own_events_ahead -= len(batch.events)
-                else:
-                    raise FencedError(f"another {self.name} has taken over")
-            if others:
-                self.observe(others)
+        async for messages in self.log_reader.read():
+            (self._take_in if self._deciding else self._replay)(self._decode(messages))
             self._arrival.set()
             self._arrival = asyncio.Event()
-            if self._replica.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS:
+            is_due = self._replica.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS
+            if is_due and (self._deciding or self.standing_by):
                 self._snapshot_position = self._replica.cursor.position
                 self.spawn(self._save_snapshot())
+
+    def _replay(self, batches: list[Batch]) -> None:
+        replica = self._replica
+        for batch in batches:
+            skip = min(replica.own_events_ahead, len(batch.events)) if batch.writer == self.name else 0
+            replica.own_events_ahead -= skip
+            for event in batch.events[skip:]:
+                replica.state.apply(event, batch.end.at)
+
+    def _take_in(self, batches: list[Batch]) -> None:
+        others = []
+        for batch in batches:
+            if batch.writer != self.name:
+                others.append(batch)
+            elif batch.epoch == self.writer.epoch:
+                self._replica.own_events_ahead -= len(batch.events)
+            else:
+                raise FencedError(f"another {self.name} has taken over")
+        if others:
+            self.observe(others)
 
     def _decode(self, messages: list[Message]) -> list[Batch]:
         batches = []
@@ -132,6 +141,7 @@ class DecidingService(Service, Generic[S]):
 
     async def _save_snapshot(self) -> None:
         frozen, cursor = snapshots.freeze(self._replica), self._replica.cursor
-        await self.writer.flush()
-        written = Cursor(sequence=self.writer.sequence, commit_id=self.writer.commit_id)
-        await asyncio.to_thread(snapshots.save, self.home, self.name, frozen, max(cursor, written))
+        if self._deciding:
+            await self.writer.flush()
+            cursor = max(cursor, Cursor(sequence=self.writer.sequence, commit_id=self.writer.commit_id))
+        await asyncio.to_thread(snapshots.save, self.home, self.name, frozen, cursor)

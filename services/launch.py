@@ -6,16 +6,18 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from roost.events.addresses import read_address
 from roost.events.errors import RoostError
-from roost.events.home import Home, read_address
+from roost.events.home import Home
 from roost.services.settings import Settings
 
 if TYPE_CHECKING:
     from roost.services.shell import Service
 
 SERVICES = ("scheduler", "worker", "access", "workflow", "projector")
-HEARTBEAT_SUBJECT = "heartbeat.service"
-READY = "ready"
+READY, WAITING = "ready", "waiting"
+# The exit status of a worker that an administrator stopped, and that is not to be started again.
+RETIRED = 64
 
 
 def workers(settings: Settings) -> list[str]:

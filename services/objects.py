@@ -38,13 +38,15 @@ def parse_name(name: str) -> tuple[str, list[int]]:
     return kind, [int(number) for number in numbers if number.isdecimal()]
 
 
-async def create_bucket(connection: Nats, max_bytes: int | None, default_bytes: int) -> None:
+async def create_bucket(
+    connection: Nats, max_bytes: int | None, default_bytes: int, replicas: int = 1
+) -> None:
     """The bucket has a limit of its own, so that it cannot fill the disk under the log."""
     streams = connection.jetstream()
     try:
         config = (await streams.stream_info(STREAM)).config
     except NotFoundError:
-        await streams.create_object_store(BUCKET, max_bytes=max_bytes or default_bytes)
+        await streams.create_object_store(BUCKET, max_bytes=max_bytes or default_bytes, replicas=replicas)
         return
     # A smaller limit than what is stored would make the broker drop the oldest chunks.
     wanted = max(max_bytes or 0, (await streams.stream_info(STREAM)).state.bytes)

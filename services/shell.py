@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import math
 import os
 import signal
 from abc import ABC, abstractmethod
@@ -19,21 +20,25 @@ from faststream.specification import AsyncAPI
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js.api import PubAck
-from pydantic import SkipValidation, TypeAdapter, ValidationError
+from pydantic import SkipValidation
 
 from roost.events import calls, log
+from roost.events.addresses import Address
 from roost.events.commits import Commit
-from roost.events.errors import RefusedError
-from roost.events.home import Address, Home
+from roost.events.errors import RoostError
+from roost.events.home import Home
 from roost.events.log import LogReader
 from roost.events.writer import LogWriter
-from roost.services.answering import Answer, Caller, Calls
-from roost.services.launch import HEARTBEAT_SUBJECT
+from roost.services.answering import Answer, Caller, Calls, Start, validating
+from roost.services.heads import heartbeat_subject, read_head
+from roost.services.leases import Lease
 from roost.services.settings import Settings
 
 HEARTBEAT_S = 2.0
 RECONNECT_PAUSE_S = 0.1
-PING_S = 10
+# A broker that leaves two pings unanswered is given up for another.
+NETWORK_PING_S = 1
+LOOPBACK_PING_S = 10
 
 R = TypeVar("R", bound=calls.Request)
 
@@ -48,20 +53,29 @@ class Service(ABC):
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
         self.home = home
         self.settings = settings
+        self.address = address
+        options = address.options()
         self.broker = NatsBroker(
-            address.url,
-            security=NatsUserPassword(address.user, address.password),
+            security=NatsUserPassword(
+                options.pop("user"), options.pop("password"), ssl_context=options.pop("tls", None)
+            ),
+            **options,
             name=self.name,
             max_reconnect_attempts=-1,
             reconnect_time_wait=RECONNECT_PAUSE_S,  # type: ignore[arg-type]
-            ping_interval=PING_S,
+            ping_interval=NETWORK_PING_S if address.authority else LOOPBACK_PING_S,
             reconnected_cb=self._reconnected,
             error_cb=self._connection_error,
+            closed_cb=self._closed,
             logger=None,
         )
         self.specification = AsyncAPI(self.broker, title=f"Roost {self.name}", description=self.__doc__)
         self.app = FastStream(self.broker, specification=self.specification, logger=None)
         self.on_reconnect: list[Callable[[], object]] = []
+        self.standing_by = False
+        self._lease: Lease | None = None
+        self._beating: asyncio.Task[None] | None = None
+        self._last_error: Exception | None = None
         self._calls = Calls()
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Event()
@@ -93,6 +107,21 @@ class Service(ABC):
         for task in self._tasks:
             task.cancel()
 
+    async def take_lead(self) -> None:
+        """In a pool of several heads, stand by until this instance is the one to act."""
+        if self.address.other_urls:
+            self._lease = Lease(self.connection, self.name, read_head(self.home).number)
+            await self._lease.acquire(self._stand_by)
+            self.standing_by = False
+            self.spawn(self._lease.keep())
+
+    async def still_leading(self) -> float:
+        """Wait while another may have taken over. Returns the monotonic time until which none can."""
+        if self._lease is None:
+            return math.inf
+        await self._lease.held()
+        return self._lease.good_until
+
     def reader(self, after_sequence: int) -> LogReader:
         """A reader that lasts as long as the service."""
         reader = LogReader(self.connection, after_sequence)
@@ -123,16 +152,7 @@ class Service(ABC):
 
     def answer(self, kind: type[R], handler: Callable[[R, Caller], Answer]) -> None:
         """Answer calls of one kind, concurrently. The handler is a coroutine or yields pages."""
-        adapter = TypeAdapter(kind)
-
-        def start(body: bytes, caller: Caller) -> Answer:
-            try:
-                return handler(adapter.validate_json(body), caller)
-            except ValidationError as error:
-                fault = error.errors()[0]
-                raise RefusedError(
-                    f"bad request: {'.'.join(map(str, fault['loc']))}: {fault['msg']}"
-                ) from None
+        start = validating(kind, handler)
 
         # FastStream sends no reply when its own validation fails, so the type serves the description alone.
         async def receive(
@@ -165,6 +185,8 @@ class Service(ABC):
             task.cancel()
         if self._failure is not None:
             raise self._failure
+        if self._lease and not self.standing_by:
+            await self._lease.release()
         await self.app.stop()
 
     async def _start_serving(self) -> None:
@@ -172,28 +194,25 @@ class Service(ABC):
         await self.start()
         await self.app.start()
         logger.info("%s is ready", self.name)
-        self.spawn(self._beat())
+        self._beating = self._beating or self.spawn(self._beat())
+
+    def _stand_by(self) -> None:
+        if not self.standing_by:
+            logger.info("%s stands by", self.name)
+            self.standing_by, self._beating = True, self.spawn(self._beat())
 
     async def _beat(self) -> None:
-        body = json.dumps({"name": self.name, "pid": os.getpid()}).encode()
+        subject = heartbeat_subject(self.home)
         while True:
-            await self.tell(HEARTBEAT_SUBJECT, body)
+            beat = {"name": self.name, "pid": os.getpid(), "standby": self.standing_by}
+            await self.tell(subject, json.dumps(beat).encode())
             await asyncio.sleep(HEARTBEAT_S)
 
-    async def _reply(self, message: Msg, start: Callable[[bytes, Caller], Answer]) -> None:
-        headers = message.headers or {}
-        try:
-            caller = _caller(headers)
-            page = int(headers.get(calls.PAGE_HEADER, 0))
-        except (KeyError, ValueError):
-            status, body = (
-                calls.Status.REFUSED,
-                f"a call needs a user and a {calls.ID_HEADER} header".encode(),
-            )
-        else:
-            status, body = await self._calls.reply(caller, page, lambda: start(message.data, caller))
+    async def _reply(self, message: Msg, start: Start) -> None:
+        await self.still_leading()
+        body, headers = await self._calls.reply_to(message, start)
         if message.reply:
-            await self.tell(message.reply, body, {calls.STATUS_HEADER: status.value})
+            await self.tell(message.reply, body, headers)
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -202,21 +221,19 @@ class Service(ABC):
 
     async def _reconnected(self) -> None:
         logger.info("reconnected to the broker")
+        self._last_error = None
         for callback in self.on_reconnect:
             callback()
 
     async def _connection_error(self, error: Exception) -> None:
-        # Refusals come ten times a second for as long as the broker is away.
-        if not isinstance(error, ConnectionRefusedError):
+        # The same refusal comes ten times a second for as long as the broker is away.
+        if type(error) is not type(self._last_error) or not isinstance(error, OSError):
             logger.warning("broker connection: %r", error)
+        self._last_error = error
 
-
-def _caller(headers: dict[str, str]) -> Caller:
-    call_id = headers[calls.ID_HEADER][:64]
-    # The broker writes this header on every request from the users' account, over any forged one.
-    if info := headers.get("Nats-Request-Info"):
-        return Caller(json.loads(info)["user"], call_id)
-    return Caller(headers[calls.BEHALF_HEADER], call_id, is_service=True)
+    async def _closed(self) -> None:
+        if not self._ended.is_set():
+            self.fail(RoostError("the broker closed the connection; the credentials may have been revoked"))
 
 
 async def _undecoded(message: Any) -> None:

@@ -28,7 +28,7 @@ _LOCATION = ("Name", "MyType", "Machine", "MyAddress", "CondorVersion", "CondorP
 
 def running_home() -> Home:
     home = Home()
-    if not home.is_running():
+    if not home.has_pool():
         raise HTCondorLocateError(f"no pool is running in {home.path}. Start one with `roost up`.")
     return home
 

@@ -58,7 +58,7 @@ class Submit(MutableMapping[str, str]):
         with translated():
             chosen = dag.Options.from_mapping(os.fspath(filename), options or {})
         with translated(HTCondorIOError):
-            if home.is_running():
+            if home.has_pool():
                 dag.refuse_if_running(chosen, cwd, connect(home).ads(constraint=dag.LIVE_MANAGERS))
             prepared = dag.prepare(chosen, cwd, os.environ)
         for warning in prepared.warnings:

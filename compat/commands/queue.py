@@ -14,8 +14,9 @@ from roost.compat.commands.listing import OUTPUT, Listing, number
 from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command
 from roost.compat.commands.restrictions import Wanted, narrowed
 from roost.compat.commands.terminal import say
+from roost.events.addresses import read_address
 from roost.events.facts import STATUS_CODES
-from roost.events.home import Home, read_address
+from roost.events.home import Home
 from roost.formats.classad import ClassAd
 
 _OPTIONS = {
@@ -157,7 +158,7 @@ def _totals(wanted: Wanted, chosen: Counter[str], everyone: Counter[str]) -> lis
 
 
 def _banner(client: Client) -> str:
-    address = read_address(Home().user_address_file).url.rpartition("/")[2]
+    address = read_address(Home().address_file).url.rpartition("/")[2]
     return f"\n\n-- Schedd: {client.user}@{socket.gethostname()} : <{address}?..."
 
 

@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from roost.events import commands, log
 from roost.events import models as ev
-from roost.events.commits import Message, decode
+from roost.events.addresses import Address
+from roost.events.commits import decode
 from roost.events.connection import Connection
-from roost.events.home import Address, Home
+from roost.events.home import Home
 from roost.services import snapshots
 from roost.services.access import landing
 from roost.services.access.notifying import Notifier
@@ -33,31 +34,32 @@ class Access(Service):
 
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
         super().__init__(home, settings, address)
-        self._take_over_log = self.declare_writer(f"{self.name}.{settings.machine}")
+        self._take_over_log = self.declare_writer(f"{self.name}.{address.domain}")
         self.answer(commands.SyncUserLogs, self._sync)
         self._landing_threads = ThreadPoolExecutor(MAX_LANDING_THREADS)
+        self._acting = False
+        self._arrival = asyncio.Event()
         self._agents: dict[int, Agent] = {}
         self._schedulers: dict[str, Connection] = {}
 
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_OTHER_THREADS))
         self.objects = Objects(self.connection)
-        self._writer = await self._take_over_log()
         self.state: State = await snapshots.load(self.home, self.name, self.connection) or State()
         self._snapshot_position = self.state.cursor.position
-        arrivals = self.reader(self.state.cursor.sequence).read()
-        end = await log.last_sequence(self.connection)
-        while self.state.cursor.sequence < end:
-            for message in await anext(arrivals):
-                self.state.apply(decode(message, self.state.cursor))
-        self._user_logs = UserLogKeeper(self.state, self._writer)
+        self.spawn(self._follow())
+        await self._reach_end_of_log()
+        await self.take_lead()
+        self._writer = await self._take_over_log()
+        await self._reach_end_of_log()
+        self._acting = True
+        self._user_logs = UserLogKeeper(self.state, self._writer, self.still_leading)
         self._notifier = Notifier(self.state.notices, self._writer, self.settings.notify, self.home)
         for run in self.state.pool.runs.values():
             if run.exit and run.exit.outbox and run.landing is None:
                 self.spawn(self._land(run.exit))
         self._attend(self.state.workflows.live)
         for work in (
-            self._follow(arrivals),
             self._user_logs.write(),
             self._user_logs.mark_now_and_then(),
             self._notifier.run(),
@@ -75,19 +77,30 @@ class Access(Service):
     def scheduler_for(self, user: str) -> Connection:
         return self._schedulers.get(user) or self._schedulers.setdefault(user, Connection(self.home, user))
 
-    async def _follow(self, arrivals: AsyncIterator[list[Message]]) -> None:
-        async for messages in arrivals:
+    async def _reach_end_of_log(self) -> None:
+        end = await log.last_sequence(self.connection)
+        while self.state.cursor.sequence < end:
+            self._arrival.clear()
+            await self._arrival.wait()
+
+    async def _follow(self) -> None:
+        async for messages in self.reader(self.state.cursor.sequence).read():
+            if self._acting:
+                await self.still_leading()
             concerned: set[int] = set()
             for message in messages:
                 batch = decode(message, self.state.cursor)
                 concerned |= self.state.apply(batch)
-                for event in batch.events:
+                for event in batch.events if self._acting else ():
                     if isinstance(event, ev.ExitAccepted) and event.outbox:
                         self.spawn(self._land(event))
-            self._attend(concerned)
-            self._user_logs.news.set()
-            self._notifier.look()
-            if self.state.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS:
+            self._arrival.set()
+            if self._acting:
+                self._attend(concerned)
+                self._user_logs.news.set()
+                self._notifier.look()
+            is_due = self.state.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS
+            if is_due and (self._acting or self.standing_by):
                 await self._save_snapshot()
 
     def _attend(self, workflows: Iterable[int]) -> None:

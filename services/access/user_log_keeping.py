@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 
 from roost.events import models as ev
 from roost.events.writer import LogWriter
@@ -15,7 +16,10 @@ WRITE_AGAIN_S = 5.0
 
 
 class UserLogKeeper:
-    def __init__(self, state: State, writer: LogWriter) -> None:
+    def __init__(
+        self, state: State, writer: LogWriter, still_leading: Callable[[], Awaitable[float]]
+    ) -> None:
+        self._still_leading = still_leading
         self._state = state
         self._writer = writer
         # The files have been dealt with up to this commit, and hold every record up to this position.
@@ -32,10 +36,13 @@ class UserLogKeeper:
         recorder, in_doubt = self._state.recorder, True
         while await self.news.wait():
             self.news.clear()
+            leads_until = await self._still_leading()
             sequence, through = self._state.cursor.sequence, self._written_through
             if new := recorder.records_after(through):
                 records = list(recorder.backlog) if in_doubt else new
-                in_doubt = not await asyncio.to_thread(user_logs.append, records, through, in_doubt)
+                in_doubt = not await asyncio.to_thread(
+                    user_logs.append, records, through, in_doubt, leads_until
+                )
                 if in_doubt:
                     asyncio.get_running_loop().call_later(WRITE_AGAIN_S, self.news.set)
                 else:

@@ -5,8 +5,11 @@ doubt about the records after it; for those, the file itself is asked which it a
 """
 
 import errno
+import fcntl
 import logging
+import math
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable
 
@@ -15,12 +18,22 @@ from roost.services.access.records import Record
 
 # Room for what other programs have appended to the same file meanwhile.
 LOOK_BACK_BYTES = 1024 * 1024
-_PASSING_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE)
+_PASSING_ERRORS = (
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.EIO,
+    errno.ESTALE,
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.EAGAIN,
+)
 
 logger = logging.getLogger(__name__)
 
 
-def append(records: Iterable[Record], written_through: int, in_doubt: bool) -> bool:
+def append(
+    records: Iterable[Record], written_through: int, in_doubt: bool, leads_until: float = math.inf
+) -> bool:
     """Write the records after a position. False if some must be tried again. Runs on a thread."""
     by_path: dict[str, list[Record]] = {}
     for record in records:
@@ -30,18 +43,19 @@ def append(records: Iterable[Record], written_through: int, in_doubt: bool) -> b
         if own[-1].position <= written_through:
             continue
         try:
-            text = (
-                _missing(path, own, written_through)
-                if in_doubt
-                else "".join(each.text for each in own).encode()
-            )
             is_new = not os.path.exists(path)
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
             with open(os.open(path, flags, own[0].mode), "ab") as file:
                 # The job's umask decides, not ours.
                 if is_new:
                     os.fchmod(file.fileno(), own[0].mode)
-                file.write(text)
+                if leads_until < math.inf:
+                    # With the lock held, not even a pause here lets a standby write the same records.
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if time.monotonic() > leads_until:
+                        return False
+                whole = "".join(each.text for each in own).encode()
+                file.write(_missing(path, own, written_through) if in_doubt else whole)
         except (OSError, ValueError) as error:
             logger.warning("cannot write the user log %r: %s", path, error)
             complete &= getattr(error, "errno", None) not in _PASSING_ERRORS

@@ -12,9 +12,10 @@ import duckdb
 import nats.errors
 
 from roost.events import calls, export, log, queries
+from roost.events.addresses import Address
 from roost.events.commits import Cursor
 from roost.events.errors import RoostError
-from roost.events.home import Address, Home
+from roost.events.home import Home
 from roost.events.rows import RebuildProgress
 from roost.projections import paging
 from roost.projections.projection import Projection
@@ -78,6 +79,7 @@ class Projector(Service):
             projection = await asyncio.to_thread(Projection, self.home.projections)
         self._follower = Follower(self, projection)
         self.on_reconnect.append(self._broker_returned)
+        await self.take_lead()
 
     async def stop(self) -> None:
         self._children.close()

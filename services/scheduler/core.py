@@ -49,7 +49,6 @@ class Core:
     def __init__(
         self,
         state: State,
-        administrators: frozenset[str],
         lease_s: float,
         settings: SchedulerSettings = _DEFAULTS,
         now: float = 0.0,
@@ -57,7 +56,6 @@ class Core:
         self.state = state
         self.pool = state.pool
         self.world = World.of(state, settings)
-        self.administrators = administrators
         self.matcher = Matcher(self.world, now)
         self.victim_cost: preemption.Cost = Run.at_risk_s
         self.events_applied = 0
@@ -94,9 +92,7 @@ class Core:
         """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
         if (earlier := self.state.answers.to(caller.user, caller.call_id)) is not None:
             return Decision(), earlier
-        events, outcome = dispatch.carry_out(
-            self.world, request, caller, caller.user in self.administrators, now
-        )
+        events, outcome = dispatch.carry_out(self.world, request, caller, now)
         if outcome is None:
             return self._decide(now, events), {}
         is_submit = isinstance(request, commands.Submit)

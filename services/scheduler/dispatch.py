@@ -35,16 +35,16 @@ COMMANDS = (
 
 
 def carry_out(
-    world: World, request: Request, caller: Caller, is_administrator: bool, now: float
+    world: World, request: Request, caller: Caller, now: float
 ) -> tuple[Iterable[ev.Event], dict[str, Any] | None]:
     """The events, and the outcome to record; none for parts, whose numbers make a repeat harmless."""
     pool, user = world.pool, caller.user
 
     def may_change(cluster: Cluster) -> bool:
-        return user == cluster.owner or is_administrator
+        return user == cluster.owner or caller.is_administrator
 
-    if isinstance(request, ADMINISTRATIVE) and not is_administrator:
-        raise RefusedError("only an administrator may do that")
+    if isinstance(request, ADMINISTRATIVE):
+        caller.require_administrator()
     match request:
         case commands.Reserve():
             events, cluster = submissions.reserve(pool, request, caller, now)
@@ -67,9 +67,7 @@ def carry_out(
             targets = control.Targets(pool, request.selection, may_change, None, now)
             return control.edit(request, targets, user, now), vars(targets.result)
         case sharing.Swap():
-            running, queued = (
-                one_job(world, jobs, user, is_administrator) for jobs in (request.running, request.queued)
-            )
+            running, queued = (one_job(world, jobs, caller) for jobs in (request.running, request.queued))
             return preemption.swap(world, running, queued, user, now), {}
         case sharing.ActOnMachine():
             return administration.act_on_machine(world, request, user, now), {}
@@ -83,7 +81,7 @@ def carry_out(
     raise AssertionError(f"not a command: {request}")
 
 
-def one_job(world: World, jobs: JobRange, user: str, is_administrator: bool) -> Job:
+def one_job(world: World, jobs: JobRange, caller: Caller) -> Job:
     found = [
         (cluster, procs)
         for cluster in world.pool.clusters_in(jobs)
@@ -94,6 +92,6 @@ def one_job(world: World, jobs: JobRange, user: str, is_administrator: bool) -> 
             f"{jobs} names {'several jobs' if found else 'no job'} in the queue; name one, as 12.3"
         )
     [(cluster, (proc, _))] = found
-    if cluster.owner != user and not is_administrator:
+    if cluster.owner != caller.user and not caller.is_administrator:
         raise RefusedError(f"job {cluster.number}.{proc} belongs to {cluster.owner}")
     return cluster.number, proc

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import getpass
 import io
 import itertools
 import logging
@@ -16,10 +15,11 @@ from nats.aio.msg import Msg
 
 from roost.events import commands, orders, sharing
 from roost.events import models as ev
+from roost.events.addresses import Address
 from roost.events.calls import PAGE_BYTES, Request
 from roost.events.commits import Batch
 from roost.events.errors import RefusedError
-from roost.events.home import Address, Home
+from roost.events.home import Home
 from roost.events.orders import Heartbeat, Order
 from roost.services import objects
 from roost.services.answering import Caller
@@ -83,16 +83,13 @@ class Scheduler(DecidingService[State]):
     async def start(self) -> None:
         self._objects = objects.Objects(self.connection)
         state, settings = await self.catch_up(State()), self.settings
-        self._core = Core(
-            state, frozenset([getpass.getuser()]), settings.lease, settings.scheduler, time.time()
-        )
+        self._core = Core(state, settings.lease, settings.scheduler, time.time())
         self._commit(self._core.take_over(socket.gethostname(), time.time()))
         await self.writer.flush()
         await self.connection.subscribe(orders.HEARTBEAT_SUBJECT, cb=self._heartbeat_arrived)
         self.on_reconnect.append(self._call_the_roll)
         self._call_the_roll()
         self._garbage_is_likely.set()
-        self.follow()
         for work in (self._send_orders(), self._tick(), self._sweep()):
             self.spawn(work)
 
@@ -170,9 +167,7 @@ class Scheduler(DecidingService[State]):
         self, request: sharing.ReadCheckpoint, caller: Caller
     ) -> AsyncGenerator[bytes, None]:
         core = self._core
-        cluster, proc = dispatch.one_job(
-            core.world, request.job, caller.user, caller.user in core.administrators
-        )
+        cluster, proc = dispatch.one_job(core.world, request.job, caller)
         checkpoint = core.pool.clusters[cluster].queued_record(proc).checkpoint
         if checkpoint is None or checkpoint.object is None:
             raise RefusedError(f"job {cluster}.{proc} has no stored checkpoint; those need file transfer")

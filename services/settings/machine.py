@@ -70,6 +70,10 @@ class MachineSettings(BaseModel):
     machine: MachineName = Field(
         default_factory=socket.gethostname, description="The machine's name. Default: the host's."
     )
+    shared_files: bool | None = Field(
+        None,
+        description="Whether it sees the users' folders. Default: a head's workers do, joined ones do not.",
+    )
     attributes: Attributes = Field({}, description="A table of further attributes for the machine's ad.")
     attribute_script: list[Text] = Field([], description="A command that prints more, as `Name = value`.")
     attribute_script_every: Duration = Field(60, description="How often it runs, and how long it may take.")

@@ -9,12 +9,13 @@ import subprocess
 import time
 from pathlib import Path
 
-from roost.services import processes
+from roost.services import launch, processes
 
 FIRST_PAUSE_S = 0.05
 LONGEST_PAUSE_S = 10.0
 # A process that lived this long was not failing to start, so its next restart is prompt.
 HEALTHY_AFTER_S = 2.0
+LOG_EXCERPT_CHARS = 1500
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 
@@ -28,6 +29,9 @@ class Child:
         self.restarts = 0
         self.quick_deaths = 0
         self.last_heard: float | None = None
+        self.standing_by = False
+        self.retired = asyncio.Event()
+        self._died = asyncio.Event()
         self._command = command
         self._process: subprocess.Popen[bytes] | None = None
         self._keeping: asyncio.Task[None] | None = None
@@ -40,9 +44,17 @@ class Child:
         """Start the process, and again whenever it dies."""
         self._keeping = asyncio.create_task(self._keep_running())
 
-    def kill(self) -> None:
+    async def next_death(self) -> None:
+        await self._died.wait()
+        self._died.clear()
+
+    def why_it_does_not_start(self) -> str:
+        said = self.log_file.read_text(errors="replace")[-LOG_EXCERPT_CHARS:].partition("\n")[2]
+        return f"the {self.name} does not start. {self.log_file} ends:\n{said}"
+
+    def send_signal(self, number: int) -> None:
         if self._process:
-            self._process.kill()
+            self._process.send_signal(number)
 
     async def stop(self, patience_s: float) -> None:
         if self._keeping:
@@ -68,10 +80,14 @@ class Child:
                         preexec_fn=_die_with_parent,
                     )
                 await processes.wait(self._process)
+                if self._process.returncode == launch.RETIRED:
+                    self.retired.set()
+                    return
                 logger.warning("%s ended with status %s", self.name, self._process.returncode)
             except OSError as error:
                 logger.warning("cannot start %s: %s", self.name, error)
             self.restarts += 1
+            self._died.set()
             killed = self._process is not None and self._process.returncode == -signal.SIGKILL
             failed_to_start = time.monotonic() - began < HEALTHY_AFTER_S and not killed
             self.quick_deaths = self.quick_deaths + 1 if failed_to_start else 0

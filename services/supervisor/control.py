@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 from roost.events.errors import RoostError
 from roost.events.home import Home, is_locked, write_private
 from roost.services import launch, settings
+from roost.services.heads import Head, read_head
 from roost.services.settings import Settings
-from roost.services.supervisor import find_broker
+from roost.services.supervisor import find_broker, sharing
 from roost.services.supervisor.find_broker import Broker
 from roost.services.worker import keeper
 
@@ -28,36 +29,76 @@ class Started(NamedTuple):
     settings_file: Path | None
     broker: Broker | None
     """None if the pool was running already; `settings` are then those it runs with."""
+    head: Head
+    is_ready: bool = True
+    """If not, it starts by itself once enough other heads are up."""
 
 
-def up(home: Home, config: Path | None, flags: dict[str, Any], say: Callable[[str], None]) -> Started:
+def up(
+    home: Home,
+    config: Path | None,
+    flags: dict[str, Any],
+    say: Callable[[str], None],
+    shared: str | None = None,
+    head_token: str | None = None,
+) -> Started:
     """Start the pool, unless it runs, and return when it is ready."""
     file = config or (home.settings_file if home.settings_file.exists() else None)
     wanted = settings.load(file, flags)
-    with _one_at_a_time(home):
+    if home.login_file.exists():
+        raise RoostError(
+            f"{home.path} is logged in to a shared pool. Run `roost logout`, or set another ROOST_HOME."
+        )
+    with one_at_a_time(home):
+        head = sharing.head_to_be(home, shared, head_token)
         if home.is_running():
-            return Started(launch.settings_in_use(home), None, None)
+            if head.places != read_head(home).places:
+                raise RoostError(
+                    f"the pool in {home.path} is running; to change its address, run `roost down` first"
+                )
+            return Started(launch.settings_in_use(home), None, None, head)
         broker = find_broker.find(wanted.broker, say)
+        if head.replicas > 1 and not broker.replicates_safely:
+            raise RoostError(
+                f"{broker.path} is version {broker.version_text}. Several heads need 2.10.23 or later: older "
+                "brokers let two schedulers write at once, or can lose the log. Name a newer one in `broker`."
+            )
         for folder in (home.store, home.worker, home.logs):
             folder.mkdir(0o700, exist_ok=True)
+        if head.places:
+            write_private(home.head_file, head.model_dump_json().encode())
         write_private(home.settings_in_use_file, wanted.model_dump_json().encode())
-        _start_supervisor(home, broker)
-    return Started(wanted, file, broker)
+        return Started(wanted, file, broker, head, _start_supervisor(home, broker))
 
 
 def down(home: Home) -> bool:
     """Stop the pool, evicting its jobs, and return when all its processes are gone. False if none ran."""
-    if not home.run.is_dir():
-        return False
-    with _one_at_a_time(home):
-        # A keeper outlives a supervisor that was killed.
-        keepers = [folder / keeper.LOCK_NAME for folder in (home.worker, *home.machines.glob("*"))]
-        ended = [_end_holder(lock_file) for lock_file in (home.lock_file, *keepers)]
-        return any(ended)
+    ended = [down(Home(folder)) for folder in home.joined.glob("*")]
+    if home.run.is_dir():
+        with one_at_a_time(home):
+            ended += [_end_holder(home.lock_file), end_keepers(home)]
+    return any(ended)
+
+
+def end_keepers(home: Home) -> bool:
+    """A keeper outlives a worker that was killed."""
+    ended = [_end_holder(folder / keeper.LOCK_NAME) for folder in (home.worker, *home.machines.glob("*"))]
+    return any(ended)
+
+
+def stay_with(home: Home) -> bool:
+    """Wait while the pool runs, and stop it on SIGTERM or Ctrl-C. False if it ended in another way."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with home.lock_file.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+    except KeyboardInterrupt:
+        return down(home)
+    return False
 
 
 @contextlib.contextmanager
-def _one_at_a_time(home: Home) -> Iterator[None]:
+def one_at_a_time(home: Home) -> Iterator[None]:
     try:
         home.path.mkdir(0o700, parents=True, exist_ok=True)
         home.run.mkdir(0o700, exist_ok=True)
@@ -71,7 +112,8 @@ def _one_at_a_time(home: Home) -> Iterator[None]:
         yield
 
 
-def _start_supervisor(home: Home, broker: Broker) -> None:
+def _start_supervisor(home: Home, broker: Broker) -> bool:
+    """Whether the pool is ready, as against waiting for other heads."""
     log_file = home.logs / "supervisor.log"
     for stale in (home.user_address_file, home.service_address_file):
         stale.unlink(missing_ok=True)
@@ -92,9 +134,10 @@ def _start_supervisor(home: Home, broker: Broker) -> None:
     assert supervisor.stdout
     with supervisor.stdout:
         said = supervisor.stdout.read().decode()
-    if said != launch.READY:
+    if said not in (launch.READY, launch.WAITING):
         supervisor.wait()
         raise RoostError(said or f"the pool did not start; see {log_file}")
+    return said == launch.READY
 
 
 def _end_holder(lock_file: Path) -> bool:

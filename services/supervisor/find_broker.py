@@ -36,6 +36,11 @@ class Broker(NamedTuple):
         return self.version >= (2, 10)
 
     @property
+    def replicates_safely(self) -> bool:
+        """Before 2.9.21 a cluster does not fence writers, and before 2.10.23 crashes can lose a stream."""
+        return self.version >= (2, 10, 23)
+
+    @property
     def version_text(self) -> str:
         return ".".join(map(str, self.version))
 

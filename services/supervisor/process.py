@@ -1,36 +1,39 @@
 """The supervisor's own process: `python -m roost.services.supervisor.process HOME BROKER VERSION`."""
 
 import asyncio
-import getpass
+import contextlib
 import json
 import logging
 import os
-import secrets
-import shutil
 import signal
 import sys
 import time
-from urllib.parse import urlsplit
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
 
-from nats.aio.client import Client as Nats
+import nats.errors
 from nats.aio.msg import Msg
 
-from roost.events import calls, log
+from roost.events import calls
+from roost.events import roster as requests
 from roost.events.commands import ListServices, ServiceInfo
 from roost.events.errors import RoostError
-from roost.events.home import Address, Home, write_private
-from roost.services import cgroups, launch, objects
+from roost.events.home import Home
+from roost.services import launch
+from roost.services.answering import Answer, Caller, Calls, R, validating
+from roost.services.heads import heartbeat_subject, read_head
 from roost.services.settings import Settings
-from roost.services.supervisor import broker_config
+from roost.services.supervisor.brokering import Brokering
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.find_broker import Broker
+from roost.services.supervisor.roster import Registrar
 
-SERVICE_USER = "roost services"
+HEADS_SUBJECT = "heartbeat.head"
 POLL_S = 0.01
 WATCH_S = 2.0
 STOP_PATIENCE_S = 30
 MAX_QUICK_DEATHS = 3
-LOG_EXCERPT_CHARS = 1500
 
 logger = logging.getLogger(__name__)
 
@@ -39,43 +42,42 @@ class Supervisor:
     def __init__(self, home: Home, settings: Settings, broker: Broker) -> None:
         self._home = home
         self._settings = settings
-        self._program = broker
-        self._config_file = home.run / "broker.conf"
-        self._service_address = Address("", SERVICE_USER, secrets.token_hex(24))
-        self._user_address = Address("", getpass.getuser(), secrets.token_hex(24))
-        self._broker = Child("broker", [broker.path, "-c", str(self._config_file)], home.logs)
+        self._head = read_head(home)
+        self._brokering = Brokering(home, self._head, broker)
+        self._broker = self._brokering.child
         self._workers = launch.workers(settings)
         self._services = {
             name: Child(name, launch.command(name, home), home.logs)
             for name in dict.fromkeys([*launch.SERVICES, *self._workers])
         }
-        self._connection = Nats()
+        # What each other head last said of its processes, and when.
+        self._other_heads: dict[int, tuple[float, list[ServiceInfo]]] = {}
+        # While `roost up` waits, a process that does not start is an error; after that it is tried for ever.
+        self._is_awaited = True
+        self._calls = Calls()
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    async def start(self) -> None:
-        if any(each.limits == "auto" for each in (self._settings, *self._settings.machines.values())):
-            cgroups.step_aside()
+    async def start(self, on_waiting: Callable[[], None]) -> None:
         # The process is started by a task, so only after the next line has written its configuration.
         self._broker.start()
-        await self._serve_on_a_free_port()
-        await log.create_stream(self._connection)
-        room = self._settings.object_store
-        await objects.create_bucket(
-            self._connection, room and room * 2**20, shutil.disk_usage(self._home.store).free // 2
-        )
+        await self._brokering.serve(self._pause_unless_failing)
+        if not await self._other_heads_listen():
+            self._is_awaited = False
+            on_waiting()
+        await self._brokering.create_streams(self._settings, self._pause_unless_failing)
+        await self._listen()
         for service in self._services.values():
             service.start()
         while any(service.last_heard is None for service in self._services.values()):
             await self._pause_unless_failing()
 
     async def watch(self) -> None:
-        """Move the broker if another program has taken its port while it was down."""
         while True:
+            if self._head.replicas > 1:
+                await self._tell(HEADS_SUBJECT, calls.encode(self._own_processes()))
             await asyncio.sleep(WATCH_S)
-            if self._broker.quick_deaths >= MAX_QUICK_DEATHS:
-                await self._connection.close()
-                await self._serve_on_a_free_port(patient=True)
-                for service in self._services.values():
-                    service.kill()
+            if self._broker.quick_deaths >= MAX_QUICK_DEATHS and not self._head.places:
+                await self._move_broker()
 
     async def stop(self) -> None:
         # The workers go first, while the others can still record their evictions.
@@ -85,75 +87,104 @@ class Supervisor:
         await asyncio.gather(*(service.stop(STOP_PATIENCE_S) for service in self._services.values()))
         await self._broker.stop(STOP_PATIENCE_S)
 
-    async def _serve_on_a_free_port(self, patient: bool = False) -> None:
-        for stale in self._home.run.glob("*.ports"):
-            stale.unlink()
-        self._configure(broker_config.ANY_FREE_PORT)
-        while (url := self._broker_url()) is None:
-            await (asyncio.sleep(WATCH_S) if patient else self._pause_unless_failing())
-        self._broker.quick_deaths = 0
-        # From now on it keeps this port, so that everyone finds it again after a restart.
-        self._configure(urlsplit(url).port or 0)
-        files = {
-            self._home.service_address_file: self._service_address,
-            self._home.user_address_file: self._user_address,
-        }
-        for file, address in files.items():
-            write_private(file, json.dumps(address._replace(url=url)._asdict()).encode())
-        self._connection = Nats()
-        await self._connection.connect(
-            url,
-            user=SERVICE_USER,
-            password=self._service_address.password,
-            max_reconnect_attempts=-1,
-            reconnect_time_wait=0.1,  # type: ignore[arg-type]
-            error_cb=_ignore,
-        )
-        await self._connection.subscribe(launch.HEARTBEAT_SUBJECT, cb=self._heard)
-        await self._connection.subscribe(ListServices.subject, cb=self._list_services)
+    async def _move_broker(self) -> None:
+        """Another program has taken a personal pool's port while its broker was down."""
+        await self._brokering.connection.close()
+        await self._brokering.serve(lambda: asyncio.sleep(WATCH_S))
+        await self._listen()
+        for service in self._services.values():
+            service.send_signal(signal.SIGKILL)
 
-    def _configure(self, port: int) -> None:
-        config = broker_config.render(
-            self._home, self._program, port, self._service_address, self._user_address
-        )
-        write_private(self._config_file, config)
+    async def _other_heads_listen(self) -> bool:
+        for host, port in self._head.places[: self._head.number - 1] + self._head.places[self._head.number :]:
+            try:
+                _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), WATCH_S)
+            except OSError:
+                return False
+            writer.close()
+        return True
 
-    def _broker_url(self) -> str | None:
-        try:
-            url: str = json.loads(next(self._home.run.glob(f"*_{self._broker.pid}.ports")).read_bytes())[
-                "nats"
-            ][0]
-        except (StopIteration, ValueError, OSError):
-            return None
-        return url
+    async def _listen(self) -> None:
+        connection = self._brokering.connection
+        await connection.subscribe(heartbeat_subject(self._home), cb=self._heard)
+        await connection.subscribe(HEADS_SUBJECT, cb=self._heard_head)
+        registrar = Registrar(connection, self._head, [self._settings.machine, *self._settings.machines])
+        await self._answer(ListServices, self._list_services)
+        await self._answer(requests.Enrol, registrar.enrol)
+        await self._answer(requests.Join, registrar.join)
+        await self._answer(requests.Revoke, registrar.revoke)
+        await self._answer(requests.ListCredentials, registrar.credentials)
+        if self._head.authority:
+            self._spawn(self._brokering.follow_roster(registrar))
+
+    async def _answer(self, kind: type[R], handler: Callable[[R, Caller], Answer]) -> None:
+        start = validating(kind, handler)
+
+        async def reply(message: Msg) -> None:
+            await self._tell(message.reply, *await self._calls.reply_to(message, start))
+
+        async def receive(message: Msg) -> None:
+            self._spawn(reply(message))
+
+        # One head answers, and the broker prefers its own.
+        await self._brokering.connection.subscribe(kind.subject, queue="supervisors", cb=receive)
+
+    async def _tell(self, subject: str, body: bytes, headers: dict[str, str] | None = None) -> None:
+        with contextlib.suppress(nats.errors.Error):
+            if self._brokering.connection.is_connected:
+                await self._brokering.connection.publish(subject, body, headers=headers)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
 
     async def _pause_unless_failing(self) -> None:
         for child in (self._broker, *self._services.values()):
-            if child.restarts >= MAX_QUICK_DEATHS and child.last_heard is None:
-                said = child.log_file.read_text(errors="replace")[-LOG_EXCERPT_CHARS:].partition("\n")[2]
-                raise RoostError(f"the {child.name} does not start. {child.log_file} ends:\n{said}")
+            if child.restarts >= MAX_QUICK_DEATHS and child.last_heard is None and self._is_awaited:
+                raise RoostError(child.why_it_does_not_start())
         await asyncio.sleep(POLL_S)
 
     async def _heard(self, message: Msg) -> None:
         beat = json.loads(message.data)
         self._broker.last_heard = time.monotonic()
         if (service := self._services.get(beat["name"])) and service.pid == beat["pid"]:
-            service.last_heard = time.monotonic()
+            service.last_heard, service.standing_by = time.monotonic(), beat["standby"]
 
-    async def _list_services(self, message: Msg) -> None:
-        now = self._broker.last_heard = time.monotonic()
-        rows = [
+    async def _heard_head(self, message: Msg) -> None:
+        rows = [ServiceInfo(**row) for row in json.loads(message.data)]
+        if rows[0].head != self._head.number:
+            self._other_heads[rows[0].head] = time.monotonic(), rows
+
+    def _own_processes(self) -> list[ServiceInfo]:
+        now = time.monotonic()
+        return [
             ServiceInfo(
-                each.name, each.pid, each.last_heard and round(now - each.last_heard, 3), each.restarts
+                each.name,
+                each.pid,
+                each.last_heard and round(now - each.last_heard, 3),
+                each.restarts,
+                self._head.number,
+                each.standing_by,
             )
             for each in (self._broker, *self._services.values())
+            if not each.retired.is_set()
         ]
-        headers = {calls.STATUS_HEADER: calls.Status.LAST.value}
-        await self._connection.publish(message.reply, calls.encode(rows), headers=headers)
 
-
-async def _ignore(error: Exception) -> None:
-    """The broker's absence shows in its own restarts."""
+    async def _list_services(self, request: ListServices, caller: Caller) -> bytes:
+        now = self._broker.last_heard = time.monotonic()
+        rows = self._own_processes()
+        for number in set(range(1, self._head.replicas + 1)) - {self._head.number}:
+            heard_at, theirs = self._other_heads.get(
+                number, (now, [ServiceInfo("broker", None, None, 0, number)])
+            )
+            rows += [
+                replace(
+                    row,
+                    heartbeat_age_s=row.heartbeat_age_s and round(row.heartbeat_age_s + now - heard_at, 3),
+                )
+                for row in theirs
+            ]
+        return calls.encode(sorted(rows, key=lambda row: row.head))
 
 
 async def supervise(home: Home, broker: Broker) -> None:
@@ -161,7 +192,7 @@ async def supervise(home: Home, broker: Broker) -> None:
 
     async def run() -> None:
         try:
-            await supervisor.start()
+            await supervisor.start(lambda: _tell_starter(launch.WAITING))
         except Exception as error:
             _tell_starter(
                 str(error) if isinstance(error, RoostError) else f"the pool did not start: {error!r}"

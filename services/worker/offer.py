@@ -2,7 +2,6 @@
 
 import platform
 import shutil
-import socket
 from pathlib import Path
 
 from roost.events.models import Offer
@@ -15,7 +14,7 @@ _ARCHITECTURES = {"x86_64": "X86_64", "i686": "INTEL"}
 _SYSTEM_NAMES = {"rhel": "RedHat", "almalinux": "AlmaLinux", "centos": "CentOS", "opensuse-leap": "openSUSE"}
 
 
-def make_offer(settings: Settings, scratch: Path) -> Offer:
+def make_offer(settings: Settings, scratch: Path, domain: str) -> Offer:
     disk_kb = settings.disk * 1024 if settings.disk else shutil.disk_usage(scratch).free // 1024
     devices = gpus.discover() if settings.gpus is None else [gpus.Gpu(each) for each in settings.gpus]
     ports = settings.ports or _default_ports(settings)
@@ -32,8 +31,8 @@ def make_offer(settings: Settings, scratch: Path) -> Offer:
         **amounts,
         **{f"Total{name}": amount for name, amount in amounts.items()},
         **{f"TotalSlot{name}": amount for name, amount in amounts.items()},
-        "FileSystemDomain": socket.gethostname(),
-        "UidDomain": socket.gethostname(),
+        "FileSystemDomain": f"{settings.machine}.alone" if settings.shared_files is False else domain,
+        "UidDomain": domain,
         "HasFileTransfer": True,
         "HasFileTransferPluginMethods": "file,http,https",
         "HasJobDeferral": True,

@@ -10,8 +10,9 @@ from nats.aio.msg import Msg
 
 from roost.events import commands, orders
 from roost.events import models as ev
+from roost.events.addresses import Address
 from roost.events.errors import NotNowError
-from roost.events.home import Address, Home
+from roost.events.home import Home
 from roost.events.orders import Contact, Heartbeat, Order, RunId, Start
 from roost.formats.classad import ClassAd
 from roost.services import cgroups, processes, tags
@@ -68,7 +69,7 @@ class Worker(Service):
         self._cgroup_parent = cgroups.usable_parent() if self.settings.limits == "auto" else None
         self._senses = Senses(self.settings)
         self._script = AttributeScript(self.settings, self._folder)
-        self._plain_offer = make_offer(self.settings, self.runs_folder)
+        self._plain_offer = make_offer(self.settings, self.runs_folder, self.address.domain)
         self._update_offer()
         self.objects = Objects(self.connection)
         self._writer = await self._take_over_log()

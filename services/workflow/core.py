@@ -29,11 +29,10 @@ class State:
 
 
 class Core:
-    def __init__(self, state: State, administrators: frozenset[str]) -> None:
+    def __init__(self, state: State) -> None:
         self.state = state
         self.live = state.workflows.live
         self.events_applied = 0
-        self._administrators = administrators
 
     @property
     def next_deferred(self) -> float | None:
@@ -65,7 +64,7 @@ class Core:
         workflow = self.live.get(request.workflow)
         if workflow is None or workflow.ended:
             raise RefusedError(f"{request.workflow} is not a workflow that is running")
-        if caller.user != workflow.owner and caller.user not in self._administrators:
+        if caller.user != workflow.owner and not caller.is_administrator:
             raise RefusedError(f"workflow {workflow.number} belongs to {workflow.owner}")
         events, changed = plan(workflow, request, caller.user, now)
         outcome = vars(steering.Steered(changed))

@@ -1,14 +1,14 @@
 """The workflow service's shell. It only commits: access and the scheduler act on what they read."""
 
 import asyncio
-import getpass
 import time
 from typing import get_args
 
 from roost.events import models as ev
 from roost.events import steering
+from roost.events.addresses import Address
 from roost.events.commits import Batch
-from roost.events.home import Address, Home
+from roost.events.home import Home
 from roost.services.answering import Caller
 from roost.services.deciding import DecidingService
 from roost.services.settings import Settings
@@ -32,9 +32,8 @@ class Workflow(DecidingService[State]):
         self._timer: asyncio.TimerHandle | None = None
 
     async def start(self) -> None:
-        self._core = Core(await self.catch_up(State()), frozenset([getpass.getuser()]))
+        self._core = Core(await self.catch_up(State()))
         self._commit(self._core.advance_all(time.time()))
-        self.follow()
 
     def observe(self, batches: list[Batch]) -> None:
         self._commit(self._core.observe(batches, time.time()))

@@ -6,7 +6,7 @@ from pathlib import Path
 import nats
 import pytest
 
-from roost.events.home import read_address
+from roost.events.addresses import read_address
 from roost.services.objects import Objects
 from tests.pools import read, script, until, write
 

@@ -10,8 +10,8 @@ import nats.errors
 import pytest
 
 from roost.events import calls, commands, log
+from roost.events.addresses import read_address
 from roost.events.commits import MAX_COMMIT_BYTES
-from roost.events.home import read_address
 from roost.events.models import RunLost
 from roost.events.selection import Selection
 from roost.events.writer import FencedError, LogWriter

@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 from roost import Client, NoPoolError, RoostError
-from roost.events.home import Address, Home, read_address
+from roost.events.addresses import Address, read_address
+from roost.events.home import Home
 from roost.services import launch, settings
 from roost.services.supervisor import control, find_broker
 from tests.pools import Pool, is_alive, read, script, until, write

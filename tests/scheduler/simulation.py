@@ -48,7 +48,7 @@ class Simulation:
         self.random = random.Random(seed)
         self.now = 1_800_000_000.0
         self.settings = SchedulerSettings(**settings)
-        self.core = Core(State(), frozenset(["admin"]), 100, self.settings)
+        self.core = Core(State(), 100, self.settings)
         self.log = []
         self.calls = 0
         self.given_up = []
@@ -71,7 +71,9 @@ class Simulation:
 
     def command(self, request, user="ada"):
         self.calls += 1
-        decision, outcome = self.core.command(request, Caller(user, str(self.calls)), self.now)
+        decision, outcome = self.core.command(
+            request, Caller(user, str(self.calls), is_administrator=user == "admin"), self.now
+        )
         self.record(decision)
         return outcome
 
@@ -200,7 +202,7 @@ class Simulation:
             for event in events:
                 state.apply(event, at)
         assert snapshot(state.pool) == snapshot(self.core.pool)
-        self.core = Core(state, frozenset(["admin"]), 100, self.settings, self.now)
+        self.core = Core(state, 100, self.settings, self.now)
         self.record(self.core.take_over("host", self.now))
 
     def check(self):

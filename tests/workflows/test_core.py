@@ -32,8 +32,8 @@ class Simulation:
         self.now, self.calls, self.log = 1_800_000_000.0, 0, []
         self.read_to = Counter()
         self.answered = set()
-        self.scheduler = scheduler.Core(State(), frozenset(), 100)
-        self.workflow = workflow.Core(workflow.State(), frozenset())
+        self.scheduler = scheduler.Core(State(), 100)
+        self.workflow = workflow.Core(workflow.State())
         self.access = workflow.State()
         offer = ev.Offer(cpus=3, memory_mb=9, disk_kb=9, attributes={})
         self.write(
@@ -101,7 +101,7 @@ class Simulation:
         state = workflow.State()
         for _, event in self.log:
             state.apply(event, self.now)
-        self.workflow, self.read_to["workflow"] = workflow.Core(state, frozenset()), len(self.log)
+        self.workflow, self.read_to["workflow"] = workflow.Core(state), len(self.log)
 
     def run_access(self):
         for batch in self.unread("reader"):

@@ -1,0 +1,119 @@
+"""`roost worker`: joining a shared pool, and keeping this machine's worker running in the foreground."""
+
+import asyncio
+import fcntl
+import json
+import os
+import secrets
+import signal
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from roost.events.addresses import Address, address_in_token, read_address
+from roost.events.connection import NEW_CREDENTIALS_PATIENCE_S, Connection, until_accepted
+from roost.events.errors import CredentialsError, RoostError
+from roost.events.home import Home, write_private
+from roost.events.roster import Enrolled, Join
+from roost.services import launch, settings
+from roost.services.supervisor import control
+from roost.services.supervisor.child import Child
+
+UNNAMED = "worker"
+STOP_PATIENCE_S = 30
+
+
+def work(outer: Home, token: str | None, config: Path | None, flags: dict[str, Any]) -> NoReturn:
+    """Join with the token, or else go on as a machine that has joined before."""
+    file = config or (outer.settings_file if outer.settings_file.exists() else None)
+    wanted = settings.load(file, flags)
+    is_named = "machine" in wanted.model_fields_set
+    home = Home(outer.joined / (wanted.machine if is_named else UNNAMED))
+    invitation = None if token is None else address_in_token("worker", token)
+    if invitation is None and not home.service_address_file.exists():
+        raise RoostError("this machine has not joined a pool. Add --join TOKEN; `roost token` prints one.")
+    outer.path.mkdir(0o700, parents=True, exist_ok=True)
+    with control.one_at_a_time(home):
+        if home.is_running():
+            raise RoostError(f"a worker runs in {home.path} already; give a second one a --name")
+        if invitation:
+            write_private(
+                home.service_address_file,
+                asyncio.run(_join(home, invitation, wanted.machine, is_named)).encode(),
+            )
+        own: dict[str, object] = {"machine": read_address(home.service_address_file).name, "machines": {}}
+        own |= {"shared_files": False} if wanted.shared_files is None else {}
+        write_private(home.settings_in_use_file, wanted.model_copy(update=own).model_dump_json().encode())
+        home.logs.mkdir(0o700, exist_ok=True)
+        lock = os.open(home.lock_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        os.write(lock, str(os.getpid()).encode())
+        os.set_inheritable(lock, True)
+    # A new program, since every job could read the token in the arguments of this one.
+    os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, str(home.path)])
+
+
+async def _join(home: Home, invitation: Address, machine: str, is_named: bool) -> Address:
+    known = read_address(home.service_address_file) if home.service_address_file.exists() else None
+    if known and known.authority == invitation.authority:
+        # The token may have expired since, or be a new one that gives the pool's new address.
+        moved = known._replace(url=invitation.url, other_urls=invitation.other_urls)
+        if not await _is_refused(moved, 0):
+            return moved
+    elif known and any(home.worker.glob("runs/*")):
+        raise RoostError(f"{home.path} holds runs of another pool. Delete it, or set another ROOST_HOME.")
+    password, connection = secrets.token_hex(24), Connection(home, address=invitation)
+    try:
+        enrolled = Enrolled(**json.loads(await connection.ask(Join(machine, password, not is_named))))
+    finally:
+        await connection.close()
+    address = invitation._replace(user=enrolled.user, password=password)
+    await _is_refused(address)
+    return address
+
+
+async def _is_refused(address: Address, patience_s: float = NEW_CREDENTIALS_PATIENCE_S) -> bool:
+    """A pool that cannot be reached has refused nothing."""
+    try:
+        await until_accepted(address, patience_s)
+    except (OSError, RoostError) as error:
+        return isinstance(error, CredentialsError)
+    return False
+
+
+async def _supervise(home: Home) -> int:
+    address, used = read_address(home.service_address_file), launch.settings_in_use(home)
+    worker = Child("worker", launch.command("worker", home), home.logs)
+    stopped = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    worker.start()
+    print(
+        f"{used.machine} works for the pool at {address.url}, with {used.cpus} cpu(s).",
+        f"Its log is {worker.log_file}.",
+        flush=True,
+    )
+    refusal = asyncio.create_task(_until_refused(worker, address))
+    endings = [refusal, *(asyncio.create_task(event.wait()) for event in (stopped, worker.retired))]
+    await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    await worker.stop(0 if refusal.done() else used.shutdown_grace + STOP_PATIENCE_S)
+    await asyncio.to_thread(control.end_keepers, home)
+    if refusal.done():
+        print(f"error: the pool has revoked {used.machine}. Join again with a new token.", file=sys.stderr)
+        return 1
+    print(
+        f"{used.machine} has stopped{', as an administrator asked' if worker.retired.is_set() else ''}.",
+        flush=True,
+    )
+    return 0
+
+
+async def _until_refused(worker: Child, address: Address) -> bool:
+    while not await _is_refused(address):
+        await worker.next_death()
+    return True
+
+
+if __name__ == "__main__":
+    launch.log_to_stderr()
+    os._exit(asyncio.new_event_loop().run_until_complete(_supervise(Home(sys.argv[1]))))
