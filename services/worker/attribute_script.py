@@ -40,5 +40,7 @@ class AttributeScript:
 
 def _parse(output: bytes) -> ClassAd:
     # Scripts written for HTCondor end each ad with a line that starts with a dash.
-    lines = ["" if line.startswith("-") else line for line in output.decode(errors="replace").split("\n")]
+    lines = [
+        "" if line.startswith("-") else line for line in output.decode("utf-8-sig", "replace").split("\n")
+    ]
     return ClassAd({name: value for ad in parse_long("\n".join(lines)) for name, value in ad.items()})

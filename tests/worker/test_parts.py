@@ -1,0 +1,125 @@
+"""Parts of the worker that need no pool, and those for which stand-ins play the kernel and the driver."""
+
+import asyncio
+import getpass
+import os
+import time
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from roost.events.models import JobMatched, Offer
+from roost.services import cgroups, settings, tags
+from roost.services.worker import admission, gpus, programs
+from roost.services.worker.attribute_script import AttributeScript
+from roost.services.worker.offer import make_offer
+from roost.services.worker.senses import Senses
+from tests.pools import is_alive, read, write
+
+OFFER = Offer(
+    cpus=4, memory_mb=1000, disk_kb=1000, attributes={}, gpus=[{"Id": "0"}], resources={"cameras": 1}
+)
+
+
+def match(proc, **share):
+    share = {"cpus": 1, "memory_mb": 1, "disk_kb": 1, **share}
+    return JobMatched(occurred_at=0, cluster=1, proc=proc, run=1, machine="a", slot=proc + 1, **share)
+
+
+@pytest.mark.parametrize(
+    ("held", "asked", "refusal"),
+    [
+        ({"cpus": 3}, {}, None),
+        ({"cpus": 4}, {}, "the worker has too little free of its cpus"),
+        ({"cpus": 4}, {"cpus": 2, "borrowed_cpus": 2, "lenders": [(1, 0)]}, None),
+        (
+            {"cpus": 4},
+            {"borrowed_cpus": 1, "lenders": [(9, 9)]},
+            "the worker has too little free of its cpus",
+        ),
+        ({"memory_mb": 1000}, {}, "the worker has too little free of its memory"),
+        ({"gpus": ["0"]}, {"gpus": ["0"]}, "GPU 0 is not free"),
+        ({}, {"gpus": ["1"]}, "GPU 1 is not free"),
+        ({"ports": [20001]}, {"ports": [20001]}, "job 1.0 has port 20001"),
+        (
+            {"resources": {"cameras": 1}},
+            {"resources": {"cameras": 1}},
+            "the worker has too little free of its cameras",
+        ),
+    ],
+)
+def test_a_run_is_admitted_against_what_is_free(held, asked, refusal):
+    found = admission.lack_of_room(match(1, **asked), [match(0, **held)], OFFER)
+    assert (found and found.reason) == refusal
+
+
+def test_gpus_are_described_as_nvml_has_them(monkeypatch, tmp_path):
+    def handle(index):
+        if index == 1:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+        return index
+
+    driver = {
+        "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
+        "nvmlDeviceGetCount": lambda: 2,
+        "nvmlDeviceGetHandleByIndex": handle,
+        "nvmlSystemGetCudaDriverVersion": lambda: 12040,
+        "nvmlDeviceGetUUID": lambda _: "GPU-6a96bd13-70bc-6494-6d62-1b77a9a7f29f",
+        "nvmlDeviceGetName": lambda _: "NVIDIA A100",
+        "nvmlDeviceGetCudaComputeCapability": lambda _: (8, 6),
+        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=40 * 2**30),
+    }
+    for name, answer in driver.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    [gpu] = gpus.discover()
+    assert (gpu["Id"], gpu["GlobalMemoryMb"], gpu["DriverVersion"]) == ("GPU-6a96bd13", 40960, 12.4)
+    attributes = make_offer(settings.load(None, {}), tmp_path).attributes
+    assert (attributes["TotalGPUs"], attributes["CUDACapability"]) == (1, 8.6)
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+def test_input_counts_on_chosen_devices_of_users_who_are_not_ignored(tmp_path, ignored):
+    os.utime(write(tmp_path / "pts0", ""), (time.time() - 5, 0))
+    write(tmp_path / "other", "")
+    chosen = {"terminal_devices": [f"{tmp_path}/pts*"], "console_devices": []}
+    live = Senses(settings.load(None, chosen | {"ignored_users": [getpass.getuser()] * ignored})).read([])
+    assert (live["KeyboardIdle"] == live["ConsoleIdle"]) == ignored and live["KeyboardIdle"] >= 5
+
+
+def test_a_program_that_hangs_is_killed_with_its_children(tmp_path):
+    command = ["bash", "-c", "setsid sleep 600 & echo $! > pid; wait"]
+    with pytest.raises(programs.ProgramError, match="did not end within 2 s"):
+        asyncio.run(programs.run(command, tags.new_tag(), 2, str(tmp_path), {}))
+    assert not is_alive(int(read(tmp_path / "pid")))
+
+
+def test_the_last_good_output_of_the_attribute_script_stands(tmp_path):
+    chosen = settings.load(None, {"attribute_script": ["cat", str(tmp_path / "ad")]})
+    for text in ("\ufeffHeat = 70\r\n- update:true\r\n", "Heat = = 1"):
+        write(tmp_path / "ad", text)
+        asyncio.run(AttributeScript(chosen, tmp_path).refresh())
+        assert dict(AttributeScript(chosen, tmp_path).attributes) == {"Heat": 70}
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_cgroups_are_made_only_in_one_that_the_pool_has_to_itself(tmp_path, shared):
+    proc, scope = tmp_path / "proc", tmp_path / "fs" / "pool.scope"
+    write(proc / "mountinfo", f"35 24 0:30 / {scope.parent} rw shared:9 - cgroup2 cgroup2 rw\n")
+    write(proc / "cgroup", "0::/pool.scope\n")
+    write(scope / "cgroup.controllers", "cpu memory\n")
+    write(scope / "cgroup.procs", f"{os.getpid()}\n" + f"{os.getpid() + 1}\n" * shared)
+    cgroups.step_aside(proc)
+    assert read(scope / "cgroup.subtree_control") == (None if shared else "+memory")
+    if not shared:
+        write(proc / "cgroup", f"0::/pool.scope/{cgroups.SERVICES_GROUP}\n")
+    assert cgroups.usable_parent(proc) == (None if shared else str(scope))
+
+
+@pytest.mark.parametrize(("oom", "kills", "at_limit"), [(0, 0, False), (1, 1, True), (0, 1, False)])
+def test_only_a_kill_at_the_runs_own_limit_is_its_fault(tmp_path, oom, kills, at_limit):
+    cgroup = cgroups.Cgroup(str(tmp_path), 1)
+    cgroup.make(256)
+    write(cgroup.path / "memory.events", f"low 0\nhigh 0\nmax 9\noom {oom}\noom_kill {kills}\n")
+    assert (read(cgroup.path / "memory.max"), cgroup.killed_at_limit()) == (str(256 * 2**20), at_limit)
