@@ -79,7 +79,7 @@ def reserve(
     now = datetime.now().astimezone()
     begins = now if start is None else _later(start, now)
     with Client() as client:
-        _show([client.reserve(machines, holder, start=begins, end=_later(until, begins))], as_json)
+        _show([client.reserve_machines(machines, holder, start=begins, end=_later(until, begins))], as_json)
 
 
 def reservations(as_json: options.Json = False) -> None:

@@ -87,7 +87,7 @@ class AsyncSharing(AsyncViews):
         """Lift a machine's quarantines and forbid the pool to impose more, or allow that again."""
         await self._ask(ActOnMachine("trust" if trusted else "distrust", machine))
 
-    async def reserve(
+    async def reserve_machines(
         self, machines: Iterable[str], holder: str, *, end: datetime, start: datetime | None = None
     ) -> Reservation:
         """Keep machines for an owner, account or group, by default from now. Others' runs are evicted."""
@@ -134,7 +134,7 @@ class Sharing(Views):
     quarantine = blocking(AsyncSharing.quarantine)
     lift_quarantine = blocking(AsyncSharing.lift_quarantine)
     trust = blocking(AsyncSharing.trust)
-    reserve = blocking(AsyncSharing.reserve)
+    reserve_machines = blocking(AsyncSharing.reserve_machines)
     reservations = blocking(AsyncSharing.reservations)
     cancel_reservation = blocking(AsyncSharing.cancel_reservation)
     swap = blocking(AsyncSharing.swap)
@@ -142,4 +142,5 @@ class Sharing(Views):
 
 
 def _reservation(row: dict[str, Any]) -> Reservation:
-    return Reservation(**row | {name: datetime.fromtimestamp(row[name], UTC) for name in ("start", "end")})
+    start, end = (datetime.fromtimestamp(row[name], UTC) for name in ("start", "end"))
+    return Reservation(row["reservation"], row["holder"], start, end, row["machines"])

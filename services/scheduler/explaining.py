@@ -157,7 +157,8 @@ def _short_reason(world: World, cluster: Cluster, proc: int, now: float) -> str:
 
 def _commonest(obstacles: dict[str, Obstacle]) -> Obstacle:
     [(test, _)] = Counter(obstacle.test for obstacle in obstacles.values()).most_common(1)
-    return next(obstacle for obstacle in obstacles.values() if obstacle.test == test)
+    # The machine that comes nearest tells most.
+    return min((each for each in obstacles.values() if each.test == test), key=lambda each: each.cost)
 
 
 def _funnel(obstacles: dict[str, Obstacle]) -> list[FunnelStep]:
