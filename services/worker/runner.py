@@ -5,7 +5,6 @@ with what the keeper remembers, tell it which steps are done.
 """
 
 import asyncio
-import contextlib
 import logging
 import os
 import signal
@@ -53,6 +52,7 @@ class Runner:
         self._story = story
         self.live = LiveRun(host, story)
         self.steering = Steering(self.live)
+        self.owes_after_run = bool(host.settings.hooks.after_run) and not self.live.has_ended
         self._notices: asyncio.Queue[Message] = asyncio.Queue()
 
     # These three are made on demand, so that a short, plain job never pays for them.
@@ -88,8 +88,8 @@ class Runner:
             self.live.is_executing = False
             if self.steering.eviction_hook:
                 await self.steering.eviction_hook
-            if self._host.settings.hooks.after_run:
-                await self._call_after_run(kind, fields)
+            if self.owes_after_run:
+                await self.call_after_run(kind, fields)
             if kind is ev.RunExited and self.live.plan.transfers:
                 fields["packing_s"] = round(time.monotonic() - fields["moment"], 6)
             self.end(kind, **fields)
@@ -130,13 +130,16 @@ class Runner:
                 "subcode": getattr(error, "errno", None) or 0,
             }
 
-    async def _call_after_run(self, kind: type[ev.FinalReport], fields: dict[str, Any]) -> None:
+    async def call_after_run(self, kind: type[ev.FinalReport], fields: dict[str, Any]) -> None:
         told = {name: fields.get(name) for name in ("exit_code", "exit_signal", "reason")}
         told["outcome"] = kind.__name__.removeprefix("Run").lower()
         variables = {f"ROOST_{name.upper()}": str(value) for name, value in told.items() if value is not None}
-        # A job whose ad cannot be worked out came to no hook before its run either.
-        with contextlib.suppress(FormatError):
+        try:
             await hooks.call(self.live, "after_run", **variables)
+        except Exception as error:
+            # As for a job whose ad cannot be worked out, which came to no hook before its run either.
+            logger.warning("no after_run hook for run %s: %r", self.live.match.run_id, error)
+        self.owes_after_run = False
 
     async def _carry_out(self) -> dict[str, Any]:
         """The fields of the report of its exit."""

@@ -196,6 +196,7 @@ class Worker(Service):
         if order.accepted_before:
             runner.end(ev.RunLost, reason="the worker has no record of the run")
         elif refusal:
+            runner.owes_after_run = False
             runner.end(ev.RunDeclined, reason=refusal.reason, busy_ports=refusal.busy_ports)
         self._begin(runner)
 
@@ -219,16 +220,20 @@ class Worker(Service):
         task.cancel()
         self.keeper.send("forget", tag=runner.live.tag)
         self.journal.write(Closed(run_id=run_id))
-        self.spawn(self._clean_up(runner))
+        self.spawn(self._clean_up(runner, task))
         if self._policy.start_counts_runs:
             self._has_news.set()
         if not self._runners:
             self._busy.clear()
             self._idle.set()
 
-    async def _clean_up(self, runner: Runner) -> None:
+    async def _clean_up(self, runner: Runner, task: asyncio.Task[None]) -> None:
         if runner.live.is_executing:
             await processes.kill_all({runner.live.tag})
+        if runner.owes_after_run:
+            # The run was closed over its head. A hook that this cut short must be gone before the next.
+            await asyncio.wait(filter(None, (task, runner.steering.eviction_hook)))
+            await runner.call_after_run(ev.RunLost, {})
         if runner.live.story.taken_up.cgroup_parent:
             runner.limits.release()
         await runner.live.scratch.delete()

@@ -127,3 +127,10 @@ def test_a_failed_hook_before_a_run_holds_the_job_with_its_words(pool):
     [job] = pool.finish(submit(pool, "hooked", "true"))
     assert (job.status, job.hold_code, job.hold_subcode, job.starts) == ("held", 19, 3, 0)
     assert "exited with 3: no licence" in job.hold_reason
+
+
+def test_the_hook_after_a_run_is_not_skipped_by_force(pool):
+    cluster = submit(pool, "hooked", SLEEPER)
+    until(lambda: read("pid"))
+    pool.client.remove(cluster, force=True)
+    until(lambda: "after_run" in read("story"))

@@ -10,12 +10,17 @@ import pynvml
 import pytest
 
 from roost.events.models import JobMatched, Offer
+from roost.events.orders import Start
+from roost.formats.classad import ClassAd
 from roost.services import cgroups, settings, tags
 from roost.services.worker import admission, gpus, programs
 from roost.services.worker.attribute_script import AttributeScript
+from roost.services.worker.journal import Journal, TakenUp, reported
+from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.offer import make_offer
+from roost.services.worker.runner import Runner
 from roost.services.worker.senses import Senses
-from tests.pools import is_alive, read, write
+from tests.pools import is_alive, read, script, write
 
 OFFER = Offer(
     cpus=4, memory_mb=1000, disk_kb=1000, attributes={}, gpus=[{"Id": "0"}], resources={"cameras": 1}
@@ -117,9 +122,40 @@ def test_cgroups_are_made_only_in_one_that_the_pool_has_to_itself(tmp_path, shar
     assert cgroups.usable_parent(proc) == (None if shared else str(scope))
 
 
-@pytest.mark.parametrize(("oom", "kills", "at_limit"), [(0, 0, False), (1, 1, True), (0, 1, False)])
-def test_only_a_kill_at_the_runs_own_limit_is_its_fault(tmp_path, oom, kills, at_limit):
-    cgroup = cgroups.Cgroup(str(tmp_path), 1)
-    cgroup.make(256)
-    write(cgroup.path / "memory.events", f"low 0\nhigh 0\nmax 9\noom {oom}\noom_kill {kills}\n")
-    assert (read(cgroup.path / "memory.max"), cgroup.killed_at_limit()) == (str(256 * 2**20), at_limit)
+async def run_in_cgroup(folder, command):
+    """Carry out one run with a real keeper and no broker, and return its last report."""
+    journal, keeper = Journal(folder / "journal", 0), await KeeperLink.connect(folder)
+    order = Start(match=match(0, memory_mb=200), job={"Cmd": command, "Iwd": str(folder)})
+    taken_up = {"monotonic_s": time.monotonic(), "tag": tags.new_tag(), "keeper": keeper.identity}
+    journal.write(TakenUp(order=order, cgroup_parent=str(folder), **taken_up))
+    [story] = journal.stories.values()
+
+    def report(kind, run_id, **fields):
+        journal.write(reported(kind(occurred_at=time.time(), cluster=1, proc=0, run=1, **fields)))
+
+    host = SimpleNamespace(settings=settings.load(None, {}), machine_ad=ClassAd(), runs_folder=folder)
+    host.journal, host.keeper, host.report = journal, keeper, report
+    runner = Runner(host, story)
+
+    async def listen():
+        async for notice in keeper.notices():
+            runner.notice(notice)
+
+    listening = asyncio.create_task(listen())
+    try:
+        await runner.run()
+    finally:
+        listening.cancel()
+        keeper.send("quit")
+    return story.reports[-1]
+
+
+@pytest.mark.parametrize(("oom", "exceeded"), [(1, "memory"), (0, None)])
+def test_only_a_kill_at_the_runs_own_cgroup_limit_is_its_fault(tmp_path, oom, exceeded):
+    way_back = write(tmp_path / cgroups.SERVICES_GROUP / "cgroup.procs", "")
+    kernel = f"cd roost-[0-9a-f]*/; printf 'oom {oom}\\noom_kill 1\\n' > memory.events; kill -9 $$"
+    last = asyncio.run(run_in_cgroup(tmp_path, str(script(tmp_path / "job.sh", kernel))))
+    assert (last.type, getattr(last, "exceeded", None)) == ("run_failed" if oom else "run_exited", exceeded)
+    [limit] = tmp_path.glob("*/memory.max")
+    assert read(limit) == str(256 * 2**20)
+    assert read(limit.with_name("cgroup.procs")) == read(way_back) == read(tmp_path / "keeper.lock")
