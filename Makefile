@@ -33,7 +33,7 @@ test-clients: .venv-clients/ready
 
 # Programs that are not Python packages come from conda-forge, each into a folder of its own.
 .venv-%/conda-ready:
-	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge $*
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge $*
 	touch $@
 
 # Runs jobs in real Apptainer containers.

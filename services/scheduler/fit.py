@@ -19,6 +19,14 @@ JUDGED = frozenset(
 )
 MAX_CLAUSE_CHARS = 300
 LOCAL_UNIVERSE = 12
+# A job's image implies these requirements, so its owner cannot drop them.
+_RUNTIME_FIXES = {
+    "TARGET.HasDocker": "install Podman or Docker",
+    **dict.fromkeys(("TARGET.HasContainer", "TARGET.HasDockerURL"), "install a container runtime"),
+    **dict.fromkeys(
+        ("TARGET.HasSingularity", "TARGET.HasSIF", "TARGET.HasSandboxImage"), "install Apptainer"
+    ),
+}
 
 
 class Resource(NamedTuple):
@@ -90,9 +98,8 @@ def verdicts(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obsta
     for clause, value in _failing_clauses(job, machine.ad, now):
         # A request that is too large has been named already, in plainer words.
         if not _is_about_a_large_request(clause, amounts, machine):
-            yield Obstacle(
-                clause, f"the job requires {clause}, which is {value}", fix=f"drop the requirement {clause}"
-            )
+            fix = _RUNTIME_FIXES.get(clause) or f"drop the requirement {clause}"
+            yield Obstacle(clause, f"the job requires {clause}, which is {value}", fix=fix)
     for clause, value in _failing_clauses(machine.ad, job, now):
         reason = f"the machine requires {clause}, which is {value}"
         yield Obstacle("the machine's START", reason, passing=_depends_on_the_moment(machine))

@@ -47,6 +47,7 @@ class Wish:
     image: str  # A full path or a URL.
     runtime: str  # "apptainer", "engine" or "any"
     scratch: str
+    spare_folder: str  # For the runtime's own files. It is deleted with the scratch folder.
     mounts: list[tuple[str, str]]  # Each folder on the machine, and where it appears.
     cwd: str
     gpus: list[str]
@@ -77,6 +78,10 @@ class Container(ABC):
     def remove(self) -> None:
         """End whatever is left once the run's own processes are gone."""
 
+    def _own_variables(self) -> dict[str, str]:
+        """The runtime's, as against the job's."""
+        return dict(os.environ)
+
     def _fault(self, problem: str) -> ContainerError:
         reason = f"Cannot run the image {self.wish.image} with {self.runtime.name}: {problem}"
         return ContainerError(reason, self.hold_code)
@@ -94,6 +99,7 @@ class Container(ABC):
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
+            env=self._own_variables(),
             start_new_session=True,
         ) as process:
             while not is_cancelled():
@@ -112,6 +118,7 @@ class Apptainer(Container):
     def prepare(self, program: str, cancelled: threading.Event) -> None:
         if "://" not in self.wish.image and not os.path.exists(self.wish.image):
             raise self._fault("there is no such file or folder")
+        os.makedirs(self.wish.spare_folder, 0o700, exist_ok=True)
         trial = ["/bin/sh", "-c", f'command -v -- "$0" || exit {_NOT_FOUND}', program or "exit"]
         status, said = self._call([*self._options("exec"), *trial], cancelled.is_set)
         if status == _NOT_FOUND and not said:
@@ -127,10 +134,19 @@ class Apptainer(Container):
         # Apptainer takes HOME from --home alone.
         passed = {prefix + name: value for name, value in variables.items() if name != "HOME"}
         start = self._options("exec" if program else "run", variables.get("HOME"))
-        return [self.runtime.path, *start, *filter(None, [program]), *arguments], {**os.environ, **passed}
+        return [
+            self.runtime.path,
+            *start,
+            *filter(None, [program]),
+            *arguments,
+        ], self._own_variables() | passed
 
     def remove(self) -> None:
         """Nothing is: the keeper has found all of it by the run's tag."""
+
+    def _own_variables(self) -> dict[str, str]:
+        # Where it cannot mount an image file it unpacks it, and if killed it leaves the copy behind.
+        return {**os.environ, f"{self.runtime.name.upper()}_TMPDIR": self.wish.spare_folder}
 
     def _options(self, verb: str, home: str | None = None) -> list[str]:
         wish = self.wish
@@ -175,7 +191,7 @@ class Engine(Container):
             *self._options(name, program),
             *arguments,
         ]
-        return argv, {**os.environ, **hidden}
+        return argv, self._own_variables() | hidden
 
     def remove(self) -> None:
         def call(*arguments: str) -> bytes:

@@ -137,14 +137,12 @@ class Plan:
             places = [os.path.join(self.cwd, image), self.in_iwd(image)]
             image = next(filter(os.path.exists, places), places[-1])
         folders = [(scratch, scratch), (self.cwd, self.cwd), (scratch, self._scratch_inside)]
+        otherwise = "any" if self.flag("WantContainer") else "apptainer"
         wish = Wish(
             image=image,
-            runtime="engine"
-            if self.flag("WantDocker")
-            else "any"
-            if self.flag("WantContainer")
-            else "apptainer",
+            runtime="engine" if self.flag("WantDocker") else otherwise,
             scratch=scratch,
+            spare_folder=self.scratch.unpacked_image,
             mounts=list(dict.fromkeys(folders)),
             cwd=self._cwd_inside,
             gpus=match.gpus or [],

@@ -1,4 +1,4 @@
-"""A run's scratch folder, and the worker's two notes beside it."""
+"""A run's scratch folder, and what the worker keeps beside it."""
 
 import asyncio
 import contextlib
@@ -15,12 +15,13 @@ class Scratch:
     def __init__(self, path: str) -> None:
         self.path = path
         self.outbox = f"{path}-outbox"
+        self.unpacked_image = f"{path}-image"
         self._baseline = f"{path}-baseline"
 
     @classmethod
     def owning(cls, path: str) -> "Scratch":
         """The scratch folder that this one, or this note, belongs to."""
-        return cls(path.removesuffix("-outbox").removesuffix("-baseline"))
+        return cls(path.removesuffix("-outbox").removesuffix("-baseline").removesuffix("-image"))
 
     def __truediv__(self, name: str) -> str:
         return os.path.join(self.path, name)
@@ -58,7 +59,7 @@ class Scratch:
         return -(-sum(min(status.st_size, status.st_blocks * 512) for status in files.values()) // 1024)
 
     async def delete(self) -> None:
-        if not os.path.exists(self._baseline):
+        if not os.path.exists(self._baseline) and not os.path.exists(self.unpacked_image):
             # Most jobs with no file transfer leave nothing here, and a thread would cost more than this.
             with contextlib.suppress(OSError):
                 os.unlink(self / JOB_AD)
@@ -71,14 +72,8 @@ class Scratch:
         for note in (self.outbox, self._baseline):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(note)
-        shutil.rmtree(self.path, ignore_errors=True)
-        if os.path.exists(self.path):
-            # Jobs leave read-only folders behind, as Go's module cache does.
-            _make_writable(self.path)
-            for parent, names, _ in os.walk(self.path):
-                for name in names:
-                    _make_writable(os.path.join(parent, name))
-            shutil.rmtree(self.path, ignore_errors=True)
+        _delete_folder(self.unpacked_image)
+        _delete_folder(self.path)
 
     def _fingerprints(self) -> dict[str, list[int] | None]:
         """For each name, a value that changes whenever something in or below it is written."""
@@ -91,6 +86,17 @@ class Scratch:
                 sum(each.st_size for each in statuses),
             ]
         return found
+
+
+def _delete_folder(folder: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):
+        # Jobs leave read-only folders behind, as Go's module cache does.
+        _make_writable(folder)
+        for parent, names, _ in os.walk(folder):
+            for name in names:
+                _make_writable(os.path.join(parent, name))
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _make_writable(folder: str) -> None:

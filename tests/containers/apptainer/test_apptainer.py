@@ -16,7 +16,7 @@ PROGRAMS = ("sh", "bash", "cat", "sleep", "setsid")
 @pytest.fixture(scope="session")
 def shared_pool(tmp_path_factory):
     assert shutil.which("apptainer"), "run these tests with `make test-containers`"
-    pool = Pool(tmp_path_factory.mktemp("pool"), ports=[23450, 23459])
+    pool = Pool(tmp_path_factory.mktemp("pool"))
     pool.up()
     yield pool
     pool.down()
@@ -47,16 +47,10 @@ def submit(pool, image):
     return submit
 
 
-def processes_of(pool):
-    """All that the pool's keeper has started, Apptainer's own included."""
-    marker = f"{pool.home.path}/"
-    found = []
-    for process in psutil.process_iter(["environ", "status"]):
-        variables = process.info["environ"] or {}
-        scratch = variables.get("_CONDOR_SCRATCH_DIR") or variables.get("APPTAINERENV__CONDOR_SCRATCH_DIR")
-        if (scratch or "").startswith(marker) and process.info["status"] != psutil.STATUS_ZOMBIE:
-            found.append(process)
-    return found
+def family_of(pid):
+    """All that the pool's keeper has started, Apptainer's own processes included."""
+    keeper = next(each for each in psutil.Process(pid).parents() if "keeper" in " ".join(each.cmdline()))
+    return [each.pid for each in keeper.children(recursive=True)]
 
 
 def test_the_machine_advertises_apptainer(pool):
@@ -169,16 +163,28 @@ def test_suspension_and_removal_reach_every_process(pool, submit):
     text = "trap '' TERM; setsid sleep 600 & echo $! > pid; wait"
     cluster = submit(text, "job_max_vacate_time = 0")
     child = psutil.Process(int(until(lambda: read("pid"))))
-    assert child in processes_of(pool)
+    family = family_of(child.pid)
     pool.client.suspend(cluster)
     until(lambda: child.status() == psutil.STATUS_STOPPED)
     pool.client.resume(cluster)
     until(lambda: child.status() != psutil.STATUS_STOPPED)
     pool.client.remove(cluster)
     until(lambda: not pool.client.queue(cluster))
-    assert processes_of(pool) == []
+    assert child.pid in family and not any(map(is_alive, family))
 
 
 def test_a_job_can_mark_its_phases(pool, submit):
     [job] = pool.finish(submit('echo work >&"$ROOST_MARK_FD"'))
     assert (job.exit_code, read("err")) == (0, "")
+
+
+def test_a_killed_job_leaves_none_of_apptainers_files_or_helpers(pool, submit, image):
+    subprocess.run(["apptainer", "--silent", "build", "tools.sif", image], check=True)
+    text = "trap '' TERM; echo $$ > pid; exec sleep 600"
+    cluster = submit(text, "container_image = tools.sif", "job_max_vacate_time = 0")
+    family = family_of(int(until(lambda: read("pid"))))
+    [spare] = pool.home.path.rglob(f"{cluster}.0.1-image")
+    pool.client.remove(cluster)
+    until(lambda: not pool.client.queue(cluster))
+    assert len(family) > 1 and not any(map(is_alive, family))
+    until(lambda: not spare.exists())
