@@ -187,7 +187,8 @@ class Service(ABC):
             raise self._failure
         if self._lease and not self.standing_by:
             await self._lease.release()
-        await self.app.stop()
+        with contextlib.suppress(nats.errors.Error):
+            await self.app.stop()
 
     async def _start_serving(self) -> None:
         await self.broker.connect()
@@ -230,6 +231,8 @@ class Service(ABC):
         if type(error) is not type(self._last_error) or not isinstance(error, OSError):
             logger.warning("broker connection: %r", error)
         self._last_error = error
+        if self.address.authority and "authorization" in str(error).lower():
+            await self._closed()
 
     async def _closed(self) -> None:
         if not self._ended.is_set():
