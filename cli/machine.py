@@ -14,24 +14,43 @@ from roost.events.errors import RoostError
 
 Name = Annotated[str, typer.Argument(metavar="MACHINE", help="As `roost status` lists it.")]
 Cluster = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, metavar="N", help="Only this cluster.")]
+NameOrAll = Annotated[str | None, typer.Argument(metavar="[MACHINE]", help="As `roost status` lists it.")]
+All = Annotated[bool, typer.Option("--all", help="Every machine.")]
+Evict = Annotated[bool, typer.Option("--evict", help="Have its runs checkpoint and leave.")]
 
 
 def drain(
-    machine: Name,
-    evict: Annotated[bool, typer.Option("--evict", help="Have its runs checkpoint and leave.")] = False,
-    reason: options.Reason = None,
+    machine: NameOrAll = None, every: All = False, evict: Evict = False, reason: options.Reason = None
 ) -> None:
     """Give a machine no new runs. Those that it has may finish."""
+    which = _one_or_all(machine, every)
     with Client() as client:
         client.drain(machine, evict=evict, reason=reason)
-    output.say(f"{machine} takes no new runs" + (", and is evicting those it has." if evict else "."))
+    output.say(f"{which} takes no new runs" + (", and is evicting those it has." if evict else "."))
 
 
-def undrain(machine: Name) -> None:
+def undrain(machine: NameOrAll = None, every: All = False) -> None:
     """Let a drained machine take runs again."""
+    which = _one_or_all(machine, every)
     with Client() as client:
         client.undrain(machine)
-    output.say(f"{machine} is no longer drained.")
+    output.say(f"{which} is no longer drained.")
+
+
+def stop(
+    machine: NameOrAll = None, every: All = False, evict: Evict = False, reason: options.Reason = None
+) -> None:
+    """Drain a machine, and end its worker once it has no runs."""
+    which = _one_or_all(machine, every)
+    with Client() as client:
+        client.stop_machine(machine, evict=evict, reason=reason)
+    output.say(f"{which} takes no new runs, and stops when those it has {'are evicted' if evict else 'end'}.")
+
+
+def _one_or_all(machine: str | None, every: bool) -> str:
+    if every == (machine is not None):
+        raise RoostError("name one machine, or give --all")
+    return machine or "Each machine"
 
 
 def quarantine(

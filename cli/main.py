@@ -75,11 +75,12 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
         {"users": ("factor", "reset"), "credentials": ("add",)},
     ),
     "machine": (
-        "Drain, quarantine and reserve machines.",
+        "Drain, stop, quarantine and reserve machines.",
         {
             "machine": (
                 "drain",
                 "undrain",
+                "stop",
                 "quarantine",
                 "lift",
                 "trust",

@@ -63,11 +63,17 @@ class AsyncSharing(AsyncViews):
         """Forget an account's past usage."""
         await self._ask(sharing.SetAccount(account, "reset"))
 
-    async def drain(self, machine: str, *, evict: bool = False, reason: str | None = None) -> None:
-        """Give a machine no new runs. Those it has may finish or, with `evict`, checkpoint and leave."""
+    async def drain(self, machine: str | None, *, evict: bool = False, reason: str | None = None) -> None:
+        """Give a machine, or with `None` all, no new runs. With `evict`, its runs checkpoint and leave."""
         await self._ask(ActOnMachine("drain", machine, reason, evict))
 
-    async def undrain(self, machine: str) -> None:
+    async def stop_machine(
+        self, machine: str | None, *, evict: bool = False, reason: str | None = None
+    ) -> None:
+        """Drain a machine, or all that are present, and have its worker end once it has no runs."""
+        await self._ask(ActOnMachine("stop", machine, reason, evict))
+
+    async def undrain(self, machine: str | None) -> None:
         """Let a drained machine take runs again."""
         await self._ask(ActOnMachine("undrain", machine))
 
@@ -130,6 +136,7 @@ class Sharing(Views):
     set_factor = blocking(AsyncSharing.set_factor)
     reset_usage = blocking(AsyncSharing.reset_usage)
     drain = blocking(AsyncSharing.drain)
+    stop_machine = blocking(AsyncSharing.stop_machine)
     undrain = blocking(AsyncSharing.undrain)
     quarantine = blocking(AsyncSharing.quarantine)
     lift_quarantine = blocking(AsyncSharing.lift_quarantine)

@@ -55,6 +55,9 @@ class Contact(Model):
     type: Literal["contact"] = "contact"
     closed: list[RunId]
     suspended: list[RunId]
+    # The scheduler's own, since a joined worker's settings may say otherwise.
+    lease_s: float
+    stop: bool = False
 
 
 class Order(Model):

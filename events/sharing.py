@@ -98,8 +98,9 @@ class ActOnMachine(Request):
     """For administrators. A drain lets runs finish, unless `evict` has them checkpoint and leave."""
 
     subject = "roost.scheduler.machine"
-    action: Literal["drain", "undrain", "quarantine", "lift", "trust", "distrust"]
-    machine: str
+    action: Literal["drain", "undrain", "quarantine", "lift", "trust", "distrust", "stop"]
+    machine: str | None
+    """None names all, for a drain, an undrain or a stop."""
     reason: str | None = None
     evict: bool = False
     owner: str | None = None

@@ -59,7 +59,8 @@ def serve(name: str, home: Home) -> None:
     async def run() -> None:
         status = 0
         try:
-            await kind(home, settings, read_address(home.service_address_file)).serve()
+            await (service := kind(home, settings, read_address(home.service_address_file))).serve()
+            status = RETIRED if service.is_retired else 0
         except Exception as error:
             logging.error("%s failed: %s", name, error, exc_info=not isinstance(error, RoostError))
             status = 1

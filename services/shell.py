@@ -72,7 +72,7 @@ class Service(ABC):
         self.specification = AsyncAPI(self.broker, title=f"Roost {self.name}", description=self.__doc__)
         self.app = FastStream(self.broker, specification=self.specification, logger=None)
         self.on_reconnect: list[Callable[[], object]] = []
-        self.standing_by = False
+        self.standing_by = self.is_retired = False
         self._lease: Lease | None = None
         self._beating: asyncio.Task[None] | None = None
         self._last_error: Exception | None = None
@@ -106,6 +106,11 @@ class Service(ABC):
         self._ended.set()
         for task in self._tasks:
             task.cancel()
+
+    def retire(self) -> None:
+        """Stop cleanly, and have the supervisor start no other."""
+        self.is_retired = True
+        self._ended.set()
 
     async def take_lead(self) -> None:
         """In a pool of several heads, stand by until this instance is the one to act."""

@@ -55,6 +55,7 @@ class MachineDrained(Event):
     machine: str
     reason: str
     by: str
+    then_stop: bool = Field(default=False, description="Its worker is to stop once it has no runs.")
 
 
 class MachineUndrained(Event):

@@ -22,9 +22,9 @@ export MPI_POST=$PWD/.mpi.$ROOST_PARALLEL_RUN
 ln -s "$(realpath "$0")" "$TMPDIR/agent"
 export PATH=$PATH:$TMPDIR
 
-if ((ROOST_RANK > 0)); then
-    until [[ -e $MPI_POST/$ROOST_RANK ]]; do sleep 0.1; done
-    exec sh "$MPI_POST/$ROOST_RANK"
+if ((ROOST_JOB_RANK > 0)); then
+    until [[ -e $MPI_POST/$ROOST_JOB_RANK ]]; do sleep 0.1; done
+    exec sh "$MPI_POST/$ROOST_JOB_RANK"
 fi
 
 mkdir "$MPI_POST"

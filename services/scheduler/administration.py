@@ -21,11 +21,26 @@ def find_machine(world: World, name: str) -> Machine:
 
 
 def act_on_machine(world: World, command: sharing.ActOnMachine, user: str, now: float) -> list[ev.Event]:
-    machine = find_machine(world, command.machine)
+    if command.machine is not None:
+        return _act_on(world, find_machine(world, command.machine), command, user, now)
+    if command.action not in ("drain", "undrain", "stop"):
+        raise RefusedError(f"name the machine to {command.action}")
+    concerned = [
+        machine
+        for machine in world.pool.machines.values()
+        if (machine.drain_reason or command.action != "undrain")
+        and (machine.absent_reason is None or command.action != "stop")
+    ]
+    return [event for machine in concerned for event in _act_on(world, machine, command, user, now)]
+
+
+def _act_on(
+    world: World, machine: Machine, command: sharing.ActOnMachine, user: str, now: float
+) -> list[ev.Event]:
     reason = f"{(command.reason or command.action)[:MAX_REASON_CHARS]} (by user {user})"
     scope = _scope(world, command)
     match command.action:
-        case "drain":
+        case "drain" | "stop":
             runs = [
                 run
                 for run in machine.runs.values()
@@ -35,7 +50,13 @@ def act_on_machine(world: World, command: sharing.ActOnMachine, user: str, now: 
                 preemption.evict_gently(run, f"its machine was drained: {reason}", user, now) for run in runs
             )
             return [
-                ev.MachineDrained(occurred_at=now, machine=machine.name, reason=reason, by=user),
+                ev.MachineDrained(
+                    occurred_at=now,
+                    machine=machine.name,
+                    reason=reason,
+                    by=user,
+                    then_stop=command.action == "stop",
+                ),
                 *evictions,
             ]
         case "undrain" if machine.drain_reason is not None:

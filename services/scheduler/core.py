@@ -113,7 +113,9 @@ class Core:
         return decision, outcome
 
     def heartbeat(self, heartbeat: Heartbeat, now: float) -> Decision:
-        missed = [(heartbeat.machine, order) for order in machines.reconcile(self.pool, heartbeat)]
+        missed = [
+            (heartbeat.machine, order) for order in machines.reconcile(self.pool, heartbeat, self._lease_s)
+        ]
         decision = self._decide(
             now, machines.heard(self.pool, heartbeat, now), self._note_live_values(heartbeat, now)
         )

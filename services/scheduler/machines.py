@@ -5,18 +5,25 @@ from collections.abc import Iterator
 from roost.events import models as ev
 from roost.events.orders import Contact, Forwarded, Heartbeat, Start
 from roost.services.scheduler import outcomes
+from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.changes import about_run
 from roost.services.state.pool import Pool
 from roost.services.state.run import Machine, Run
 
-ABSENT_AFTER_S = 15
+ABSENT_AFTER_S = 8
+# The worker's lease starts a little after ours, and it must kill the runs before they are given up.
+LEASE_MARGIN_S = 15
 
 
 def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
     known = pool.machines.get(heartbeat.machine)
     if heartbeat.stopping:
         if known and known.absent_reason is None:
-            yield ev.MachineAbsent(occurred_at=now, machine=known.name, reason="its worker was stopped")
+            why = f": {known.drain_reason}" if known.is_to_stop else ""
+            yield ev.MachineAbsent(occurred_at=now, machine=known.name, reason=f"its worker was stopped{why}")
+        if known and known.is_to_stop:
+            # Whoever starts it again wants it to work.
+            yield ev.MachineUndrained(occurred_at=now, machine=known.name, by=BY_POOL)
     elif known is None or known.absent_reason is not None or known.offer != heartbeat.offer:
         yield ev.MachineJoined(occurred_at=now, machine=heartbeat.machine, offer=heartbeat.offer)
 
@@ -26,8 +33,7 @@ def not_heard(
 ) -> Iterator[ev.Event]:
     if silence_s > ABSENT_AFTER_S and machine.absent_reason is None:
         yield ev.MachineAbsent(occurred_at=now, machine=machine.name, reason="its worker fell silent")
-    # The worker's lease starts a little after ours, and it must kill the runs before they are given up.
-    if silence_s > lease_s + ABSENT_AFTER_S:
+    if silence_s > lease_s + LEASE_MARGIN_S:
         for run in list(machine.runs.values()):
             if run.final_report is None:
                 reason = f"{machine.name} was silent for longer than the lease of {lease_s:g} s"
@@ -42,14 +48,19 @@ def start_order(pool: Pool, run: Run) -> Start:
     )
 
 
-def reconcile(pool: Pool, heartbeat: Heartbeat) -> Iterator[Start | Forwarded | Contact]:
+def reconcile(pool: Pool, heartbeat: Heartbeat, lease_s: float) -> Iterator[Start | Forwarded | Contact]:
     """The orders that the worker would need if it had missed every earlier one."""
     machine = pool.machines.get(heartbeat.machine)
     live = {run.match.run_id: run for run in machine.runs.values()} if machine else {}
     known = set(heartbeat.runs)
     suspended = [run_id for run_id in live if pool.clusters[run_id[0]].facts(run_id[1]).status == "suspended"]
     # First, so that the room of closed runs is free before it is needed.
-    yield Contact(closed=[run_id for run_id in heartbeat.runs if run_id not in live], suspended=suspended)
+    yield Contact(
+        closed=[run_id for run_id in heartbeat.runs if run_id not in live],
+        suspended=suspended,
+        lease_s=lease_s,
+        stop=bool(machine and machine.is_to_stop and not live),
+    )
     for run_id, run in live.items():
         if run.final_report is None:
             if run_id not in known:

@@ -109,7 +109,10 @@ class Scheduler(DecidingService[State]):
 
     async def _send_orders(self) -> None:
         while True:
-            for machine, body in (await self._orders.get()).orders:
+            decision = await self._orders.get()
+            # A scheduler that is cut off with some workers must not go on renewing their leases.
+            await self.still_leading()
+            for machine, body in decision.orders:
                 order = Order(epoch=self.writer.epoch, body=body)
                 await self.tell(
                     orders.order_subject(machine), order.model_dump_json(exclude_none=True).encode()

@@ -78,6 +78,11 @@ def describe(
         return
     if not 0 < command.count <= MAX_JOBS_PER_SUBMISSION - cluster.described:
         raise RefusedError(f"a submission has from 1 to {MAX_JOBS_PER_SUBMISSION:,} jobs")
+    if pool.jobs_by_owner[user] + command.count > settings.max_jobs_per_user:
+        raise RefusedError(
+            f"{user} would have more than {settings.max_jobs_per_user:,} jobs in the queue, "
+            "the limit that `scheduler.max_jobs_per_user` sets"
+        )
     attributes.check_names([*command.shared, *command.columns], attributes.IDENTITY)
     for name, value in command.shared.items():
         attributes.check_values(name, [value])

@@ -26,6 +26,9 @@ class SchedulerSettings(BaseModel):
     concurrency_limits: dict[str, Annotated[float, Field(ge=0)]] = Field(
         default={}, description="A table of how many of each licence the pool has. Others have no limit."
     )
+    max_jobs_per_user: int = Field(
+        default=5_000_000, ge=1, description="Jobs that one user may have queued, withheld ones included."
+    )
     half_life: Duration = Field(default=86400, description="In this time, past usage counts half as much.")
     factors: dict[str, Factor] = Field(
         default={}, description="A table of priority factors by account. Default: 1."

@@ -3,6 +3,7 @@
 A job is dropped as it leaves the queue, so the state costs what is live, not what is history.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -27,6 +28,8 @@ class Pool:
         # Clusters that wait for other jobs.
         self.dependents: dict[int, Cluster] = {}
         self.next_cluster = 1
+        # Those that are queued, withheld, or described in an open submission.
+        self.jobs_by_owner: Counter[str] = Counter()
 
     def apply(self, event: ev.Event, at: float) -> None:
         if apply := _APPLY.get(type(event)):
@@ -127,6 +130,7 @@ def _change_all(pool: Pool, event: ev.JobsEvent, changed: Callable[[JobFacts], J
 def _leave(pool: Pool, number: int, procs: ev.ProcRanges) -> None:
     cluster = pool.clusters[number]
     cluster.change(procs, lambda _: None)
+    pool.jobs_by_owner[cluster.owner] -= sum(last - first + 1 for first, last in procs)
     pool.drop_if_over(cluster)
 
 
@@ -163,6 +167,7 @@ def _reserved(pool: Pool, event: ev.ClusterReserved, at: float) -> None:
 def _described(pool: Pool, event: ev.JobsDescribed, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     cluster.parts.append(Part(event))
+    pool.jobs_by_owner[cluster.owner] += event.count
     cluster.parts_received += 1
 
 
@@ -192,6 +197,7 @@ def _abandoned(pool: Pool, event: ev.SubmissionAbandoned, at: float) -> None:
     elif not cluster.records and (step := cluster.for_node) and (manager := pool.manager(step.workflow)):
         manager.reservations.pop(step.node, None)
     cluster.abandoned = True
+    pool.jobs_by_owner[cluster.owner] -= cluster.described - len(cluster.records)
     pool.drop_if_over(cluster)
 
 
@@ -360,11 +366,13 @@ def _removal_asked(pool: Pool, event: ev.RemovalAsked, at: float) -> None:
 @_applies(ev.MachineDrained)
 def _drained(pool: Pool, event: ev.MachineDrained, at: float) -> None:
     pool.machines[event.machine].drain_reason = event.reason
+    pool.machines[event.machine].is_to_stop = event.then_stop
 
 
 @_applies(ev.MachineUndrained)
 def _undrained(pool: Pool, event: ev.MachineUndrained, at: float) -> None:
     pool.machines[event.machine].drain_reason = None
+    pool.machines[event.machine].is_to_stop = False
 
 
 @_applies(ev.RunCleared)

@@ -73,6 +73,7 @@ class Machine:
     offer: ev.Offer
     absent_reason: str | None = None
     drain_reason: str | None = None
+    is_to_stop: bool = False
     runs: dict[Job, Run] = field(default_factory=dict)
     held: Counter[str] = field(default_factory=Counter)
     # Cpus that a suspended run and the run it made way for both have. They are held once.

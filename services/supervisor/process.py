@@ -68,7 +68,7 @@ class Supervisor:
         await self._listen()
         for service in self._services.values():
             service.start()
-        while any(service.last_heard is None for service in self._services.values()):
+        while not all(each.last_heard or each.retired.is_set() for each in self._services.values()):
             await self._pause_unless_failing()
 
     async def watch(self) -> None:

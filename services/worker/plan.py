@@ -300,10 +300,10 @@ class Plan:
                 ("CUDA_VISIBLE_DEVICES", "_CONDOR_AssignedGPUs"), ",".join(match.gpus or [])
             )
         if match.ports:
-            found["ROOST_PORTS"] = ",".join(map(str, match.ports))
+            found["ROOST_JOB_PORTS"] = ",".join(map(str, match.ports))
             found |= {f"PORT{index}": str(port) for index, port in enumerate(match.ports)}
         if match.hosts:
-            found |= dict.fromkeys(("_CONDOR_PROCNO", "ROOST_RANK"), str(match.proc))
+            found |= dict.fromkeys(("_CONDOR_PROCNO", "ROOST_JOB_RANK"), str(match.proc))
             found["_CONDOR_NPROCS"] = str(len(match.hosts))
             found["ROOST_HOSTS"] = ",".join(match.hosts)
             found["ROOST_HOSTFILE"] = f"{self._scratch_inside}/{HOSTFILE}"

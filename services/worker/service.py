@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -35,6 +36,9 @@ from roost.services.worker.senses import Live, Senses
 SAMPLE_S = 1.0
 CLOSE_PATIENCE_S = 15
 MAX_FILE_THREADS = 64
+SILENT_AFTER_S = 6
+
+logger = logging.getLogger(__name__)
 
 
 class Worker(Service):
@@ -55,6 +59,7 @@ class Worker(Service):
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
         self._epoch = 0
         self._stopping = False
+        self._lease_s, self._contact_at, self._has_lost_contact = settings.lease, time.monotonic(), False
         self._in_contact = asyncio.Event()
         self._busy = asyncio.Event()
         self._idle = asyncio.Event()
@@ -176,7 +181,12 @@ class Worker(Service):
                     runner.steering.suspend(isinstance(order, ev.JobSuspended))
 
     def _renew(self, contact: Contact) -> None:
-        self.keeper.send("renew", lease_s=self.settings.lease)
+        self.keeper.send("renew", lease_s=contact.lease_s)
+        if self._has_lost_contact:
+            logger.warning("the scheduler answers again")
+        self._lease_s, self._contact_at, self._has_lost_contact = contact.lease_s, time.monotonic(), False
+        if contact.stop and not self._stopping:
+            self.retire()
         for run_id in self._runners.keys() & contact.closed:
             self._close(run_id)
         for run_id, (runner, _) in self._runners.items():
@@ -272,8 +282,11 @@ class Worker(Service):
         while True:
             self._has_news.clear()
             await self._heartbeat()
+            if time.monotonic() - self._contact_at > SILENT_AFTER_S and not self._has_lost_contact:
+                self._has_lost_contact = True
+                logger.warning("the scheduler is silent; runs go on for the lease of %g s", self._lease_s)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), min(HEARTBEAT_S, self.settings.lease / 4))
+                await asyncio.wait_for(self._has_news.wait(), min(HEARTBEAT_S, self._lease_s / 4))
 
     async def _measure(self) -> None:
         while await self._busy.wait():

@@ -122,3 +122,16 @@ def test_token_survives_wrapping_and_files_and_names_its_faults(tmp_path):
 def test_faulty_addresses_are_refused(text):
     with pytest.raises(RoostError):
         parse_places(text)
+
+
+def test_stopped_machine_finishes_its_run_ends_and_works_when_started_again(head, tmp_path):
+    worker = head.join(tmp_path, "leaving", "--cpus", 1)
+    job = {"executable": "/bin/sleep", "arguments": "600", "transfer_executable": "false"}
+    cluster = head.client.submit(job, cwd="/tmp").cluster
+    until(lambda: head.client.jobs(cluster)[0].started_at)
+    head.roost("machine", "stop", "leaving", "--reason", "new disks")
+    assert worker.poll() is None and head.client.jobs(cluster)[0].status == "running"
+    head.client.remove(cluster)
+    assert "as an administrator asked" in worker.communicate(timeout=PATIENCE_S)[0] and worker.returncode == 0
+    [machine] = [each for each in head.client.machines() if each.machine == "leaving"]
+    assert (machine.present, machine.drain_reason) == (False, None) and "new disks" in machine.absent_reason

@@ -27,7 +27,7 @@ def submit(pool, tmp_path):
     def submit(text, *lines):
         meet = f"""
             meet() {{
-                echo $$ > {tmp_path}/pid.$ROOST_PARALLEL_RUN.$ROOST_RANK
+                echo $$ > {tmp_path}/pid.$ROOST_PARALLEL_RUN.$ROOST_JOB_RANK
                 for rank in 0 1 2; do
                     until [[ -s {tmp_path}/pid.$ROOST_PARALLEL_RUN.$rank ]]; do sleep 0.02; done
                 done
@@ -79,7 +79,7 @@ def test_no_rank_starts_if_one_cannot_get_its_inputs(pool, submit):
 @pytest.mark.parametrize(("rank", "code"), [(0, 0), (2, 5)])
 def test_ranks_end_together_and_their_outputs_land(pool, submit, rank, code):
     cluster = submit(
-        f"echo said; echo made > made.$ROOST_RANK; meet; ((ROOST_RANK == {rank})) && exit {code}; sleep 600",
+        f"echo said; echo made > made.$ROOST_JOB_RANK; meet; ((ROOST_JOB_RANK == {rank})) && exit {code}; sleep 600",
         "should_transfer_files = YES",
     )
     assert [(job.status, job.exit_code) for job in pool.finish(cluster)] == [("completed", code)] * 3

@@ -207,6 +207,10 @@ class Simulation:
 
     def check(self):
         pool, facts = self.core.pool, snapshot(self.core.pool)
+        for owner, count in pool.jobs_by_owner.items():
+            assert count == sum(
+                each.queued + each.withheld for each in pool.clusters.values() if each.owner == owner
+            )
         for machine in pool.machines.values():
             runs = [run for run in pool.runs.values() if run.match.machine == machine.name]
             awake = [run.match for run in runs if not any(run in other.lenders for other in runs)]

@@ -217,3 +217,13 @@ def test_memory_is_raised_up_to_its_cap_and_then_the_job_is_held():
         pool.report(pool.start("1.0"), ev.RunFailed, reason="too large", code=34, exceeded="memory")
     assert [match.memory_mb for match in pool.events(ev.JobMatched)] == [100, 200, 400]
     assert pool.why(1).reason == "It is held (code 34): too large"
+
+
+def test_each_user_may_queue_only_so_many_jobs():
+    pool = Simulation(max_jobs_per_user=10)
+    pool.submit(8, {}, max_idle=1)
+    pool.submit(10, {}, user="ben")
+    with pytest.raises(RefusedError, match="ada would have more than 10 jobs"):
+        pool.submit(3, {})
+    pool.exit("1.0")
+    assert pool.core.pool.clusters[pool.submit(3, {})].queued == 3

@@ -34,7 +34,7 @@ def test_a_detached_child_leaves_no_process_and_no_held_memory(pool):
 
 
 def test_each_run_gets_its_own_gpus_ports_and_resources(pool):
-    script("job.sh", 'echo "$CUDA_VISIBLE_DEVICES/$ROOST_PORTS/$ROOST_RESOURCE_CAMERAS"; exec sleep 600')
+    script("job.sh", 'echo "$CUDA_VISIBLE_DEVICES/$ROOST_JOB_PORTS/$ROOST_RESOURCE_CAMERAS"; exec sleep 600')
     job = "executable = job.sh\noutput = {}\n{}\nqueue"
     wants = "request_gpus = 1\nrequest_ports = 2\nrequest_cameras = 1"
     pool.submit(job.format("large", f"{wants}\ngpus_minimum_memory = 40GB"))
