@@ -18,6 +18,7 @@ from roost.services.access.state import State
 from roost.services.access.user_log_keeping import UserLogKeeper
 from roost.services.access.workflows.agent import Agent
 from roost.services.answering import Caller
+from roost.services.deputies import Deputies
 from roost.services.objects import Objects
 from roost.services.settings import Settings
 from roost.services.shell import Service
@@ -34,6 +35,7 @@ class Access(Service):
 
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
         super().__init__(home, settings, address)
+        self.deputies = Deputies(settings, address)
         self._take_over_log = self.declare_writer(f"{self.name}.{address.domain}")
         self.answer(commands.SyncUserLogs, self._sync)
         self._landing_threads = ThreadPoolExecutor(MAX_LANDING_THREADS)

@@ -6,7 +6,7 @@ import socket
 from typing import Annotated, Literal
 
 import psutil
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from roost.services.settings.units import Duration, Expression, Megabytes
 
@@ -31,6 +31,7 @@ VariableName = Annotated[str, _matching(r"[^=\0]+", "is not a variable's name")]
 Text = Annotated[str, _matching(r"[^\0]*", "holds a NUL")]
 Attributes = dict[str, bool | int | float | str]
 Port = Annotated[int, Field(gt=0, lt=65536)]
+Uid = Annotated[int, Field(gt=0, lt=2**31)]
 
 
 class HookSettings(BaseModel):
@@ -73,6 +74,13 @@ class MachineSettings(BaseModel):
     shared_files: bool | None = Field(
         None,
         description="Whether it sees the users' folders. Default: a head's workers do, joined ones do not.",
+    )
+    trust_users: bool = Field(
+        False, description="In a shared pool: run everyone's work as the account that runs Roost."
+    )
+    spare_uids: tuple[Uid, Uid] = Field(
+        (1_900_000_000, 1_999_999_999),
+        description="The first and last uid for users who do not run as themselves.",
     )
     attributes: Attributes = Field({}, description="A table of further attributes for the machine's ad.")
     attribute_script: list[Text] = Field([], description="A command that prints more, as `Name = value`.")
@@ -126,12 +134,12 @@ class MachineSettings(BaseModel):
             raise ValueError("two GPUs have the same Id")
         return named
 
-    @field_validator("ports")
+    @field_validator("ports", "spare_uids")
     @classmethod
-    def _check_ports(cls, ports: tuple[int, int] | None) -> tuple[int, int] | None:
-        if ports and ports[0] > ports[1]:
-            raise ValueError("the first port is above the last")
-        return ports
+    def _check_range(cls, ends: tuple[int, int] | None, info: ValidationInfo) -> tuple[int, int] | None:
+        if ends and ends[0] > ends[1]:
+            raise ValueError(f"the first {'port' if info.field_name == 'ports' else 'uid'} is above the last")
+        return ends
 
     @field_validator("resources")
     @classmethod

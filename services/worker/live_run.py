@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from roost.events import models as ev
 from roost.events.commands import MAX_REASON_CHARS
 from roost.formats.classad import ClassAd
+from roost.services.deputies import Deputies
 from roost.services.objects import Objects
 from roost.services.settings import Settings
 from roost.services.worker.journal import Journal, Story
@@ -27,6 +28,7 @@ class Host(Protocol):
     journal: Journal
     keeper: KeeperLink
     objects: Objects
+    deputies: Deputies
 
     def report(self, kind: type[ev.Report], run_id: tuple[int, int, int], **fields: Any) -> None: ...
 

@@ -13,7 +13,7 @@ from roost.events.orders import Start
 from roost.formats import submit
 from roost.formats.classad import ClassAd
 from roost.services.processes import DEFAULT_PATH
-from roost.services.settings import Settings
+from roost.services.settings.machine import MachineSettings
 from roost.services.worker.containers import Container, ContainerError, Wish, container_for
 from roost.services.worker.keeper import MARK_FD
 from roost.services.worker.scratch import JOB_AD, MACHINE_AD, Scratch
@@ -50,7 +50,8 @@ class RunError(Exception):
 
 
 class Plan:
-    def __init__(self, order: Start, machine: ClassAd, scratch: Scratch, settings: Settings) -> None:
+    def __init__(self, order: Start, machine: ClassAd, scratch: Scratch, settings: MachineSettings) -> None:
+        self._order, self._machine = order, machine
         self.match = match = order.match
         self.settings = settings
         self.scratch = scratch
@@ -61,6 +62,7 @@ class Plan:
         # A job's requests are what it was given, whatever expressions they were.
         given = {f"Request{name}": amount for name, amount in share.items() if match.slot}
         self.job = submit.substitute_match(ClassAd.from_stored(order.job | given), self.slot)
+        self.owner = str(order.job.get("Owner", ""))
         self.iwd = self.text("Iwd") or "/"
         mode = self.text("ShouldTransferFiles").upper()
         shares_files = self.job.get("FileSystemDomain") == machine.get("FileSystemDomain")
@@ -70,6 +72,11 @@ class Plan:
         self.saves_on_eviction = (
             self.transfers and self.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A deputy works the plan out again, with the machine's settings alone: the pool's hold passwords."""
+        own = {name: getattr(self.settings, name) for name in MachineSettings.model_fields}
+        return _plan_again, (self._order, self._machine.to_stored(), self.scratch, own)
 
     def _assigned(self) -> dict[str, int | str]:
         """What the slot has besides cpus, memory and disk."""
@@ -309,3 +316,7 @@ class Plan:
             found["ROOST_HOSTFILE"] = f"{self._scratch_inside}/{HOSTFILE}"
             found["ROOST_PARALLEL_RUN"] = f"{match.cluster}.{match.run}"
         return found
+
+
+def _plan_again(order: Start, machine: dict[str, Any], scratch: Scratch, settings: dict[str, Any]) -> Plan:
+    return Plan(order, ClassAd.from_stored(machine), scratch, MachineSettings.model_construct(**settings))

@@ -18,6 +18,7 @@ from roost.events.orders import Contact, Heartbeat, Order, RunId, Start
 from roost.formats.classad import ClassAd
 from roost.services import cgroups, processes, tags
 from roost.services.answering import Caller
+from roost.services.deputies import Deputies
 from roost.services.objects import Objects
 from roost.services.settings import Settings
 from roost.services.shell import HEARTBEAT_S, Service
@@ -51,6 +52,7 @@ class Worker(Service):
         if settings.machine in settings.machines:
             self.name, self._folder = f"worker.{settings.machine}", home.machines / settings.machine
         super().__init__(home, settings, address)
+        self.deputies = Deputies(settings, address, sees_files=settings.shared_files is not False)
         self._take_over_log = self.declare_writer(f"worker.{settings.machine}")
         self.answer(commands.Tail.at(settings.machine), self._tail)
         self.runs_folder = self._folder / "runs"

@@ -30,7 +30,7 @@ def free_place():
 
 class HeadPool(Pool):
     def __init__(self, path, shared=None, token=None, **settings):
-        super().__init__(path, **settings)
+        super().__init__(path, **{"trust_users": True} | settings)
         self.shared, self.token, self.workers = shared, token, []
 
     def up(self):
@@ -42,6 +42,7 @@ class HeadPool(Pool):
 
     def start_worker(self, path, *arguments):
         environment = os.environ | {"ROOST_HOME": str(path)}
+        environment["ROOST_TRUST_USERS"] = str(self.settings["trust_users"])
         command = [ROOST, "worker", *map(str, arguments)]
         self.workers.append(
             subprocess.Popen(
