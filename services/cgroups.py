@@ -48,9 +48,13 @@ class Cgroup:
 def step_aside(proc: Path = _SELF) -> None:
     """Make this process's cgroup usable, if it holds only this process and the one that started it."""
     own = _own(proc)
-    if own is None or own.name == SERVICES_GROUP:
+    if own is None:
         return
     with contextlib.suppress(OSError):
+        if own.name == SERVICES_GROUP:
+            # systemd's DelegateSubgroup puts the pool here, and leaves the rest to it.
+            (own.parent / "cgroup.subtree_control").write_text("+memory")
+            return
         pids = set((own / "cgroup.procs").read_text().split())
         has_memory = "memory" in (own / "cgroup.controllers").read_text().split()
         if has_memory and pids <= {str(os.getpid()), str(os.getppid())}:

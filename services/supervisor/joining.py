@@ -15,7 +15,7 @@ from roost.events.connection import NEW_CREDENTIALS_PATIENCE_S, Connection, unti
 from roost.events.errors import CredentialsError, RoostError
 from roost.events.home import Home, write_private
 from roost.events.roster import Enrolled, Join
-from roost.services import launch, settings
+from roost.services import cgroups, launch, settings
 from roost.services.supervisor import control
 from roost.services.supervisor.child import Child
 
@@ -83,6 +83,8 @@ async def _is_refused(address: Address, patience_s: float = NEW_CREDENTIALS_PATI
 
 async def _supervise(home: Home) -> int:
     address, used = read_address(home.service_address_file), launch.settings_in_use(home)
+    if used.limits == "auto":
+        cgroups.step_aside()
     worker = Child("worker", launch.command("worker", home), home.logs)
     stopped = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

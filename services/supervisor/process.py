@@ -20,7 +20,7 @@ from roost.events import roster as requests
 from roost.events.commands import ListServices, ServiceInfo
 from roost.events.errors import RoostError
 from roost.events.home import Home
-from roost.services import launch
+from roost.services import cgroups, launch
 from roost.services.answering import Answer, Caller, Calls, R, validating
 from roost.services.heads import heartbeat_subject, read_head
 from roost.services.settings import Settings
@@ -58,6 +58,8 @@ class Supervisor:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self, on_waiting: Callable[[], None]) -> None:
+        if any(each.limits == "auto" for each in (self._settings, *self._settings.machines.values())):
+            cgroups.step_aside()
         # The process is started by a task, so only after the next line has written its configuration.
         self._broker.start()
         await self._brokering.serve(self._pause_unless_failing)

@@ -122,6 +122,14 @@ def test_cgroups_are_made_only_in_one_that_the_pool_has_to_itself(tmp_path, shar
     assert cgroups.usable_parent(proc) == (None if shared else str(scope))
 
 
+def test_memory_is_switched_on_above_the_subgroup_that_systemd_made(tmp_path):
+    write(tmp_path / "mountinfo", f"35 24 0:30 / {tmp_path} rw shared:9 - cgroup2 cgroup2 rw\n")
+    write(tmp_path / "cgroup", f"0::/roost.service/{cgroups.SERVICES_GROUP}\n")
+    control = write(tmp_path / "roost.service" / "cgroup.subtree_control", "")
+    cgroups.step_aside(tmp_path)
+    assert read(control) == "+memory"
+
+
 async def run_in_cgroup(folder, command):
     """Carry out one run with a real keeper and no broker, and return its last report."""
     journal, keeper = Journal(folder / "journal", 0), await KeeperLink.connect(folder)
