@@ -17,6 +17,8 @@ def plan_of(folder, text, **given):
     match = ev.JobMatched(occurred_at=0, cluster=1, proc=0, run=1, machine="a", **share)
     order = Start(match=match, job={name: to_stored(value) for name, value in ad.items()})
     scratch = Scratch(f"{folder}/1.0.1")
-    plan = Plan(order, ClassAd({"FileSystemDomain": "here"}), scratch, settings.load(None, {}))
+    plan = Plan(
+        order, ClassAd({"FileSystemDomain": "here", "HasDocker": True}), scratch, settings.load(None, {})
+    )
     scratch.make(plan.job, plan.slot)
     return plan

@@ -94,7 +94,8 @@ def _send_once(notice: Notice, channel: str, settings: NotifySettings, file: Pat
         return (
             f"command: exit status {error.returncode}: {error.stderr.decode(errors='replace')[-300:].strip()}"
         )
-    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+    except Exception as error:
+        # An odd address makes `email` raise errors of any kind, and access would meet it after each restart.
         return f"{channel}: {error}"
     return None
 
@@ -102,7 +103,8 @@ def _send_once(notice: Notice, channel: str, settings: NotifySettings, file: Pat
 def _message(notice: Notice, settings: NotifySettings) -> EmailMessage:
     domain = settings.domain or socket.gethostname()
     addresses = [address for _, address in getaddresses([_one_line(notice.recipient)]) if address]
-    if not addresses:
+    # To a mail program, these could name a command or a file.
+    if not addresses or any("|" in each or each.lstrip('"').startswith("/") for each in addresses):
         raise ValueError(f"notify_user = {notice.recipient[:80]!r} is not an address")
     message = EmailMessage()
     message["From"] = settings.sender or f"roost@{domain}"

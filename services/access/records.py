@@ -27,6 +27,7 @@ class Record(NamedTuple):
     path: str
     mode: int
     text: str
+    owner: str = ""
 
 
 class Recorder:
@@ -99,7 +100,7 @@ class Recorder:
                 text = writing.record(
                     writing.post_script_ended(ended.returned, asked.name), facts.cluster, 0, self._at
                 )
-                self.backlog.append(Record(self._position, int(self._at), path, 0o644, text))
+                self.backlog.append(Record(self._position, int(self._at), path, 0o644, text, workflow.owner))
 
     def _about_run(self, run: Run, event: ev.RunEvent) -> list[Body]:
         match = run.match
@@ -157,7 +158,7 @@ class Recorder:
             )
             for body in (body for body in bodies if not in_nodes_log or body.code not in NOT_IN_NODES_LOG):
                 text = writing.record(body, cluster.number, proc, self._at)
-                self.backlog.append(Record(self._position, int(self._at), path, mode, text))
+                self.backlog.append(Record(self._position, int(self._at), path, mode, text, cluster.owner))
 
     def _logged(self, cluster: Cluster, procs: ev.ProcRanges) -> Iterable[int]:
         return from_ranges(procs) if cluster.may_have(*LOG_ATTRIBUTES) else ()

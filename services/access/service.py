@@ -1,4 +1,4 @@
-"""Access's shell: it follows the log, and does on threads whatever touches a user's folder."""
+"""Access's shell: it follows the log, and leaves to deputies whatever touches a user's folder."""
 
 import asyncio
 import contextlib
@@ -55,7 +55,9 @@ class Access(Service):
         self._writer = await self._take_over_log()
         await self._reach_end_of_log()
         self._acting = True
-        self._user_logs = UserLogKeeper(self.state, self._writer, self.still_leading)
+        self._user_logs = UserLogKeeper(
+            self.state, self._writer, self.deputies, self.still_leading, self.spawn
+        )
         self._notifier = Notifier(self.state.notices, self._writer, self.settings.notify, self.home)
         for run in self.state.pool.runs.values():
             if run.exit and run.exit.outbox and run.landing is None:
@@ -120,11 +122,11 @@ class Access(Service):
         )
 
     async def _sync(self, request: commands.SyncUserLogs, caller: Caller) -> bytes:
-        await self._catch_up_user_logs()
+        await self._catch_up_user_logs(caller.user)
         return b"{}"
 
-    async def _catch_up_user_logs(self) -> None:
-        await self._user_logs.reach(await log.last_sequence(self.connection))
+    async def _catch_up_user_logs(self, user: str | None = None) -> None:
+        await self._user_logs.reach(await log.last_sequence(self.connection), user)
 
     async def _save_snapshot(self) -> None:
         cursor = self.state.cursor

@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 def append(
     records: Iterable[Record], written_through: int, in_doubt: bool, leads_until: float = math.inf
 ) -> bool:
-    """Write the records after a position. False if some must be tried again. Runs on a thread."""
+    """Write the records after a position. False if some must be tried again. A deputy's work."""
     by_path: dict[str, list[Record]] = {}
     for record in records:
         by_path.setdefault(record.path, []).append(record)

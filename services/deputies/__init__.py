@@ -6,13 +6,14 @@ decides what a path may reach, and a hung mount stalls one person. A function mu
 
 - It is defined at the top of a module of Roost's, and keeps nothing in memory between calls.
 - Its arguments are pickled, so a change to one is not seen by the caller. Two kinds are special:
-  - An open binary file or pipe travels as its descriptor, and is the way to move much data. The two sides share
-    its position, so open it with `buffering=0` or `seek` afterwards. The function flushes it and leaves it open.
+  - An open binary file or pipe travels as its descriptor, and is the way to move much data. The two sides
+    share its position, so open it with `buffering=0` or `seek` afterwards. The function leaves it open.
   - A `threading.Event` is set when the call is cancelled. Nothing else stops a function that has begun.
 - Its result comes back as JSON, and is validated against its return annotation. Nothing is ever unpickled.
-- `OSError`, `ValueError` and Roost's own errors are raised again in the caller, with their attributes. Any other
-  becomes a `RuntimeError`. A deputy that dies, as its user can make it, is a `DeputyLostError`, an `OSError`.
-- A module that it imports late is listed in `process.LATE_IMPORTS`: the user may be unable to read Python's files.
+- `OSError`, `ValueError` and Roost's own errors are raised again in the caller, with their attributes. Any
+  other becomes a `RuntimeError`. Its user can kill a deputy, which is a `DeputyLostError`, an `OSError`.
+- The warnings that it logs go to the caller's log.
+- A module that it imports late is in `process.LATE_IMPORTS`: the user may be unable to read Python's files.
 """
 
 import asyncio
@@ -22,16 +23,18 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, TypeVarTuple
 
 from roost.events.addresses import Address
-from roost.services import processes
+from roost.services import processes, tags
 from roost.services.deputies import accounts, wire
 from roost.services.deputies.accounts import Account
 from roost.services.settings import Settings
 
 IDLE_S = 120
+LOOK_UP_AGAIN_S = 60
 MAX_CALLS_AT_ONCE = 128
 MAX_REPLY_BYTES = 1 << 30
 
@@ -47,15 +50,36 @@ class Deputies:
     def __init__(self, settings: Settings, address: Address, sees_files: bool = True) -> None:
         self.are_processes = accounts.keeps_users_apart(settings, bool(address.authority))
         self._policy = accounts.Policy(address.authority, settings.spare_uids, sees_files)
-        self._accounts: dict[str, Account] = {}
+        self._accounts: dict[str, tuple[Account, float]] = {}
         self._deputies: dict[str, _Deputy] = {}
 
     async def account_of(self, user: str) -> Account | None:
         """Whom the user's work runs as here. None stands for this process's own account."""
-        if self.are_processes and user not in self._accounts:
-            self._accounts[user] = await asyncio.to_thread(self._policy.account_of, user)
-            asyncio.get_running_loop().call_later(IDLE_S, self._accounts.pop, user, None)
-        return self._accounts.get(user)
+        if not self.are_processes:
+            return None
+        known, found_at = self._accounts.get(user, (None, 0.0))
+        if known and time.monotonic() < found_at + LOOK_UP_AGAIN_S:
+            return known
+        found = await asyncio.to_thread(self._policy.account_of, user)
+        # A directory server that is away must not take running jobs' folders from them.
+        account = known if known and found.is_spare else found
+        self._accounts[user] = account, time.monotonic()
+        return account
+
+    def explained(self, user: str, reason: str) -> str:
+        """A reason, with why it is that the user's own files are out of reach, if it is."""
+        account, _ = self._accounts.get(user, (None, 0.0))
+        if account and account.is_spare and os.strerror(errno.EACCES) in reason:
+            return f"{reason}. {self._policy.why_spare(account)}"
+        return reason
+
+    def claim_tag(self, name: str) -> int:
+        """A group to mark the processes of one run or script. The name keeps it until `release_tag`."""
+        return self._policy.claim_group(name)
+
+    def release_tag(self, tag: int) -> None:
+        if tags.is_group(tag):
+            accounts.release(tag)
 
     async def call(self, user: str, function: Callable[[*Arguments], T], *args: *Arguments) -> T:
         try:
@@ -82,7 +106,7 @@ class _Deputy:
         self._room = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
         self._calls = 0
         self._retirement: asyncio.TimerHandle | None = None
-        ours = [name for name in list(sys.modules) if name.startswith("roost.")]
+        ours = [name for name in list(sys.modules) if name.startswith(("roost.", "pydantic."))]
         modules = [name for name in ours if not name.endswith((".service", ".shell"))]
         with far_end:
             # Not our log as its stderr, which a path such as /proc/self/fd/2 would reach.

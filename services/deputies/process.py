@@ -1,13 +1,14 @@
 """A deputy. It imports what it will need as root, becomes its user for good, and only then takes calls."""
 
 import contextlib
-import ctypes
 import importlib
 import json
+import logging
 import os
 import socket
 import threading
 
+from roost.services import becoming
 from roost.services.deputies import wire
 from roost.services.deputies.accounts import Account
 
@@ -19,13 +20,26 @@ LATE_IMPORTS = (
     "encodings.latin_1",
     "encodings.utf_8_sig",
     "encodings.utf_16",
+    "encodings.utf_32",
+    "glob",
     "gzip",
     "http.client",
     "lzma",
+    "platform",
+    "random",
+    "roost.formats.classad.calls",
+    "roost.formats.classad.compiler",
     "urllib.request",
 )
 MAX_GREETING_BYTES = 1 << 20
-_PR_SET_DUMPABLE = 4
+MAX_WARNINGS = 100
+
+_call = threading.local()
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        getattr(_call, "warnings", []).append(record.getMessage())
 
 
 def main() -> None:
@@ -44,16 +58,14 @@ def main() -> None:
 
 
 def _become(account: Account) -> None:
-    os.setgroups(account.groups)
-    os.setresgid(account.gid, account.gid, account.gid)
-    os.setresuid(account.uid, account.uid, account.uid)
-    # So that the user can neither trace this process nor read its memory.
-    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    becoming.become(*account.ids)
+    logging.root.addHandler(_Warnings())
     os.umask(0o022)
     os.environ.update(HOME=account.home or "/nonexistent", USER=account.name, LOGNAME=account.name)
 
 
 def _serve(caller: socket.socket, fds: list[int]) -> None:
+    _call.warnings = []
     with contextlib.suppress(OSError), caller, caller.makefile("rb") as stream:
         try:
             with contextlib.ExitStack() as files:
@@ -63,10 +75,10 @@ def _serve(caller: socket.socket, fds: list[int]) -> None:
                 function, args = unpacker.load()
                 if unpacker.cancelled:
                     threading.Thread(target=_watch, args=(caller.dup(), unpacker.cancelled)).start()
-                reply = wire.success(function, function(*args))
+                outcome = wire.success(function, function(*args))
         except Exception as error:
-            reply = wire.failure(error)
-        caller.sendall(reply)
+            outcome = wire.failure(error)
+        caller.sendall(wire.reply(outcome, _call.warnings[:MAX_WARNINGS]))
 
 
 def _watch(caller: socket.socket, cancelled: threading.Event) -> None:

@@ -5,6 +5,7 @@ import fcntl
 import functools
 import io
 import json
+import logging
 import os
 import pickle
 import sys
@@ -19,7 +20,10 @@ from pydantic import ConfigDict, TypeAdapter
 from roost.services.deputies.accounts import Account
 
 # The beginnings of the names of the service's variables that a deputy has too.
-INHERITED = ("PATH", "PYTHON", "LANG", "LC_", "TZ", "SSL_CERT_", "http_proxy", "https_proxy", "no_proxy")
+INHERITED = (
+    *("PATH", "PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "TZ", "SSL_CERT_"),
+    *("http_proxy", "https_proxy", "no_proxy", "APPTAINER_BIND", "SINGULARITY_BIND"),
+)
 MAX_FILES = 32
 _MODES = {os.O_RDONLY: "rb", os.O_WRONLY: "wb", os.O_RDWR: "r+b"}
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
@@ -79,12 +83,11 @@ def _adapter(function: Callable[..., Any]) -> TypeAdapter[Any]:
     return TypeAdapter(tuple[returned], config=_CONFIG)  # type: ignore[valid-type]
 
 
-def success(function: Callable[..., Any], value: Any) -> bytes:
-    # By way of `json`, which can carry a file's name that is not UTF-8.
-    return json.dumps({"value": _adapter(function).dump_python((value,), mode="json")}).encode() + b"\n"
+def success(function: Callable[..., Any], value: Any) -> dict[str, Any]:
+    return {"value": _adapter(function).dump_python((value,), mode="json")}
 
 
-def failure(error: Exception) -> bytes:
+def failure(error: Exception) -> dict[str, Any]:
     kind, fields = type(error), {}
     args: tuple[object, ...] = (str(error),)
     if kind.__module__.startswith("roost."):
@@ -97,14 +100,20 @@ def failure(error: Exception) -> bytes:
         kind = ValueError
     else:
         kind, args = RuntimeError, ("".join(traceback.format_exception(error)),)
-    told = {"module": kind.__module__, "name": kind.__name__, "args": args, "fields": fields}
-    return json.dumps(told, default=str).encode() + b"\n"
+    return {"module": kind.__module__, "name": kind.__name__, "args": args, "fields": fields}
 
 
-def result(function: Callable[..., Any], reply: bytes) -> Any:
-    told = json.loads(reply)
+def reply(outcome: dict[str, Any], warnings: list[str]) -> bytes:
+    # Unlike Pydantic, `json` can carry a file's name that is not UTF-8.
+    return json.dumps(outcome | {"warnings": warnings}, default=str).encode() + b"\n"
+
+
+def result(function: Callable[..., Any], line: bytes) -> Any:
+    told = json.loads(line)
+    for warning in told["warnings"]:
+        logging.getLogger(function.__module__).warning("%r", warning)
     if "value" in told:
-        return _adapter(function).validate_python(told["value"])[0]
+        return _adapter(function).validate_python(told["value"], strict=False)[0]
     module = sys.modules.get(told["module"]) if told["module"].startswith("roost.") else builtins
     kind = getattr(module, told["name"], None)
     if not (isinstance(kind, type) and issubclass(kind, Exception)):

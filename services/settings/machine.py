@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import psutil
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-from roost.services.settings.units import Duration, Expression, Megabytes
+from roost.services.settings.units import AbsolutePath, Duration, Expression, Megabytes
 
 MAX_GPUS = 1024
 _BUILT_IN_RESOURCES = ("cpus", "memory", "disk", "gpus", "ports", "memory_mb", "disk_kb")
@@ -59,6 +59,9 @@ class MachineSettings(BaseModel):
     disk: Megabytes | None = Field(
         None, description="Scratch space that the worker offers. Default: what is free when it starts."
     )
+    scratch: AbsolutePath | None = Field(
+        None, description="Where it is. Default: the pool's folder; `/var/lib/roost-scratch` if shared."
+    )
     gpus: list[Attributes] | None = Field(
         None, description="A number of GPUs, or a table of properties for each. Default: what NVML finds."
     )
@@ -79,8 +82,8 @@ class MachineSettings(BaseModel):
         False, description="In a shared pool: run everyone's work as the account that runs Roost."
     )
     spare_uids: tuple[Uid, Uid] = Field(
-        (1_900_000_000, 1_999_999_999),
-        description="The first and last uid for users who do not run as themselves.",
+        (2_010_000_000, 2_109_999_999),
+        description="In a shared pool: the first and last of some ids that no account or group has.",
     )
     attributes: Attributes = Field({}, description="A table of further attributes for the machine's ad.")
     attribute_script: list[Text] = Field([], description="A command that prints more, as `Name = value`.")

@@ -34,9 +34,10 @@ def find() -> Runtimes:
     return Runtimes(apptainer, podman or docker)
 
 
-def attributes() -> dict[str, bool]:
+def attributes(with_engines: bool = True) -> dict[str, bool]:
     """For the machine's ad. As in HTCondor, what a machine lacks is undefined."""
     apptainer, engine = find()
+    engine = engine if with_engines else None
     has = {
         "HasContainer": apptainer or engine,
         "HasDockerURL": apptainer or engine,

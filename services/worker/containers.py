@@ -46,6 +46,7 @@ class Wish:
 
     image: str  # A full path or a URL.
     runtime: str  # "apptainer", "engine" or "any"
+    may_use_engine: bool
     scratch: str
     spare_folder: str  # For the runtime's own files. It is deleted with the scratch folder.
     mounts: list[tuple[str, str]]  # Each folder on the machine, and where it appears.
@@ -241,6 +242,7 @@ class Engine(Container):
 
 def container_for(wish: Wish) -> Container:
     apptainer, engine = container_runtimes.find()
+    engine = engine if wish.may_use_engine else None
     if engine and wish.runtime != "apptainer" and submit.image_kind(wish.image) == "DockerURL":
         return Engine(engine, wish)
     if apptainer and wish.runtime != "engine":

@@ -16,7 +16,8 @@ logger = logging.getLogger(__name__)
 
 
 def tag_for(run: LiveRun) -> int:
-    return run.tag + 1
+    """Never a group, whatever the run's is."""
+    return run.tag + 2**52
 
 
 async def call(
@@ -34,7 +35,9 @@ async def call(
         "_CONDOR_JOB_AD": run.scratch / JOB_AD,
         "_CONDOR_MACHINE_AD": run.scratch / MACHINE_AD,
     }
-    folder = run.scratch.path if os.path.isdir(run.scratch.path) else "/"
+    # A hook that is root must not start among files of the job's choosing.
+    is_inside = not run.host.deputies.are_processes and os.path.isdir(run.scratch.path)
+    folder = run.scratch.path if is_inside else "/"
     printable = {key: value.replace("\0", "") for key, value in variables.items()}
     try:
         await programs.run(

@@ -4,8 +4,7 @@ It speaks lines of JSON on a Unix socket. All that it has noticed about a proces
 to each worker that connects, until the worker says to forget the run. It also holds the lease: when the
 worker stops renewing it, for whatever reason, the jobs are killed.
 
-It uses the standard library alone, to stay small, and has one thread, so it may change its own folder,
-umask, limits and cgroup for the moment of a spawn.
+It uses the standard library alone, to stay small, and has one thread.
 """
 
 import contextlib
@@ -17,16 +16,16 @@ import resource
 import selectors
 import signal
 import socket
-import stat
 import sys
 import time
 from typing import Any
 
 from roost.services import tags
+from roost.services.worker import spawning
+from roost.services.worker.spawning import SpawnError
 
 SOCKET_NAME = "keeper.socket"
 LOCK_NAME = "keeper.lock"
-MARK_FD = 3
 MARKS = (b"work", b"checkpoint")
 MAX_MARKS = 10_000
 MAX_LEFTOVERS_NAMED = 5
@@ -34,7 +33,6 @@ MAX_COMMAND_BYTES = 200
 KILL_AGAIN_S = 0.01
 FIRST_LEASE_S = 60
 _PR_SET_CHILD_SUBREAPER = 36
-_RESET_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 Message = dict[str, Any]
 
@@ -46,6 +44,9 @@ class Process:
         self.tag = tag
         self.attempt = attempt
         self.pid: int | None = None
+        self.began = time.monotonic()
+        # Until it is known whether its program could be started.
+        self.outcome_fd: int | None = None
         self.marks_fd: int | None = None
         self.unfinished_mark = b""
         self.notices: list[Message] = []
@@ -148,43 +149,50 @@ class Keeper:
         if self._expired:
             self._notice(process, "failed", step="lease", errno=0)
             return
-        opened: list[int] = []
-        step = "cwd"
-        way_in, way_out = order.get("cgroup") or (None, None)
         try:
-            os.umask(order["umask"])
-            os.chdir(order["cwd"])
-            for step in ("stdin", "stdout", "stderr"):
-                opened.append(_open_stream(order[step], order.get(f"{step}_keep"), writing=step != "stdin"))
-            step = "executable"
             process.marks_fd, marks = os.pipe2(os.O_CLOEXEC)
-            opened.append(marks)
-            began = time.monotonic()
-            # A child is born in its parent's cgroup, so it has no moment outside it in which to fork.
-            _move_to_cgroup(way_in)
-            with tags.inherited_by_children(process.tag):
-                process.pid = os.posix_spawn(
-                    order["argv"][0],
-                    order["argv"],
-                    order["env"],
-                    file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(opened)],
-                    setsid=True,
-                    setsigdef=_RESET_SIGNALS,
-                )
-        except (OSError, ValueError) as error:
-            if process.marks_fd is not None:
-                os.close(process.marks_fd)
-            self._notice(process, "failed", step=step, errno=getattr(error, "errno", None) or 22)
-        else:
-            self._by_pid[process.pid] = process
-            os.set_blocking(process.marks_fd, False)
-            self._selector.register(process.marks_fd, selectors.EVENT_READ, lambda: self._read_marks(process))
-            self._notice(process, "started", time=began, pid=process.pid)
+        except OSError as error:
+            self._fail(process, SpawnError("executable", error.errno or 0))
+            return
+        try:
+            if "account" in order:
+                process.pid, process.outcome_fd = spawning.as_owner(order, marks)
+            else:
+                process.pid = spawning.as_ourselves(order, marks)
+        except SpawnError as error:
+            self._fail(process, error)
+            return
         finally:
-            _move_to_cgroup(way_out)
-            os.chdir("/")
-            for fd in opened:
-                os.close(fd)
+            os.close(marks)
+        self._by_pid[process.pid] = process
+        if process.outcome_fd is None:
+            self._note_start(process)
+        else:
+            self._selector.register(process.outcome_fd, selectors.EVENT_READ, lambda: self._settle(process))
+
+    def _settle(self, process: Process) -> None:
+        if process.outcome_fd is None or process.pid is None:
+            return
+        error = spawning.outcome(process.outcome_fd)
+        self._selector.unregister(process.outcome_fd)
+        os.close(process.outcome_fd)
+        process.outcome_fd = None
+        if error:
+            del self._by_pid[process.pid]
+            self._fail(process, error)
+        else:
+            self._note_start(process)
+
+    def _fail(self, process: Process, error: SpawnError) -> None:
+        if process.marks_fd is not None:
+            os.close(process.marks_fd)
+        self._notice(process, "failed", step=error.step, errno=error.number)
+
+    def _note_start(self, process: Process) -> None:
+        assert process.marks_fd is not None
+        os.set_blocking(process.marks_fd, False)
+        self._selector.register(process.marks_fd, selectors.EVENT_READ, lambda: self._read_marks(process))
+        self._notice(process, "started", time=process.began, pid=process.pid)
 
     def _read_marks(self, process: Process, last_time: bool = False) -> None:
         if process.marks_fd is None:
@@ -205,9 +213,11 @@ class Keeper:
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if child.si_pid in self._by_pid:
+                    self._settle(self._by_pid[child.si_pid])
                 main = self._by_pid.pop(child.si_pid, None)
                 # An orphan's tag can be read only until it is reaped.
-                process = main or self._latest.get(tags.tag_of(child.si_pid) or 0)
+                process = main or self._latest.get(tags.tag_of(child.si_pid, self._latest, True) or 0)
                 _, status, usage = os.wait4(child.si_pid, 0)
                 if process:
                     _add_usage(process.exit, usage)
@@ -242,30 +252,6 @@ class Keeper:
                 pass
             except ConnectionError:
                 self._hang_up()
-
-
-def _open_stream(path: str, keep_bytes: int | None, writing: bool) -> int:
-    # O_NONBLOCK, or a named pipe with no other end would stall every job on the machine.
-    access = os.O_WRONLY | os.O_CREAT | os.O_APPEND if writing else os.O_RDONLY
-    fd = os.open(path, access | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
-    try:
-        os.set_blocking(fd, True)
-        status = os.fstat(fd)
-        if stat.S_ISDIR(status.st_mode):
-            raise IsADirectoryError(21, "Is a directory")
-        if keep_bytes is not None and stat.S_ISREG(status.st_mode) and status.st_size > keep_bytes:
-            os.ftruncate(fd, keep_bytes)
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
-
-
-def _move_to_cgroup(door: str | None) -> None:
-    if door:
-        # The worker's samples enforce the limit on a run that is not in its cgroup.
-        with contextlib.suppress(OSError), open(door, "w") as file:
-            file.write(str(os.getpid()))
 
 
 def _note_leftovers(process: Process, pids: list[int]) -> None:

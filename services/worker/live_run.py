@@ -3,7 +3,6 @@
 import contextlib
 import time
 from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from roost.events import models as ev
@@ -16,7 +15,7 @@ from roost.services.worker.journal import Journal, Story
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.meter import Meter
 from roost.services.worker.plan import Plan
-from roost.services.worker.scratch import Scratch
+from roost.services.worker.scratch_space import ScratchSpace
 
 
 class Host(Protocol):
@@ -24,7 +23,7 @@ class Host(Protocol):
 
     settings: Settings
     machine_ad: ClassAd
-    runs_folder: Path
+    scratch_space: ScratchSpace
     journal: Journal
     keeper: KeeperLink
     objects: Objects
@@ -50,7 +49,8 @@ class LiveRun:
         self.story = story
         self.match = story.taken_up.order.match
         self.tag = story.taken_up.tag
-        self.scratch = Scratch("{}/{}.{}.{}".format(host.runs_folder, *self.match.run_id))
+        self.owner = str(story.taken_up.order.job.get("Owner", ""))
+        self.scratch = host.scratch_space.scratch_of(self.owner, self.match.run_id)
         measured = [report.usage for report in story.reports if isinstance(report, ev.RunMeasured)]
         self.meter = Meter(measured[-1] if measured else ev.Usage())
         self.is_executing = False
@@ -93,5 +93,6 @@ class LiveRun:
         with contextlib.suppress(IndexError):
             elapsed_s = max(elapsed_s, self.story.reports[-1].elapsed_s)
         if "reason" in fields:
-            fields["reason"] = fields["reason"][:MAX_REASON_CHARS].encode(errors="replace").decode()
+            reason = self.host.deputies.explained(self.owner, fields["reason"])
+            fields["reason"] = reason[:MAX_REASON_CHARS].encode(errors="replace").decode()
         self.host.report(kind, self.match.run_id, elapsed_s=elapsed_s, **fields)

@@ -14,7 +14,7 @@ _ARCHITECTURES = {"x86_64": "X86_64", "i686": "INTEL"}
 _SYSTEM_NAMES = {"rhel": "RedHat", "almalinux": "AlmaLinux", "centos": "CentOS", "opensuse-leap": "openSUSE"}
 
 
-def make_offer(settings: Settings, scratch: Path, domain: str) -> Offer:
+def make_offer(settings: Settings, scratch: Path, domain: str, with_engines: bool = True) -> Offer:
     disk_kb = settings.disk * 1024 if settings.disk else shutil.disk_usage(scratch).free // 1024
     devices = gpus.discover() if settings.gpus is None else [gpus.Gpu(each) for each in settings.gpus]
     ports = settings.ports or _default_ports(settings)
@@ -38,7 +38,7 @@ def make_offer(settings: Settings, scratch: Path, domain: str) -> Offer:
         "HasJobDeferral": True,
         "HasSelfCheckpointTransfers": True,
         "HasJava": shutil.which("java") is not None,
-        **container_runtimes.attributes(),
+        **container_runtimes.attributes(with_engines),
         **ClassAd(gpus.attributes(devices)).to_stored(),
         "Ports": ports[1] - ports[0] + 1,
         **settings.attributes,

@@ -15,8 +15,8 @@ from roost.formats.classad import ClassAd
 from roost.services.processes import DEFAULT_PATH
 from roost.services.settings.machine import MachineSettings
 from roost.services.worker.containers import Container, ContainerError, Wish, container_for
-from roost.services.worker.keeper import MARK_FD
 from roost.services.worker.scratch import JOB_AD, MACHINE_AD, Scratch
+from roost.services.worker.spawning import MARK_FD
 
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 HOSTFILE = ".hostfile"
@@ -148,6 +148,7 @@ class Plan:
         wish = Wish(
             image=image,
             runtime="engine" if self.flag("WantDocker") else otherwise,
+            may_use_engine=bool(self._machine.get("HasDocker")),
             scratch=scratch,
             spare_folder=self.scratch.unpacked_image,
             mounts=list(dict.fromkeys(folders)),

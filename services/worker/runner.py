@@ -6,19 +6,18 @@ with what the keeper remembers, tell it which steps are done.
 
 import asyncio
 import logging
-import os
 import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from roost.events import models as ev
 from roost.formats import holds
 from roost.formats.errors import FormatError
 from roost.services.objects import ObjectError
-from roost.services.worker import checkpoints, hooks, inputs, limits, outputs, start_faults
+from roost.services.worker import checkpoints, hooks, inputs, limits, outputs, start_faults, starting
 from roost.services.worker.checkpoints import IncompleteCheckpointError
 from roost.services.worker.journal import Story
 from roost.services.worker.keeper import Message
@@ -33,6 +32,7 @@ MAX_INCOMPLETE_CHECKPOINTS = 3
 DEFERRAL_SLACK_S = 2
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 Ending = tuple[type[ev.FinalReport], dict[str, Any]]
 
 logger = logging.getLogger(__name__)
@@ -179,9 +179,8 @@ class Runner:
 
     async def _prepare(self) -> None:
         plan = self.live.plan
-        if os.path.exists(self.live.scratch.path):
-            await self.live.scratch.delete()
-        self.live.scratch.make(plan.job, plan.slot)
+        await self._host.scratch_space.admit(plan.owner)
+        plan.copies_executable = await self._briefly(starting.make_scratch, plan)
         input_bytes = 0
         if plan.needs_staging:
             cancelled = threading.Event()
@@ -211,12 +210,15 @@ class Runner:
         """Start the job's process, unless the keeper already has, and follow it to its exit."""
         story = self._story
         reported = story.count(ev.RunStarted, ev.RunRestarted) >= attempt
+        plan, deputies, order = self.live.plan, self._host.deputies, {}
+        if reported or not story.stopping:
+            is_new = self._notices.empty()
+            order = await self._briefly(starting.spawn_order, plan, inherited, attempt == 1, is_new)
+            if account := await deputies.account_of(plan.owner):
+                order["account"] = account.ids
         if story.stopping and not reported:
             self.live.send_signal(signal.SIGKILL)
             raise _StoppedError
-        order = self.live.plan.spawn_order(inherited, first_start=attempt == 1)
-        if attempt == 1 and self._notices.empty():
-            start_faults.check_script(self.live.plan, order)
         if story.taken_up.cgroup_parent and not reported:
             order["cgroup"] = self.limits.confine()
         self._host.keeper.send("spawn", tag=self.live.tag, attempt=attempt, **order)
@@ -229,7 +231,8 @@ class Runner:
                 raise _LeaseEndedError
             match notice["kind"]:
                 case "failed":
-                    raise start_faults.explain(self.live.plan, order, notice["step"], notice["errno"])
+                    self.live.is_executing = False
+                    await self._briefly(start_faults.explain, plan, order, notice["step"], notice["errno"])
                 case "started":
                     if not reported:
                         self.live.report(ev.RunStarted if attempt == 1 else ev.RunRestarted, notice["time"])
@@ -247,8 +250,8 @@ class Runner:
                         self._report_leftovers(notice)
                     if story.taken_up.cgroup_parent and (breach := self.limits.killed_by_kernel()):
                         self.steering.kill_for(*breach)
-                    if self.live.plan.container:
-                        await asyncio.to_thread(self.live.plan.container.remove)
+                    if plan.image:
+                        await deputies.call(plan.owner, starting.remove_container, plan)
                     return notice
 
     async def _leaves_state(self, status: int) -> bool:
@@ -291,6 +294,12 @@ class Runner:
             raise RunError(
                 f"Cannot collect the job's outputs: {error}", holds.TRANSFER_OUTPUT_ERROR, error.errno
             ) from None
+
+    async def _briefly(self, function: Callable[[*Arguments], T], *args: *Arguments) -> T:
+        """As the job's owner. Without deputies it is done on the spot, as a thread would cost more."""
+        if not self._host.deputies.are_processes:
+            return function(*args)
+        return await self._unless_stopped(lambda: self._host.deputies.call(self.live.owner, function, *args))
 
     async def _unless_stopped(self, work: Callable[[], Awaitable[T]]) -> T:
         task, stop = asyncio.ensure_future(work()), asyncio.ensure_future(self.steering.stop_asked.wait())

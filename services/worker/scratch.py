@@ -1,6 +1,5 @@
 """A run's scratch folder, and what the worker keeps beside it."""
 
-import asyncio
 import contextlib
 import json
 import os
@@ -58,17 +57,17 @@ class Scratch:
                 files.pop(os.lstat(self / name).st_ino, None)
         return -(-sum(min(status.st_size, status.st_blocks * 512) for status in files.values()) // 1024)
 
-    async def delete(self) -> None:
+    def delete_if_bare(self) -> bool:
+        """Most jobs with no file transfer leave nothing here, and a thread would cost more than this."""
         if not os.path.exists(self._baseline) and not os.path.exists(self.unpacked_image):
-            # Most jobs with no file transfer leave nothing here, and a thread would cost more than this.
             with contextlib.suppress(OSError):
                 os.unlink(self / JOB_AD)
                 os.unlink(self / MACHINE_AD)
                 os.rmdir(self.path)
-                return
-        await asyncio.to_thread(self._delete_all)
+                return True
+        return False
 
-    def _delete_all(self) -> None:
+    def delete(self) -> None:
         for note in (self.outbox, self._baseline):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(note)

@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from roost.events import commands, orders
 from roost.events import models as ev
 from roost.events.addresses import Address
-from roost.events.errors import NotNowError
+from roost.events.errors import NotNowError, RefusedError
 from roost.events.home import Home
 from roost.events.orders import Contact, Heartbeat, Order, RunId, Start
 from roost.formats.classad import ClassAd
@@ -31,7 +31,7 @@ from roost.services.worker.live_run import LiveRun
 from roost.services.worker.offer import make_offer, with_attributes
 from roost.services.worker.owner_policy import OwnerPolicy
 from roost.services.worker.runner import Runner
-from roost.services.worker.scratch import Scratch
+from roost.services.worker.scratch_space import ScratchSpace
 from roost.services.worker.senses import Live, Senses
 
 SAMPLE_S = 1.0
@@ -55,7 +55,7 @@ class Worker(Service):
         self.deputies = Deputies(settings, address, sees_files=settings.shared_files is not False)
         self._take_over_log = self.declare_writer(f"worker.{settings.machine}")
         self.answer(commands.Tail.at(settings.machine), self._tail)
-        self.runs_folder = self._folder / "runs"
+        self.scratch_space = ScratchSpace(self._folder, settings.scratch, self.deputies)
         self._runners: dict[RunId, tuple[Runner, asyncio.Task[None]]] = {}
         self._by_tag: dict[int, Runner] = {}
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
@@ -71,12 +71,15 @@ class Worker(Service):
 
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_FILE_THREADS))
-        for folder in (self._folder, self.runs_folder):
-            folder.mkdir(0o700, parents=True, exist_ok=True)
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        self.scratch_space.make()
         self._cgroup_parent = cgroups.usable_parent() if self.settings.limits == "auto" else None
         self._senses = Senses(self.settings)
         self._script = AttributeScript(self.settings, self._folder)
-        self._plain_offer = make_offer(self.settings, self.runs_folder, self.address.domain)
+        # An engine's containers are made by root, or are out of the reach of the run's tag.
+        self._plain_offer = make_offer(
+            self.settings, self.scratch_space.path, self.address.domain, not self.deputies.are_processes
+        )
         self._update_offer()
         self.objects = Objects(self.connection)
         self._writer = await self._take_over_log()
@@ -107,6 +110,7 @@ class Worker(Service):
             task.cancel()
         await processes.kill_all({self._script.tag, *map(hooks.tag_for, self._live_runs())})
         self.keeper.send("quit")
+        self.scratch_space.tidy()
 
     def report(self, kind: type[ev.Report], run_id: RunId, **fields: Any) -> None:
         cluster, proc, run = run_id
@@ -139,9 +143,8 @@ class Worker(Service):
                 self._by_tag[notice["tag"]].recall(notice)
             else:
                 self.keeper.send("forget", tag=notice["tag"])
-        found = {Scratch.owning(str(path)).path for path in self.runs_folder.iterdir()}
-        for path in found - {runner.live.scratch.path for runner in runners}:
-            self.spawn(Scratch(path).delete())
+        for stray in self.scratch_space.strays({runner.live.scratch.path for runner in runners}):
+            self.spawn(self.scratch_space.delete(*stray))
 
     def _begin(self, runner: Runner) -> None:
         self._runners[runner.live.match.run_id] = runner, self.spawn(runner.run())
@@ -196,11 +199,16 @@ class Worker(Service):
         self._in_contact.set()
 
     def _take_up(self, order: Start) -> None:
-        refusal = self._refusal(order)
+        refusal, tag = self._refusal(order), tags.new_tag()
+        if self.deputies.are_processes and not refusal:
+            try:
+                tag = self.deputies.claim_tag(f"{self._folder} {order.match.run_id}")
+            except OSError as error:
+                refusal = Refusal(str(error.strerror))
         taken_up = TakenUp(
             order=order,
             monotonic_s=time.monotonic(),
-            tag=tags.new_tag(),
+            tag=tag,
             keeper=self.keeper.identity,
             cgroup_parent=self._cgroup_parent,
         )
@@ -249,7 +257,8 @@ class Worker(Service):
             await runner.call_after_run(ev.RunLost, {})
         if runner.live.story.taken_up.cgroup_parent:
             runner.limits.release()
-        await runner.live.scratch.delete()
+        self.deputies.release_tag(runner.live.tag)
+        await self.scratch_space.delete(runner.live.owner, runner.live.scratch)
 
     def _update_offer(self) -> None:
         self._offer = with_attributes(self._plain_offer, self._script.attributes)
@@ -308,5 +317,8 @@ class Worker(Service):
     async def _tail(self, request: commands.Tail, caller: Caller) -> bytes:
         for run in self._live_runs():
             if (run.match.cluster, run.match.proc) == (request.cluster, request.proc):
-                return await tail.read(run.plan, request, caller.user)
+                if caller.user != run.owner and not caller.is_administrator:
+                    raise RefusedError("only its owner or an administrator may read a job's output")
+                part = request.file, request.offset, request.max_bytes
+                return await self.deputies.call(run.owner, tail.read, run.plan, *part)
         raise NotNowError(f"job {request.cluster}.{request.proc} is not running")

@@ -8,6 +8,7 @@ from typing import Any
 from roost.formats import holds
 from roost.services.worker.plan import Plan, RunError
 
+_NO_ACCOUNT = "Cannot take on the job's account, whose ids may be outside those that this machine can use"
 _STEPS = {
     "cwd": ("Cannot enter the job's folder", holds.IWD_ERROR),
     "stdin": ("Cannot open the job's input file", holds.UNABLE_TO_OPEN_INPUT),
@@ -56,13 +57,16 @@ def check_script(plan: Plan, order: dict[str, Any]) -> None:
                 raise _cannot_run(plan, problem, errno.ENOENT)
 
 
-def explain(plan: Plan, order: dict[str, Any], step: str, number: int) -> RunError:
+def explain(plan: Plan, order: dict[str, Any], step: str, number: int) -> None:
+    """Raises the `RunError` that says why the keeper failed at that step."""
+    if step == "account":
+        raise RunError(f"{_NO_ACCOUNT}: {os.strerror(number)}", holds.FAILED_TO_CREATE_PROCESS, number)
     if step in _STEPS:
         what, code = _STEPS[step]
-        return RunError(f"{what} {order[step]}: {os.strerror(number)}", code, number)
+        raise RunError(f"{what} {order[step]}: {os.strerror(number)}", code, number)
     if number == errno.ENOENT and os.path.exists(order["argv"][0]):
-        return _cannot_run(plan, "its interpreter or dynamic loader does not exist", number)
-    return _cannot_run(plan, os.strerror(number) + _HINTS.get(number, ""), number)
+        raise _cannot_run(plan, "its interpreter or dynamic loader does not exist", number)
+    raise _cannot_run(plan, os.strerror(number) + _HINTS.get(number, ""), number)
 
 
 def _cannot_run(plan: Plan, problem: str, number: int) -> RunError:

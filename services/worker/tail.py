@@ -1,25 +1,24 @@
-"""Reading part of a live run's output for its owner."""
+"""Reading part of a live run's output. It is a deputy's work."""
 
-import asyncio
 import os
 
 from roost.events.calls import PAGE_BYTES
-from roost.events.commands import Tail
 from roost.events.errors import NotNowError, RefusedError
 from roost.services.worker.plan import Plan
 
 
-async def read(plan: Plan, request: Tail, user: str) -> bytes:
-    if plan.text("Owner") != user:
-        raise RefusedError("only its owner may read a job's output")
-    stream = {"stdout": "Out", "stderr": "Err"}.get(request.file)
+def read(plan: Plan, file: str, offset: int | None, max_bytes: int) -> bytes:
+    stream = {"stdout": "Out", "stderr": "Err"}.get(file)
     folder = os.path.realpath(plan.cwd)
-    path = plan.stream_path(stream) if stream else os.path.realpath(os.path.join(folder, request.file))
+    path = plan.stream_path(stream) if stream else os.path.realpath(os.path.join(folder, file))
     if not stream and os.path.commonpath([folder, path]) != folder:
-        raise RefusedError(f"{request.file} is outside the job's folder")
+        raise RefusedError(f"{file} is outside the job's folder")
     if not stream and not os.path.isfile(path):
-        raise NotNowError(f"the job has no file {request.file}")
-    return await asyncio.to_thread(_read_part, path, request.offset, min(request.max_bytes, PAGE_BYTES))
+        raise NotNowError(f"the job has no file {file}")
+    try:
+        return _read_part(path, offset, min(max_bytes, PAGE_BYTES))
+    except OSError as error:
+        raise RefusedError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _read_part(path: str, offset: int | None, max_bytes: int) -> bytes:

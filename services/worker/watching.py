@@ -1,11 +1,13 @@
 """Looking at a run that lasts: what it uses, whether that is allowed, and whether it should checkpoint."""
 
 import asyncio
+import contextlib
 import time
 
 from roost.events import models as ev
 from roost.services.worker.limits import Limits
 from roost.services.worker.live_run import LiveRun
+from roost.services.worker.scratch import Scratch
 from roost.services.worker.steering import Steering
 
 WALK_EVERY_S = 10
@@ -33,8 +35,9 @@ class Watch:
             self._walk = asyncio.create_task(self._measure_scratch())
 
     async def _measure_scratch(self) -> None:
-        began, meter = time.monotonic(), self._run.meter
-        meter.scratch_kb = await asyncio.to_thread(self._run.scratch.occupied_kb)
+        began, run, meter = time.monotonic(), self._run, self._run.meter
+        with contextlib.suppress(OSError):
+            meter.scratch_kb = await run.host.deputies.call(run.owner, Scratch.occupied_kb, run.scratch)
         meter.disk_kb = max(meter.disk_kb, meter.scratch_kb)
         pause_s = (time.monotonic() - began) / WALK_SHARE
         self._next_walk = began + max(pause_s, 0 if self._limits.disk_kb else WALK_EVERY_S)

@@ -9,16 +9,19 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
+from roost.events.addresses import Address
 from roost.events.models import JobMatched, Offer
 from roost.events.orders import Start
 from roost.formats.classad import ClassAd
 from roost.services import cgroups, settings, tags
+from roost.services.deputies import Deputies
 from roost.services.worker import admission, gpus, programs
 from roost.services.worker.attribute_script import AttributeScript
 from roost.services.worker.journal import Journal, TakenUp, reported
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.offer import make_offer
 from roost.services.worker.runner import Runner
+from roost.services.worker.scratch_space import ScratchSpace
 from roost.services.worker.senses import Senses
 from tests.pools import is_alive, read, script, write
 
@@ -80,7 +83,7 @@ def test_gpus_are_described_as_nvml_has_them(monkeypatch, tmp_path):
         monkeypatch.setattr(pynvml, name, answer)
     [gpu] = gpus.discover()
     assert (gpu["Id"], gpu["GlobalMemoryMb"], gpu["DriverVersion"]) == ("GPU-6a96bd13", 40960, 12.4)
-    attributes = make_offer(settings.load(None, {}), tmp_path).attributes
+    attributes = make_offer(settings.load(None, {}), tmp_path, "here").attributes
     assert (attributes["TotalGPUs"], attributes["CUDACapability"]) == (1, 8.6)
 
 
@@ -141,7 +144,10 @@ async def run_in_cgroup(folder, command):
     def report(kind, run_id, **fields):
         journal.write(reported(kind(occurred_at=time.time(), cluster=1, proc=0, run=1, **fields)))
 
-    host = SimpleNamespace(settings=settings.load(None, {}), machine_ad=ClassAd(), runs_folder=folder)
+    host = SimpleNamespace(settings=settings.load(None, {}), machine_ad=ClassAd())
+    host.deputies = Deputies(host.settings, Address("", "", ""))
+    host.scratch_space = ScratchSpace(folder, None, host.deputies)
+    host.scratch_space.make()
     host.journal, host.keeper, host.report = journal, keeper, report
     runner = Runner(host, story)
 

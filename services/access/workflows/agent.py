@@ -8,15 +8,17 @@ from collections.abc import Callable, Coroutine, Hashable, Sequence
 from typing import Any, Protocol
 
 from roost.events import models as ev
+from roost.events.addresses import Address
 from roost.events.commands import MAX_REASON_CHARS
 from roost.events.connection import Connection
 from roost.events.errors import RefusedError, RoostError
 from roost.events.home import Home
-from roost.services import processes
 from roost.services.access.state import ManagerJob, State
-from roost.services.access.workflows import files, loading, scripts, submitting
+from roost.services.access.workflows import files, loading, submitting
 from roost.services.access.workflows.files import Picture
 from roost.services.access.workflows.manager import Manager
+from roost.services.access.workflows.scripts import Scripts
+from roost.services.deputies import Deputies
 from roost.services.objects import ObjectError, Objects
 from roost.services.state.workflow import Workflow
 
@@ -30,6 +32,8 @@ class Host(Protocol):
     """What an agent needs of access."""
 
     home: Home
+    address: Address
+    deputies: Deputies
     state: State
     objects: Objects
 
@@ -45,6 +49,7 @@ class Agent:
         self._host = host
         self._workflow = workflow
         self._manager: Manager | None = None
+        self._scripts = Scripts(str(host.home.path), workflow.owner, host.deputies)
         # Work stays here after it is done, until the log says that it is no longer owed.
         self._begun: set[Hashable] = set()
         self._interruptions: dict[int, asyncio.Event] = {}
@@ -83,42 +88,38 @@ class Agent:
                 "workflow %d goes on without its inherited environment: %s", self._workflow.number, error
             )
             inherited = {}
-        home = str(self._host.home.path)
-        if self._workflow.scripts:
-            await processes.kill_all(
-                {scripts.tag_of(home, asked) for asked in self._workflow.scripts.values()}
-            )
+        await self._scripts.end_earlier(self._workflow.scripts.values())
+        home = None if self._host.address.authority else str(self._host.home.path)
         self._manager = manager = Manager(job, inherited, home)
         self.attend()
         await self._keep_files_current(manager)
 
     async def _load(self, manager: Manager, _: None) -> None:
-        number = self._workflow.number
+        number, owner, deputies = self._workflow.number, self._workflow.owner, self._host.deputies
         try:
-            events = await asyncio.to_thread(loading.load, number, manager)
-            loaded = events[-1]
-            assert isinstance(loaded, ev.WorkflowLoaded)
+            found = await deputies.call(owner, loading.read, number, manager)
+            loaded = found[-1]
+            events = await asyncio.to_thread(loading.as_events, number, found)
             self._refuse_if_running(loaded.dag_files[0])
-            await asyncio.to_thread(files.write_beginning, number, manager, loaded.settings.nodes_log)
+            await deputies.call(owner, files.write_beginning, number, manager, loaded.settings.nodes_log)
         except Exception as error:
-            reason = _describe(error, MAX_REFUSAL_CHARS)
+            reason = self._describe(error, MAX_REFUSAL_CHARS)
             events = [ev.WorkflowRefused(occurred_at=time.time(), cluster=number, reason=reason)]
         self._host.report(events)
 
     def _refuse_if_running(self, dag_file: str) -> None:
+        """Another user's workflow does not count, as it can claim any file."""
         for other in self._host.state.workflows.live.values():
-            if other.loaded and not other.ended and other.loaded.dag_files[0] == dag_file:
+            is_rival = other.owner == self._workflow.owner and not other.ended
+            if is_rival and other.loaded and other.loaded.dag_files[:1] == [dag_file]:
                 raise RefusedError(f"{dag_file} is running already, as workflow {other.number}")
 
     async def _run_script(self, manager: Manager, asked: ev.ScriptAsked) -> None:
         interrupted = self._interruptions[asked.step] = asyncio.Event()
         if self._is_interrupted(asked):
             interrupted.set()
-        node, tag = (
-            self._workflow.nodes[asked.node].definition,
-            scripts.tag_of(str(self._host.home.path), asked),
-        )
-        returned, message = await scripts.run(asked, node, manager, tag, interrupted)
+        node = self._workflow.nodes[asked.node].definition
+        returned, message = await self._scripts.run(asked, node, manager, interrupted)
         del self._interruptions[asked.step]
         ended = ev.ScriptEnded(
             occurred_at=time.time(),
@@ -141,9 +142,9 @@ class Agent:
             if node.kind == "subdag" and asked.step in self._workflow.submissions:
                 self._refuse_if_running(os.path.normpath(os.path.join(node.directory, node.submit_file)))
             scheduler = self._host.scheduler_for(self._workflow.owner)
-            await submitting.submit(self._workflow, asked, manager, scheduler, turn)
+            await submitting.submit(self._workflow, asked, manager, scheduler, self._host.deputies, turn)
         except Exception as error:
-            reason = _describe(error, MAX_REASON_CHARS)
+            reason = self._describe(error, MAX_REASON_CHARS)
             self._host.report(
                 [
                     ev.SubmissionFailed(
@@ -160,15 +161,15 @@ class Agent:
 
     async def _write_save_point(self, manager: Manager, point: tuple[int, int]) -> None:
         node, moves = point
-        await self._write(Picture(self._workflow, manager, moves).write_save_point, node)
+        await self._write(Picture.write_save_point, Picture(self._workflow, manager, moves), node)
         self._host.report(
             [ev.SavePointWritten(occurred_at=time.time(), cluster=self._workflow.number, node=node)]
         )
 
     async def _write_ending(self, manager: Manager, _: None) -> None:
         if self._workflow.loaded:
-            await self._write(Picture(self._workflow, manager).write_ending)
-        await self._write(files.write_last_words, self._workflow, manager)
+            await self._write(Picture.write_ending, Picture(self._workflow, manager))
+        await self._write(files.write_last_words, self._workflow.ended, self._workflow.refusal, manager)
         self._host.report([ev.WorkflowFilesWritten(occurred_at=time.time(), cluster=self._workflow.number)])
 
     async def _keep_files_current(self, manager: Manager) -> None:
@@ -180,7 +181,7 @@ class Agent:
             return
         status, dot = workflow.loaded.status_file, workflow.loaded.dot_file
         if dot:
-            await self._write(Picture(workflow, manager).write_dot_file)
+            await self._write(Picture.write_dot_file, Picture(workflow, manager))
         if status:
             self._host.spawn(
                 self._repeat(manager, Picture.write_status_file, status.min_seconds, status.always_update)
@@ -204,11 +205,15 @@ class Agent:
     async def _write(self, write: Callable[..., None], *arguments: Any) -> None:
         """One at a time and in order, so that an earlier picture never overwrites the last."""
         async with self._writing:
-            await asyncio.to_thread(write, *arguments)
+            try:
+                await self._host.deputies.call(self._workflow.owner, write, *arguments)
+            except Exception as error:
+                problem = self._describe(error, MAX_REASON_CHARS)
+                logger.warning("cannot write a file of workflow %d: %r", self._workflow.number, problem)
 
-
-def _describe(error: Exception, most_chars: int) -> str:
-    """One odd workflow must not take down access, which would meet it again after every restart."""
-    if not isinstance(error, RoostError | ValueError | OSError):
-        logger.error("a workflow met an internal error", exc_info=error)
-    return str(error)[:most_chars].encode(errors="replace").decode()
+    def _describe(self, error: Exception, most_chars: int) -> str:
+        """One odd workflow must not take down access, which would meet it again after every restart."""
+        if not isinstance(error, RoostError | ValueError | OSError):
+            logger.error("a workflow met an internal error", exc_info=error)
+        reason = self._host.deputies.explained(self._workflow.owner, str(error))
+        return reason[:most_chars].encode(errors="replace").decode()

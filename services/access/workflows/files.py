@@ -1,4 +1,4 @@
-"""The files that DAGMan writes. A `Picture` is taken on the event loop and written on a thread."""
+"""The files that DAGMan writes. A `Picture` is taken on the event loop and written by a deputy."""
 
 import itertools
 import logging
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from roost.events import models as ev
 from roost.formats import dag
 from roost.formats.dag import NodeProgress, NodeStatus
 from roost.services.access.workflows.manager import Manager
@@ -123,15 +124,10 @@ def write_beginning(number: int, manager: Manager, nodes_log: str) -> None:
     )
 
 
-def write_last_words(workflow: Workflow, manager: Manager) -> None:
-    assert workflow.ended
-    if workflow.refusal:
-        _append(os.path.join(manager.folder, manager.text("Err")), workflow.refusal + "\n")
-    say(
-        manager,
-        workflow.ended.reason,
-        f"**** Workflow {workflow.number} EXITING WITH STATUS {workflow.ended.exit_code}",
-    )
+def write_last_words(ended: ev.WorkflowEnded, refusal: str | None, manager: Manager) -> None:
+    if refusal:
+        _append(os.path.join(manager.folder, manager.text("Err")), refusal + "\n")
+    say(manager, ended.reason, f"**** Workflow {ended.cluster} EXITING WITH STATUS {ended.exit_code}")
 
 
 def say(manager: Manager, *lines: str) -> None:

@@ -1,4 +1,4 @@
-"""Reading a workflow's files into events, each small enough for a commit. Runs on a thread."""
+"""Reading a workflow's files into events, each small enough for a commit."""
 
 import json
 import os
@@ -19,13 +19,17 @@ from roost.services.access.workflows.manager import Manager
 NODES_PER_EVENT = 1000
 NUMBERS_PER_EVENT = 20_000
 
+Found = tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded]
 
-def load(number: int, manager: Manager) -> list[ev.Event]:
-    """Raises `OSError`, `ValueError` or `RefusedError` if the files are missing or faulty."""
+
+def read(number: int, manager: Manager) -> Found:
+    """A deputy's work. Raises `OSError`, `ValueError` or `RefusedError` if a file is missing or faulty."""
     rerun_file = manager.text(RERUN_ATTRIBUTE)
-    nodes, edges, loaded = (
-        _from_rerun(number, manager, rerun_file) if rerun_file else _from_dag_files(number, manager)
-    )
+    return _from_rerun(number, manager, rerun_file) if rerun_file else _from_dag_files(number, manager)
+
+
+def as_events(number: int, found: Found) -> list[ev.Event]:
+    nodes, edges, loaded = found
     if len(encode_event(loaded)) > MAX_PART_BYTES:
         raise RefusedError("the workflow has too many categories")
     events: list[ev.Event] = [ev.WorkflowLoading(occurred_at=time.time(), cluster=number)]
@@ -35,9 +39,7 @@ def load(number: int, manager: Manager) -> list[ev.Event]:
     return [*events, loaded]
 
 
-def _from_dag_files(
-    number: int, manager: Manager
-) -> tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded]:
+def _from_dag_files(number: int, manager: Manager) -> Found:
     options = manager.options
     found = dag.load(options, manager.folder, manager.environ, check_submit_files=False)
     loaded = ev.WorkflowLoaded(
@@ -55,9 +57,7 @@ def _from_dag_files(
     return found.nodes, found.edges, loaded
 
 
-def _from_rerun(
-    number: int, manager: Manager, path: str
-) -> tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded]:
+def _from_rerun(number: int, manager: Manager, path: str) -> Found:
     rerun = TypeAdapter(Rerun).validate_json(Path(manager.folder, path).read_bytes())
     nodes = TypeAdapter(list[dag.Node]).validate_python(rerun.nodes)
     earlier = ev.WorkflowLoaded.model_validate_json(json.dumps(rerun.loaded))

@@ -10,13 +10,18 @@ from roost.services.processes import DEFAULT_PATH
 
 
 class Manager:
-    def __init__(self, job: ManagerJob, inherited: dict[str, str], home: str) -> None:
+    def __init__(self, job: ManagerJob, inherited: dict[str, str], home: str | None) -> None:
+        """`home` is a personal pool's folder. In a shared pool, scripts have their owner's own login."""
+        self._job = job
         self.ad = ClassAd.from_stored(job.attributes)
         self.submit_host = job.submit_host
         self.folder = self.text("Iwd") or "/"
         umask = self.ad.get("JobUmask")
         self.umask = umask & 0o777 if isinstance(umask, int) else 0o022
         self._inherited, self._home = inherited, home
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Manager, (self._job, self._inherited, self._home)
 
     @cached_property
     def options(self) -> dag.Options:
@@ -29,7 +34,7 @@ class Manager:
             "PATH": DEFAULT_PATH,
             **self._inherited,
             **submit.environment(self.ad),
-            "ROOST_HOME": self._home,
+            **({"ROOST_HOME": self._home} if self._home else {}),
         }
 
     def text(self, name: str) -> str:

@@ -2,55 +2,98 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
+import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from typing import IO
 
 from roost.events import models as ev
 from roost.formats import dag
-from roost.services import processes, tags
+from roost.services import becoming, processes, tags
 from roost.services.access.landing import last_words
 from roost.services.access.workflows.manager import Manager
-
-CANNOT_START = 127
-
-
-def tag_of(home: str, asked: ev.ScriptAsked) -> int:
-    """The same after a crash, so that a script which was left running is ended before it is run again."""
-    name = f"{home}\0{asked.cluster}\0{asked.step}".encode(errors="surrogateescape")
-    return 2**50 + int.from_bytes(hashlib.sha256(name).digest()[:6])
+from roost.services.deputies import Deputies
+from roost.services.deputies.accounts import Account
 
 
-async def run(
-    asked: ev.ScriptAsked, node: dag.Node, manager: Manager, tag: int, interrupted: asyncio.Event
-) -> tuple[int, str | None]:
-    """What it returned, and if that is not 0, the end of what it said."""
-    if interrupted.is_set():
-        return -signal.SIGKILL, None
-    script: dag.Script = getattr(node, asked.script)
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-        try:
-            with tags.inherited_by_children(tag):
-                process = subprocess.Popen(
-                    asked.argv,
-                    cwd=node.directory,
-                    env=manager.environ,
-                    stdin=subprocess.DEVNULL,
-                    stdout=stdout if script.debug_file else subprocess.DEVNULL,
-                    stderr=stderr,
-                    umask=manager.umask,
-                    start_new_session=True,
-                )
-        except (OSError, ValueError) as error:
-            return CANNOT_START, _why_it_cannot_start(os.path.join(node.directory, asked.argv[0]), error)
-        returned = await _wait(process, tag, interrupted)
-        if script.debug_file:
-            await asyncio.to_thread(_append_debug, asked, node, script, returned, stdout, stderr)
-        return returned, (last_words(stderr) or None) if returned else None
+class Scripts:
+    """Those of one workflow."""
+
+    def __init__(self, home: str, owner: str, deputies: Deputies) -> None:
+        self._home = home
+        self._owner = owner
+        self._deputies = deputies
+
+    async def end_earlier(self, asked: Iterable[ev.ScriptAsked]) -> None:
+        """A script that a crash left running is ended before it is run again."""
+        with contextlib.suppress(OSError):
+            if earlier := set(map(self._tag_of, asked)):
+                await processes.kill_all(earlier)
+
+    async def run(
+        self, asked: ev.ScriptAsked, node: dag.Node, manager: Manager, interrupted: asyncio.Event
+    ) -> tuple[int, str | None]:
+        """What it returned, and if that is not 0, the end of what it said."""
+        if interrupted.is_set():
+            return -signal.SIGKILL, None
+        script: dag.Script = getattr(node, asked.script)
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+            streams = stdout.fileno() if script.debug_file else subprocess.DEVNULL, stderr.fileno()
+            try:
+                account, tag = await self._deputies.account_of(self._owner), self._tag_of(asked)
+                process = _start(asked.argv, node.directory, manager, account, tag, streams)
+            except (OSError, ValueError) as error:
+                path = os.path.join(node.directory, asked.argv[0])
+                return becoming.CANNOT_START, becoming.why_it_cannot_start(path, error)
+            returned = await _wait(process, tag, interrupted)
+            if account:
+                await processes.kill_all({tag})
+                self._deputies.release_tag(tag)
+            if script.debug_file:
+                # The script's verdict must not be lost for want of a debug file.
+                with contextlib.suppress(OSError, ValueError):
+                    await self._deputies.call(
+                        self._owner, _append_debug, asked, node, returned, stdout, stderr
+                    )
+            said = self._deputies.explained(self._owner, last_words(stderr)) if returned else ""
+            return returned, said or None
+
+    def _tag_of(self, asked: ev.ScriptAsked) -> int:
+        """The same after a crash."""
+        name = f"{self._home}\0{asked.cluster}\0{asked.step}"
+        if self._deputies.are_processes:
+            return self._deputies.claim_tag(name)
+        return 2**50 + int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:6])
+
+
+def _start(
+    argv: list[str],
+    folder: str,
+    manager: Manager,
+    account: Account | None,
+    tag: int,
+    streams: tuple[int, int],
+) -> subprocess.Popen[bytes]:
+    start = functools.partial(
+        subprocess.Popen, stdout=streams[0], stderr=streams[1], umask=manager.umask, start_new_session=True
+    )
+    if account is None:
+        with tags.inherited_by_children(tag):
+            return start(argv, cwd=folder, env=manager.environ, stdin=subprocess.DEVNULL)
+    # So that it can open /dev/stdout and /dev/stderr.
+    for fd in set(streams) - {subprocess.DEVNULL}:
+        os.fchown(fd, account.uid, account.gid)
+    with tempfile.TemporaryFile("w+") as order:
+        json.dump([(*account.ids, tag), folder, argv, manager.environ], order)
+        order.seek(0)
+        return start([sys.executable, "-I", "-S", becoming.__file__], cwd="/", stdin=order)
 
 
 async def _wait(process: subprocess.Popen[bytes], tag: int, interrupted: asyncio.Event) -> int:
@@ -58,39 +101,27 @@ async def _wait(process: subprocess.Popen[bytes], tag: int, interrupted: asyncio
     try:
         await asyncio.wait([ended, stop], return_when=asyncio.FIRST_COMPLETED)
         if not ended.done():
+            process.kill()  # It may not have its tag yet.
             await processes.kill_all({tag})
         return await ended
     finally:
         stop.cancel()
         # Access is ending, and the next one will run the script again.
         if not ended.done():
+            process.kill()
             tags.signal_all(tags.find({tag}).get(tag, []), signal.SIGKILL)
 
 
-def _why_it_cannot_start(path: str, error: Exception) -> str:
-    if isinstance(error, FileNotFoundError) and os.path.isfile(path):
-        return f"cannot start {path}: the interpreter after #! does not exist, or that line ends in CRLF"
-    return f"cannot start {path}: {getattr(error, 'strerror', None) or error}"
-
-
 def _append_debug(
-    asked: ev.ScriptAsked,
-    node: dag.Node,
-    script: dag.Script,
-    returned: int,
-    stdout: IO[bytes],
-    stderr: IO[bytes],
+    asked: ev.ScriptAsked, node: dag.Node, returned: int, stdout: IO[bytes], stderr: IO[bytes]
 ) -> None:
+    script: dag.Script = getattr(node, asked.script)
     banner = (
         f"*** Node={node.name} Type={asked.script.upper()} Status={returned} "
         f"Completion={int(time.time())} Cmd='{' '.join([script.argv[0], *asked.argv[1:]])}'\n"
     )
     streams = {"stdout": [stdout], "stderr": [stderr], "all": [stdout, stderr]}[script.debug_streams]
-    # The script's verdict must not be lost for want of a debug file.
-    with (
-        contextlib.suppress(OSError),
-        open(os.path.join(node.directory, script.debug_file or ""), "ab") as file,
-    ):
+    with open(os.path.join(node.directory, script.debug_file or ""), "ab") as file:
         file.write(banner.encode())
         for stream in streams:
             stream.seek(0)

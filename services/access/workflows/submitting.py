@@ -15,6 +15,7 @@ from roost.events.errors import RefusedError
 from roost.formats import dag
 from roost.formats.submit import Context, Submission
 from roost.services.access.workflows.manager import Manager
+from roost.services.deputies import Deputies
 from roost.services.state.workflow import Workflow
 
 # A service outlasts any absence of the scheduler.
@@ -26,6 +27,7 @@ async def submit(
     asked: ev.SubmissionAsked,
     manager: Manager,
     scheduler: Connection,
+    deputies: Deputies,
     turn: asyncio.Event,
 ) -> None:
     """Nodes are prepared side by side, and enter the queue each in its `turn`."""
@@ -37,7 +39,8 @@ async def submit(
         return
     try:
         context = Context(cluster, node.directory, manager.environ, manager.umask, manager.submit_host)
-        *descriptions, last = parts.requests(cluster, await asyncio.to_thread(_expand, node, facts, context))
+        submission = await deputies.call(workflow.owner, _expand, node, facts, context)
+        *descriptions, last = parts.requests(cluster, submission)
         for request in descriptions:
             await scheduler.ask(request, PATIENCE_S)
         await turn.wait()

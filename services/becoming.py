@@ -1,0 +1,53 @@
+"""Giving up root for a user's account, for good.
+
+The keeper loads this, and access runs it to start a script, so it uses the standard library alone.
+"""
+
+import ctypes
+import json
+import os
+import resource
+import signal
+import sys
+from collections.abc import Sequence
+
+CANNOT_START = 127
+_PR_SET_DUMPABLE = 4
+_RLIMIT_LOCKS = 10
+_prctl = ctypes.CDLL(None).prctl
+
+
+def become(uid: int, gid: int, groups: Sequence[int], tag: int | None = None) -> None:
+    """The `tag` is a group; see `tags`."""
+    if tag is not None:
+        resource.setrlimit(_RLIMIT_LOCKS, (tag, tag))
+    os.setgroups(groups if tag is None else [*groups, tag])
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+    # Until it starts another program, the user can neither trace this process nor read its memory.
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def why_it_cannot_start(path: str, error: Exception) -> str:
+    if isinstance(error, FileNotFoundError) and os.path.isfile(path):
+        return f"cannot start {path}: the interpreter after #! does not exist, or that line ends in CRLF"
+    return f"cannot start {path}: {getattr(error, 'strerror', None) or error}"
+
+
+def main() -> None:
+    """Become the program that standard input describes. `Popen(user=...)` would enter its folder as root."""
+    account, folder, argv, variables = json.load(sys.stdin)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        become(*account)
+        os.chdir(folder)
+        os.execve(argv[0], argv, variables)
+    except (OSError, ValueError) as error:
+        print(why_it_cannot_start(os.path.join(folder, argv[0]), error), file=sys.stderr)
+        sys.exit(CANNOT_START)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,154 @@
+"""How the keeper starts a job's process: as its own account, or as the job's owner.
+
+The keeper has one thread, so it may fork, and change its own folder, umask, limits and cgroup for a moment.
+"""
+
+import contextlib
+import errno
+import os
+import signal
+import stat
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from roost.services import becoming, tags
+
+MARK_FD = 3
+STREAMS = ("stdin", "stdout", "stderr")
+_FAULT_FD = MARK_FD + 1
+_RESET_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+
+Order = dict[str, Any]
+
+
+class SpawnError(Exception):
+    def __init__(self, step: str, number: int) -> None:
+        self.step = step
+        self.number = number
+
+
+def as_ourselves(order: Order, marks: int) -> int:
+    """Returns the pid."""
+    opened: list[int] = []
+    try:
+        _enter_and_open(order, opened)
+        with _step("executable"), _in_cgroup(order), tags.inherited_by_children(order["tag"]):
+            return os.posix_spawn(
+                order["argv"][0],
+                order["argv"],
+                order["env"],
+                file_actions=[(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate([*opened, marks])],
+                setsid=True,
+                setsigdef=_RESET_SIGNALS,
+            )
+    finally:
+        os.chdir("/")
+        for fd in opened:
+            os.close(fd)
+
+
+def as_owner(order: Order, marks: int) -> tuple[int, int]:
+    """Returns the pid, and a pipe for `outcome`.
+
+    The child alone touches the owner's paths, and is not waited for: its owner can stop it or make it hang.
+    """
+    with _step("executable"):
+        os.fchown(marks, *order["account"][:2])
+        outcome_fd, fault_fd = os.pipe2(os.O_CLOEXEC)
+        try:
+            with _in_cgroup(order):
+                if not (pid := os.fork()):
+                    _turn_into_job(order, marks, fault_fd)
+        except OSError:
+            os.close(outcome_fd)
+            raise
+        finally:
+            os.close(fault_fd)
+    return pid, outcome_fd
+
+
+def outcome(fd: int) -> SpawnError | None:
+    """None if the program has started. Ask once the pipe can be read."""
+    match os.read(fd, 100).decode().split():
+        case [step, number]:
+            return SpawnError(step, int(number))
+    return None
+
+
+def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
+    try:
+        with _step("executable"):
+            signal.set_wakeup_fd(-1)
+            for number in _RESET_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            os.setsid()
+            os.chdir("/")
+            # A path such as /proc/self/fd/2 must reach nothing of the keeper's, which is its log.
+            for to, fd in enumerate([*[os.open(os.devnull, os.O_RDWR)] * len(STREAMS), marks]):
+                os.dup2(fd, to)
+            fault_fd = os.dup2(fault_fd, _FAULT_FD, inheritable=False)
+            os.closerange(_FAULT_FD + 1, os.sysconf("SC_OPEN_MAX"))
+        with _step("account"):
+            uid, gid, groups = order["account"]
+            becoming.become(uid, gid, groups, order["tag"])
+        _enter_and_open(order, opened := list[int]())
+        with _step("executable"):
+            for to, fd in enumerate(opened):
+                os.dup2(fd, to)
+            os.execve(order["argv"][0], order["argv"], order["env"])
+    except SpawnError as error:
+        os.write(fault_fd, f"{error.step} {error.number}".encode())
+    finally:
+        os._exit(becoming.CANNOT_START)
+
+
+def _enter_and_open(order: Order, opened: list[int]) -> None:
+    with _step("cwd"):
+        os.umask(order["umask"])
+        os.chdir(order["cwd"])
+    for stream in STREAMS:
+        with _step(stream):
+            opened.append(_open_stream(order[stream], order.get(f"{stream}_keep"), writing=stream != "stdin"))
+
+
+@contextlib.contextmanager
+def _step(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, TypeError) as error:
+        raise SpawnError(name, getattr(error, "errno", None) or errno.EINVAL) from None
+
+
+def _open_stream(path: str, keep_bytes: int | None, writing: bool) -> int:
+    # O_NONBLOCK, or a named pipe with no other end would stall every job on the machine.
+    access = os.O_WRONLY | os.O_CREAT | os.O_APPEND if writing else os.O_RDONLY
+    fd = os.open(path, access | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    try:
+        os.set_blocking(fd, True)
+        status = os.fstat(fd)
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError(errno.EISDIR, "Is a directory")
+        if keep_bytes is not None and stat.S_ISREG(status.st_mode) and status.st_size > keep_bytes:
+            os.ftruncate(fd, keep_bytes)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+@contextlib.contextmanager
+def _in_cgroup(order: Order) -> Iterator[None]:
+    """A child is born in its parent's cgroup, so it has no moment outside it in which to fork."""
+    way_in, way_out = order.get("cgroup") or (None, None)
+    _move_to_cgroup(way_in)
+    try:
+        yield
+    finally:
+        _move_to_cgroup(way_out)
+
+
+def _move_to_cgroup(door: str | None) -> None:
+    if door:
+        # The worker's samples enforce the limit on a run that is not in its cgroup.
+        with contextlib.suppress(OSError), open(door, "w") as file:
+            file.write(str(os.getpid()))
