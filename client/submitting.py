@@ -41,15 +41,20 @@ def local_context(
     home: Home | None = None,
 ) -> Context:
     """What a description takes from the process that submits it."""
-    address_file = (home or Home()).address_file
+    home = home or Home()
+    address = read_address(home.address_file) if home.address_file.exists() else None
+    variables = dict(os.environ if environ is None else environ)
+    if address and address.authority:
+        # A workflow's scripts reach a shared pool by this login, however the submitter named it.
+        variables["ROOST_HOME"] = str(home.path)
     # os.umask can only read the mask by changing it, which other threads would see.
     umask = Path("/proc/self/status").read_bytes().partition(b"\nUmask:")[2].split()[0]
     return Context(
         cluster=cluster,
         cwd=os.path.abspath(cwd or "."),
-        environ=dict(os.environ if environ is None else environ),
+        environ=variables,
         umask=int(umask, 8),
-        host=read_address(address_file).domain if address_file.exists() else socket.gethostname(),
+        host=address.domain if address else socket.gethostname(),
     )
 
 

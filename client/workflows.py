@@ -188,7 +188,8 @@ class AsyncDagClient:
 
     async def _refuse_if_running(self, dag_file: str) -> None:
         for other in await self._client.workflows(live=True):
-            if other.dag_file and os.path.realpath(other.dag_file) == os.path.realpath(dag_file):
+            is_own = other.owner == self._client.user
+            if is_own and other.dag_file and os.path.realpath(other.dag_file) == os.path.realpath(dag_file):
                 raise RefusedError(f"{dag_file} is running already, as workflow {other.id}")
 
 

@@ -59,7 +59,10 @@ class Submit(MutableMapping[str, str]):
             chosen = dag.Options.from_mapping(os.fspath(filename), options or {})
         with translated(HTCondorIOError):
             if home.has_pool():
-                dag.refuse_if_running(chosen, cwd, connect(home).ads(constraint=dag.LIVE_MANAGERS))
+                client = connect(home)
+                dag.refuse_if_running(
+                    chosen, cwd, client.ads(owner=client.user, constraint=dag.LIVE_MANAGERS)
+                )
             prepared = dag.prepare(chosen, cwd, os.environ)
         for warning in prepared.warnings:
             warn(warning)

@@ -57,7 +57,7 @@ def condor_submit_dag(arguments: list[str]) -> int:
     options, cwd = dag.Options.from_arguments(arguments), os.getcwd()
     with Client() as client:
         if not options.no_submit or Home().has_pool():
-            dag.refuse_if_running(options, cwd, client.ads(constraint=dag.LIVE_MANAGERS))
+            dag.refuse_if_running(options, cwd, client.ads(owner=client.user, constraint=dag.LIVE_MANAGERS))
         prepared = dag.prepare(options, cwd, os.environ)
         for warning in prepared.warnings:
             complain(f"WARNING: {warning}")

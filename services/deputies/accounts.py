@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roost.events.errors import RoostError
-from roost.services.settings import Settings
+from roost.services.settings.machine import MachineSettings
 
 # A link for each spare id in use, which names its holder. Every pool and worker on the host shares them.
 CLAIMS = Path("/run/roost-uids")
@@ -34,7 +34,7 @@ class Account(NamedTuple):
         return self.uid, self.gid, self.groups
 
 
-def keeps_users_apart(settings: Settings, is_shared: bool) -> bool:
+def keeps_users_apart(settings: MachineSettings, is_shared: bool) -> bool:
     """Raises if it should and cannot."""
     if not is_shared or settings.trust_users:
         return False

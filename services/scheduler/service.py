@@ -27,6 +27,7 @@ from roost.services.deciding import DecidingService
 from roost.services.scheduler import (
     administration,
     dispatch,
+    entitlements,
     explaining,
     garbage,
     inspecting,
@@ -44,6 +45,10 @@ STALL_S = 5.0
 SWEEP_S = 5.0
 MAX_SHORT_REASONS = 5000
 
+_NEVER_AS_ROOT = (
+    "no job runs as root in a shared pool. Yours run as an unprivileged uid, so their inputs must be "
+    "readable by anyone, and the folders of their outputs and logs writable by anyone"
+)
 _ENDINGS = (
     ev.RunClosed,
     ev.JobCompleted,
@@ -119,13 +124,19 @@ class Scheduler(DecidingService[State]):
                 )
 
     async def _command(self, request: Request, caller: Caller) -> bytes:
+        keeps_users_apart = bool(self.address.authority) and not self.settings.trust_users
+        if keeps_users_apart:
+            entitlements.check_account(request, caller.user, self.settings.scheduler)
         with self.all_or_nothing(lambda: self._core.events_applied):
             decision, outcome = self._core.command(request, caller, time.time())
         self._commit(decision)
+        if keeps_users_apart and caller.user == "root" and outcome and "warnings" in outcome:
+            outcome = outcome | {"warnings": [*outcome["warnings"], _NEVER_AS_ROOT]}
         return await self.once_committed(outcome)
 
     async def _store_environment(self, request: commands.StoreEnvironment, caller: Caller) -> bytes:
         submissions.open_submission(self._core.pool, request.cluster, caller.user)
+        entitlements.check_environment(request.variables)
         name = objects.environment_name(request.cluster, request.number)
         try:
             await self._objects.put(name, io.BytesIO(request.variables.encode()))

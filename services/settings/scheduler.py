@@ -15,6 +15,7 @@ class GroupSettings(BaseModel):
     quota: int | None = Field(default=None, ge=0, description="Cpus that the group gets first, and at most.")
     surplus: bool = Field(default=False, description="Whether it may also use cpus that nobody else wants.")
     factor: Factor = Field(default=1, description="Multiplies the factors of its members.")
+    members: list[str] = Field(default=[], description="In a shared pool: who may name it. Default: anyone.")
 
 
 class SchedulerSettings(BaseModel):

@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from roost.events.errors import RoostError
+from roost.events.errors import NoPoolError, RoostError
 from roost.events.home import Home, is_locked, write_private
-from roost.services import launch, settings
+from roost.services import launch
+from roost.services.deputies import accounts
 from roost.services.heads import Head, read_head
 from roost.services.settings import Settings
-from roost.services.supervisor import find_broker, sharing
+from roost.services.supervisor import find_broker, reloading, sharing
 from roost.services.supervisor.find_broker import Broker
+from roost.services.supervisor.reloading import Outcome, Sources
 from roost.services.worker import keeper
 
 POLL_S = 0.02
@@ -43,8 +45,8 @@ def up(
     head_token: str | None = None,
 ) -> Started:
     """Start the pool, unless it runs, and return when it is ready."""
-    file = config or (home.settings_file if home.settings_file.exists() else None)
-    wanted = settings.load(file, flags)
+    sources = Sources.of(home, config, flags)
+    wanted = sources.load()
     if home.login_file.exists():
         raise RoostError(
             f"{home.path} is logged in to a shared pool. Run `roost logout`, or set another ROOST_HOME."
@@ -57,6 +59,8 @@ def up(
                     f"the pool in {home.path} is running; to change its address, run `roost down` first"
                 )
             return Started(launch.settings_in_use(home), None, None, head)
+        for machine in (wanted, *wanted.machines.values()):
+            accounts.keeps_users_apart(machine, is_shared=bool(head.authority))
         broker = find_broker.find(wanted.broker, say)
         if head.replicas > 1 and not broker.replicates_safely:
             raise RoostError(
@@ -68,7 +72,8 @@ def up(
         if head.places:
             write_private(home.head_file, head.model_dump_json().encode())
         write_private(home.settings_in_use_file, wanted.model_dump_json().encode())
-        return Started(wanted, file, broker, head, _start_supervisor(home, broker))
+        sources.save(home)
+        return Started(wanted, sources.file, broker, head, _start_supervisor(home, broker))
 
 
 def down(home: Home) -> bool:
@@ -80,6 +85,19 @@ def down(home: Home) -> bool:
     return any(ended)
 
 
+def reload(home: Home) -> dict[Path, Outcome]:
+    """Have the pool, and each worker that joined one from here, read its settings again."""
+    outcomes = {}
+    for each in (home, *map(Home, sorted(home.joined.glob("*")))):
+        if each.is_running():
+            with one_at_a_time(each):
+                reloading.ask(each)
+            outcomes[each.path] = reloading.outcome(each)
+    if not outcomes:
+        raise NoPoolError(f"no pool or worker is running in {home.path}; `roost up` reads the settings")
+    return outcomes
+
+
 def end_keepers(home: Home) -> bool:
     """A keeper outlives a worker that was killed."""
     ended = [_end_holder(folder / keeper.LOCK_NAME) for folder in (home.worker, *home.machines.glob("*"))]
@@ -89,6 +107,7 @@ def end_keepers(home: Home) -> bool:
 def stay_with(home: Home) -> bool:
     """Wait while the pool runs, and stop it on SIGTERM or Ctrl-C. False if it ended in another way."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, lambda *_: reloading.ask(home))
     try:
         with home.lock_file.open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)

@@ -15,18 +15,24 @@ from roost.events.connection import NEW_CREDENTIALS_PATIENCE_S, Connection, unti
 from roost.events.errors import CredentialsError, RoostError
 from roost.events.home import Home, write_private
 from roost.events.roster import Enrolled, Join
-from roost.services import cgroups, launch, settings
-from roost.services.supervisor import control
+from roost.services import cgroups, launch
+from roost.services.settings import Settings
+from roost.services.deputies import accounts
+from roost.services.supervisor import control, rotation
 from roost.services.supervisor.child import Child
+from roost.services.supervisor.reloading import Reloader, Sources
+from roost.services.worker.journal import JOURNAL_NAME, Journal
 
 UNNAMED = "worker"
 STOP_PATIENCE_S = 30
+ROTATE_S = 5
 
 
 def work(outer: Home, token: str | None, config: Path | None, flags: dict[str, Any]) -> NoReturn:
     """Join with the token, or else go on as a machine that has joined before."""
-    file = config or (outer.settings_file if outer.settings_file.exists() else None)
-    wanted = settings.load(file, flags)
+    sources = Sources.of(outer, config, flags)
+    wanted = sources.load()
+    accounts.keeps_users_apart(wanted, is_shared=True)
     is_named = "machine" in wanted.model_fields_set
     home = Home(outer.joined / (wanted.machine if is_named else UNNAMED))
     invitation = None if token is None else address_in_token("worker", token)
@@ -41,9 +47,10 @@ def work(outer: Home, token: str | None, config: Path | None, flags: dict[str, A
                 home.service_address_file,
                 asyncio.run(_join(home, invitation, wanted.machine, is_named)).encode(),
             )
-        own: dict[str, object] = {"machine": read_address(home.service_address_file).name, "machines": {}}
-        own |= {"shared_files": False} if wanted.shared_files is None else {}
-        write_private(home.settings_in_use_file, wanted.model_copy(update=own).model_dump_json().encode())
+        write_private(home.settings_in_use_file, _as_joined(home, wanted).model_dump_json().encode())
+        sources.save(home)
+        # Until the next program is ready for it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         home.logs.mkdir(0o700, exist_ok=True)
         lock = os.open(home.lock_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -53,6 +60,11 @@ def work(outer: Home, token: str | None, config: Path | None, flags: dict[str, A
     os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, str(home.path)])
 
 
+def _as_joined(home: Home, wanted: Settings) -> Settings:
+    own: dict[str, object] = {"machine": read_address(home.service_address_file).name, "machines": {}}
+    return wanted.model_copy(update=own | ({"shared_files": False} if wanted.shared_files is None else {}))
+
+
 async def _join(home: Home, invitation: Address, machine: str, is_named: bool) -> Address:
     known = read_address(home.service_address_file) if home.service_address_file.exists() else None
     if known and known.authority == invitation.authority:
@@ -60,7 +72,7 @@ async def _join(home: Home, invitation: Address, machine: str, is_named: bool) -
         moved = known._replace(url=invitation.url, other_urls=invitation.other_urls)
         if not await _is_refused(moved, 0):
             return moved
-    elif known and any(home.worker.glob("runs/*")):
+    elif known and home.worker.exists() and Journal(home.worker / JOURNAL_NAME, 0).stories:
         raise RoostError(f"{home.path} holds runs of another pool. Delete it, or set another ROOST_HOME.")
     password, connection = secrets.token_hex(24), Connection(home, address=invitation)
     try:
@@ -87,9 +99,12 @@ async def _supervise(home: Home) -> int:
         cgroups.step_aside()
     worker = Child("worker", launch.command("worker", home), home.logs)
     stopped = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    reloader = Reloader(home, {"worker": worker}, heard=False, adjust=lambda new: _as_joined(home, new))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     worker.start()
+    upkeep = asyncio.gather(reloader.run(), _rotate_logs(home, reloader))
     print(
         f"{used.machine} works for the pool at {address.url}, with {used.cpus} cpu(s).",
         f"Its log is {worker.log_file}.",
@@ -98,7 +113,8 @@ async def _supervise(home: Home) -> int:
     refusal = asyncio.create_task(_until_refused(worker, address))
     endings = [refusal, *(asyncio.create_task(event.wait()) for event in (stopped, worker.retired))]
     await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-    await worker.stop(0 if refusal.done() else used.shutdown_grace + STOP_PATIENCE_S)
+    upkeep.cancel()
+    await worker.stop(0 if refusal.done() else reloader.settings.shutdown_grace + STOP_PATIENCE_S)
     await asyncio.to_thread(control.end_keepers, home)
     if refusal.done():
         print(f"error: the pool has revoked {used.machine}. Join again with a new token.", file=sys.stderr)
@@ -108,6 +124,12 @@ async def _supervise(home: Home) -> int:
         flush=True,
     )
     return 0
+
+
+async def _rotate_logs(home: Home, reloader: Reloader) -> None:
+    while True:
+        await asyncio.sleep(ROTATE_S)
+        rotation.rotate(home.logs, reloader.settings.logs)
 
 
 async def _until_refused(worker: Child, address: Address) -> bool:

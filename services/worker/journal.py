@@ -16,6 +16,7 @@ from roost.events.home import write_private
 from roost.events.models import Model, Report
 from roost.events.orders import RunId, Start
 
+JOURNAL_NAME = "journal.jsonl"
 COMPACT_AFTER_BYTES = 8 * 1024 * 1024
 
 Exceeded = Literal["memory", "disk", "cpu_time", "wall_time"]

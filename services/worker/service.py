@@ -25,7 +25,7 @@ from roost.services.shell import HEARTBEAT_S, Service
 from roost.services.worker import admission, hooks, senses, tail
 from roost.services.worker.admission import Refusal
 from roost.services.worker.attribute_script import AttributeScript
-from roost.services.worker.journal import Closed, Journal, TakenUp, reported
+from roost.services.worker.journal import JOURNAL_NAME, Closed, Journal, TakenUp, reported
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.live_run import LiveRun
 from roost.services.worker.offer import make_offer, with_attributes
@@ -83,7 +83,7 @@ class Worker(Service):
         self._update_offer()
         self.objects = Objects(self.connection)
         self._writer = await self._take_over_log()
-        self.journal = Journal(self._folder / "journal.jsonl", self._writer.last_occurred_at)
+        self.journal = Journal(self._folder / JOURNAL_NAME, self._writer.last_occurred_at)
         self.keeper = await KeeperLink.connect(self._folder)
         await self._recover()
         self._sense()
