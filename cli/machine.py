@@ -47,6 +47,13 @@ def stop(
     output.say(f"{which} takes no new runs, and stops when those it has {'are evicted' if evict else 'end'}.")
 
 
+def give_up(machine: Name) -> None:
+    """Requeue the runs of an absent machine that you know is gone, without waiting for their lease."""
+    with Client() as client:
+        client.give_up_machine(machine)
+    output.say(f"The runs of {machine} are given up, and their jobs will run again.")
+
+
 def _one_or_all(machine: str | None, every: bool) -> str:
     if every == (machine is not None):
         raise RoostError("name one machine, or give --all")

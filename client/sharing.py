@@ -73,6 +73,10 @@ class AsyncSharing(AsyncViews):
         """Drain a machine, or all that are present, and have its worker end once it has no runs."""
         await self._ask(ActOnMachine("stop", machine, reason, evict))
 
+    async def give_up_machine(self, machine: str) -> None:
+        """Requeue an absent machine's runs now. If it lives after all, they run twice for a time."""
+        await self._ask(ActOnMachine("give up", machine))
+
     async def undrain(self, machine: str | None) -> None:
         """Let a drained machine take runs again."""
         await self._ask(ActOnMachine("undrain", machine))
@@ -137,6 +141,7 @@ class Sharing(Views):
     reset_usage = blocking(AsyncSharing.reset_usage)
     drain = blocking(AsyncSharing.drain)
     stop_machine = blocking(AsyncSharing.stop_machine)
+    give_up_machine = blocking(AsyncSharing.give_up_machine)
     undrain = blocking(AsyncSharing.undrain)
     quarantine = blocking(AsyncSharing.quarantine)
     lift_quarantine = blocking(AsyncSharing.lift_quarantine)

@@ -98,7 +98,7 @@ class ActOnMachine(Request):
     """For administrators. A drain lets runs finish, unless `evict` has them checkpoint and leave."""
 
     subject = "roost.scheduler.machine"
-    action: Literal["drain", "undrain", "quarantine", "lift", "trust", "distrust", "stop"]
+    action: Literal["drain", "undrain", "quarantine", "lift", "trust", "distrust", "stop", "give up"]
     machine: str | None
     """None names all, for a drain, an undrain or a stop."""
     reason: str | None = None

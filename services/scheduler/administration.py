@@ -1,12 +1,12 @@
 """Administrators' commands on machines, accounts and reservations, and what follows from them in time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from roost.events import models as ev
 from roost.events import sharing
 from roost.events.commands import MAX_REASON_CHARS
 from roost.events.errors import RefusedError
-from roost.services.scheduler import admission, preemption
+from roost.services.scheduler import admission, machines, preemption
 from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.world import World
 from roost.services.state.run import Machine
@@ -20,7 +20,9 @@ def find_machine(world: World, name: str) -> Machine:
     return world.pool.machines[name]
 
 
-def act_on_machine(world: World, command: sharing.ActOnMachine, user: str, now: float) -> list[ev.Event]:
+def act_on_machine(world: World, command: sharing.ActOnMachine, user: str, now: float) -> Iterable[ev.Event]:
+    if command.machine is not None and command.action == "give up":
+        return _give_up(world, find_machine(world, command.machine), user, now)
     if command.machine is not None:
         return _act_on(world, find_machine(world, command.machine), command, user, now)
     if command.action not in ("drain", "undrain", "stop"):
@@ -32,6 +34,14 @@ def act_on_machine(world: World, command: sharing.ActOnMachine, user: str, now: 
         and (machine.absent_reason is None or command.action != "stop")
     ]
     return [event for machine in concerned for event in _act_on(world, machine, command, user, now)]
+
+
+def _give_up(world: World, machine: Machine, user: str, now: float) -> Iterator[ev.Event]:
+    if machine.absent_reason is None:
+        raise RefusedError(f"{machine.name} is not absent; `roost machine drain --evict` moves its runs")
+    yield from machines.give_up_runs(
+        world.pool, machine, f"{machine.name} was given up (by user {user})", now
+    )
 
 
 def _act_on(
@@ -96,14 +106,14 @@ def set_account(world: World, command: sharing.SetAccount, user: str, now: float
 
 def reserve(world: World, command: sharing.ReserveMachines, user: str, now: float) -> ev.MachinesReserved:
     _check_name(command.holder)
-    machines = [find_machine(world, name).name for name in dict.fromkeys(command.machines)]
-    if not machines or not 0 <= command.start < command.end < 1e11 or command.end <= now:
+    names = [find_machine(world, name).name for name in dict.fromkeys(command.machines)]
+    if not names or not 0 <= command.start < command.end < 1e11 or command.end <= now:
         raise RefusedError(
             "a reservation needs a machine, and an end that is after its start and not yet past"
         )
     for other in world.claims.reservations.values():
         if (
-            (both := set(machines) & set(other.machines))
+            (both := set(names) & set(other.machines))
             and command.start < other.end
             and other.start < command.end
         ):
@@ -113,7 +123,7 @@ def reserve(world: World, command: sharing.ReserveMachines, user: str, now: floa
     return ev.MachinesReserved(
         occurred_at=now,
         reservation=world.claims.next_reservation,
-        machines=machines,
+        machines=names,
         holder=command.holder,
         start=command.start,
         end=command.end,

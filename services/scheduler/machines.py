@@ -34,10 +34,14 @@ def not_heard(
     if silence_s > ABSENT_AFTER_S and machine.absent_reason is None:
         yield ev.MachineAbsent(occurred_at=now, machine=machine.name, reason="its worker fell silent")
     if silence_s > lease_s + LEASE_MARGIN_S:
-        for run in list(machine.runs.values()):
-            if run.final_report is None:
-                reason = f"{machine.name} was silent for longer than the lease of {lease_s:g} s"
-                yield from outcomes.give_up(pool, run, "lost", reason, now)
+        reason = f"{machine.name} was silent for longer than the lease of {lease_s:g} s"
+        yield from give_up_runs(pool, machine, reason, now)
+
+
+def give_up_runs(pool: Pool, machine: Machine, reason: str, now: float) -> Iterator[ev.Event]:
+    for run in list(machine.runs.values()):
+        if run.final_report is None:
+            yield from outcomes.give_up(pool, run, "lost", reason, now)
 
 
 def start_order(pool: Pool, run: Run) -> Start:

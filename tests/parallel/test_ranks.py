@@ -79,7 +79,8 @@ def test_no_rank_starts_if_one_cannot_get_its_inputs(pool, submit):
 @pytest.mark.parametrize(("rank", "code"), [(0, 0), (2, 5)])
 def test_ranks_end_together_and_their_outputs_land(pool, submit, rank, code):
     cluster = submit(
-        f"echo said; echo made > made.$ROOST_JOB_RANK; meet; ((ROOST_JOB_RANK == {rank})) && exit {code}; sleep 600",
+        "echo said; echo made > made.$ROOST_JOB_RANK; meet; "
+        f"((ROOST_JOB_RANK == {rank})) && exit {code}; sleep 600",
         "should_transfer_files = YES",
     )
     assert [(job.status, job.exit_code) for job in pool.finish(cluster)] == [("completed", code)] * 3

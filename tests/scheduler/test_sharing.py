@@ -227,3 +227,14 @@ def test_each_user_may_queue_only_so_many_jobs():
         pool.submit(3, {})
     pool.exit("1.0")
     assert pool.core.pool.clusters[pool.submit(3, {})].queued == 3
+
+
+def test_absent_machine_keeps_its_runs_for_the_lease_unless_it_is_given_up():
+    pool = Simulation()
+    pool.submit(1, {})
+    with pytest.raises(RefusedError, match="a is not absent"):
+        pool.command(sharing.ActOnMachine("give up", "a"), "admin")
+    pool.record(pool.core.tick(lambda machine: 50 if machine == "a" else 0, pool.now))
+    assert [match.machine for match in pool.events(ev.JobMatched)] == ["a"]
+    pool.command(sharing.ActOnMachine("give up", "a"), "admin")
+    assert [match.machine for match in pool.events(ev.JobMatched)] == ["a", "b"]
