@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Two test processes, each with whole files, so that a file's tests share one pool.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+# Tests start hundreds of processes, and each would compile Roost anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-install test-clients test-containers test-mpi test-slow lint docs bench
 
@@ -60,3 +62,4 @@ docs: setup
 bench: setup
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/workflows.py
+	$(BIN)/python benchmarks/preemption.py

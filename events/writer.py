@@ -51,6 +51,7 @@ class LogWriter:
         self._publish = publish
         self._waiting: deque[_Group] = deque()
         self._wake = asyncio.Event()
+        self._lingering: asyncio.TimerHandle | None = None
 
     async def open(self) -> None:
         """Take over the subject from where it ends now."""
@@ -63,8 +64,13 @@ class LogWriter:
             )
             self.last_occurred_at = batch.events[-1].occurred_at if batch.events else 0.0
 
-    def append(self, events: Sequence[Event], then: Callable[[], object] | None = None) -> None:
-        """Queue events, in one commit if they fit; call `then` once they and all before them are stored."""
+    def append(
+        self, events: Sequence[Event], then: Callable[[], object] | None = None, linger_s: float = 0
+    ) -> None:
+        """Queue events, in one commit if they fit; call `then` once they and all before them are stored.
+
+        With `linger_s`, they may wait that long for others to share their commit.
+        """
         encoded: list[bytes] = []
         size_bytes = 0
         for text in map(encode_event, events):
@@ -75,7 +81,10 @@ class LogWriter:
             encoded.append(text)
             size_bytes += len(text) + 1
         self._waiting.append(_Group(encoded, size_bytes, then))
-        self._wake.set()
+        if not linger_s:
+            self._wake.set()
+        elif self._lingering is None:
+            self._lingering = asyncio.get_running_loop().call_later(linger_s, self._wake.set)
 
     async def flush(self) -> None:
         """Wait until everything appended so far is stored."""
@@ -87,14 +96,17 @@ class LogWriter:
         """Store what is appended, for ever. Raises `FencedError` if another writer takes over."""
         while True:
             await self._wake.wait()
-            self._wake.clear()
-            while self._waiting:
-                groups = self._take_one_commit()
-                if events := [event for group in groups for event in group.events]:
-                    await self._store(events)
-                for group in groups:
-                    if group.then:
-                        group.then()
+            groups = self._take_one_commit()
+            if not self._waiting:
+                self._wake.clear()
+                if self._lingering:
+                    self._lingering.cancel()
+                self._lingering = None
+            if events := [event for group in groups for event in group.events]:
+                await self._store(events)
+            for group in groups:
+                if group.then:
+                    group.then()
 
     def _take_one_commit(self) -> list[_Group]:
         groups, room = [], MAX_EVENTS_BYTES

@@ -1,5 +1,6 @@
 """Running one service in this process: `python -m roost.services.launch NAME HOME`, or `roost serve NAME`."""
 
+import gc
 import importlib
 import logging
 import os
@@ -53,6 +54,9 @@ def serve(name: str, home: Home) -> None:
             raise RoostError(f"the pool's settings have no table [machines.{machine}]")
         settings = settings.for_machine(machine)
     log_to_stderr()
+    # Most objects here are either modules, which never die, or events, which make no cycles.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
     async def run() -> None:
         status = 0

@@ -14,6 +14,7 @@ WITH ends AS (
 ), marks AS (
     SELECT cluster, proc, run, position, "at", type, elapsed_us, packing_us, has_outbox,
         kept_until_us, closed_at, ends.outcome,
+        max(elapsed_us) OVER (PARTITION BY cluster, proc, run, "at") AS committed_us,
         CASE WHEN type NOT IN ('run_measured', 'run_suspended', 'run_continued') THEN type END AS turn,
         CASE WHEN type <> 'run_measured' THEN type = 'run_suspended' END AS freezes
     FROM steps JOIN ends USING (cluster, proc, run)
@@ -28,6 +29,7 @@ WITH ends AS (
         max(elapsed_us) OVER so_far AS begin_us,
         lead(elapsed_us) OVER so_far AS next_us,
         lead("at") OVER so_far AS next_at,
+        lead(committed_us) OVER so_far AS next_committed_us,
         last_value(turn IGNORE NULLS) OVER so_far AS last_turn,
         lead(turn IGNORE NULLS) OVER so_far AS next_turn,
         last_value(freezes IGNORE NULLS) OVER so_far AS frozen
@@ -59,7 +61,8 @@ SELECT cluster, proc, run, position, "at", phase,
     END AS counts_as,
     coalesce(packing_us, 0) + greatest(0, CASE
         WHEN lasts_until_close THEN epoch_us(closed_at) - epoch_us("at")
-        WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at")
+        -- The first report may have waited for later ones, whose time is counted in their own stretches.
+        WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at") - (next_committed_us - next_us)
         ELSE next_us - begin_us
     END) AS length_us,
     CASE WHEN lasts_until_close AND outcome IS NULL THEN "at" END AS open_since,

@@ -216,7 +216,7 @@ class Keeper:
                     main.exit |= {"status": os.waitstatus_to_exitcode(status), "time": time.monotonic()}
                     self._ending.append(main)
         if self._ending:
-            left = tags.find({process.tag for process in self._ending})
+            left = tags.find({process.tag for process in self._ending}) if self._may_have_orphans() else {}
             for process in self._ending:
                 if process.tag in left:
                     _note_leftovers(process, left[process.tag])
@@ -224,6 +224,12 @@ class Keeper:
                 else:
                     self._notice(process, "exited", **process.exit)
             self._ending = [process for process in self._ending if process.tag in left]
+
+    def _may_have_orphans(self) -> bool:
+        """Whatever a run leaves behind is now below one of our children, so mostly no search is needed."""
+        with contextlib.suppress(FileNotFoundError), open("/proc/thread-self/children", "rb", 0) as children:
+            return not self._by_pid.keys() >= set(map(int, children.readall().split()))
+        return True
 
     def _notice(self, process: Process, kind: str, **details: Any) -> None:
         process.notices.append({"tag": process.tag, "attempt": process.attempt, "kind": kind, **details})

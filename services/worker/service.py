@@ -32,6 +32,8 @@ from roost.services.worker.scratch import Scratch
 from roost.services.worker.senses import Live, Senses
 
 SAMPLE_S = 1.0
+# Nothing waits for the news of a start, so a short run's reports can all go in one commit.
+LINGER_S = 0.02
 CLOSE_PATIENCE_S = 15
 MAX_FILE_THREADS = 64
 
@@ -108,7 +110,8 @@ class Worker(Service):
         self._send(report)
 
     def _send(self, report: ev.Report) -> None:
-        self._writer.append([report], lambda: self.journal.stored(report))
+        linger_s = LINGER_S if isinstance(report, ev.RunAccepted | ev.RunStaged | ev.RunStarted) else 0
+        self._writer.append([report], lambda: self.journal.stored(report), linger_s)
 
     async def _recover(self) -> None:
         for report in list(self.journal.unsent):
