@@ -96,6 +96,8 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
         return Obstacle(
             "presence", f"it is absent: {machine.absent_reason}", True, fix=f"bring {machine.name} back"
         )
+    if not machine.is_heard:
+        return Obstacle("presence", "it has not answered the new scheduler yet", True)
     if machine.drain_reason is not None:
         return Obstacle(
             "drain", f"it is drained: {machine.drain_reason}", True, fix=f"undrain {machine.name}"

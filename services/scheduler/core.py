@@ -139,7 +139,7 @@ class Core:
 
     def _note_live_values(self, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
         if machine := self.pool.machines.get(heartbeat.machine):
-            machine.used = dict(heartbeat.used)
+            machine.is_heard, machine.used = True, dict(heartbeat.used)
             changed = {
                 name.lower()
                 for name, _ in machine.live_attributes.items() ^ heartbeat.live_attributes.items()

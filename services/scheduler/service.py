@@ -83,6 +83,9 @@ class Scheduler(DecidingService[State]):
     async def start(self) -> None:
         self._objects = objects.Objects(self.connection)
         state, settings = await self.catch_up(State()), self.settings
+        # One may have died while no scheduler listened, and a job sent there would wait out its lease.
+        for machine in state.pool.machines.values():
+            machine.is_heard = False
         self._core = Core(
             state, frozenset([getpass.getuser()]), settings.lease, settings.scheduler, time.time()
         )

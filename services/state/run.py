@@ -78,6 +78,7 @@ class Machine:
     # Cpus that a suspended run and the run it made way for both have. They are held once.
     _lent_cpus: int = 0
     # These come from heartbeats and are not in the log: they change too often, and a new one soon comes.
+    is_heard: bool = True
     live_attributes: dict[str, bool | int | float | str] = field(default_factory=dict)
     used: dict[tuple[int, int, int], dict[str, float]] = field(default_factory=dict)
 
