@@ -62,3 +62,4 @@ docs: setup
 bench: setup
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/workflows.py
+	$(BIN)/python benchmarks/preemption.py
