@@ -73,6 +73,7 @@ from roost.events.models.runs import (
     Outcome,
     RunClosed,
     SignalAsked,
+    SlotTaken,
 )
 from roost.events.models.sharing import (
     FactorSet,
@@ -153,6 +154,7 @@ StoredEvent = (
     | JobSuspended
     | JobContinued
     | SignalAsked
+    | SlotTaken
     | CheckpointAccepted
     | CheckpointDiscarded
     | ExitAccepted
@@ -323,6 +325,7 @@ __all__ = [
     "ScriptEnded",
     "ScriptKind",
     "SignalAsked",
+    "SlotTaken",
     "StopCause",
     "StoredEvent",
     "SubmissionAbandoned",

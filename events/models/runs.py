@@ -15,7 +15,7 @@ class JobMatched(RunEvent):
 
     type: Literal["job_matched"] = "job_matched"
     machine: str
-    slot: int = Field(description="Unique among the machine's live runs; 0 for a job that takes no slot.")
+    slot: int = Field(description="Unique among runs that hold room there; 0 for a job that takes no slot.")
     cpus: int
     memory_mb: int
     disk_kb: int
@@ -30,6 +30,16 @@ class JobMatched(RunEvent):
     hosts: list[str] | None = Field(
         default=None, description="For a parallel job, each rank's machine. The rank is the proc."
     )
+    early: bool | None = Field(
+        default=None, description="It waits behind other runs of its slot. It holds nothing, and stays idle."
+    )
+
+
+class SlotTaken(RunEvent):
+    """Time A of an early match: the runs ahead are closed, so it holds their room and its job is running."""
+
+    type: Literal["slot_taken"] = "slot_taken"
+    stopping: bool | None = Field(default=None, description="It is being evicted, so its job stays as it is.")
 
 
 class EvictionAsked(RunEvent):

@@ -14,7 +14,7 @@ SELECT *, make_timestamptz(at_us) AS "at", unnest(from_json(data, '{
     "checkpoint": "JSON", "exit_code": "BIGINT", "exit_signal": "BIGINT", "outcome": "VARCHAR",
     "started": "BOOLEAN", "code": "BIGINT", "subcode": "BIGINT", "stays": "BOOLEAN", "attributes": "JSON",
     "account": "VARCHAR", "gpus": ["VARCHAR"], "ports": ["BIGINT"], "borrowed_cpus": "BIGINT",
-    "lenders": [["INTEGER"]], "count": "BIGINT",
+    "lenders": [["INTEGER"]], "count": "BIGINT", "early": "BOOLEAN", "stopping": "BOOLEAN",
     "usage": {"user_cpu_s": "DOUBLE", "system_cpu_s": "DOUBLE", "peak_memory_kb": "BIGINT", "disk_kb": "BIGINT"}
 }'))
 FROM envelopes

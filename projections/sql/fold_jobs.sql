@@ -4,7 +4,8 @@ WITH statuses AS (
             WHEN 'jobs_submitted' THEN 'idle'
             WHEN 'jobs_released' THEN 'idle'
             WHEN 'job_requeued' THEN 'idle'
-            WHEN 'job_matched' THEN 'running'
+            WHEN 'job_matched' THEN if(waits, NULL, 'running')
+            WHEN 'slot_taken' THEN if(waits, NULL, 'running')
             WHEN 'manager_started' THEN 'running'
             WHEN 'job_continued' THEN 'running'
             WHEN 'job_suspended' THEN 'suspended'

@@ -19,6 +19,7 @@ WITH times AS (
     SELECT cluster, proc, run,
         min(machine) FILTER (type = 'job_matched') AS machine,
         bool_or(resumed AND type = 'job_matched') AS resumed,
+        bool_or(type = 'slot_taken' OR type = 'job_matched' AND waits IS NULL) AS holds_room,
         -- Only job_matched has these, and only run_closed the next two.
         min(slot) AS slot, min(cpus) AS cpus, min(memory_mb) AS memory_mb, min(disk_kb) AS disk_kb,
         min(account) AS account, any_value(gpus) AS gpus, any_value(ports) AS ports,

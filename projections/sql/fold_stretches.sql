@@ -12,7 +12,7 @@ WITH ends AS (
     WHERE moves_run
     GROUP BY ALL
 ), marks AS (
-    SELECT cluster, proc, run, position, "at", type, elapsed_us, packing_us, has_outbox,
+    SELECT cluster, proc, run, position, "at", type, elapsed_us, packing_us, has_outbox, waits,
         kept_until_us, closed_at, ends.outcome,
         max(elapsed_us) OVER (PARTITION BY cluster, proc, run, "at") AS committed_us,
         CASE WHEN type NOT IN ('run_measured', 'run_suspended', 'run_continued') THEN type END AS turn,
@@ -60,12 +60,14 @@ SELECT cluster, proc, run, position, "at", phase,
         ELSE 'badput'
     END AS counts_as,
     coalesce(packing_us, 0) + greatest(0, CASE
+        -- An early match is taken up the moment its room is free, and until then its job is idle.
+        WHEN waits THEN 0
         WHEN lasts_until_close THEN epoch_us(closed_at) - epoch_us("at")
         -- The first report may have waited for later ones, whose time is counted in their own stretches.
         WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at") - (next_committed_us - next_us)
         ELSE next_us - begin_us
     END) AS length_us,
-    CASE WHEN lasts_until_close AND outcome IS NULL THEN "at" END AS open_since,
+    CASE WHEN lasts_until_close AND outcome IS NULL AND waits IS NULL THEN "at" END AS open_since,
     next_at IS NULL AND outcome IS NULL AS is_current
 FROM phased
 -- A final report other than an exit begins nothing.

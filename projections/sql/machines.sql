@@ -22,7 +22,7 @@ WITH latest AS (
     WHERE type = 'machine_quarantined'
     GROUP BY machine
 ), going AS (
-    FROM live.runs WHERE outcome IS NULL
+    FROM live.runs WHERE outcome IS NULL AND holds_room
 ), loans AS (
     -- Cpus that a suspended run and the run it made way for both have are held once.
     SELECT machine, least(min(loan.borrowed_cpus), sum(lender.cpus)) AS cpus

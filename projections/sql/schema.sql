@@ -13,6 +13,8 @@ CREATE TABLE live.steps (
     machine VARCHAR, reason VARCHAR,
     -- Whether this is an event of a live run, and no report after its final one.
     moves_run BOOLEAN,
+    -- Of a job_matched or a slot_taken that does not make its job running.
+    waits BOOLEAN,
     -- Whole microseconds add up to the same sum in any order.
     elapsed_us BIGINT, packing_us BIGINT, has_outbox BOOLEAN,
     slot BIGINT, cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, resumed BOOLEAN,

@@ -20,6 +20,7 @@ from roost.services.scheduler import (
     administration,
     dependents,
     dispatch,
+    early,
     explaining,
     machines,
     outcomes,
@@ -57,6 +58,7 @@ class Core:
         self.pool = state.pool
         self.world = World.of(state, settings)
         self.matcher = Matcher(self.world, now)
+        self._early = early.EarlyMatcher(self.world, self.matcher)
         self.victim_cost: preemption.Cost = Run.at_risk_s
         self.events_applied = 0
         self._lease_s = lease_s
@@ -70,8 +72,13 @@ class Core:
         began = ev.SchedulerTookOver(
             occurred_at=now, host=host, half_life_s=float(self.world.settings.half_life)
         )
+        lines = [(machine, slot) for machine in self.pool.machines.values() for slot in machine.lines]
+        passed_on = filter(None, (early.pass_slot_on(machine, slot, now) for machine, slot in lines))
         return self._decide(
-            now, [began], *(outcomes.advance(self.world, run, now) for run in self.pool.runs.values())
+            now,
+            [began],
+            passed_on,
+            *(outcomes.advance(self.world, run, now) for run in self.pool.runs.values()),
         )
 
     def observe(self, batches: Iterable[Batch], now: float) -> Decision:
@@ -126,6 +133,7 @@ class Core:
         self.matcher.time_passed(now)
         healths = self.world.healths
         healths.forget_finished(self.pool)
+        self._early.forget_finished()
         healths.with_news |= {name for name, health in healths.by_machine.items() if health.quarantines}
         self._timed = {n for n in self._timed if n in self.pool.clusters and _is_timed(self.pool.clusters[n])}
         silent = (
@@ -183,6 +191,7 @@ class Core:
             while self.world.healths.with_news:
                 yield from suspicion.review(self.world, self.world.healths.with_news.pop(), now)
             yield from self.matcher.matches(now)
+            yield from self._early.matches(now)
             if not self._due:
                 return
 
@@ -210,8 +219,13 @@ class Core:
             case ev.JobsSubmitted() | ev.JobsReleased() | ev.JobsEdited():
                 for first, last in event.procs:
                     self.matcher.offer(event.cluster, first, last, now)
-            case ev.JobRequeued() | ev.RunClosed():
+            case ev.JobRequeued():
                 self.matcher.offer(event.cluster, event.proc, event.proc, now)
+            case ev.RunClosed():
+                self.matcher.offer(event.cluster, event.proc, event.proc, now)
+                self._early.note_closed(run)
+                if taken := early.pass_slot_on(self.pool.machines[run.match.machine], run.match.slot, now):
+                    self._record(taken, decision)
             case ev.DependenciesEnded():
                 self.matcher.offer(event.cluster, 0, MAX_NUMBER, now)
             case ev.MachineJoined():

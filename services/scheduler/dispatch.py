@@ -1,5 +1,6 @@
 """Which decider carries out each command, and who may give it."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ from roost.events.calls import Request
 from roost.events.errors import RefusedError
 from roost.events.selection import JobRange
 from roost.services.answering import Caller
-from roost.services.scheduler import administration, control, preemption, submissions
+from roost.services.scheduler import administration, control, early, preemption, submissions
 from roost.services.scheduler.world import World
 from roost.services.state.cluster import Cluster
 from roost.services.state.run import Job
@@ -65,7 +66,10 @@ def carry_out(
             return control.send_signal(pool, request, targets, user, now), vars(targets.result)
         case commands.Edit():
             targets = control.Targets(pool, request.selection, may_change, None, now)
-            return control.edit(request, targets, user, now), vars(targets.result)
+            taken_back = (early.take_back(pool, jobs, user, now) for jobs in targets.jobs.values())
+            return itertools.chain(control.edit(request, targets, user, now), *taken_back), vars(
+                targets.result
+            )
         case sharing.Swap():
             running, queued = (one_job(world, jobs, caller) for jobs in (request.running, request.queued))
             return preemption.swap(world, running, queued, user, now), {}

@@ -281,6 +281,8 @@ def _explain_run(run: Run, status: JobStatus, borrower: Run | None) -> str:
         return f"{where} has exited, and its outputs are being landed."
     if run.eviction:
         return f"{where} is being stopped: {run.eviction.reason}"
+    if run.is_early:
+        return f"{where} is in line for a slot, behind other short jobs of its cluster."
     if run.final_report:
         return f"{where} has exited, and waits for the other ranks."
     if status == "suspended":

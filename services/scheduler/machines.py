@@ -39,7 +39,8 @@ def not_heard(
 
 
 def give_up_runs(pool: Pool, machine: Machine, reason: str, now: float) -> Iterator[ev.Event]:
-    for run in list(machine.runs.values()):
+    # Those that wait first, or each would be given the slot in turn.
+    for run in reversed(machine.all_runs()):
         if run.final_report is None:
             yield from outcomes.give_up(pool, run, "lost", reason, now)
 
@@ -55,7 +56,7 @@ def start_order(pool: Pool, run: Run) -> Start:
 def reconcile(pool: Pool, heartbeat: Heartbeat, lease_s: float) -> Iterator[Start | Forwarded | Contact]:
     """The orders that the worker would need if it had missed every earlier one."""
     machine = pool.machines.get(heartbeat.machine)
-    live = {run.match.run_id: run for run in machine.runs.values()} if machine else {}
+    live = {run.match.run_id: run for run in machine.all_runs()} if machine else {}
     known = set(heartbeat.runs)
     suspended = [run_id for run_id in live if pool.clusters[run_id[0]].facts(run_id[1]).status == "suspended"]
     # First, so that the room of closed runs is free before it is needed.

@@ -102,6 +102,19 @@ class Matcher:
         for shape in passed:
             self._list(shape)
 
+    def first_in_line(self, now: float) -> tuple[Applicant, list[Place]] | None:
+        """The job that the next free room would be offered to, if only one account has any waiting."""
+        lanes = [lane for account, lane in self._lanes.items() if lane and account != SLOTLESS]
+        while len(lanes) == 1 and (lane := lanes[0]):
+            turn, _, shape = lane[0]
+            if turn == shape.listed_as == shape.next_turn() and (places := shape.places(self._pool, now)):
+                return shape.applicant(turn), places
+            heapq.heappop(lane)
+            if turn == shape.listed_as:
+                shape.listed_as = None
+                self._list(shape)
+        return None
+
     def blocked(self, now: float) -> Iterator[tuple[Applicant, list[Place]]]:
         """The first jobs of each account, best first, that some machine could run but that still wait."""
         self._lanes = {account: lane for account, lane in self._lanes.items() if lane}

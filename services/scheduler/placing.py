@@ -80,6 +80,12 @@ def start(
         )
 
 
+def behind(ahead: Run, proc: int, now: float) -> ev.JobMatched:
+    """The first match of another job of its cluster, which is to have the same room next."""
+    changed = {"occurred_at": now, "proc": proc, "run": 1, "checkpoint": None, "early": True}
+    return ahead.match.model_copy(update=changed)
+
+
 def hold_room(
     applicant: Applicant, chosen: list[Place], reason: str, backfill: bool, now: float
 ) -> ev.RoomHeld:

@@ -121,8 +121,10 @@ def _plan(world: World, applicant: Applicant, place: Place, now: float, cost: Co
 
 def _can_be_stopped(world: World, run: Run) -> bool:
     machine = world.pool.machines[run.match.machine]
-    is_entangled = run.match.hosts or run.lenders or machine.borrower_of(run)
-    return bool(run.match.slot) and not (run.eviction or run.final_report or is_entangled)
+    is_entangled = (
+        run.match.hosts or run.lenders or machine.borrower_of(run) or run.match.slot in machine.lines
+    )
+    return bool(run.match.slot) and not (run.eviction or run.final_report or run.is_early or is_entangled)
 
 
 def _ground(

@@ -34,10 +34,12 @@ class Accounts:
 
     def before(self, pool: Pool, event: ev.Event, at: float) -> None:
         match event:
-            case ev.JobMatched():
+            case ev.JobMatched() if not event.early:
                 self._charge(event, event.account or pool.clusters[event.cluster].owner, 1, at)
-            case ev.RunClosed():
+            case ev.SlotTaken():
                 run = pool.runs[event.cluster, event.proc]
+                self._charge(run.match, run.account, 1, at)
+            case ev.RunClosed() if not (run := pool.runs[event.cluster, event.proc]).is_early:
                 self._charge(run.match, run.account, -1, at)
             case ev.SchedulerTookOver():
                 self.ledgers = {account: self.at(account, at) for account in self.ledgers}

@@ -257,17 +257,28 @@ def _requeued(pool: Pool, event: ev.JobRequeued, at: float) -> None:
 
 @_applies(ev.JobMatched)
 def _matched(pool: Pool, event: ev.JobMatched, at: float) -> None:
-    run = pool.runs[event.cluster, event.proc] = Run(event, at, pool.clusters[event.cluster].owner)
+    cluster = pool.clusters[event.cluster]
+    run = pool.runs[event.cluster, event.proc] = Run(event, at, cluster.owner, is_early=bool(event.early))
     pool.machines[event.machine].add(run)
-    pool.clusters[event.cluster].ranks_ended = None
-    place = {"runs": event.run, "machine": event.machine, "slot": event.slot, "matched_at": at}
-    _change(
-        pool,
-        event,
-        lambda facts: with_status(
-            facts, "running", at, first_matched_at=facts.first_matched_at or at, **place
-        ),
-    )
+    cluster.ranks_ended = None
+
+    def placed(facts: JobFacts) -> JobFacts:
+        place: dict[str, Any] = {"runs": event.run, "machine": event.machine, "slot": event.slot}
+        place |= {"matched_at": at, "first_matched_at": facts.first_matched_at or at}
+        return facts._replace(**place) if event.early else with_status(facts, "running", at, **place)
+
+    _change(pool, event, placed)
+
+
+@_applies(ev.SlotTaken)
+def _slot_taken(pool: Pool, event: ev.SlotTaken, at: float) -> None:
+    run = pool.runs[event.cluster, event.proc]
+    machine = pool.machines[run.match.machine]
+    machine.discard(run)
+    run.is_early = False
+    machine.add(run)
+    if not event.stopping:
+        _change(pool, event, lambda facts: with_status(facts, "running", at))
 
 
 @_applies(ev.EvictionAsked)

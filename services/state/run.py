@@ -32,6 +32,7 @@ class Run:
     final_report: ev.FinalReport | None = None
     landing: ev.OutputsLanded | ev.OutputsFailed | None = None
     # What the scheduler has decided.
+    is_early: bool = False
     lenders: list["Run"] = field(default_factory=list)
     cleared: bool = False
     checkpointed_at: float | None = None
@@ -75,6 +76,8 @@ class Machine:
     drain_reason: str | None = None
     is_to_stop: bool = False
     runs: dict[Job, Run] = field(default_factory=dict)
+    # For each slot, the runs that were matched early and wait for it. They are not among `runs`.
+    lines: dict[int, list[Run]] = field(default_factory=dict)
     held: Counter[str] = field(default_factory=Counter)
     # Cpus that a suspended run and the run it made way for both have. They are held once.
     _lent_cpus: int = 0
@@ -105,7 +108,13 @@ class Machine:
     def borrower_of(self, lender: Run) -> Run | None:
         return next((run for run in self.runs.values() if any(each is lender for each in run.lenders)), None)
 
+    def all_runs(self) -> list[Run]:
+        return [*self.runs.values(), *(run for line in self.lines.values() for run in line)]
+
     def add(self, run: Run) -> None:
+        if run.is_early:
+            self.lines.setdefault(run.match.slot, []).append(run)
+            return
         self.runs[run.job] = run
         self.held.update(run.amounts)
         if run.match.lenders:
@@ -113,6 +122,11 @@ class Machine:
             self._count_lent_cpus()
 
     def discard(self, run: Run) -> None:
+        if run.is_early:
+            self.lines[run.match.slot].remove(run)
+            if not self.lines[run.match.slot]:
+                del self.lines[run.match.slot]
+            return
         del self.runs[run.job]
         self.held.subtract(run.amounts)
         if self._lent_cpus:

@@ -25,6 +25,7 @@ _JOB_STATUSES: dict[type[ev.Event], JobStatus] = {
     ev.JobsReleased: "idle",
     ev.JobRequeued: "idle",
     ev.JobMatched: "running",
+    ev.SlotTaken: "running",
     ev.ManagerStarted: "running",
     ev.JobsHeld: "held",
     ev.JobCompleted: "completed",
@@ -212,7 +213,8 @@ def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.
             _note_failure(
                 attempt, REMOVED, f"job {event.cluster}.{event.procs[0][0]} was removed: {event.reason}"
             )
-    if status := _JOB_STATUSES.get(type(event)):
+    stays_as_it_is = getattr(event, "early", None) or getattr(event, "stopping", None)
+    if not stays_as_it_is and (status := _JOB_STATUSES.get(type(event))):
         assert isinstance(event, ev.JobsEvent | ev.JobEvent)
         _move_jobs(
             workflow,

@@ -6,6 +6,7 @@ rise, so the time of its last event in the log tells which reports are still to 
 
 import contextlib
 import os
+from collections import deque
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -84,7 +85,7 @@ class Story:
 class Journal:
     def __init__(self, path: Path, stored_through: float) -> None:
         self.stories: dict[RunId, Story] = {}
-        self.unsent: list[Report] = []
+        self.unsent: deque[Report] = deque()
         self.last_report_time = self._stored_through = stored_through
         self._path = path
         self._fd = self._bytes_since_compaction = -1
@@ -107,7 +108,8 @@ class Journal:
     def stored(self, report: Report) -> None:
         """The log has this report and all before it."""
         self._stored_through = report.occurred_at
-        self.unsent = [each for each in self.unsent if each.occurred_at > report.occurred_at]
+        while self.unsent and self.unsent[0].occurred_at <= report.occurred_at:
+            self.unsent.popleft()
 
     def _apply(self, entry: Entry) -> None:
         match entry:

@@ -64,6 +64,11 @@ class LiveRun:
     def has_ended(self) -> bool:
         return bool(self.story.reports) and isinstance(self.story.reports[-1], ev.FinalReport)
 
+    @property
+    def keeps_its_slot(self) -> bool:
+        """The scheduler counts a run's room as held until its outputs have landed."""
+        return not self.has_ended or bool(getattr(self.story.reports[-1], "outbox", None))
+
     def elapsed_s(self, moment: float | None = None) -> float:
         return round((moment or time.monotonic()) - self.story.taken_up.monotonic_s, 6)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -27,6 +28,7 @@ from roost.services.worker.admission import Refusal
 from roost.services.worker.attribute_script import AttributeScript
 from roost.services.worker.journal import JOURNAL_NAME, Closed, Journal, TakenUp, reported
 from roost.services.worker.keeper_link import KeeperLink
+from roost.services.worker.lines import Lines
 from roost.services.worker.live_run import LiveRun
 from roost.services.worker.offer import make_offer, with_attributes
 from roost.services.worker.owner_policy import OwnerPolicy
@@ -37,9 +39,12 @@ from roost.services.worker.senses import Live, Senses
 SAMPLE_S = 1.0
 # Nothing waits for the news of a start, so a short run's reports can all go in one commit.
 LINGER_S = 0.02
+# Nor for that of an exit, while this many runs are in line for the slot.
+AMPLE_LINE, LINE_LINGER_S = 8, 0.05
 CLOSE_PATIENCE_S = 15
 MAX_FILE_THREADS = 64
 SILENT_AFTER_S = 6
+_STARTING = (ev.RunAccepted, ev.RunStaged, ev.RunStarted)
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +65,7 @@ class Worker(Service):
         self.scratch_space = ScratchSpace(self._folder, settings.scratch, self.deputies)
         self._runners: dict[RunId, tuple[Runner, asyncio.Task[None]]] = {}
         self._by_tag: dict[int, Runner] = {}
+        self._lines = Lines()
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
         self._epoch = 0
         self._stopping = False
@@ -101,6 +107,7 @@ class Worker(Service):
     async def stop(self) -> None:
         """Evict every run, and stay until the scheduler has closed them."""
         self._stopping = True
+        self._decline(self._lines, "the worker is stopping")
         await self._heartbeat()
         for runner, _ in self._runners.values():
             runner.steering.evict("the worker was stopped", self.settings.shutdown_grace)
@@ -119,10 +126,11 @@ class Worker(Service):
         now = max(time.time(), self.journal.last_report_time + 1e-6)
         report = kind(occurred_at=now, cluster=cluster, proc=proc, run=run, **fields)
         self.journal.write(reported(report))
-        self._send(report)
+        runner = self._runners.get(run_id)
+        is_ample = runner is not None and self._lines.length(runner[0].live.match.slot) >= AMPLE_LINE
+        self._send(report, LINE_LINGER_S if is_ample else LINGER_S if kind in _STARTING else 0)
 
-    def _send(self, report: ev.Report) -> None:
-        linger_s = LINGER_S if isinstance(report, ev.RunAccepted | ev.RunStaged | ev.RunStarted) else 0
+    def _send(self, report: ev.Report, linger_s: float = 0) -> None:
         self._writer.append([report], lambda: self.journal.stored(report), linger_s)
 
     async def _recover(self) -> None:
@@ -150,10 +158,26 @@ class Worker(Service):
             self.spawn(self.scratch_space.delete(*stray))
 
     def _begin(self, runner: Runner) -> None:
-        self._runners[runner.live.match.run_id] = runner, self.spawn(runner.run())
+        self._runners[runner.live.match.run_id] = runner, self.spawn(self._run(runner))
+        if runner.live.keeps_its_slot:
+            self._lines.hold(runner.live)
         self._by_tag[runner.live.tag] = runner
         self._idle.clear()
         self._busy.set()
+
+    async def _run(self, runner: Runner) -> None:
+        await runner.run()
+        if not runner.live.keeps_its_slot:
+            self._pass_slot_on(runner.live.match)
+
+    def _pass_slot_on(self, match: ev.JobMatched) -> None:
+        self._lines.release(match)
+        while order := self._lines.next_for(match.slot):
+            self._take_up(order, self._refusal(order))
+
+    def _decline(self, waiting: Iterable[RunId], reason: str) -> None:
+        for run_id in waiting:
+            self._take_up(self._lines.remove(run_id), Refusal(reason))
 
     async def _pass_notices(self) -> None:
         async for notice in self.keeper.notices():
@@ -171,8 +195,17 @@ class Worker(Service):
         if isinstance(order, Contact):
             self._renew(order)
         elif isinstance(order, Start):
-            if order.match.run_id not in self._runners:
-                self._take_up(order)
+            if order.match.run_id in self._runners or order.match.run_id in self._lines:
+                return
+            if self._lines.must_wait(order.match) and not (order.accepted_before or self._stopping):
+                self._lines.add(order)
+            else:
+                self._take_up(order, self._refusal(order))
+        elif order.run_id in self._lines:
+            if isinstance(order, ev.RunClosed):
+                self._lines.remove(order.run_id)
+            elif isinstance(order, ev.EvictionAsked):
+                self._decline([order.run_id], order.reason)
         elif order.run_id in self._runners:
             runner, _ = self._runners[order.run_id]
             match order:
@@ -195,14 +228,16 @@ class Worker(Service):
         self._lease_s, self._contact_at, self._has_lost_contact = contact.lease_s, time.monotonic(), False
         if contact.stop and not self._stopping:
             self.retire()
+        for run_id in set(self._lines).intersection(contact.closed):
+            self._lines.remove(run_id)
         for run_id in self._runners.keys() & contact.closed:
             self._close(run_id)
         for run_id, (runner, _) in self._runners.items():
             runner.steering.suspend(run_id in contact.suspended)
         self._in_contact.set()
 
-    def _take_up(self, order: Start) -> None:
-        refusal, tag = self._refusal(order), tags.new_tag()
+    def _take_up(self, order: Start, refusal: Refusal | None) -> None:
+        tag = tags.new_tag()
         if self.deputies.are_processes and not refusal:
             try:
                 tag = self.deputies.claim_tag(f"{self._folder} {order.match.run_id}")
@@ -245,6 +280,7 @@ class Worker(Service):
         self.keeper.send("forget", tag=runner.live.tag)
         self.journal.write(Closed(run_id=run_id))
         self.spawn(self._clean_up(runner, task))
+        self._pass_slot_on(runner.live.match)
         if self._policy.start_counts_runs:
             self._has_news.set()
         if not self._runners:
@@ -284,7 +320,7 @@ class Worker(Service):
         beat = Heartbeat(
             machine=self.settings.machine,
             offer=self._offer,
-            runs=list(self._runners),
+            runs=[*self._runners, *self._lines],
             stopping=self._stopping,
             live_attributes=self._sense(),
             used=[(run.match.run_id, run.meter.in_use) for run in self._live_runs()],
@@ -306,6 +342,7 @@ class Worker(Service):
         while await self._busy.wait():
             seen = {tag for tag, runner in self._by_tag.items() if runner.live.is_executing}
             await asyncio.sleep(SAMPLE_S)
+            self._decline(self._lines.kept_waiting(), "the run ahead of it in the slot is not short")
             # Runs shorter than a sample are left to the totals at their exit, and cost no event.
             if not (lasting := seen & self._by_tag.keys()):
                 continue

@@ -212,7 +212,10 @@ class Simulation:
                 each.queued + each.withheld for each in pool.clusters.values() if each.owner == owner
             )
         for machine in pool.machines.values():
-            runs = [run for run in pool.runs.values() if run.match.machine == machine.name]
+            runs = [
+                run for run in pool.runs.values() if run.match.machine == machine.name and not run.is_early
+            ]
+            assert machine.lines.keys() <= {run.match.slot for run in runs}
             awake = [run.match for run in runs if not any(run in other.lenders for other in runs)]
             assert sum(match.cpus for match in awake) <= machine.held["cpus"] <= machine.offer.cpus
             assert machine.held["memory_mb"] == sum(run.match.memory_mb for run in runs) <= 1000
@@ -224,7 +227,14 @@ class Simulation:
             ]
             assert len(set(given)) == len(given)
         assert sum(bool(run.match.licences) for run in pool.runs.values()) <= 1
-        assert sum(run.match.cpus for run in pool.runs.values() if run.account.startswith("lab.")) <= 2
+        assert (
+            sum(
+                run.match.cpus
+                for run in pool.runs.values()
+                if not run.is_early and run.account.startswith("lab.")
+            )
+            <= 2
+        )
         for (number, proc), job in facts.items():
             has_run = (number, proc) in pool.runs
             assert has_run or job.status not in ("running", "suspended")

@@ -8,11 +8,17 @@ from roost.events import commands
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.events.selection import Selection
+from roost.services.scheduler import early
 from tests.scheduler.simulation import SETTINGS, Simulation, snapshot
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_nothing_is_overcommitted_why_agrees_with_the_matcher_and_sql_agrees_with_the_scheduler(seed):
+def test_nothing_is_overcommitted_why_agrees_with_the_matcher_and_sql_agrees_with_the_scheduler(
+    seed, monkeypatch
+):
+    if seed % 2:
+        for name, value in {"SHORT_RUNS": 1, "SHORT_S": 1e6, "LINE_S": 1e6}.items():
+            monkeypatch.setattr(early, name, value)
     simulation = Simulation(seed, **SETTINGS)
     for _ in range(400):
         simulation.step()

@@ -1,0 +1,56 @@
+"""Early matches that wait for their slot. The journal has none: the scheduler would send them again."""
+
+from collections.abc import Iterator
+
+from roost.events import models as ev
+from roost.events.orders import RunId, Start
+from roost.services.worker.live_run import LiveRun
+
+# Behind a run that has taken longer than this, they are declined.
+PATIENCE_S = 0.5
+
+
+class Lines:
+    def __init__(self) -> None:
+        self._waiting: dict[int, dict[RunId, Start]] = {}
+        self._slots: dict[RunId, int] = {}
+        self._holders: dict[int, LiveRun] = {}
+
+    def __contains__(self, run_id: RunId) -> bool:
+        return run_id in self._slots
+
+    def __iter__(self) -> Iterator[RunId]:
+        return iter(list(self._slots))
+
+    def length(self, slot: int) -> int:
+        return len(self._waiting.get(slot, ()))
+
+    def must_wait(self, match: ev.JobMatched) -> bool:
+        """Also an ordinary match may find its slot taken, if its order was lost and an early one was not."""
+        holder = self._holders.get(match.slot)
+        return bool(self.length(match.slot) or (holder and (match.early or holder.match.early)))
+
+    def add(self, order: Start) -> None:
+        self._waiting.setdefault(order.match.slot, {})[order.match.run_id] = order
+        self._slots[order.match.run_id] = order.match.slot
+
+    def remove(self, run_id: RunId) -> Start:
+        return self._waiting[self._slots.pop(run_id)].pop(run_id)
+
+    def hold(self, run: LiveRun) -> None:
+        if run.match.slot:
+            self._holders[run.match.slot] = run
+
+    def release(self, match: ev.JobMatched) -> None:
+        if (holder := self._holders.get(match.slot)) and holder.match is match:
+            del self._holders[match.slot]
+
+    def next_for(self, slot: int) -> Start | None:
+        """Takes the first out of the line, if the slot is free."""
+        if slot in self._holders or not self.length(slot):
+            return None
+        return self.remove(next(iter(self._waiting[slot])))
+
+    def kept_waiting(self) -> list[RunId]:
+        slow = (slot for slot, holder in self._holders.items() if holder.elapsed_s() > PATIENCE_S)
+        return [run_id for slot in slow for run_id in self._waiting.get(slot, ())]

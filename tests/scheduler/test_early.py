@@ -1,0 +1,60 @@
+"""Early matches of short jobs, step by step on the scheduler's core."""
+
+import pytest
+
+from roost.events import commands
+from roost.events import models as ev
+from roost.events.selection import Selection
+from roost.services.scheduler import early
+from tests.scheduler.simulation import Simulation
+
+
+@pytest.fixture
+def pool():
+    """One slot, whose job 1.8 has a line behind it."""
+    pool = Simulation(machines=[("a", 1)])
+    pool.submit(100, {})
+    for proc in range(early.SHORT_RUNS):
+        assert pool.running() == [f"1.{proc}"]
+        pool.exit(f"1.{proc}")
+    return pool
+
+
+def statuses(pool, jobs):
+    return [job.status for job in pool.views().jobs(jobs)]
+
+
+def test_early_match_holds_nothing_and_is_idle_until_the_run_ahead_is_closed(pool):
+    assert pool.running() == [f"1.{proc}" for proc in range(8, 9 + early.MAX_IN_LINE)]
+    assert statuses(pool, "1.8-10") == ["running", "idle", "idle"]
+    assert "in line for a slot" in pool.why("1.9").reason
+    pool.exit("1.8")
+    [machine] = pool.views().machines()
+    assert (machine.live_runs, machine.free_cpus, pool.core.pool.machines["a"].free("cpus")) == (1, 0, 0)
+    assert statuses(pool, "1.8-10") == ["completed", "running", "idle"]
+
+
+@pytest.mark.parametrize(("user", "attributes"), [("ben", {}), ("ada", {"JobPrio": 5})])
+def test_line_is_not_refilled_past_another_account_or_a_higher_priority(pool, user, attributes):
+    newcomer = pool.submit(1, attributes, user=user)
+    for job in pool.running():
+        pool.now += 0.001
+        pool.exit(job)
+    assert pool.running()[0] == f"{newcomer}.0"
+
+
+def test_declined_job_is_matched_again_in_its_turn_and_not_early(pool):
+    for job in pool.running()[1:]:
+        pool.report(pool.core.pool.runs[1, int(job[2:])].match, ev.RunDeclined, reason="slow")
+    pool.exit("1.8")
+    assert [(run.id, run.match.run, run.is_early) for run in pool.core.pool.runs.values()] == [
+        ("1.9", 2, False)
+    ]
+
+
+def test_job_that_is_held_or_edited_in_line_is_taken_back(pool):
+    pool.command(commands.Act("hold", Selection.of("1.9")))
+    pool.command(commands.Edit(Selection.of("1.10"), {"Args": "other"}))
+    assert [event.proc for event in pool.events(ev.EvictionAsked)] == [9, 10]
+    pool.exit("1.8")
+    assert statuses(pool, "1.9-10") == ["held", "idle"]
