@@ -19,6 +19,9 @@ from roost.formats.errors import FormatError
 # For each heading of the help, its modules and their commands.
 GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Pool": {"pool": ("up", "down", "services", "serve", "env", "version")},
+    "Keep it well": {
+        "operations": ("doctor", "problems", "trace", "reload", "metrics", "backup", "restore", "report")
+    },
     "Run jobs": {"submit": ("submit",), "run": ("run",), "wait": ("wait",)},
     "Look": {
         "views": ("q", "history"),
@@ -81,6 +84,7 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
                 "drain",
                 "undrain",
                 "stop",
+                "give-up",
                 "quarantine",
                 "lift",
                 "trust",

@@ -148,7 +148,7 @@ def _note_differences(wanted: "Settings", used: "Settings") -> None:
         output.note(
             Styled("note: ", "yellow"),
             f"the settings in use differ from those given: {'; '.join(differences)}. "
-            "To change them, run `roost down` first.",
+            "To change them, run `roost down` first, or put them in the file and run `roost reload`.",
         )
 
 

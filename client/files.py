@@ -10,14 +10,14 @@ from roost.events.errors import RoostError
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` only once it is whole."""
     target = Path(path)
     if os.path.exists(target) and not target.is_file():
         raise RoostError(f"cannot write {target}: it exists and is not a plain file")
     temporary = target.parent / f".roost-{os.urandom(6).hex()}"
     try:
-        with temporary.open("xb") as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
         temporary.replace(target)
     except OSError as error:

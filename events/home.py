@@ -15,6 +15,8 @@ class Home:
         self.login_file = self.path / "login.json"
         # The last known copy of who may connect, for the broker to start with.
         self.roster_file = self.path / "roster.json"
+        # A backup that the next `roost up` takes in.
+        self.restore_file = self.path / "restoring.backup"
         # A home for each worker that has joined a pool from here.
         self.joined = self.path / "joined"
         # The truth: the log and the Object Store.
@@ -32,7 +34,11 @@ class Home:
         self.lock_file = self.run / "supervisor.lock"
         self.user_address_file = self.run / "user.json"
         self.service_address_file = self.run / "service.json"
+        self.supervisor_address_file = self.run / "supervisor.json"
         self.settings_in_use_file = self.run / "settings.json"
+        # Where the settings came from, and what came of reading them again.
+        self.sources_file = self.run / "sources.json"
+        self.reloaded_file = self.run / "reloaded.json"
 
     def is_running(self) -> bool:
         return is_locked(self.lock_file)

@@ -34,6 +34,8 @@ class Heartbeat(Model):
     offer: Offer
     runs: list[RunId]
     stopping: bool = False
+    # Why it takes no new runs for now.
+    unfit: str | None = None
     # What changes too often to be an event: attributes such as LoadAvg, and what each run uses.
     live_attributes: dict[str, bool | int | float | str] = Field(default={})
     used: list[tuple[RunId, dict[str, float]]] = Field(default=[])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
+    from roost.client.operations import AsyncOperations, LogLine, Operations
     from roost.client.pool import AsyncClient, Client
     from roost.client.replay import AsyncReplay, Replay, State
     from roost.client.sharing import Reservation
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
+    "client.operations": ("AsyncOperations", "LogLine", "Operations"),
     "client.pool": ("AsyncClient", "Client"),
     "client.replay": ("AsyncReplay", "Replay", "State"),
     "client.sharing": ("Reservation",),
@@ -83,6 +85,7 @@ __all__ = [
     "ActionResult",
     "AsyncClient",
     "AsyncDagClient",
+    "AsyncOperations",
     "AsyncReplay",
     "AsyncViews",
     "CheckedDag",
@@ -93,11 +96,13 @@ __all__ = [
     "FunnelStep",
     "Goodput",
     "Job",
+    "LogLine",
     "LoggedEvent",
     "Machine",
     "MachineDetail",
     "NoPoolError",
     "Node",
+    "Operations",
     "PathNode",
     "Progress",
     "RefusedError",

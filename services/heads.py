@@ -30,6 +30,8 @@ class Head(BaseModel):
     secret: str = Field(default_factory=lambda: secrets.token_hex(32), repr=False)
     authority: str = ""
     authority_key: str = Field(default="", repr=False)
+    is_restored: bool = False
+    """Whether the pool began from a backup, which must be taken in before any head starts a service."""
 
     @property
     def urls(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Running one service in this process: `python -m roost.services.launch NAME HOME`, or `roost serve NAME`."""
 
+import asyncio
 import importlib
 import logging
 import os
@@ -46,6 +47,8 @@ def serve(name: str, home: Home) -> None:
     """Run a service against the broker of the pool in `home`, until it is stopped or fails."""
     import uvloop
 
+    from roost.services.diagnostics import Diagnostics
+
     kind = service_class("worker" if name.startswith("worker.") else name)
     if not home.service_address_file.exists():
         raise RoostError(f"no broker is running in {home.path}. Start one with `roost up`.")
@@ -57,13 +60,22 @@ def serve(name: str, home: Home) -> None:
     log_to_stderr()
 
     async def run() -> None:
-        status = 0
+        diagnostics = Diagnostics(name.partition(".")[0], home, settings)
+
+        async def tell_of(service: "Service") -> None:
+            await service.has_connected.wait()
+            await diagnostics.serve(service.connection)
+
         try:
-            await (service := kind(home, settings, read_address(home.service_address_file))).serve()
+            service = kind(home, settings, read_address(home.service_address_file))
+            # Not the service's own task, so that it can still say why the service failed.
+            _telling = asyncio.create_task(tell_of(service))  # noqa: RUF006
+            await service.serve()
             status = RETIRED if service.is_retired else 0
         except Exception as error:
             logging.error("%s failed: %s", name, error, exc_info=not isinstance(error, RoostError))
             status = 1
+            await diagnostics.problems.last_words()
         # Not a normal exit, which would wait for threads that a hung mount may hold for ever.
         os._exit(status)
 

@@ -24,6 +24,11 @@ def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
         if known and known.is_to_stop:
             # Whoever starts it again wants it to work.
             yield ev.MachineUndrained(occurred_at=now, machine=known.name, by=BY_POOL)
+    elif heartbeat.unfit:
+        if known is None:
+            yield ev.MachineJoined(occurred_at=now, machine=heartbeat.machine, offer=heartbeat.offer)
+        if known is None or known.absent_reason != heartbeat.unfit:
+            yield ev.MachineAbsent(occurred_at=now, machine=heartbeat.machine, reason=heartbeat.unfit)
     elif known is None or known.absent_reason is not None or known.offer != heartbeat.offer:
         yield ev.MachineJoined(occurred_at=now, machine=heartbeat.machine, offer=heartbeat.offer)
 

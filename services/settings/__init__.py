@@ -19,6 +19,7 @@ from pydantic_settings import (
 
 from roost.events.errors import RoostError
 from roost.services.settings.machine import MachineName, MachineSettings
+from roost.services.settings.operations import AlertSettings, LogSettings, MetricsSettings
 from roost.services.settings.scheduler import SchedulerSettings
 from roost.services.settings.units import AbsolutePath, Duration, Megabytes
 
@@ -62,11 +63,15 @@ class Settings(BaseSettings, MachineSettings):
     lease: Duration = Field(40 * 60, description="How long runs go on with no word from the scheduler.")
     object_store: Megabytes | None = Field(
         None,
-        description="Room for checkpoints. Default: half of what is free when the pool is first started.",
+        description="Room for checkpoints and transfers. Default: half of what is first found free.",
     )
     sql_timeout: Duration = Field(120, description="The longest that a query may run.")
     sql_memory: Megabytes = Field(2048, description="The most memory that a query may take.")
     broker: AbsolutePath | None = Field(None, description="The `nats-server` to run. Default: the system's.")
+    disk_reserve: Megabytes = Field(256, description="With less than this free, no new work is taken.")
+    alerts: AlertSettings = AlertSettings()
+    logs: LogSettings = LogSettings()
+    metrics: MetricsSettings = MetricsSettings()
     notify: NotifySettings = NotifySettings()
     scheduler: SchedulerSettings = SchedulerSettings()
     machines: dict[MachineName, MachineSettings] = Field(

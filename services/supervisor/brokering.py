@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import logging
+import re
 import shutil
 import signal
 from collections.abc import Awaitable, Callable
@@ -15,10 +17,11 @@ from nats.js.errors import BucketNotFoundError
 
 from roost.events import log
 from roost.events.home import Home, write_private
-from roost.services import leases, objects
+from roost.events.operations import Level
+from roost.services import disks, leases, objects, problems
 from roost.services.heads import SERVICE_USER, SUPERVISOR_USER, Head
 from roost.services.settings import Settings
-from roost.services.supervisor import broker_config, roster
+from roost.services.supervisor import broker_config, roster, watching
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.find_broker import Broker
 from roost.services.supervisor.roster import Registrar, Roster
@@ -26,6 +29,13 @@ from roost.services.supervisor.roster import Registrar, Roster
 # A head that missed the news of a change, or a token's expiry, catches up within this time.
 READ_ROSTER_S = 10.0
 RETRY_PAUSE_S = 0.5
+# A broker that has met a full disk is started again once this much is free.
+ROOM_TO_RESTART_MB = 8
+
+_COMPLAINT = re.compile(r"\[(WRN|ERR|FTL)\] (.*)")
+_OUT_OF_SPACE = re.compile(r"no space left|quota exceeded|will be DISABLED")
+
+logger = logging.getLogger(__name__)
 
 Pause = Callable[[], Awaitable[None]]
 
@@ -34,12 +44,14 @@ class Brokering:
     def __init__(self, home: Home, head: Head, program: Broker) -> None:
         self._home = home
         self._head = head
-        self._program = program
+        self.program = program
         self._config_file = home.run / "broker.conf"
         self._port = broker_config.ANY_FREE_PORT
         is_known = head.authority and home.roster_file.exists()
         self._roster = Roster.model_validate_json(home.roster_file.read_bytes()) if is_known else Roster()
-        self.child = Child("broker", [program.path, "-c", str(self._config_file)], home.logs)
+        self.child = Child("broker", [program.path, "-c", str(self._config_file)], home.logs, self._heard)
+        self.on_problem: Callable[[object, Level, str, str], None] = lambda *_: None
+        self._ran_out_of_space: int | None = None
         self.connection = Nats()
 
     async def serve(self, pause: Pause) -> None:
@@ -58,6 +70,7 @@ class Brokering:
         self._configure()
         write_private(home.service_address_file, head.address(SERVICE_USER, port).encode())
         write_private(home.user_address_file, head.address(head.administrator_user, port).encode())
+        write_private(home.supervisor_address_file, head.address(SUPERVISOR_USER, port).encode())
         self.connection = Nats()
         await self.connection.connect(
             **head.address(SUPERVISOR_USER, port).options(),
@@ -75,6 +88,8 @@ class Brokering:
             try:
                 await log.create_stream(self.connection, replicas)
                 await objects.create_bucket(self.connection, room and room * 2**20, half_of_disk, replicas)
+                await problems.create_stream(self.connection, replicas)
+                await self._create_bucket(watching.BUCKET)
                 for bucket in (roster.BUCKET, leases.BUCKET) if self._head.authority else ():
                     await self._create_bucket(bucket)
             except nats.errors.Error:
@@ -96,12 +111,35 @@ class Brokering:
             changed.clear()
             current, _ = await registrar.read()
             if current != self._roster:
-                self._roster = current
-                write_private(self._home.roster_file, current.model_dump_json().encode())
-                self._configure()
-                self.child.send_signal(signal.SIGHUP)
+                self._adopt(current)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), READ_ROSTER_S)
+
+    def restart_if_there_is_room(self) -> None:
+        """After a write that found no room, the broker switches JetStream off until it starts again."""
+        pid = self.child.pid
+        if pid and pid == self._ran_out_of_space and disks.free_mb(self._home.store) >= ROOM_TO_RESTART_MB:
+            logger.warning("the broker met a full disk; there is room now, so it is started again")
+            self.child.send_signal(signal.SIGKILL)
+
+    def _heard(self, line: str) -> None:
+        if _OUT_OF_SPACE.search(line):
+            self._ran_out_of_space = self.child.pid
+        # The passwords that it warns of are random, and in a private file.
+        if (found := _COMPLAINT.search(line)) and "Plaintext passwords" not in line:
+            kind = re.sub(r"[^A-Za-z]", "", found[2])[:24]
+            self.on_problem(kind, "warning" if found[1] == "WRN" else "error", found[2], "broker")
+
+    def _adopt(self, current: Roster) -> None:
+        known, self._roster = self._roster, current
+        try:
+            write_private(self._home.roster_file, current.model_dump_json().encode())
+            self._configure()
+        except OSError as error:
+            logger.warning("cannot tell the broker yet who may connect: %s", error)
+            self._roster = known
+        else:
+            self.child.send_signal(signal.SIGHUP)
 
     async def _create_bucket(self, name: str) -> None:
         try:
@@ -120,7 +158,7 @@ class Brokering:
                 write_private(self._home.run / name, text.encode())
 
     def _configure(self) -> None:
-        config = broker_config.render(self._home, self._program, self._head, self._port, self._roster)
+        config = broker_config.render(self._home, self.program, self._head, self._port, self._roster)
         write_private(self._config_file, config)
 
     def _port_in_use(self) -> int | None:

@@ -7,7 +7,9 @@ import logging
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 from roost.services import launch, processes
 
@@ -15,6 +17,7 @@ FIRST_PAUSE_S = 0.05
 LONGEST_PAUSE_S = 10.0
 # A process that lived this long was not failing to start, so its next restart is prompt.
 HEALTHY_AFTER_S = 2.0
+RESTART_PATIENCE_S = 30
 LOG_EXCERPT_CHARS = 1500
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
@@ -23,7 +26,13 @@ logger = logging.getLogger(__name__)
 
 
 class Child:
-    def __init__(self, name: str, command: list[str], log_folder: Path) -> None:
+    def __init__(
+        self, name: str, command: list[str], log_folder: Path, on_line: Callable[[str], None] | None = None
+    ) -> None:
+        """With `on_line`, its output passes through this process, so that it is heard even on a full disk."""
+        self._on_line = on_line
+        self._began = 0.0
+        self._is_replaced = False
         self.name = name
         self.log_file = log_folder / f"{name}.log"
         self.restarts = 0
@@ -39,6 +48,10 @@ class Child:
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process and self._process.poll() is None else None
+
+    @property
+    def is_steady(self) -> bool:
+        return self.pid is not None and time.monotonic() - self._began >= HEALTHY_AFTER_S
 
     def start(self) -> None:
         """Start the process, and again whenever it dies."""
@@ -56,6 +69,17 @@ class Child:
         if self._process:
             self._process.send_signal(number)
 
+    async def restart(self, gently: bool) -> None:
+        """End the process on purpose. Another is started."""
+        if (process := self._process) and self.pid:
+            self._is_replaced = True
+            process.terminate() if gently else process.kill()
+            deadline = time.monotonic() + RESTART_PATIENCE_S
+            while self._is_replaced:
+                await asyncio.sleep(FIRST_PAUSE_S)
+                if time.monotonic() > deadline:
+                    process.kill()
+
     async def stop(self, patience_s: float) -> None:
         if self._keeping:
             self._keeping.cancel()
@@ -69,17 +93,22 @@ class Child:
 
     async def _keep_running(self) -> None:
         while True:
-            began, self.last_heard = time.monotonic(), None
+            self._began, self.last_heard = time.monotonic(), None
             try:
                 with self.log_file.open("ab") as log:
                     self._process = subprocess.Popen(
                         self._command,
                         stdin=subprocess.DEVNULL,
-                        stdout=log,
-                        stderr=log,
+                        stdout=subprocess.PIPE if self._on_line else log,
+                        stderr=subprocess.STDOUT,
                         preexec_fn=_die_with_parent,
                     )
+                if self._process.stdout:
+                    await self._pass_lines(self._process.stdout)
                 await processes.wait(self._process)
+                if self._is_replaced:
+                    self._is_replaced = False
+                    continue
                 if self._process.returncode == launch.RETIRED:
                     self.retired.set()
                     return
@@ -89,9 +118,24 @@ class Child:
             self.restarts += 1
             self._died.set()
             killed = self._process is not None and self._process.returncode == -signal.SIGKILL
-            failed_to_start = time.monotonic() - began < HEALTHY_AFTER_S and not killed
+            failed_to_start = time.monotonic() - self._began < HEALTHY_AFTER_S and not killed
             self.quick_deaths = self.quick_deaths + 1 if failed_to_start else 0
             await asyncio.sleep(min(LONGEST_PAUSE_S, FIRST_PAUSE_S * 2 ** min(self.quick_deaths, 10)))
+
+    async def _pass_lines(self, pipe: IO[bytes]) -> None:
+        """Returns at once. The lines are passed on until the pipe ends, also while the process is stopped."""
+        unfinished, on_line, log_file = bytearray(), self._on_line, self.log_file
+
+        class Lines(asyncio.Protocol):
+            def data_received(self, data: bytes) -> None:
+                with contextlib.suppress(OSError), log_file.open("ab") as log:
+                    log.write(data)
+                *lines, unfinished[:] = (unfinished + data).split(b"\n")
+                for line in lines:
+                    assert on_line
+                    on_line(line.decode(errors="replace"))
+
+        await asyncio.get_running_loop().connect_read_pipe(Lines, pipe)
 
 
 def _die_with_parent() -> None:

@@ -45,19 +45,27 @@ class Broker(NamedTuple):
         return ".".join(map(str, self.version))
 
 
-def find(chosen: Path | None, say: Callable[[str], None]) -> Broker:
+def installed(chosen: Path | None) -> Broker | None:
     if chosen:
         return _inspect(str(chosen))
     folders = [os.environ.get("PATH", os.defpath), *OTHER_FOLDERS]
     if path := shutil.which(NAME, path=os.pathsep.join(folders)):
         return _inspect(os.path.abspath(path))
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "roost"
-    if not (cache / NAME).exists():
-        if not (shutil.which("apt-get") and shutil.which("dpkg")):
-            raise RoostError(f"{NAME} is not installed. Install it with: {_install_command()}")
-        say(f"{NAME} is not installed; unpacking Debian's package into {cache} (no root, no system service).")
-        _unpack_debian_package(cache)
-    return _inspect(str(cache / NAME))
+    return _inspect(str(_cache() / NAME)) if (_cache() / NAME).exists() else None
+
+
+def find(chosen: Path | None, say: Callable[[str], None]) -> Broker:
+    if broker := installed(chosen):
+        return broker
+    if not (shutil.which("apt-get") and shutil.which("dpkg")):
+        raise RoostError(f"{NAME} is not installed. Install it with: {_install_command()}")
+    say(f"{NAME} is not installed; unpacking Debian's package into {_cache()} (no root, no system service).")
+    _unpack_debian_package(_cache())
+    return _inspect(str(_cache() / NAME))
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute() / "roost"
 
 
 def _inspect(path: str) -> Broker:

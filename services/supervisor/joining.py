@@ -16,8 +16,8 @@ from roost.events.errors import CredentialsError, RoostError
 from roost.events.home import Home, write_private
 from roost.events.roster import Enrolled, Join
 from roost.services import cgroups, launch
-from roost.services.settings import Settings
 from roost.services.deputies import accounts
+from roost.services.settings import Settings
 from roost.services.supervisor import control, rotation
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.reloading import Reloader, Sources

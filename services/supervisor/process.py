@@ -15,7 +15,7 @@ from typing import Any
 import nats.errors
 from nats.aio.msg import Msg
 
-from roost.events import calls
+from roost.events import calls, operations
 from roost.events import roster as requests
 from roost.events.commands import ListServices, ServiceInfo
 from roost.events.errors import RoostError
@@ -24,9 +24,11 @@ from roost.services import cgroups, launch
 from roost.services.answering import Answer, Caller, Calls, R, validating
 from roost.services.heads import heartbeat_subject, read_head
 from roost.services.settings import Settings
+from roost.services.supervisor import restoring
 from roost.services.supervisor.brokering import Brokering
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.find_broker import Broker
+from roost.services.supervisor.operating import Operations
 from roost.services.supervisor.roster import Registrar
 
 HEADS_SUBJECT = "heartbeat.head"
@@ -41,7 +43,6 @@ logger = logging.getLogger(__name__)
 class Supervisor:
     def __init__(self, home: Home, settings: Settings, broker: Broker) -> None:
         self._home = home
-        self._settings = settings
         self._head = read_head(home)
         self._brokering = Brokering(home, self._head, broker)
         self._broker = self._brokering.child
@@ -56,6 +57,11 @@ class Supervisor:
         self._is_awaited = True
         self._calls = Calls()
         self._tasks: set[asyncio.Task[None]] = set()
+        self.operations = Operations(home, self._head, self._brokering, self._services, self._all_processes)
+
+    @property
+    def _settings(self) -> Settings:
+        return self.operations.settings
 
     async def start(self, on_waiting: Callable[[], None]) -> None:
         if any(each.limits == "auto" for each in (self._settings, *self._settings.machines.values())):
@@ -67,6 +73,7 @@ class Supervisor:
             self._is_awaited = False
             on_waiting()
         await self._brokering.create_streams(self._settings, self._pause_unless_failing)
+        await restoring.finish(self._home, self._head, self._brokering.connection)
         await self._listen()
         for service in self._services.values():
             service.start()
@@ -82,6 +89,7 @@ class Supervisor:
                 await self._move_broker()
 
     async def stop(self) -> None:
+        self.operations.stop()
         # The workers go first, while the others can still record their evictions.
         machines = (self._settings, *self._settings.machines.values())
         patience_s = max(each.shutdown_grace for each in machines) + STOP_PATIENCE_S
@@ -111,7 +119,12 @@ class Supervisor:
         await connection.subscribe(heartbeat_subject(self._home), cb=self._heard)
         await connection.subscribe(HEADS_SUBJECT, cb=self._heard_head)
         registrar = Registrar(connection, self._head, [self._settings.machine, *self._settings.machines])
+        self.operations.connect(connection)
         await self._answer(ListServices, self._list_services)
+        await self._answer(operations.ReadProblems, self.operations.inquiries.read_problems)
+        await self._answer(operations.Trace, self.operations.inquiries.trace)
+        await self._answer(operations.Examine, self.operations.inquiries.examine)
+        await self._answer(operations.ReadMetrics, self.operations.read_metrics)
         await self._answer(requests.Enrol, registrar.enrol)
         await self._answer(requests.Join, registrar.join)
         await self._answer(requests.Revoke, registrar.revoke)
@@ -151,9 +164,11 @@ class Supervisor:
         self._broker.last_heard = time.monotonic()
         if (service := self._services.get(beat["name"])) and service.pid == beat["pid"]:
             service.last_heard, service.standing_by = time.monotonic(), beat["standby"]
+            self.operations.watcher.hearing.heard("service", service.name)
 
     async def _heard_head(self, message: Msg) -> None:
         rows = [ServiceInfo(**row) for row in json.loads(message.data)]
+        self.operations.watcher.hearing.heard("head", str(rows[0].head))
         if rows[0].head != self._head.number:
             self._other_heads[rows[0].head] = time.monotonic(), rows
 
@@ -173,6 +188,9 @@ class Supervisor:
         ]
 
     async def _list_services(self, request: ListServices, caller: Caller) -> bytes:
+        return calls.encode(self._all_processes())
+
+    def _all_processes(self) -> list[ServiceInfo]:
         now = self._broker.last_heard = time.monotonic()
         rows = self._own_processes()
         for number in set(range(1, self._head.replicas + 1)) - {self._head.number}:
@@ -186,7 +204,7 @@ class Supervisor:
                 )
                 for row in theirs
             ]
-        return calls.encode(sorted(rows, key=lambda row: row.head))
+        return sorted(rows, key=lambda row: row.head)
 
 
 async def supervise(home: Home, broker: Broker) -> None:
@@ -201,7 +219,9 @@ async def supervise(home: Home, broker: Broker) -> None:
             )
             raise
         _tell_starter(launch.READY)
-        await supervisor.watch()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(supervisor.operations.run())
+            await supervisor.watch()
 
     running = asyncio.create_task(run())
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -20,6 +20,10 @@ def head_to_be(home: Home, places: str | None, token: str | None) -> Head:
             raise RoostError(
                 f"{home.path} holds another pool, or another head's copy. Set ROOST_HOME to a new folder."
             )
+        if home.restore_file.exists():
+            raise RoostError(f"{home.path} holds a backup, which only the first head takes in")
+    if home.restore_file.exists():
+        wanted = wanted.model_copy(update={"is_restored": True})
     if places is not None:
         wanted = wanted.model_copy(update={"places": parse_places(places)})
     if wanted.replicas != now.replicas and (has_log(home) or now.number > 1):

@@ -5,6 +5,7 @@ rise, so the time of its last event in the log tells which reports are still to 
 """
 
 import contextlib
+import errno
 import os
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,6 +13,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from roost.events.commits import TaggedEvent
+from roost.events.errors import RoostError
 from roost.events.home import write_private
 from roost.events.models import Model, Report
 from roost.events.orders import RunId, Start
@@ -20,6 +22,10 @@ JOURNAL_NAME = "journal.jsonl"
 COMPACT_AFTER_BYTES = 8 * 1024 * 1024
 
 Exceeded = Literal["memory", "disk", "cpu_time", "wall_time"]
+
+
+class JournalError(RoostError):
+    """The worker must end. Its runs are not at fault, and wait with the keeper for the next."""
 
 
 class TakenUp(Model):
@@ -87,6 +93,7 @@ class Journal:
         self.unsent: list[Report] = []
         self.last_report_time = self._stored_through = stored_through
         self._path = path
+        self._is_torn = False
         self._fd = self._bytes_since_compaction = -1
         adapter: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
         # A crash can cut the last line short; nothing was done on the strength of it.
@@ -97,12 +104,17 @@ class Journal:
 
     def write(self, entry: Entry) -> None:
         line = _line(entry)
-        if os.write(self._fd, line) != len(line):
-            raise OSError(f"cannot write all of a line to {self._path}; is the disk full?")
-        self._apply(entry)
-        self._bytes_since_compaction += len(line)
-        if self._bytes_since_compaction > COMPACT_AFTER_BYTES:
-            self._compact()
+        try:
+            if self._is_torn or os.write(self._fd, line) != len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            self._apply(entry)
+            self._bytes_since_compaction += len(line)
+            if self._bytes_since_compaction > COMPACT_AFTER_BYTES:
+                self._compact()
+        except OSError as error:
+            # No line after half of one would ever be read.
+            self._is_torn = True
+            raise JournalError(f"cannot write {self._path}: {error.strerror}") from None
 
     def stored(self, report: Report) -> None:
         """The log has this report and all before it."""

@@ -1,0 +1,134 @@
+"""Looking at how the pool itself is doing."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from roost.client.blocking import Blocking, blocking, blocking_iterator
+from roost.client.views import AsyncViews
+from roost.events import operations
+from roost.events.connection import Connection
+from roost.events.errors import NotNowError, RefusedError
+from roost.events.rows import LoggedEvent
+from roost.events.selection import JobRange
+
+RETRY_PAUSE_S = 1.0
+# Lines about a job's end follow its last event closely.
+LINGER_S = 0.3
+_MAY_END = ("job_completed", "jobs_left_queue", "jobs_removed", "run_closed")
+
+
+@dataclass(frozen=True)
+class LogLine:
+    """Something that one of the pool's processes logged."""
+
+    at: datetime
+    level: operations.Level
+    service: str
+    machine: str
+    job: str | None
+    text: str
+
+
+class AsyncOperations:
+    """`client.operations`."""
+
+    def __init__(self, connection: Connection, views: AsyncViews) -> None:
+        self._connection = connection
+        self._views = views
+
+    async def problems(self, *, last: int = 100, follow: bool = False) -> AsyncIterator[LogLine]:
+        """The pool's alerts, warnings and errors, oldest first. For administrators."""
+        request = operations.ReadProblems(None, last)
+        while True:
+            try:
+                answer = json.loads(await self._connection.ask(request))
+            except NotNowError:
+                if not follow:
+                    raise
+                await asyncio.sleep(RETRY_PAUSE_S)
+                continue
+            for line in map(_line, answer["lines"]):
+                yield line
+            if not follow and answer["through"] >= answer["end"]:
+                return
+            request = operations.ReadProblems(answer["through"])
+
+    async def trace(self, job: str | int, *, follow: bool = True) -> AsyncIterator[LoggedEvent | LogLine]:
+        """A job's events, and what services logged about it. `follow` goes on while it is in the queue."""
+        jobs = JobRange.parse(str(job))
+        async with contextlib.aclosing(self._lines(jobs)) as lines:  # type: ignore[type-var]
+            past: list[LoggedEvent | LogLine] = [*await anext(lines)]
+            position = await self._views.position()
+            past += [event async for event in self._views.events(jobs, until=position)]
+            for each in sorted(past, key=lambda each: each.at):
+                yield each
+            if follow and await self._views.queue(jobs, limit=1, at=position):
+                async for each in self._follow(jobs, position, lines):
+                    yield each
+
+    async def metrics(self) -> str:
+        """In Prometheus's text format."""
+        return (await self._connection.ask(operations.ReadMetrics())).decode()
+
+    async def _follow(
+        self, jobs: JobRange, position: int, lines: AsyncIterator[list[LogLine]]
+    ) -> AsyncIterator[LoggedEvent | LogLine]:
+        news: asyncio.Queue[LoggedEvent | LogLine | asyncio.Task[None]] = asyncio.Queue()
+
+        async def pass_lines() -> None:
+            async for some in lines:
+                for line in some:
+                    news.put_nowait(line)
+
+        async def pass_events() -> None:
+            async for event in self._views.events(jobs, after=position, follow=True):
+                news.put_nowait(event)
+                if event.type in _MAY_END and not await self._views.queue(jobs, limit=1):
+                    async for late in self._views.events(jobs, after=event.position):
+                        news.put_nowait(late)
+                    await asyncio.sleep(LINGER_S)
+                    return
+
+        tasks = [asyncio.create_task(work) for work in (pass_lines(), pass_events())]
+        for task in tasks:
+            task.add_done_callback(news.put_nowait)
+        try:
+            while not isinstance(item := await news.get(), asyncio.Task):
+                yield item
+            item.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    async def _lines(self, jobs: JobRange) -> AsyncIterator[list[LogLine]]:
+        """Each once, though a service that is asked anew tells all its past again."""
+        seen: set[LogLine] = set()
+        while True:
+            has_begun = False
+            try:
+                async for page in self._connection.pages(operations.Trace(jobs)):
+                    has_begun = True
+                    yield (fresh := [line for line in map(_line, json.loads(page)) if line not in seen])
+                    seen.update(fresh)
+            except RefusedError:
+                # If it had begun, another head has taken the call.
+                if not has_begun:
+                    raise
+
+
+class Operations(Blocking[AsyncOperations]):
+    """`AsyncOperations` for code that is not asynchronous."""
+
+    problems = blocking_iterator(AsyncOperations.problems)
+    trace = blocking_iterator(AsyncOperations.trace)
+    metrics = blocking(AsyncOperations.metrics)
+
+
+def _line(row: dict[str, Any]) -> LogLine:
+    return LogLine(**row | {"at": datetime.fromtimestamp(row["at"], UTC)})

@@ -1,0 +1,112 @@
+"""What a head's supervisor does besides keeping processes alive: alerts, reloads, logs, metrics."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from nats.aio.client import Client as Nats
+
+from roost.events.commands import ServiceInfo
+from roost.events.home import Home
+from roost.events.operations import ReadMetrics
+from roost.services import launch
+from roost.services.answering import Caller
+from roost.services.diagnostics import Diagnostics
+from roost.services.heads import Head
+from roost.services.settings import Settings
+from roost.services.settings.operations import MetricsSettings
+from roost.services.supervisor import rotation
+from roost.services.supervisor.alerts import Alerts
+from roost.services.supervisor.brokering import Brokering
+from roost.services.supervisor.child import Child
+from roost.services.supervisor.inquiries import Inquiries
+from roost.services.supervisor.reloading import Reloader
+from roost.services.supervisor.watching import LOOK_S, Watcher
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
+
+class Operations:
+    inquiries: Inquiries
+
+    def __init__(
+        self,
+        home: Home,
+        head: Head,
+        brokering: Brokering,
+        services: dict[str, Child],
+        processes: Callable[[], list[ServiceInfo]],
+    ) -> None:
+        self._home = home
+        self._brokering = brokering
+        self._processes = processes
+        self._reloader = Reloader(home, services, heard=True, adopt=self._adopt)
+        self._diagnostics = Diagnostics("supervisor", home, self.settings, self._more_vitals)
+        brokering.on_problem = self._diagnostics.problems.add_unless_repeating
+        self._alerts = Alerts(lambda: self.settings.alerts, self._diagnostics.problems, self.settings.machine)
+        self.watcher = Watcher(home, head, lambda: self.settings, self._alerts)
+        self._metrics = MetricsSettings()
+        self._stop_metrics: Callable[[], None] = lambda: None
+        self._serving: asyncio.Future[Any] | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self._reloader.settings
+
+    def connect(self, connection: Nats) -> None:
+        """Call with each new connection."""
+        if self._serving:
+            self._serving.cancel()
+        self.inquiries = Inquiries(self._home, connection, self.watcher, self._processes)
+        self._serving = asyncio.gather(
+            self._diagnostics.serve(connection), self.watcher.watch_others(connection)
+        )
+        self._adopt(self.settings)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for work in (self._reloader.run(), self._alerts.deliver(), self._look_after()):
+                tasks.create_task(work)
+
+    def stop(self) -> None:
+        """What falls silent from now on is not missing."""
+        if self._serving:
+            self._serving.cancel()
+
+    async def read_metrics(self, request: ReadMetrics, caller: Caller) -> bytes:
+        from roost.services.supervisor import metrics
+
+        return metrics.as_text(await self._collect())
+
+    async def _look_after(self) -> None:
+        # A worker is watched as a machine.
+        services = [name for name in launch.SERVICES if name != "worker"]
+        while True:
+            await asyncio.sleep(LOOK_S)
+            with contextlib.suppress(OSError):
+                self._brokering.restart_if_there_is_room()
+                await self.watcher.look_at_own(
+                    self._brokering.connection, self._brokering.child.is_steady, services
+                )
+            rotation.rotate(self._home.logs, self.settings.logs)
+
+    async def _collect(self) -> "list[Metric]":
+        from roost.services.supervisor import metrics
+
+        return await metrics.collect(self._home, await self.inquiries.examination())
+
+    def _adopt(self, settings: Settings) -> None:
+        if settings.metrics != self._metrics:
+            self._stop_metrics()
+            self._metrics, self._stop_metrics = MetricsSettings(), lambda: None
+            if settings.metrics.port:
+                from roost.services.supervisor import metrics
+
+                self._stop_metrics = metrics.serve(settings.metrics, self._collect)
+            self._metrics = settings.metrics
+        self._diagnostics.settings = settings
+
+    def _more_vitals(self) -> dict[str, Any]:
+        return {"broker_version": self._brokering.program.version_text}

@@ -1,0 +1,192 @@
+"""`roost reload` and SIGHUP: reading the settings again, and restarting the services that they concern."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from roost.events.errors import RoostError
+from roost.events.home import Home, write_private
+from roost.services import launch, settings
+from roost.services.settings import Settings
+from roost.services.settings.machine import MachineSettings
+from roost.services.supervisor.child import Child
+
+# Live runs, or the supervisor itself, depend on these.
+NEED_RESTART = ("broker", "object_store", "machine", "limits", "scratch", "spare_uids", "trust_users")
+# Who reads each key that is not a machine's. One that is not listed concerns every service.
+READERS = {
+    "lease": ("scheduler", "worker"),
+    "disk_reserve": ("scheduler", "worker"),
+    "scheduler": ("scheduler",),
+    "notify": ("access",),
+    "sql_timeout": ("projector",),
+    "sql_memory": ("projector",),
+    **dict.fromkeys(("alerts", "logs", "metrics", "machines"), ()),
+}
+START_PATIENCE_S = 120
+MAX_FAILED_STARTS = 3
+POLL_S = 0.05
+
+logger = logging.getLogger(__name__)
+
+
+class Sources(BaseModel):
+    """Where a process's settings came from, besides the variables that it still has."""
+
+    config: Path | None
+    default_file: Path
+    flags: dict[str, Any]
+    folder: Path
+
+    @classmethod
+    def of(cls, home: Home, config: Path | None, flags: dict[str, Any]) -> "Sources":
+        folder = Path("/")
+        with contextlib.suppress(FileNotFoundError):
+            folder = Path.cwd()
+        return cls(
+            config=config and folder / config, default_file=home.settings_file, flags=flags, folder=folder
+        )
+
+    @classmethod
+    def read(cls, home: Home) -> "Sources":
+        return cls.model_validate_json(home.sources_file.read_bytes())
+
+    @property
+    def file(self) -> Path | None:
+        return self.config or (self.default_file if self.default_file.exists() else None)
+
+    def save(self, home: Home) -> None:
+        write_private(home.sources_file, self.model_dump_json().encode())
+
+    def load(self) -> Settings:
+        with contextlib.chdir(self.folder if self.folder.is_dir() else "/"):
+            return settings.load(self.file, self.flags)
+
+
+class Outcome(BaseModel):
+    error: str | None = None
+    applied: list[str] = []
+    restarted: list[str] = []
+    need_restart: list[str] = []
+    """Keys that changed, and take effect only after `roost down` and `roost up`."""
+
+
+def plan(old: Settings, wanted: Settings) -> tuple[Settings, Outcome]:
+    """The settings to use from now on, and what that takes."""
+    later = list(kept := _kept(old, wanted))
+    later += [f"machines.{name}" for name in sorted(old.machines.keys() ^ wanted.machines.keys())]
+    machines = dict(old.machines)
+    for name in sorted(old.machines.keys() & wanted.machines.keys()):
+        its_kept = _kept(old.machines[name], wanted.machines[name])
+        later += [f"machines.{name}.{key}" for key in its_kept if key not in kept]
+        machines[name] = wanted.machines[name].model_copy(update=its_kept)
+    new = wanted.model_copy(update=kept | {"machines": machines})
+    changed = [key for key in Settings.model_fields if getattr(old, key) != getattr(new, key)]
+    concerned = {f"worker.{name}" for name in machines if machines[name] != old.machines[name]}
+    for key in changed:
+        if key in MachineSettings.model_fields:
+            concerned.add("worker")
+        else:
+            readers = READERS.get(key, launch.SERVICES)
+            concerned.update(readers, launch.workers(new) if "worker" in readers else ())
+    applied = [key.removesuffix("_") for key in changed]
+    return new, Outcome(applied=applied, restarted=sorted(concerned), need_restart=later)
+
+
+def _kept(old: MachineSettings, wanted: MachineSettings) -> dict[str, Any]:
+    return {key: value for key, value in old if key in NEED_RESTART and value != getattr(wanted, key)}
+
+
+class Reloader:
+    """`adopt` sees new settings first, and may refuse them. Services that are `heard` are waited for."""
+
+    def __init__(
+        self,
+        home: Home,
+        children: dict[str, Child],
+        *,
+        heard: bool,
+        adjust: Callable[[Settings], Settings] = lambda loaded: loaded,
+        adopt: Callable[[Settings], None] = lambda new: None,
+    ) -> None:
+        self.settings = launch.settings_in_use(home)
+        self._home = home
+        self._children = children
+        self._heard = heard
+        self._adjust = adjust
+        self._adopt = adopt
+        self._asked = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._asked.set)
+
+    async def run(self) -> None:
+        while await self._asked.wait():
+            self._asked.clear()
+            try:
+                outcome = await self._reload()
+                logger.info("reloaded the settings: %s", outcome)
+                if outcome.need_restart:
+                    logger.warning("these settings wait for a restart: %s", ", ".join(outcome.need_restart))
+            except (RoostError, OSError) as error:
+                outcome = Outcome(error=f"{error}\nThe last good settings stay in use.")
+                logger.error("cannot reload, so the last good settings stay in use: %s", error)
+            with contextlib.suppress(OSError):
+                write_private(self._home.reloaded_file, outcome.model_dump_json().encode())
+
+    async def _reload(self) -> Outcome:
+        old = self.settings
+        new, outcome = plan(old, self._adjust(Sources.read(self._home).load()))
+        concerned = [
+            child
+            for name, child in self._children.items()
+            if name in outcome.restarted and not child.retired.is_set()
+        ]
+        outcome.restarted = [child.name for child in concerned]
+        try:
+            await self._use(new, concerned)
+        except (RoostError, OSError):
+            await self._use(old, concerned if self.settings is new else [])
+            raise
+        return outcome
+
+    async def _use(self, new: Settings, concerned: list[Child]) -> None:
+        self._adopt(new)
+        write_private(self._home.settings_in_use_file, new.model_dump_json().encode())
+        self.settings = new
+        # Told to stop, a worker would evict its runs. Killed, it leaves them to the keeper.
+        await asyncio.gather(
+            *(child.restart(gently=not child.name.startswith("worker")) for child in concerned)
+        )
+        restarts, deadline = (
+            {child: child.restarts for child in concerned},
+            time.monotonic() + START_PATIENCE_S,
+        )
+        while self._heard and time.monotonic() < deadline:
+            if not (starting := [child for child in concerned if child.last_heard is None]):
+                return
+            for child in starting:
+                if child.restarts - restarts[child] >= MAX_FAILED_STARTS:
+                    raise RoostError(child.why_it_does_not_start())
+            await asyncio.sleep(POLL_S)
+
+
+def ask(home: Home) -> None:
+    """Have the process that runs in `home` reload."""
+    home.reloaded_file.unlink(missing_ok=True)
+    os.kill(int(home.lock_file.read_text()), signal.SIGHUP)
+
+
+def outcome(home: Home) -> Outcome:
+    deadline = time.monotonic() + 3 * START_PATIENCE_S
+    while not home.reloaded_file.exists():
+        if time.monotonic() > deadline or not home.is_running():
+            raise RoostError(f"no answer came to the reload; see {home.logs}")
+        time.sleep(POLL_S)
+    return Outcome.model_validate_json(home.reloaded_file.read_bytes())
