@@ -11,7 +11,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
-from roost.events import calls
+from roost.events import calls, link
 from roost.events.addresses import Address, read_address
 from roost.events.calls import Request, Status
 from roost.events.errors import CredentialsError, NoPoolError, NotNowError, RefusedError
@@ -24,6 +24,11 @@ FIRST_CONNECTION_PATIENCE_S = 5.0
 NEW_CREDENTIALS_PATIENCE_S = 15.0
 RESEND_AFTER_S = calls.REPLY_WITHIN_S + 2
 RETRY_PAUSE_S = 0.05
+# A large request that got no answer may still have been on its way.
+SLOW_LINK_BYTES_PER_S = 32_000
+# How long a broker has to take the connection before the next is tried beside it, and then to find a service.
+HEAD_START_S = 0.5
+STAY_S = 1.0
 
 
 class Connection:
@@ -38,7 +43,8 @@ class Connection:
         self._is_service = on_behalf_of is not None
         self._headers = {calls.BEHALF_HEADER: on_behalf_of} if on_behalf_of else {}
         self._nats: Nats | None = None
-        self._has_connected = self._has_other_brokers = False
+        self._has_connected = self._has_tls = False
+        self._connected_at = 0.0
         self._first_broker = 0
         self._connecting = asyncio.Lock()
         self._pid = os.getpid()
@@ -93,11 +99,12 @@ class Connection:
             await _close(connection)
 
     async def _exchange(self, subject: str, body: bytes, headers: dict[str, str], patience_s: float) -> Msg:
-        began = time.monotonic()
+        began, silence_s = time.monotonic(), RESEND_AFTER_S
         while True:
+            connection = None
             try:
                 connection = await self._connected()
-                return await connection.request(subject, body, RESEND_AFTER_S, headers=headers)
+                return await _request(connection, subject, body, headers, silence_s)
             except (nats.errors.Error, OSError) as error:
                 self._require_pool()
                 waited_s, is_remote = time.monotonic() - began, self._is_remote
@@ -108,12 +115,20 @@ class Connection:
                     raise NoPoolError(
                         f"the pool's {subject.split('.')[1]} has not answered for {patience_s:.0f} s; {where}"
                     ) from None
-                await self._turn_to_another_broker()
+                if isinstance(error, TimeoutError) and self._has_tls:
+                    silence_s = RESEND_AFTER_S + len(body) / SLOW_LINK_BYTES_PER_S
+                await self._turn_from(connection)
                 await asyncio.sleep(RETRY_PAUSE_S)
 
-    async def _turn_to_another_broker(self) -> None:
+    async def _turn_from(self, failed: Nats | None) -> None:
         """A broker that hangs, or is cut off from the others, keeps its connections open."""
-        if self._nats is not None and self._has_other_brokers:
+        # Calls share the connection, and one that fails late must not close the next.
+        if (
+            self._has_tls
+            and failed
+            and failed is self._nats
+            and time.monotonic() - self._connected_at > STAY_S
+        ):
             self._first_broker += 1
             await self.close()
 
@@ -124,8 +139,9 @@ class Connection:
                 await self.close()
                 self._require_pool()
                 address = self._address or self._read_address()
-                self._nats = await connect_once(address, self._first_broker)
-                self._has_connected, self._has_other_brokers = True, bool(address.other_urls)
+                self._first_broker, self._nats = await connect_once(address, self._first_broker)
+                self._has_connected, self._has_tls = True, bool(address.authority)
+                self._connected_at = time.monotonic()
             return self._nats
 
     def _read_address(self) -> Address:
@@ -146,25 +162,68 @@ class Connection:
             raise NoPoolError(f"no pool is running in {self.home.path}. Start one with `roost up`.")
 
 
-async def connect_once(address: Address, first_broker: int = 0) -> Nats:
-    """Try each broker in turn. Raises `OSError`, or `NoPoolError` if the pool will not have the caller."""
+async def _request(
+    connection: Nats, subject: str, body: bytes, headers: dict[str, str], silence_s: float
+) -> Msg:
+    asking = asyncio.create_task(connection.request(subject, body, 10 * PATIENCE_S, headers=headers))
+    try:
+        while True:
+            messages, size = connection.stats["in_msgs"], link.received_bytes(connection)
+            if (await asyncio.wait([asking], timeout=silence_s))[0]:
+                return asking.result()
+            # A page is on its way over a slow link if much has come, and yet no whole message.
+            if connection.stats["in_msgs"] != messages or link.received_bytes(connection) < size + 1024:
+                raise nats.errors.TimeoutError
+    finally:
+        asking.cancel()
+
+
+async def connect_once(address: Address, first_broker: int = 0) -> tuple[int, Nats]:
+    """The first broker that takes the connection, and its number.
+
+    Raises `OSError`, or `NoPoolError` if the pool will not have the caller.
+    """
     options, faults = address.options(), list[Exception]()
-    first = first_broker % len(urls := options.pop("servers"))
+    urls = options.pop("servers")
 
     async def note(error: Exception) -> None:
         faults.append(error)
 
-    for url in urls[first:] + urls[:first]:
-        with contextlib.suppress(nats.errors.Error, OSError):
+    async def attempt(number: int) -> tuple[int, Nats]:
+        connection = Nats()
+        try:
             # nats-py retries even the first connection, and only these values make it give up at once.
-            return await nats.connect(
-                url,
+            await connection.connect(
+                urls[number],
                 **options,
                 allow_reconnect=False,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0,
                 error_cb=note,
             )
+        except asyncio.CancelledError:
+            await _close(connection)
+            raise
+        return number, connection
+
+    untried = [(first_broker + step) % len(urls) for step in range(len(urls))]
+    trying: set[asyncio.Task[tuple[int, Nats]]] = set()
+    try:
+        while untried or trying:
+            trying |= {asyncio.create_task(attempt(untried.pop(0)))} if untried else set()
+            done, _ = await asyncio.wait(trying, timeout=HEAD_START_S, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                trying.remove(task)
+                try:
+                    return task.result()
+                except (nats.errors.Error, OSError) as error:
+                    faults.append(error)
+    finally:
+        for task in trying:
+            task.cancel()
+        for spare in await asyncio.gather(*trying, return_exceptions=True):
+            if isinstance(spare, tuple):
+                await _close(spare[1])
     # A personal pool makes new secrets at each start, and its old ones may just have been read.
     if address.authority and any("authorization" in str(fault).lower() for fault in faults):
         raise CredentialsError(
@@ -181,8 +240,9 @@ async def until_accepted(address: Address, patience_s: float = NEW_CREDENTIALS_P
     deadline = time.monotonic() + patience_s
     while True:
         try:
-            return await _close(await connect_once(address))
-        except CredentialsError:
+            return await _close((await connect_once(address))[1])
+        # A broker drops the connections that are half made when it reloads its users.
+        except (CredentialsError, OSError):
             if time.monotonic() >= deadline:
                 raise
             await asyncio.sleep(4 * RETRY_PAUSE_S)

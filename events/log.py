@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import logging
 import time
@@ -11,21 +12,28 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js import api
-from nats.js.errors import NotFoundError
+from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from roost.events.commits import Cursor, Message
+from roost.events.link import ANSWER_PATIENCE_S, RETRY_PAUSE_S, insist
 
 STREAM = "ROOST_LOG"
 SUBJECT_PREFIX = "log."
+# On a commit that came from a backup: when a broker first stored it.
+STORED_AT_HEADER = "Roost-Stored-At"
 
 PULL_MESSAGES = 1024
 PULL_BYTES = 8 * 1024 * 1024
 PULL_EXPIRES_S = 20
 CONSUMER_IDLE_S = 120
-RETRY_PAUSE_S = 0.1
+# A consumer lives on one broker of several, and nothing says that it has died but the end of its pulse.
+PULSE_S = 1
 GATHER_S = 0.1
 BUSY_MESSAGES = 16
 REQUEST_TIMEOUT_S = 2
+# A broker stands for election 4 s, at the soonest, after it last heard of a leader.
+NO_ELECTION_WITHIN_S = 3
+NO_MESSAGE_CODE = 10037
 
 logger = logging.getLogger(__name__)
 
@@ -48,23 +56,51 @@ async def create_stream(connection: Nats, replicas: int = 1) -> None:
 
 
 async def last_sequence(connection: Nats) -> int:
-    """Where the log ends now. Waits for the broker if it is away."""
-    while True:
+    """Where the log ends now. Waits for the brokers if they are away."""
+    return await insist(lambda: ask_last_sequence(connection, ANSWER_PATIENCE_S))
+
+
+async def ask_last_sequence(connection: Nats, timeout_s: float) -> int:
+    info = await connection.jetstream(timeout=timeout_s).stream_info(STREAM)
+    if info.config.num_replicas != 1 and not _leads_for_sure(info):
+        raise ServiceUnavailableError
+    return info.state.last_seq
+
+
+def _leads_for_sure(info: api.StreamInfo) -> bool:
+    """Any copy answers during an election, and a leader that is cut off answers for 20 s more."""
+    if not info.cluster or not info.cluster.leader:
+        return False
+    followers = sum(
+        bool(peer.current) and (peer.active or 0) < NO_ELECTION_WITHIN_S * 10**9
+        for peer in info.cluster.replicas or ()
+    )
+    return followers >= (info.config.num_replicas or 1) // 2
+
+
+async def stored_message(
+    connection: Nats, sequence: int | None = None, subject: str | None = None
+) -> api.RawStreamMsg | None:
+    """The one at a sequence, or a subject's last. Waits for the brokers if they are away."""
+
+    async def ask() -> api.RawStreamMsg | None:
         try:
-            return (await connection.jetstream(timeout=REQUEST_TIMEOUT_S).stream_info(STREAM)).state.last_seq
-        except nats.errors.Error:
-            await asyncio.sleep(RETRY_PAUSE_S)
+            return await connection.jetstream(timeout=ANSWER_PATIENCE_S).get_msg(STREAM, sequence, subject)
+        except NotFoundError as error:
+            # A broker that is starting may not know the stream yet.
+            if error.err_code != NO_MESSAGE_CODE:
+                raise
+            return None
+
+    return await insist(ask)
 
 
 async def agrees_with(connection: Nats, cursor: Cursor) -> bool:
     """Whether the log still holds the commit at `cursor`. After a power cut or a restore it may not."""
     if cursor.sequence == 0:
         return True
-    try:
-        stored = await connection.jetstream().get_msg(STREAM, cursor.sequence)
-    except NotFoundError:
-        return False
-    return (stored.headers or {}).get(api.Header.MSG_ID) == cursor.commit_id
+    stored = await stored_message(connection, cursor.sequence)
+    return stored is not None and (stored.headers or {}).get(api.Header.MSG_ID) == cursor.commit_id
 
 
 class LogReader:
@@ -101,26 +137,28 @@ class LogReader:
                         yield messages
             except (nats.errors.Error, TimeoutError) as error:
                 logger.info("reading the log again from %d after %r", self._sequence + 1, error)
-                await asyncio.sleep(RETRY_PAUSE_S)
+            await asyncio.sleep(RETRY_PAUSE_S)
 
     async def _read_with_one_consumer(self) -> AsyncGenerator[list[Message]]:
         inbox = self._inbox = asyncio.Queue()
         subscription = await self._connection.subscribe(self._connection.new_inbox(), cb=inbox.put)
         try:
-            next_subject = await self._add_consumer()
+            consumer = await insist(self._add_consumer)
+            next_subject = f"$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{consumer.name}"
+            terms, silence_s = {"max_bytes": PULL_BYTES, "expires": PULL_EXPIRES_S * 10**9}, PULL_EXPIRES_S
+            if self._connection.servers[1:]:
+                terms["idle_heartbeat"], silence_s = PULSE_S * 10**9, PULSE_S
             outstanding, healthy = 0, True
             while healthy:
                 if outstanding == 0:
                     outstanding = await self._size_of_next_pull()
-                    pull = {"batch": outstanding, "max_bytes": PULL_BYTES, "expires": PULL_EXPIRES_S * 10**9}
-                    await self._connection.publish(
-                        next_subject, json.dumps(pull).encode(), subscription.subject
-                    )
-                async with asyncio.timeout(PULL_EXPIRES_S + REQUEST_TIMEOUT_S):
+                    pull = json.dumps({"batch": outstanding, **terms}).encode()
+                    await self._connection.publish(next_subject, pull, subscription.subject)
+                async with asyncio.timeout(silence_s + REQUEST_TIMEOUT_S):
                     arrived = [await inbox.get()]
                 arrived += [inbox.get_nowait() for _ in range(inbox.qsize())]
                 messages = []
-                for delivery in arrived:
+                for delivery in itertools.filterfalse(_is_pulse, arrived):
                     if delivery is not None and _ends_pull(delivery):
                         outstanding = 0
                     elif delivery is not None and (message := self._next_in_order(delivery)):
@@ -146,8 +184,8 @@ class LogReader:
             self._burst_began, self._burst_sequence = time.monotonic(), self._sequence
         return max(1, min(PULL_MESSAGES, self._pending))
 
-    async def _add_consumer(self) -> str:
-        consumer = await self._connection.jetstream(timeout=REQUEST_TIMEOUT_S).add_consumer(
+    async def _add_consumer(self) -> api.ConsumerInfo:
+        return await self._connection.jetstream(timeout=ANSWER_PATIENCE_S).add_consumer(
             STREAM,
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
             opt_start_seq=self._sequence + 1,
@@ -155,7 +193,6 @@ class LogReader:
             inactive_threshold=CONSUMER_IDLE_S,
             mem_storage=True,
         )
-        return f"$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{consumer.name}"
 
     def _next_in_order(self, delivery: Msg) -> Message | None:
         if not delivery.reply or delivery.metadata.sequence.stream != self._sequence + 1:
@@ -163,7 +200,23 @@ class LogReader:
         self._sequence += 1
         self._pending = delivery.metadata.num_pending
         writer = delivery.subject.removeprefix(SUBJECT_PREFIX)
-        return Message(self._sequence, delivery.metadata.timestamp.timestamp(), writer, delivery.data)
+        return Message(self._sequence, stored_at(delivery), writer, delivery.data)
+
+
+def _is_pulse(delivery: Msg | None) -> bool:
+    return (
+        delivery is not None
+        and not delivery.reply
+        and (delivery.headers or {}).get(api.Header.STATUS) == "100"
+    )
+
+
+def stored_at(delivery: Msg) -> float:
+    at = delivery.metadata.timestamp.timestamp()
+    if first := (delivery.headers or {}).get(STORED_AT_HEADER):
+        with contextlib.suppress(ValueError):
+            return float(first) if 0 < float(first) < at else at
+    return at
 
 
 def _ends_pull(delivery: Msg) -> bool:

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
-from nats.js.errors import NotFoundError
 
 from roost.events.commits import MAX_COMMIT_BYTES, Cursor, Message, decode, encode_commit, encode_event
 from roost.events.errors import RoostError
-from roost.events.log import REQUEST_TIMEOUT_S, RETRY_PAUSE_S, STREAM, SUBJECT_PREFIX
+from roost.events.link import RETRY_PAUSE_S
+from roost.events.log import SUBJECT_PREFIX, stored_message
 from roost.events.models import Event
 
 MAX_EVENTS_BYTES = MAX_COMMIT_BYTES - 1024
@@ -134,11 +134,4 @@ class LogWriter:
         return True
 
     async def _last_message(self) -> api.RawStreamMsg | None:
-        streams = self._connection.jetstream(timeout=REQUEST_TIMEOUT_S)
-        while True:
-            try:
-                return await streams.get_last_msg(STREAM, SUBJECT_PREFIX + self.name)
-            except NotFoundError:
-                return None
-            except nats.errors.Error:
-                await asyncio.sleep(RETRY_PAUSE_S)
+        return await stored_message(self._connection, subject=SUBJECT_PREFIX + self.name)

@@ -15,6 +15,7 @@ from nats.aio.client import Client as Nats
 from nats.js.errors import KeyNotFoundError
 from nats.js.kv import KeyValue
 
+from roost.events.link import RETRY_PAUSE_S, insist
 from roost.events.writer import FencedError
 
 BUCKET = "leases"
@@ -23,14 +24,16 @@ RENEW_S = 1.0
 LOOK_S = 0.25
 # For clocks that run at different speeds.
 MARGIN_S = 0.25
-# When the brokers come back, the holder gets this long to renew.
-GRACE_S = 1.5
+TIMEOUT_S = 2.5
+# After a read this long the brokers were away, and the holder gets a moment to renew.
+LONG_READ_S = 2.0
+GRACE_S = 0.75
 
 
 class Lease:
     def __init__(self, connection: Nats, service: str, head: int) -> None:
         self._bucket = KeyValue(
-            BUCKET, f"KV_{BUCKET}", f"$KV.{BUCKET}.", connection.jetstream(timeout=RENEW_S), direct=False
+            BUCKET, f"KV_{BUCKET}", f"$KV.{BUCKET}.", connection.jetstream(timeout=TIMEOUT_S), direct=False
         )
         self._service = service
         self._head = b"%d" % head
@@ -42,31 +45,31 @@ class Lease:
     async def acquire(self, on_waiting: Callable[[], None]) -> None:
         seen, since = -1, 0.0
         while True:
-            try:
-                holder = await self._read()
-                if self._revision != seen:
-                    seen, since = self._revision, time.monotonic()
-                # A head runs one instance, so an earlier holder from this head is dead.
-                if holder.partition(b" ")[0] in (b"", self._head) or time.monotonic() - since > LEASE_S:
-                    await self._renew()
-                    return
+            asked_at = time.monotonic()
+            holder = await self._read()
+            now = time.monotonic()
+            if self._revision != seen:
+                seen, since = self._revision, now
+            elif now - asked_at > LONG_READ_S:
+                since = max(since, now - LEASE_S + GRACE_S)
+            # A head runs one instance, so an earlier holder from this head is dead.
+            if holder.partition(b" ")[0] in (b"", self._head) or now - since > LEASE_S:
+                with contextlib.suppress(nats.errors.Error):
+                    return await self._renew()
+            else:
                 on_waiting()
-            except nats.errors.Error:
-                since = max(since, time.monotonic() - LEASE_S + GRACE_S)
             await asyncio.sleep(LOOK_S)
 
     async def keep(self) -> None:
         """Renew for ever. Raises `FencedError` once another has taken over."""
-        in_doubt = False
         while True:
-            await asyncio.sleep(LOOK_S if in_doubt else RENEW_S)
             try:
-                if in_doubt and await self._read() != self._holder:
-                    raise FencedError(f"another {self._service} has taken over")
                 await self._renew()
-                in_doubt = False
+                await asyncio.sleep(RENEW_S)
             except nats.errors.Error:
-                in_doubt = True
+                await asyncio.sleep(RETRY_PAUSE_S)
+                if await self._read() != self._holder:
+                    raise FencedError(f"another {self._service} has taken over") from None
 
     async def held(self) -> None:
         """Wait while another may have taken over, as after a pause."""
@@ -80,13 +83,15 @@ class Lease:
             await self._bucket.update(self._service, b"", last=self._revision)
 
     async def _read(self) -> bytes:
-        try:
-            entry = await self._bucket.get(self._service)
-        except KeyNotFoundError:
-            self._revision = 0
-            return b""
-        self._revision = entry.revision or 0
-        return entry.value or b""
+        async def ask() -> tuple[int, bytes]:
+            try:
+                entry = await self._bucket.get(self._service)
+            except KeyNotFoundError:
+                return 0, b""
+            return entry.revision or 0, entry.value or b""
+
+        self._revision, holder = await insist(ask)
+        return holder
 
     async def _renew(self) -> None:
         asked_at = time.monotonic()

@@ -22,7 +22,7 @@ from nats.aio.msg import Msg
 from nats.js.api import PubAck
 from pydantic import SkipValidation
 
-from roost.events import calls, log
+from roost.events import calls, link, log
 from roost.events.addresses import Address
 from roost.events.commits import Commit
 from roost.events.errors import RoostError
@@ -36,9 +36,14 @@ from roost.services.settings import Settings
 
 HEARTBEAT_S = 2.0
 RECONNECT_PAUSE_S = 0.1
-# A broker that leaves two pings unanswered is given up for another.
 NETWORK_PING_S = 1
 LOOPBACK_PING_S = 10
+# A broker that leaves this many pings unanswered is given up for another. A machine's link may be slow.
+HEAD_PINGS, MACHINE_PINGS = 2, 5
+# So is one that has not reached the log for longer than an election takes.
+PROBE_S = 3
+CUT_OFF_PROBES = 3
+GOODBYE_PATIENCE_S = 3
 
 R = TypeVar("R", bound=calls.Request)
 
@@ -64,6 +69,7 @@ class Service(ABC):
             max_reconnect_attempts=-1,
             reconnect_time_wait=RECONNECT_PAUSE_S,  # type: ignore[arg-type]
             ping_interval=NETWORK_PING_S if address.authority else LOOPBACK_PING_S,
+            max_outstanding_pings=MACHINE_PINGS if address.user.startswith("machine:") else HEAD_PINGS,
             reconnected_cb=self._reconnected,
             error_cb=self._connection_error,
             closed_cb=self._closed,
@@ -73,6 +79,7 @@ class Service(ABC):
         self.app = FastStream(self.broker, specification=self.specification, logger=None)
         self.on_reconnect: list[Callable[[], object]] = []
         self.standing_by = self.is_retired = False
+        self.has_connected = asyncio.Event()
         self._lease: Lease | None = None
         self._beating: asyncio.Task[None] | None = None
         self._last_error: Exception | None = None
@@ -192,15 +199,40 @@ class Service(ABC):
             raise self._failure
         if self._lease and not self.standing_by:
             await self._lease.release()
+        await asyncio.wait([asyncio.create_task(self._say_goodbye())], timeout=GOODBYE_PATIENCE_S)
+
+    async def _say_goodbye(self) -> None:
         with contextlib.suppress(nats.errors.Error):
             await self.app.stop()
 
     async def _start_serving(self) -> None:
         await self.broker.connect()
+        self.has_connected.set()
+        if self.address.authority:
+            self.spawn(link.excuse_late_pongs(self.connection))
+        if self.address.other_urls:
+            self.spawn(self._leave_cut_off_brokers())
         await self.start()
         await self.app.start()
         logger.info("%s is ready", self.name)
         self._beating = self._beating or self.spawn(self._beat())
+
+    async def _leave_cut_off_brokers(self) -> None:
+        failures = 0
+        while True:
+            await asyncio.sleep(PROBE_S)
+            try:
+                await log.ask_last_sequence(self.connection, log.REQUEST_TIMEOUT_S)
+                failures = 0
+            except nats.errors.Error:
+                failures += 1
+            if failures >= CUT_OFF_PROBES:
+                failures = 0
+                with contextlib.suppress(nats.errors.Error):
+                    # If this is slow too, the fault is the link's, and another broker would do no better.
+                    await self.connection.flush(NETWORK_PING_S)
+                    logger.warning("this broker does not reach the log; turning to another")
+                    await self.connection.force_reconnect()
 
     def _stand_by(self) -> None:
         if not self.standing_by:

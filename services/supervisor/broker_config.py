@@ -86,6 +86,8 @@ def _cluster(head: Head, port: int, tls: dict[str, Any]) -> dict[str, Any]:
         "listen": join_place(head.listens_on, port + 1),
         "advertise": join_place(host, port + 1),
         "tls": tls,
+        # Until a silent broker is given up, the others go on placing readers on it.
+        "ping_interval": "2s",
         "authorization": {"user": "route", "password": password, "timeout": HANDSHAKE_S},
         "routes": [
             f"nats-route://route:{password}@{join_place(other, its_port + 1)}"

@@ -19,8 +19,7 @@ from tests.pools import until
 
 
 async def connect(file, **options):
-    address = read_address(file)
-    return await nats.connect(address.url, user=address.user, password=address.password, **options)
+    return await nats.connect(**read_address(file).options(), **options)
 
 
 def writer_on(connection, name, publish=None):
