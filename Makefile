@@ -6,6 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-install test-clients test-containers test-mpi test-slow lint docs bench
+.PHONY: test-failover test-deploy test-chaos chaos
 
 setup: .venv/ready
 
@@ -45,6 +46,27 @@ test-containers: setup .venv-apptainer/conda-ready
 # Runs examples/mpi with real Open MPI. It needs a C compiler.
 test-mpi: setup .venv-openmpi/conda-ready
 	PATH="$(CURDIR)/.venv-openmpi/bin:$$PATH" OMPI_CC=$(CC) $(BIN)/pytest tests/parallel/mpi
+
+# Several heads need a newer broker than Debian 12's.
+.venv-broker/nats-server:
+	.ci/newer-broker $(@D)
+
+# These make namespaces, so they need root, and Debian's iproute2, libfaketime and systemd.
+test-failover test-deploy test-chaos chaos: setup .venv-broker/nats-server
+test-failover test-deploy test-chaos chaos: export ROOST_BROKER := $(CURDIR)/.venv-broker/nats-server
+
+# Three heads, and what is nearest to the broker among the ordinary tests. -rP shows the times measured.
+test-failover:
+	$(BIN)/pytest -rP tests/failover tests/pool/test_log.py tests/pool/test_crashes.py
+
+test-deploy: .venv-docker-compose/conda-ready
+	PATH="$(CURDIR)/.venv-docker-compose/bin:$$PATH" $(BIN)/pytest tests/deploy
+
+test-chaos:
+	$(BIN)/pytest -s tests/chaos
+
+chaos:
+	CHAOS_JOBS=10000 $(BIN)/pytest -s tests/chaos
 
 test-slow: setup
 	$(BIN)/pytest tests/slow
