@@ -1,19 +1,23 @@
 """The list that a worker leaves beside a run's outputs, from which access lands them."""
 
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
+
+STDERR_TAIL_BYTES = 400
 
 
 @dataclass
 class Outbox:
     folder_mode: int
-    stderr: str
     folders: list[str] = field(default_factory=list)
     files: list[tuple[str, str]] = field(default_factory=list)
     """Where each file is, and where it is to go."""
     missing: list[str] = field(default_factory=list)
     """Outputs that the job names and did not make."""
+    last_words: str = ""
 
     def write(self, path: str) -> None:
         Path(path).write_text(json.dumps(vars(self)))
@@ -21,3 +25,10 @@ class Outbox:
     @classmethod
     def read(cls, path: str) -> "Outbox":
         return cls(**json.loads(Path(path).read_text()))
+
+
+def last_words(stderr: IO[bytes]) -> str:
+    """The end of an error stream, on one line of plain text."""
+    stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - STDERR_TAIL_BYTES))
+    text = " ".join(stderr.read().decode(errors="replace").split())
+    return "".join(character for character in text if character.isprintable())

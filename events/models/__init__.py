@@ -41,6 +41,7 @@ from roost.events.models.reports import (
     CheckpointFailed,
     CheckpointSaved,
     FinalReport,
+    InputsStored,
     LeftoversKilled,
     NotificationSent,
     OutputsFailed,
@@ -58,6 +59,7 @@ from roost.events.models.reports import (
     RunStaged,
     RunStarted,
     RunSuspended,
+    TransferDelayed,
     UserLogsWritten,
     WorkBegun,
 )
@@ -188,6 +190,8 @@ StoredEvent = (
     | RunEvicted
     | RunLost
     | RunExited
+    | InputsStored
+    | TransferDelayed
     | OutputsLanded
     | OutputsFailed
     | NotificationSent
@@ -248,6 +252,7 @@ __all__ = [
     "FinalReport",
     "FromAccess",
     "GraphExtended",
+    "InputsStored",
     "JobCompleted",
     "JobContinued",
     "JobEvent",
@@ -329,6 +334,7 @@ __all__ = [
     "SubmissionAsked",
     "SubmissionFailed",
     "ThrottlesChanged",
+    "TransferDelayed",
     "Unreadable",
     "Usage",
     "UsageReset",

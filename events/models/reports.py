@@ -150,9 +150,25 @@ class RunExited(FinalReport):
     exit_code: Code | None = None
     exit_signal: Code | None = None
     outbox: str | None = Field(
-        default=None, description="Where its outputs wait; none if there is nothing to land."
+        default=None, description="The path or object where its outputs wait; none if there are none."
     )
     packing_s: Seconds = Field(default=0.0, description="From the exit until the outputs were ready to land.")
+
+
+class InputsStored(RunEvent):
+    """A run's inputs are in the Object Store, or in its worker's cache."""
+
+    written_by = "access"
+    type: Literal["inputs_stored"] = "inputs_stored"
+    objects: list[str]
+
+
+class TransferDelayed(RunEvent):
+    """A run's inputs or outputs are waiting for room."""
+
+    written_by = "access"
+    type: Literal["transfer_delayed"] = "transfer_delayed"
+    reason: str
 
 
 class OutputsLanded(RunEvent):

@@ -5,16 +5,16 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from roost.events import commands, log
+from roost.events import commands, log, transfers
 from roost.events import models as ev
 from roost.events.addresses import Address
 from roost.events.commits import decode
 from roost.events.connection import Connection
 from roost.events.home import Home
 from roost.services import snapshots
-from roost.services.access import landing
 from roost.services.access.notifying import Notifier
 from roost.services.access.state import State
+from roost.services.access.transfers import Transfers
 from roost.services.access.user_log_keeping import UserLogKeeper
 from roost.services.access.workflows.agent import Agent
 from roost.services.answering import Caller
@@ -24,8 +24,7 @@ from roost.services.settings import Settings
 from roost.services.shell import Service
 
 STOP_PATIENCE_S = 10.0
-MAX_LANDING_THREADS = 16
-MAX_OTHER_THREADS = 64
+MAX_THREADS = 80
 
 
 class Access(Service):
@@ -38,15 +37,17 @@ class Access(Service):
         self.deputies = Deputies(settings, address)
         self._take_over_log = self.declare_writer(f"{self.name}.{address.domain}")
         self.answer(commands.SyncUserLogs, self._sync)
-        self._landing_threads = ThreadPoolExecutor(MAX_LANDING_THREADS)
+        self.answer(transfers.StoreInputs, lambda *call: self._transfers.store_inputs(*call))
+        self.answer(transfers.WriteStream, lambda *call: self._transfers.write_stream(*call))
+        self.answer(transfers.MakeRoom, lambda *call: self._transfers.make_room(*call))
         self._acting = False
         self._arrival = asyncio.Event()
         self._agents: dict[int, Agent] = {}
         self._schedulers: dict[str, Connection] = {}
 
     async def start(self) -> None:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_OTHER_THREADS))
-        self.objects = Objects(self.connection)
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
+        self.objects = Objects(self.address)
         self.state: State = await snapshots.load(self.home, self.name, self.connection) or State()
         self._snapshot_position = self.state.cursor.position
         self.spawn(self._follow())
@@ -55,18 +56,20 @@ class Access(Service):
         self._writer = await self._take_over_log()
         await self._reach_end_of_log()
         self._acting = True
+        self._transfers: Transfers = Transfers(self)
         self._user_logs = UserLogKeeper(
             self.state, self._writer, self.deputies, self.still_leading, self.spawn
         )
         self._notifier = Notifier(self.state.notices, self._writer, self.settings.notify, self.home)
         for run in self.state.pool.runs.values():
             if run.exit and run.exit.outbox and run.landing is None:
-                self.spawn(self._land(run.exit))
+                self.spawn(self._transfers.land(run, again=True))
         self._attend(self.state.workflows.live)
         for work in (
             self._user_logs.write(),
             self._user_logs.mark_now_and_then(),
             self._notifier.run(),
+            self._transfers.depot.sweep(),
         ):
             self.spawn(work)
 
@@ -77,6 +80,11 @@ class Access(Service):
 
     def report(self, events: Sequence[ev.Event]) -> None:
         self._writer.append(events)
+
+    async def settle(self) -> None:
+        """Wait until the state has all that was reported, and all else that is in the log."""
+        await self._writer.flush()
+        await self._reach_end_of_log()
 
     def scheduler_for(self, user: str) -> Connection:
         return self._schedulers.get(user) or self._schedulers.setdefault(user, Connection(self.home, user))
@@ -96,8 +104,12 @@ class Access(Service):
                 batch = decode(message, self.state.cursor)
                 concerned |= self.state.apply(batch)
                 for event in batch.events if self._acting else ():
-                    if isinstance(event, ev.ExitAccepted) and event.outbox:
-                        self.spawn(self._land(event))
+                    if (
+                        isinstance(event, ev.ExitAccepted)
+                        and event.outbox
+                        and (run := self.state.pool.live_run(event))
+                    ):
+                        self.spawn(self._transfers.land(run, again=False))
             self._arrival.set()
             if self._acting:
                 self._attend(concerned)
@@ -115,11 +127,6 @@ class Access(Service):
                 self._agents[number].attend()
             else:
                 self._agents[number] = Agent(self, workflow, self.state.managers[number])
-
-    async def _land(self, accepted: ev.ExitAccepted) -> None:
-        self.report(
-            [await asyncio.get_running_loop().run_in_executor(self._landing_threads, landing.land, accepted)]
-        )
 
     async def _sync(self, request: commands.SyncUserLogs, caller: Caller) -> bytes:
         await self._catch_up_user_logs(caller.user)

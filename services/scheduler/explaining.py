@@ -277,6 +277,8 @@ def _other_than_machines(world: World, cluster: Cluster, proc: int) -> str | Non
 
 def _explain_run(run: Run, status: JobStatus, borrower: Run | None) -> str:
     where = f"Run {run.match.run} on {run.match.machine}"
+    if run.delay and not run.eviction:
+        return f"{where} is waiting. {run.delay}."
     if run.exit:
         return f"{where} has exited, and its outputs are being landed."
     if run.eviction:

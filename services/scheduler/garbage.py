@@ -1,4 +1,4 @@
-"""Which objects in the Object Store a job in the queue still needs."""
+"""Which objects in the Object Store a job in the queue still needs. Access looks after inputs itself."""
 
 from roost.services import objects
 from roost.services.state.pool import Pool
@@ -8,6 +8,8 @@ def is_needed(pool: Pool, name: str) -> bool:
     match objects.parse_name(name):
         case "environment", [cluster, _]:
             return cluster in pool.clusters
+        case "outputs" | "sources", [cluster, proc, run]:
+            return (cluster, proc) in pool.runs and pool.runs[cluster, proc].match.run == run
         case "checkpoint", [cluster, proc, run, number]:
             record = pool.clusters[cluster].record(proc) if cluster in pool.clusters else None
             if record is None:

@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import AsyncGenerator
 
-import nats.errors
 from nats.aio.msg import Msg
 
 from roost.events import commands, orders, sharing
@@ -21,7 +20,7 @@ from roost.events.commits import Batch
 from roost.events.errors import RefusedError
 from roost.events.home import Home
 from roost.events.orders import Heartbeat, Order
-from roost.services import objects
+from roost.services import disks, objects, tracing
 from roost.services.answering import Caller
 from roost.services.deciding import DecidingService
 from roost.services.scheduler import (
@@ -43,6 +42,7 @@ TICK_S = 1.0
 TICK_SHARE = 0.05
 STALL_S = 5.0
 SWEEP_S = 5.0
+SWEEP_ANYWAY_S = 300
 MAX_SHORT_REASONS = 5000
 
 _NEVER_AS_ROOT = (
@@ -86,7 +86,7 @@ class Scheduler(DecidingService[State]):
         self._garbage_is_likely = asyncio.Event()
 
     async def start(self) -> None:
-        self._objects = objects.Objects(self.connection)
+        self._objects = objects.Objects(self.address)
         state, settings = await self.catch_up(State()), self.settings
         self._core = Core(state, settings.lease, settings.scheduler, time.time())
         self._commit(self._core.take_over(socket.gethostname(), time.time()))
@@ -118,12 +118,24 @@ class Scheduler(DecidingService[State]):
             # A scheduler that is cut off with some workers must not go on renewing their leases.
             await self.still_leading()
             for machine, body in decision.orders:
+                if not isinstance(body, orders.Contact):
+                    about = body.match if isinstance(body, orders.Start) else body
+                    tracing.note(about.cluster, about.proc, "sends %s to %s", body.type, machine)
                 order = Order(epoch=self.writer.epoch, body=body)
                 await self.tell(
                     orders.order_subject(machine), order.model_dump_json(exclude_none=True).encode()
                 )
 
+    async def _require_room(self, caller: Caller) -> None:
+        """A workflow's node waits, where a refusal would fail it."""
+        while short := disks.shortage(self.home.store, self.settings.disk_reserve):
+            if not caller.is_service:
+                raise RefusedError(f"the pool's disk {short}. It takes no new jobs until there is room.")
+            await asyncio.sleep(TICK_S)
+
     async def _command(self, request: Request, caller: Caller) -> bytes:
+        if isinstance(request, commands.Reserve | commands.Describe | commands.Extend):
+            await self._require_room(caller)
         keeps_users_apart = bool(self.address.authority) and not self.settings.trust_users
         if keeps_users_apart:
             entitlements.check_account(request, caller.user, self.settings.scheduler)
@@ -225,15 +237,13 @@ class Scheduler(DecidingService[State]):
     async def _sweep(self) -> None:
         """Delete the objects that no live job needs."""
         while True:
-            await self._garbage_is_likely.wait()
+            # A worker may go on storing for a run after the sweep that followed its closing.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._garbage_is_likely.wait(), SWEEP_ANYWAY_S)
             await asyncio.sleep(SWEEP_S)
             self._garbage_is_likely.clear()
-            try:
-                listing = await self._objects.listing()
-                unneeded = [each for each in listing if not garbage.is_needed(self._core.pool, each.name)]
-                await self.writer.flush()
-                for stored in unneeded:
-                    await self._objects.delete(stored)
-            except (nats.errors.Error, TimeoutError) as error:
-                logger.warning("cannot sweep the Object Store now: %r", error)
-                self._garbage_is_likely.set()
+            names = await self._objects.names()
+            unneeded = [name for name in names if not garbage.is_needed(self._core.pool, name)]
+            await self.writer.flush()
+            for name in unneeded:
+                await self._objects.delete(name)

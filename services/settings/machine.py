@@ -85,6 +85,10 @@ class MachineSettings(BaseModel):
         (2_010_000_000, 2_109_999_999),
         description="In a shared pool: the first and last of some ids that no account or group has.",
     )
+    input_cache: Megabytes = Field(
+        10240,
+        description="Room for the inputs that it keeps for later jobs, if it does not see those folders.",
+    )
     attributes: Attributes = Field({}, description="A table of further attributes for the machine's ad.")
     attribute_script: list[Text] = Field([], description="A command that prints more, as `Name = value`.")
     attribute_script_every: Duration = Field(60, description="How often it runs, and how long it may take.")

@@ -92,17 +92,21 @@ def _note_report(run: Run, report: ev.RunEvent, at: float) -> None:
     match report:
         case ev.OutputsLanded() | ev.OutputsFailed():
             run.landing = run.landing or report
+        case ev.TransferDelayed():
+            run.delay = report.reason
         case _ if run.final_report is not None:
             pass
         case ev.RunAccepted():
             run.accepted = True
+        case ev.InputsStored():
+            run.inputs, run.delay = report.objects, None
         case ev.RunStaged():
-            run.staged, run.input_bytes = True, report.input_bytes
+            run.staged, run.input_bytes, run.inputs = True, report.input_bytes, ()
         case ev.RunStarted():
             run.started_at = run.executing_since = at
             run.started_elapsed_s = report.elapsed_s
         case ev.FinalReport():
-            run.final_report, run.usage = report, report.usage
+            run.final_report, run.usage, run.delay = report, report.usage, None
         case ev.RunRestarted():
             run.executing_since = at
         case ev.CheckpointSaved():

@@ -1,6 +1,7 @@
 """Machines, and the runs that are not closed yet."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -28,6 +29,9 @@ class Run:
     executing_since: float | None = None
     usage: ev.Usage = NO_USAGE
     input_bytes: int = 0
+    # The objects that it has yet to fetch, and why its transfer waits, if it does.
+    inputs: Sequence[str] = ()
+    delay: str | None = None
     checkpoint_to_accept: ev.CheckpointSaved | None = None
     final_report: ev.FinalReport | None = None
     landing: ev.OutputsLanded | ev.OutputsFailed | None = None

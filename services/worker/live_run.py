@@ -9,8 +9,8 @@ from roost.events import models as ev
 from roost.events.commands import MAX_REASON_CHARS
 from roost.formats.classad import ClassAd
 from roost.services.deputies import Deputies
-from roost.services.objects import Objects
 from roost.services.settings import Settings
+from roost.services.worker.courier import Courier
 from roost.services.worker.journal import Journal, Story
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.meter import Meter
@@ -26,7 +26,7 @@ class Host(Protocol):
     scratch_space: ScratchSpace
     journal: Journal
     keeper: KeeperLink
-    objects: Objects
+    courier: Courier
     deputies: Deputies
 
     def report(self, kind: type[ev.Report], run_id: tuple[int, int, int], **fields: Any) -> None: ...

@@ -66,7 +66,10 @@ class Plan:
         self.iwd = self.text("Iwd") or "/"
         mode = self.text("ShouldTransferFiles").upper()
         shares_files = self.job.get("FileSystemDomain") == machine.get("FileSystemDomain")
-        self.transfers = bool(match.slot) and (mode == "YES" or (mode != "NO" and not shares_files))
+        # A stored checkpoint is of a scratch folder, and so needs one.
+        in_place = shares_files and not (match.checkpoint and match.checkpoint.object)
+        self.transfers = bool(match.slot) and (mode == "YES" or (mode != "NO" and not in_place))
+        self.is_remote = self.transfers and settings.shared_files is False
         self.cwd = self.scratch.path if self.transfers else self.iwd
         self.checkpoint_exit_code = self.number("SuccessCheckpointExitCode")
         self.saves_on_eviction = (
@@ -134,6 +137,11 @@ class Plan:
             return f"docker://{docker.removeprefix('docker://')}"
         return self.text("ContainerImage") or self.text("SingularityImage")
 
+    @property
+    def sent_image(self) -> str:
+        """Where the image is put on a machine that does not see it."""
+        return f"{self.scratch.unpacked_image}/sent-{os.path.basename(self.image.rstrip('/'))}"
+
     @cached_property
     def container(self) -> Container | None:
         """Ask only once the inputs are in place, as the image may be among them."""
@@ -142,7 +150,7 @@ class Plan:
         image, scratch, match = self.image.removeprefix("file://"), self.scratch.path, self.match
         if "://" not in image:
             places = [os.path.join(self.cwd, image), self.in_iwd(image)]
-            image = next(filter(os.path.exists, places), places[-1])
+            image = next(filter(os.path.exists, [self.sent_image, *places]), places[-1])
         folders = [(scratch, scratch), (self.cwd, self.cwd), (scratch, self._scratch_inside)]
         otherwise = "any" if self.flag("WantContainer") else "apptainer"
         wish = Wish(
@@ -203,16 +211,25 @@ class Plan:
         return self.in_iwd(self.text(stream) or os.devnull)
 
     def is_transferred(self, stream: str) -> bool:
-        wanted = self.flag(f"Transfer{stream}", True) and not self.flag(f"Stream{stream}")
-        return self.transfers and wanted and self.destination(stream) != os.devnull
+        is_streamed = self.flag(f"Stream{stream}") and not (stream == "In" and self.is_remote)
+        return self._is_sent(stream) and not is_streamed
+
+    def is_relayed(self, stream: str) -> bool:
+        """Whether it is streamed, but by way of the scratch folder and access."""
+        return self.is_remote and self._is_sent(stream) and not self.is_transferred(stream)
+
+    def _is_sent(self, stream: str) -> bool:
+        wanted = self.transfers and self.flag(f"Transfer{stream}", True)
+        return wanted and self.destination(stream) != os.devnull
 
     def stream_path(self, stream: str) -> str:
         """The file that the job's process has open."""
-        if not self.is_transferred(stream):
+        is_sent_alike = self.is_relayed if self.is_relayed(stream) else self.is_transferred
+        if not is_sent_alike(stream):
             return self.destination(stream)
         if stream == "In":
             return self.scratch / os.path.basename(self.destination(stream))
-        joined = self.destination("Out") == self.destination("Err") and self.is_transferred("Out")
+        joined = self.destination("Out") == self.destination("Err") and is_sent_alike("Out")
         return self.scratch / SCRATCH_STREAMS["Out" if joined else stream]
 
     def made_names(self) -> list[str]:

@@ -5,9 +5,9 @@ with what the keeper remembers, tell it which steps are done.
 """
 
 import asyncio
+import contextlib
 import logging
 import signal
-import threading
 import time
 from collections.abc import Awaitable, Callable
 from functools import cached_property
@@ -16,10 +16,12 @@ from typing import Any, TypeVar, TypeVarTuple
 from roost.events import models as ev
 from roost.formats import holds
 from roost.formats.errors import FormatError
-from roost.services.objects import ObjectError
-from roost.services.worker import checkpoints, hooks, inputs, limits, outputs, start_faults, starting
+from roost.services import tracing
+from roost.services.objects import ObjectError, StoreFullError
+from roost.services.worker import checkpoints, hooks, limits, start_faults, starting
+from roost.services.worker.carrying import Carrier
 from roost.services.worker.checkpoints import IncompleteCheckpointError
-from roost.services.worker.journal import Story
+from roost.services.worker.journal import JournalError, Story
 from roost.services.worker.keeper import Message
 from roost.services.worker.limits import Limits
 from roost.services.worker.live_run import Host, LiveRun
@@ -30,6 +32,7 @@ from roost.services.worker.watching import Watch
 MAX_INCOMPLETE_CHECKPOINTS = 3
 # A deferral time is whole seconds, and starting takes a moment.
 DEFERRAL_SLACK_S = 2
+REMOVAL_LOOK_S = 1.0
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -55,7 +58,7 @@ class Runner:
         self.owes_after_run = bool(host.settings.hooks.after_run) and not self.live.has_ended
         self._notices: asyncio.Queue[Message] = asyncio.Queue()
 
-    # These three are made on demand, so that a short, plain job never pays for them.
+    # These are made on demand, so that a short, plain job never pays for them.
     @cached_property
     def limits(self) -> Limits:
         return Limits(self.live)
@@ -63,6 +66,10 @@ class Runner:
     @cached_property
     def watch(self) -> Watch:
         return Watch(self.live, self.steering, self.limits)
+
+    @cached_property
+    def carrier(self) -> Carrier:
+        return Carrier(self.live)
 
     @cached_property
     def cleared(self) -> asyncio.Event:
@@ -80,6 +87,7 @@ class Runner:
     async def run(self) -> None:
         if self.live.has_ended:
             return
+        tracing.current_job.set(self.live.match.run_id[:2])
         if not self._story.reports:
             self.live.report(ev.RunAccepted, self._story.taken_up.monotonic_s)
         self.steering.carry_on()
@@ -102,7 +110,8 @@ class Runner:
 
     async def _ending(self) -> Ending:
         try:
-            return ev.RunExited, await self._carry_out()
+            async with self.carrier.streaming() if self.live.plan.is_remote else contextlib.nullcontext():
+                return ev.RunExited, await self._carry_out()
         except _StoppedError:
             stopping = self._story.stopping
             assert stopping
@@ -110,6 +119,8 @@ class Runner:
                 codes = {"code": holds.JOB_OUT_OF_RESOURCES, "subcode": limits.SUBCODES[exceeded]}
                 return ev.RunFailed, {"reason": stopping.reason, "exceeded": exceeded, **codes}
             return ev.RunEvicted, {"reason": stopping.reason}
+        except JournalError:
+            raise
         except _LeaseEndedError:
             return ev.RunLost, {"reason": "the scheduler was silent for longer than the lease"}
         except RunError as error:
@@ -171,31 +182,23 @@ class Runner:
             "moment": ended["time"],
             "exit_code": status if status >= 0 else None,
             "exit_signal": -status if status < 0 else None,
-            "outbox": await asyncio.to_thread(self._pack, status) if plan.transfers else None,
+            "outbox": await self._send_outputs(status) if plan.transfers else None,
         }
 
     async def _inherited(self) -> dict[str, str]:
-        return await self._host.objects.environment(self._story.taken_up.order.environment)
+        return await self._host.courier.objects.environment(self._story.taken_up.order.environment)
 
     async def _prepare(self) -> None:
         plan = self.live.plan
         await self._host.scratch_space.admit(plan.owner)
         plan.copies_executable = await self._briefly(starting.make_scratch, plan)
-        input_bytes = 0
-        if plan.needs_staging:
-            cancelled = threading.Event()
-            try:
-                input_bytes = await self._unless_stopped(
-                    lambda: asyncio.to_thread(inputs.copy_in, plan, cancelled)
-                )
-            finally:
-                cancelled.set()
+        input_bytes = await self._unless_stopped(self.carrier.bring_inputs) if plan.needs_staging else 0
         if self._host.settings.hooks.before_run:
             await self._unless_stopped(lambda: hooks.call(self.live, "before_run"))
         if not self._story.count(ev.RunStaged):
             self.live.report(ev.RunStaged, input_bytes=input_bytes)
         if self.live.match.checkpoint:
-            await self._unless_stopped(lambda: checkpoints.restore(plan, self._host.objects))
+            await self._unless_stopped(self.carrier.restore_checkpoint)
         if (start_time := plan.number("DeferralTime")) is not None:
             late_s, window_s = time.time() - start_time, plan.number("DeferralWindow") or 0
             if late_s > window_s + DEFERRAL_SLACK_S and not self.live.match.checkpoint:
@@ -238,6 +241,9 @@ class Runner:
                         self.live.report(ev.RunStarted if attempt == 1 else ev.RunRestarted, notice["time"])
                         self.steering.is_frozen = False
                     self.live.pid = notice.get("pid")
+                    self._note(
+                        "runs %.200s as process %s in %s", order["argv"][0], self.live.pid, order["cwd"]
+                    )
                     self.steering.settle()
                 case "work" | "checkpoint":
                     self._report_if_new(
@@ -246,6 +252,9 @@ class Runner:
                 case "exited":
                     self.live.is_executing = False
                     self.live.meter.exited(notice)
+                    self._note(
+                        "process %s and all its children are gone: status %d", self.live.pid, notice["status"]
+                    )
                     if "leftovers" in notice:
                         self._report_leftovers(notice)
                     if story.taken_up.cgroup_parent and (breach := self.limits.killed_by_kernel()):
@@ -262,16 +271,13 @@ class Runner:
         # A job that has a checkpoint exit and died of the signal may have been half way through writing one.
         if not plan.saves_on_eviction or (status < 0 and plan.checkpoint_exit_code is not None):
             return False
-        return bool(await asyncio.to_thread(checkpoints.state_files, plan))
+        return bool(await self._host.deputies.call(plan.owner, checkpoints.state_files, plan))
 
     async def _checkpoint(self, exit_time: float) -> None:
         self._report_if_new(ev.CheckpointBegun, exit_time)
         number = self._story.count(ev.CheckpointSaved, ev.CheckpointFailed) + 1
         try:
-            self.live.report(
-                ev.CheckpointSaved,
-                checkpoint=await checkpoints.save(self.live.plan, number, self._host.objects),
-            )
+            self.live.report(ev.CheckpointSaved, checkpoint=await self.carrier.save_checkpoint(number))
         except (ObjectError, OSError) as error:
             self.live.report(ev.CheckpointFailed, reason=f"cannot store the checkpoint: {error}")
         except IncompleteCheckpointError as error:
@@ -286,14 +292,22 @@ class Runner:
                 reason = f"The job failed to checkpoint {MAX_INCOMPLETE_CHECKPOINTS} times in a row: {error}"
                 raise RunError(reason, holds.FAILED_TO_CHECKPOINT, -1) from None
 
-    def _pack(self, status: int) -> str | None:
-        self.live.meter.disk_kb = max(self.live.meter.disk_kb, -(-self.live.scratch.size_bytes() // 1024))
+    async def _send_outputs(self, status: int) -> str | None:
+        """The job's work is done, so only a removal cuts this short, or any stop while the store is full."""
+        story = self._story
+        sending = asyncio.ensure_future(
+            self.carrier.send_outputs(status, lambda: bool(story.stopping and not story.stopping.finished))
+        )
         try:
-            return outputs.pack(self.live.plan, status)
-        except OSError as error:
-            raise RunError(
-                f"Cannot collect the job's outputs: {error}", holds.TRANSFER_OUTPUT_ERROR, error.errno
-            ) from None
+            while not sending.done():
+                await asyncio.wait([sending], timeout=REMOVAL_LOOK_S)
+                if story.stopping and story.stopping.removed and not sending.done():
+                    raise _StoppedError
+            return sending.result()
+        except StoreFullError:
+            raise _StoppedError from None
+        finally:
+            sending.cancel()
 
     async def _briefly(self, function: Callable[[*Arguments], T], *args: *Arguments) -> T:
         """As the job's owner. Without deputies it is done on the spot, as a thread would cost more."""
@@ -314,6 +328,9 @@ class Runner:
         finally:
             task.cancel()
             stop.cancel()
+
+    def _note(self, template: str, *values: object) -> None:
+        tracing.note(self.live.match.cluster, self.live.match.proc, template, *values)
 
     def _report_leftovers(self, notice: Message) -> None:
         """Once for each start, though a restarted worker hears of them again."""

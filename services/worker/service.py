@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -16,15 +17,15 @@ from roost.events.errors import NotNowError, RefusedError
 from roost.events.home import Home
 from roost.events.orders import Contact, Heartbeat, Order, RunId, Start
 from roost.formats.classad import ClassAd
-from roost.services import cgroups, processes, tags
+from roost.services import cgroups, disks, processes, tags, tracing
 from roost.services.answering import Caller
 from roost.services.deputies import Deputies
-from roost.services.objects import Objects
 from roost.services.settings import Settings
 from roost.services.shell import HEARTBEAT_S, Service
 from roost.services.worker import admission, hooks, senses, tail
 from roost.services.worker.admission import Refusal
 from roost.services.worker.attribute_script import AttributeScript
+from roost.services.worker.courier import Courier
 from roost.services.worker.journal import JOURNAL_NAME, Closed, Journal, TakenUp, reported
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.live_run import LiveRun
@@ -60,7 +61,7 @@ class Worker(Service):
         self._by_tag: dict[int, Runner] = {}
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
         self._epoch = 0
-        self._stopping = False
+        self._stopping = self._disk_is_full = False
         self._lease_s, self._contact_at, self._has_lost_contact = settings.lease, time.monotonic(), False
         self._in_contact = asyncio.Event()
         self._busy = asyncio.Event()
@@ -81,7 +82,7 @@ class Worker(Service):
             self.settings, self.scratch_space.path, self.address.domain, not self.deputies.are_processes
         )
         self._update_offer()
-        self.objects = Objects(self.connection)
+        self.courier = Courier(self.home, self.settings, self.address, self._folder, self.deputies)
         self._writer = await self._take_over_log()
         self.journal = Journal(self._folder / JOURNAL_NAME, self._writer.last_occurred_at)
         self.keeper = await KeeperLink.connect(self._folder)
@@ -213,6 +214,7 @@ class Worker(Service):
             cgroup_parent=self._cgroup_parent,
         )
         self.journal.write(taken_up)
+        tracing.note(*order.match.run_id[:2], "takes up run %d", order.match.run)
         runner = Runner(self, self.journal.stories[order.match.run_id])
         if order.accepted_before:
             runner.end(ev.RunLost, reason="the worker has no record of the run")
@@ -241,6 +243,7 @@ class Worker(Service):
         task.cancel()
         self.keeper.send("forget", tag=runner.live.tag)
         self.journal.write(Closed(run_id=run_id))
+        tracing.note(*run_id[:2], "closes run %d, and deletes %s", run_id[2], runner.live.scratch.path)
         self.spawn(self._clean_up(runner, task))
         if self._policy.start_counts_runs:
             self._has_news.set()
@@ -283,11 +286,20 @@ class Worker(Service):
             offer=self._offer,
             runs=list(self._runners),
             stopping=self._stopping,
+            unfit=self._look_at_disk(),
             live_attributes=self._sense(),
             used=[(run.match.run_id, run.meter.in_use) for run in self._live_runs()],
         )
         self._policy.note_told(self.machine_ad, self._sensed)
         await self.tell(orders.HEARTBEAT_SUBJECT, beat.model_dump_json().encode())
+
+    def _look_at_disk(self) -> str | None:
+        folders, reserve_mb = (self._folder, Path(self.scratch_space.path)), self.settings.disk_reserve
+        short = next(filter(None, (disks.shortage(each, reserve_mb) for each in folders)), None)
+        if short and not self._disk_is_full:
+            logger.warning("no new runs are taken, since the disk %s", short)
+        self._disk_is_full = bool(short)
+        return "its disk is full" if short else None
 
     async def _keep_in_touch(self) -> None:
         while True:

@@ -3,7 +3,6 @@
 import asyncio
 from pathlib import Path
 
-import nats
 import pytest
 
 from roost.events.addresses import read_address
@@ -29,17 +28,18 @@ def submit(pool, body, transfer="YES"):
 def with_objects(pool, work):
     async def run():
         address = read_address(pool.home.service_address_file)
-        async with await nats.connect(
-            address.url, user=address.user, password=address.password
-        ) as connection:
-            return await work(Objects(connection))
+        objects = Objects(address)
+        try:
+            return await work(objects)
+        finally:
+            await objects.close()
 
     return asyncio.run(run())
 
 
 def stored_checkpoints(pool, cluster):
-    listing = with_objects(pool, lambda objects: objects.listing())
-    return [each.name for each in listing if each.name.startswith(f"checkpoint/{cluster}/")]
+    names = with_objects(pool, lambda objects: objects.names())
+    return [name for name in names if name.startswith(f"checkpoint/{cluster}/")]
 
 
 TWO_STEPS_THEN_WAIT = """

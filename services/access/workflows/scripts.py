@@ -15,9 +15,9 @@ from collections.abc import Iterable
 from typing import IO
 
 from roost.events import models as ev
+from roost.events.outbox import last_words
 from roost.formats import dag
 from roost.services import becoming, processes, tags
-from roost.services.access.landing import last_words
 from roost.services.access.workflows.manager import Manager
 from roost.services.deputies import Deputies
 from roost.services.deputies.accounts import Account

@@ -1,0 +1,160 @@
+"""Access's side of file transfer. Whatever a worker asks or sends, it is done as the owner of the run."""
+
+import asyncio
+import base64
+import errno
+import io
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from pydantic import TypeAdapter
+
+from roost.events import calls
+from roost.events import models as ev
+from roost.events.commands import MAX_REASON_CHARS
+from roost.events.errors import RefusedError
+from roost.events.home import Home
+from roost.events.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, WriteStream
+from roost.formats import holds
+from roost.services import objects
+from roost.services.access import landing
+from roost.services.access.depot import Depot, prefix_for
+from roost.services.access.state import State
+from roost.services.answering import Caller
+from roost.services.deputies import Deputies, DeputyLostError
+from roost.services.objects import ObjectError, Objects
+from roost.services.state.run import Run
+from roost.services.transfer import streams
+from roost.services.transfer.sources import TransferError
+
+MAX_LANDINGS_FOR_EACH_OWNER = 16
+LANDING_TRIES = 3
+DISK_LOOK_S = 5.0
+
+
+class Host(Protocol):
+    home: Home
+    state: State
+    objects: Objects
+    deputies: Deputies
+
+    def report(self, events: Sequence[ev.Event]) -> None: ...
+    async def settle(self) -> None: ...
+    async def still_leading(self) -> float: ...
+
+
+class Transfers:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.depot = Depot(host.state.pool, host.objects, host.deputies, host.home.path)
+        self._landings: dict[str, asyncio.Semaphore] = {}
+
+    async def store_inputs(self, request: StoreInputs, caller: Caller) -> bytes:
+        host, run = self._host, await self._run_of(request, caller)
+        try:
+            for name in request.damaged:
+                if name.startswith(prefix_for(run.owner)):
+                    await self.depot.discard(name)
+            sources = await self._stored_sources(run) if request.sources is None else request.sources
+            on_delay = partial(self._note_delay, run)
+            async with self.depot.stored(run.owner, sources, request.cached, on_delay) as names:
+                if request.streams:
+                    await self._run_of(request, caller)
+                    await host.deputies.call(run.owner, streams.begin, request.streams)
+                host.report([ev.InputsStored(**_about(run), objects=names)])
+                await host.settle()
+            return calls.encode(StoredInputs(names))
+        except TransferError as error:
+            reason, code, subcode = error.args
+        except (ObjectError, OSError) as error:
+            reason = f"Cannot transfer the inputs: {getattr(error, 'strerror', None) or error}"
+            code, subcode = holds.TRANSFER_INPUT_ERROR, getattr(error, "errno", None) or 0
+        return calls.encode(StoredInputs(hold=(host.deputies.explained(run.owner, reason), code, subcode)))
+
+    async def write_stream(self, request: WriteStream, caller: Caller) -> bytes:
+        owner, data = (await self._run_of(request, caller)).owner, base64.b64decode(request.base64)
+        try:
+            await self._host.deputies.call(owner, streams.write, request.stream, request.offset, data)
+        except OSError as error:
+            raise RefusedError(f"cannot write {request.stream.path}: {error.strerror}") from None
+        return b"{}"
+
+    async def make_room(self, request: MakeRoom, caller: Caller) -> bytes:
+        run = await self._run_of(request, caller)
+        if not await self.depot.make_room() and request.delay:
+            self._note_delay(run, request.delay)
+        return b"{}"
+
+    async def land(self, run: Run, again: bool) -> None:
+        """`again` says that an earlier access may have begun to."""
+        assert run.exit
+        async with self._landings.setdefault(run.owner, asyncio.Semaphore(MAX_LANDINGS_FOR_EACH_OWNER)):
+            for tried in range(LANDING_TRIES):
+                try:
+                    outcome = await self._land(run, run.exit, again or tried > 0)
+                    break
+                except DeputyLostError as error:
+                    outcome = landing.failed(
+                        run.exit, f"Cannot land the outputs: {error.strerror}", error.errno
+                    )
+                except (OSError, RuntimeError, ValueError) as error:
+                    number = getattr(error, "errno", None)
+                    outcome = landing.failed(run.exit, f"Cannot land the outputs: {error}", number)
+                    break
+        if isinstance(outcome, ev.OutputsFailed):
+            reason = self._host.deputies.explained(run.owner, outcome.reason)
+            outcome = landing.failed(run.exit, reason, outcome.errno)
+        self._host.report([outcome])
+
+    async def _land(self, run: Run, accepted: ev.ExitAccepted, again: bool) -> landing.Outcome:
+        host, name, cancelled = self._host, objects.outputs_name(*accepted.run_id), threading.Event()
+        if accepted.outbox != name:
+            return await host.deputies.call(run.owner, landing.land, accepted, None, again, cancelled)
+        while True:
+            try:
+                with tempfile.TemporaryFile(dir=host.home.path) as bundle:
+                    await host.objects.get(name, bundle)
+                    await host.still_leading()
+                    if host.state.pool.live_run(accepted) is None:
+                        return landing.failed(accepted, "The run was closed first", errno.ECANCELED)
+                    return await host.deputies.call(
+                        run.owner, landing.land, accepted, bundle, again, cancelled
+                    )
+            except ObjectError as error:
+                return landing.failed(accepted, f"Cannot fetch the job's outputs: {error}", errno.EIO)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                self._note_delay(run, "Cannot land the outputs yet: the head's disk is full")
+                await asyncio.sleep(DISK_LOOK_S)
+
+    async def _run_of(self, request: AboutRun, caller: Caller) -> Run:
+        if not caller.is_service:
+            raise RefusedError("only a worker may ask that")
+        cluster, proc, number = request.run_id
+        for is_last_look in (False, True):
+            await self._host.still_leading()
+            if (run := self._host.state.pool.runs.get((cluster, proc))) and run.match.run == number:
+                return run
+            if not is_last_look:
+                await self._host.settle()
+        raise RefusedError("the run is closed")
+
+    async def _stored_sources(self, run: Run) -> list[Source]:
+        await self._host.objects.get(objects.sources_name(*run.match.run_id), text := io.BytesIO())
+        return TypeAdapter(list[Source]).validate_json(text.getvalue())
+
+    def _note_delay(self, run: Run, reason: str) -> None:
+        if run.delay is None:
+            self._host.report([ev.TransferDelayed(**_about(run), reason=reason[:MAX_REASON_CHARS])])
+
+
+def _about(run: Run) -> dict[str, Any]:
+    return {
+        "occurred_at": time.time(),
+        **dict(zip(("cluster", "proc", "run"), run.match.run_id, strict=True)),
+    }

@@ -1,0 +1,92 @@
+"""Moving one run's files: in, to and from checkpoints, and out. The file work is its owner's deputy's."""
+
+import contextlib
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Callable
+from io import BufferedRandom
+
+from roost.events.models import Checkpoint
+from roost.formats import holds
+from roost.services import objects
+from roost.services.objects import ObjectError
+from roost.services.transfer.sources import TransferError
+from roost.services.worker import checkpoints, inputs, outputs
+from roost.services.worker.live_run import LiveRun
+from roost.services.worker.plan import RunError
+from roost.services.worker.relay import Relay, streams_of
+from roost.services.worker.scratch import Scratch
+
+
+class Carrier:
+    def __init__(self, run: LiveRun) -> None:
+        self._run, self._plan = run, run.plan
+        self._courier, self._call, self._owner = run.host.courier, run.host.deputies.call, run.owner
+        self._relay = Relay(run) if run.plan.is_remote else None
+
+    @contextlib.asynccontextmanager
+    async def streaming(self) -> AsyncIterator[None]:
+        async with self._relay.running() if self._relay else contextlib.nullcontext():
+            yield
+
+    async def bring_inputs(self) -> int:
+        """Returns their size."""
+        plan = self._plan
+        try:
+            if plan.is_remote:
+                sources, streams = inputs.sources_of(plan), list(streams_of(plan).values())
+                if sources or streams:
+                    await self._courier.fetch_inputs(plan, sources, streams)
+            return await self._call(self._owner, inputs.copy_in, plan, threading.Event())
+        except TransferError as error:
+            raise RunError(*error.args) from None
+
+    async def restore_checkpoint(self) -> None:
+        checkpoint = self._plan.match.checkpoint
+        try:
+            if checkpoint and checkpoint.object:
+                with self._spool() as archive:
+                    await self._courier.objects.get(checkpoint.object, archive)
+                    await self._call(self._owner, checkpoints.unpack, self._plan, archive, checkpoint.sha256)
+        except ObjectError as error:
+            reason = f"Cannot restore the job's checkpoint: {error}."
+            reason += " If released, the job starts from the beginning."
+            raise RunError(reason, holds.TRANSFER_INPUT_ERROR, checkpoint_unusable=True) from None
+        if self._relay:
+            await self._relay.resume()
+
+    async def save_checkpoint(self, number: int) -> Checkpoint:
+        plan = self._plan
+        if not plan.transfers:
+            return await self._call(self._owner, checkpoints.note_in_place, plan)
+        # The next run counts on finding all the output up to the checkpoint in the user's file.
+        if self._relay and (unwritten := await self._relay.flush()):
+            raise OSError(f"{unwritten[0][1]} cannot be written")
+        with self._spool() as archive:
+            checkpoint = await self._call(self._owner, checkpoints.pack, plan, number, archive)
+            assert checkpoint.object
+            await self._courier.put(plan, checkpoint.object, archive, "a checkpoint", gives_up=lambda: True)
+        return checkpoint
+
+    async def send_outputs(self, status: int, gives_up: Callable[[], bool]) -> str | None:
+        """Returns where they wait for access. Raises `StoreFullError` if it `gives_up` waiting for room."""
+        plan, meter = self._plan, self._run.meter
+        unstreamed = await self._relay.flush() if self._relay else []
+        try:
+            size_bytes = await self._call(self._owner, Scratch.size_bytes, plan.scratch)
+            meter.disk_kb = max(meter.disk_kb, -(-size_bytes // 1024))
+            with self._spool() if self._courier.carries_outputs else contextlib.nullcontext() as bundle:
+                arguments = (plan, status, unstreamed, bundle, threading.Event())
+                if not await self._call(self._owner, outputs.pack, *arguments):
+                    return None
+                if bundle is None:
+                    return plan.scratch.outbox
+                name = objects.outputs_name(*plan.match.run_id)
+                await self._courier.put(plan, name, bundle, "the outputs", gives_up)
+                return name
+        except OSError as error:
+            reason = f"Cannot collect the job's outputs: {error}"
+            raise RunError(reason, holds.TRANSFER_OUTPUT_ERROR, error.errno) from None
+
+    def _spool(self) -> BufferedRandom:
+        return tempfile.TemporaryFile(dir=self._run.host.scratch_space.path)
