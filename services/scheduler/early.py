@@ -16,12 +16,11 @@ from roost.services.scheduler.world import World
 from roost.services.state.pool import Pool
 from roost.services.state.run import Machine, Run
 
-# A cluster is seen to be short once so many of its runs in a row took no longer than this.
+# A cluster is seen to be short once so many of its runs in a row were.
 SHORT_RUNS = 8
-SHORT_S = 0.1
 MAX_IN_LINE = 24
-# A slot's line holds about this much work, which is how long a newcomer may have to wait for the slot.
-LINE_S = 0.4
+# A line holds this many times `short_run` of work, which is how long a newcomer may wait for the slot.
+LINE_IN_SHORT_RUNS = 4
 
 _PLAIN_AMOUNTS = {"cpus", "memory_mb", "disk_kb"}
 
@@ -37,7 +36,7 @@ class EarlyMatcher:
 
     def note_closed(self, run: Run) -> None:
         report, number = run.final_report, run.match.cluster
-        if isinstance(report, ev.RunExited) and report.elapsed_s <= SHORT_S and not report.outbox:
+        if run.exit and not run.exit.outbox and report and report.elapsed_s < self._world.settings.short_run:
             self._short_runs[number] = self._short_runs.get(number, 0) + 1
             if self._short_runs[number] >= SHORT_RUNS:
                 self._turned_over[run.match.machine, run.match.slot] = report.elapsed_s
@@ -53,7 +52,8 @@ class EarlyMatcher:
         turned_over, self._turned_over = self._turned_over, {}
         if turned_over and not self._world.claims.holds(self._world.pool):
             for (name, slot), took_s in turned_over.items():
-                length = min(MAX_IN_LINE, int(LINE_S / max(took_s, 1e-3)))
+                line_s = LINE_IN_SHORT_RUNS * self._world.settings.short_run
+                length = min(MAX_IN_LINE, int(line_s / max(took_s, 1e-3)))
                 yield from self._fill_line(self._world.pool.machines[name], slot, length, now)
 
     def _fill_line(self, machine: Machine, slot: int, length: int, now: float) -> Iterator[ev.Event]:

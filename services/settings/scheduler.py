@@ -47,6 +47,9 @@ class SchedulerSettings(BaseModel):
     suspend_limit: DurationOrZero = Field(
         default=600, description="An urgent job allowed no longer than this suspends runs, and evicts none."
     )
+    short_run: DurationOrZero = Field(
+        default=0.1, description="Jobs seen to end sooner than this are matched early. 0 turns that off."
+    )
     quick_failure: DurationOrZero = Field(
         default=10, description="A job that fails sooner is tried on another machine. 0 turns that off."
     )

@@ -47,7 +47,7 @@ class Simulation:
     def __init__(self, seed=0, machines=(("a", 2), ("b", 3)), **settings):
         self.random = random.Random(seed)
         self.now = 1_800_000_000.0
-        self.settings = SchedulerSettings(**settings)
+        self.settings = SchedulerSettings(**{"short_run": 0, **settings})
         self.core = Core(State(), 100, self.settings)
         self.log = []
         self.calls = 0
@@ -140,6 +140,8 @@ class Simulation:
         shared = {"RequestCpus": pick([1, 1, 2]), **pick(POLICIES)}
         if "JobUniverse" in shared:
             columns, limits = {}, {}
+        if self.settings.short_run and self.random.random() < 0.3:
+            count, shared, columns = 12, {}, {}
         self.submit(count, shared, columns, pick(["ada", "ben"]), **limits)
 
     def steer(self):

@@ -16,10 +16,8 @@ from tests.scheduler.simulation import SETTINGS, Simulation, snapshot
 def test_nothing_is_overcommitted_why_agrees_with_the_matcher_and_sql_agrees_with_the_scheduler(
     seed, monkeypatch
 ):
-    if seed % 2:
-        for name, value in {"SHORT_RUNS": 1, "SHORT_S": 1e6, "LINE_S": 1e6}.items():
-            monkeypatch.setattr(early, name, value)
-    simulation = Simulation(seed, **SETTINGS)
+    monkeypatch.setattr(early, "SHORT_RUNS", 1)
+    simulation = Simulation(seed, **SETTINGS, short_run=seed % 2 * 1e6)
     for _ in range(400):
         simulation.step()
         simulation.check()

@@ -12,7 +12,7 @@ from tests.scheduler.simulation import Simulation
 @pytest.fixture
 def pool():
     """One slot, whose job 1.8 has a line behind it."""
-    pool = Simulation(machines=[("a", 1)])
+    pool = Simulation(machines=[("a", 1)], short_run=0.1)
     pool.submit(100, {})
     for proc in range(early.SHORT_RUNS):
         assert pool.running() == [f"1.{proc}"]
