@@ -13,6 +13,7 @@ from roost.events import calls
 from roost.events.calls import REPLY_WITHIN_S, Status
 from roost.events.errors import NotNowError, RefusedError, RoostError
 from roost.formats.errors import FormatError
+from roost.services.headers import INFO_HEADER
 
 # A client that shows pages as they come may be stopped in a pager, so it gets longer than one that waits.
 FORGET_WAITING_S = 10
@@ -35,8 +36,8 @@ class Caller(NamedTuple):
     @classmethod
     def of(cls, headers: dict[str, str]) -> "Caller":
         call_id = headers[calls.ID_HEADER][:64]
-        # The broker writes this header on every request from the users' account, over any forged one.
-        if info := headers.get("Nats-Request-Info"):
+        # The broker writes this header on every request from the users' account.
+        if info := headers.get(INFO_HEADER):
             user = json.loads(info)["user"]
             return cls(user.removeprefix("admin:"), call_id, is_administrator=user.startswith("admin:"))
         return cls(headers[calls.BEHALF_HEADER], call_id, is_service=True)
