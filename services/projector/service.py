@@ -9,7 +9,6 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 
 import duckdb
-import nats.errors
 
 from roost.events import calls, export, log, queries
 from roost.events.addresses import Address
@@ -23,6 +22,7 @@ from roost.projections.sandbox import Task
 from roost.services.answering import Caller
 from roost.services.projector.children import Children
 from roost.services.projector.follower import Follower
+from roost.services.projector.turns import Turns
 from roost.services.settings import Settings
 from roost.services.shell import Service
 
@@ -62,6 +62,7 @@ class Projector(Service):
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
         super().__init__(home, settings, address)
         self._children = Children(home.projections, settings)
+        self._turns = Turns()
         self._copying = asyncio.Lock()
         self._successor: Follower | None = None
         self._rebuilding: asyncio.Task[None] | None = None
@@ -90,7 +91,7 @@ class Projector(Service):
     async def _query(self, request: calls.Request, caller: Caller) -> AsyncGenerator[bytes]:
         follower, begun = await self._caught_up(), False
         try:
-            async with contextlib.aclosing(self._answer(follower, request)) as pages:
+            async with contextlib.aclosing(self._answer(follower, request, caller)) as pages:
                 async for page in pages:
                     begun = True
                     yield page
@@ -98,18 +99,21 @@ class Projector(Service):
             # Files may be deleted at any moment, also just after they were checked.
             if begun or follower.projection.is_intact():
                 raise
-            async for page in self._answer(await self._caught_up(), request):
+            async for page in self._answer(await self._caught_up(), request, caller):
                 yield page
 
-    async def _answer(self, follower: Follower, request: calls.Request) -> AsyncGenerator[bytes]:
+    async def _answer(
+        self, follower: Follower, request: calls.Request, caller: Caller
+    ) -> AsyncGenerator[bytes]:
         if isinstance(request, queries.RunSql) or (
             isinstance(request, queries.Query) and request.at is not None
         ):
-            pages = self._answer_in_child(follower, request)
+            pages, most_s = self._answer_in_child(follower, request), None
         else:
-            pages = paging.snapshot_pages(
-                await follower.call(lambda projection: projection.snapshot(time.time())), request
-            )
+            snapshot = await follower.call(lambda projection: projection.snapshot(time.time()))
+            pages, most_s = paging.snapshot_pages(snapshot, request), self.settings.sql_timeout
+        if self.address.authority:
+            pages = self._turns.taken_by(caller.user, pages, most_s)
         async with contextlib.aclosing(pages):
             async for page in pages:
                 yield page
@@ -156,6 +160,7 @@ class Projector(Service):
                     return
 
     async def _rebuild_with_progress(self, request: queries.Rebuild, caller: Caller) -> AsyncGenerator[bytes]:
+        caller.require_administrator()
         total, rebuilding = await log.last_sequence(self.connection), self._rebuild()
         done = False
         while not done:
@@ -208,10 +213,6 @@ class Projector(Service):
             await self._rebuild()
 
     async def _log_agrees_with(self, cursor: Cursor) -> bool:
-        while True:
-            with contextlib.suppress(nats.errors.Error):
-                agrees = await log.agrees_with(self.connection, cursor)
-                if not agrees:
-                    logger.warning("the log no longer holds commit %d as it was projected", cursor.sequence)
-                return agrees
-            await asyncio.sleep(log.RETRY_PAUSE_S)
+        if not (agrees := await log.agrees_with(self.connection, cursor)):
+            logger.warning("the log no longer holds commit %d as it was projected", cursor.sequence)
+        return agrees
