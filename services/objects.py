@@ -22,6 +22,7 @@ from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
 from roost.events.addresses import Address
+from roost.events.log import NO_MESSAGE_CODE
 from roost.services.bulk import CHUNK_BYTES, MAX_PATIENCE_S, RETRY_PAUSE_S, BulkLink, InterruptedTransferError
 
 BUCKET = "roost"
@@ -103,12 +104,12 @@ class Objects:
 
     async def put(self, name: str, source: io.BufferedIOBase) -> None:
         size_bytes = source.seek(0, os.SEEK_END)
-        digest = await asyncio.to_thread(sha256_of, source)
         if size_bytes > CHUNK_BYTES:
             await self._link.persist(partial(_purge_chunks, name))
             # Refused now, it does not first take the room that smaller ones could have used.
             if stored_size(size_bytes) > (await self.room()).free_bytes:
                 raise StoreFullError
+        digest = await asyncio.to_thread(sha256_of, source)
         try:
             while not await self._put_chunks(nuid := f"{_token(name)}.{os.urandom(8).hex()}", source):
                 await self._link.persist(partial(_purge_chunks, name))
@@ -322,8 +323,12 @@ async def _stream_info(subjects: str | None, connection: Nats) -> api.StreamInfo
 
 
 async def _last_message(subject: str, connection: Nats) -> api.RawStreamMsg | None:
-    with contextlib.suppress(NotFoundError):
+    try:
         return await _streams(connection).get_last_msg(STREAM, subject)
+    except NotFoundError as error:
+        # A broker that is starting does not know the stream yet.
+        if error.err_code != NO_MESSAGE_CODE:
+            raise
     return None
 
 

@@ -8,21 +8,18 @@ import asyncio
 import contextlib
 import errno
 import hashlib
-import io
 import math
-import shutil
-import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 from roost.events.transfers import Source
 from roost.formats import holds
+from roost.services.access.spooling import Spool
 from roost.services.deputies import Deputies
-from roost.services.objects import Objects, StoreFullError, stored_size
+from roost.services.objects import ObjectError, Objects, StoreFullError, stored_size
 from roost.services.state.pool import Pool
 from roost.services.transfer import sources as reading
 from roost.services.transfer.sources import Parcel, TransferError
@@ -43,8 +40,8 @@ def prefix_for(owner: str) -> str:
 
 
 class Depot:
-    def __init__(self, pool: Pool, objects: Objects, deputies: Deputies, folder: Path) -> None:
-        self._pool, self._objects, self._deputies, self._folder = pool, objects, deputies, folder
+    def __init__(self, pool: Pool, objects: Objects, deputies: Deputies, spool: Spool) -> None:
+        self._pool, self._objects, self._deputies, self._spool = pool, objects, deputies, spool
         self._last_used: dict[str, float] = {}
         self._pins: Counter[str] = Counter()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -75,9 +72,14 @@ class Depot:
                     await asyncio.sleep(ROOM_LOOK_S)
             yield names
 
-    async def discard(self, name: str) -> None:
+    async def discard_if_damaged(self, name: str) -> None:
+        """It may have been stored anew since a worker failed to fetch it."""
         async with self._lock(name):
-            await self._objects.delete(name)
+            try:
+                with self._spool.for_download() as copy:
+                    await self._objects.get(name, copy)
+            except ObjectError:
+                await self._objects.delete(name)
 
     async def make_room(self) -> bool:
         """Returns whether anything was deleted."""
@@ -139,14 +141,9 @@ class Depot:
         return 0
 
     async def _store(self, owner: str, name: str, sources: list[Source], size_bytes: int) -> None:
-        async with self._packing[owner]:
-            # The log is on this disk too.
-            if 2 * size_bytes > shutil.disk_usage(self._folder).free:
-                raise reading.fault(sources[0], OSError(errno.ENOSPC, "the head's disk has too little room"))
-            bundle: io.BufferedIOBase
-            with tempfile.TemporaryFile(dir=self._folder) as bundle:
-                await self._deputies.call(owner, reading.pack, sources, bundle, threading.Event())
-                await self._objects.put(name, bundle)
+        async with self._packing[owner], self._spool.for_deputy(size_bytes) as bundle:
+            await self._deputies.call(owner, reading.pack, sources, bundle, threading.Event())
+            await self._objects.put(name, bundle)
 
     def _lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())

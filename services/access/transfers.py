@@ -4,7 +4,8 @@ import asyncio
 import base64
 import errno
 import io
-import tempfile
+import logging
+import random
 import threading
 import time
 from collections.abc import Sequence
@@ -23,10 +24,12 @@ from roost.formats import holds
 from roost.services import objects
 from roost.services.access import landing
 from roost.services.access.depot import Depot, prefix_for
+from roost.services.access.spooling import FULL, Spool
 from roost.services.access.state import State
 from roost.services.answering import Caller
 from roost.services.deputies import Deputies, DeputyLostError
 from roost.services.objects import ObjectError, Objects
+from roost.services.settings import Settings
 from roost.services.state.run import Run
 from roost.services.transfer import streams
 from roost.services.transfer.sources import TransferError
@@ -35,9 +38,12 @@ MAX_LANDINGS_FOR_EACH_OWNER = 16
 LANDING_TRIES = 3
 DISK_LOOK_S = 5.0
 
+logger = logging.getLogger(__name__)
+
 
 class Host(Protocol):
     home: Home
+    settings: Settings
     state: State
     objects: Objects
     deputies: Deputies
@@ -50,7 +56,8 @@ class Host(Protocol):
 class Transfers:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self.depot = Depot(host.state.pool, host.objects, host.deputies, host.home.path)
+        self._spool = Spool(host.home.path, host.settings.disk_reserve)
+        self.depot = Depot(host.state.pool, host.objects, host.deputies, self._spool)
         self._landings: dict[str, asyncio.Semaphore] = {}
 
     async def store_inputs(self, request: StoreInputs, caller: Caller) -> bytes:
@@ -58,7 +65,7 @@ class Transfers:
         try:
             for name in request.damaged:
                 if name.startswith(prefix_for(run.owner)):
-                    await self.depot.discard(name)
+                    await self.depot.discard_if_damaged(name)
             sources = await self._stored_sources(run) if request.sources is None else request.sources
             on_delay = partial(self._note_delay, run)
             async with self.depot.stored(run.owner, sources, request.cached, on_delay) as names:
@@ -101,7 +108,9 @@ class Transfers:
                     outcome = landing.failed(
                         run.exit, f"Cannot land the outputs: {error.strerror}", error.errno
                     )
-                except (OSError, RuntimeError, ValueError) as error:
+                except Exception as error:
+                    # Access would meet the same outbox again after every restart.
+                    logger.exception("cannot land the outputs of run %s", run.match.run_id)
                     number = getattr(error, "errno", None)
                     outcome = landing.failed(run.exit, f"Cannot land the outputs: {error}", number)
                     break
@@ -116,7 +125,7 @@ class Transfers:
             return await host.deputies.call(run.owner, landing.land, accepted, None, again, cancelled)
         while True:
             try:
-                with tempfile.TemporaryFile(dir=host.home.path) as bundle:
+                with self._spool.for_download() as bundle:
                     await host.objects.get(name, bundle)
                     await host.still_leading()
                     if host.state.pool.live_run(accepted) is None:
@@ -129,8 +138,8 @@ class Transfers:
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise
-                self._note_delay(run, "Cannot land the outputs yet: the head's disk is full")
-                await asyncio.sleep(DISK_LOOK_S)
+                self._note_delay(run, f"Cannot land the outputs yet: {FULL}")
+                await asyncio.sleep(DISK_LOOK_S * random.uniform(0.5, 2))
 
     async def _run_of(self, request: AboutRun, caller: Caller) -> Run:
         if not caller.is_service:

@@ -72,6 +72,9 @@ class Carrier:
         """Returns where they wait for access. Raises `StoreFullError` if it `gives_up` waiting for room."""
         plan, meter = self._plan, self._run.meter
         unstreamed = await self._relay.flush() if self._relay else []
+        # Landing it whole is the second chance, unless an earlier run wrote its beginning.
+        if unstreamed and plan.match.checkpoint:
+            raise RunError(f"Cannot write the output {unstreamed[0][1]}", holds.TRANSFER_OUTPUT_ERROR)
         try:
             size_bytes = await self._call(self._owner, Scratch.size_bytes, plan.scratch)
             meter.disk_kb = max(meter.disk_kb, -(-size_bytes // 1024))

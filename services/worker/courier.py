@@ -54,9 +54,8 @@ class Courier:
         run_id, owner, listed = plan.match.run_id, plan.owner, calls.encode(sources)
         if is_long := len(listed) > MAX_LISTED_BYTES:
             await self.put(plan, objects.sources_name(*run_id), io.BytesIO(listed), "the list of inputs")
-        damaged: list[str] = []
+        cached, damaged = self._cache.worth_offering(owner), list[str]()
         for tries_left in reversed(range(FETCH_TRIES)):
-            cached = self._cache.worth_offering(owner)
             request = StoreInputs(run_id, None if is_long else sources, streams, cached, damaged)
             stored = StoredInputs(**json.loads(await self.ask(request)))
             if stored.hold:
@@ -70,7 +69,7 @@ class Courier:
                 return
             except ObjectError as error:
                 # It may only have left the cache since it was offered, or been lost in a failover.
-                damaged = [] if name in cached else [name]
+                cached, damaged = [], [name]
                 if not tries_left:
                     raise TransferError(
                         f"Cannot fetch the inputs: {error}", holds.TRANSFER_INPUT_ERROR, 0
