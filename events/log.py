@@ -157,10 +157,10 @@ class LogReader:
                 async with asyncio.timeout(silence_s + REQUEST_TIMEOUT_S):
                     arrived = [await inbox.get()]
                 arrived += [inbox.get_nowait() for _ in range(inbox.qsize())]
-                messages = []
+                messages, has_expired = [], False
                 for delivery in itertools.filterfalse(_is_pulse, arrived):
                     if delivery is not None and _ends_pull(delivery):
-                        outstanding = 0
+                        outstanding, has_expired = 0, _is_expiry(delivery)
                     elif delivery is not None and (message := self._next_in_order(delivery)):
                         outstanding -= 1
                         messages.append(message)
@@ -169,6 +169,9 @@ class LogReader:
                         break
                 if messages:
                     yield messages
+                elif healthy and has_expired:
+                    # If the last delivery was lost, no later one shows the gap.
+                    healthy = await ask_last_sequence(self._connection, REQUEST_TIMEOUT_S) <= self._sequence
         finally:
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
@@ -219,8 +222,12 @@ def stored_at(delivery: Msg) -> float:
     return at
 
 
+def _is_expiry(delivery: Msg) -> bool:
+    return (delivery.headers or {}).get(api.Header.STATUS) == "408"
+
+
 def _ends_pull(delivery: Msg) -> bool:
     headers = delivery.headers or {}
     if delivery.reply:
         return False
-    return headers.get(api.Header.STATUS) == "408" or "MaxBytes" in headers.get(api.Header.DESCRIPTION, "")
+    return _is_expiry(delivery) or "MaxBytes" in headers.get(api.Header.DESCRIPTION, "")

@@ -1,4 +1,4 @@
-"""What the scheduler and a worker say to each other outside the log. Any of it may be lost or repeated."""
+"""What the scheduler and a worker say outside the log. Any of it may be lost, late or repeated."""
 
 from typing import Literal
 
@@ -34,6 +34,8 @@ class Heartbeat(Model):
     offer: Offer
     runs: list[RunId]
     stopping: bool = False
+    # By the worker's monotonic clock. Only the worker reads it, in the answer.
+    sent_at: float = 0.0
     # Why it takes no new runs for now.
     unfit: str | None = None
     # What changes too often to be an event: attributes such as LoadAvg, and what each run uses.
@@ -59,9 +61,13 @@ class Contact(Model):
     suspended: list[RunId]
     # The scheduler's own, since a joined worker's settings may say otherwise.
     lease_s: float
+    # The lease counts from the heartbeat, so an answer that comes late cannot lengthen it.
+    heartbeat_sent_at: float
     stop: bool = False
 
 
 class Order(Model):
     epoch: int
+    # Rises within an epoch. An order that was overtaken counts as lost.
+    number: int
     body: Start | Contact | Forwarded = Field(discriminator="type")

@@ -68,6 +68,7 @@ def reconcile(pool: Pool, heartbeat: Heartbeat, lease_s: float) -> Iterator[Star
         closed=[run_id for run_id in heartbeat.runs if run_id not in live],
         suspended=suspended,
         lease_s=lease_s,
+        heartbeat_sent_at=heartbeat.sent_at,
         stop=bool(machine and machine.is_to_stop and not live),
     )
     for run_id, run in live.items():

@@ -113,6 +113,7 @@ class Scheduler(DecidingService[State]):
             self._garbage_is_likely.set()
 
     async def _send_orders(self) -> None:
+        numbers = itertools.count()
         while True:
             decision = await self._orders.get()
             # A scheduler that is cut off with some workers must not go on renewing their leases.
@@ -121,7 +122,7 @@ class Scheduler(DecidingService[State]):
                 if not isinstance(body, orders.Contact):
                     about = body.match if isinstance(body, orders.Start) else body
                     tracing.note(about.cluster, about.proc, "sends %s to %s", body.type, machine)
-                order = Order(epoch=self.writer.epoch, body=body)
+                order = Order(epoch=self.writer.epoch, number=next(numbers), body=body)
                 await self.tell(
                     orders.order_subject(machine), order.model_dump_json(exclude_none=True).encode()
                 )

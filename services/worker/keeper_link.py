@@ -26,6 +26,10 @@ class KeeperLink:
         self.identity: str = greeting["identity"]
         self.earlier_notices: list[Message] = greeting["notices"]
 
+    @staticmethod
+    def is_there(folder: Path) -> bool:
+        return is_locked(folder / keeper.LOCK_NAME)
+
     @classmethod
     async def connect(cls, folder: Path) -> "KeeperLink":
         """Find the keeper that an earlier worker left, or start one."""
@@ -40,9 +44,7 @@ class KeeperLink:
                         reader, writer = await asyncio.open_unix_connection(path, limit=MAX_LINE_BYTES)
                         return cls(reader, writer, json.loads(await reader.readuntil()))
                     except (OSError, asyncio.IncompleteReadError):
-                        if (started is None or started.poll() is not None) and not is_locked(
-                            folder / keeper.LOCK_NAME
-                        ):
+                        if (started is None or started.poll() is not None) and not cls.is_there(folder):
                             started = _start_keeper(folder)
                         await asyncio.sleep(RETRY_PAUSE_S)
         finally:

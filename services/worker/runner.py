@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, TypeVar, TypeVarTuple
 
 from roost.events import models as ev
+from roost.events.errors import RefusedError
 from roost.formats import holds
 from roost.formats.errors import FormatError
 from roost.services import tracing
@@ -132,7 +133,7 @@ class Runner:
             }
         except Exception as error:
             # One odd job must not take down the worker, which would meet it again after every restart.
-            if not isinstance(error, OSError | FormatError):
+            if not isinstance(error, OSError | FormatError | RefusedError):
                 logger.exception("run %s failed", self.live.match.run_id)
             self.live.send_signal(signal.SIGKILL)
             return ev.RunFailed, {

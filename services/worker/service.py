@@ -60,7 +60,8 @@ class Worker(Service):
         self._runners: dict[RunId, tuple[Runner, asyncio.Task[None]]] = {}
         self._by_tag: dict[int, Runner] = {}
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
-        self._epoch = 0
+        self._last_order = 0, 0
+        self._began_at, self._lease_began, self._lease_ends = time.monotonic(), 0.0, 0.0
         self._stopping = self._disk_is_full = False
         self._lease_s, self._contact_at, self._has_lost_contact = settings.lease, time.monotonic(), False
         self._in_contact = asyncio.Event()
@@ -69,6 +70,15 @@ class Worker(Service):
         self._idle.set()
         self._has_news = asyncio.Event()
         self._policy = OwnerPolicy(settings)
+
+    async def serve(self) -> None:
+        # With the keeper gone nobody holds the lease, and the broker may be away for longer than that.
+        if (journal := self._folder / JOURNAL_NAME).exists() and not KeeperLink.is_there(self._folder):
+            stories = Journal(journal, 0).stories.values()
+            await processes.kill_all(
+                {each.taken_up.tag for each in stories if not each.count(ev.FinalReport)}
+            )
+        await super().serve()
 
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_FILE_THREADS))
@@ -161,15 +171,16 @@ class Worker(Service):
     async def _obey_orders(self) -> None:
         while True:
             order = Order.model_validate_json((await self._orders.get()).data)
-            if order.epoch >= self._epoch:
-                self._epoch = order.epoch
+            if (order.epoch, order.number) > self._last_order:
+                self._last_order = order.epoch, order.number
                 self._obey(order.body)
 
     def _obey(self, order: Start | Contact | orders.Forwarded) -> None:
         if isinstance(order, Contact):
             self._renew(order)
         elif isinstance(order, Start):
-            if order.match.run_id not in self._runners:
+            # Outside the lease, the scheduler may have given the run up. If not, it will say so again.
+            if order.match.run_id not in self._runners and time.monotonic() < self._lease_ends:
                 self._take_up(order)
         elif order.run_id in self._runners:
             runner, _ = self._runners[order.run_id]
@@ -187,7 +198,11 @@ class Worker(Service):
                     runner.steering.suspend(isinstance(order, ev.JobSuspended))
 
     def _renew(self, contact: Contact) -> None:
-        self.keeper.send("renew", lease_s=contact.lease_s)
+        if not self._began_at <= contact.heartbeat_sent_at <= time.monotonic():
+            return  # It answers an earlier worker, and so may the orders that follow it.
+        self._lease_began = max(self._lease_began, contact.heartbeat_sent_at)
+        self._lease_ends = self._lease_began + contact.lease_s
+        self.keeper.send("renew", lease_s=self._lease_ends - time.monotonic())
         if self._has_lost_contact:
             logger.warning("the scheduler answers again")
         self._lease_s, self._contact_at, self._has_lost_contact = contact.lease_s, time.monotonic(), False
@@ -286,6 +301,7 @@ class Worker(Service):
             offer=self._offer,
             runs=list(self._runners),
             stopping=self._stopping,
+            sent_at=time.monotonic(),
             unfit=self._look_at_disk(),
             live_attributes=self._sense(),
             used=[(run.match.run_id, run.meter.in_use) for run in self._live_runs()],
