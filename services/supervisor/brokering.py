@@ -31,6 +31,8 @@ READ_ROSTER_S = 10.0
 RETRY_PAUSE_S = 0.5
 # A broker that has met a full disk is started again once this much is free.
 ROOM_TO_RESTART_MB = 8
+# About a minute.
+HUNG_AFTER_LOOKS = 12
 
 _COMPLAINT = re.compile(r"\[(WRN|ERR|FTL)\] (.*)")
 _OUT_OF_SPACE = re.compile(r"no space left|quota exceeded|will be DISABLED")
@@ -51,7 +53,10 @@ class Brokering:
         self._roster = Roster.model_validate_json(home.roster_file.read_bytes()) if is_known else Roster()
         self.child = Child("broker", [program.path, "-c", str(self._config_file)], home.logs, self._heard)
         self.on_problem: Callable[[object, Level, str, str], None] = lambda *_: None
+        # The last broker's process of which each was true.
         self._ran_out_of_space: int | None = None
+        self._has_served: int | None = None
+        self._failed_looks = 0
         self.connection = Nats()
 
     async def serve(self, pause: Pause) -> None:
@@ -115,11 +120,23 @@ class Brokering:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), READ_ROSTER_S)
 
-    def restart_if_there_is_room(self) -> None:
-        """After a write that found no room, the broker switches JetStream off until it starts again."""
-        pid = self.child.pid
-        if pid and pid == self._ran_out_of_space and disks.free_mb(self._home.store) >= ROOM_TO_RESTART_MB:
-            logger.warning("the broker met a full disk; there is room now, so it is started again")
+    def restart_if_stuck(self, log_answers: bool) -> None:
+        """After a write that found no room, a broker may switch JetStream off; 2.9 hangs, and says nothing."""
+        pid, free_mb = self.child.pid, disks.free_mb(self._home.store)
+        if free_mb == 0:
+            self._ran_out_of_space = pid
+        if log_answers:
+            self._has_served, self._failed_looks = pid, 0
+        else:
+            self._failed_looks += 1
+        # The disk may have been full only between two looks. With several heads, others may be at fault.
+        hangs = (
+            self._head.replicas == 1 and pid == self._has_served and self._failed_looks >= HUNG_AFTER_LOOKS
+        )
+        if pid and (hangs or pid == self._ran_out_of_space) and free_mb >= ROOM_TO_RESTART_MB:
+            logger.warning(
+                "the broker %s, so it is started again", "hangs" if hangs else "has met a full disk"
+            )
             self.child.send_signal(signal.SIGKILL)
 
     def _heard(self, line: str) -> None:

@@ -67,7 +67,8 @@ def judge(pool: Examination, own_clock_ahead_s: float) -> Iterator[Finding]:
     for name in pool.missing_machines:
         fix = "look at `roost doctor` there, or start `roost worker` again"
         yield Finding("machines", "warning", f"{name} is missing", fix)
-    machines = {each.machine: each for each in pool.vitals}
+    # The other services are not restarted for a new reserve, so they may know an old one.
+    machines = {each.machine: each for each in pool.vitals if each.service in ("supervisor", "worker")}
     yield Finding("machines", "ok", f"{len(machines)} answer")
     for each in machines.values():
         yield _disk(each.machine, each.free_mb, each.reserve_mb)

@@ -86,10 +86,10 @@ class Operations:
         while True:
             await asyncio.sleep(LOOK_S)
             with contextlib.suppress(OSError):
-                self._brokering.restart_if_there_is_room()
-                await self.watcher.look_at_own(
+                log_answers = await self.watcher.look_at_own(
                     self._brokering.connection, self._brokering.child.is_steady, services
                 )
+                self._brokering.restart_if_stuck(log_answers)
             rotation.rotate(self._home.logs, self.settings.logs)
 
     async def _collect(self) -> "list[Metric]":

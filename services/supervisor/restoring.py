@@ -54,6 +54,8 @@ def prepare(home: Home, source: Path) -> Header:
             write_private(
                 home.head_file, header.head.model_copy(update={"number": 1}).model_dump_json().encode()
             )
+        if header.roster:
+            write_private(home.roster_file, header.roster.model_dump_json().encode())
         os.link(copy.name, home.restore_file)
     return header
 

@@ -76,8 +76,8 @@ class Watcher:
         since = time.monotonic() - RECENT_S
         return sum(kind == "machine" and at > since for (kind, _), at in self.hearing.last_heard.items())
 
-    async def look_at_own(self, connection: Nats, broker_lives: bool, services: list[str]) -> None:
-        """Call every `LOOK_S`."""
+    async def look_at_own(self, connection: Nats, broker_lives: bool, services: list[str]) -> bool:
+        """Call every `LOOK_S`. Returns whether the log answers."""
         settings = self._settings()
         if time.monotonic() - self._looked_at > 3 * LOOK_S:
             for hearing in (self.hearing, self._broker, self._log):
@@ -101,6 +101,7 @@ class Watcher:
         self._note(("log", here), is_missing, wrong, f"{here} reaches the log again")
         short = disks.shortage(self._home.store, settings.disk_reserve)
         self._note(("disk", here), bool(short), f"the disk of {here} {short}", f"{here} has room again")
+        return has_log
 
     async def watch_others(self, connection: Nats) -> None:
         await connection.subscribe(orders.HEARTBEAT_SUBJECT, cb=self._heard_machine)

@@ -1,0 +1,49 @@
+"""Alerts and backups with three heads. `ROOST_BROKER` must name a broker of 2.10.23 or later."""
+
+import asyncio
+import os
+import signal
+
+from roost import Client
+from roost.client.credentials import log_in
+from roost.events.home import Home
+from roost.services.supervisor import doctor, restoring
+from tests.hosts.shared_pools import HeadPool, heads
+from tests.operations.receivers import states, webhook
+from tests.operations.test_backup import FORMAT_1
+from tests.pools import until
+
+
+def test_personal_backup_becomes_three_heads_which_alert_once_and_become_one(tmp_path):
+    restoring.prepare(Home(tmp_path / "three/head1"), FORMAT_1)
+    with (
+        webhook() as (url, posted),
+        heads(tmp_path / "three", 3, cpus=1, alerts={"webhook": url, "after": 8}) as [first, second, third],
+    ):
+        assert [job.status for job in third.client.jobs()] == ["completed"] * 30 + ["held"]
+        frozen = [each.pid for each in first.client.services() if each.head == 3]
+        frozen.append(int(third.home.lock_file.read_text()))
+        subjects = [("head", "3"), ("machine", "head3")]
+        for pid in frozen:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            until(lambda: all(states(posted, *each) for each in subjects))
+            assert "head 3 is silent" in [each.text for each in asyncio.run(doctor.examine(second.home))]
+        finally:
+            for pid in frozen:
+                os.kill(pid, signal.SIGCONT)
+        until(lambda: all("recovered" in states(posted, *each) for each in subjects))
+        token, events = second.client.credentials.add_user("daemon"), list(second.client.events())
+        second.roost("backup", tmp_path / "backup")
+        assert [states(posted, *each) for each in subjects] == [["alert", "recovered"]] * 2
+        place = first.shared.partition(",")[0]
+
+    restoring.prepare(Home(tmp_path / "one/head1"), tmp_path / "backup")
+    one = HeadPool(tmp_path / "one/head1", place, cpus=1)
+    try:
+        one.up()
+        log_in(Home(tmp_path / "user"), token)
+        with Client(tmp_path / "user") as user:
+            assert list(user.events(limit=len(events))) == events
+    finally:
+        one.down()

@@ -1,0 +1,79 @@
+"""Real ENOSPC, on a small tmpfs. Mounting it needs root."""
+
+import contextlib
+import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+import pytest
+
+from roost import RefusedError
+from tests.hosts.shared_pools import heads
+from tests.operations.receivers import states, webhook
+from tests.pools import Pool, read, script, until
+
+
+@pytest.fixture
+def disk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / "disk").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", folder], check=True)
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill(folder):
+    with contextlib.suppress(OSError), (folder / "filler").open("ab", buffering=0) as filler:
+        while filler.write(b"x" * 65536):
+            pass
+
+
+def gated_jobs(pool, count):
+    program = script(
+        "job.sh", f"until [ -e {Path.cwd()}/go ]; do sleep 0.1; done; echo ran >> {Path.cwd()}/ran"
+    )
+    job = {"executable": program.absolute(), "transfer_executable": "false", "request_disk": "1"}
+    cluster = pool.client.submit(job, count=count).cluster
+    until(lambda: sum(bool(job.started_at) for job in pool.client.jobs(cluster)) >= 8)
+    return cluster
+
+
+def test_pool_refuses_work_on_a_full_disk_loses_none_and_recovers(disk):
+    with webhook() as (url, posted):
+        pool = Pool(disk / "pool", cpus=8, machine="m", disk_reserve=16, alerts={"webhook": url, "after": 5})
+        pool.up()
+        try:
+            cluster = gated_jobs(pool, 20)
+            fill(disk)
+            with pytest.raises(RefusedError, match="disk is full"):
+                pool.client.submit({"executable": "/bin/true"})
+            until(lambda: states(posted, "disk", "m"))
+            # Enough events to need a new page of the log.
+            with ThreadPoolExecutor() as threads:
+                edit = threads.submit(pool.client.edit, f"{cluster}.19", {"Padding": "x" * 300_000})
+                Path("go").touch()
+                until(lambda: read("ran") == "ran\n" * 8)
+                assert not wait([edit], timeout=5).done
+                (disk / "filler").unlink()
+                assert edit.result().changed == 1
+            jobs = pool.finish(cluster)
+            assert [(job.exit_code, job.starts) for job in jobs] == [(0, 1)] * 20
+            assert read("ran") == "ran\n" * 20
+            until(lambda: states(posted, "disk", "m") == ["alert", "recovered"])
+            until(lambda: any("met a full disk" in each.text for each in pool.client.operations.problems()))
+        finally:
+            pool.down()
+
+
+def test_joined_worker_with_a_full_disk_takes_no_runs_and_loses_none(disk, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROOST_DISK_RESERVE", "16")
+    with heads(tmp_path, cpus=0) as [head]:
+        head.join(disk / "far", "far", "--cpus", 8)
+        cluster = gated_jobs(head, 20)
+        fill(disk)
+        until(lambda: head.client.machines()[0].absent_reason == "its disk is full")
+        Path("go").touch()
+        until(lambda: any("journal" in each.text for each in head.client.operations.problems()))
+        (disk / "filler").unlink()
+        assert [(job.exit_code, job.starts) for job in head.finish(cluster)] == [(0, 1)] * 20
+        assert read("ran") == "ran\n" * 20
