@@ -42,7 +42,7 @@ LOOPBACK_PING_S = 10
 HEAD_PINGS, MACHINE_PINGS = 2, 5
 # So is one that has not reached the log for longer than an election takes.
 PROBE_S = 3
-CUT_OFF_PROBES = 3
+CUT_OFF_PROBES = 4
 GOODBYE_PATIENCE_S = 3
 
 R = TypeVar("R", bound=calls.Request)
