@@ -104,6 +104,9 @@ def land(
 def _make_folders(path: str, mode: int) -> None:
     # Each gets the mode that the job's umask gives, not ours.
     if not os.path.isdir(path):
+        # Making a folder that is only out of reach would say that it exists.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.stat(path)
         _make_folders(os.path.dirname(path.rstrip("/")), mode)
         os.makedirs(path, mode, exist_ok=True)
         os.chmod(path, mode | os.stat(path).st_mode & stat.S_ISGID)

@@ -49,7 +49,7 @@ class Notifier:
             self._wake.clear()
             sent &= set(self._owed.values())
             for notice in [each for each in self._owed.values() if each not in sent]:
-                problems = [await self._send(notice, channel) for channel in self._channels]
+                problems = await self._send_everywhere(notice)
                 sent.add(notice)
                 event = NotificationSent(
                     occurred_at=time.time(),
@@ -61,11 +61,20 @@ class Notifier:
                 self._writer.append([event])
             await self._wake.wait()
 
-    async def _send(self, notice: Notice, channel: str) -> str | None:
+    async def _send_everywhere(self, notice: Notice) -> list[str | None]:
+        try:
+            message = _message(notice, self._settings)
+        except Exception as error:
+            # An odd address makes `email` raise errors of any kind. Trying again would only delay the others.
+            logger.warning("cannot notify of %s: %s", notice.subject[:80], error)
+            return [str(error)]
+        return [await self._send(notice, message, channel) for channel in self._channels]
+
+    async def _send(self, notice: Notice, message: EmailMessage, channel: str) -> str | None:
         # A channel that is down is not waited for again with every message behind this one.
         for pause_s in (0,) if channel in self._failing else (0, *SEND_AGAIN_S):
             await asyncio.sleep(pause_s)
-            problem = await asyncio.to_thread(_send_once, notice, channel, self._settings, self._file)
+            problem = await asyncio.to_thread(_send_once, message, channel, self._settings, self._file)
             if problem is None:
                 self._failing.discard(channel)
                 return None
@@ -74,10 +83,9 @@ class Notifier:
         return problem
 
 
-def _send_once(notice: Notice, channel: str, settings: NotifySettings, file: Path) -> str | None:
+def _send_once(message: EmailMessage, channel: str, settings: NotifySettings, file: Path) -> str | None:
     """Returns what went wrong, if anything did. Runs on a thread."""
     try:
-        message = _message(notice, settings)
         if channel == "file":
             _append(message, file)
         elif channel == "command":
@@ -94,8 +102,7 @@ def _send_once(notice: Notice, channel: str, settings: NotifySettings, file: Pat
         return (
             f"command: exit status {error.returncode}: {error.stderr.decode(errors='replace')[-300:].strip()}"
         )
-    except Exception as error:
-        # An odd address makes `email` raise errors of any kind, and access would meet it after each restart.
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         return f"{channel}: {error}"
     return None
 

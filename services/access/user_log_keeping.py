@@ -141,7 +141,7 @@ class UserLogKeeper:
             records = [each for each in own if each.position <= new[-1].position]
         try:
             return await self._deputies.call(key, user_logs.append, records, through, in_doubt, leads_until)
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             logger.warning("cannot write the user logs of %s: %s", key, error)
             return False
 

@@ -149,6 +149,8 @@ class _Deputy:
             writer.write(request)
             return await reader.readuntil()
         except (OSError, EOFError, asyncio.LimitOverrunError):
+            # It may be dying still, and the next call must not go to it.
+            self._retire()
             problem = f"the process that acts as {self.account.name} was killed, or cannot start"
             raise DeputyLostError(errno.ECONNABORTED, problem) from None
         finally:

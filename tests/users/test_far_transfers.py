@@ -1,0 +1,50 @@
+"""What a joined machine asks for or sends back, access reads and writes only as the job's owner."""
+
+import os
+
+import pytest
+
+from tests.hosts.far_machines import far_machine
+from tests.users.conftest import SECRET
+
+FAR = {"requirements": 'Machine == "remote"'}
+
+
+@pytest.fixture(scope="module")
+def link(head, open_folder):
+    (open_folder / "unused").mkdir()
+    with far_machine(head, open_folder / "remote", open_folder / "unused", "remote") as proxy:
+        yield proxy
+
+
+@pytest.mark.parametrize(
+    ("code", "commands"),
+    [
+        (13, {"transfer_input_files": "link"}),
+        (13, {"transfer_input_files": "door/"}),
+        (12, {"transfer_output_remaps": '"made=link"'}),
+        (12, {"transfer_output_remaps": '"made=door/new/made"'}),
+        (12, {"transfer_output_remaps": '"made=../vault/made"'}),
+        (7, {"output": "link", "stream_output": "true"}),
+    ],
+)
+def test_far_job_reaches_nothing_that_its_owner_could_not(link, alice, vault, code, commands):
+    (alice.folder / "link").symlink_to(vault / "secret")
+    (alice.folder / "door").symlink_to(vault / "inner")
+    job = alice.run("echo spoiled | tee made", **FAR, **commands)
+    assert job.hold_code == code and "Permission denied" in job.hold_reason and SECRET not in job.hold_reason
+
+
+def test_cached_input_is_its_owners_alone(link, alice, bob):
+    given = alice.write("given", "hers\n", 0o644)
+    assert alice.output_of("cat given", transfer_input_files=str(given), **FAR) == "hers\n"
+    assert bob.run("cat given", transfer_input_files=str(given), **FAR).hold_code == 13
+
+
+def test_checkpoints_streams_and_odd_names_pass_through_deputies(link, alice):
+    (alice.folder / "data").mkdir()
+    alice.write(os.fsdecode(b"data/\xff"), "odd\n", 0o644)
+    shell = "[ -e state ] || { touch state; echo first; exit 85; }; cat data/*; cp data/* ."
+    commands = {"checkpoint_exit_code": "85", "stream_output": "true", "transfer_input_files": "data"}
+    assert alice.output_of(shell, **commands, **FAR) == "first\nodd\n"
+    assert {(alice.folder / name).stat().st_uid for name in ("out", os.fsdecode(b"\xff"))} == {alice.uid}
