@@ -119,6 +119,15 @@ class Host:
     def plug_in(self):
         ip(f"link set {self.port} master switch")
 
+    def set_clock(self, offset):
+        """For what starts from now on, but not for the broker, whose Go asks the kernel directly."""
+        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+        self.environment |= {"LD_PRELOAD": str(library), "FAKETIME": offset, "DONT_FAKE_MONOTONIC": "1"}
+        # libfaketime 0.9.10 fails the call with which Python sleeps.
+        mended = "import select, time\ntime.sleep = lambda seconds: select.select([], [], [], seconds)\n"
+        (self.folder / "sitecustomize.py").write_text(mended)
+        self.environment["PYTHONPATH"] = str(self.folder)
+
     def move(self, address):
         self.shell(f"ip address flush dev eth0; ip address add {address}/24 dev eth0")
         self.address = address
