@@ -14,6 +14,8 @@ from tests.hosts.shared_pools import heads
 MB = 2**20
 PATIENCE_S = 900
 
+pytestmark = pytest.mark.timeout(PATIENCE_S)
+
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
