@@ -9,7 +9,7 @@ import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -72,7 +72,8 @@ class BulkLink:
             connection, lost = await self._connected()
             task = asyncio.ensure_future(work(connection))
             try:
-                await asyncio.wait([task, lost], timeout=self._patience_s, return_when="FIRST_COMPLETED")
+                either: list[asyncio.Future[Any]] = [task, lost]
+                await asyncio.wait(either, timeout=self._patience_s, return_when="FIRST_COMPLETED")
                 if task.done():
                     self._patience_s = max(MIN_PATIENCE_S, 0.95 * self._patience_s)
                     return task.result()

@@ -118,7 +118,7 @@ class Depot:
 
     async def _store_if_room(self, owner: str, sources: list[Source], wanted: dict[str, Parcel]) -> int:
         """Returns the room that is needed, if there is too little."""
-        missing = {}
+        missing: dict[str, Parcel] = {}
         for name, parcel in wanted.items():
             # Another run may be storing it.
             async with self._lock(name):

@@ -86,7 +86,7 @@ class MachineSettings(BaseModel):
         description="In a shared pool: the first and last of some ids that no account or group has.",
     )
     input_cache: Megabytes = Field(
-        10240,
+        default=10240,
         description="Room for the inputs that it keeps for later jobs, if it does not see those folders.",
     )
     attributes: Attributes = Field({}, description="A table of further attributes for the machine's ad.")

@@ -287,7 +287,11 @@ def test_slow_link_that_breaks_and_killed_services_lose_nothing_and_leave_nothin
     [run] = head.client.runs(cluster)
     assert min(run.transfer_in_s, run.transfer_out_s) > max(1.8, run.goodput_s)
     assert sorted(os.listdir()) == ["big", "copy", "job.sub"]
+    removed = submit(head, f"shell = head -c {15 * MB} /dev/zero >unwanted")
+    until(lambda: f"outputs/{removed}/0/1" in with_objects(head, Objects.names))
+    head.client.remove(removed)
     until(lambda: with_objects(head, Objects.names) == set())
+    assert not os.path.exists("unwanted")
     free_bytes, total_bytes = with_objects(head, Objects.room)
     assert free_bytes == total_bytes
 
