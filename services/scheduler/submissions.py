@@ -45,7 +45,9 @@ def reserve(
             raise RefusedError(
                 f"workflow {workflow} is not in the queue, or is not the caller's to submit for"
             )
-        earlier_step, earlier = manager.reservations.get(node, (None, 0))
+        earlier_step, earlier = manager.reservations.get(node, (-1, 0))
+        if earlier_step > step:
+            return [], None  # From an access that was paused or has died, and the node has moved on.
         if earlier_step == step:
             if earlier not in pool.clusters or pool.clusters[earlier].records:
                 return [], None

@@ -89,7 +89,8 @@ class LiveRun:
         self.host.keeper.send("signal", tag=self.tag, number=number, all=to_all)
 
     def report(self, kind: type[ev.Report], moment: float | None = None, **fields: Any) -> None:
-        elapsed_s = self.elapsed_s(moment)
+        # After a reboot the monotonic clock has begun again.
+        elapsed_s = max(0.0, self.elapsed_s(moment))
         with contextlib.suppress(IndexError):
             elapsed_s = max(elapsed_s, self.story.reports[-1].elapsed_s)
         if "reason" in fields:

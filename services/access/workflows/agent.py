@@ -43,6 +43,8 @@ class Host(Protocol):
 
     def scheduler_for(self, user: str) -> Connection: ...
 
+    async def still_leading(self) -> float: ...
+
 
 class Agent:
     def __init__(self, host: Host, workflow: Workflow, job: ManagerJob) -> None:
@@ -119,6 +121,8 @@ class Agent:
         if self._is_interrupted(asked):
             interrupted.set()
         node = self._workflow.nodes[asked.node].definition
+        # After a pause, a standby may have run it already.
+        await self._host.still_leading()
         returned, message = await self._scripts.run(asked, node, manager, interrupted)
         del self._interruptions[asked.step]
         ended = ev.ScriptEnded(

@@ -4,7 +4,6 @@ The scheduler knows which step each cluster is for, so trying again after a cras
 """
 
 import asyncio
-import contextlib
 import json
 from dataclasses import replace
 
@@ -34,21 +33,23 @@ async def submit(
     node = workflow.nodes[asked.node].definition
     facts = _facts(workflow, asked.node, manager)
     reserve = commands.Reserve(manager.submit_host, for_node=(workflow.number, asked.node, asked.step))
-    cluster = json.loads(await scheduler.ask(reserve, PATIENCE_S))["cluster"]
-    if cluster is None:
-        return
-    try:
-        context = Context(cluster, node.directory, manager.environ, manager.umask, manager.submit_host)
-        submission = await deputies.call(workflow.owner, _expand, node, facts, context)
-        *descriptions, last = parts.requests(cluster, submission)
-        for request in descriptions:
-            await scheduler.ask(request, PATIENCE_S)
-        await turn.wait()
-        await scheduler.ask(last, PATIENCE_S)
-    except Exception as error:
-        with contextlib.suppress(RefusedError):
-            await scheduler.ask(commands.Abandon(cluster, str(error)), PATIENCE_S)
-        raise
+    while (cluster := json.loads(await scheduler.ask(reserve, PATIENCE_S))["cluster"]) is not None:
+        try:
+            context = Context(cluster, node.directory, manager.environ, manager.umask, manager.submit_host)
+            submission = await deputies.call(workflow.owner, _expand, node, facts, context)
+            *descriptions, last = parts.requests(cluster, submission)
+            for request in descriptions:
+                await scheduler.ask(request, PATIENCE_S)
+            await turn.wait()
+            await scheduler.ask(last, PATIENCE_S)
+            return
+        except Exception as error:
+            try:
+                await scheduler.ask(commands.Abandon(cluster, str(error)), PATIENCE_S)
+            except RefusedError:
+                # A late request of an earlier access took the step over. That is not the node's fault.
+                continue
+            raise
 
 
 def _expand(node: dag.Node, facts: dag.NodeFacts, context: Context) -> Submission:

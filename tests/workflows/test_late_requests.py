@@ -1,0 +1,59 @@
+"""Requests of an access that has died or was paused can reach the scheduler after those of the next."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+from roost.events import commands
+from roost.events import models as ev
+from roost.formats import dag
+from roost.formats.submit import Description
+from roost.services.access.workflows import submitting
+from roost.services.answering import Caller
+from roost.services.scheduler.core import Core
+from roost.services.scheduler.world import State
+
+WORKFLOW, NODE = 1, 0
+
+
+class Scheduler:
+    def __init__(self):
+        self.core, self.events, self.calls = Core(State(), 100), [], 0
+        self.command(commands.Reserve("host"))
+        self.command(commands.Describe(WORKFLOW, 0, 1, {"JobUniverse": 7, "Cmd": "condor_dagman"}, {}))
+        self.command(commands.Submit(WORKFLOW, 1))
+
+    def command(self, request):
+        self.calls += 1
+        decision, outcome = self.core.command(request, Caller("ada", str(self.calls), is_service=True), 1.8e9)
+        self.events += decision.events
+        return outcome
+
+    def reserve(self, step):
+        return self.command(commands.Reserve("host", for_node=(WORKFLOW, NODE, step)))["cluster"]
+
+    async def ask(self, request, patience_s):
+        return json.dumps(self.command(request))
+
+
+def test_a_step_that_the_node_has_left_behind_gets_no_cluster():
+    scheduler = Scheduler()
+    assert [scheduler.reserve(step) for step in (1, 2, 1)] == [2, 3, None]
+
+
+async def test_a_late_reservation_does_not_fail_the_node(monkeypatch):
+    scheduler, late = Scheduler(), [1]
+
+    async def expand(owner, function, node, facts, context):
+        if late:
+            scheduler.reserve(late.pop())
+        return Description.from_text("executable = /bin/true\nqueue").expand(context)
+
+    monkeypatch.setattr(submitting, "_facts", lambda *_: None)
+    nodes = [SimpleNamespace(definition=dag.Node("a", "/"))]
+    workflow = SimpleNamespace(number=WORKFLOW, owner="ada", nodes=nodes)
+    manager = SimpleNamespace(submit_host="host", environ={}, umask=0o022)
+    (turn := asyncio.Event()).set()
+    asked = SimpleNamespace(node=NODE, step=1)
+    await submitting.submit(workflow, asked, manager, scheduler, SimpleNamespace(call=expand), turn)
+    assert [each.cluster for each in scheduler.events if isinstance(each, ev.JobsSubmitted)] == [WORKFLOW, 4]
