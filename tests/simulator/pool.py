@@ -1,0 +1,227 @@
+"""A pool of real services on pretended hosts, and the seams at which they meet the pretence."""
+
+import contextlib
+import functools
+import logging
+import signal
+import traceback
+from typing import get_args
+from unittest import mock
+
+import nats.errors
+from pydantic import TypeAdapter
+
+from roost.events.addresses import Address
+from roost.events.errors import RoostError
+from roost.events.home import Home
+from roost.events.writer import FencedError
+from roost.services import heads, launch
+from roost.services.settings import Settings
+from roost.services.worker import container_runtimes, senses
+from tests.simulator import programs
+from tests.simulator.broker import Broker, ObjectStore
+from tests.simulator.kernel import Host, Process
+from tests.simulator.network import Link, ServiceBroker
+from tests.simulator.referee import Referee
+from tests.simulator.scenario import SHORT_LEASE_S
+
+HEAD_SERVICES = ("scheduler", "access", "workflow")
+KINDS = {name: launch.service_class(name) for name in (*HEAD_SERVICES, "worker")}
+DOMAIN = "pool"
+
+
+class Supervised:
+    """One service on one host, started again whenever it ends."""
+
+    def __init__(self, pool, name, host, home, settings, address):
+        self.name, self.host, self.home = name, host, home
+        self._pool, self._kernel = pool, pool.kernel
+        self._make = lambda: KINDS[name](home, settings, address)
+        self.down_for_s = 0.0
+        self.service = self.process = None
+        self._start()
+
+    def awake_for(self, length_s, since):
+        is_awake = self.process.alive and self.process.parked is None
+        return is_awake and self._kernel.now - max(since, self.process.awake_since) > length_s
+
+    def stop(self):
+        if handler := self.process.signal_handlers.get(signal.SIGTERM):
+            self.process.call_soon(handler)
+
+    def _start(self):
+        self.service, self.process = None, Process(self._kernel, self.host, self.name)
+        self.process.supervised = self
+        self.process.on_death.append(self._died)
+        self.process.create_task(self._serve())
+
+    def _died(self):
+        self._kernel.after(self.down_for_s + 0.1, self._start)
+        self.down_for_s = 0.0
+
+    async def _serve(self):
+        process = self.process
+        try:
+            self.service = self._make()
+            await self.service.serve()
+            self._kernel.tell(f"{process.name} has stopped")
+        except Exception as error:
+            self._kernel.tell(f"{process.name} exits: {error}")
+            is_foreseen = isinstance(error, FencedError | nats.errors.Error)
+            if not is_foreseen and not (isinstance(error, RoostError) and "keeper" in str(error)):
+                self._kernel.violated(f"{process.name} failed\n{traceback.format_exc()}")
+        process.kill()
+
+
+class Pool:
+    def __init__(self, kernel, folder, scenario):
+        self.scenario = scenario
+        self.kernel, self.folder, random = kernel, folder, kernel.random
+        self.user_folder = folder / "user"
+        self.user_folder.mkdir()
+        self.parents = {}
+        self.broker, self.referee = Broker(kernel), Referee(kernel, self)
+        self.broker.network.on_answer = self.referee.answered
+        self.services, self.keepers, self.hosts = {}, {}, []
+        self.has_standbys = random.choice(scenario.standbys)
+        self.lease_s = random.choice(scenario.leases_s)
+        self.snapshot_every = random.choice((15, 40, 100_000))
+        self.machines = {
+            name: random.randint(1, 3) for name in "ab"[: random.choice(scenario.machine_counts)]
+        }
+        # The second machine may have joined from afar, and see no user's files.
+        self.remote = {"b"} if random.random() < 0.5 else set()
+        kernel.after_thread = self._after_thread
+
+    def start(self):
+        self.kernel.tell(f"cpus {self.machines}, remote {self.remote & self.machines.keys() or None}")
+        self.kernel.tell(f"lease {self.lease_s} s, standbys {self.has_standbys}")
+        scheduler = {"quick_failure": self.kernel.random.choice((0, 10)), "probe_every": 3}
+        settings = Settings(lease=self.lease_s, scheduler=scheduler, **_MACHINE)
+        for number in (1, 2) if self.has_standbys else (1,):
+            self._add(f"head{number}", HEAD_SERVICES, settings, number)
+        for name, cpus in self.machines.items():
+            own = {"machine": name, "cpus": cpus, "shared_files": name not in self.remote}
+            self._add(name, ["worker"], settings.model_copy(update=own))
+            self.referee.may_lose_runs |= {name} if self.lease_s == SHORT_LEASE_S else set()
+
+    def add_host(self, name):
+        self.hosts.append(Host(self.kernel, name))
+        return self.hosts[-1]
+
+    def address(self, user):
+        return Address("nats://one", user, "", DOMAIN, ["nats://two"] if self.has_standbys else ())
+
+    def _add(self, name, services, settings, head=None):
+        host, home = self.add_host(name), Home(self.folder / name)
+        address = self.address(f"machine:{name}" if name in self.remote else heads.SERVICE_USER)
+        home.run.mkdir(parents=True)
+        for file in (home.service_address_file, home.login_file):
+            file.write_bytes(address.encode())
+        if head:
+            home.head_file.write_text(heads.Head(number=head, administrator="root").model_dump_json())
+        for service in services:
+            self.services[service, name] = Supervised(self, service, host, home, settings, address)
+
+    def _after_thread(self):
+        if self.kernel.current.name.startswith("access"):
+            self.referee.replay.check_user_logs()
+
+    @contextlib.contextmanager
+    def seams(self):
+        kernel, broker, store = self.kernel, self.broker, ObjectStore(self.kernel)
+        replacements = {
+            "time.time": kernel.wall_time,
+            "time.monotonic": kernel.monotonic_time,
+            "os.urandom": kernel.random.randbytes,
+            "secrets.token_bytes": kernel.random.randbytes,
+            "subprocess.Popen": self._start_script,
+            "roost.services.shell.NatsBroker": lambda **options: ServiceBroker(broker, **options),
+            "roost.services.shell.FastStream": lambda broker, **_: broker,
+            "roost.services.shell.AsyncAPI": lambda *_, **__: None,
+            **{f"roost.services.objects.Objects.{name}": getattr(store, name) for name in store.OPERATIONS},
+            "roost.events.connection.connect_once": self._connect,
+            "roost.services.worker.keeper_link.KeeperLink.connect": self._find_keeper,
+            "roost.services.worker.keeper_link.KeeperLink.is_there": self._has_keeper,
+            "roost.services.tags.find": self._find,
+            "roost.services.tags.signal_all": self._signal,
+            "roost.services.tags.inherited_by_children": self._tagging,
+            "roost.services.processes._is_alive": lambda pid: True,
+            "roost.services.processes.wait": programs.wait,
+            "roost.services.worker.meter.Meter.sample": lambda *_, **__: None,
+            "roost.services.worker.senses.Senses.read": lambda _, runs: senses.of_runs(runs),
+            "roost.services.disks.free_mb": lambda folder: 2**20,
+            "roost.services.snapshots.EVERY_EVENTS": self.snapshot_every,
+            "roost.events.connection.FIRST_CONNECTION_PATIENCE_S": float("inf"),
+            # These only save time.
+            "roost.events.connection.RETRY_PAUSE_S": 0.5,
+            "roost.services.leases.LOOK_S": 1.0,
+            "roost.services.answering.TypeAdapter": _adapter,
+            "roost.services.worker.journal.TypeAdapter": _adapter,
+            "roost.services.worker.container_runtimes.attributes": _runtimes,
+        }
+        logger = logging.getLogger("roost")
+        with contextlib.ExitStack() as patches:
+            for name, replacement in replacements.items():
+                patches.enter_context(mock.patch(name, replacement))
+            patches.enter_context(
+                mock.patch.multiple(logger, handlers=[_Storyteller(kernel)], propagate=False)
+            )
+            patches.enter_context(mock.patch.object(logging.root, "handlers", []))
+            yield
+
+    async def _connect(self, address, first_broker=0):
+        if self.kernel.current.host.cut_until > self.kernel.now:
+            raise OSError("it does not answer")
+        return first_broker, Link(self.broker, address.user)
+
+    def _has_keeper(self, folder):
+        host = self.kernel.current.host
+        return host in self.keepers and self.keepers[host].process.alive
+
+    async def _find_keeper(self, folder):
+        host = self.kernel.current.host
+        if not self._has_keeper(folder):
+            self.keepers[host] = programs.Keeper(self.kernel, self.referee.job_started)
+        return self.keepers[host].greet()
+
+    def _find(self, tags):
+        found = {}
+        for program in self.kernel.current.host.programs.values():
+            if program.tag in tags:
+                found.setdefault(program.tag, []).append(program.pid)
+        return found
+
+    def _signal(self, pids, number):
+        for program in filter(None, map(self.kernel.current.host.programs.get, sorted(pids))):
+            program.signal(number)
+
+    @contextlib.contextmanager
+    def _tagging(self, tag):
+        self._tag = tag
+        yield
+
+    def _start_script(self, argv, **_):
+        self.referee.script_started(argv)
+        return programs.Program(self.kernel, self._tag, self.kernel.random.expovariate(4))
+
+
+class _Storyteller(logging.Handler):
+    def __init__(self, kernel):
+        super().__init__(logging.WARNING)
+        self._kernel = kernel
+
+    def emit(self, record):
+        line = f"{self._kernel.current.name} logs: {self.format(record)}"
+        (self._kernel.violated if record.exc_info else self._kernel.tell)(line)
+
+
+_MACHINE = {"memory": 1024, "disk": 1024, "gpus": 0, "limits": "sampling", "machine": "none"}
+_MACHINE |= {"kill_grace": 1, "checkpoint_grace": 2, "shutdown_grace": 2}
+_runtimes = functools.cache(container_runtimes.attributes)
+_adapters = {}
+
+
+def _adapter(kind):
+    key = get_args(kind)[:1] or kind
+    return _adapters.get(key) or _adapters.setdefault(key, TypeAdapter(kind))

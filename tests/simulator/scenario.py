@@ -1,0 +1,27 @@
+"""What a test may fix, to aim seeds at one kind of trouble. The seed chooses all the rest."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# Below every timeout; past a service's lease; past the short lease of runs and the scheduler's patience.
+BRIEF, MEDIUM, LONG = (0.0, 2.0), (5.0, 8.0), (22.0, 27.0)
+SHORT_LEASE_S, LONG_LEASE_S = 6, 2400
+
+
+class Scenario(NamedTuple):
+    standbys: Sequence[bool] = (False, False, False, True)
+    leases_s: Sequence[int] = (SHORT_LEASE_S, SHORT_LEASE_S, LONG_LEASE_S)
+    machine_counts: Sequence[int] = (1, 2, 2)
+    workloads: Sequence[str] = ("jobs", "jobs", "jobs jobs", "dag", "dag")
+    job_lengths_s: Sequence[float] = (0.001, 0.05, 0.5, 0.5, 2, 2, 4, 30)
+    command_counts: Sequence[int] = (0, 1, 1, 2, 3)
+    faults: Sequence[str] = (
+        *["crash"] * 4,
+        *["pause", "partition", "storm"] * 2,
+        *("stop", "stall", "loss", "echo", "broker_crash", "keeper_crash", "reboot", "clock_jump"),
+    )
+    fault_lengths_s: Sequence[tuple[float, float]] = (*[BRIEF] * 6, *[MEDIUM] * 3, LONG)
+    # With these, every one of `faults` strikes that service or its host, once: seed N after the
+    # service's Nth step since the first such event.
+    victim: str | None = None
+    after: str | None = None

@@ -1,0 +1,101 @@
+"""A quick set of seeds, planted faults that the simulator must find, and seeds aimed at rare trouble."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from nats.js.api import Header
+
+from roost.events.writer import LogWriter
+from roost.services.access import user_logs
+from roost.services.state.pool import Pool
+from tests.simulator.scenario import LONG, MEDIUM, SHORT_LEASE_S
+from tests.simulator.simulation import simulate
+
+QUIET = {"standbys": [False], "machine_counts": [1], "command_counts": [0], "workloads": ["jobs"]}
+QUIET |= {"job_lengths_s": [0.05], "leases_s": [SHORT_LEASE_S], "fault_lengths_s": [(1, 2)]}
+OUTLASTING = {"fault_lengths_s": [(24, LONG[1])], "job_lengths_s": [40]}
+FAILOVER = {"standbys": [True], "fault_lengths_s": [(MEDIUM[1], MEDIUM[1] + 1)], "faults": ["pause"]}
+
+
+def command(*arguments):
+    argv = [sys.executable, "-m", "tests.simulator", *arguments]
+    done = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    return done.stdout
+
+
+def first_failure(seeds, scenario):
+    outcomes = (simulate(seed, **QUIET | scenario) for seed in seeds)
+    return next((outcome for outcome in outcomes if outcome.violation), None)
+
+
+def test_the_guarantees_hold_and_a_seed_replays_exactly_in_another_process():
+    told = command("--seeds", "40", "--stories")
+    assert "40 seeds, 0 failed" in told
+    again = command("--first", "36", "--seeds", "4", "--stories").partition("4 seeds, 0 failed")[0]
+    assert "FAULT" in again and "job_completed" in again
+    assert again in told
+
+
+def test_it_finds_a_writer_with_no_fence(monkeypatch):
+    def unfenced(self, connection, name, publish, make=LogWriter.__init__):
+        fence = Header.EXPECTED_LAST_SUBJECT_SEQUENCE
+        make(self, connection, name, lambda body, headers: publish(body, headers | {fence: None}))
+
+    monkeypatch.setattr(LogWriter, "__init__", unfenced)
+    failure = first_failure(range(20), FAILOVER | {"victim": "scheduler", "after": "run_exited"})
+    assert failure.violation == "two processes write as scheduler"
+    assert "FAULT pause of scheduler@head1" in failure.story
+
+
+def test_it_finds_a_late_exit_taken_for_a_later_run(monkeypatch):
+    monkeypatch.setattr(Pool, "live_run", lambda pool, event: pool.runs.get((event.cluster, event.proc)))
+    cut_off = {"victim": "worker", "after": "run_started", "faults": ["partition"], "job_lengths_s": [3.8]}
+    failure = first_failure(range(20), cut_off | {"machine_counts": [2], "fault_lengths_s": [(22, 23)]})
+    assert "an exit is accepted that run" in failure.violation
+
+
+def test_it_finds_user_logs_that_are_not_asked_what_they_hold(monkeypatch):
+    def everything(path, records, written_through):
+        return "".join(each.text for each in records if each.position > written_through).encode()
+
+    monkeypatch.setattr(user_logs, "_missing", everything)
+    failure = first_failure(range(20), {"victim": "access", "after": "run_exited", "faults": ["crash"]})
+    assert "has an event twice" in failure.violation
+
+
+# Each with the seeds to try, which are how many steps its victim takes before the fault.
+TROUBLES = {
+    "orders that come again after their run is closed": (
+        range(2),
+        {"victim": "worker", "after": "machine_joined", "faults": ["echo"], "fault_lengths_s": [(3, 4)]},
+    ),
+    "a worker that wakes to orders older than the lease": (
+        range(2),
+        OUTLASTING | {"victim": "worker", "after": "job_matched", "faults": ["pause"]},
+    ),
+    "a keeper that dies while the broker is out of reach": (
+        range(1),
+        OUTLASTING | {"victim": "worker", "after": "run_started", "faults": ["keeper_crash", "partition"]},
+    ),
+    "a reboot before the first report of a run": (
+        range(6),
+        {"victim": "worker", "after": "job_matched", "faults": ["reboot"]},
+    ),
+    "the loss of the last commit on its way to a reader": (
+        range(3),
+        {"victim": "scheduler", "after": "run_started", "faults": ["loss"], "job_lengths_s": [0.5]},
+    ),
+    "an access that is paused just before it starts a script": (
+        range(12),
+        FAILOVER | {"victim": "access", "after": "script_asked", "workloads": ["dag"]},
+    ),
+}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_the_guarantees_hold_through(trouble):
+    failure = first_failure(*TROUBLES[trouble])
+    assert failure is None, failure.story

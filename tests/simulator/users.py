@@ -1,0 +1,143 @@
+"""The workload: a few jobs or a small workflow, and commands that get in their way."""
+
+import asyncio
+import math
+import traceback
+
+from roost.client import submitting
+from roost.events import commands, sharing, steering
+from roost.events.connection import Connection
+from roost.events.errors import RefusedError
+from roost.events.home import Home
+from roost.events.selection import Selection
+from roost.formats import dag
+from roost.formats.submit import Description
+from tests.simulator.kernel import Process
+from tests.simulator.programs import CHECKPOINT_EXIT
+from tests.simulator.referee import FORCED
+
+ENVIRONMENT = {"PATH": "/bin"}
+COMMON = "executable = program\noutput = out.$(Cluster).$(Process)\nlog = jobs.log\n"
+UNDONE_BY = {"hold": "release", "suspend": "continue"}
+
+
+class PatientConnection(Connection):
+    def ask(self, request, patience_s=None):
+        return super().ask(request, math.inf)
+
+
+class Users:
+    def __init__(self, pool):
+        self._pool, self._kernel, self._random = pool, pool.kernel, pool.kernel.random
+        self._folder = pool.user_folder
+        self._process = Process(self._kernel, pool.add_host("desk"), "ann")
+        self._connection = PatientConnection(home := Home(pool.folder / "desk"))
+        home.path.mkdir()
+        home.login_file.write_bytes(pool.address("admin:ann").encode())
+        self._reasons = 0
+        self.acknowledged = set()
+        self.workflow = None
+        (self._folder / "program").write_text("#!/bin/sh\n")
+        (self._folder / "program").chmod(0o755)
+        self._scenario = pool.scenario
+        plans = [getattr(self, f"_{name}") for name in self._random.choice(pool.scenario.workloads).split()]
+        self._tasks = [self._process.create_task(self._follow(plan)) for plan in plans]
+
+    @property
+    def are_done(self):
+        return all(task.done() for task in self._tasks)
+
+    async def _follow(self, plan):
+        try:
+            await plan()
+        except Exception:
+            self._kernel.violated(f"a sound command failed\n{traceback.format_exc()}")
+
+    async def _submit(self, description):
+        submitted = await submitting.submit(self._connection, description, self._folder, ENVIRONMENT)
+        self._kernel.tell(f"ann is told that cluster {submitted.cluster} is submitted")
+        self.acknowledged |= {(submitted.cluster, proc) for proc in range(submitted.count)}
+        return submitted
+
+    def _job_lines(self, habits):
+        random = self._random
+        transfers = random.random() < 0.7
+        length_s = random.choice(self._scenario.job_lengths_s) * random.uniform(0.8, 1.2)
+        steps = random.choice((1, 1, 3)) if transfers and length_s < 3 else 1
+        most_cpus = max(self._pool.machines.values()) if transfers else self._pool.machines["a"]
+        lines = [COMMON, f"arguments = {length_s:.3f} {steps} {habits}"]
+        lines += [f"should_transfer_files = {'YES' if transfers else 'NO'}"]
+        lines += [f"request_cpus = {random.randint(1, most_cpus)}"]
+        lines += [f"checkpoint_exit_code = {CHECKPOINT_EXIT}", "transfer_checkpoint_files = state"] * (
+            steps > 1
+        )
+        lines += ["getenv = PATH"] * (random.random() < 0.2)
+        return "\n".join([*lines, ""])
+
+    async def _jobs(self):
+        random = self._random
+        await asyncio.sleep(random.expovariate(3))
+        habit, count = random.choice(("", "", "flaky", "stubborn")), random.randint(1, 3)
+        text = self._job_lines(habit) + "max_retries = 2\n" * (habit == "flaky") + f"queue {count}\n"
+        cluster = (await self._submit(Description.from_text(text))).cluster
+        is_logged = f"000 ({cluster:03}.{count - 1:03}.000)" in (self._folder / "jobs.log").read_text()
+        self._kernel.require(is_logged, f"cluster {cluster} is submitted, and not in its user log")
+        for _ in range(random.choice(self._scenario.command_counts)):
+            await asyncio.sleep(random.expovariate(random.choice((1, 20))))
+            jobs = random.choice((str(cluster), f"{cluster}.{random.randrange(count)}"))
+            action = random.choice(("hold", "hold", "vacate", "vacate", "suspend", "remove", "edit", "drain"))
+            await self._interfere(action, jobs, force=random.random() < 0.3)
+
+    async def _dag(self):
+        random, lines = self._random, []
+        for name in "ABC"[: random.randint(2, 3)]:
+            parents = self._pool.parents[name] = {
+                each for each in self._pool.parents if random.random() < 0.6
+            }
+            retries = random.random() < 0.3
+            habit = "fails=$(RETRY)" if retries else "try=$(RETRY)"
+            (self._folder / f"{name}.sub").write_text(f"{self._job_lines(f'{name} {habit}')}queue\n")
+            lines += [f"JOB {name} {name}.sub", f"RETRY {name} 1"]
+            lines += [f"PARENT {parent} CHILD {name}" for parent in sorted(parents)]
+            for kind in (kind for kind in ("PRE", "POST") if random.random() < 0.4):
+                lines += [f"SCRIPT {kind} {name} program {kind} $NODE $RETRY"]
+        (self._folder / "flow.dag").write_text("\n".join(lines))
+        prepared = dag.prepare(
+            dag.Options(["flow.dag"]), str(self._folder), ENVIRONMENT, check_submit_files=False
+        )
+        self.workflow = (
+            await self._submit(Description.from_file(self._folder / prepared.submit_file))
+        ).cluster
+        await asyncio.sleep(random.expovariate(random.choice((1, 10))))
+        if random.choice(self._scenario.command_counts) and random.random() < 0.7:
+            action = random.choice(("hold", "remove", "pause", "drain"))
+            await self._interfere(action, str(self.workflow), force=False)
+
+    async def _interfere(self, action, jobs, force):
+        """Whatever would keep the jobs from finishing is soon undone."""
+        selection = Selection.of(jobs)
+        if action == "edit":
+            requests = [commands.Edit(selection, {"JobPrio": self._random.randrange(9)})]
+        elif action == "pause":
+            requests = [steering.Pause(int(jobs), wanted) for wanted in (True, False)]
+        elif action == "drain":
+            machine = self._random.choice([*self._pool.machines])
+            requests = [
+                sharing.ActOnMachine("drain", machine, evict=True),
+                sharing.ActOnMachine("undrain", machine),
+            ]
+        else:
+            self._reasons += 1
+            force &= action not in UNDONE_BY
+            reason = f"command {self._reasons} {FORCED if force else 'gently'}"
+            actions = filter(None, (action, UNDONE_BY.get(action)))
+            requests = [commands.Act(each, selection, reason, force=force) for each in actions]
+        for request in requests:
+            self._kernel.tell(f"ann asks to {getattr(request, 'action', action)} {jobs}")
+            try:
+                await self._connection.ask(request)
+            except RefusedError as refusal:
+                # The workflow may be over, or the machine yet to join.
+                self._kernel.tell(f"ann is refused: {refusal}")
+                self._kernel.require(action in ("pause", "drain"), f"a sound command is refused: {refusal}")
+            await asyncio.sleep(self._random.expovariate(2))
