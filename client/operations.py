@@ -67,7 +67,7 @@ class AsyncOperations:
             past += [event async for event in self._views.events(jobs, until=position)]
             for each in sorted(past, key=lambda each: each.at):
                 yield each
-            if follow and await self._views.queue(jobs, limit=1, at=position):
+            if follow:
                 async for each in self._follow(jobs, position, lines):
                     yield each
 
@@ -86,13 +86,16 @@ class AsyncOperations:
                     news.put_nowait(line)
 
         async def pass_events() -> None:
-            async for event in self._views.events(jobs, after=position, follow=True):
+            seen = position
+            if await self._views.queue(jobs, limit=1):
+                async for event in self._views.events(jobs, after=seen, follow=True):
+                    news.put_nowait(event)
+                    seen = event.position
+                    if event.type in _MAY_END and not await self._views.queue(jobs, limit=1):
+                        break
+            async for event in self._views.events(jobs, after=seen):
                 news.put_nowait(event)
-                if event.type in _MAY_END and not await self._views.queue(jobs, limit=1):
-                    async for late in self._views.events(jobs, after=event.position):
-                        news.put_nowait(late)
-                    await asyncio.sleep(LINGER_S)
-                    return
+            await asyncio.sleep(LINGER_S)
 
         tasks = [asyncio.create_task(work) for work in (pass_lines(), pass_events())]
         for task in tasks:
@@ -131,4 +134,5 @@ class Operations(Blocking[AsyncOperations]):
 
 
 def _line(row: dict[str, Any]) -> LogLine:
-    return LogLine(**row | {"at": datetime.fromtimestamp(row["at"], UTC)})
+    row["at"] = datetime.fromtimestamp(row["at"], UTC)
+    return LogLine(**row)

@@ -83,7 +83,7 @@ def _run_command(settings: AlertSettings, alert: dict[str, str]) -> str | None:
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     """urllib would follow one with a GET, and the alert would be lost unnoticed."""
 
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None
 
 

@@ -62,7 +62,7 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
         end = await log.last_sequence(connection)
         roster = (await Registrar(connection, head, []).read())[0] if head.authority else None
     try:
-        settings = settings_file and settings_file.read_text("utf-8-sig", "surrogateescape")
+        settings = settings_file.read_text("utf-8-sig", "surrogateescape") if settings_file else None
     except OSError as error:
         raise RoostError(f"cannot read the settings in {settings_file}: {error.strerror}") from None
     header = Header(
@@ -86,7 +86,10 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
                 connection, name, (await streams.stream_info(name)).state.last_seq
             ):
                 object_bytes += len(message.data)
-                writer.add(name, message.subject, _lasting(message), message.data)
+                headers = _lasting(message)
+                # An interrupted upload may have stored a chunk twice, and a restore would drop the second.
+                headers.pop(api.Header.MSG_ID, None)
+                writer.add(name, message.subject, headers, message.data)
     writer.finish()
     return Copied(commits, object_bytes)
 

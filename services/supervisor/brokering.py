@@ -121,7 +121,7 @@ class Brokering:
                 await asyncio.wait_for(changed.wait(), READ_ROSTER_S)
 
     def restart_if_stuck(self, log_answers: bool) -> None:
-        """After a write that found no room, a broker may switch JetStream off; 2.9 hangs, and says nothing."""
+        """When a write finds no room, a broker may switch JetStream off; 2.9 hangs, and says nothing."""
         pid, free_mb = self.child.pid, disks.free_mb(self._home.store)
         if free_mb == 0:
             self._ran_out_of_space = pid

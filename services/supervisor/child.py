@@ -53,6 +53,10 @@ class Child:
     def is_steady(self) -> bool:
         return self.pid is not None and time.monotonic() - self._began >= HEALTHY_AFTER_S
 
+    @property
+    def is_kept(self) -> bool:
+        return self._keeping is not None and not self._keeping.done()
+
     def start(self) -> None:
         """Start the process, and again whenever it dies."""
         self._keeping = asyncio.create_task(self._keep_running())

@@ -90,7 +90,7 @@ def _folder(outer: Home, home: Home, is_head: bool) -> Iterator[Finding]:
     sources = Sources.of(outer, None, {})
     with contextlib.suppress(OSError, ValueError):
         sources = Sources.read(home) if home.is_running() or home is not outer else sources
-    settings = Settings()
+    settings = Settings.model_construct()
     try:
         settings = sources.load()
         yield Finding("settings", "ok", str(sources.file or "the defaults"))

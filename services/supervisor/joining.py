@@ -104,7 +104,7 @@ async def _supervise(home: Home) -> int:
     reloader = Reloader(home, {"worker": worker}, heard=False, adjust=lambda new: _as_joined(home, new))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     worker.start()
-    upkeep = asyncio.gather(reloader.run(), _rotate_logs(home, reloader))
+    upkeep = [asyncio.create_task(each) for each in (reloader.run(), _rotate_logs(home, reloader))]
     print(
         f"{used.machine} works for the pool at {address.url}, with {used.cpus} cpu(s).",
         f"Its log is {worker.log_file}.",
@@ -113,7 +113,8 @@ async def _supervise(home: Home) -> int:
     refusal = asyncio.create_task(_until_refused(worker, address))
     endings = [refusal, *(asyncio.create_task(event.wait()) for event in (stopped, worker.retired))]
     await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-    upkeep.cancel()
+    for task in upkeep:
+        task.cancel()
     await worker.stop(0 if refusal.done() else reloader.settings.shutdown_grace + STOP_PATIENCE_S)
     await asyncio.to_thread(control.end_keepers, home)
     if refusal.done():

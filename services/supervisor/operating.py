@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,8 @@ from roost.services.supervisor.watching import LOOK_S, Watcher
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
 
+logger = logging.getLogger(__name__)
+
 
 class Operations:
     inquiries: Inquiries
@@ -49,7 +52,8 @@ class Operations:
         self.watcher = Watcher(home, head, lambda: self.settings, self._alerts)
         self._metrics = MetricsSettings()
         self._stop_metrics: Callable[[], None] = lambda: None
-        self._serving: asyncio.Future[Any] | None = None
+        self._serving: asyncio.Task[None] | None = None
+        self.has_started = False
 
     @property
     def settings(self) -> Settings:
@@ -60,9 +64,7 @@ class Operations:
         if self._serving:
             self._serving.cancel()
         self.inquiries = Inquiries(self._home, connection, self.watcher, self._processes)
-        self._serving = asyncio.gather(
-            self._diagnostics.serve(connection), self.watcher.watch_others(connection)
-        )
+        self._serving = asyncio.create_task(self._serve(connection))
         self._adopt(self.settings)
 
     async def run(self) -> None:
@@ -70,27 +72,38 @@ class Operations:
             for work in (self._reloader.run(), self._alerts.deliver(), self._look_after()):
                 tasks.create_task(work)
 
-    def stop(self) -> None:
+    async def stop(self) -> None:
         """What falls silent from now on is not missing."""
         if self._serving:
             self._serving.cancel()
+            await self.watcher.excuse(
+                self._brokering.connection, [self.settings.machine, *self.settings.machines]
+            )
 
     async def read_metrics(self, request: ReadMetrics, caller: Caller) -> bytes:
         from roost.services.supervisor import metrics
 
         return metrics.as_text(await self._collect())
 
+    async def _serve(self, connection: Nats) -> None:
+        try:
+            await asyncio.gather(self._diagnostics.serve(connection), self.watcher.watch_others(connection))
+        except Exception:
+            logger.exception("machines are no longer watched")
+
     async def _look_after(self) -> None:
         # A worker is watched as a machine.
         services = [name for name in launch.SERVICES if name != "worker"]
         while True:
             await asyncio.sleep(LOOK_S)
+            rotation.rotate(self._home.logs, self.settings.logs)
+            if not self.has_started:
+                continue
             with contextlib.suppress(OSError):
                 log_answers = await self.watcher.look_at_own(
                     self._brokering.connection, self._brokering.child.is_steady, services
                 )
                 self._brokering.restart_if_stuck(log_answers)
-            rotation.rotate(self._home.logs, self.settings.logs)
 
     async def _collect(self) -> "list[Metric]":
         from roost.services.supervisor import metrics

@@ -89,7 +89,7 @@ class Supervisor:
                 await self._move_broker()
 
     async def stop(self) -> None:
-        self.operations.stop()
+        await self.operations.stop()
         # The workers go first, while the others can still record their evictions.
         machines = (self._settings, *self._settings.machines.values())
         patience_s = max(each.shutdown_grace for each in machines) + STOP_PATIENCE_S
@@ -219,11 +219,15 @@ async def supervise(home: Home, broker: Broker) -> None:
             )
             raise
         _tell_starter(launch.READY)
+        supervisor.operations.has_started = True
+        await supervisor.watch()
+
+    async def run_and_look_after() -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(supervisor.operations.run())
-            await supervisor.watch()
+            await run()
 
-    running = asyncio.create_task(run())
+    running = asyncio.create_task(run_and_look_after())
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     await asyncio.wait([running])

@@ -144,9 +144,7 @@ class Reloader:
         old = self.settings
         new, outcome = plan(old, self._adjust(Sources.read(self._home).load()))
         concerned = [
-            child
-            for name, child in self._children.items()
-            if name in outcome.restarted and not child.retired.is_set()
+            child for name, child in self._children.items() if name in outcome.restarted and child.is_kept
         ]
         outcome.restarted = [child.name for child in concerned]
         try:

@@ -70,7 +70,7 @@ class Watcher:
         self._broker, self._log = Hearing(), Hearing()
         self._looked_at = time.monotonic()
         self._stopped: set[str] = set()
-        self._own_alerts: dict[Subject, str] = {}
+        self._own_alerts: set[Subject] = set()
 
     def live_machines(self) -> int:
         since = time.monotonic() - RECENT_S
@@ -117,11 +117,21 @@ class Watcher:
             finally:
                 calling.cancel()
 
+    async def excuse(self, connection: Nats, machines: list[str]) -> None:
+        """These stop with their head. If it is the only one, nobody is left to hear them say so."""
+        with contextlib.suppress(nats.errors.Error):
+            if self._head.replicas == 1 and connection.is_connected:
+                roll, revision = await read_roll(connection)
+                await _write_roll(
+                    connection, {each: roll[each] for each in roll if each[1] not in machines}, revision
+                )
+
     def _note(self, subject: Subject, is_wrong: bool | None, wrong: str, well: str) -> None:
         if is_wrong and subject not in self._own_alerts:
-            self._own_alerts[subject] = wrong
+            self._own_alerts.add(subject)
             self._alerts.tell(*subject, True, wrong)
-        elif is_wrong is False and self._own_alerts.pop(subject, None):
+        elif is_wrong is False and subject in self._own_alerts:
+            self._own_alerts.remove(subject)
             self._alerts.tell(*subject, False, well)
 
     async def _heard_machine(self, message: Msg) -> None:
@@ -140,8 +150,7 @@ class Watcher:
                 if roll is None:
                     roll, revision = await read_roll(connection)
                 if (current := self._present_roll(roll)) != roll:
-                    rows = [[*subject, is_missing] for subject, is_missing in current.items()]
-                    revision = await bucket(connection).update(KEY, json.dumps(rows).encode(), last=revision)
+                    revision = await _write_roll(connection, current, revision)
                     self._tell_changes(roll, current)
                     roll = current
             except nats.errors.Error:
@@ -174,6 +183,11 @@ async def read_roll(connection: Nats) -> tuple[dict[Subject, bool], int]:
         return {}, 0
     rows = json.loads(stored.value or b"[]")
     return {(kind, name): is_missing for kind, name, is_missing in rows}, stored.revision or 0
+
+
+async def _write_roll(connection: Nats, roll: dict[Subject, bool], revision: int) -> int:
+    rows = [[*subject, is_missing] for subject, is_missing in roll.items()]
+    return await bucket(connection).update(KEY, json.dumps(rows).encode(), last=revision)
 
 
 async def log_answers(connection: Nats) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import signal
 from dataclasses import replace
 
 import pytest
@@ -11,11 +12,12 @@ import pytest
 from roost import RoostError, ServiceInfo
 from roost.events.home import Home
 from roost.events.operations import Examination, Vitals, clock_ahead_s
-from roost.services import problems, settings
+from roost.services import launch, problems, settings
 from roost.services.diagnostics import VERSION
 from roost.services.settings.operations import AlertSettings, LogSettings
 from roost.services.supervisor import doctor, reloading, rotation
 from roost.services.supervisor.alerts import Alerts
+from roost.services.supervisor.child import Child
 from tests.operations.receivers import webhook
 from tests.pools import read, until
 
@@ -75,6 +77,31 @@ def test_reload_restarts_only_who_is_concerned(change, restarted, need_restart):
     new, outcome = reloading.plan(old, settings.load(None, {"machines": {"b": {}}} | change))
     assert (outcome.restarted, sorted(outcome.need_restart)) == (restarted, need_restart)
     assert (new.machine, new.trust_users, [*new.machines]) == (old.machine, False, ["b"])
+
+
+async def test_settings_with_which_a_service_does_not_start_are_taken_back(tmp_path):
+    home = Home(tmp_path)
+    home.run.mkdir()
+    (sources := reloading.Sources.of(home, None, {})).save(home)
+    home.settings_in_use_file.write_text((good := sources.load()).model_dump_json())
+    fussy = f"cd {tmp_path}; grep -q sql_timeout.:4321 run/settings.json && exit 1; echo >up; exec sleep 60"
+    child = Child("projector", ["sh", "-c", fussy], tmp_path)
+    reloader = reloading.Reloader(home, {"projector": child}, heard=True)
+    child.start()
+    running = asyncio.create_task(reloader.run())
+    try:
+        await asyncio.to_thread(until, lambda: read(tmp_path / "up"))
+        (tmp_path / "up").unlink()
+        home.settings_file.write_text("sql_timeout = 4321")
+        os.kill(os.getpid(), signal.SIGHUP)
+        await asyncio.to_thread(until, lambda: read(tmp_path / "up"))
+        child.last_heard = 1.0
+        await asyncio.to_thread(until, home.reloaded_file.exists)
+    finally:
+        running.cancel()
+        await child.stop(1)
+    assert "the projector does not start" in reloading.outcome(home).error
+    assert launch.settings_in_use(home) == reloader.settings == good
 
 
 def test_bad_webhook_is_refused_without_repeating_it():

@@ -1,13 +1,14 @@
 """One shared pool, with a joined worker and a user, as its administrator looks after it."""
 
 import asyncio
+import gzip
 import io
 import json
 import os
 import signal
 import tarfile
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,7 +21,8 @@ from roost.events.addresses import read_address
 from roost.events.home import Home
 from roost.services import launch
 from roost.services.heads import read_head
-from roost.services.supervisor import control, doctor, report
+from roost.services.objects import Objects
+from roost.services.supervisor import backup, control, doctor, report
 from tests.hosts.shared_pools import free_place, heads
 from tests.operations.receivers import states, webhook
 from tests.pools import PATIENCE_S, read, script, until
@@ -183,6 +185,29 @@ def test_disk_under_its_reserve_refuses_new_jobs_and_lets_running_ones_finish(he
     until(lambda: states(site.posted, "disk", "head1"))
     reload(head.home, site.settings)
     assert head.finish(gated_job(head.client, "head1"))[0].exit_code == 0
+
+
+def test_nothing_is_deleted_from_the_object_store_during_a_backup(head):
+    async def use(work):
+        objects = Objects(read_address(head.home.service_address_file))
+        try:
+            return await work(objects)
+        finally:
+            await objects.close()
+
+    class Meddling(io.BytesIO):
+        def write(self, data):
+            if not deleting:
+                deleting.append(threads.submit(asyncio.run, use(lambda objects: objects.delete("spare"))))
+                wait(deleting, timeout=1)
+            return super().write(data)
+
+    deleting, file = [], Meddling()
+    asyncio.run(use(lambda objects: objects.put("spare", io.BytesIO(b"needed a moment ago"))))
+    with ThreadPoolExecutor() as threads:
+        asyncio.run(backup.write(head.home, file))
+    assert b"needed a moment ago" in gzip.decompress(file.getvalue())
+    assert not asyncio.run(use(lambda objects: objects.has("spare")))
 
 
 def test_logs_rotate_under_the_processes_that_write_them(head):
