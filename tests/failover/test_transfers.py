@@ -1,0 +1,55 @@
+"""Transfers outlive the leading access and a broker. `ROOST_BROKER` must be 2.10.23 or later."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.hosts.shared_pools import heads
+from tests.pools import until
+
+MB = 2**20
+
+
+@pytest.mark.timeout(600)
+def test_transfers_outlive_the_leading_access_and_a_broker(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("big").write_bytes(content := os.urandom(40 * MB))
+    with heads(tmp_path, 3, cpus=0) as three:
+        head = three[0]
+        head.join(tmp_path / "far", "far", "--cpus", 1)
+
+        def stored_bytes():
+            return sum(size_of(path) for path in head.home.store.rglob("OBJ_roost/msgs/*"))
+
+        def leading_access():
+            heard = (each for each in head.client.services() if each.pid and (each.heartbeat_age_s or 99) < 3)
+            return next((each for each in heard if each.name == "access" and not each.standby), None)
+
+        first, broker = until(leading_access), broker_of(three[0])
+        cluster = head.submit("shell = mv big back\ntransfer_input_files = big\nqueue")
+        until(lambda: stored_bytes() > 5 * MB)
+        os.kill(first.pid, signal.SIGSTOP)
+        try:
+            until(lambda: list(head.client.events(cluster, types=["run_started"])), 180)
+            os.kill(broker, signal.SIGKILL)
+        finally:
+            os.kill(first.pid, signal.SIGCONT)
+        until(lambda: list(head.client.events(cluster, types=["exit_accepted"])), 180)
+        os.kill(until(leading_access).pid, signal.SIGKILL)
+        head.client.wait(cluster, timeout_s=180)
+        assert [run.outcome for run in head.client.runs(cluster)] == ["completed"]
+        assert Path("back").read_bytes() == content and not list(tmp_path.glob(".roost-*"))
+        until(lambda: stored_bytes() < 20 * MB, 180)
+
+
+def size_of(path):
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def broker_of(head):
+    return next(each.pid for each in head.client.services() if each.name == "broker" and each.head == 1)
