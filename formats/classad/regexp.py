@@ -26,6 +26,7 @@ _REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
 _PCRE_ONLY = re.compile(
     r"(?s)\\Q(.*?)(?:\\E|\Z)|\\.|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^]])*+\]?|\(\?<(?![=!])|\A\^\(\?[imsx]+\)"
 )
+_MEMBER_OR_RANGE = re.compile(r"(?s)(\[:\w+:\]|\\.|.)(?:-(\[:\w+:\]|\\.|[^]]))?")
 _SPELLINGS = {r"\z": r"\Z", r"\Z": r"(?=\n?\Z)", r"\h": r"[ \t]", r"\e": r"\x1b", "(?<": "(?P<"}
 _POSIX_CLASSES = {
     "[:alnum:]": "a-zA-Z0-9",
@@ -83,7 +84,8 @@ def _respell(piece: re.Match[str]) -> str:
     if piece[1] is not None:
         return re.escape(piece[1])
     if text.startswith("["):
-        return "[" + re.sub(r"\[:\w+:\]|\\.|[\[&|~]", _respell_in_class, text[1:])
+        opening = "[^" if text.startswith("[^") else "["
+        return opening + _MEMBER_OR_RANGE.sub(_respell_in_class, text.removeprefix(opening))
     if text.startswith("^"):
         return text[1:] + "^"  # Python wants flags first.
     return _SPELLINGS.get(text, text)
@@ -91,7 +93,8 @@ def _respell(piece: re.Match[str]) -> str:
 
 def _respell_in_class(piece: re.Match[str]) -> str:
     # Python warns of unescaped punctuation that it may one day take for set operations.
-    return "\\" + piece[0] if len(piece[0]) == 1 else _POSIX_CLASSES.get(piece[0], piece[0])
+    ends = filter(None, piece.groups())
+    return "-".join("\\" + end if end in "[&|~-" else _POSIX_CLASSES.get(end, end) for end in ends)
 
 
 def _worst_case(tree: Any, size: int) -> tuple[float, float]:

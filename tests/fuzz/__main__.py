@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from pathlib import Path
 
 import atheris
@@ -41,6 +42,8 @@ def fuzz(parser, seconds, seed):
     for number, text in enumerate(corpus.seeds(parser)):
         (work / "corpus" / str(number)).write_bytes(text)
     (work / "words").write_text("".join(f'"{word}"\n' for word in corpus.words(parser)))
+    # One would reach the user's terminal.
+    warnings.simplefilter("error")
     faults, inputs, ends = set(), 0, time.process_time() + seconds
 
     def try_one(data):
