@@ -24,6 +24,8 @@ class Faults:
         if self._awaited in self._pool.referee.counts:
             self._awaited = None
             self._victims_steps_left = self._kernel.seed + 1
+            named = (each for each in self._pool.services.values() if each.name == self._scenario.victim)
+            self._victim = next(each for each in named if not each.service.standing_by)
         for kind in self._at_commit.pop(sequence, ()):
             if self._random.random() < 0.8:
                 self._at_step.setdefault(self._kernel.steps + self._random.randrange(60), []).append(kind)
@@ -51,7 +53,7 @@ class Faults:
     def _service(self):
         """Most often the one that has just taken a step."""
         if self._scenario.victim:
-            return next(each for each in self._pool.services.values() if each.name == self._scenario.victim)
+            return self._victim
         busy = getattr(self._kernel.current, "supervised", None)
         return (
             busy

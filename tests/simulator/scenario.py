@@ -15,6 +15,7 @@ class Scenario(NamedTuple):
     workloads: Sequence[str] = ("jobs", "jobs", "jobs jobs", "dag", "dag")
     job_lengths_s: Sequence[float] = (0.001, 0.05, 0.5, 0.5, 2, 2, 4, 30)
     command_counts: Sequence[int] = (0, 1, 1, 2, 3)
+    script_share: float = 0.4
     faults: Sequence[str] = (
         *["crash"] * 4,
         *["pause", "partition", "storm"] * 2,

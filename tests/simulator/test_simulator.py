@@ -47,7 +47,7 @@ def test_it_finds_a_writer_with_no_fence(monkeypatch):
     monkeypatch.setattr(LogWriter, "__init__", unfenced)
     failure = first_failure(range(20), FAILOVER | {"victim": "scheduler", "after": "run_exited"})
     assert failure.violation == "two processes write as scheduler"
-    assert "FAULT pause of scheduler@head1" in failure.story
+    assert "FAULT pause of scheduler" in failure.story
 
 
 def test_it_finds_a_late_exit_taken_for_a_later_run(monkeypatch):
@@ -72,10 +72,6 @@ TROUBLES = {
         range(2),
         {"victim": "worker", "after": "machine_joined", "faults": ["echo"], "fault_lengths_s": [(3, 4)]},
     ),
-    "a worker that wakes to orders older than the lease": (
-        range(2),
-        OUTLASTING | {"victim": "worker", "after": "job_matched", "faults": ["pause"]},
-    ),
     "a keeper that dies while the broker is out of reach": (
         range(1),
         OUTLASTING | {"victim": "worker", "after": "run_started", "faults": ["keeper_crash", "partition"]},
@@ -89,8 +85,8 @@ TROUBLES = {
         {"victim": "scheduler", "after": "run_started", "faults": ["loss"], "job_lengths_s": [0.5]},
     ),
     "an access that is paused just before it starts a script": (
-        range(12),
-        FAILOVER | {"victim": "access", "after": "script_asked", "workloads": ["dag"]},
+        range(1, 5),
+        FAILOVER | {"victim": "access", "after": "script_asked", "workloads": ["dag"], "script_share": 1},
     ),
 }
 

@@ -99,7 +99,7 @@ class Users:
             (self._folder / f"{name}.sub").write_text(f"{self._job_lines(f'{name} {habit}')}queue\n")
             lines += [f"JOB {name} {name}.sub", f"RETRY {name} 1"]
             lines += [f"PARENT {parent} CHILD {name}" for parent in sorted(parents)]
-            for kind in (kind for kind in ("PRE", "POST") if random.random() < 0.4):
+            for kind in (kind for kind in ("PRE", "POST") if random.random() < self._scenario.script_share):
                 lines += [f"SCRIPT {kind} {name} program {kind} $NODE $RETRY"]
         (self._folder / "flow.dag").write_text("\n".join(lines))
         prepared = dag.prepare(
