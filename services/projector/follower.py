@@ -16,6 +16,8 @@ from roost.projections.projection import Projection
 from roost.services.shell import Service
 
 QUIET_S = 0.5
+# Nobody asks a standby, so it can wait for a longer lull.
+STANDBY_QUIET_S = 10
 GATHER_BYTES = 16 * 1024 * 1024
 
 Result = TypeVar("Result")
@@ -26,6 +28,7 @@ class Follower:
         self.projection = projection
         self.reader = LogReader(service.connection, projection.cursor.sequence)
         self.reader.unhurried = True
+        self._service = service
         self._spawn = service.spawn
         self._thread = ThreadPoolExecutor(1, "projection")
         self._start = projection.cursor
@@ -89,7 +92,8 @@ class Follower:
                 await self._ingested()
                 self._ingest_gathered()
             else:
-                self._quiet = asyncio.get_running_loop().call_later(QUIET_S, self._ingest_gathered)
+                quiet_s = STANDBY_QUIET_S if self._service.standing_by else QUIET_S
+                self._quiet = asyncio.get_running_loop().call_later(quiet_s, self._ingest_gathered)
 
     def _ingest_gathered(self) -> None:
         if self._gathered and not self._closed:
