@@ -112,7 +112,7 @@ class _Deputy:
             # Not our log as its stderr, which a path such as /proc/self/fd/2 would reach.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__name__}.process"],
-                stdin=far_end,
+                stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={name: value for name, value in os.environ.items() if name.startswith(wire.INHERITED)},

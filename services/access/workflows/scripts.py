@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import IO
 
 from roost.events import models as ev
@@ -81,7 +81,7 @@ def _start(
     tag: int,
     streams: tuple[int, int],
 ) -> subprocess.Popen[bytes]:
-    start = functools.partial(
+    start: Callable[..., subprocess.Popen[bytes]] = functools.partial(
         subprocess.Popen, stdout=streams[0], stderr=streams[1], umask=manager.umask, start_new_session=True
     )
     if account is None:
