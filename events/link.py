@@ -46,7 +46,7 @@ class _Transport(TcpTransport):
 
 
 # There is no option for it. Other connections of the same program behave as before.
-nats.aio.client.TcpTransport = _Transport  # type: ignore[attr-defined, misc]
+nats.aio.client.TcpTransport = _Transport  # type: ignore[attr-defined]
 
 
 def received_bytes(connection: Nats) -> int:
