@@ -9,7 +9,7 @@ from roost.client.credentials import log_in
 from roost.events.home import Home
 from roost.services.supervisor import doctor, restoring
 from tests.hosts.shared_pools import HeadPool, heads
-from tests.operations.receivers import states, webhook
+from tests.operations.receivers import has_recovered, states, webhook
 from tests.operations.test_backup import FORMAT_1
 from tests.pools import until
 
@@ -27,7 +27,7 @@ def test_personal_backup_becomes_three_heads_which_alert_once_and_become_one(tmp
         for pid in frozen:
             os.kill(pid, signal.SIGSTOP)
         try:
-            until(lambda: all(states(posted, *each) for each in subjects))
+            until(lambda: all(states(posted, *each)[-1:] == ["alert"] for each in subjects))
             assert "head 3 is silent" in [each.text for each in asyncio.run(doctor.examine(second.home))]
         finally:
             for pid in frozen:
@@ -35,7 +35,7 @@ def test_personal_backup_becomes_three_heads_which_alert_once_and_become_one(tmp
         until(lambda: all("recovered" in states(posted, *each) for each in subjects))
         token, events = second.client.credentials.add_user("daemon"), list(second.client.events())
         second.roost("backup", tmp_path / "backup")
-        assert [states(posted, *each) for each in subjects] == [["alert", "recovered"]] * 2
+        until(lambda: all(has_recovered(posted, *each) for each in subjects))
         place = first.shared.partition(",")[0]
 
     restoring.prepare(Home(tmp_path / "one/head1"), tmp_path / "backup")

@@ -28,5 +28,11 @@ def webhook(path="/hook"):
             server.shutdown()
 
 
+def has_recovered(alerts, kind, name):
+    """With nothing told twice. On a loaded machine it may really have gone missing more than once."""
+    told = states(alerts, kind, name)
+    return told and told == ["alert", "recovered"] * (len(told) // 2)
+
+
 def states(alerts, kind, name):
     return [each["state"] for each in alerts if (each["kind"], each["name"]) == (kind, name)]

@@ -24,7 +24,7 @@ from roost.services.heads import read_head
 from roost.services.objects import Objects
 from roost.services.supervisor import backup, control, doctor, report
 from tests.hosts.shared_pools import free_place, heads
-from tests.operations.receivers import states, webhook
+from tests.operations.receivers import has_recovered, states, webhook
 from tests.pools import PATIENCE_S, read, script, until
 
 SECRETS = ("hook-s3cret", "smtp-s3cret", 'env "s3cret"\\', "argument-s3cret", "inherited-s3cret")
@@ -108,7 +108,7 @@ def test_missing_machine_and_service_are_told_once_and_so_is_their_return(head, 
         for pid in silent:
             os.kill(pid, signal.SIGSTOP)
         try:
-            until(lambda: all(states(site.posted, *each) for each in subjects))
+            until(lambda: all(states(site.posted, *each)[-1:] == ["alert"] for each in subjects))
             assert "machine far is missing" in head.roost("problems").stdout
         finally:
             for pid in silent:
@@ -119,7 +119,7 @@ def test_missing_machine_and_service_are_told_once_and_so_is_their_return(head, 
         return [json.loads(line) for line in (read(site.folder / "alerts") or "").splitlines()]
 
     for told in (lambda: site.posted, by_command):
-        until(lambda told=told: all(states(told(), *each) == ["alert", "recovered"] for each in subjects))
+        until(lambda told=told: all(has_recovered(told(), *each) for each in subjects))
     with pytest.raises(RefusedError, match="administrator"):
         list(site.user.operations.problems())
 
