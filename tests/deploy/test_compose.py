@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.hosts.namespaces import eventually, network
+from tests.pools import write
 
 PROJECT = Path(__file__).parents[2]
 DOCKERFILE = (PROJECT / "Dockerfile").read_text()
@@ -56,9 +57,10 @@ def test_the_pool_starts_and_runs_a_job_that_cannot_read_the_token(compose, tmp_
             hosts[name].start(*entry_point, *service["command"])
         eventually(lambda: all("keeper" in host.processes() for host in hosts.values()), 300)
 
-        job = "hostname; cat /run/roost/workers/token 2>&1; true"
-        hosts["head2"].shell("mkdir -m 777 /home/work")
-        machine, refusal = hosts["head2"].shell(f"cd /home/work; roost run -- sh -c '{job}'").splitlines()
+        job = "shell = hostname; cat /run/roost/workers/token 2>&1; true\noutput = out\nqueue\n"
+        write(volumes / "users/work/job.sub", job).parent.chmod(0o777)
+        hosts["head2"].shell("cd /home/work; roost submit job.sub --wait")
+        machine, refusal = hosts["head1"].run("cat", "/home/work/out").splitlines()
         assert machine in ("worker1", "worker2") and refusal.endswith("Permission denied")
 
         def offers():
