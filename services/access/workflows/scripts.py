@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -11,8 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
-from typing import IO
+from collections.abc import Iterable
+from typing import IO, Any
 
 from roost.events import models as ev
 from roost.events.outbox import last_words
@@ -81,19 +80,20 @@ def _start(
     tag: int,
     streams: tuple[int, int],
 ) -> subprocess.Popen[bytes]:
-    start: Callable[..., subprocess.Popen[bytes]] = functools.partial(
-        subprocess.Popen, stdout=streams[0], stderr=streams[1], umask=manager.umask, start_new_session=True
-    )
+    common: dict[str, Any] = {"stdout": streams[0], "stderr": streams[1], "umask": manager.umask}
+    common["start_new_session"] = True
     if account is None:
         with tags.inherited_by_children(tag):
-            return start(argv, cwd=folder, env=manager.environ, stdin=subprocess.DEVNULL)
+            return subprocess.Popen(argv, cwd=folder, env=manager.environ, stdin=subprocess.DEVNULL, **common)
     # So that it can open /dev/stdout and /dev/stderr.
     for fd in set(streams) - {subprocess.DEVNULL}:
         os.fchown(fd, account.uid, account.gid)
     with tempfile.TemporaryFile("w+") as order:
         json.dump([(*account.ids, tag), folder, argv, manager.environ], order)
         order.seek(0)
-        return start([sys.executable, "-I", "-S", becoming.__file__], cwd="/", stdin=order)
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", becoming.__file__], cwd="/", stdin=order, **common
+        )
 
 
 async def _wait(process: subprocess.Popen[bytes], tag: int, interrupted: asyncio.Event) -> int:
