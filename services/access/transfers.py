@@ -21,7 +21,7 @@ from roost.events.errors import RefusedError
 from roost.events.home import Home
 from roost.events.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, WriteStream
 from roost.formats import holds
-from roost.services import objects
+from roost.services import objects, tracing
 from roost.services.access import landing
 from roost.services.access.depot import Depot, prefix_for
 from roost.services.access.spooling import FULL, Spool
@@ -99,6 +99,8 @@ class Transfers:
     async def land(self, run: Run, again: bool) -> None:
         """`again` says that an earlier access may have begun to."""
         assert run.exit
+        tracing.current_job.set(run.job)
+        tracing.note(*run.job, "lands the outputs of run %d", run.match.run)
         async with self._landings.setdefault(run.owner, asyncio.Semaphore(MAX_LANDINGS_FOR_EACH_OWNER)):
             for tried in range(LANDING_TRIES):
                 try:
