@@ -6,7 +6,9 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-install test-clients test-containers test-mpi test-slow lint docs bench
-.PHONY: test-failover test-deploy test-chaos chaos
+.PHONY: test-full-disk
+.PHONY: test-users test-failover test-deploy test-chaos chaos
+.PHONY: simulate fuzz
 
 setup: .venv/ready
 
@@ -67,6 +69,24 @@ test-chaos:
 
 chaos:
 	CHAOS_JOBS=10000 $(BIN)/pytest -s tests/chaos
+
+# A shared pool whose jobs run as other accounts, so it needs root.
+test-users: setup
+	$(BIN)/pytest tests/users
+
+# Fills a small tmpfs, which needs root to mount.
+test-full-disk: setup
+	$(BIN)/pytest tests/operations/full_disk
+
+SEEDS ?= 10000
+simulate: setup
+	$(BIN)/python -m tests.simulator --seeds $(SEEDS)
+
+# Processor time for each parser.
+FUZZ_SECONDS ?= 60
+fuzz: setup
+	$(BIN)/pip install --quiet -r requirements-fuzz.txt
+	for parser in classad submit dag userlog; do $(BIN)/python -m tests.fuzz $$parser $(FUZZ_SECONDS) || exit; done
 
 test-slow: setup
 	$(BIN)/pytest tests/slow
