@@ -112,7 +112,7 @@ class _Deputy:
             # Not our log as its stderr, which a path such as /proc/self/fd/2 would reach.
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__name__}.process"],
-                stdin=far_end,
+                stdin=far_end.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={name: value for name, value in os.environ.items() if name.startswith(wire.INHERITED)},
@@ -149,6 +149,8 @@ class _Deputy:
             writer.write(request)
             return await reader.readuntil()
         except (OSError, EOFError, asyncio.LimitOverrunError):
+            # It may be dying still, and the next call must not go to it.
+            self._retire()
             problem = f"the process that acts as {self.account.name} was killed, or cannot start"
             raise DeputyLostError(errno.ECONNABORTED, problem) from None
         finally:

@@ -70,14 +70,14 @@ class Watcher:
         self._broker, self._log = Hearing(), Hearing()
         self._looked_at = time.monotonic()
         self._stopped: set[str] = set()
-        self._own_alerts: dict[Subject, str] = {}
+        self._own_alerts: set[Subject] = set()
 
     def live_machines(self) -> int:
         since = time.monotonic() - RECENT_S
         return sum(kind == "machine" and at > since for (kind, _), at in self.hearing.last_heard.items())
 
-    async def look_at_own(self, connection: Nats, broker_lives: bool, services: list[str]) -> None:
-        """Call every `LOOK_S`."""
+    async def look_at_own(self, connection: Nats, broker_lives: bool, services: list[str]) -> bool:
+        """Call every `LOOK_S`. Returns whether the log answers."""
         settings = self._settings()
         if time.monotonic() - self._looked_at > 3 * LOOK_S:
             for hearing in (self.hearing, self._broker, self._log):
@@ -101,6 +101,7 @@ class Watcher:
         self._note(("log", here), is_missing, wrong, f"{here} reaches the log again")
         short = disks.shortage(self._home.store, settings.disk_reserve)
         self._note(("disk", here), bool(short), f"the disk of {here} {short}", f"{here} has room again")
+        return has_log
 
     async def watch_others(self, connection: Nats) -> None:
         await connection.subscribe(orders.HEARTBEAT_SUBJECT, cb=self._heard_machine)
@@ -116,11 +117,21 @@ class Watcher:
             finally:
                 calling.cancel()
 
+    async def excuse(self, connection: Nats, machines: list[str]) -> None:
+        """These stop with their head. If it is the only one, nobody is left to hear them say so."""
+        with contextlib.suppress(nats.errors.Error):
+            if self._head.replicas == 1 and connection.is_connected:
+                roll, revision = await read_roll(connection)
+                await _write_roll(
+                    connection, {each: roll[each] for each in roll if each[1] not in machines}, revision
+                )
+
     def _note(self, subject: Subject, is_wrong: bool | None, wrong: str, well: str) -> None:
         if is_wrong and subject not in self._own_alerts:
-            self._own_alerts[subject] = wrong
+            self._own_alerts.add(subject)
             self._alerts.tell(*subject, True, wrong)
-        elif is_wrong is False and self._own_alerts.pop(subject, None):
+        elif is_wrong is False and subject in self._own_alerts:
+            self._own_alerts.remove(subject)
             self._alerts.tell(*subject, False, well)
 
     async def _heard_machine(self, message: Msg) -> None:
@@ -139,8 +150,7 @@ class Watcher:
                 if roll is None:
                     roll, revision = await read_roll(connection)
                 if (current := self._present_roll(roll)) != roll:
-                    rows = [[*subject, is_missing] for subject, is_missing in current.items()]
-                    revision = await bucket(connection).update(KEY, json.dumps(rows).encode(), last=revision)
+                    revision = await _write_roll(connection, current, revision)
                     self._tell_changes(roll, current)
                     roll = current
             except nats.errors.Error:
@@ -173,6 +183,11 @@ async def read_roll(connection: Nats) -> tuple[dict[Subject, bool], int]:
         return {}, 0
     rows = json.loads(stored.value or b"[]")
     return {(kind, name): is_missing for kind, name, is_missing in rows}, stored.revision or 0
+
+
+async def _write_roll(connection: Nats, roll: dict[Subject, bool], revision: int) -> int:
+    rows = [[*subject, is_missing] for subject, is_missing in roll.items()]
+    return await bucket(connection).update(KEY, json.dumps(rows).encode(), last=revision)
 
 
 async def log_answers(connection: Nats) -> bool:
