@@ -146,8 +146,9 @@ def room_obstacle(
     for name, amount in share.amounts.items():
         free[name] = _free(world, share, machine, name, now, without)
         if amount * copies > free[name]:
-            _, command, unit, least = fit.resource(name)
-            reason = f"the job asks for {amount * copies:,} {unit} and {max(0, free[name]):,} are free"
+            _, command, _, least = kind = fit.resource(name)
+            left = "1 is" if free[name] == 1 else f"{max(0, free[name]):,} are"
+            reason = f"the job asks for {kind.amount(amount * copies)} and {left} free"
             fix = f"lower {command} to {free[name]}" if free[name] >= max(1, least) and copies == 1 else None
             return Obstacle(
                 f"free {command.removeprefix('request_')}", reason, True, name, fix, 1 - free[name] / amount

@@ -46,11 +46,17 @@ def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explan
     obstacles = _obstacles(world, applicant, now)
     able, ranks = sum(obstacle.passing for obstacle in obstacles.values()), len(placing.ranks(cluster, proc))
     can_run = _can_run(world, applicant, obstacles, now)
+    machines = {name: obstacle.reason for name, obstacle in obstacles.items()}
+    suggestion = _suggestion(world, applicant, obstacles, now)
     if not obstacles:
         reason = "No machine has joined the pool."
     elif ranks > 1 and able:
         trouble = "have no room for all now" if can_run else "could never hold them all"
         reason = f"Its {ranks} ranks must start together, and the machines {trouble}."
+        if not can_run:
+            most = _most_ranks(world, applicant, now)
+            machines |= {name: f"it could hold {count} of the ranks" for name, count in most.items()}
+            suggestion = f"Lower machine_count to {sum(most.values())}." if most else suggestion
     elif can_run:
         reason = f"It is waiting: {able} of {len(obstacles)} machine(s) could run it, but not now."
         reason += _place_in_line(world, applicant, now)
@@ -60,11 +66,11 @@ def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explan
         job,
         status,
         reason,
-        machines={name: obstacle.reason for name, obstacle in obstacles.items()},
+        machines=machines,
         can_run=can_run,
         funnel=_funnel(obstacles),
         holders=_holders(world, applicant, obstacles),
-        suggestion=_suggestion(world, applicant, obstacles, now),
+        suggestion=suggestion,
     )
 
 
@@ -108,7 +114,8 @@ def hopeless(world: World, cluster: Cluster, roots: frozenset[str], now: float) 
                     _commonest(obstacles),
                 )
                 cause = "there is not room for all its ranks" if commonest.passing else commonest.reason
-                warnings.append(f"no machine in the pool can run {jobs}: {cause}. See `roost why {jobs}`")
+                first = f"{cluster.number}.{alike.first}"
+                warnings.append(f"no machine in the pool can run {jobs}: {cause}. See `roost why {first}`")
     return warnings
 
 
@@ -134,13 +141,17 @@ def _can_run(world: World, applicant: Applicant, obstacles: dict[str, Obstacle],
     ranks = len(placing.ranks(world.pool.clusters[applicant.job[0]], applicant.job[1]))
     if ranks == 1:
         return any(obstacle.passing for obstacle in obstacles.values())
-    places = places_for(applicant.demand, world.pool, now)
-    return ranks <= sum(
-        1
+    return ranks <= sum(_most_ranks(world, applicant, now).values())
+
+
+def _most_ranks(world: World, applicant: Applicant, now: float) -> dict[str, int]:
+    """How many each machine could hold, were it empty."""
+    return {
+        machine.name: 1
         if share.fixed_ports
         else min(machine.total[name] // amount for name, amount in share.amounts.items())
-        for machine, share in places
-    )
+        for machine, share in places_for(applicant.demand, world.pool, now)
+    }
 
 
 def _short_reason(world: World, cluster: Cluster, proc: int, now: float) -> str:
@@ -197,8 +208,8 @@ def _holding(world: World, applicant: Applicant, run: Run, lacks: str) -> str | 
             return f"{amount:g} of {name}" if amount else None
         case "quota", _, _:
             same = shares.group_of(world, run.account) == shares.group_of(world, applicant.demand.account)
-            return f"{run.match.cpus} cpus of the quota" if same else None
-    return f"{run.amounts[lacks]:,} {fit.resource(lacks).unit}" if lacks in run.amounts else None
+            return f"{fit.resource('cpus').amount(run.match.cpus)} of the quota" if same else None
+    return fit.resource(lacks).amount(run.amounts[lacks]) if lacks in run.amounts else None
 
 
 def _suggestion(world: World, applicant: Applicant, obstacles: dict[str, Obstacle], now: float) -> str | None:
@@ -214,7 +225,7 @@ def _suggestion(world: World, applicant: Applicant, obstacles: dict[str, Obstacl
     if not options:
         return None
     *_, name, needed = min(options, key=lambda option: option[:3])
-    fixes = " and ".join(str(each.fix) for each in needed)
+    fixes = " and ".join(dict.fromkeys(str(each.fix) for each in needed))
     return f"{fixes[0].upper()}{fixes[1:]}, and it {'can start' if able else 'fits'} on {name}."
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from roost.formats.classad import ClassAd, Expr, Value, unparse
+from roost.formats.classad import ClassAd, Expr, Value, parse, unparse
 from roost.services.state.cluster import SCHEDULER_UNIVERSE
 from roost.services.state.run import Amounts, Machine
 
@@ -18,15 +18,15 @@ JUDGED = frozenset(
     """.split()  # noqa: SIM905
 )
 MAX_CLAUSE_CHARS = 300
+MAX_VALUES_SAID = 3
 LOCAL_UNIVERSE = 12
-# A job's image implies these requirements, so its owner cannot drop them.
-_RUNTIME_FIXES = {
-    "TARGET.HasDocker": "install Podman or Docker",
-    **dict.fromkeys(("TARGET.HasContainer", "TARGET.HasDockerURL"), "install a container runtime"),
-    **dict.fromkeys(
-        ("TARGET.HasSingularity", "TARGET.HasSIF", "TARGET.HasSandboxImage"), "install Apptainer"
-    ),
+# The requirements that a job's image implies.
+_RUNTIMES = {
+    "TARGET.HasDocker": "Podman or Docker",
+    **dict.fromkeys(("TARGET.HasContainer", "TARGET.HasDockerURL"), "a container runtime"),
+    **dict.fromkeys(("TARGET.HasSingularity", "TARGET.HasSIF", "TARGET.HasSandboxImage"), "Apptainer"),
 }
+_IMPLIED_BY_REQUEST = re.compile(r"\(?TARGET\.(\w+) >= Request\1\)?", re.IGNORECASE)
 
 
 class Resource(NamedTuple):
@@ -34,6 +34,10 @@ class Resource(NamedTuple):
     command: str
     unit: str
     least: int = 0
+
+    def amount(self, count: int) -> str:
+        is_one_thing = count == 1 and self.unit in ("cpus", "GPUs", "ports")
+        return f"{count:,} {self.unit.removesuffix('s') if is_one_thing else self.unit}"
 
 
 RESOURCES = {
@@ -96,12 +100,10 @@ def verdicts(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obsta
         )
     fixed = tuple(dict.fromkeys(int(port) for port in re.findall(r"\d{1,5}", text(job, "HostPorts"))))
     for clause, value in _failing_clauses(job, machine.ad, now):
-        # A request that is too large has been named already, in plainer words.
-        if not _is_about_a_large_request(clause, amounts, machine):
-            fix = _RUNTIME_FIXES.get(clause) or f"drop the requirement {clause}"
-            yield Obstacle(clause, f"the job requires {clause}, which is {value}", fix=fix)
+        if obstacle := _unmet_requirement(clause, value, job, machine, now):
+            yield obstacle
     for clause, value in _failing_clauses(machine.ad, job, now):
-        reason = f"the machine requires {clause}, which is {value}"
+        reason = f"the machine requires {_brief(clause)}, which is {value}"
         yield Obstacle("the machine's START", reason, passing=_depends_on_the_moment(machine))
     yield Fit(amounts, suitable, fixed, number(job.evaluate("Rank", machine.ad, now)) or 0.0)
 
@@ -116,7 +118,7 @@ def text(job: ClassAd, name: str) -> str:
 
 def _amounts(job: ClassAd, machine: Machine, amounts: Amounts, now: float) -> Iterator[Obstacle]:
     for name in (*RESOURCES, *machine.offer.resources):
-        attribute, command, unit, least = resource(name)
+        attribute, command, _, least = kind = resource(name)
         if not least and attribute not in job:
             continue
         value, total = job.evaluate(attribute, machine.ad, now), machine.total[name]
@@ -127,8 +129,8 @@ def _amounts(job: ClassAd, machine: Machine, amounts: Amounts, now: float) -> It
         elif amount := max(least, math.ceil(asked)):
             amounts[name] = amount
             if amount > total:
-                reason = f"the job asks for {amount:,} {unit} and the machine has {total:,} in all"
-                fix = f"lower {command} to {total}" if total >= least else None
+                reason = f"the job asks for {kind.amount(amount)} and the machine has {total:,} in all"
+                fix = f"lower {command} to {total}" if total else None if least else f"drop {command}"
                 yield Obstacle(command, reason, lacks=name, fix=fix, cost=1 - total / amount)
 
 
@@ -141,20 +143,53 @@ def _suitable_gpus(job: ClassAd, machine: Machine, now: float) -> tuple[str, ...
     )
 
 
-def _failing_clauses(ad: ClassAd, other: ClassAd, now: float) -> Iterator[tuple[str, str]]:
+def _failing_clauses(ad: ClassAd, other: ClassAd, now: float) -> Iterator[tuple[Expr, str]]:
     requirements = ad.get("Requirements", True)
     if not isinstance(requirements, Expr):
         if not number(requirements):
-            yield unparse(requirements)[:MAX_CLAUSE_CHARS], "false"
+            yield parse(unparse(requirements)), "false"
     elif not requirements.holds(ad, other, now):
         failing = [clause for clause in requirements.clauses() if not clause.holds(ad, other, now)]
         for clause in failing or [requirements]:
-            yield str(clause)[:MAX_CLAUSE_CHARS], unparse(clause.evaluate(ad, other, now))[:MAX_CLAUSE_CHARS]
+            yield clause, _brief(clause.evaluate(ad, other, now))
 
 
-def _is_about_a_large_request(clause: str, amounts: Amounts, machine: Machine) -> bool:
-    too_large = (resource(name).attribute.lower() for name in amounts if amounts[name] > machine.total[name])
-    return any(clause.lower().strip("()").endswith(f">= {attribute}") for attribute in too_large)
+def _brief(value: Value | Expr) -> str:
+    return (str(value) if isinstance(value, Expr) else unparse(value))[:MAX_CLAUSE_CHARS]
+
+
+def _unmet_requirement(
+    failing: Expr, value: str, job: ClassAd, machine: Machine, now: float
+) -> Obstacle | None:
+    """A clause that submit added is told in the words of the command behind it, which a user can change."""
+    clause = _brief(failing)
+    if runtime := _RUNTIMES.get(clause):
+        reason = f"the job needs {runtime}, and the machine has none that works"
+        return Obstacle(f"needs {runtime}", reason, fix=f"install {runtime}")
+    if (implied := _IMPLIED_BY_REQUEST.fullmatch(clause)) and f"Request{implied[1]}" in job:
+        name = implied[1].lower()
+        offered = {resource(each).attribute.lower(): total for each, total in machine.total.items()}
+        if (total := offered.get(f"request{name}")) is not None:
+            asked = number(job.evaluate(f"Request{name}", machine.ad, now))
+            if asked is None or asked > total:
+                return None  # `_amounts` has named it.
+        elif name not in machine.ad:
+            command = f"request_{name}"
+            return Obstacle(command, f"the machine has no resource called {name}", fix=f"drop {command}")
+    reason = f"the job requires {clause}, which is {value}{_machine_values(failing, job, machine, now)}"
+    return Obstacle(clause, reason, fix=f"drop the requirement {clause}")
+
+
+def _machine_values(clause: Expr, job: ClassAd, machine: Machine, now: float) -> str:
+    """What the machine has for the attributes in a clause. Not its name, so that alike machines group."""
+    said = {}
+    for scope, key in sorted(clause.references()):
+        is_the_machines = scope == "target" or (not scope and key not in job)
+        if is_the_machines and key not in ("machine", "name", "currenttime") and len(said) < MAX_VALUES_SAID:
+            typed = re.search(rf"\b{re.escape(key)}\b", str(clause), re.IGNORECASE)
+            name, value = typed[0] if typed else key, unparse(machine.ad.evaluate(key, job, now))[:80]
+            said[key] = f"its {name} is {value}" if key in machine.ad else f"it has no {name}"
+    return f": {', '.join(said.values())}" if said else ""
 
 
 def _depends_on_the_moment(machine: Machine) -> bool:

@@ -98,6 +98,60 @@ def test_why_tells_never_from_not_now_and_suggests_the_smallest_change():
     assert pool.warnings[0].startswith("no machine in the pool can run 4.0: the job asks for 9 cpus")
 
 
+@pytest.mark.parametrize(
+    ("job", "reason", "fix"),
+    [
+        (
+            {"Requirements": {"expr": "OpSysMajorVer == 9 || TARGET.HasStaging || MY.Big"}},
+            "which is undefined: its OpSysMajorVer is 12, it has no HasStaging",
+            "Drop the requirement OpSysMajorVer == 9 || TARGET.HasStaging || MY.Big",
+        ),
+        (
+            {"Requirements": {"expr": "TARGET.HasContainer && TARGET.HasDockerURL"}},
+            "the job needs a container runtime, and the machine has none that works",
+            "Install a container runtime",
+        ),
+        (
+            {"Requestcameras": 1, "Requirements": {"expr": "(TARGET.cameras >= Requestcameras)"}},
+            "the machine has no resource called cameras",
+            "Drop request_cameras",
+        ),
+        (
+            {"RequestMemory": {"expr": "lots"}, "Requirements": {"expr": "TARGET.Memory >= RequestMemory"}},
+            "request_memory is undefined, not a number",
+            "Make request_memory a number",
+        ),
+        (
+            {"Requirements": {"expr": "TARGET.GPUs >= RequestGPUs"}},
+            "it has no GPUs",
+            "Drop the requirement TARGET.GPUs >= RequestGPUs",
+        ),
+    ],
+)
+def test_why_speaks_of_what_the_user_wrote_and_of_what_the_machine_has(job, reason, fix):
+    pool = Simulation(machines=[])
+    pool.join("a", 1, OpSysMajorVer=12)
+    why = pool.why(pool.submit(1, job))
+    assert why.machines["a"].endswith(reason)
+    assert why.suggestion == f"{fix}, and it fits on a."
+
+
+def test_why_counts_one_thing_in_the_singular():
+    pool = Simulation(machines=[("a", 2)])
+    pool.submit(1, {})
+    why = pool.why(pool.submit(1, {"RequestCpus": 2}))
+    assert why.machines == {"a": "the job asks for 2 cpus and 1 is free"}
+    assert why.holders == ["1.0 (ada) holds 1 cpu on a"]
+
+
+def test_why_says_how_many_ranks_would_fit():
+    pool = Simulation()
+    why = pool.why(pool.submit(9, {"JobUniverse": 11}))
+    assert why.machines == {"a": "it could hold 2 of the ranks", "b": "it could hold 3 of the ranks"}
+    assert why.suggestion == "Lower machine_count to 5."
+    assert pool.warnings[0].endswith("See `roost why 1.0`")
+
+
 def test_start_policy_follows_live_attributes():
     pool = Simulation(machines=[])
     start = {"Requirements": {"expr": "KeyboardIdle > 900"}}
