@@ -110,6 +110,8 @@ def pool_attributes(
         "CumulativeSuspensionTime": round(facts.suspended_s),
         "RemoteUserCpu": facts.user_cpu_s,
         "RemoteSysCpu": facts.system_cpu_s,
+        "CumulativeRemoteUserCpu": facts.user_cpu_s,
+        "CumulativeRemoteSysCpu": facts.system_cpu_s,
         "ResidentSetSize": memory_kb,
         "MemoryUsage": memory_kb and (memory_kb + 1023) // 1024,
         "ImageSize": memory_kb or 1,

@@ -32,6 +32,28 @@ _OTHERS = """
     WantSandboxImage ParallelShutdownPolicy
 """
 
+# HTCondor's daemons set these and Roost does not, so a policy that names one would never fire.
+_NEVER_SET = """
+    OsUser NumJobReconnects JobLastStartDate LastVacateTime LastSuspensionTime TotalSuspensions NumVacates
+    NumVacatesByReason CommittedSuspensionTime CommittedTime CommittedSlotTime CumulativeSlotTime CpusUsage
+    LastRemoteWallClockTime BytesSent BytesRecvd TotalSubmitProcs ExecutableSize TransferInputSizeMB
+    ScratchDirFileCount VacateReason VacateReasonCode VacateReasonSubCode ExitReason JobCoreDumped
+    JobCurrentStartTransferInputDate JobCurrentFinishTransferInputDate JobCurrentStartTransferOutputDate
+    JobCurrentFinishTransferOutputDate CumulativeTransferTime TransferringInput TransferringOutput
+    TransferQueued LastRejMatchTime LastRejMatchReason ActivationDuration ActivationExecutionDuration
+    ActivationSetupDuration ActivationTeardownDuration
+"""
+_STAND_INS = {
+    "NumSystemHolds": "NumHolds",
+    "NumHoldsByReason": "NumHolds and HoldReasonCode",
+    "NumShadowExceptions": "NumberOfExceptions",
+    "ProportionalSetSizeKb": "ResidentSetSize",
+    **{f"{name}_RAW": name for name in ("ResidentSetSize", "ImageSize", "DiskUsage")},
+    **{f"{name}Provisioned": f"Request{name}" for name in ("Cpus", "Memory", "Disk", "GPUs")},
+}
+# By lower-case name, with what to use instead.
+NEVER_SET = {name.lower(): _STAND_INS.get(name) for name in (*_NEVER_SET.split(), *_STAND_INS)}
+
 POOL_OWNED = frozenset(_POOL_OWNED.split())
 
 WELL_KNOWN = {

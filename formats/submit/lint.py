@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from roost.formats.classad import parse
-from roost.formats.submit.attributes import WELL_KNOWN
+from roost.formats.submit.attributes import NEVER_SET, WELL_KNOWN
 from roost.formats.submit.commands import COMMANDS, NOT_HONOURED_FAMILIES, SPELLINGS
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Warnings, closest
@@ -54,18 +54,18 @@ def undefined_attributes(draft: Draft) -> None:
         if not isinstance(value, dict):
             continue
         for scope, name in sorted(parse(value["expr"]).references())[:_MOST_REPORTED]:
-            if (
-                scope == "target"
-                or name in own
-                or name in WELL_KNOWN
-                or name.startswith(("match_", "machineattr"))
-            ):
+            is_kept = name in WELL_KNOWN and name not in NEVER_SET
+            if scope == "target" or name in own or is_kept:
                 continue
+            if name in NEVER_SET or name.startswith(("match_", "machineattr")):
+                instead = NEVER_SET.get(name)
+                fault = "which HTCondor sets and Roost does not" + (f". Use {instead}" if instead else "")
+            else:
+                meant = closest(name, [*WELL_KNOWN.values(), *own.values()])
+                fault = f"which nothing defines{_suggest(meant)}"
             typed = re.search(rf"\b{re.escape(name)}\b", value["expr"], re.IGNORECASE)
-            meant = closest(name, [*WELL_KNOWN.values(), *own.values()])
             draft.warnings.add(
-                draft.place(attribute),
-                f"{command} names {typed[0] if typed else name}, which nothing defines{_suggest(meant)}",
+                draft.place(attribute), f"{command} names {typed[0] if typed else name}, {fault}"
             )
 
 
