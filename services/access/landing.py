@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 import stat
@@ -123,7 +124,8 @@ def _missing_reason(accepted: ev.ExitAccepted, outbox: Outbox) -> str:
 def last_words(stderr: IO[bytes]) -> str:
     """The end of an error stream, on one line of plain text."""
     stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - STDERR_TAIL_BYTES))
-    text = " ".join(stderr.read().decode(errors="replace").split())
+    uncoloured = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", stderr.read().decode(errors="replace"))
+    text = " ".join(uncoloured.split())
     return "".join(character for character in text if character.isprintable())
 
 

@@ -41,9 +41,7 @@ def test_crash_that_loses_an_output_leads_the_hold_reason(pool):
     script("job.sh", "echo partial >half; printf 'start\\n\\033[31mKeyError: x\\n' >&2; exit 7")
     [job] = pool.finish(pool.submit(TRANSFER + "transfer_output_files = half, result\nqueue"))
     assert (job.status, job.hold_code, job.hold_subcode) == ("held", 12, 2)
-    assert job.hold_reason.startswith(
-        "The job exited with code 7, and its stderr ends: start [31mKeyError: x."
-    )
+    assert job.hold_reason.startswith("The job exited with code 7, and its stderr ends: start KeyError: x.")
     assert "did not make result" in job.hold_reason
     assert read("half") == "partial\n"
 
