@@ -55,7 +55,7 @@ def _show(why: Explanation) -> None:
 
 
 def _funnel_row(step: FunnelStep) -> list[Text]:
-    verdict = Styled("can never fit", "red") if step.lasting else Styled("not now", "yellow")
+    verdict = Styled(step.verdict, "red" if step.lasting else "yellow")
     return [str(step.turned_away), str(step.left), verdict, step.test]
 
 

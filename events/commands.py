@@ -174,6 +174,12 @@ class FunnelStep:
     left: int
     lasting: bool
     """Whether those machines can never run the job, as against not now."""
+    full: bool = False
+    """Whether what it needs is only in use."""
+
+    @property
+    def verdict(self) -> str:
+        return "can never fit" if self.lasting else "full now" if self.full else "not now"
 
 
 @dataclass(frozen=True)

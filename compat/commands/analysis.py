@@ -42,8 +42,7 @@ def _reasons(why: Explanation) -> Iterator[str]:
     if why.funnel:
         yield from ("", "Turned away   Left  Verdict        Test", "-----------  -----  -------------  ----")
         for step in why.funnel:
-            verdict = "can never fit" if step.lasting else "not now"
-            yield f"{step.turned_away:11}  {step.left:5}  {verdict:13}  {step.test}"
+            yield f"{step.turned_away:11}  {step.left:5}  {step.verdict:13}  {step.test}"
         yield ""
     yield from (f"   {machine}: {reason}" for machine, reason in why.machines.items())
     if why.holders:

@@ -180,9 +180,9 @@ def _funnel(obstacles: dict[str, Obstacle]) -> list[FunnelStep]:
         if each is not _FREE
     )
     steps, left = [], len(obstacles)
-    for (passing, _, test), count in sorted(turned_away.items(), key=lambda item: (item[0][:2], -item[1])):
+    for (passing, full, test), count in sorted(turned_away.items(), key=lambda item: (item[0][:2], -item[1])):
         left -= count
-        steps.append(FunnelStep(test, count, left, lasting=not passing))
+        steps.append(FunnelStep(test, count, left, lasting=not passing, full=full))
     return steps
 
 

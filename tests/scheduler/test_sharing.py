@@ -87,8 +87,12 @@ def test_why_tells_never_from_not_now_and_suggests_the_smallest_change():
     pool.submit(1, {"RequestCpus": 6, "HostPorts": "8080"}, user="ben")
     waiting = pool.submit(1, {"RequestCpus": 3, "Requirements": {"expr": 'Machine != "b" && true'}})
     why = pool.why(waiting)
-    steps = [(step.test, step.turned_away, step.left, step.lasting) for step in why.funnel]
-    assert steps == [("request_cpus", 1, 2, True), ('Machine != "b"', 1, 1, True), ("free cpus", 1, 0, False)]
+    steps = [(step.test, step.turned_away, step.left, step.verdict) for step in why.funnel]
+    assert steps == [
+        ("request_cpus", 1, 2, "can never fit"),
+        ('Machine != "b"', 1, 1, "can never fit"),
+        ("free cpus", 1, 0, "full now"),
+    ]
     assert (why.can_run, why.holders, pool.warnings) == (True, ["1.0 (ben) holds 6 cpus on c"], [])
     assert why.suggestion == "Lower request_cpus to 2, and it can start on c."
     port = pool.why(pool.submit(1, {"HostPorts": "8080", "Requirements": {"expr": 'Machine == "c"'}}))
