@@ -188,6 +188,7 @@ class Description:
         last = batches[-1].definitions
         variables = [Assignment(batch.place, name, "") for batch in batches for name in batch.items.variables]
         lint.unused_lines(final.values(), variables, session, warnings)
+        lint.changed_executable([batch.definitions for batch in batches], session, warnings)
         for name, late in final.items():
             if late is not last.get(name) and (name in SPELLINGS or name.startswith("my.")):
                 warnings.add(

@@ -63,9 +63,17 @@ class FileChecks:
         for (folder,) in combinations(each(_parent, log)):
             if folder and (fault := self._folder_fault(folder)):
                 raise place.error(f"the folder for log, {show(folder)}: {fault}. Create it first")
+            if folder and self._stat(folder) and not os.access(folder, os.W_OK):
+                # Only a file that exists can be written there, such as /dev/null.
+                for (path,) in combinations(log):
+                    if _parent(path) == folder and isinstance(self._stat(path), str):
+                        raise place.error(f"the folder for log, {show(folder)}, is read-only. Work elsewhere")
         found = self._stat(log) if isinstance(log, str) else None
-        if isinstance(found, os.stat_result) and stat.S_ISDIR(found.st_mode):
-            raise place.error(f"the log {show(str(log))} is a folder. Name a file")
+        if isinstance(found, os.stat_result):
+            if stat.S_ISDIR(found.st_mode):
+                raise place.error(f"the log {show(str(log))} is a folder. Name a file")
+            if not os.access(str(log), os.W_OK):
+                raise place.error(f"the log {show(str(log))} is read-only. Name another file")
 
     def _check_stream(self, draft: Draft, command: str, attribute: str, streamed: str) -> None:
         # File transfer makes the folder when the output comes back.

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 from roost.formats.classad import parse
 from roost.formats.submit.attributes import NEVER_SET, WELL_KNOWN
 from roost.formats.submit.commands import COMMANDS, NOT_HONOURED_FAMILIES, SPELLINGS
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Warnings, closest
-from roost.formats.submit.macros import Session
+from roost.formats.submit.macros import Definitions, Session
 from roost.formats.submit.syntax import Assignment
 from roost.formats.submit.values import duration
 
@@ -88,6 +89,18 @@ def unused_lines(
     for name, place in list(session.undefined.items())[:_MOST_REPORTED]:
         if name.lower() not in latest and (meant := closest(name, known)):
             warnings.add(place, f"$({name}) is not defined, so it is empty{_suggest(f'$({meant})')}")
+
+
+def changed_executable(at_each_queue: list[Definitions], session: Session, warnings: Warnings) -> None:
+    """HTCondor 23 numbers jobs from 0 again there, so a file written for it would get other arguments."""
+    lines = [definitions["executable"] for definitions in at_each_queue if "executable" in definitions]
+    changed = next((later for earlier, later in pairwise(lines) if earlier.value != later.value), None)
+    if changed and session.used & {"process", "procid"}:
+        warnings.add(
+            changed.place,
+            "a new executable starts no new cluster, so $(Process) goes on counting. "
+            "$(Step) counts from 0 in each queue statement",
+        )
 
 
 def _is_read(name: str, session: Session) -> bool:

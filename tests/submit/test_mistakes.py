@@ -131,6 +131,7 @@ def test_bytes_that_are_not_text_are_inherited_but_never_reach_an_attribute(cont
         ("periodic_release = NumSystemHolds < 3", "HTCondor sets and Roost does not. Use NumHolds"),
         ("periodic_hold = MemoryUsage > MemoryProvisioned", "Use RequestMemory"),
         ("periodic_remove = MachineAttrCpus0 > 1", "names MachineAttrCpus0, which HTCondor sets"),
+        ("arguments = $(Process)\nqueue 2\nexecutable = /bin/false", "job.sub:4: a new executable starts no"),
         ("request_memory = lots", "names lots"),
         ("log_xml = true\nqueue 2", "log_xml is an HTCondor command that Roost does not honour"),
         ("ec2_ami_id = x", "does not honour"),
@@ -147,6 +148,16 @@ def test_bytes_that_are_not_text_are_inherited_but_never_reach_an_attribute(cont
 def test_a_doubtful_line_gets_one_warning(expand, text, words):
     (warning,) = expand(text, "queue").warnings
     assert words in warning
+
+
+def test_a_log_that_cannot_be_written_is_refused(job, tmp_path, monkeypatch):
+    # Root may write anywhere, so the file system's answer is stood in for.
+    monkeypatch.setattr("os.access", lambda path, mode: path == "/dev/null")
+    (tmp_path / "old.log").touch()
+    for name in ("new.log", "old.log"):
+        with pytest.raises(SubmitError, match=r"job.sub:2: .* is read-only"):
+            job(f"log = {name}")
+    job("log = /dev/null")
 
 
 def test_a_command_after_the_last_queue_statement_gets_a_warning(expand):
