@@ -101,7 +101,9 @@ def _time_heading(clock: str | None) -> str:
 
 
 def _submitted_and_time(ad: ClassAd, clock: str | None) -> str:
-    seconds = number(ad, "ServerTime") - number(ad, "ShadowBday") if "ShadowBday" in ad else 0
+    # A workflow's manager is running though it has no run.
+    since = "ShadowBday" if "ShadowBday" in ad else "EnteredCurrentStatus" if _status(ad) == "R" else None
+    seconds = number(ad, "ServerTime") - number(ad, since) if since else 0
     if clock == "cputime":
         seconds = number(ad, "RemoteUserCpu")
     elif clock != "currentrun":

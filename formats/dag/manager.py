@@ -54,7 +54,8 @@ def prepare(
         _clear_earlier_run(options, cwd)
         write_file(os.path.join(cwd, submit_file), text)
     except OSError as fault:
-        raise DagError(Place(submit_file).say(f"cannot write the workflow's files: {fault}")) from None
+        cause = f"cannot write the workflow's files beside the DAG: {fault.strerror or fault}"
+        raise DagError(Place(submit_file).say(cause)) from None
     return Prepared(submit_file, text, dag.warnings, dag.rescue_number)
 
 

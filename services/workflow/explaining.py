@@ -40,7 +40,8 @@ def _reason(workflow: Workflow, node: Node, now: float) -> str:
     if node.status in ("waiting", "futile"):
         return _what_it_waits_for(workflow, node)
     if attempt is None:
-        return f"It is {node.status}" + (f": {node.reason}" if node.reason else ".")
+        state = "It failed" if node.status == "failed" else f"It is {node.status}"
+        return state + (f": {node.reason}" if node.reason else ".")
     if attempt.interruption:
         return f"It is being stopped: {attempt.interruption.reason}"
     if node.number in workflow.deferred:

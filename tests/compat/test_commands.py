@@ -13,9 +13,11 @@ from xml.etree import ElementTree
 import pytest
 
 from roost.compat.bindings import Submit
+from roost.compat.commands.job_tables import jobs_table
 from roost.compat.environment import shell_lines
 from roost.compat.slots import slot_ads
 from roost.events.home import Home
+from roost.formats.classad import ClassAd
 from tests.pools import PATIENCE_S, script, until, write
 
 USER = getpass.getuser()
@@ -411,3 +413,9 @@ def test_a_removed_dag_ends_only_after_its_sub_dag(condor, pool):
     condor(f"condor_rm {outer}")
     until(lambda: pool.client.history(outer))
     assert Path("seen").exists()
+
+
+def test_a_workflows_manager_shows_how_long_it_has_run():
+    manager = {"ClusterId": 1, "ProcId": 0, "Owner": "ann", "Cmd": "condor_dagman", "JobStatus": 2}
+    times = {"QDate": 100, "EnteredCurrentStatus": 100, "ServerTime": 165}
+    assert " 0+00:01:05 R " in jobs_table(None, None).row(ClassAd.from_stored(manager | times))
