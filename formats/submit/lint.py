@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
 from roost.formats.classad import parse
-from roost.formats.submit.attributes import WELL_KNOWN
+from roost.formats.submit.attributes import NEVER_SET, WELL_KNOWN
 from roost.formats.submit.commands import COMMANDS, NOT_HONOURED_FAMILIES, SPELLINGS
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Warnings, closest
-from roost.formats.submit.macros import Session
+from roost.formats.submit.macros import Definitions, Session
 from roost.formats.submit.syntax import Assignment
 from roost.formats.submit.values import duration
 
@@ -54,18 +55,18 @@ def undefined_attributes(draft: Draft) -> None:
         if not isinstance(value, dict):
             continue
         for scope, name in sorted(parse(value["expr"]).references())[:_MOST_REPORTED]:
-            if (
-                scope == "target"
-                or name in own
-                or name in WELL_KNOWN
-                or name.startswith(("match_", "machineattr"))
-            ):
+            is_kept = name in WELL_KNOWN and name not in NEVER_SET
+            if scope == "target" or name in own or is_kept:
                 continue
+            if name in NEVER_SET or name.startswith(("match_", "machineattr")):
+                instead = NEVER_SET.get(name)
+                fault = "which HTCondor sets and Roost does not" + (f". Use {instead}" if instead else "")
+            else:
+                meant = closest(name, [*WELL_KNOWN.values(), *own.values()])
+                fault = f"which nothing defines{_suggest(meant)}"
             typed = re.search(rf"\b{re.escape(name)}\b", value["expr"], re.IGNORECASE)
-            meant = closest(name, [*WELL_KNOWN.values(), *own.values()])
             draft.warnings.add(
-                draft.place(attribute),
-                f"{command} names {typed[0] if typed else name}, which nothing defines{_suggest(meant)}",
+                draft.place(attribute), f"{command} names {typed[0] if typed else name}, {fault}"
             )
 
 
@@ -88,6 +89,18 @@ def unused_lines(
     for name, place in list(session.undefined.items())[:_MOST_REPORTED]:
         if name.lower() not in latest and (meant := closest(name, known)):
             warnings.add(place, f"$({name}) is not defined, so it is empty{_suggest(f'$({meant})')}")
+
+
+def changed_executable(at_each_queue: list[Definitions], session: Session, warnings: Warnings) -> None:
+    """HTCondor 23 numbers jobs from 0 again there, so a file written for it would get other arguments."""
+    lines = [definitions["executable"] for definitions in at_each_queue if "executable" in definitions]
+    changed = next((later for earlier, later in pairwise(lines) if earlier.value != later.value), None)
+    if changed and session.used & {"process", "procid"}:
+        warnings.add(
+            changed.place,
+            "a new executable starts no new cluster, so $(Process) goes on counting. "
+            "$(Step) counts from 0 in each queue statement",
+        )
 
 
 def _is_read(name: str, session: Session) -> bool:
