@@ -15,6 +15,7 @@ JUDGED = frozenset(
     requirements rank requestcpus requestmemory requestdisk requestgpus requiregpus requestports hostports
     concurrencylimits jobuniverse filesystemdomain deferraltime deferralpreptime jobprio owner acctgroup
     acctgroupuser niceuser urgent allowedjobduration allowedexecuteduration maxwalltime avoidmachines
+    checkpointedinplace transfercheckpoint
     """.split()  # noqa: SIM905
 )
 MAX_CLAUSE_CHARS = 300
@@ -90,6 +91,10 @@ def verdicts(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obsta
             yield Obstacle("the submit host", "it is not the host the job was submitted from")
         yield Fit({})
         return
+    is_pinned = "CheckpointedInPlace" in job and "TransferCheckpoint" not in job
+    if is_pinned and job.get("FileSystemDomain") != machine.ad.get("FileSystemDomain"):
+        reason = "it does not see the submit folder, in which the job left its checkpoint"
+        yield Obstacle("its checkpoint", reason, fix="name the files in transfer_checkpoint_files")
     amounts: Amounts = {}
     yield from _amounts(job, machine, amounts, now)
     suitable = _suitable_gpus(job, machine, now) if "gpus" in amounts else ()

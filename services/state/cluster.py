@@ -171,6 +171,8 @@ class Cluster:
     def _own_attributes(self, proc: int, facts: JobFacts | None) -> dict[str, Stored]:
         record = self.queued_record(proc)
         kept = pool_attributes(self.number, proc, self.owner, self.submit_host, facts or record.facts)
+        if record.checkpoint and record.checkpoint.object is None:
+            kept["CheckpointedInPlace"] = True
         return {**self.part(proc).own_attributes(proc), **record.edits, **kept}
 
     def count(self, status: JobStatus, first: int = 0, last: int = MAX_NUMBER) -> int:

@@ -296,3 +296,14 @@ def test_absent_machine_keeps_its_runs_for_the_lease_unless_it_is_given_up():
     assert [match.machine for match in pool.events(ev.JobMatched)] == ["a"]
     pool.command(sharing.ActOnMachine("give up", "a"), "admin")
     assert [match.machine for match in pool.events(ev.JobMatched)] == ["a", "b"]
+
+
+def test_job_that_checkpointed_in_place_stays_where_its_files_are_seen():
+    pool = Simulation(machines=[])
+    pool.join("near", 1, FileSystemDomain="home")
+    pool.join("far", 1, FileSystemDomain="far.alone")
+    pool.submit(1, {"FileSystemDomain": "home"})
+    pool.report(pool.start("1.0"), ev.CheckpointSaved, checkpoint=ev.Checkpoint())
+    pool.command(sharing.ActOnMachine("drain", "near", evict=True), "admin")
+    leave(pool, "1.0")
+    assert pool.running() == [] and "does not see the submit folder" in pool.why(1).machines["far"]

@@ -132,6 +132,9 @@ class Referee:
         job = self.queue.get((event.cluster, event.proc))
         if isinstance(event, ev.JobMatched):
             self._matched(event, job, name)
+        elif isinstance(event, ev.SlotTaken):
+            run.holds_room = True
+            self._check_room(run.match.machine)
         elif isinstance(event, ev.Report):
             self.once("report", event.type, name, event.occurred_at)
             if isinstance(event, ev.FinalReport):
@@ -161,11 +164,14 @@ class Referee:
             return
         job.runs += 1
         job.live = self.runs[match.run_id] = SimpleNamespace(
-            match=match, final_report=None, exit=None, ended=False, forced=False
+            match=match, final_report=None, exit=None, ended=False, forced=False, holds_room=not match.early
         )
-        live = (each.live.match for each in self.queue.values() if each.live)
-        cpus = sum(each.cpus for each in live if each.machine == match.machine)
-        self._require(cpus <= self._cpus[match.machine], f"runs hold {cpus} cpus of {match.machine}")
+        self._check_room(match.machine)
+
+    def _check_room(self, machine):
+        live = (each.live.match for each in self.queue.values() if each.live and each.live.holds_room)
+        cpus = sum(each.cpus for each in live if each.machine == machine)
+        self._require(cpus <= self._cpus[machine], f"runs hold {cpus} cpus of {machine}")
 
     def _ended(self, run, name):
         run.ended = True

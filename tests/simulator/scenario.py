@@ -16,6 +16,8 @@ class Scenario(NamedTuple):
     job_lengths_s: Sequence[float] = (0.001, 0.05, 0.5, 0.5, 2, 2, 4, 30)
     command_counts: Sequence[int] = (0, 1, 1, 2, 3)
     script_share: float = 0.4
+    transfer_share: float = 0.7
+    job_counts: tuple[int, int] = (1, 3)
     faults: Sequence[str] = (
         *["crash"] * 4,
         *["pause", "partition", "storm"] * 2,
@@ -26,3 +28,12 @@ class Scenario(NamedTuple):
     # service's Nth step since the first such event.
     victim: str | None = None
     after: str | None = None
+
+
+# Enough short jobs to be matched early.
+MANY_SHORT = {
+    "workloads": ["jobs"],
+    "job_counts": (16, 24),
+    "job_lengths_s": [0.03, 0.09],
+    "transfer_share": 0,
+}

@@ -1,5 +1,6 @@
 """A quick set of seeds, planted faults that the simulator must find, and seeds aimed at rare trouble."""
 
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -10,13 +11,14 @@ from nats.js.api import Header
 from roost.events.writer import LogWriter
 from roost.services.access import user_logs
 from roost.services.state.pool import Pool
-from tests.simulator.scenario import LONG, MEDIUM, SHORT_LEASE_S
+from tests.simulator.scenario import LONG, MANY_SHORT, MEDIUM, SHORT_LEASE_S
 from tests.simulator.simulation import simulate
 
 QUIET = {"standbys": [False], "machine_counts": [1], "command_counts": [0], "workloads": ["jobs"]}
 QUIET |= {"job_lengths_s": [0.05], "leases_s": [SHORT_LEASE_S], "fault_lengths_s": [(1, 2)]}
 OUTLASTING = {"fault_lengths_s": [(24, LONG[1])], "job_lengths_s": [40]}
 FAILOVER = {"standbys": [True], "fault_lengths_s": [(MEDIUM[1], MEDIUM[1] + 1)], "faults": ["pause"]}
+EARLY_FAULTS = list(itertools.product(("scheduler", "worker"), ("crash", "partition", "loss", "echo")))
 
 
 def command(*arguments):
@@ -37,6 +39,15 @@ def test_the_guarantees_hold_and_a_seed_replays_exactly_in_another_process():
     again = command("--first", "36", "--seeds", "4", "--stories").partition("4 seeds, 0 failed")[0]
     assert "FAULT" in again and "job_completed" in again
     assert again in told
+
+
+def test_the_guarantees_hold_for_jobs_that_are_matched_early():
+    outcomes = [
+        simulate(seed, **MANY_SHORT, victim=victim, after="slot_taken", faults=[fault])
+        for seed, (victim, fault) in enumerate(EARLY_FAULTS)
+    ]
+    assert [outcome.story for outcome in outcomes if outcome.violation] == []
+    assert sum(outcome.counts["slot_taken"] for outcome in outcomes) > 0
 
 
 def test_it_finds_a_writer_with_no_fence(monkeypatch):

@@ -61,7 +61,7 @@ class Users:
 
     def _job_lines(self, habits):
         random = self._random
-        transfers = random.random() < 0.7
+        transfers = random.random() < self._scenario.transfer_share
         length_s = random.choice(self._scenario.job_lengths_s) * random.uniform(0.8, 1.2)
         steps = random.choice((1, 1, 3)) if transfers and length_s < 3 else 1
         most_cpus = max(self._pool.machines.values()) if transfers else self._pool.machines["a"]
@@ -77,7 +77,10 @@ class Users:
     async def _jobs(self):
         random = self._random
         await asyncio.sleep(random.expovariate(3))
-        habit, count = random.choice(("", "", "flaky", "stubborn")), random.randint(1, 3)
+        habit, count = (
+            random.choice(("", "", "flaky", "stubborn")),
+            random.randint(*self._scenario.job_counts),
+        )
         text = self._job_lines(habit) + "max_retries = 2\n" * (habit == "flaky") + f"queue {count}\n"
         cluster = (await self._submit(Description.from_text(text))).cluster
         is_logged = f"000 ({cluster:03}.{count - 1:03}.000)" in (self._folder / "jobs.log").read_text()
