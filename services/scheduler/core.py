@@ -141,7 +141,8 @@ class Core:
             for machine in self.pool.machines.values()
         )
         reserved = administration.keep_reservations(self.world, now)
-        return self._decide(now, *silent, self._apply_policies(now), reserved, self._preempt(now))
+        forgiven = (event for job in self.matcher.stranded(now) for event in suspicion.forgive([job], now))
+        return self._decide(now, *silent, self._apply_policies(now), reserved, forgiven, self._preempt(now))
 
     def _note_live_values(self, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
         if machine := self.pool.machines.get(heartbeat.machine):

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 
 from roost.events import models as ev
 from roost.formats.classad import Expr
-from roost.services.scheduler import fit, placing, shares
+from roost.services.scheduler import admission, fit, placing, shares
 from roost.services.scheduler.admission import Applicant, Demand
 from roost.services.scheduler.shapes import Place, Shape, Turn, places_for, tiebreak
 from roost.services.scheduler.stretches import Sample, Stretch, split, stretches
@@ -114,6 +114,20 @@ class Matcher:
                 shape.listed_as = None
                 self._list(shape)
         return None
+
+    def stranded(self, now: float) -> Iterator[Stretch]:
+        """Jobs that avoid some machines, and now have no other. Each must be changed before the next."""
+        for shape in [shape for shape in self._shapes.values() if shape.demand.avoids]:
+            while (turn := shape.next_turn()) and self._is_stranded(shape.applicant(turn), shape, now):
+                cluster, proc = self._pool.clusters[turn[1]], turn[2]
+                record = cluster.queued_record(proc)
+                if not record.edits.get("AvoidMachines"):
+                    break  # Its own description names them.
+                yield Stretch(cluster, proc, proc, record)
+
+    def _is_stranded(self, applicant: Applicant, shape: Shape, now: float) -> bool:
+        machines = (machine for machine, _ in shape.places(self._pool, now))
+        return all(admission.policy_obstacle(self._world, applicant, machine, now) for machine in machines)
 
     def blocked(self, now: float) -> Iterator[tuple[Applicant, list[Place]]]:
         """The first jobs of each account, best first, that some machine could run but that still wait."""

@@ -101,6 +101,14 @@ class Healths:
             if quarantine.probe == run.job:
                 quarantine.probe, quarantine.probe_succeeded = None, succeeded
                 self.with_news.add(run.match.machine)
+            elif (
+                succeeded
+                and quarantine.event.scope.cluster == event.cluster
+                and quarantine.event.by == "pool"
+            ):
+                # A run from before the quarantine is as good as a probe.
+                quarantine.probe_succeeded = True
+                self.with_news.add(run.match.machine)
         if not succeeded:
             return
         health.last_success_at = health.last_success_by_cluster[event.cluster] = at

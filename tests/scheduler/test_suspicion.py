@@ -111,3 +111,25 @@ def test_retry_goes_to_another_machine():
     pool.submit(1, {"OnExitRemove": {"expr": "ExitCode == 0"}})
     drain_queue(pool, broken)
     assert [match.machine for match in pool.events(ev.JobMatched)] == ["bad", "b"]
+
+
+def test_job_goes_back_to_a_machine_that_failed_it_once_no_other_is_left():
+    pool = Simulation(machines=[("bad", 3), ("b", 1)])
+    pool.submit(4, {})
+    for job in pool.running()[:3]:
+        pool.exit(job, 1)
+    pool.tick()
+    assert pool.running() == ["1.3"]
+    pool.command(sharing.ActOnMachine("drain", "b"), "admin")
+    pool.tick()
+    assert pool.running() == ["1.3", "1.0", "1.1", "1.2"]
+
+
+def test_success_of_an_earlier_run_lifts_its_clusters_quarantine():
+    pool = Simulation(machines=[("bad", 2), ("b", 1)], quarantine_after=1)
+    pool.submit(3, {}, {"RequestCpus": [1, 1, 9]})
+    pool.exit("1.0", 1)
+    pool.exit("1.0")
+    assert scopes(pool) == [("bad", "ada", 1)] and not pool.events(ev.QuarantineLifted)
+    pool.exit("1.1")
+    assert len(pool.events(ev.QuarantineLifted)) == 1
