@@ -182,7 +182,7 @@ def _unmet_requirement(
 
 def _machine_values(clause: Expr, job: ClassAd, machine: Machine, now: float) -> str:
     """What the machine has for the attributes in a clause. Not its name, so that alike machines group."""
-    said = {}
+    said: dict[str, str] = {}
     for scope, key in sorted(clause.references()):
         is_the_machines = scope == "target" or (not scope and key not in job)
         if is_the_machines and key not in ("machine", "name", "currenttime") and len(said) < MAX_VALUES_SAID:
