@@ -8,6 +8,7 @@ import typer
 from roost.cli import options, output, words
 from roost.cli.output import Styled, Table
 from roost.client.pool import Client
+from roost.events.addresses import TOKEN_PREFIX
 from roost.events.errors import RoostError
 from roost.events.home import Home
 
@@ -48,6 +49,10 @@ def up(
     from roost.services import settings
     from roost.services.supervisor import control
 
+    if foreground and join and join.strip().startswith(TOKEN_PREFIX):
+        raise RoostError(
+            "with --foreground, every job could read the token in `ps`; name a file that holds it"
+        )
     home, flags = Home(), {"cpus": cpus, "memory": memory}
     started = control.up(home, config, flags, output.note, shared, join)
     _show_started(home, started)

@@ -135,3 +135,8 @@ def test_stopped_machine_finishes_its_run_ends_and_works_when_started_again(head
     assert "as an administrator asked" in worker.communicate(timeout=PATIENCE_S)[0] and worker.returncode == 0
     [machine] = [each for each in head.client.machines() if each.machine == "leaving"]
     assert (machine.present, machine.drain_reason) == (False, None) and "new disks" in machine.absent_reason
+
+
+def test_head_token_is_not_left_in_the_process_list(head):
+    refused = head.roost("up", "--foreground", "--join", make_token("head", {}), check=False)
+    assert refused.returncode == 1 and "name a file that holds it" in refused.stderr
