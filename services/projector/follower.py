@@ -59,7 +59,11 @@ class Follower:
         """Bring the projection up to that commit or further. False if this was closed first."""
         await self.receive(sequence)
         if self.projection.cursor.sequence < sequence:
-            self._ingest_gathered()
+            # What gathers meanwhile then goes into one fold, for all who wait.
+            await self._ingested()
+        if self.projection.cursor.sequence < sequence:
+            if self._gathered and self._gathered[0].sequence <= sequence:
+                self._ingest_gathered()
             await self._ingested()
         return not self._closed
 
@@ -92,8 +96,19 @@ class Follower:
                 await self._ingested()
                 self._ingest_gathered()
             else:
-                quiet_s = STANDBY_QUIET_S if self._service.standing_by else QUIET_S
-                self._quiet = asyncio.get_running_loop().call_later(quiet_s, self._ingest_gathered)
+                self._await_quiet()
+
+    def _await_quiet(self) -> None:
+        quiet_s = STANDBY_QUIET_S if self._service.standing_by else QUIET_S
+        self._quiet = asyncio.get_running_loop().call_later(quiet_s, self._went_quiet)
+
+    def _went_quiet(self) -> None:
+        # On a busy host, small folds would line up faster than they are done, and queries behind them.
+        (self._await_quiet if self._is_ingesting else self._ingest_gathered)()
+
+    @property
+    def _is_ingesting(self) -> bool:
+        return self._ingesting is not None and not self._ingesting.done()
 
     def _ingest_gathered(self) -> None:
         if self._gathered and not self._closed:
