@@ -68,10 +68,11 @@ class Host:
         )
 
     def run(self, *command, **options):
-        entering = ["nsenter", f"--target={self._init.pid}", *KINDS, *map(str, command)]
+        variables = (f"{name}={value}" for name, value in self.environment.items())
+        entering = ["nsenter", f"--target={self._init.pid}", *KINDS, "env", "-i", *variables]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         done = subprocess.run(
-            entering, env=self.environment, stdin=subprocess.DEVNULL, text=True, timeout=300, **options
+            [*entering, *map(str, command)], stdin=subprocess.DEVNULL, text=True, timeout=300, **options
         )
         assert done.returncode == 0, f"{command} on {self.name}: {done.stderr}"
         return done.stdout
@@ -122,7 +123,10 @@ class Host:
     def set_clock(self, offset):
         """For what starts from now on, but not for the broker, whose Go asks the kernel directly."""
         library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))
+        self.run("mount", "-t", "tmpfs", "none", "/dev/shm")
         self.environment |= {"LD_PRELOAD": str(library), "FAKETIME": offset, "DONT_FAKE_MONOTONIC": "1"}
+        # The library's shared memory goes when its maker exits, so all use that of one which never does.
+        self.environment["FAKETIME_SHARED"] = self.shell("exec printenv FAKETIME_SHARED").strip()
         # libfaketime 0.9.10 fails the call with which Python sleeps.
         mended = "import select, time\ntime.sleep = lambda seconds: select.select([], [], [], seconds)\n"
         (self.folder / "sitecustomize.py").write_text(mended)
