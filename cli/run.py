@@ -1,6 +1,7 @@
 """`roost run`."""
 
 import os
+import platform
 import shutil
 import signal
 import sys
@@ -13,7 +14,9 @@ from roost.cli import output
 from roost.client import running
 from roost.client.pool import Client
 from roost.events.commands import Explanation
+from roost.events.home import Home
 from roost.events.rows import Job
+from roost.formats.classad import unparse
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 EXPLAIN_AFTER_S = 1.5
@@ -29,6 +32,9 @@ def run(
     """Run one command as a job, here and with your environment, and return its output and status."""
     executable = _find(command[0])
     requests = {"request_cpus": cpus, "request_memory": memory}
+    if Home().head_file.exists() or Home().login_file.exists():
+        # Its output comes through pipes, which work on this host alone.
+        requests["requirements"] = f"TARGET.UtsnameNodename == {unparse(platform.node())}"
     signals = _catch_signals()
     with Client() as client, running.pipe_to(1) as stdout, running.pipe_to(2) as stderr:
         description = running.describe(executable, command[1:], stdout, stderr)

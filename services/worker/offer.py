@@ -33,6 +33,7 @@ def make_offer(settings: Settings, scratch: Path, domain: str, with_engines: boo
         **{f"TotalSlot{name}": amount for name, amount in amounts.items()},
         "FileSystemDomain": f"{settings.machine}.alone" if settings.shared_files is False else domain,
         "UidDomain": domain,
+        "UtsnameNodename": platform.node(),
         "HasFileTransfer": True,
         "HasFileTransferPluginMethods": "file,http,https",
         "HasJobDeferral": True,

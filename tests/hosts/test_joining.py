@@ -15,7 +15,9 @@ from roost.events.home import Home
 from roost.services.heads import parse_places
 from roost.services.supervisor import certificates, control
 from tests.hosts.shared_pools import free_place, heads
-from tests.pools import PATIENCE_S, until
+from tests.pools import PATIENCE_S, until, write
+
+NEAR = "shared_files = true\ntrust_users = true"
 
 
 @pytest.fixture(scope="module")
@@ -140,3 +142,10 @@ def test_stopped_machine_finishes_its_run_ends_and_works_when_started_again(head
 def test_head_token_is_not_left_in_the_process_list(head):
     refused = head.roost("up", "--foreground", "--join", make_token("head", {}), check=False)
     assert refused.returncode == 1 and "name a file that holds it" in refused.stderr
+
+
+def test_run_uses_a_worker_on_the_callers_own_host(head, tmp_path):
+    head.join(tmp_path, "near", "--cpus", 1, "--config", write(tmp_path / "near.toml", NEAR))
+    assert head.roost("run", "--", "echo", "hi", cwd=tmp_path).stdout == "hi\n"
+    assert "UtsnameNodename" in str(head.client.sql("SELECT ad FROM jobs ORDER BY cluster DESC LIMIT 1").rows)
+    head.stop_workers()
