@@ -5,10 +5,8 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 # Tests start hundreds of processes, and each would compile Roost anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-install test-clients test-containers test-mpi test-slow lint docs bench
-.PHONY: test-full-disk
-.PHONY: test-users test-failover test-deploy test-chaos chaos
-.PHONY: simulate fuzz
+.PHONY: setup demo lint docs bench simulate fuzz chaos test test-pools test-install test-clients
+.PHONY: test-containers test-mpi test-users test-full-disk test-failover test-deploy test-chaos test-slow
 
 setup: .venv/ready
 
@@ -25,8 +23,16 @@ setup: .venv/ready
 demo: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/demo/run.sh
 
+# These start, kill and restart many pools of their own, which takes seconds each time.
+OWN_POOLS := tests/hosts tests/operations tests/parallel tests/sharing tests/simulator tests/worker \
+	tests/pool/test_crashes.py tests/pool/test_supervisor.py tests/projections/test_projector.py \
+	tests/workflows/test_crashes.py
+
 test: setup
-	$(PYTEST)
+	$(PYTEST) $(addprefix --ignore=,$(OWN_POOLS))
+
+test-pools: setup
+	$(PYTEST) $(OWN_POOLS)
 
 # Installs Roost elsewhere, from a wheel and from a git URL, and runs a job with each.
 test-install: setup

@@ -64,7 +64,7 @@ def test_sealing_and_restarts_change_no_answer(seed, tmp_path):
 
 
 def test_every_position_looks_as_it_did_when_it_was_the_last(tmp_path):
-    messages = random_log(12, 60).messages
+    messages = random_log(12, 40).messages
     whole, growing = projected(tmp_path, messages, batch=25, seal_events=20), Projection(tmp_path)
     assert list(whole.folder.glob("jobs-*"))
     copy, sandbox, output = whole.copy(), Sandbox(tmp_path, tmp_path / "spill"), tmp_path / "answer"

@@ -12,7 +12,8 @@ COLUMNS = [
 
 
 def checkpoints_then_completes(log, run):
-    log.wait(0.5)
+    # All its reports reach the log together, half a second of dispatch after the last was made.
+    log.wait(38.5)
     run.start()
     run.checkpoint(13, 17)
     run.report(ev.RunRestarted, 18)

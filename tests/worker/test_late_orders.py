@@ -23,7 +23,7 @@ START = Start(match=ev.JobMatched(occurred_at=0, cluster=1, proc=0, run=1, machi
 def test_the_lease_counts_from_this_workers_heartbeat(tmp_path, sent_after_s, read_after_s, left_s):
     with mock.patch.object(time, "monotonic", return_value=BEGAN) as clock:
         worker = Worker(Home(tmp_path), Settings(), Address("nats://unused", "roost:services", ""))
-        worker.keeper, worker._take_up = mock.Mock(), mock.Mock()
+        worker.keeper, worker._take_up, worker._refusal = mock.Mock(), mock.Mock(), mock.Mock()
         clock.return_value += read_after_s
         worker._obey(
             Contact(closed=[], suspended=[], lease_s=LEASE_S, heartbeat_sent_at=BEGAN + sent_after_s)
