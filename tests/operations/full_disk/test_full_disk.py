@@ -28,10 +28,12 @@ def fill(folder):
             pass
 
 
-def gated_jobs(pool, count):
-    program = script(
-        "job.sh", f"until [ -e {Path.cwd()}/go ]; do sleep 0.1; done; echo ran >> {Path.cwd()}/ran"
-    )
+def gate(name):
+    return f"until [ -e {Path.cwd()}/{name} ]; do sleep 0.1; done"
+
+
+def gated_jobs(pool, count, first=":"):
+    program = script("job.sh", f"{first}; {gate('go')}; echo ran >> {Path.cwd()}/ran")
     job = {"executable": program.absolute(), "transfer_executable": "false", "request_disk": "1"}
     cluster = pool.client.submit(job, count=count).cluster
     until(lambda: sum(bool(job.started_at) for job in pool.client.jobs(cluster)) >= 8)
@@ -69,11 +71,15 @@ def test_joined_worker_with_a_full_disk_takes_no_runs_and_loses_none(disk, tmp_p
     monkeypatch.setenv("ROOST_DISK_RESERVE", "16")
     with heads(tmp_path, cpus=0) as [head]:
         head.join(disk / "far", "far", "--cpus", 8)
-        cluster = gated_jobs(head, 20)
+        # Reports enough for several pages of the journal, with no run ending to free any.
+        marks = "for _ in {1..10}; do echo checkpoint; echo work; done >&$ROOST_MARK_FD"
+        cluster = gated_jobs(head, 20, f"{gate('mark')}; {marks}")
         fill(disk)
         until(lambda: head.client.machines()[0].absent_reason == "its disk is full")
-        Path("go").touch()
+        Path("mark").touch()
         until(lambda: any("journal" in each.text for each in head.client.operations.problems()))
+        Path("go").touch()
+        until(lambda: read("ran") == "ran\n" * 8)
         (disk / "filler").unlink()
         assert [(job.exit_code, job.starts) for job in head.finish(cluster)] == [(0, 1)] * 20
         assert read("ran") == "ran\n" * 20
