@@ -44,7 +44,7 @@ class LogWriter:
         self.name = name
         self.epoch = 1
         self.sequence = 0
-        self.commit_id = ""
+        self.commit_id = self._last_sent_id = ""
         # That of the subject's last event on opening, by which a restarted writer finds its place.
         self.last_occurred_at = 0.0
         self._connection = connection
@@ -86,6 +86,10 @@ class LogWriter:
         elif self._lingering is None:
             self._lingering = asyncio.get_running_loop().call_later(linger_s, self._wake.set)
 
+    def has_written(self, commit: Cursor) -> bool:
+        """For a commit on its subject. The epoch cannot tell: two that take over at once choose the same."""
+        return commit.sequence <= self.sequence or commit.commit_id == self._last_sent_id
+
     async def flush(self) -> None:
         """Wait until everything appended so far is stored."""
         stored = asyncio.Event()
@@ -116,7 +120,7 @@ class LogWriter:
         return groups
 
     async def _store(self, events: list[bytes]) -> None:
-        commit_id = secrets.token_urlsafe(12)
+        commit_id = self._last_sent_id = secrets.token_urlsafe(12)
         body = encode_commit(commit_id, self.name, self.epoch, events)
         headers = {
             api.Header.MSG_ID.value: commit_id,

@@ -125,7 +125,7 @@ class DecidingService(Service, Generic[S]):
         for batch in batches:
             if batch.writer != self.name:
                 others.append(batch)
-            elif batch.epoch == self.writer.epoch:
+            elif self.writer.has_written(batch.end):
                 self._replica.own_events_ahead -= len(batch.events)
             else:
                 raise FencedError(f"another {self.name} has taken over")

@@ -27,6 +27,9 @@ class ManagerStarted(JobEvent):
 
     type: Literal["manager_started"] = "manager_started"
     owner: str
+    resumed: bool | None = Field(
+        default=None, description="It was released; its workflow does not begin anew."
+    )
 
 
 class DependenciesEnded(ClusterEvent):

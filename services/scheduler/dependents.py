@@ -50,7 +50,9 @@ def _advance_manager(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Ev
     manager, number = cluster.manager, cluster.number
     assert manager
     if cluster.facts(0).status == "idle":
-        yield ev.ManagerStarted(occurred_at=now, cluster=number, proc=0, owner=cluster.owner)
+        yield ev.ManagerStarted(
+            occurred_at=now, cluster=number, proc=0, owner=cluster.owner, resumed=manager.started or None
+        )
     [job] = stretches(cluster)
     status = job.record.facts.status
     if manager.files_written and status == "running":

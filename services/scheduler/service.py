@@ -247,6 +247,8 @@ class Scheduler(DecidingService[State]):
             await asyncio.sleep(SWEEP_S)
             self._garbage_is_likely.clear()
             names = await self._objects.names()
+            # A scheduler that has been replaced would delete what it does not know of. This ends it first.
+            await self.reach_end_of_log()
             unneeded = [name for name in names if not garbage.is_needed(self._core.pool, name)]
             await self.writer.flush()
             for name in unneeded:

@@ -43,7 +43,7 @@ class Workflows:
         if not isinstance(event, ev.ClusterEvent) or isinstance(event, ev.Report):
             return []
         concerned = []
-        if isinstance(event, ev.ManagerStarted) and event.cluster not in self.live:
+        if isinstance(event, ev.ManagerStarted) and not event.resumed and event.cluster not in self.live:
             self.live[event.cluster] = Workflow(event.cluster, event.owner, at)
         elif isinstance(event, ev.ClusterReserved) and event.for_node:
             self._link(event.cluster, event.for_node)
