@@ -57,7 +57,8 @@ class MachineSettings(BaseModel):
         description="Memory that the worker offers. Default: all of it.",
     )
     disk: Megabytes | None = Field(
-        None, description="Scratch space that the worker offers. Default: what is free when it starts."
+        None,
+        description="Scratch space to offer. Default: what is free at the start, or once that doubles.",
     )
     scratch: AbsolutePath | None = Field(
         None, description="Where it is. Default: the pool's folder; `/var/lib/roost-scratch` if shared."

@@ -95,11 +95,7 @@ class Worker(Service):
         self._cgroup_parent = cgroups.usable_parent() if self.settings.limits == "auto" else None
         self._senses = Senses(self.settings)
         self._script = AttributeScript(self.settings, self._folder)
-        # An engine's containers are made by root, or are out of the reach of the run's tag.
-        self._plain_offer = make_offer(
-            self.settings, self.scratch_space.path, self.address.domain, not self.deputies.are_processes
-        )
-        self._update_offer()
+        self._make_offer()
         self.courier = Courier(self.home, self.settings, self.address, self._folder, self.deputies)
         self._writer = await self._take_over_log()
         self.journal = Journal(self._folder / JOURNAL_NAME, self._writer.last_occurred_at)
@@ -319,6 +315,13 @@ class Worker(Service):
         self.deputies.release_tag(runner.live.tag)
         await self.scratch_space.delete(runner.live.owner, runner.live.scratch)
 
+    def _make_offer(self) -> None:
+        # An engine's containers are made by root, or are out of the reach of the run's tag.
+        self._plain_offer = make_offer(
+            self.settings, self.scratch_space.path, self.address.domain, not self.deputies.are_processes
+        )
+        self._update_offer()
+
     def _update_offer(self) -> None:
         self._offer = with_attributes(self._plain_offer, self._script.attributes)
         self.machine_ad = ClassAd.from_stored(self._offer.attributes)
@@ -337,6 +340,9 @@ class Worker(Service):
         return self._sensed
 
     async def _heartbeat(self, roll_call: Msg | None = None) -> None:
+        # A worker that started on a full disk would otherwise offer none for ever.
+        if not self.settings.disk and disks.free_mb(self.scratch_space.path) * 1024 > 2 * self._offer.disk_kb:
+            self._make_offer()
         beat = Heartbeat(
             machine=self.settings.machine,
             offer=self._offer,
