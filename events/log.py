@@ -61,10 +61,17 @@ async def last_sequence(connection: Nats) -> int:
 
 
 async def ask_last_sequence(connection: Nats, timeout_s: float) -> int:
-    info = await connection.jetstream(timeout=timeout_s).stream_info(STREAM)
+    return (await current_info(connection, STREAM, timeout_s)).state.last_seq
+
+
+async def current_info(
+    connection: Nats, stream: str, timeout_s: float, subjects: str | None = None
+) -> api.StreamInfo:
+    """Raises `ServiceUnavailableError` where the answer could be stale."""
+    info = await connection.jetstream(timeout=timeout_s).stream_info(stream, subjects)
     if info.config.num_replicas != 1 and not _leads_for_sure(info):
         raise ServiceUnavailableError
-    return info.state.last_seq
+    return info
 
 
 def _leads_for_sure(info: api.StreamInfo) -> bool:

@@ -22,7 +22,7 @@ from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
 from roost.events.addresses import Address
-from roost.events.log import NO_MESSAGE_CODE
+from roost.events.log import NO_MESSAGE_CODE, current_info
 from roost.services.bulk import CHUNK_BYTES, MAX_PATIENCE_S, RETRY_PAUSE_S, BulkLink, InterruptedTransferError
 
 BUCKET = "roost"
@@ -319,10 +319,18 @@ async def _backup_runs(connection: Nats) -> bool:
 
 
 async def _stream_info(subjects: str | None, connection: Nats) -> api.StreamInfo:
-    return await _streams(connection).stream_info(STREAM, subjects)
+    return await current_info(connection, STREAM, 2 * MAX_PATIENCE_S, subjects)
 
 
 async def _last_message(subject: str, connection: Nats) -> api.RawStreamMsg | None:
+    message = await _last_message_known(subject, connection)
+    # A broker that is cut off from the others denies what they have stored since.
+    if message is None and (await _stream_info(None, connection)).config.num_replicas != 1:
+        return await _last_message_known(subject, connection)
+    return message
+
+
+async def _last_message_known(subject: str, connection: Nats) -> api.RawStreamMsg | None:
     try:
         return await _streams(connection).get_last_msg(STREAM, subject)
     except NotFoundError as error:

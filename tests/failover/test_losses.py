@@ -14,7 +14,7 @@ import pytest
 
 from roost.events import log
 from roost.events.addresses import read_address
-from roost.services import leases
+from roost.services import leases, objects
 from tests.hosts.clusters import cluster
 from tests.hosts.namespaces import SUBNET, eventually
 from tests.pools import read, script
@@ -62,7 +62,7 @@ def run_on(pool, worker, line="true", **more):
     cluster = submit(pool, worker, line, **more)
     pool.client.wait(cluster, timeout_s=240)
     [run] = pool.client.runs(cluster)
-    assert (run.outcome, run.exit_code) == ("completed", 0)
+    assert (run.outcome, run.exit_code) == ("completed", 0), run
     return run
 
 
@@ -109,7 +109,8 @@ def test_broker_that_is_cut_off_from_the_others_tells_nothing_stale_and_is_left(
     head, worker = pool.heads[0], pool.workers[0]
     pool.kill(worker, "worker")
     run_on(pool, worker)
-    pool.stream_leader(move_to=head)
+    for stream in (log.STREAM, objects.STREAM):
+        pool.stream_leader(stream, move_to=head)
     options = read_address(head.home.service_address_file).options()
 
     async def ask_it():
