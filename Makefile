@@ -108,6 +108,4 @@ docs: setup
 	$(BIN)/python docs/generate.py
 
 bench: setup
-	$(BIN)/python benchmarks/throughput.py
-	$(BIN)/python benchmarks/workflows.py
-	$(BIN)/python benchmarks/preemption.py
+	$(BIN)/python -m benchmarks $(BENCH)

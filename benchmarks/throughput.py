@@ -1,55 +1,40 @@
-"""Short jobs a second on a new pool, as a share of what `xargs` manages in the same run.
+"""Short jobs a second on a new pool, beside `xargs` and the peers.
 
-Default settings, real processes, and a user log. Each Roost round is timed from before the submit until
-the wait returns, by when the user log is complete.
+Roost is timed from before the submit until the wait returns, by when the user log is complete. `xargs` runs
+just before and just after, and the faster run counts. HTCondor is given fewer jobs, as it would need minutes.
 """
 
-import argparse
-import statistics
+import os
 import subprocess
-import time
-from pathlib import Path
+from collections.abc import Iterator
 
-from pools import temporary_pool
+from benchmarks.measuring import JOB, SLOTS, Bench, Row, Target, seconds
+from benchmarks.pools import temporary_pool
 
-from roost import Client
-
-TARGET_RATIO = 0.15
-
-
-def xargs_rate(jobs: int, slots: int) -> float:
-    began = time.perf_counter()
-    subprocess.run(["xargs", f"-P{slots}", "-n1", "/bin/true"], input=b"x\n" * jobs, check=True)
-    return jobs / (time.perf_counter() - began)
+JOBS = 10_000
+HTCONDOR_JOBS = 400
+TARGETS = (
+    Target("at least", 0.5, "xargs"),
+    Target("at least", 1, "HyperQueue"),
+    Target("at least", 1, "Dask"),
+)
 
 
-def roost_rate(client: Client, jobs: int, log: Path) -> float:
-    began = time.perf_counter()
-    cluster = client.submit({"executable": "/bin/true", "log": str(log)}, count=jobs).cluster
-    client.wait(cluster)
-    rate = jobs / (time.perf_counter() - began)
-    succeeded = sum(row.succeeded for row in client.summary(cluster, scope="history"))
-    if not succeeded == log.read_text().count("Job terminated.\n") == jobs:
-        raise SystemExit(f"only {succeeded} of {jobs} jobs succeeded, or the user log is incomplete")
-    return rate
+def xargs_rate(jobs: int) -> float:
+    command, lines = ["xargs", f"-P{SLOTS}", "-n1", JOB], b"x\n" * jobs
+    return jobs / seconds(lambda: subprocess.run(command, input=lines, env={"PATH": os.defpath}, check=True))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=2000)
-    parser.add_argument("--slots", type=int, default=4)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    ratios = []
-    with temporary_pool(options.slots) as (client, folder):
-        for number in range(1, options.rounds + 1):
-            limit = xargs_rate(options.jobs, options.slots)
-            rate = roost_rate(client, options.jobs, folder / f"round-{number}.log")
-            ratios.append(rate / limit)
-            print(f"round {number}: xargs {limit:,.0f}/s, Roost {rate:,.0f}/s, ratio {ratios[-1]:.2f}")
-    ratio = statistics.median(ratios)
-    print(f"{options.jobs:,} jobs on {options.slots} slots: {ratio:.2f} of xargs (target {TARGET_RATIO})")
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> Iterator[Row]:
+    jobs, fewer = bench.size(JOBS), bench.size(HTCONDOR_JOBS)
+    before = xargs_rate(jobs)
+    with temporary_pool() as pool:
+        pool.run_jobs(SLOTS)
+        rate = jobs / pool.run_jobs(jobs)
+    others = {
+        "xargs": max(before, xargs_rate(jobs)),
+        "HyperQueue": bench.peer("HyperQueue", "throughput", jobs).get("per_s"),
+        "Dask": bench.peer("Dask", "throughput", jobs).get("per_s"),
+        f"HTCondor ({fewer:,} jobs)": bench.peer("HTCondor", "throughput", fewer).get("per_s"),
+    }
+    yield Row(f"{jobs:,} jobs, submit to last completion", rate, "jobs/s", others, TARGETS)

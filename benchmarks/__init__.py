@@ -1,0 +1,1 @@
+"""Roost beside the limit and its peers: `python -m benchmarks --help`."""
