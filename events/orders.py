@@ -1,6 +1,7 @@
 """What the scheduler and a worker say outside the log. Any of it may be lost, late or repeated."""
 
-from typing import Literal
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -15,11 +16,11 @@ from roost.events.models import (
     RunClosed,
     SignalAsked,
 )
-from roost.events.models.base import Stored
 
 HEARTBEAT_SUBJECT = "heartbeat.machine"
 # A new scheduler asks for heartbeats here, so that it need not wait for the next ones.
 ROLL_CALL_SUBJECT = "rollcall"
+FULL_MESSAGE_BYTES = 64 * 1024
 
 RunId = tuple[int, int, int]
 Forwarded = EvictionAsked | JobSuspended | JobContinued | SignalAsked | RunCleared | RunClosed
@@ -48,7 +49,8 @@ class Start(Model):
 
     type: Literal["start"] = "start"
     match: JobMatched
-    job: dict[str, Stored]
+    # Stored values, which the scheduler has checked. Checking them again would double an order's cost.
+    job: dict[str, Any]
     environment: str | None = None
     accepted_before: bool = False
 
@@ -71,3 +73,19 @@ class Order(Model):
     # Rises within an epoch. An order that was overtaken counts as lost.
     number: int
     body: Start | Contact | Forwarded = Field(discriminator="type")
+
+
+def pack(orders: Iterable[Order]) -> Iterator[bytes]:
+    """One machine's orders, a line each, in few messages."""
+    message = bytearray()
+    for order in orders:
+        line = order.__pydantic_serializer__.to_json(order, exclude_none=True)
+        if message and len(message) + len(line) > FULL_MESSAGE_BYTES:
+            yield bytes(message)
+            message.clear()
+        message += line + b"\n"
+    yield bytes(message)
+
+
+def unpack(message: bytes) -> list[Order]:
+    return [Order.model_validate_json(line) for line in message.splitlines()]

@@ -9,7 +9,7 @@ import asyncio
 import logging
 import secrets
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import nats.errors
@@ -44,7 +44,10 @@ class LogWriter:
         self.name = name
         self.epoch = 1
         self.sequence = 0
-        self.commit_id = self._last_sent_id = ""
+        self.commit_id = ""
+        # Set by a service that reads its own commits back.
+        self.counts_events = False
+        self._event_counts: dict[str, int] = {}
         # That of the subject's last event on opening, by which a restarted writer finds its place.
         self.last_occurred_at = 0.0
         self._connection = connection
@@ -71,9 +74,14 @@ class LogWriter:
 
         With `linger_s`, they may wait that long for others to share their commit.
         """
+        self.append_encoded(map(encode_event, events), then, linger_s)
+
+    def append_encoded(
+        self, events: Iterable[bytes], then: Callable[[], object] | None = None, linger_s: float = 0
+    ) -> None:
         encoded: list[bytes] = []
         size_bytes = 0
-        for text in map(encode_event, events):
+        for text in events:
             assert len(text) < MAX_EVENTS_BYTES, f"an event of {len(text)} bytes fits in no commit"
             if size_bytes + len(text) >= MAX_EVENTS_BYTES:
                 self._waiting.append(_Group(encoded, size_bytes, None))
@@ -86,9 +94,12 @@ class LogWriter:
         elif self._lingering is None:
             self._lingering = asyncio.get_running_loop().call_later(linger_s, self._wake.set)
 
-    def has_written(self, commit: Cursor) -> bool:
-        """For a commit on its subject. The epoch cannot tell: two that take over at once choose the same."""
-        return commit.sequence <= self.sequence or commit.commit_id == self._last_sent_id
+    def events_written(self, commit: Cursor) -> int | None:
+        """How many this writer put in a commit on its subject, once. None if another wrote it.
+
+        The epoch cannot tell: two that take over at once choose the same.
+        """
+        return self._event_counts.pop(commit.commit_id, None)
 
     async def flush(self) -> None:
         """Wait until everything appended so far is stored."""
@@ -120,7 +131,9 @@ class LogWriter:
         return groups
 
     async def _store(self, events: list[bytes]) -> None:
-        commit_id = self._last_sent_id = secrets.token_urlsafe(12)
+        commit_id = secrets.token_urlsafe(12)
+        if self.counts_events:
+            self._event_counts[commit_id] = len(events)
         body = encode_commit(commit_id, self.name, self.epoch, events)
         headers = {
             api.Header.MSG_ID.value: commit_id,

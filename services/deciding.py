@@ -14,7 +14,7 @@ from typing import Generic, Protocol, TypeVar
 from roost.events import log
 from roost.events.addresses import Address
 from roost.events.calls import encode
-from roost.events.commits import Batch, Cursor, Message, decode
+from roost.events.commits import Batch, Cursor, Message, decode, skim
 from roost.events.home import Home
 from roost.events.models import Event
 from roost.events.writer import FencedError
@@ -50,6 +50,10 @@ class DecidingService(Service, Generic[S]):
     def observe(self, batches: list[Batch]) -> None:
         """Apply other writers' commits, and `commit` what follows from them."""
 
+    def cares_for(self, state: S, message: Message) -> bool:
+        """False if another writer's commit can be seen, without decoding it, to change nothing."""
+        return True
+
     async def catch_up(self, empty: S) -> S:
         """The state at the end of the log, once this instance leads. From then on, `observe` is called."""
         saved = await snapshots.load(self.home, self.name, self.connection)
@@ -65,6 +69,7 @@ class DecidingService(Service, Generic[S]):
         self.writer = await self._take_over_log()
         await self.reach_end_of_log()
         self._deciding = True
+        self.writer.counts_events = True
         return self._replica.state
 
     async def stop(self) -> None:
@@ -104,7 +109,7 @@ class DecidingService(Service, Generic[S]):
 
     async def _follow(self) -> None:
         async for messages in self.log_reader.read():
-            (self._take_in if self._deciding else self._replay)(self._decode(messages))
+            (self._take_in if self._deciding else self._replay)(messages)
             self._arrival.set()
             self._arrival = asyncio.Event()
             is_due = self._replica.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS
@@ -112,32 +117,37 @@ class DecidingService(Service, Generic[S]):
                 self._snapshot_position = self._replica.cursor.position
                 self.spawn(self._save_snapshot())
 
-    def _replay(self, batches: list[Batch]) -> None:
+    def _replay(self, messages: list[Message]) -> None:
         replica = self._replica
-        for batch in batches:
+        for message in messages:
+            if message.writer != self.name and not self.cares_for(replica.state, message):
+                replica.cursor = skim(message, replica.cursor)
+                continue
+            batch = self._decode(message)
             skip = min(replica.own_events_ahead, len(batch.events)) if batch.writer == self.name else 0
             replica.own_events_ahead -= skip
             for event in batch.events[skip:]:
                 replica.state.apply(event, batch.end.at)
 
-    def _take_in(self, batches: list[Batch]) -> None:
-        others = []
-        for batch in batches:
-            if batch.writer != self.name:
-                others.append(batch)
-            elif self.writer.has_written(batch.end):
-                self._replica.own_events_ahead -= len(batch.events)
+    def _take_in(self, messages: list[Message]) -> None:
+        replica, others = self._replica, list[Batch]()
+        for message in messages:
+            if message.writer == self.name:
+                replica.cursor = skim(message, replica.cursor)
+                if (count := self.writer.events_written(replica.cursor)) is None:
+                    raise FencedError(f"another {self.name} has taken over")
+                replica.own_events_ahead -= count
+            elif others or self.cares_for(replica.state, message):
+                others.append(self._decode(message))
             else:
-                raise FencedError(f"another {self.name} has taken over")
+                replica.cursor = skim(message, replica.cursor)
         if others:
             self.observe(others)
 
-    def _decode(self, messages: list[Message]) -> list[Batch]:
-        batches = []
-        for message in messages:
-            batches.append(decode(message, self._replica.cursor))
-            self._replica.cursor = batches[-1].end
-        return batches
+    def _decode(self, message: Message) -> Batch:
+        batch = decode(message, self._replica.cursor)
+        self._replica.cursor = batch.end
+        return batch
 
     async def _save_snapshot(self) -> None:
         frozen, cursor = snapshots.freeze(self._replica), self._replica.cursor

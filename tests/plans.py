@@ -20,5 +20,5 @@ def plan_of(folder, text, **given):
     plan = Plan(
         order, ClassAd({"FileSystemDomain": "here", "HasDocker": True}), scratch, settings.load(None, {})
     )
-    scratch.make(plan.job, plan.slot)
+    scratch.make(*plan.ad_texts)
     return plan

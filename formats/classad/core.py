@@ -171,6 +171,13 @@ class ClassAd(MutableMapping[str, "Value | Expr"]):
     def _all_spellings(self) -> dict[str, str]:
         return self.spellings if self.parent is None else self.parent._all_spellings() | self.spellings
 
+    def _all_values(self) -> dict[str, Value | Expr]:
+        return self.by_key if self.parent is None else self.parent._all_values() | self.by_key
+
+    def pairs(self) -> Iterator[tuple[str, Value | Expr]]:
+        """As `items`, without a look-up for each."""
+        return zip(self._all_spellings().values(), self._all_values().values(), strict=True)
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._all_spellings().values())
 

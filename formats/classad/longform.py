@@ -14,8 +14,8 @@ def format_long(ad: ClassAd) -> str:
     """One line for each attribute, in the ad's order."""
     return "".join(
         [
-            _known_line(name, value) if _is_worth_caching(value) else _line(name, value)
-            for name, value in ad.items()
+            _known_line(name, value) if type(value) is int or _is_worth_caching(value) else _line(name, value)
+            for name, value in ad.pairs()
         ]
     )
 

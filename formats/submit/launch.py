@@ -52,7 +52,7 @@ def substitute_match(job: ClassAd, machine: ClassAd) -> ClassAd:
     """The job with $$(Name), $$(Name:default) and $$([expression]) filled in. `job` is not changed."""
     changed = {
         name: _substitute(name, value, job, machine)
-        for name, value in job.items()
+        for name, value in job.pairs()
         # A hold's reason may quote the very macro that failed.
         if isinstance(value, str) and "$$(" in value and not name.lower().endswith("reason")
     }

@@ -44,6 +44,7 @@ def submitted(host: str, notes: str = "", user_notes: str = "") -> Body:
     )
 
 
+@lru_cache(maxsize=64)
 def executing(machine: str, slot_name: str | None, cpus: int, memory_mb: int, disk_kb: int) -> Body:
     slot = (
         f"\tSlotName: {slot_name}\n\tCpus = {cpus}\n\tDisk = {disk_kb}\n\tMemory = {memory_mb}\n"
@@ -143,14 +144,15 @@ def _ending(exit_code: int | None, exit_signal: int | None) -> str:
 
 
 def _cpu(used: Used, scope: str) -> str:
+    user, system = _duration(int(used.user_cpu_s)), _duration(int(used.system_cpu_s))
     return (
-        f"\t\tUsr {_duration(used.user_cpu_s)}, Sys {_duration(used.system_cpu_s)}  -  {scope} Remote Usage\n"
+        f"\t\tUsr {user}, Sys {system}  -  {scope} Remote Usage\n"
         f"\t\tUsr 0 00:00:00, Sys 0 00:00:00  -  {scope} Local Usage\n"
     )
 
 
-def _duration(seconds: float) -> str:
-    whole = int(seconds)
+@lru_cache(maxsize=64)
+def _duration(whole: int) -> str:
     return f"{whole // 86400} {whole // 3600 % 24:02}:{whole // 60 % 60:02}:{whole % 60:02}"
 
 
@@ -162,10 +164,15 @@ def _bytes(used: Used, scope: str) -> str:
 
 
 def _table(resources: Resources) -> str:
+    return _rounded_table(resources._replace(used_cpus=round(resources.used_cpus, 2)))
+
+
+@lru_cache(maxsize=64)
+def _rounded_table(resources: Resources) -> str:
     if not resources.cpus:
         return ""
     rows = (
-        ("Cpus", f"{round(resources.used_cpus, 2):g}", resources.cpus),
+        ("Cpus", f"{resources.used_cpus:g}", resources.cpus),
         ("Disk (KB)", str(resources.used_disk_kb), resources.disk_kb),
         ("Memory (MB)", str(resources.used_memory_mb), resources.memory_mb),
     )

@@ -19,6 +19,10 @@ from roost.services.state.workflows import Workflows
 LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
 NOT_IN_NODES_LOG = (6, 40)
 _EXITS = (ev.ExitAccepted, ev.RunExited)
+# Every job has these, so they are passed over first.
+_NEVER_LOGGED = {ev.JobMatched, ev.SlotTaken, ev.RunAccepted, ev.RunExited}
+_NOTES = ("SubmitEventNotes", "SubmitEventUserNotes")
+_WHERE = (*LOG_ATTRIBUTES, "Iwd", "JobUmask")
 
 
 class Record(NamedTuple):
@@ -28,6 +32,15 @@ class Record(NamedTuple):
     mode: int
     text: str
     owner: str = ""
+
+
+class _Log(NamedTuple):
+    path: str
+    mode: int
+    is_nodes_log: bool
+
+
+_NO_LOGS: tuple[int, range, list[_Log]] = 0, range(0), []
 
 
 class Recorder:
@@ -42,9 +55,12 @@ class Recorder:
         # HTCondor logs a hold or a removal after the eviction that it causes.
         self._after_run: dict[tuple[int, int], list[Body]] = {}
         self._last_closed: tuple[Run, float] | None = None
+        self._last_logs = _NO_LOGS
         self._position, self._at = 0, 0.0
 
     def before(self, event: ev.Event, position: int, at: float) -> None:
+        if type(event) in _NEVER_LOGGED:
+            return
         self._position, self._at = position, at
         if isinstance(event, ev.UserLogsWritten):
             self._forget_through(event.through)
@@ -61,14 +77,11 @@ class Recorder:
     def _record(self, cluster: Cluster, event: ev.ClusterEvent) -> None:
         match event:
             case ev.JobsSubmitted():
-                for proc in self._logged(cluster, event.procs):
-                    notes = (
-                        str(cluster.value(proc, name) or "")
-                        for name in ("SubmitEventNotes", "SubmitEventUserNotes")
-                    )
-                    self._add(cluster, proc, [writing.submitted(cluster.submit_host, *notes)])
+                self._record_submitted(cluster, event)
             case ev.JobsHeld() if event.code != holds.SUBMITTED_ON_HOLD:
                 self._add_to_all(cluster, event, writing.held(event.reason, event.code, event.subcode))
+            case ev.JobsEdited():
+                self._last_logs = _NO_LOGS
             case ev.JobsReleased():
                 self._add_to_all(cluster, event, writing.released(event.reason))
             case ev.JobsRemoved():
@@ -90,6 +103,14 @@ class Recorder:
                 if isinstance(event, ev.RunClosed):
                     self._add(cluster, event.proc, self._after_run.pop(run.job, []))
                     self._last_closed = run, self._at
+
+    def _record_submitted(self, cluster: Cluster, event: ev.JobsSubmitted) -> None:
+        has_notes, body = cluster.may_have(*_NOTES), writing.submitted(cluster.submit_host)
+        for proc in self._logged(cluster, event.procs):
+            if has_notes:
+                notes = (str(cluster.value(proc, name) or "") for name in _NOTES)
+                body = writing.submitted(cluster.submit_host, *notes)
+            self._add(cluster, proc, [body])
 
     def _record_post_script(self, ended: ev.ScriptEnded) -> None:
         workflow = self._workflows.live.get(ended.cluster)
@@ -148,30 +169,24 @@ class Recorder:
                 self._add(cluster, proc, [body])
 
     def _add(self, cluster: Cluster, proc: int, bodies: list[Body]) -> None:
-        if not bodies:
-            return
-        umask = cluster.value(proc, "JobUmask")
-        mode = 0o666 & ~(umask if isinstance(umask, int) else 0o022)
-        for path in self._logs(cluster, proc):
-            in_nodes_log = path != cluster.value(proc, "UserLog") and path == cluster.value(
-                proc, "DAGManNodesLog"
-            )
-            for body in (body for body in bodies if not in_nodes_log or body.code not in NOT_IN_NODES_LOG):
-                text = writing.record(body, cluster.number, proc, self._at)
-                self.backlog.append(Record(self._position, int(self._at), path, mode, text, cluster.owner))
+        for path, mode, is_nodes_log in self._logs(cluster, proc) if bodies else ():
+            for body in bodies:
+                if not is_nodes_log or body.code not in NOT_IN_NODES_LOG:
+                    text = writing.record(body, cluster.number, proc, self._at)
+                    self.backlog.append(Record(self._position, int(self._at), path, mode, text, cluster.owner))
 
     def _logged(self, cluster: Cluster, procs: ev.ProcRanges) -> Iterable[int]:
         return from_ranges(procs) if cluster.may_have(*LOG_ATTRIBUTES) else ()
 
-    def _logs(self, cluster: Cluster, proc: int) -> list[str]:
-        paths = dict.fromkeys(
-            path for name in LOG_ATTRIBUTES if isinstance(path := cluster.value(proc, name), str)
-        )
-        return [
-            path if path[0] == "/" else os.path.join(str(cluster.value(proc, "Iwd")), path)
-            for path in paths
-            if path
-        ]
+    def _logs(self, cluster: Cluster, proc: int) -> list[_Log]:
+        """Mostly the same for a whole part, so the last part's are kept."""
+        number, procs, logs = self._last_logs
+        if number == cluster.number and proc in procs:
+            return logs
+        logs, part = _logs_of(cluster, proc), cluster.part(proc)
+        if part.columns.keys().isdisjoint(_WHERE) and cluster.edited_names.isdisjoint(_WHERE):
+            self._last_logs = cluster.number, range(part.first_proc, part.last_proc + 1), logs
+        return logs
 
     def _forget_through(self, position: int) -> None:
         self.written_through = max(self.written_through, position)
@@ -180,6 +195,17 @@ class Recorder:
         )
         while self.backlog and self.backlog[0].second < last_second:
             self.backlog.popleft()
+
+
+def _logs_of(cluster: Cluster, proc: int) -> list[_Log]:
+    own, of_nodes, folder, umask = (cluster.value(proc, name) for name in _WHERE)
+    mode = 0o666 & ~(umask if isinstance(umask, int) else 0o022)
+    named = [(own, False)] if own == of_nodes else [(own, False), (of_nodes, True)]
+    return [
+        _Log(os.path.join(str(folder), path), mode, is_nodes_log)
+        for path, is_nodes_log in named
+        if path and isinstance(path, str)
+    ]
 
 
 def _used(run: Run) -> Used:

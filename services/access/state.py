@@ -37,7 +37,8 @@ class State:
             self.recorder.before(event, position, at)
             self.notices.before(self.pool, event, position, at)
             self.pool.apply(event, at)
-            concerned.update(workflow.number for workflow in self.workflows.apply(event, at))
+            for workflow in self.workflows.apply(event, at):
+                concerned.add(workflow.number)
             if isinstance(event, ev.ManagerStarted) and event.cluster in self.workflows.live:
                 cluster = self.pool.clusters[event.cluster]
                 job = ManagerJob(cluster.stored_ad(0), cluster.part(0).environment, cluster.submit_host)

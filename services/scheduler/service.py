@@ -121,14 +121,16 @@ class Scheduler(DecidingService[State]):
             decision = await self._orders.get()
             # A scheduler that is cut off with some workers must not go on renewing their leases.
             await self.still_leading()
+            by_machine: dict[str, list[Order]] = {}
             for machine, body in decision.orders:
                 if not isinstance(body, orders.Contact):
                     about = body.match if isinstance(body, orders.Start) else body
                     tracing.note(about.cluster, about.proc, "sends %s to %s", body.type, machine)
                 order = Order(epoch=self.writer.epoch, number=next(numbers), body=body)
-                await self.tell(
-                    orders.order_subject(machine), order.model_dump_json(exclude_none=True).encode()
-                )
+                by_machine.setdefault(machine, []).append(order)
+            for machine, own in by_machine.items():
+                for message in orders.pack(own):
+                    await self.tell(orders.order_subject(machine), message)
 
     async def _require_room(self, caller: Caller) -> None:
         """A workflow's node waits, where a refusal would fail it."""

@@ -10,6 +10,9 @@ from roost.services.state.claims import Claims
 from roost.services.state.health import Healths
 from roost.services.state.pool import Pool
 
+# Every job has these, so they are passed over first.
+_FOR_THE_POOL_ALONE = {ev.RunAccepted, ev.RunStaged, ev.RunStarted, ev.RunExited, ev.ExitAccepted, ev.JobCompleted}
+
 
 class State:
     """All that follows from the log. It is what a snapshot holds."""
@@ -22,10 +25,11 @@ class State:
         self.healths = Healths()
 
     def apply(self, event: ev.Event, at: float) -> None:
-        if isinstance(event, ev.CommandAnswered):
+        if type(event) in _FOR_THE_POOL_ALONE:
+            pass
+        elif isinstance(event, ev.CommandAnswered):
             self.answers.remember(event)
-            return
-        if not isinstance(event, ev.Report) or isinstance(event, ev.RunDeclined):
+        else:
             for part in (self.accounts, self.claims, self.healths):
                 part.before(self.pool, event, at)
         self.pool.apply(event, at)

@@ -119,10 +119,15 @@ def _applies(kind: type[E]) -> Callable[[Callable[[Pool, E, float], None]], None
     return lambda apply: _APPLY.__setitem__(kind, apply)
 
 
-def _change(pool: Pool, event: ev.JobEvent, changed: Callable[[JobFacts], JobFacts], **fields: Any) -> None:
+def _change(pool: Pool, event: ev.JobEvent, changed: Callable[[JobFacts], JobFacts]) -> None:
+    cluster, proc = pool.clusters[event.cluster], event.proc
+    facts, edits, checkpoint = cluster.queued_record(proc)
+    cluster.put(proc, Record(changed(facts), edits, checkpoint))
+
+
+def _set_checkpoint(pool: Pool, event: ev.JobEvent, checkpoint: ev.Checkpoint | None) -> None:
     cluster = pool.clusters[event.cluster]
-    record = cluster.queued_record(event.proc)
-    cluster.put(event.proc, record._replace(facts=changed(record.facts), **fields))
+    cluster.put(event.proc, cluster.queued_record(event.proc)._replace(checkpoint=checkpoint))
 
 
 def _change_all(pool: Pool, event: ev.JobsEvent, changed: Callable[[JobFacts], JobFacts]) -> None:
@@ -307,17 +312,13 @@ def _checkpoint_accepted(pool: Pool, event: ev.CheckpointAccepted, at: float) ->
     # In a replay, a newer report may come before the acceptance of an older one.
     if run.checkpoint_to_accept and run.checkpoint_to_accept.elapsed_s <= event.elapsed_s:
         run.checkpoint_to_accept = None
-    _change(
-        pool,
-        event,
-        lambda facts: facts._replace(checkpoints=facts.checkpoints + 1),
-        checkpoint=event.checkpoint,
-    )
+    _change(pool, event, lambda facts: facts._replace(checkpoints=facts.checkpoints + 1))
+    _set_checkpoint(pool, event, event.checkpoint)
 
 
 @_applies(ev.CheckpointDiscarded)
 def _checkpoint_discarded(pool: Pool, event: ev.CheckpointDiscarded, at: float) -> None:
-    _change(pool, event, lambda facts: facts, checkpoint=None)
+    _set_checkpoint(pool, event, None)
 
 
 @_applies(ev.ExitAccepted)

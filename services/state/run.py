@@ -43,9 +43,12 @@ class Run:
     eviction: ev.EvictionAsked | None = None
     exit: ev.ExitAccepted | None = None
 
-    @property
-    def job(self) -> Job:
-        return self.match.cluster, self.match.proc
+    def __post_init__(self) -> None:
+        match = self.match
+        self.job: Job = match.cluster, match.proc
+        amounts = {"cpus": match.cpus, "memory_mb": match.memory_mb, "disk_kb": match.disk_kb}
+        amounts |= {"gpus": len(match.gpus or ()), "ports": len(match.ports or ()), **(match.resources or {})}
+        self.amounts: Amounts = {name: amount for name, amount in amounts.items() if amount}
 
     @property
     def id(self) -> str:
@@ -58,13 +61,6 @@ class Run:
     @property
     def slot_name(self) -> str:
         return slot_name(self.match.machine, self.match.slot)
-
-    @cached_property
-    def amounts(self) -> Amounts:
-        match = self.match
-        amounts = {"cpus": match.cpus, "memory_mb": match.memory_mb, "disk_kb": match.disk_kb}
-        amounts |= {"gpus": len(match.gpus or ()), "ports": len(match.ports or ()), **(match.resources or {})}
-        return {name: amount for name, amount in amounts.items() if amount}
 
     def at_risk_s(self, now: float) -> float:
         """The cpu-seconds of work that stopping it now would lose."""
@@ -120,7 +116,7 @@ class Machine:
             self.lines.setdefault(run.match.slot, []).append(run)
             return
         self.runs[run.job] = run
-        self.held.update(run.amounts)
+        self._hold(run.amounts, 1)
         if run.match.lenders:
             run.lenders = [self.runs[job] for job in run.match.lenders]
             self._count_lent_cpus()
@@ -132,11 +128,15 @@ class Machine:
                 del self.lines[run.match.slot]
             return
         del self.runs[run.job]
-        self.held.subtract(run.amounts)
+        self._hold(run.amounts, -1)
         if self._lent_cpus:
             for other in self.runs.values():
                 other.lenders = [lender for lender in other.lenders if lender is not run]
             self._count_lent_cpus()
+
+    def _hold(self, amounts: Amounts, sign: int) -> None:
+        for name, amount in amounts.items():
+            self.held[name] += sign * amount
 
     def _count_lent_cpus(self) -> None:
         lent = sum(

@@ -38,8 +38,14 @@ class Workflows:
         self.live: dict[int, Workflow] = {}
         self._node_clusters: dict[int, tuple[Workflow, Node, Attempt]] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.live or self._node_clusters)
+
     def apply(self, event: ev.Event, at: float) -> list[Workflow]:
         """Returns the workflows that the event concerns. A sub-DAG's manager job belongs to two."""
+        if self.is_empty and not isinstance(event, ev.ManagerStarted):
+            return []
         if not isinstance(event, ev.ClusterEvent) or isinstance(event, ev.Report):
             return []
         concerned = []

@@ -13,10 +13,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from roost.events.commits import TaggedEvent
+from roost.events.commits import TaggedEvent, encode_event
 from roost.events.errors import RoostError
 from roost.events.home import write_private
-from roost.events.models import Model, Report
+from roost.events.models import FinalReport, Model, Report
 from roost.events.orders import RunId, Start
 
 JOURNAL_NAME = "journal.jsonl"
@@ -67,6 +67,9 @@ class Reported(Model):
     report: TaggedEvent
 
 
+_REPORTED = b'{"kind":"reported","report":%s}\n'
+
+
 class Closed(Model):
     kind: Literal["closed"] = "closed"
     run_id: RunId
@@ -83,9 +86,10 @@ class Story:
         self.stopping: Stopping | None = None
         self.suspended_by_machine = False
         self.reports: list[Report] = []
+        self.has_ended = False
 
     def count(self, *kinds: type[Report]) -> int:
-        return sum(isinstance(report, kinds) for report in self.reports)
+        return len([report for report in self.reports if isinstance(report, kinds)])
 
 
 class Journal:
@@ -104,24 +108,33 @@ class Journal:
         self._compact()
 
     def write(self, entry: Entry) -> None:
-        line = _line(entry)
+        self._append(_line(entry))
+        self._apply(entry)
+
+    def write_report(self, report: Report) -> bytes:
+        """Returns it encoded, as the log needs it too."""
+        text = encode_event(report)
+        self._append(_REPORTED % text)
+        self._note_report(report)
+        return text
+
+    def stored(self, occurred_at: float) -> None:
+        """The log has the report of that time and all before it."""
+        self._stored_through = occurred_at
+        while self.unsent and self.unsent[0].occurred_at <= occurred_at:
+            self.unsent.popleft()
+
+    def _append(self, line: bytes) -> None:
         try:
+            if self._bytes_since_compaction > COMPACT_AFTER_BYTES and not self._is_torn:
+                self._compact()
             if self._is_torn or os.write(self._fd, line) != len(line):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            self._apply(entry)
             self._bytes_since_compaction += len(line)
-            if self._bytes_since_compaction > COMPACT_AFTER_BYTES:
-                self._compact()
         except OSError as error:
             # No line after half of one would ever be read.
             self._is_torn = True
             raise JournalError(f"cannot write {self._path}: {error.strerror}") from None
-
-    def stored(self, report: Report) -> None:
-        """The log has this report and all before it."""
-        self._stored_through = report.occurred_at
-        while self.unsent and self.unsent[0].occurred_at <= report.occurred_at:
-            self.unsent.popleft()
 
     def _apply(self, entry: Entry) -> None:
         match entry:
@@ -134,11 +147,15 @@ class Journal:
             case Closed():
                 del self.stories[entry.run_id]
             case Reported(report=Report() as report):
-                if story := self.stories.get(report.run_id):
-                    story.reports.append(report)
-                if report.occurred_at > self._stored_through:
-                    self.unsent.append(report)
-                    self.last_report_time = report.occurred_at
+                self._note_report(report)
+
+    def _note_report(self, report: Report) -> None:
+        if story := self.stories.get(report.run_id):
+            story.reports.append(report)
+            story.has_ended = isinstance(report, FinalReport)
+        if report.occurred_at > self._stored_through:
+            self.unsent.append(report)
+            self.last_report_time = report.occurred_at
 
     def _compact(self) -> None:
         stories = self.stories.values()
@@ -151,16 +168,12 @@ class Journal:
             for run_id, story in self.stories.items()
             if story.suspended_by_machine
         ]
-        entries += [reported(reports[time]) for time in sorted(reports)]
-        write_private(self._path, b"".join(map(_line, entries)))
+        report_lines = (_REPORTED % encode_event(reports[time]) for time in sorted(reports))
+        write_private(self._path, b"".join([*map(_line, entries), *report_lines]))
         if self._fd >= 0:
             os.close(self._fd)
         self._fd = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         self._bytes_since_compaction = 0
-
-
-def reported(report: Report) -> Reported:
-    return Reported(report=report)  # type: ignore[arg-type]
 
 
 def _line(entry: Entry) -> bytes:

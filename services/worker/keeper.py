@@ -31,6 +31,8 @@ MAX_MARKS = 10_000
 MAX_LEFTOVERS_NAMED = 5
 MAX_COMMAND_BYTES = 200
 KILL_AGAIN_S = 0.01
+# The news of a start waits this long for that of the exit, so that a short job wakes the worker once.
+START_NEWS_S = 0.005
 FIRST_LEASE_S = 60
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -72,6 +74,7 @@ class Keeper:
         self._unsent = bytearray()
         self._lease_ends = time.monotonic() + FIRST_LEASE_S
         self._quitting = False
+        self._send_at = self._own_peak_kb = 0.0
 
     def serve(self, listener: socket.socket) -> None:
         wake_read, wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -81,9 +84,7 @@ class Keeper:
         self._selector.register(wake_read, selectors.EVENT_READ, lambda: os.read(wake_read, 4096))
         self._selector.register(listener, selectors.EVENT_READ, lambda: self._greet(listener.accept()[0]))
         while self._by_pid or self._ending or not (self._quitting or (self._expired and not self._worker)):
-            busy = self._ending or self._unsent or (self._expired and self._by_pid)
-            lease_left_s = None if self._expired else self._lease_ends - time.monotonic()
-            for key, _ in self._selector.select(KILL_AGAIN_S if busy else lease_left_s):
+            for key, _ in self._selector.select(self._longest_sleep_s()):
                 if self._selector.get_map().get(key.fd) is key:
                     key.data()
             if self._expired:
@@ -92,6 +93,13 @@ class Keeper:
                     tags.signal_all([pid], signal.SIGKILL)
             self._reap()
             self._send()
+
+    def _longest_sleep_s(self) -> float | None:
+        if self._unsent:
+            return START_NEWS_S
+        if self._expired:
+            return KILL_AGAIN_S if self._ending or self._by_pid else None
+        return KILL_AGAIN_S if self._ending else self._lease_ends - time.monotonic()
 
     @property
     def _expired(self) -> bool:
@@ -125,7 +133,7 @@ class Keeper:
             return
         *lines, self._received = (self._received + data).split(b"\n")
         for line in lines:
-            self._obey(json.loads(line))
+            self._obey(json.loads(line.decode()))
 
     def _obey(self, message: Message) -> None:
         process = self._latest.get(message.get("tag", 0))
@@ -220,7 +228,7 @@ class Keeper:
                 process = main or self._latest.get(tags.tag_of(child.si_pid, self._latest, True) or 0)
                 _, status, usage = os.wait4(child.si_pid, 0)
                 if process:
-                    _add_usage(process.exit, usage)
+                    self._add_usage(process.exit, usage)
                 if main:
                     self._read_marks(main, last_time=True)
                     main.exit |= {"status": os.waitstatus_to_exitcode(status), "time": time.monotonic()}
@@ -235,6 +243,15 @@ class Keeper:
                     self._notice(process, "exited", **process.exit)
             self._ending = [process for process in self._ending if process.tag in left]
 
+    def _add_usage(self, totals: Message, usage: resource.struct_rusage) -> None:
+        totals["user_cpu_s"] += usage.ru_utime
+        totals["system_cpu_s"] += usage.ru_stime
+        # A child's peak starts as that of the process that spawned it, so only a higher one is its own.
+        if usage.ru_maxrss > self._own_peak_kb + 1024:
+            self._own_peak_kb = _own_peak_kb()
+        if usage.ru_maxrss > self._own_peak_kb + 1024:
+            totals["peak_memory_kb"] = max(totals["peak_memory_kb"], usage.ru_maxrss)
+
     def _may_have_orphans(self) -> bool:
         """Whatever a run leaves behind is now below one of our children, so mostly no search is needed."""
         with contextlib.suppress(FileNotFoundError), open("/proc/thread-self/children", "rb", 0) as children:
@@ -247,11 +264,15 @@ class Keeper:
 
     def _tell(self, message: Message) -> None:
         if self._worker:
+            if message.get("kind") != "started":
+                self._send_at = 0.0
+            elif not self._unsent:
+                self._send_at = time.monotonic() + START_NEWS_S
             self._unsent += json.dumps(message).encode() + b"\n"
 
     def _send(self) -> None:
         # Never blocking, so that a stalled worker cannot stop the lease from running out.
-        if self._worker and self._unsent:
+        if self._worker and self._unsent and time.monotonic() >= self._send_at:
             try:
                 del self._unsent[: self._worker.send(self._unsent)]
             except BlockingIOError:
@@ -270,14 +291,6 @@ def _note_leftovers(process: Process, pids: list[int]) -> None:
                 noted["count"] += 1
                 if noted["count"] <= MAX_LEFTOVERS_NAMED:
                     noted["commands"].append(command.replace(b"\0", b" ").decode(errors="replace").strip())
-
-
-def _add_usage(totals: Message, usage: resource.struct_rusage) -> None:
-    totals["user_cpu_s"] += usage.ru_utime
-    totals["system_cpu_s"] += usage.ru_stime
-    # A child's peak starts as that of the process that spawned it, so only a higher one is its own.
-    if usage.ru_maxrss > _own_peak_kb() + 1024:
-        totals["peak_memory_kb"] = max(totals["peak_memory_kb"], usage.ru_maxrss)
 
 
 def _own_peak_kb() -> int:

@@ -23,6 +23,7 @@ class KeeperLink:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, greeting: Message) -> None:
         self._reader = reader
         self._writer = writer
+        self._unsent: list[str] = []
         self.identity: str = greeting["identity"]
         self.earlier_notices: list[Message] = greeting["notices"]
 
@@ -51,12 +52,19 @@ class KeeperLink:
             os.close(folder_fd)
 
     def send(self, do: str, **details: Any) -> None:
+        """What is sent in one turn of the event loop wakes the keeper once."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent.append(json.dumps({"do": do, **details}) + "\n")
+
+    def _flush(self) -> None:
+        lines, self._unsent = self._unsent, []
         if not self._writer.is_closing():
-            self._writer.write(json.dumps({"do": do, **details}).encode() + b"\n")
+            self._writer.write("".join(lines).encode())
 
     async def notices(self) -> AsyncIterator[Message]:
         while (line := await self._reader.readline()).endswith(b"\n"):
-            yield json.loads(line)
+            yield json.loads(line.decode())
         raise RoostError("the keeper has ended")
 
 

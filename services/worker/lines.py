@@ -1,23 +1,33 @@
 """Early matches that wait for their slot. The journal has none: the scheduler would send them again."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.events.orders import RunId, Start
 from roost.services.worker.live_run import LiveRun
+from roost.services.worker.plan import Plan
 
 # Behind a run that has taken longer than this, they are declined.
 PATIENCE_S = 0.5
 
 
+class Waiting(NamedTuple):
+    order: Start
+    plan: Plan | None
+
+
 class Lines:
     def __init__(self) -> None:
-        self._waiting: dict[int, dict[RunId, Start]] = {}
+        self._waiting: dict[int, dict[RunId, Waiting]] = {}
         self._slots: dict[RunId, int] = {}
         self._holders: dict[int, LiveRun] = {}
 
     def __contains__(self, run_id: RunId) -> bool:
         return run_id in self._slots
+
+    def __len__(self) -> int:
+        return len(self._slots)
 
     def __iter__(self) -> Iterator[RunId]:
         return iter(list(self._slots))
@@ -30,11 +40,11 @@ class Lines:
         holder = self._holders.get(match.slot)
         return bool(self.length(match.slot) or (holder and (match.early or holder.match.early)))
 
-    def add(self, order: Start) -> None:
-        self._waiting.setdefault(order.match.slot, {})[order.match.run_id] = order
+    def add(self, order: Start, plan: Plan | None) -> None:
+        self._waiting.setdefault(order.match.slot, {})[order.match.run_id] = Waiting(order, plan)
         self._slots[order.match.run_id] = order.match.slot
 
-    def remove(self, run_id: RunId) -> Start:
+    def remove(self, run_id: RunId) -> Waiting:
         return self._waiting[self._slots.pop(run_id)].pop(run_id)
 
     def hold(self, run: LiveRun) -> None:
@@ -45,7 +55,7 @@ class Lines:
         if (holder := self._holders.get(match.slot)) and holder.match is match:
             del self._holders[match.slot]
 
-    def next_for(self, slot: int) -> Start | None:
+    def next_for(self, slot: int) -> Waiting | None:
         """Takes the first out of the line, if the slot is free."""
         if slot in self._holders or not self.length(slot):
             return None

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, Protocol
 from roost.events import models as ev
 from roost.events.commands import MAX_REASON_CHARS
 from roost.formats.classad import ClassAd
+from roost.events.orders import Start
 from roost.services.deputies import Deputies
 from roost.services.settings import Settings
+from roost.services.state.run import NO_USAGE
 from roost.services.worker.courier import Courier
 from roost.services.worker.journal import Journal, Story
 from roost.services.worker.keeper_link import KeeperLink
@@ -48,11 +50,12 @@ class LiveRun:
         self.host = host
         self.story = story
         self.match = story.taken_up.order.match
+        self._run_id = self.match.run_id
         self.tag = story.taken_up.tag
         self.owner = str(story.taken_up.order.job.get("Owner", ""))
         self.scratch = host.scratch_space.scratch_of(self.owner, self.match.run_id)
         measured = [report.usage for report in story.reports if isinstance(report, ev.RunMeasured)]
-        self.meter = Meter(measured[-1] if measured else ev.Usage())
+        self.meter = Meter(measured[-1] if measured else NO_USAGE)
         self.is_executing = False
         self.pid: int | None = None
 
@@ -62,7 +65,7 @@ class LiveRun:
 
     @property
     def has_ended(self) -> bool:
-        return bool(self.story.reports) and isinstance(self.story.reports[-1], ev.FinalReport)
+        return self.story.has_ended
 
     @property
     def keeps_its_slot(self) -> bool:
@@ -96,9 +99,19 @@ class LiveRun:
     def report(self, kind: type[ev.Report], moment: float | None = None, **fields: Any) -> None:
         # After a reboot the monotonic clock has begun again.
         elapsed_s = max(0.0, self.elapsed_s(moment))
-        with contextlib.suppress(IndexError):
+        if self.story.reports:
             elapsed_s = max(elapsed_s, self.story.reports[-1].elapsed_s)
         if "reason" in fields:
             reason = self.host.deputies.explained(self.owner, fields["reason"])
             fields["reason"] = reason[:MAX_REASON_CHARS].encode(errors="replace").decode()
-        self.host.report(kind, self.match.run_id, elapsed_s=elapsed_s, **fields)
+        self.host.report(kind, self._run_id, elapsed_s=elapsed_s, **fields)
+
+
+def plan_ahead(host: Host, order: Start) -> Plan | None:
+    """None for a job that has a fault, which its run will meet again and report."""
+    with contextlib.suppress(Exception):
+        scratch = host.scratch_space.scratch_of(str(order.job.get("Owner", "")), order.match.run_id)
+        plan = Plan(order, host.machine_ad, scratch, host.settings)
+        plan.work_ahead()
+        return plan
+    return None

@@ -11,7 +11,7 @@ from typing import Any
 from roost.events.facts import slot_name
 from roost.events.orders import Start
 from roost.formats import submit
-from roost.formats.classad import ClassAd
+from roost.formats.classad import ClassAd, format_long
 from roost.services.processes import DEFAULT_PATH
 from roost.services.settings.machine import MachineSettings
 from roost.services.worker.containers import Container, ContainerError, Wish, container_for
@@ -81,6 +81,14 @@ class Plan:
         own = {name: getattr(self.settings, name) for name in MachineSettings.model_fields}
         return _plan_again, (self._order, self._machine.to_stored(), self.scratch, own)
 
+    def work_ahead(self) -> None:
+        """Work out what needs no file. A line's runs come together, and many in a row cost half as much."""
+        _ = self.ad_texts, self.command, self.image, self._arguments, self._variables
+
+    @cached_property
+    def ad_texts(self) -> tuple[bytes, bytes]:
+        return format_long(self.job).encode(), format_long(self.slot).encode()
+
     def _assigned(self) -> dict[str, int | str]:
         """What the slot has besides cpus, memory and disk."""
         match = self.match
@@ -104,7 +112,7 @@ class Plan:
         return default if value is None else bool(value)
 
     def in_iwd(self, path: str) -> str:
-        return os.path.join(self.iwd, path)
+        return path if path.startswith("/") else os.path.join(self.iwd, path)
 
     @cached_property
     def command(self) -> str:
@@ -118,7 +126,7 @@ class Plan:
         if self.image and not Path(self.command).resolve().is_relative_to(Path(self.iwd).resolve()):
             return True  # The container would not see it.
         return self.transfers or (
-            not self.is_java and os.path.isfile(self.command) and not os.access(self.command, os.X_OK)
+            not os.access(self.command, os.X_OK) and not self.is_java and os.path.isfile(self.command)
         )
 
     @property
@@ -224,6 +232,8 @@ class Plan:
 
     def stream_path(self, stream: str) -> str:
         """The file that the job's process has open."""
+        if not self.transfers:
+            return self.destination(stream)
         is_sent_alike = self.is_relayed if self.is_relayed(stream) else self.is_transferred
         if not is_sent_alike(stream):
             return self.destination(stream)
@@ -275,9 +285,13 @@ class Plan:
         path = self.stream_path(stream)
         return os.path.getsize(path) if self.is_transferred(stream) and os.path.exists(path) else 0
 
+    @cached_property
+    def _arguments(self) -> list[str]:
+        return submit.argv(self.job)
+
     def _argv(self) -> list[str]:
         if not self.is_java:
-            return [self.executable, *submit.argv(self.job)]
+            return [self.executable, *self._arguments]
         jars = submit.file_list(self.text("JarFiles"))
         classpath = [os.path.basename(jar) if self.transfers else jar for jar in jars]
         classpath += [
@@ -290,11 +304,10 @@ class Plan:
             *submit.java_options(self.job),
             "-classpath",
             ":".join(classpath),
-            *submit.argv(self.job),
+            *self._arguments,
         ]
 
     def _environment(self, inherited: dict[str, str]) -> dict[str, str]:
-        scratch = self._scratch_inside
         if self.image:
             # The submitter's say nothing about the image, which has its own.
             inherited = {name: value for name, value in inherited.items() if name not in ("PATH", "HOME")}
@@ -304,6 +317,13 @@ class Plan:
             **threads,
             **self.settings.environment,
             **inherited,
+            **self._variables,
+        }
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        scratch = self._scratch_inside
+        return {
             **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), scratch),
             **submit.environment(self.job),
             "BATCH_SYSTEM": "HTCondor",

@@ -192,7 +192,8 @@ class Runner:
     async def _prepare(self) -> None:
         plan = self.live.plan
         await self._host.scratch_space.admit(plan.owner)
-        plan.copies_executable = await self._briefly(starting.make_scratch, plan)
+        spare = self._host.scratch_space.take_spare()
+        plan.copies_executable = await self._briefly(starting.make_scratch, plan, spare)
         input_bytes = await self._unless_stopped(self.carrier.bring_inputs) if plan.needs_staging else 0
         if self._host.settings.hooks.before_run:
             await self._unless_stopped(lambda: hooks.call(self.live, "before_run"))

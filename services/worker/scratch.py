@@ -1,13 +1,14 @@
 """A run's scratch folder, and what the worker keeps beside it."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
-
-from roost.formats.classad import ClassAd, format_long
+import stat
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
+_OVERWRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 
 
 class Scratch:
@@ -25,11 +26,29 @@ class Scratch:
     def __truediv__(self, name: str) -> str:
         return os.path.join(self.path, name)
 
-    def make(self, job: ClassAd, slot: ClassAd) -> None:
-        os.mkdir(self.path, 0o700)
-        for name, ad in ((JOB_AD, job), (MACHINE_AD, slot)):
-            with open(self / name, "wb", buffering=0) as file:
-                file.write(format_long(ad).encode())
+    def make(self, job_ad: bytes, machine_ad: bytes, spare: str | None = None) -> None:
+        """A `spare` is a folder that `is_as_made`. Taking it over costs a file system far less."""
+        if spare:
+            os.rename(spare, self.path)
+        else:
+            os.mkdir(self.path, 0o700)
+        for name, text in ((JOB_AD, job_ad), (MACHINE_AD, machine_ad)):
+            # With O_TRUNC, ext4 would start writing the file to disk as it is closed.
+            fd = os.open(f"{self.path}/{name}", _OVERWRITE, 0o666)
+            try:
+                if os.write(fd, text) < len(text):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                os.ftruncate(fd, len(text))
+            finally:
+                os.close(fd)
+
+    def is_as_made(self) -> bool:
+        """Whether its run has left no trace in or beside it."""
+        with contextlib.suppress(OSError):
+            if os.lstat(self.path).st_mode == stat.S_IFDIR | 0o700 and len(os.listdir(self.path)) == 2:
+                ads = os.lstat(f"{self.path}/{JOB_AD}"), os.lstat(f"{self.path}/{MACHINE_AD}")
+                return all(map(_is_plain, ads)) and not self._has_notes()
+        return False
 
     def note_baseline(self) -> None:
         with open(self._baseline, "w") as file:
@@ -59,7 +78,7 @@ class Scratch:
 
     def delete_if_bare(self) -> bool:
         """Most jobs with no file transfer leave nothing here, and a thread would cost more than this."""
-        if not os.path.exists(self._baseline) and not os.path.exists(self.unpacked_image):
+        if not self._has_notes():
             with contextlib.suppress(OSError):
                 os.unlink(self / JOB_AD)
                 os.unlink(self / MACHINE_AD)
@@ -74,6 +93,9 @@ class Scratch:
         _delete_folder(self.unpacked_image)
         _delete_folder(self.path)
 
+    def _has_notes(self) -> bool:
+        return os.access(self._baseline, os.F_OK) or os.access(self.unpacked_image, os.F_OK)
+
     def _fingerprints(self) -> dict[str, list[int] | None]:
         """For each name, a value that changes whenever something in or below it is written."""
         found: dict[str, list[int] | None] = {}
@@ -85,6 +107,10 @@ class Scratch:
                 sum(each.st_size for each in statuses),
             ]
         return found
+
+
+def _is_plain(file: os.stat_result) -> bool:
+    return stat.S_ISREG(file.st_mode) and file.st_mode & 0o600 == 0o600 and file.st_nlink == 1
 
 
 def _delete_folder(folder: str) -> None:

@@ -31,6 +31,7 @@ class ScratchSpace:
         name = hashlib.sha256(os.fsencode(worker_folder)).hexdigest()[:12]
         self.path = base.resolve() / name if base else worker_folder / "runs"
         self._is_outside = base is not None
+        self._spares: list[Scratch] = []
 
     def make(self) -> None:
         is_for_others = self._deputies.are_processes
@@ -65,6 +66,19 @@ class ScratchSpace:
                 await self._deputies.call(owner, Scratch.delete, scratch)
             except (OSError, RuntimeError) as error:
                 logger.warning("cannot delete %s: %s", scratch.path, error)
+
+    def keep_as_spare(self, scratch: Scratch) -> bool:
+        """For a run that waits in line, where all jobs have one account anyway."""
+        if is_kept := not self._deputies.are_processes and scratch.is_as_made():
+            self._spares.append(scratch)
+        return is_kept
+
+    def take_spare(self) -> str | None:
+        return self._spares.pop().path if self._spares else None
+
+    async def delete_spares(self) -> None:
+        while self._spares:
+            await self.delete("", self._spares.pop())
 
     def strays(self, live: Collection[str]) -> list[tuple[str, Scratch]]:
         """The scratch folders of no live run, each with its owner."""

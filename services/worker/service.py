@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from nats.aio.msg import Msg
 from roost.events import commands, orders
 from roost.events import models as ev
 from roost.events.addresses import Address
+from roost.events.commits import encode_event
 from roost.events.errors import NotNowError, RefusedError
 from roost.events.home import Home
-from roost.events.orders import Contact, Heartbeat, Order, RunId, Start
+from roost.events.orders import Contact, Heartbeat, RunId, Start
 from roost.formats.classad import ClassAd
 from roost.services import cgroups, disks, processes, tags, tracing
 from roost.services.answering import Caller
@@ -27,12 +29,13 @@ from roost.services.worker import admission, hooks, senses, tail
 from roost.services.worker.admission import Refusal
 from roost.services.worker.attribute_script import AttributeScript
 from roost.services.worker.courier import Courier
-from roost.services.worker.journal import JOURNAL_NAME, Closed, Journal, TakenUp, reported
+from roost.services.worker.journal import JOURNAL_NAME, Closed, Journal, TakenUp
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.lines import Lines
-from roost.services.worker.live_run import LiveRun
+from roost.services.worker.live_run import LiveRun, plan_ahead
 from roost.services.worker.offer import make_offer, with_attributes
 from roost.services.worker.owner_policy import OwnerPolicy
+from roost.services.worker.plan import Plan
 from roost.services.worker.runner import Runner
 from roost.services.worker.scratch_space import ScratchSpace
 from roost.services.worker.senses import Live, Senses
@@ -132,17 +135,17 @@ class Worker(Service):
         cluster, proc, run = run_id
         now = max(time.time(), self.journal.last_report_time + 1e-6)
         report = kind(occurred_at=now, cluster=cluster, proc=proc, run=run, **fields)
-        self.journal.write(reported(report))
+        text = self.journal.write_report(report)
         runner = self._runners.get(run_id)
         is_ample = runner is not None and self._lines.length(runner[0].live.match.slot) >= AMPLE_LINE
-        self._send(report, LINE_LINGER_S if is_ample else LINGER_S if kind in _STARTING else 0)
+        self._send(text, now, LINE_LINGER_S if is_ample else LINGER_S if kind in _STARTING else 0)
 
-    def _send(self, report: ev.Report, linger_s: float = 0) -> None:
-        self._writer.append([report], lambda: self.journal.stored(report), linger_s)
+    def _send(self, report: bytes, occurred_at: float, linger_s: float = 0) -> None:
+        self._writer.append_encoded([report], partial(self.journal.stored, occurred_at), linger_s)
 
     async def _recover(self) -> None:
         for report in list(self.journal.unsent):
-            self._send(report)
+            self._send(encode_event(report), report.occurred_at)
         runners = [Runner(self, story) for story in self.journal.stories.values()]
         orphaned = [
             runner
@@ -179,12 +182,12 @@ class Worker(Service):
 
     def _pass_slot_on(self, match: ev.JobMatched) -> None:
         self._lines.release(match)
-        while order := self._lines.next_for(match.slot):
-            self._take_up(order, self._refusal(order))
+        while waiting := self._lines.next_for(match.slot):
+            self._take_up(waiting.order, self._refusal(waiting.order), waiting.plan)
 
     def _decline(self, waiting: Iterable[RunId], reason: str) -> None:
         for run_id in waiting:
-            self._take_up(self._lines.remove(run_id), Refusal(reason))
+            self._take_up(self._lines.remove(run_id).order, Refusal(reason))
 
     async def _pass_notices(self) -> None:
         async for notice in self.keeper.notices():
@@ -193,10 +196,10 @@ class Worker(Service):
 
     async def _obey_orders(self) -> None:
         while True:
-            order = Order.model_validate_json((await self._orders.get()).data)
-            if (order.epoch, order.number) > self._last_order:
-                self._last_order = order.epoch, order.number
-                self._obey(order.body)
+            for order in orders.unpack((await self._orders.get()).data):
+                if (order.epoch, order.number) > self._last_order:
+                    self._last_order = order.epoch, order.number
+                    self._obey(order.body)
 
     def _obey(self, order: Start | Contact | orders.Forwarded) -> None:
         if isinstance(order, Contact):
@@ -208,7 +211,7 @@ class Worker(Service):
             if time.monotonic() >= self._lease_ends:
                 return
             if self._lines.must_wait(order.match) and not (order.accepted_before or self._stopping):
-                self._lines.add(order)
+                self._lines.add(order, plan_ahead(self, order))
             else:
                 self._take_up(order, self._refusal(order))
         elif order.run_id in self._lines:
@@ -250,7 +253,7 @@ class Worker(Service):
             runner.steering.suspend(run_id in contact.suspended)
         self._in_contact.set()
 
-    def _take_up(self, order: Start, refusal: Refusal | None) -> None:
+    def _take_up(self, order: Start, refusal: Refusal | None, plan: Plan | None = None) -> None:
         tag = tags.new_tag()
         if self.deputies.are_processes and not refusal:
             try:
@@ -267,6 +270,8 @@ class Worker(Service):
         self.journal.write(taken_up)
         tracing.note(*order.match.run_id[:2], "takes up run %d", order.match.run)
         runner = Runner(self, self.journal.stories[order.match.run_id])
+        if plan:
+            runner.live.plan = plan
         if order.accepted_before:
             runner.end(ev.RunLost, reason="the worker has no record of the run")
         elif refusal:
@@ -286,7 +291,7 @@ class Worker(Service):
         return admission.lack_of_room(order.match, [run.match for run in runs], self._offer)
 
     def _live_runs(self) -> list[LiveRun]:
-        return [runner.live for runner, _ in self._runners.values() if not runner.live.has_ended]
+        return [runner.live for runner, _ in self._runners.values() if not runner.live.story.has_ended]
 
     def _close(self, run_id: RunId) -> None:
         runner, task = self._runners.pop(run_id)
@@ -313,7 +318,10 @@ class Worker(Service):
         if runner.live.story.taken_up.cgroup_parent:
             runner.limits.release()
         self.deputies.release_tag(runner.live.tag)
-        await self.scratch_space.delete(runner.live.owner, runner.live.scratch)
+        if not (self._lines and self.scratch_space.keep_as_spare(runner.live.scratch)):
+            await self.scratch_space.delete(runner.live.owner, runner.live.scratch)
+        if not self._lines:
+            await self.scratch_space.delete_spares()
 
     def _make_offer(self) -> None:
         # An engine's containers are made by root, or are out of the reach of the run's tag.

@@ -16,7 +16,8 @@ from roost.services import becoming, tags
 MARK_FD = 3
 STREAMS = ("stdin", "stdout", "stderr")
 _FAULT_FD = MARK_FD + 1
-_RESET_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+# A handled signal is reset by starting a program, but an ignored one would stay so.
+_RESET_SIGNALS = [int(each) for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN]
 
 Order = dict[str, Any]
 
@@ -79,7 +80,7 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
     try:
         with _step("executable"):
             signal.set_wakeup_fd(-1)
-            for number in _RESET_SIGNALS:
+            for number in (*_RESET_SIGNALS, signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
             os.setsid()
             os.chdir("/")

@@ -7,11 +7,11 @@ from roost.services.worker import start_faults
 from roost.services.worker.plan import Plan
 
 
-def make_scratch(plan: Plan) -> bool:
+def make_scratch(plan: Plan, spare: str | None) -> bool:
     """Returns `plan.copies_executable`, which depends on the files."""
-    if os.path.exists(plan.scratch.path):
+    if os.access(plan.scratch.path, os.F_OK):
         plan.scratch.delete()
-    plan.scratch.make(plan.job, plan.slot)
+    plan.scratch.make(*plan.ad_texts, spare)
     return plan.copies_executable
 
 

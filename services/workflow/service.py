@@ -7,7 +7,7 @@ from typing import get_args
 from roost.events import models as ev
 from roost.events import steering
 from roost.events.addresses import Address
-from roost.events.commits import Batch
+from roost.events.commits import Batch, Message
 from roost.events.home import Home
 from roost.services.answering import Caller
 from roost.services.deciding import DecidingService
@@ -34,6 +34,9 @@ class Workflow(DecidingService[State]):
     async def start(self) -> None:
         self._core = Core(await self.catch_up(State()))
         self._commit(self._core.advance_all(time.time()))
+
+    def cares_for(self, state: State, message: Message) -> bool:
+        return not state.workflows.is_empty or b'"manager_started"' in message.body
 
     def observe(self, batches: list[Batch]) -> None:
         self._commit(self._core.observe(batches, time.time()))

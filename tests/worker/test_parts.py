@@ -17,7 +17,7 @@ from roost.services import cgroups, settings, tags
 from roost.services.deputies import Deputies
 from roost.services.worker import admission, gpus, programs
 from roost.services.worker.attribute_script import AttributeScript
-from roost.services.worker.journal import Journal, TakenUp, reported
+from roost.services.worker.journal import Journal, TakenUp
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.offer import make_offer
 from roost.services.worker.runner import Runner
@@ -142,7 +142,7 @@ async def run_in_cgroup(folder, command):
     [story] = journal.stories.values()
 
     def report(kind, run_id, **fields):
-        journal.write(reported(kind(occurred_at=time.time(), cluster=1, proc=0, run=1, **fields)))
+        journal.write_report(kind(occurred_at=time.time(), cluster=1, proc=0, run=1, **fields))
 
     host = SimpleNamespace(settings=settings.load(None, {}), machine_ad=ClassAd())
     host.deputies = Deputies(host.settings, Address("", "", ""))
