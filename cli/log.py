@@ -1,7 +1,5 @@
 """`roost log`, `export` and `rebuild`."""
 
-import json
-from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +8,7 @@ import typer
 
 from roost.cli import options, output, words
 from roost.cli.output import Styled, Text
+from roost.client import event_words
 from roost.client.pool import Client
 from roost.events.rows import LoggedEvent
 
@@ -47,9 +46,6 @@ _COLOURS = {
     ),
 }
 _COLOUR_OF = {kind: colour for colour, kinds in _COLOURS.items() for kind in kinds}
-# Shown elsewhere on the line, or too bulky for one. `--json` has them.
-_LEFT_OUT = {"type", "occurred_at", "cluster", "proc", "procs", "run", "shared", "columns", "text", "usage"}
-_LEFT_OUT |= {"command_id", "sha256", "object", "outbox", "environment", "stdout_bytes", "stderr_bytes"}
 
 
 def log(
@@ -118,65 +114,5 @@ def describe(event: LoggedEvent, type_width: int = 0, subject_width: int = 0) ->
     """The event's type, what it is about, and its telling fields."""
     kind = event.type.ljust(type_width)
     colour = _COLOUR_OF.get(event.type)
-    details = " ".join(_details(_brief(event)))
-    rest = f" {_subject(event).ljust(subject_width)} {details}".rstrip()
+    rest = f" {event_words.subject(event).ljust(subject_width)} {event_words.details(event)}".rstrip()
     return [Styled(kind, colour) if colour else kind, rest]
-
-
-def _brief(event: LoggedEvent) -> dict[str, object]:
-    data = event.data or {}
-    match event.type:
-        case "graph_extended":
-            return data | {"nodes": len(data["nodes"]), "edges": len(data["edges"])}
-        case "workflow_loaded":
-            return data | {"settings": None}
-        case "machine_joined":
-            return data | {"offer": data["offer"] | {"gpus": len(data["offer"].get("gpus", ())) or None}}
-        case "job_matched":
-            return data | {
-                "lenders": ",".join("{}.{}".format(*job) for job in data.get("lenders", ())) or None
-            }
-        case "machine_quarantined" | "quarantine_lifted":
-            return data | {"scope": words.scope(data["scope"].get("owner"), data["scope"].get("cluster"))}
-        case "machines_reserved":
-            times = {name: datetime.fromtimestamp(data[name]) for name in ("start", "end")}
-            return data | {name: moment.isoformat(timespec="seconds") for name, moment in times.items()}
-        case "room_held":
-            return data | {"rooms": ",".join(room["machine"] for room in data["rooms"])}
-        case "factor_set":
-            return data | {"factor": data.get("factor", "default")}
-        case "workflow_counted":
-            counts = data["attributes"].items()
-            return {name[4:]: n for name, n in counts if n and name.startswith(("DAG_Nodes", "DAG_Jobs"))}
-    return data
-
-
-def _subject(event: LoggedEvent) -> str:
-    if event.cluster is None:
-        return ""
-    if procs := (event.data or {}).get("procs"):
-        spans = (str(first) if first == last else f"{first}-{last}" for first, last in procs)
-        return f"{event.cluster}.{','.join(spans)}"
-    if event.proc is None:
-        return str(event.cluster)
-    return f"{event.cluster}.{event.proc}" + (f" run {event.run}" if event.run else "")
-
-
-def _details(data: dict[str, object]) -> list[str]:
-    details = []
-    for name, value in data.items():
-        if (
-            name in _LEFT_OUT
-            or value in (None, {}, [])
-            or (value is False and name not in ("started", "trusted"))
-        ):
-            continue
-        if isinstance(value, dict) and name in ("offer", "checkpoint", "outcome"):
-            inner = _details({key: each for key, each in value.items() if key != "attributes"})
-            details += [f"checkpoint.{each}" for each in inner] if name == "checkpoint" else inner
-        elif isinstance(value, float):
-            details.append(f"{name}={value:.3f}")
-        else:
-            is_word = isinstance(value, str) and value.split() == [value]
-            details.append(f"{name}={value if is_word else json.dumps(value, ensure_ascii=False)}")
-    return details
