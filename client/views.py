@@ -308,6 +308,7 @@ class Views(Blocking[AsyncViews]):
     workflows = blocking(AsyncViews.workflows)
     workflow = blocking(AsyncViews.workflow)
     nodes = blocking(AsyncViews.nodes)
+    edges = blocking(AsyncViews.edges)
     critical_path = blocking(AsyncViews.critical_path)
     graph = blocking(AsyncViews.graph)
     events = blocking_iterator(AsyncViews.events)

@@ -78,14 +78,14 @@ class AsyncWorkflowViews:
         from roost.formats import dag
 
         # A graph only grows, so the nodes are read last.
-        edges = await self._edges(workflow, at)
+        edges = [(each.parents, each.children) for each in await self.edges(workflow, at=at)]
         path = [node.number for node in await self.critical_path(workflow, at=at)]
         nodes = await self.nodes(workflow, at=at)
         statuses = [dag.NodeStatus[_FILE_STATUSES[node.status]] for node in nodes]
         draw = {"dot": dag.to_dot, "mermaid": dag.to_mermaid}[format]
         return draw([node.name for node in nodes], edges, statuses, path)
 
-    async def _edges(self, workflow: int, at: At) -> list[tuple[list[int], list[int]]]:
+    async def edges(self, workflow: int, *, at: At = None) -> list[Edges]:
+        """A workflow's dependencies, as sets of children that each wait for a whole set of parents."""
         request = queries.ListEdges(workflow, at=answers.moment_or_now(at))
-        found = await answers.collect(self._source, request, Edges)
-        return [(edges.parents, edges.children) for edges in found]
+        return await answers.collect(self._source, request, Edges)

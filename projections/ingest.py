@@ -15,7 +15,7 @@ from roost.events import models as ev
 from roost.events.commits import Batch, encode_event
 from roost.events.models.base import Stored
 from roost.events.models.workflows import FromAccess, WorkflowEvent
-from roost.projections.statements import fold_runs, parsed, statement
+from roost.projections.statements import fold_jobs, fold_runs, parsed, statement
 
 # The attributes that are columns of `jobs`, which fold_jobs.sql reads under these names.
 _KNOWN_TEXTS = frozenset({"cmd", "arguments", "args", "jobbatchname", "dagnodename"})
@@ -161,7 +161,7 @@ class Arrivals:
             _replace_touched(connection, "live.runs", fold_runs())
         runs = "FROM live.runs SEMI JOIN steps USING (cluster, proc)"
         _replace_touched(
-            connection, "live.jobs", f"WITH job_runs AS ({runs}) FROM ({statement('fold_jobs')})"
+            connection, "live.jobs", f"WITH job_runs AS ({runs}) FROM ({fold_jobs()})"
         )
 
 

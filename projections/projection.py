@@ -50,7 +50,7 @@ class Projection:
             f"CREATE SCHEMA live; CREATE SCHEMA store; CREATE SCHEMA sealing; {statement('schema')};"
             f"CREATE TABLE live.runs AS WITH steps AS (FROM live.steps) FROM ({statements.fold_runs()});"
             "CREATE TABLE live.jobs AS WITH steps AS (FROM live.steps), job_runs AS (FROM live.runs)"
-            f" FROM ({statement('fold_jobs')})"
+            f" FROM ({statements.fold_jobs()})"
         )
         self._show_segments()
         self._database.execute(statements.public_views())

@@ -78,7 +78,7 @@ class Sandbox:
             if not rewound:
                 script.append(f"CREATE VIEW live.{table} AS FROM {parquet([path])}")
         if rewound:
-            folds = {"fold_runs": statements.fold_runs(), "fold_jobs": statement("fold_jobs")}
+            folds = {"fold_runs": statements.fold_runs(), "fold_jobs": statements.fold_jobs()}
             script.append(
                 statement("rewind", position=position, last_counts=statement("last_counts"), **folds)
             )

@@ -34,6 +34,11 @@ def fold_runs() -> str:
     return f"WITH stretches AS ({statement('fold_stretches')}) FROM ({statement('fold_runs')})"
 
 
+def fold_jobs() -> str:
+    """Selects the jobs of relations named `steps` and `job_runs`."""
+    return statement("fold_jobs", new_status=statement("new_status"))
+
+
 def fold_nodes() -> str:
     """Selects the nodes of a relation named `workflow_steps`."""
     return statement("fold_nodes", graph=statement("graph"))
@@ -44,7 +49,8 @@ def fold_workflows() -> str:
 
 
 def public_views() -> str:
-    pieces = {name: statement(name) for name in ("timed_runs", "fold_stretches", "graph", "machines")}
+    names = ("timed_runs", "fold_stretches", "graph", "machines", "new_status")
+    pieces = {name: statement(name) for name in names}
     return statement("views", fold_nodes=fold_nodes(), fold_workflows=fold_workflows(), **pieces)
 
 

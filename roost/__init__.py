@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from roost.events.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
     from roost.events.errors import NoPoolError, RefusedError, RoostError, WaitTimeoutError
     from roost.events.rows import (
+        Edges,
         Goodput,
         Job,
         LoggedEvent,
@@ -61,6 +62,7 @@ _MODULES = {
     "events.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
     "events.errors": ("NoPoolError", "RefusedError", "RoostError", "WaitTimeoutError"),
     "events.rows": (
+        "Edges",
         "Goodput",
         "Job",
         "LoggedEvent",
@@ -78,19 +80,20 @@ _MODULES = {
 }
 
 __all__ = [
-    "AsyncCredentials",
-    "Credential",
-    "Credentials",
     "Account",
     "ActionResult",
     "AsyncClient",
+    "AsyncCredentials",
     "AsyncDagClient",
     "AsyncOperations",
     "AsyncReplay",
     "AsyncViews",
     "CheckedDag",
     "Client",
+    "Credential",
+    "Credentials",
     "DagClient",
+    "Edges",
     "Explanation",
     "FormatError",
     "FunnelStep",

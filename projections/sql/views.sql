@@ -3,7 +3,8 @@
 CREATE OR REPLACE VIEW main.events AS FROM store.events;
 
 CREATE OR REPLACE VIEW main.job_events AS
-SELECT position, "at", type, cluster, proc, run, machine, reason FROM store.steps WHERE type <> 'workflow_counted';
+SELECT position, "at", type, cluster, proc, run, machine, reason, ({new_status}) AS status
+FROM store.steps WHERE type <> 'workflow_counted';
 
 CREATE OR REPLACE VIEW main.jobs AS
 SELECT job.* EXCLUDE (description, attributes, submitted_position, left_position),
