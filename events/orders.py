@@ -20,6 +20,7 @@ from roost.events.models.base import Stored
 HEARTBEAT_SUBJECT = "heartbeat.machine"
 # A new scheduler asks for heartbeats here, so that it need not wait for the next ones.
 ROLL_CALL_SUBJECT = "rollcall"
+QUICKEST_HEARTBEAT_S = 2.0
 
 RunId = tuple[int, int, int]
 Forwarded = EvictionAsked | JobSuspended | JobContinued | SignalAsked | RunCleared | RunClosed
@@ -36,6 +37,8 @@ class Heartbeat(Model):
     stopping: bool = False
     # By the worker's monotonic clock. Only the worker reads it, in the answer.
     sent_at: float = 0.0
+    # The next one comes within this time.
+    every_s: float = QUICKEST_HEARTBEAT_S
     # Why it takes no new runs for now.
     unfit: str | None = None
     # What changes too often to be an event: attributes such as LoadAvg, and what each run uses.
@@ -64,6 +67,8 @@ class Contact(Model):
     # The lease counts from the heartbeat, so an answer that comes late cannot lengthen it.
     heartbeat_sent_at: float
     stop: bool = False
+    # A large pool asks for fewer heartbeats.
+    every_s: float = QUICKEST_HEARTBEAT_S
 
 
 class Order(Model):

@@ -14,7 +14,6 @@ from roost.events.calls import Request
 from roost.events.commits import Batch
 from roost.events.orders import Contact, Forwarded, Heartbeat, Start
 from roost.events.selection import MAX_NUMBER
-from roost.formats.classad import Expr
 from roost.services.answering import Caller
 from roost.services.scheduler import (
     administration,
@@ -61,7 +60,7 @@ class Core:
         self._early = early.EarlyMatcher(self.world, self.matcher)
         self.victim_cost: preemption.Cost = Run.at_risk_s
         self.events_applied = 0
-        self._lease_s = lease_s
+        self._lease_s, self._heartbeat_s = lease_s, machines.pace_s(self.pool)
         # Clusters that time alone can change, and those that an event may have given something to do.
         self._timed = {number for number, cluster in self.pool.clusters.items() if _is_timed(cluster)}
         self._due = set(self.pool.clusters)
@@ -120,17 +119,25 @@ class Core:
         return decision, outcome
 
     def heartbeat(self, heartbeat: Heartbeat, now: float) -> Decision:
-        missed = [
-            (heartbeat.machine, order) for order in machines.reconcile(self.pool, heartbeat, self._lease_s)
-        ]
-        decision = self._decide(
-            now, machines.heard(self.pool, heartbeat, now), self._note_live_values(heartbeat, now)
-        )
-        return Decision(decision.events, missed + decision.orders)
+        missed = machines.reconcile(self.pool, heartbeat, self._lease_s, self._heartbeat_s)
+        decision = Decision(orders=[(heartbeat.machine, order) for order in missed])
+        for event in machines.heard(self.pool, heartbeat, now):
+            self._record(event, decision)
+        if self._note_live_values(heartbeat, now) or decision.events:
+            matched = self._decide(now)
+            return Decision(decision.events + matched.events, decision.orders + matched.orders)
+        return decision
+
+    def go_on(self, now: float) -> Decision:
+        """Take up a round of matching that was cut short."""
+        self.matcher.begin_round()
+        return self._decide(now)
 
     def tick(self, silence_s: Callable[[str], float], now: float) -> Decision:
         """Let time pass. `silence_s` says for how long a machine has not been heard."""
+        self.matcher.begin_round()
         self.matcher.time_passed(now)
+        self._heartbeat_s = machines.pace_s(self.pool)
         healths = self.world.healths
         healths.forget_finished(self.pool)
         self._early.forget_finished()
@@ -144,23 +151,14 @@ class Core:
         forgiven = (event for job in self.matcher.stranded(now) for event in suspicion.forgive([job], now))
         return self._decide(now, *silent, self._apply_policies(now), reserved, forgiven, self._preempt(now))
 
-    def _note_live_values(self, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
-        if machine := self.pool.machines.get(heartbeat.machine):
-            machine.is_heard, machine.used = True, dict(heartbeat.used)
-            changed = {
-                name.lower()
-                for name, _ in machine.live_attributes.items() ^ heartbeat.live_attributes.items()
-            }
-            if changed:
-                machine.set_live_attributes(heartbeat.live_attributes)
-                own = (
-                    name
-                    for value in machine.ad.values()
-                    if isinstance(value, Expr)
-                    for _, name in value.references()
-                )
-                self.matcher.attributes_changed(changed if changed.isdisjoint(own) else {"requirements"}, now)
-        yield from ()
+    def _note_live_values(self, heartbeat: Heartbeat, now: float) -> bool:
+        """Returns whether a job may start that could not before."""
+        if (machine := self.pool.machines.get(heartbeat.machine)) is None:
+            return False
+        if is_new := not machine.is_heard:
+            self.matcher.openings.note(machine.name)
+        changed = machines.note_live_values(machine, heartbeat)
+        return self.matcher.attributes_changed(machine, changed, now) or is_new
 
     def _apply_policies(self, now: float) -> Iterator[ev.Event]:
         for number in sorted(self._timed):
@@ -175,6 +173,8 @@ class Core:
 
     def _decide(self, now: float, *deciders: Iterable[ev.Event]) -> Decision:
         decision = Decision()
+        if not self.matcher.is_cut_short:
+            self.matcher.begin_round()
         for decider in (*deciders, self._fill_machines(now)):
             for event in decider:
                 self._record(event, decision)
@@ -224,13 +224,16 @@ class Core:
                 self.matcher.offer(event.cluster, event.proc, event.proc, now)
             case ev.RunClosed():
                 self.matcher.offer(event.cluster, event.proc, event.proc, now)
+                self.matcher.openings.note(run.match.machine)
                 self._early.note_closed(run)
                 if taken := early.pass_slot_on(self.pool.machines[run.match.machine], run.match.slot, now):
                     self._record(taken, decision)
             case ev.DependenciesEnded():
                 self.matcher.offer(event.cluster, 0, MAX_NUMBER, now)
             case ev.MachineJoined():
-                self.matcher.machines_changed(now)
+                self.matcher.machine_joined(self.pool.machines[event.machine], now)
+            case ev.MachineUndrained():
+                self.matcher.openings.note(event.machine)
             case ev.MachineQuarantined() if event.scope.cluster is not None:
                 self.matcher.regroup(now)
         if isinstance(event, ev.ClusterReserved | ev.JobsEdited):

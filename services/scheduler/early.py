@@ -68,7 +68,7 @@ class EarlyMatcher:
             if number != ahead.match.cluster or world.pool.clusters[number].facts(proc).runs:
                 return
             if applicant.demand is not judged:
-                judged, share = applicant.demand, next((fit for each, fit in places if each is machine), None)
+                judged, share = applicant.demand, places.on(machine, now)
                 is_alike = share and share.amounts == ahead.amounts and not share.fixed_ports
                 has_terms = judged.licences or judged.not_before or judged.account != ahead.account
                 if not is_alike or has_terms or admission.policy_obstacle(world, applicant, machine, now):

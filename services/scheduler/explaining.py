@@ -107,6 +107,8 @@ def hopeless(world: World, cluster: Cluster, roots: frozenset[str], now: float) 
         if sample.signature not in seen and (cluster.number, alike.first) not in world.pool.runs:
             seen.add(sample.signature)
             applicant = _applicant(cluster, alike.first, now)
+            if not cluster.is_parallel and _has_some_place(world, applicant, now):
+                continue
             obstacles = _obstacles(world, applicant, now)
             if not _can_run(world, applicant, obstacles, now):
                 jobs, commonest = (
@@ -117,6 +119,13 @@ def hopeless(world: World, cluster: Cluster, roots: frozenset[str], now: float) 
                 first = f"{cluster.number}.{alike.first}"
                 warnings.append(f"no machine in the pool can run {jobs}: {cause}. See `roost why {first}`")
     return warnings
+
+
+def _has_some_place(world: World, applicant: Applicant, now: float) -> bool:
+    """As `_can_run`, but it judges no machine after the first that will do."""
+    places = places_for(applicant.demand, world.pool, now)
+    obstacles = (admission.obstacle(world, applicant, share, machine, now) for machine, share in places)
+    return any(obstacle is None or obstacle.passing for obstacle in obstacles)
 
 
 def _applicant(cluster: Cluster, proc: int, now: float) -> Applicant:

@@ -72,6 +72,25 @@ class Obstacle(NamedTuple):
     """How large a change the fix is, from 0 to 1."""
 
 
+class Interests:
+    """What the machines' own expressions depend on, all taken together."""
+
+    def __init__(self) -> None:
+        # The attributes of a job that can change a verdict, and every name that a machine reads.
+        self.roots = JUDGED
+        self.reads: set[str] = set()
+        self.are_volatile = self.rank_jobs = False
+
+    def add(self, machine: Machine) -> None:
+        expressions = [value for value in machine.ad.values() if isinstance(value, Expr)]
+        references = [each for expression in expressions for each in expression.references()]
+        self.roots |= {name for scope, name in references if scope != "my"}
+        self.roots |= {f"request{name}" for name in machine.offer.resources}
+        self.reads.update(name for _, name in references)
+        self.are_volatile |= any(expression.volatile for expression in expressions)
+        self.rank_jobs |= "Rank" in machine.ad
+
+
 def resource(name: str) -> Resource:
     return RESOURCES.get(name) or Resource(f"Request{name}", f"request_{name}", name)
 

@@ -3,16 +3,33 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
-from roost.events.orders import Contact, Forwarded, Heartbeat, Start
+from roost.events.orders import QUICKEST_HEARTBEAT_S, Contact, Forwarded, Heartbeat, Start
 from roost.services.scheduler import outcomes
 from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.changes import about_run
 from roost.services.state.pool import Pool
 from roost.services.state.run import Machine, Run
 
-ABSENT_AFTER_S = 8
+ABSENT_AFTER_HEARTBEATS = 4
+# For the whole pool. Beyond it, each machine is asked to beat more slowly.
+HEARTBEATS_PER_S = 500
 # The worker's lease starts a little after ours, and it must kill the runs before they are given up.
 LEASE_MARGIN_S = 15
+
+
+def pace_s(pool: Pool) -> float:
+    present = sum(machine.absent_reason is None for machine in pool.machines.values())
+    return max(QUICKEST_HEARTBEAT_S, present / HEARTBEATS_PER_S)
+
+
+def note_live_values(machine: Machine, heartbeat: Heartbeat) -> set[str]:
+    """Returns the names of the attributes that have changed, in lower case."""
+    machine.is_heard, machine.heartbeat_s, machine.used = True, heartbeat.every_s, dict(heartbeat.used)
+    if machine.live_attributes == heartbeat.live_attributes:
+        return set()
+    changed = machine.live_attributes.items() ^ heartbeat.live_attributes.items()
+    machine.set_live_attributes(heartbeat.live_attributes)
+    return {name.lower() for name, _ in changed}
 
 
 def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
@@ -36,7 +53,7 @@ def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
 def not_heard(
     pool: Pool, machine: Machine, silence_s: float, lease_s: float, now: float
 ) -> Iterator[ev.Event]:
-    if silence_s > ABSENT_AFTER_S and machine.absent_reason is None:
+    if silence_s > ABSENT_AFTER_HEARTBEATS * machine.heartbeat_s and machine.absent_reason is None:
         yield ev.MachineAbsent(occurred_at=now, machine=machine.name, reason="its worker fell silent")
     if silence_s > lease_s + LEASE_MARGIN_S:
         reason = f"{machine.name} was silent for longer than the lease of {lease_s:g} s"
@@ -58,7 +75,9 @@ def start_order(pool: Pool, run: Run) -> Start:
     )
 
 
-def reconcile(pool: Pool, heartbeat: Heartbeat, lease_s: float) -> Iterator[Start | Forwarded | Contact]:
+def reconcile(
+    pool: Pool, heartbeat: Heartbeat, lease_s: float, every_s: float
+) -> Iterator[Start | Forwarded | Contact]:
     """The orders that the worker would need if it had missed every earlier one."""
     machine = pool.machines.get(heartbeat.machine)
     live = {run.match.run_id: run for run in machine.all_runs()} if machine else {}
@@ -71,6 +90,7 @@ def reconcile(pool: Pool, heartbeat: Heartbeat, lease_s: float) -> Iterator[Star
         lease_s=lease_s,
         heartbeat_sent_at=heartbeat.sent_at,
         stop=bool(machine and machine.is_to_stop and not live),
+        every_s=every_s,
     )
     for run_id, run in live.items():
         if run.final_report is None:

@@ -8,11 +8,12 @@ import heapq
 from collections.abc import Hashable, Iterator
 
 from roost.events import models as ev
-from roost.formats.classad import Expr
-from roost.services.scheduler import admission, fit, placing, shares
+from roost.services.scheduler import admission, fit, placing, preemption, shares
 from roost.services.scheduler.admission import Applicant, Demand
-from roost.services.scheduler.shapes import Place, Shape, Turn, places_for, tiebreak
-from roost.services.scheduler.stretches import Sample, Stretch, split, stretches
+from roost.services.scheduler.fit import Interests
+from roost.services.scheduler.places import Openings, Place, Places
+from roost.services.scheduler.shapes import Shape, Turn, tiebreak
+from roost.services.scheduler.stretches import Sample, Stretch, sample, split, stretches
 from roost.services.scheduler.world import World
 from roost.services.state.cluster import Cluster
 from roost.services.state.run import Machine
@@ -21,6 +22,10 @@ from roost.services.state.run import Machine
 SLOTLESS = ""
 # Of each account, so many shapes are looked at for preemption.
 MAX_BLOCKED_PER_LANE = 10
+# A longer round would keep the scheduler from its heartbeats and its lease.
+MAX_STARTS_PER_ROUND = 1000
+# So many shapes are looked at in a tick, to drop those whose jobs have left.
+SHAPES_SWEPT = 1000
 
 Lane = list[tuple[Turn, int, Shape]]
 
@@ -28,11 +33,38 @@ Lane = list[tuple[Turn, int, Shape]]
 class Matcher:
     def __init__(self, world: World, now: float) -> None:
         self._world, self._pool = world, world.pool
-        self.roots: frozenset[str] = frozenset()
-        self._machines_are_volatile = False
+        self.openings = Openings(self._pool)
+        for name in self._pool.machines:
+            self.openings.note(name)
+        self._starts_left = MAX_STARTS_PER_ROUND
+        self.regroup(now)
+
+    @property
+    def roots(self) -> frozenset[str]:
+        return self._interests.roots
+
+    @property
+    def is_cut_short(self) -> bool:
+        """If so, no job starts until the next `begin_round`."""
+        return self._starts_left <= 0
+
+    def begin_round(self) -> None:
+        self._starts_left = MAX_STARTS_PER_ROUND
+
+    def regroup(self, now: float) -> None:
+        self._interests = Interests()
+        for machine in self._pool.machines.values():
+            self._interests.add(machine)
+        healths = self._world.healths.by_machine.values()
+        self._quarantined = {scope.cluster for health in healths for scope in health.quarantines}
         self._shapes: dict[Hashable, Shape] = {}
+        # Those that time may change or strand.
+        self._watched: dict[Hashable, Shape] = {}
+        self._unswept: list[Shape] = []
+        self._read_by_shapes: set[str] = set()
         self._lanes: dict[str, Lane] = {}
-        self.machines_changed(now)
+        for cluster in self._pool.clusters.values():
+            self.offer(cluster.number, 0, len(cluster.records), now)
 
     def offer(self, number: int, first: int, last: int, now: float) -> None:
         """Take up those of these jobs that are idle. Call whenever an idle job gets a new record."""
@@ -44,44 +76,38 @@ class Matcher:
             first = last = cluster.queued_ranges()[0][0]
         for stretch in stretches(cluster, first, last):
             if stretch.record.facts.status == "idle" and (number, stretch.first) not in self._pool.runs:
-                for alike, sample in split(self._pool, stretch, self.roots):
-                    self._enqueue(alike, sample, now)
+                for alike, example in split(self._pool, stretch, self.roots):
+                    self._enqueue(alike, example, now)
 
-    def machines_changed(self, now: float) -> None:
-        machines = self._pool.machines.values()
-        expressions = [
-            value for machine in machines for value in machine.ad.values() if isinstance(value, Expr)
-        ]
-        self._machines_are_volatile = any(expression.volatile for expression in expressions)
-        asked = {
-            name for expression in expressions for scope, name in expression.references() if scope != "my"
-        }
-        roots = (
-            fit.JUDGED
-            | asked
-            | {f"request{name}" for machine in machines for name in machine.offer.resources}
-        )
-        if roots == self.roots:
-            self._judge_again(list(self._shapes.values()), now)
-            return
-        self.roots, self._shapes, self._lanes = roots, {}, {}
-        for cluster in self._pool.clusters.values():
-            self.offer(cluster.number, 0, len(cluster.records), now)
+    def machine_joined(self, machine: Machine, now: float) -> None:
+        roots = self.roots
+        self._interests.add(machine)
+        self._judge_again(machine, list(self._shapes.values()) if roots == self.roots else [], now)
+        if roots != self.roots:
+            self.regroup(now)
 
-    def attributes_changed(self, names: set[str], now: float) -> None:
-        """Some of a machine's live attributes have new values."""
-        self._judge_again(
-            [shape for shape in self._shapes.values() if not names.isdisjoint(shape.sample.reads)], now
-        )
+    def attributes_changed(self, machine: Machine, names: set[str], now: float) -> bool:
+        """Some of a machine's live attributes have new values. Returns whether that can matter."""
+        if not names.isdisjoint(self._interests.reads):
+            shapes = list(self._shapes.values())
+        elif not names.isdisjoint(self._read_by_shapes):
+            shapes = [shape for shape in self._shapes.values() if not names.isdisjoint(shape.sample.reads)]
+        else:
+            return False
+        self._judge_again(machine, shapes, now)
+        return bool(shapes)
 
     def time_passed(self, now: float) -> None:
-        shapes = list(self._shapes.values())
-        self._judge_again(
-            [shape for shape in shapes if shape.sample.volatile or self._machines_are_volatile], now
-        )
-        for shape in shapes:
-            if shape.fits_nowhere and shape.sample.signature in self._shapes:
+        is_any_volatile = self._interests.are_volatile
+        for shape in list((self._shapes if is_any_volatile else self._watched).values()):
+            if is_any_volatile or shape.sample.volatile:
+                shape.judge_again(self.openings, now)
                 self._list(shape)
+        self._unswept = self._unswept or list(self._shapes.values())
+        for shape in self._unswept[-SHAPES_SWEPT:]:
+            if shape.places.are_known_to_be_none:
+                self._list(shape)
+        del self._unswept[-SHAPES_SWEPT:]
 
     def matches(self, now: float) -> Iterator[ev.Event]:
         """Each event must be applied before the next is asked for."""
@@ -89,7 +115,7 @@ class Matcher:
         passed: list[Shape] = []
         while self._lanes.get(SLOTLESS):
             yield from self._serve(self._lanes[SLOTLESS], passed, now)
-        while any(machine.free("cpus") > 0 for machine in self._pool.machines.values()):
+        while not self.is_cut_short and self.openings.exist():
             accounts = [account for account, lane in self._lanes.items() if lane]
             if not accounts:
                 break
@@ -102,13 +128,13 @@ class Matcher:
         for shape in passed:
             self._list(shape)
 
-    def first_in_line(self, now: float) -> tuple[Applicant, list[Place]] | None:
+    def first_in_line(self, now: float) -> tuple[Applicant, Places] | None:
         """The job that the next free room would be offered to, if only one account has any waiting."""
         lanes = [lane for account, lane in self._lanes.items() if lane and account != SLOTLESS]
         while len(lanes) == 1 and (lane := lanes[0]):
             turn, _, shape = lane[0]
-            if turn == shape.listed_as == shape.next_turn() and (places := shape.places(self._pool, now)):
-                return shape.applicant(turn), places
+            if turn == shape.listed_as == shape.next_turn() and shape.places.exist(now):
+                return shape.applicant(turn), shape.places
             heapq.heappop(lane)
             if turn == shape.listed_as:
                 shape.listed_as = None
@@ -117,7 +143,7 @@ class Matcher:
 
     def stranded(self, now: float) -> Iterator[Stretch]:
         """Jobs that avoid some machines, and now have no other. Each must be changed before the next."""
-        for shape in [shape for shape in self._shapes.values() if shape.demand.avoids]:
+        for shape in [shape for shape in self._watched.values() if shape.demand.avoids]:
             while (turn := shape.next_turn()) and self._is_stranded(shape.applicant(turn), shape, now):
                 cluster, proc = self._pool.clusters[turn[1]], turn[2]
                 record = cluster.queued_record(proc)
@@ -126,18 +152,23 @@ class Matcher:
                 yield Stretch(cluster, proc, proc, record)
 
     def _is_stranded(self, applicant: Applicant, shape: Shape, now: float) -> bool:
-        machines = (machine for machine, _ in shape.places(self._pool, now))
+        machines = (machine for machine, _ in shape.places.every(now))
         return all(admission.policy_obstacle(self._world, applicant, machine, now) for machine in machines)
 
     def blocked(self, now: float) -> Iterator[tuple[Applicant, list[Place]]]:
-        """The first jobs of each account, best first, that some machine could run but that still wait."""
+        """The first jobs of each account, best first, that still wait and might preempt a run."""
+        if self.is_cut_short:
+            return
         self._lanes = {account: lane for account, lane in self._lanes.items() if lane}
         for account in sorted(self._lanes.keys() - {SLOTLESS}, key=lambda each: self._standing(each, now)):
             entries = heapq.nsmallest(4 * MAX_BLOCKED_PER_LANE, self._lanes[account])
             shapes = [shape for turn, _, shape in entries if turn == shape.listed_as]
             for shape in list(dict.fromkeys(shapes))[:MAX_BLOCKED_PER_LANE]:
-                if (turn := shape.next_turn()) and (places := shape.places(self._pool, now)):
-                    yield shape.applicant(turn), places
+                may_preempt = self._interests.rank_jobs or preemption.may_have_grounds(
+                    self._world, shape.demand, now
+                )
+                if may_preempt and (turn := shape.next_turn()) and shape.places.exist(now):
+                    yield shape.applicant(turn), shape.places.best_first(now)
 
     def _standing(self, account: str, now: float) -> tuple[shares.Standing, tuple[int, int]]:
         return shares.standing(self._world, account, now), self._lanes[account][0][0][1:]
@@ -150,26 +181,35 @@ class Matcher:
         if shape.next_turn() != turn:
             self._list(shape)
             return
-        applicant, places = shape.applicant(turn), shape.places(self._pool, now)
-        if not places:
+        applicant = shape.applicant(turn)
+        if not shape.places.exist(now):
             return
-        chosen = placing.choose(self._world, applicant, places, now) if self._is_whole(applicant) else None
+        chosen = self._choose(applicant, shape.places, now)
         if chosen and (hold := self._room_for_passed(passed, chosen, now)):
             yield hold
-            chosen = placing.choose(self._world, applicant, places, now)
+            chosen = self._choose(applicant, shape.places, now)
         if chosen:
+            self._starts_left -= len(chosen)
             yield from placing.start(self._world, applicant, chosen, now)
             self._list(shape)
         else:
             passed.append(shape)
 
+    def _choose(self, applicant: Applicant, places: Places, now: float) -> list[Place] | None:
+        if not self._is_whole(applicant):
+            return None
+        return placing.choose(self._world, applicant, places.with_room(now), now)
+
     def _serve_holds(self, now: float) -> Iterator[ev.Event]:
         for hold in self._world.claims.holds(self._pool):
             cluster = self._pool.clusters[hold.cluster]
-            applicant = Applicant((hold.cluster, hold.proc), Demand.of(cluster.ad(hold.proc), now))
-            places = places_for(applicant.demand, self._pool, now)
-            held = [place for place in places if any(room.machine == place[0].name for room in hold.rooms)]
-            if self._is_whole(applicant) and (chosen := placing.choose(self._world, applicant, places, now)):
+            ad = cluster.ad(hold.proc)
+            applicant = Applicant((hold.cluster, hold.proc), Demand.of(ad, now))
+            shape = self._shapes.get(self._kept_apart(sample(ad, self.roots), cluster).signature)
+            places = shape.places if shape else Places(ad, self.openings)
+            machines = filter(None, (self._pool.machines.get(room.machine) for room in hold.rooms))
+            held = [(machine, share) for machine in machines if (share := places.on(machine, now))]
+            if chosen := self._choose(applicant, places, now):
                 yield from placing.start(self._world, applicant, chosen, now)
             elif not self._is_whole(applicant) or not self._could_use(applicant, held, hold, now):
                 yield ev.RoomReleased(occurred_at=now, cluster=hold.cluster, proc=hold.proc)
@@ -200,9 +240,11 @@ class Matcher:
             )
             if waited_s < self._world.settings.hold_room_after or not self._is_whole(applicant):
                 continue
-            places = sorted(shape.places(self._pool, now), key=lambda place: _how_far_from_free(*place))
-            wanted = placing.choose(self._world, applicant, places, now, if_empty=True)
-            if wanted and any(machine is each for machine, _ in places for each in machines):
+            is_rival = any(shape.places.on(machine, now) for machine in machines)
+            if not is_rival or placing.is_barred(self._world, applicant, now):
+                continue
+            places = sorted(shape.places.best_first(now), key=lambda place: _how_far_from_free(*place))
+            if wanted := placing.choose(self._world, applicant, places, now, if_empty=True):
                 reason = f"smaller jobs had passed it for {waited_s:.0f} s"
                 return placing.hold_room(applicant, wanted, reason, True, now)
         return None
@@ -210,28 +252,26 @@ class Matcher:
     def _is_whole(self, applicant: Applicant) -> bool:
         return is_whole(self._world, self._pool.clusters[applicant.job[0]])
 
-    def _enqueue(self, stretch: Stretch, sample: Sample, now: float) -> None:
-        # What may stop one cluster must not stop the like jobs of others that queue behind it.
-        apart = stretch.cluster.is_parallel or self._is_quarantined_alone(stretch.cluster.number)
-        if apart:
-            sample = sample._replace(signature=(*sample.signature, stretch.cluster.number))
-        shape = self._shapes.get(sample.signature) or self._shapes.setdefault(
-            sample.signature, Shape(sample, now)
-        )
+    def _enqueue(self, stretch: Stretch, example: Sample, now: float) -> None:
+        example = self._kept_apart(example, stretch.cluster)
+        if (shape := self._shapes.get(example.signature)) is None:
+            shape = self._shapes[example.signature] = Shape(example, self.openings, now)
+            self._read_by_shapes |= example.reads
+            if example.volatile or shape.demand.avoids:
+                self._watched[example.signature] = shape
         shape.enqueue(stretch)
         self._list(shape)
 
-    def _is_quarantined_alone(self, cluster: int) -> bool:
-        healths = self._world.healths.by_machine.values()
-        return any(scope.cluster == cluster for health in healths for scope in health.quarantines)
+    def _kept_apart(self, example: Sample, cluster: Cluster) -> Sample:
+        """What may stop one cluster must not stop the like jobs of others that queue behind it."""
+        if cluster.is_parallel or cluster.number in self._quarantined:
+            return example._replace(signature=(*example.signature, cluster.number))
+        return example
 
-    def regroup(self, now: float) -> None:
-        self.roots = frozenset()
-        self.machines_changed(now)
-
-    def _judge_again(self, shapes: list[Shape], now: float) -> None:
+    def _judge_again(self, machine: Machine, shapes: list[Shape], now: float) -> None:
+        self.openings.note(machine.name)
         for shape in shapes:
-            shape.judge_again(now)
+            shape.places.judge_again(machine, now)
             self._list(shape)
 
     def _list(self, shape: Shape) -> None:
@@ -240,7 +280,8 @@ class Matcher:
             shape.listed_as = None
             if self._shapes.get(shape.sample.signature) is shape:
                 del self._shapes[shape.sample.signature]
-        elif not shape.fits_nowhere and turn != shape.listed_as:
+                self._watched.pop(shape.sample.signature, None)
+        elif not shape.places.are_known_to_be_none and turn != shape.listed_as:
             shape.listed_as = turn
             lane = self._lanes.setdefault(shape.demand.account if shape.takes_slot else SLOTLESS, [])
             heapq.heappush(lane, (turn, next(tiebreak), shape))
@@ -251,7 +292,7 @@ def is_whole(world: World, cluster: Cluster) -> bool:
     if not cluster.is_parallel:
         return True
     return cluster.count("idle") == cluster.queued and not any(
-        job[0] == cluster.number for job in world.pool.runs
+        (cluster.number, proc) in world.pool.runs for proc in range(len(cluster.records))
     )
 
 

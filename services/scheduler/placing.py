@@ -2,12 +2,12 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from roost.events import models as ev
-from roost.services.scheduler import admission
+from roost.services.scheduler import admission, fit
 from roost.services.scheduler.admission import Applicant
-from roost.services.scheduler.shapes import Place
+from roost.services.scheduler.places import Place
 from roost.services.scheduler.world import World
 from roost.services.state.cluster import Cluster
 from roost.services.state.run import Run
@@ -21,15 +21,17 @@ def ranks(cluster: Cluster, proc: int) -> list[int]:
 
 
 def choose(
-    world: World, applicant: Applicant, places: list[Place], now: float, if_empty: bool = False
+    world: World, applicant: Applicant, places: Iterable[Place], now: float, if_empty: bool = False
 ) -> list[Place] | None:
     """A place for each rank, or None if any rank has none. `if_empty` ignores what machines run."""
     number, proc = applicant.job
     cluster = world.pool.clusters[number]
     wanted, facts = len(ranks(cluster, proc)), cluster.facts(proc)
+    if is_barred(world, applicant, now):
+        return None
     if facts.exits:
         # A retry goes elsewhere if it can.
-        places = sorted(places, key=lambda place: place[0].name == facts.machine)
+        places = _with_last(places, facts.machine)
     chosen: list[Place] = []
     for machine, share in places:
         cpus = share.amounts.get("cpus", 0)
@@ -45,6 +47,22 @@ def choose(
         if len(chosen) == wanted:
             return chosen
     return None
+
+
+def is_barred(world: World, applicant: Applicant, now: float) -> bool:
+    """Whether a deferral, a licence or a quota keeps it off every machine, so that none need be tried."""
+    least_cpus = int(fit.takes_slot(applicant.demand.ad))
+    return admission.pool_obstacle(world, applicant.demand, least_cpus, now) is not None
+
+
+def _with_last(places: Iterable[Place], machine: str | None) -> Iterator[Place]:
+    last = []
+    for place in places:
+        if place[0].name == machine:
+            last.append(place)
+        else:
+            yield place
+    yield from last
 
 
 def start(

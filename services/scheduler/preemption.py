@@ -8,7 +8,7 @@ from roost.events.errors import RefusedError
 from roost.services.scheduler import admission, fit, placing, shares
 from roost.services.scheduler.admission import Applicant, Demand
 from roost.services.scheduler.changes import about_run
-from roost.services.scheduler.shapes import Place
+from roost.services.scheduler.places import Place
 from roost.services.scheduler.world import World
 from roost.services.state.run import Job, Machine, Run
 
@@ -23,6 +23,20 @@ class Plan(NamedTuple):
     place: Place
     victims: dict[Run, str]
     """With the ground on which each may be preempted."""
+
+
+def may_have_grounds(world: World, demand: Demand, now: float) -> bool:
+    """Whether `_ground` could find any, save in a machine's Rank. It spares a look at every run."""
+    if demand.ad.get("Urgent") is True:
+        return True
+    tier, score = shares.standing(world, demand.account, now)
+    for account, ledger in world.accounts.ledgers.items():
+        if ledger.running_cpus and account != demand.account:
+            their_tier, their_score = shares.standing(world, account, now)
+            is_ahead = their_tier > tier or their_score > FAIR_SHARE_MARGIN * score
+            if their_tier == shares.NICE != tier or (world.settings.preempt and is_ahead):
+                return True
+    return False
 
 
 def make_room(

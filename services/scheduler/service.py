@@ -84,6 +84,7 @@ class Scheduler(DecidingService[State]):
         self._listening_since = 0.0
         self._something_ended = asyncio.Event()
         self._garbage_is_likely = asyncio.Event()
+        self._has_more_to_match = asyncio.Event()
 
     async def start(self) -> None:
         self._objects = objects.Objects(self.address)
@@ -98,7 +99,7 @@ class Scheduler(DecidingService[State]):
         self.on_reconnect.append(self._call_the_roll)
         self._call_the_roll()
         self._garbage_is_likely.set()
-        for work in (self._send_orders(), self._tick(), self._sweep()):
+        for work in (self._send_orders(), self._tick(), self._sweep(), self._match_on()):
             self.spawn(work)
 
     def observe(self, batches: list[Batch]) -> None:
@@ -108,12 +109,20 @@ class Scheduler(DecidingService[State]):
         if not decision.events and not decision.orders:
             return
         self.commit(decision.events, lambda: self._orders.put_nowait(decision))
+        if self._core.matcher.is_cut_short:
+            self._has_more_to_match.set()
         if any(isinstance(event, _ENDINGS) for event in decision.events):
             self._something_ended.set()
             self._something_ended.clear()
             self._garbage_is_likely.set()
         elif any(isinstance(event, ev.CheckpointAccepted) for event in decision.events):
             self._garbage_is_likely.set()
+
+    async def _match_on(self) -> None:
+        while await self._has_more_to_match.wait():
+            await self.writer.flush()
+            self._has_more_to_match.clear()
+            self._commit(self._core.go_on(time.time()))
 
     async def _send_orders(self) -> None:
         numbers = itertools.count()

@@ -6,33 +6,30 @@ taken out of a queue: an entry remembers the record its jobs had, and is skipped
 
 import heapq
 import itertools
+from collections.abc import Iterator
 
 from roost.services.scheduler import fit
 from roost.services.scheduler.admission import Applicant, Demand
-from roost.services.scheduler.fit import Fit, Obstacle
+from roost.services.scheduler.fit import Fit
+from roost.services.scheduler.places import Openings, Place, Places
 from roost.services.scheduler.stretches import Sample, Stretch
 from roost.services.state.pool import Pool
-from roost.services.state.run import Job, Machine
+from roost.services.state.run import Job
 
 # Minus the priority, the cluster and the proc: within an account, lower goes first.
 Turn = tuple[int, int, int]
-Place = tuple[Machine, Fit]
 
 tiebreak = itertools.count()
 
 
 class Shape:
-    def __init__(self, sample: Sample, now: float) -> None:
+    def __init__(self, sample: Sample, openings: Openings, now: float) -> None:
         self.sample = sample
         self.demand = Demand.of(sample.ad, now)
         self.takes_slot = fit.takes_slot(sample.ad)
         self.listed_as: Turn | None = None
         self._waiting: list[tuple[Job, int, Stretch]] = []
-        self._places: list[Place] | None = None
-
-    @property
-    def fits_nowhere(self) -> bool:
-        return self._places == []
+        self.places = Places(sample.ad, openings)
 
     def enqueue(self, stretch: Stretch) -> None:
         heapq.heappush(self._waiting, ((stretch.cluster.number, stretch.first), next(tiebreak), stretch))
@@ -52,22 +49,16 @@ class Shape:
     def applicant(self, turn: Turn) -> Applicant:
         return Applicant(turn[1:], self.demand)
 
-    def places(self, pool: Pool, now: float) -> list[Place]:
-        """The machines that could run it, best first."""
-        if self._places is None:
-            self._places = places_for(self.demand, pool, now)
-        return self._places
-
-    def judge_again(self, now: float) -> None:
-        self._places = None
+    def judge_again(self, openings: Openings, now: float) -> None:
+        self.places = Places(self.sample.ad, openings)
         if self.sample.volatile:
             self.demand = Demand.of(self.sample.ad, now)._replace(priority=self.demand.priority)
 
 
-def places_for(demand: Demand, pool: Pool, now: float) -> list[Place]:
+def places_for(demand: Demand, pool: Pool, now: float) -> Iterator[Place]:
+    """The machines that could run a job, judged afresh and only as they are asked for."""
     verdicts = ((machine, fit.judge(demand.ad, machine, now)) for machine in pool.machines.values())
-    places = [(machine, verdict) for machine, verdict in verdicts if not isinstance(verdict, Obstacle)]
-    return sorted(places, key=lambda place: -place[1].rank)
+    return ((machine, verdict) for machine, verdict in verdicts if isinstance(verdict, Fit))
 
 
 def _first_unchanged(stretch: Stretch, start: int) -> int | None:

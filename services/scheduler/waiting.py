@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from roost.events.commands import Progress, Wait
 from roost.events.errors import RefusedError
 from roost.events.facts import JobStatus
-from roost.events.selection import JobRange, Selection, merge_ranges
+from roost.events.selection import JobRange, Selection, from_ranges, merge_ranges
 from roost.services.scheduler import policy
 from roost.services.scheduler.stretches import stretches
 from roost.services.state.cluster import Cluster
@@ -35,9 +35,18 @@ def is_settled(pool: Pool, wait: Wait) -> bool:
                 return False
         if cluster.manager and cluster.manager.is_at_work and cluster.count("removed"):
             return False
-        if any(number == cluster.number and first <= proc <= last for number, proc in pool.runs):
+        if _has_live_run(pool, cluster, first, last):
             return False
     return True
+
+
+def _has_live_run(pool: Pool, cluster: Cluster, first: int, last: int) -> bool:
+    """It looks through the cluster's jobs or the pool's runs, whichever are fewer."""
+    if cluster.queued < len(pool.runs):
+        return any(
+            (cluster.number, proc) in pool.runs for proc in from_ranges(cluster.queued_ranges(first, last))
+        )
+    return any(number == cluster.number and first <= proc <= last for number, proc in pool.runs)
 
 
 def progress(pool: Pool, wait: Wait) -> Progress:

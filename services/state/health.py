@@ -86,7 +86,7 @@ class Healths:
             if job[0] in pool.clusters and pool.clusters[job[0]].record(job[1])
         }
         for health in self.by_machine.values():
-            for number in health.last_success_by_cluster.keys() - pool.clusters.keys():
+            for number in [each for each in health.last_success_by_cluster if each not in pool.clusters]:
                 del health.last_success_by_cluster[number]
 
     def _closed(self, pool: Pool, event: ev.RunClosed, at: float) -> None:

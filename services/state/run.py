@@ -7,6 +7,7 @@ from functools import cached_property
 
 from roost.events import models as ev
 from roost.events.facts import slot_name
+from roost.events.orders import QUICKEST_HEARTBEAT_S
 from roost.formats.classad import ClassAd
 
 NO_USAGE = ev.Usage()
@@ -87,6 +88,7 @@ class Machine:
     _lent_cpus: int = 0
     # These come from heartbeats and are not in the log: they change too often, and a new one soon comes.
     is_heard: bool = True
+    heartbeat_s: float = QUICKEST_HEARTBEAT_S
     live_attributes: dict[str, bool | int | float | str] = field(default_factory=dict)
     used: dict[tuple[int, int, int], dict[str, float]] = field(default_factory=dict)
 

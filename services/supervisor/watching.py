@@ -46,8 +46,8 @@ class Hearing:
         self.last_heard: dict[Subject, float] = {}
         self.listening_since = time.monotonic()
 
-    def heard(self, kind: Kind, name: str) -> None:
-        self.last_heard[kind, name] = time.monotonic()
+    def heard(self, kind: Kind, name: str, excused_s: float = 0.0) -> None:
+        self.last_heard[kind, name] = time.monotonic() + excused_s
 
     def was_deaf(self) -> None:
         self.listening_since = time.monotonic()
@@ -136,7 +136,9 @@ class Watcher:
 
     async def _heard_machine(self, message: Msg) -> None:
         beat = json.loads(message.data)
-        self.hearing.heard("machine", name := beat["machine"])
+        # In a large pool, machines are asked to beat more slowly.
+        slower_s = beat.get("every_s", orders.QUICKEST_HEARTBEAT_S) - orders.QUICKEST_HEARTBEAT_S
+        self.hearing.heard("machine", name := beat["machine"], slower_s)
         (self._stopped.add if beat.get("stopping") else self._stopped.discard)(name)
 
     async def _call_the_roll(self, connection: Nats, lease: Lease | None) -> None:

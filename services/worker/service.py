@@ -22,7 +22,7 @@ from roost.services import cgroups, disks, processes, tags, tracing
 from roost.services.answering import Caller
 from roost.services.deputies import Deputies
 from roost.services.settings import Settings
-from roost.services.shell import HEARTBEAT_S, Service
+from roost.services.shell import Service
 from roost.services.worker import admission, hooks, senses, tail
 from roost.services.worker.admission import Refusal
 from roost.services.worker.attribute_script import AttributeScript
@@ -44,7 +44,7 @@ LINGER_S = 0.02
 AMPLE_LINE, LINE_LINGER_S = 8, 0.05
 CLOSE_PATIENCE_S = 15
 MAX_FILE_THREADS = 64
-SILENT_AFTER_S = 6
+SILENT_AFTER_HEARTBEATS = 3
 _STARTING = (ev.RunAccepted, ev.RunStaged, ev.RunStarted)
 
 logger = logging.getLogger(__name__)
@@ -72,6 +72,7 @@ class Worker(Service):
         self._began_at, self._lease_began, self._lease_ends = time.monotonic(), 0.0, 0.0
         self._stopping = self._disk_is_full = False
         self._lease_s, self._contact_at, self._has_lost_contact = settings.lease, time.monotonic(), False
+        self._heartbeat_s = orders.QUICKEST_HEARTBEAT_S
         self._in_contact = asyncio.Event()
         self._busy = asyncio.Event()
         self._idle = asyncio.Event()
@@ -240,6 +241,7 @@ class Worker(Service):
         if self._has_lost_contact:
             logger.warning("the scheduler answers again")
         self._lease_s, self._contact_at, self._has_lost_contact = contact.lease_s, time.monotonic(), False
+        self._heartbeat_s = contact.every_s
         if contact.stop and not self._stopping:
             self.retire()
         for run_id in set(self._lines).intersection(contact.closed):
@@ -349,6 +351,7 @@ class Worker(Service):
             runs=[*self._runners, *self._lines],
             stopping=self._stopping,
             sent_at=time.monotonic(),
+            every_s=self._heartbeat_s,
             unfit=self._look_at_disk(),
             live_attributes=self._sense(),
             used=[(run.match.run_id, run.meter.in_use) for run in self._live_runs()],
@@ -368,11 +371,12 @@ class Worker(Service):
         while True:
             self._has_news.clear()
             await self._heartbeat()
-            if time.monotonic() - self._contact_at > SILENT_AFTER_S and not self._has_lost_contact:
+            silent_s = time.monotonic() - self._contact_at
+            if silent_s > SILENT_AFTER_HEARTBEATS * self._heartbeat_s and not self._has_lost_contact:
                 self._has_lost_contact = True
                 logger.warning("the scheduler is silent; runs go on for the lease of %g s", self._lease_s)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), min(HEARTBEAT_S, self._lease_s / 4))
+                await asyncio.wait_for(self._has_news.wait(), min(self._heartbeat_s, self._lease_s / 4))
 
     async def _measure(self) -> None:
         while await self._busy.wait():
