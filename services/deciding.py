@@ -18,9 +18,9 @@ from roost.events.commits import Batch, Cursor, Message, decode
 from roost.events.home import Home
 from roost.events.models import Event
 from roost.events.writer import FencedError
-from roost.services import snapshots
 from roost.services.settings import Settings
 from roost.services.shell import Service
+from roost.services.snapshots import Snapshots
 
 STOP_PATIENCE_S = 5.0
 
@@ -45,6 +45,7 @@ class DecidingService(Service, Generic[S]):
         self._take_over_log = self.declare_writer(self.name)
         self._arrival = asyncio.Event()
         self._deciding = False
+        self._snapshots = Snapshots(home, self.name)
 
     @abstractmethod
     def observe(self, batches: list[Batch]) -> None:
@@ -52,12 +53,12 @@ class DecidingService(Service, Generic[S]):
 
     async def catch_up(self, empty: S) -> S:
         """The state at the end of the log, once this instance leads. From then on, `observe` is called."""
-        saved = await snapshots.load(self.home, self.name, self.connection)
+        saved = await self._snapshots.load(self.connection)
         self._replica: Replica[S] = saved or Replica(empty, Cursor(), 0)
-        self._snapshot_position = self._replica.cursor.position
         self.log_reader = self.reader(self._replica.cursor.sequence)
         self.spawn(self._follow())
         await self.reach_end_of_log()
+        self.spawn(self._snapshots.keep(self._save_snapshot))
         self.log_reader.unhurried = True
         await self.take_lead()
         self.log_reader.unhurried = False
@@ -107,10 +108,7 @@ class DecidingService(Service, Generic[S]):
             (self._take_in if self._deciding else self._replay)(self._decode(messages))
             self._arrival.set()
             self._arrival = asyncio.Event()
-            is_due = self._replica.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS
-            if is_due and (self._deciding or self.standing_by):
-                self._snapshot_position = self._replica.cursor.position
-                self.spawn(self._save_snapshot())
+            self._snapshots.are_behind.set()
 
     def _replay(self, batches: list[Batch]) -> None:
         replica = self._replica
@@ -140,8 +138,8 @@ class DecidingService(Service, Generic[S]):
         return batches
 
     async def _save_snapshot(self) -> None:
-        frozen, cursor = snapshots.freeze(self._replica), self._replica.cursor
+        frozen, cursor = self._snapshots.freeze(self._replica), self._replica.cursor
         if self._deciding:
             await self.writer.flush()
             cursor = max(cursor, Cursor(sequence=self.writer.sequence, commit_id=self.writer.commit_id))
-        await asyncio.to_thread(snapshots.save, self.home, self.name, frozen, cursor)
+        await self._snapshots.save(frozen, cursor)

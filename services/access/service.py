@@ -11,7 +11,6 @@ from roost.events.addresses import Address
 from roost.events.commits import decode
 from roost.events.connection import Connection
 from roost.events.home import Home
-from roost.services import snapshots
 from roost.services.access.notifying import Notifier
 from roost.services.access.state import State
 from roost.services.access.transfers import Transfers
@@ -22,6 +21,7 @@ from roost.services.deputies import Deputies
 from roost.services.objects import Objects
 from roost.services.settings import Settings
 from roost.services.shell import Service
+from roost.services.snapshots import Snapshots
 
 STOP_PATIENCE_S = 10.0
 MAX_THREADS = 80
@@ -41,6 +41,7 @@ class Access(Service):
         self.answer(transfers.WriteStream, lambda *call: self._transfers.write_stream(*call))
         self.answer(transfers.MakeRoom, lambda *call: self._transfers.make_room(*call))
         self._acting = False
+        self._snapshots = Snapshots(home, self.name)
         self._arrival = asyncio.Event()
         self._agents: dict[int, Agent] = {}
         self._schedulers: dict[str, Connection] = {}
@@ -48,10 +49,10 @@ class Access(Service):
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
         self.objects = Objects(self.address)
-        self.state: State = await snapshots.load(self.home, self.name, self.connection) or State()
-        self._snapshot_position = self.state.cursor.position
+        self.state: State = await self._snapshots.load(self.connection) or State()
         self.spawn(self._follow())
         await self._reach_end_of_log()
+        self.spawn(self._snapshots.keep(self._save_snapshot))
         await self.take_lead()
         self._writer = await self._take_over_log()
         await self._reach_end_of_log()
@@ -115,9 +116,7 @@ class Access(Service):
                 self._attend(concerned)
                 self._user_logs.news.set()
                 self._notifier.look()
-            is_due = self.state.cursor.position - self._snapshot_position > snapshots.EVERY_EVENTS
-            if is_due and (self._acting or self.standing_by):
-                await self._save_snapshot()
+            self._snapshots.are_behind.set()
 
     def _attend(self, workflows: Iterable[int]) -> None:
         for number in workflows:
@@ -136,6 +135,4 @@ class Access(Service):
         await self._user_logs.reach(await log.last_sequence(self.connection), user)
 
     async def _save_snapshot(self) -> None:
-        cursor = self.state.cursor
-        self._snapshot_position = cursor.position
-        await asyncio.to_thread(snapshots.save, self.home, self.name, snapshots.freeze(self.state), cursor)
+        await self._snapshots.save(self._snapshots.freeze(self.state), self.state.cursor)

@@ -85,7 +85,7 @@ class Pool:
         self.services, self.keepers, self.hosts = {}, {}, []
         self.has_standbys = random.choice(scenario.standbys)
         self.lease_s = random.choice(scenario.leases_s)
-        self.snapshot_every = random.choice((15, 40, 100_000))
+        self.snapshot_after_s = random.choice((0.5, 5.0, 100_000))
         self.machines = {
             name: random.randint(1, 3) for name in "ab"[: random.choice(scenario.machine_counts)]
         }
@@ -151,7 +151,7 @@ class Pool:
             "roost.services.worker.meter.Meter.sample": lambda *_, **__: None,
             "roost.services.worker.senses.Senses.read": lambda _, runs: senses.of_runs(runs),
             "roost.services.disks.free_mb": lambda folder: 2**20,
-            "roost.services.snapshots.EVERY_EVENTS": self.snapshot_every,
+            "roost.services.snapshots.AFTER_S": self.snapshot_after_s,
             "roost.events.connection.FIRST_CONNECTION_PATIENCE_S": float("inf"),
             # These only save time.
             "roost.events.connection.RETRY_PAUSE_S": 0.5,
