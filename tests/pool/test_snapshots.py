@@ -25,7 +25,8 @@ async def test_a_large_state_is_pickled_by_a_child_as_it_was_when_frozen(tmp_pat
     kept, bulk = Snapshots(Home(tmp_path), "service"), bytes(2 * snapshots.LARGE_BYTES)
     assert await save_and_load(kept, {"by": PickledBy(), "bulk": bulk}) == {"by": os.getpid(), "bulk": bulk}
     second = await save_and_load(kept, {"by": PickledBy(), "bulk": bulk})
-    assert (child := second.pop("by")) != os.getpid()
+    child = second.pop("by")
+    assert child != os.getpid()
     assert second == {"bulk": bulk}
     with pytest.raises(ChildProcessError):
         os.waitpid(child, os.WNOHANG)
