@@ -212,15 +212,17 @@ class AsyncClient(AsyncSharing):
         looked_at = time.monotonic()
         while True:
             patience_s = max(0.0, min(PROGRESS_EVERY_S, deadline - time.monotonic()))
-            answer = await self._connection.ask(commands.Wait(selection, patience_s, through_holds))
-            progress = Progress(**json.loads(answer))
+            answer = json.loads(
+                await self._connection.ask(commands.Wait(selection, patience_s, through_holds))
+            )
+            sequence, progress = answer.pop("sequence"), Progress(**answer)
             may_be_held_up = not (through_holds or progress.settled or progress.idle)
             if may_be_held_up and time.monotonic() - looked_at > HOLD_UP_EVERY_S:
                 if held := await self._held_up_by(selection):
-                    progress = Progress(0, progress.running, held, settled=True)
+                    sequence, progress = None, Progress(0, progress.running, held, settled=True)
                 looked_at = time.monotonic()
             if progress.settled:
-                await self._connection.ask(commands.SyncUserLogs())
+                await self._connection.ask(commands.SyncUserLogs(sequence))
                 yield progress
                 return
             yield progress

@@ -1,4 +1,7 @@
-"""Sending a submission: reserve a cluster, describe its jobs in parts that each fit a commit, submit."""
+"""Sending a submission: reserve a cluster, describe its jobs in parts that each fit a commit, submit.
+
+A small one that does not use its cluster's number takes all three steps in one call.
+"""
 
 import asyncio
 import contextlib
@@ -6,7 +9,7 @@ import json
 import os
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from roost.client.views import AsyncViews
@@ -65,12 +68,19 @@ async def submit(
     environ: Mapping[str, str] | None,
     after: tuple[JobRange, ...] = (),
 ) -> Submitted:
-    description.check(local_context(1, cwd, environ))
+    context = local_context(1, cwd, environ, connection.home)
+    small = None if after else description.expand_unnumbered(context, commands.MAX_JOBS_IN_WHOLE)
+    if small and (whole := parts.whole(commands.Reserve(connection.address.domain), small)):
+        answer = json.loads(await connection.ask(commands.SubmitWhole([whole])))
+        [cluster] = answer["clusters"]
+        if _has_user_log(small):
+            await connection.ask(commands.SyncUserLogs(answer["sequence"], cluster))
+        return Submitted(cluster, small.count, (*small.warnings, *answer["warnings"]))
+    description.check(context)
     cluster = await reserve(connection, after)
     try:
         await _check_awaited(connection, after)
-        context = local_context(cluster, cwd, environ, connection.home)
-        submission = await asyncio.to_thread(description.expand, context)
+        submission = await asyncio.to_thread(description.expand, replace(context, cluster=cluster))
         if submission.count == 0:
             raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
         warnings = await send(connection, cluster, submission)
@@ -110,6 +120,10 @@ async def send(connection: Connection, cluster: int, submission: Submission) -> 
     """Returns the scheduler's warnings."""
     for request in parts.requests(cluster, submission):
         answer = await connection.ask(request)
-    if any("UserLog" in group.shared or "UserLog" in group.columns for group in submission.groups):
-        await connection.ask(commands.SyncUserLogs())
+    if _has_user_log(submission):
+        await connection.ask(commands.SyncUserLogs(submitted=cluster))
     return list(json.loads(answer).get("warnings", ()))
+
+
+def _has_user_log(submission: Submission) -> bool:
+    return any("UserLog" in group.shared or "UserLog" in group.columns for group in submission.groups)

@@ -7,10 +7,11 @@ from typing import Literal
 from roost.events.calls import Request
 from roost.events.selection import JobRange, Selection
 
-Stored = bool | int | float | str | dict[str, str]
+Stored = str | int | bool | float | dict[str, str]
 Action = Literal["hold", "release", "remove", "vacate", "suspend", "continue"]
 
 MAX_JOBS_PER_SUBMISSION = 2_000_000
+MAX_JOBS_IN_WHOLE = 1000
 MAX_PART_BYTES = 400 * 1024
 MAX_JOB_BYTES = 4 * 1024 * 1024
 MAX_REASON_CHARS = 2000
@@ -77,6 +78,26 @@ class Submit(Request):
     count: int
     max_materialize: int | None = None
     max_idle: int | None = None
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A submission of one part. The scheduler fills in the cluster's number."""
+
+    reserve: Reserve
+    describe: Describe
+    submit: Submit
+
+
+@dataclass(frozen=True)
+class SubmitWhole(Request):
+    """Queue small submissions in one call, all or none. Only a service may send several.
+
+    The answer has their `clusters`, as in `Reserved`, and a list of `warnings`.
+    """
+
+    subject = "roost.scheduler.whole"
+    submissions: list[Whole]
 
 
 @dataclass(frozen=True)
@@ -203,6 +224,10 @@ class SyncUserLogs(Request):
     """Answer once the user logs hold every event that is in the log now."""
 
     subject = "roost.access.sync"
+    through: int | None = None
+    """The last commit that matters, from an answer's `sequence`."""
+    submitted: int | None = None
+    """The cluster that has just been submitted."""
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,9 @@ def skim(message: Message, after: Cursor) -> Cursor:
     """Pass over a commit unread. The position is near enough to time snapshots by, and no more."""
     found = _HEAD.match(message.body)
     position = after.position + message.body.count(b'"occurred_at":')
-    return Cursor(message.sequence, position, max(after.at, message.stored_at), found[1].decode() if found else "")
+    return Cursor(
+        message.sequence, position, max(after.at, message.stored_at), found[1].decode() if found else ""
+    )
 
 
 def decode_event(text: str | bytes) -> Event:

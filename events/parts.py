@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from roost.events import commands
 from roost.events.calls import Request, encode
@@ -11,6 +12,7 @@ from roost.formats.submit import Submission
 
 # Even if JSON spells each character with twelve bytes, this many fit in a part.
 PIECE_CHARS = 32 * 1024
+WHOLE_BYTES = 64 * 1024
 
 Columns = dict[str, list[Stored | None]]
 
@@ -31,6 +33,14 @@ def requests(cluster: int, submission: Submission) -> Iterator[Request]:
                 yield commands.Extend(cluster, part, name, text)
                 part += 1
     yield commands.Submit(cluster, submission.count, submission.max_materialize, submission.max_idle)
+
+
+def whole(reserve: commands.Reserve, submission: Submission) -> commands.Whole | None:
+    """None if it needs more than one small part."""
+    match list(islice(requests(0, submission), 3)):
+        case [commands.Describe() as describe, commands.Submit() as submit]:
+            return commands.Whole(reserve, describe, submit) if len(encode(describe)) <= WHOLE_BYTES else None
+    return None
 
 
 def _split(

@@ -160,9 +160,7 @@ class Arrivals:
         if self._has(ev.RunEvent):
             _replace_touched(connection, "live.runs", fold_runs())
         runs = "FROM live.runs SEMI JOIN steps USING (cluster, proc)"
-        _replace_touched(
-            connection, "live.jobs", f"WITH job_runs AS ({runs}) FROM ({fold_jobs()})"
-        )
+        _replace_touched(connection, "live.jobs", f"WITH job_runs AS ({runs}) FROM ({fold_jobs()})")
 
 
 def _replace_touched(connection: DuckDBPyConnection, table: str, fold: str) -> None:

@@ -9,10 +9,10 @@ import os
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import nats.errors
-from faststream import Context, FastStream
+from faststream import FastStream
 from faststream.nats import JStream, NatsBroker
 from faststream.nats.message import NatsMessage
 from faststream.nats.security import NatsUserPassword
@@ -20,7 +20,6 @@ from faststream.specification import AsyncAPI
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js.api import PubAck
-from pydantic import SkipValidation
 
 from roost.events import calls, link, log
 from roost.events.addresses import Address
@@ -74,6 +73,8 @@ class Service(ABC):
             error_cb=self._connection_error,
             closed_cb=self._closed,
             logger=None,
+            # Its dependency injection would cost each call a visit to a thread.
+            apply_types=False,
         )
         self.specification = AsyncAPI(self.broker, title=f"Roost {self.name}", description=self.__doc__)
         self.app = FastStream(self.broker, specification=self.specification, logger=None)
@@ -167,11 +168,8 @@ class Service(ABC):
         start = validating(kind, handler)
 
         # FastStream sends no reply when its own validation fails, so the type serves the description alone.
-        async def receive(
-            request: Annotated[kind, SkipValidation],  # type: ignore[valid-type]
-            message: Annotated[NatsMessage, Context("message")],
-        ) -> None:
-            self.spawn(self._reply(message.raw_message, start))
+        async def receive(request: kind) -> None:  # type: ignore[valid-type]
+            self.spawn(self._reply(request, start))
 
         self.broker.subscriber(
             kind.subject, no_reply=True, decoder=_undecoded, description=kind.__doc__, title=kind.__name__
@@ -276,5 +274,6 @@ class Service(ABC):
             self.fail(RoostError("the broker closed the connection; the credentials may have been revoked"))
 
 
-async def _undecoded(message: Any) -> None:
+async def _undecoded(message: NatsMessage) -> Any:
     """The handler decodes the body itself."""
+    return message.raw_message

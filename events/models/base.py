@@ -5,7 +5,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Role = Literal["scheduler", "worker", "access", "workflow"]
-Stored = bool | int | float | str | dict[str, str]
+# pydantic tries them in this order, so the commonest come first.
+Stored = str | int | bool | float | dict[str, str]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Number = Annotated[int, Field(ge=0, lt=2**31)]
 Code = Annotated[int, Field(ge=-(2**31), lt=2**31)]

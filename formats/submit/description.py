@@ -12,7 +12,7 @@ from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.expansion import Batch, Expansion
 from roost.formats.submit.items import TOO_MANY_JOBS, Items, as_text, given_items, read_items
 from roost.formats.submit.limits import MAX_JOBS
-from roost.formats.submit.macros import Definitions, Macros, Session
+from roost.formats.submit.macros import Definitions, Macros, NumberNeededError, Session
 from roost.formats.submit.script import Script
 from roost.formats.submit.submission import Submission
 from roost.formats.submit.syntax import Assignment, Queue, Statement, assignment, parse
@@ -129,10 +129,17 @@ class Description:
         """All jobs, or a SubmitError. There may be none, as after `queue 0`, and a warning then says so."""
         return self._expand(context, is_trial=False)
 
-    def _expand(self, context: Context, *, is_trial: bool) -> Submission:
+    def expand_unnumbered(self, context: Context, most_jobs: int) -> Submission | None:
+        """As `expand`, whatever `context.cluster` is. None if that matters, or if there are more jobs."""
+        try:
+            return self._expand(context, is_trial=False, most_unnumbered=most_jobs)
+        except NumberNeededError:
+            return None
+
+    def _expand(self, context: Context, *, is_trial: bool, most_unnumbered: int | None = None) -> Submission:
         with Place(self._name):
             check_text(context.cwd, "the name of the current folder")
-        warnings, session = Warnings(), Session(context, self._submit_file)
+        warnings, session = Warnings(), Session(context, self._submit_file, most_unnumbered is None)
         script = Script(session, self._sources, warnings)
         batches, jobs = [], 0
         for batch in self._batches(script, context, warnings):
@@ -140,6 +147,8 @@ class Description:
             jobs += batches[-1].items.jobs
             if jobs > MAX_JOBS:
                 raise batch.place.error(TOO_MANY_JOBS)
+            if most_unnumbered is not None and jobs > most_unnumbered:
+                raise NumberNeededError
         if not batches:
             raise Place(self._name).error(
                 "there is no queue statement. End the file with a line that reads queue"

@@ -43,10 +43,15 @@ def define(definitions: Definitions, assignment: Assignment) -> None:
     definitions[name] = assignment
 
 
+class NumberNeededError(Exception):
+    """The description uses its cluster's number, and there is none yet."""
+
+
 class Session:
     """What stays the same through one expansion of a description, and which macros it has asked for."""
 
-    def __init__(self, context: Context, submit_file: str) -> None:
+    def __init__(self, context: Context, submit_file: str, is_numbered: bool = True) -> None:
+        self._is_numbered = is_numbered
         self.context = context
         self.submit_file = submit_file
         self.used: set[str] = set()
@@ -65,8 +70,13 @@ class Session:
             "opsysandver": lambda: f"{_distribution()[0]}{_distribution()[1]}",
             "islinux": lambda: str(int(sys.platform == "linux")),
             "iswindows": lambda: "0",
-            "joblistid": lambda: str(context.cluster),
+            "joblistid": self.cluster,
         }
+
+    def cluster(self) -> str:
+        if not self._is_numbered:
+            raise NumberNeededError
+        return str(self.context.cluster)
 
 
 class Macros:
@@ -95,17 +105,16 @@ class Macros:
         self._expanding: list[str] = []
         self._depth = 0
         self._place = Place("")
-        cluster = str(session.context.cluster)
         procs = range(first_proc, first_proc + self.count)
         self._ids: dict[str, Lazy] = {
-            "cluster": lambda: cluster,
-            "clusterid": lambda: cluster,
+            "cluster": session.cluster,
+            "clusterid": session.cluster,
             "process": lambda: collapse(list(map(str, procs))),
             "procid": lambda: collapse(list(map(str, procs))),
         }
         self._defaults: dict[str, Lazy] = {
             **session.predefined,
-            "jobid": lambda: collapse([f"{cluster}.{proc}" for proc in procs]),
+            "jobid": lambda: collapse([f"{session.cluster()}.{proc}" for proc in procs]),
             "step": lambda: collapse([str(step // (ranks or 1)) for step in range(steps)] * len(indexes)),
             "itemindex": lambda: self._by_job(list(map(str, indexes))),
             "row": lambda: self._by_job(list(map(str, indexes))),

@@ -156,13 +156,9 @@ class Recorder:
         )
 
     def _add_to_all(self, cluster: Cluster, event: ev.JobsEvent, body: Body) -> None:
+        manager = cluster.manager
+        winds_up = isinstance(event, ev.JobsRemoved) and event.stays and manager and manager.is_at_work
         for proc in self._logged(cluster, event.procs):
-            winds_up = (
-                isinstance(event, ev.JobsRemoved)
-                and event.stays
-                and cluster.manager
-                and cluster.manager.is_at_work
-            )
             if winds_up or (cluster.number, proc) in self.pool.runs:
                 self._after_run.setdefault((cluster.number, proc), []).append(body)
             elif cluster.facts(proc).status != "completed":
@@ -173,7 +169,9 @@ class Recorder:
             for body in bodies:
                 if not is_nodes_log or body.code not in NOT_IN_NODES_LOG:
                     text = writing.record(body, cluster.number, proc, self._at)
-                    self.backlog.append(Record(self._position, int(self._at), path, mode, text, cluster.owner))
+                    self.backlog.append(
+                        Record(self._position, int(self._at), path, mode, text, cluster.owner)
+                    )
 
     def _logged(self, cluster: Cluster, procs: ev.ProcRanges) -> Iterable[int]:
         return from_ranges(procs) if cluster.may_have(*LOG_ATTRIBUTES) else ()

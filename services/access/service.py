@@ -128,11 +128,17 @@ class Access(Service):
                 self._agents[number] = Agent(self, workflow, self.state.managers[number])
 
     async def _sync(self, request: commands.SyncUserLogs, caller: Caller) -> bytes:
-        await self._catch_up_user_logs(caller.user)
+        has_arrived = request.through is not None and request.through <= self.state.cursor.sequence
+        end = self.state.cursor.sequence if has_arrived else await log.last_sequence(self.connection)
+        await self._user_logs.reach(end, caller.user)
+        # Marked at once, so that the log stands still when the caller's work is over.
+        if (request.submitted, 0) not in self.state.pool.runs:
+            await self._user_logs.mark_now()
         return b"{}"
 
-    async def _catch_up_user_logs(self, user: str | None = None) -> None:
-        await self._user_logs.reach(await log.last_sequence(self.connection), user)
+    async def _catch_up_user_logs(self) -> None:
+        await self._user_logs.reach(await log.last_sequence(self.connection), None)
+        await self._user_logs.mark_now()
 
     async def _save_snapshot(self) -> None:
         await self._snapshots.save(self._snapshots.freeze(self.state), self.state.cursor)

@@ -101,7 +101,8 @@ class UserLogKeeper:
                 await self._progress.wait_for(lambda: all(lane.tried_through >= last for lane, last in owed))
         finally:
             self._callers_waiting -= 1
-        # Marked at once, so that the log stands still when the caller's work is over.
+
+    async def mark_now(self) -> None:
         self._mark()
         await self._writer.flush()
 

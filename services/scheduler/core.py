@@ -28,6 +28,7 @@ from roost.services.scheduler import (
     preemption,
     submissions,
     suspicion,
+    wholes,
 )
 from roost.services.scheduler.matching import Matcher
 from roost.services.scheduler.world import State, World
@@ -98,6 +99,8 @@ class Core:
         """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
         if (earlier := self.state.answers.to(caller.user, caller.call_id)) is not None:
             return Decision(), earlier
+        if isinstance(request, commands.SubmitWhole):
+            return self._submit_whole(request, caller, now)
         events, outcome = dispatch.carry_out(self.world, request, caller, now)
         if outcome is None:
             return self._decide(now, events), {}
@@ -112,11 +115,25 @@ class Core:
         ):
             outcome["warnings"] = explaining.hopeless(self.world, cluster, self.matcher.roots, now)
         name = getattr(request, "action", type(request).__name__.lower())
-        answered = ev.CommandAnswered(
-            occurred_at=now, command_id=caller.call_id, command=name, by=caller.user, outcome=outcome
-        )
-        self._record(answered, decision)
+        self._record(_answered(caller, name, outcome, now), decision)
         return decision, outcome
+
+    def _submit_whole(
+        self, request: commands.SubmitWhole, caller: Caller, now: float
+    ) -> tuple[Decision, dict[str, Any]]:
+        clusters, warnings = list[int | None](), list[str]()
+        outcome = {"clusters": clusters, "warnings": warnings}
+
+        # The answer comes before the matches, so that it shares a commit with the submission.
+        def submitted() -> Iterator[ev.Event]:
+            yield from wholes.submit(self.world, request, caller, now, clusters)
+            for number in () if caller.is_service else filter(None, clusters):
+                warnings.extend(
+                    explaining.hopeless(self.world, self.pool.clusters[number], self.matcher.roots, now)
+                )
+            yield _answered(caller, "submit", outcome, now)
+
+        return self._decide(now, submitted(), [] if caller.is_service else self._preempt(now)), outcome
 
     def heartbeat(self, heartbeat: Heartbeat, now: float) -> Decision:
         missed = machines.reconcile(self.pool, heartbeat, self._lease_s, self._heartbeat_s)
@@ -248,6 +265,12 @@ class Core:
             self._due.update([cluster.number] if is_special else [])
         if isinstance(event, _ENDINGS):
             self._due.update(dependent.number for dependent, _ in self.pool.waiting_for(event.cluster))
+
+
+def _answered(caller: Caller, command: str, outcome: dict[str, Any], now: float) -> ev.CommandAnswered:
+    return ev.CommandAnswered(
+        occurred_at=now, command_id=caller.call_id, command=command, by=caller.user, outcome=outcome
+    )
 
 
 def _is_timed(cluster: Cluster) -> bool:

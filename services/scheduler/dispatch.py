@@ -26,6 +26,7 @@ COMMANDS = (
     commands.Describe,
     commands.Extend,
     commands.Submit,
+    commands.SubmitWhole,
     commands.Abandon,
     commands.Act,
     commands.Signal,

@@ -1,8 +1,9 @@
 """Matching short jobs early, so that a slot never waits for the log between two of them.
 
-An early match lines up behind a run of its own cluster, in the same slot and with the same share, so it can
+An early match lines up behind a run of its own family, in the same slot and with the same share, so it can
 over-commit nothing. The worker starts it when the run ahead has ended, and declines it if that takes long.
 No other job is passed over: the job must be first in line, with no other account waiting.
+A family is a cluster, or those nodes of a workflow that have one executable.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from roost.services.scheduler.world import World
 from roost.services.state.pool import Pool
 from roost.services.state.run import Machine, Run
 
-# A cluster is seen to be short once so many of its runs in a row were.
+# A family is seen to be short once so many of its runs in a row were.
 SHORT_RUNS = 8
 MAX_IN_LINE = 24
 # A line holds this many times `short_run` of work, which is how long a newcomer may wait for the slot.
@@ -24,28 +25,35 @@ LINE_IN_SHORT_RUNS = 4
 
 _PLAIN_AMOUNTS = {"cpus", "memory_mb", "disk_kb"}
 
+# A cluster's number or a workflow's, and for a workflow its nodes' executable.
+Family = tuple[int, str]
+
 
 class EarlyMatcher:
     """What it has seen is not in the log: a new scheduler soon sees the same."""
 
     def __init__(self, world: World, matcher: Matcher) -> None:
         self._world, self._matcher = world, matcher
-        self._short_runs: dict[int, int] = {}
-        # The slots in which a run of a short cluster has just ended, and how long that took.
+        self._short_runs: dict[Family, int] = {}
+        # The slots in which a run of a short family has just ended, and how long that took.
         self._turned_over: dict[tuple[str, int], float] = {}
 
     def note_closed(self, run: Run) -> None:
-        report, number = run.final_report, run.match.cluster
+        report, family = run.final_report, self._family(run.match.cluster)
         if run.exit and not run.exit.outbox and report and report.elapsed_s < self._world.settings.short_run:
-            self._short_runs[number] = self._short_runs.get(number, 0) + 1
-            if self._short_runs[number] >= SHORT_RUNS:
+            self._short_runs[family] = self._short_runs.get(family, 0) + 1
+            if self._short_runs[family] >= SHORT_RUNS:
                 self._turned_over[run.match.machine, run.match.slot] = report.elapsed_s
         else:
-            self._short_runs.pop(number, None)
+            self._short_runs.pop(family, None)
 
     def forget_finished(self) -> None:
         clusters = self._world.pool.clusters
-        self._short_runs = {number: count for number, count in self._short_runs.items() if number in clusters}
+        self._short_runs = {each: count for each, count in self._short_runs.items() if each[0] in clusters}
+
+    def _family(self, number: int) -> Family:
+        cluster = self._world.pool.clusters[number]
+        return (cluster.for_node.workflow, str(cluster.value(0, "Cmd"))) if cluster.for_node else (number, "")
 
     def matches(self, now: float) -> Iterator[ev.Event]:
         """Each event must be applied before the next is asked for."""
@@ -58,14 +66,18 @@ class EarlyMatcher:
 
     def _fill_line(self, machine: Machine, slot: int, length: int, now: float) -> Iterator[ev.Event]:
         world = self._world
-        ahead = next((run for run in machine.runs.values() if run.match.slot == slot), None)
+        ahead = machine.holder_of(slot)
         if ahead is None or not self._may_be_followed(ahead, machine):
             return
-        judged = None
+        judged, family = None, self._family(ahead.match.cluster)
         while len(machine.lines.get(slot, ())) < length and (first := self._matcher.first_in_line(now)):
             applicant, places = first
             number, proc = applicant.job
-            if number != ahead.match.cluster or world.pool.clusters[number].facts(proc).runs:
+            if world.pool.clusters[number].facts(proc).runs:
+                return
+            if number != ahead.match.cluster and not (
+                self._family(number) == family and self._is_plain(number)
+            ):
                 return
             if applicant.demand is not judged:
                 judged, share = applicant.demand, places.on(machine, now)
@@ -73,22 +85,26 @@ class EarlyMatcher:
                 has_terms = judged.licences or judged.not_before or judged.account != ahead.account
                 if not is_alike or has_terms or admission.policy_obstacle(world, applicant, machine, now):
                     return
-            yield placing.behind(ahead, proc, now)
+            yield placing.behind(ahead, applicant.job, now)
 
     def _may_be_followed(self, ahead: Run, machine: Machine) -> bool:
         match = ahead.match
         return (
-            self._short_runs.get(match.cluster, 0) >= SHORT_RUNS
+            self._short_runs.get(self._family(match.cluster), 0) >= SHORT_RUNS
             and ahead.amounts.keys() == _PLAIN_AMOUNTS
             and not (ahead.eviction or ahead.final_report or match.hosts or match.lenders or match.licences)
             and not (self._world.healths.of(machine.name).quarantines or machine.borrower_of(ahead))
-            and not self._world.pool.clusters[match.cluster].may_have(*policy.TIMED, "DeferralTime")
+            and self._is_plain(match.cluster)
         )
+
+    def _is_plain(self, number: int) -> bool:
+        cluster = self._world.pool.clusters[number]
+        return not (cluster.is_parallel or cluster.may_have(*policy.TIMED, "DeferralTime"))
 
 
 def pass_slot_on(machine: Machine, slot: int, now: float) -> ev.SlotTaken | None:
     """To the first in its line, if nothing holds it."""
-    if slot not in machine.lines or any(run.match.slot == slot for run in machine.runs.values()):
+    if slot not in machine.lines or machine.holder_of(slot):
         return None
     run = machine.lines[slot][0]
     return ev.SlotTaken(**about_run(run, now), stopping=True if run.eviction else None)

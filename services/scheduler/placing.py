@@ -98,9 +98,16 @@ def start(
         )
 
 
-def behind(ahead: Run, proc: int, now: float) -> ev.JobMatched:
-    """The first match of another job of its cluster, which is to have the same room next."""
-    changed = {"occurred_at": now, "proc": proc, "run": 1, "checkpoint": None, "early": True}
+def behind(ahead: Run, job: tuple[int, int], now: float) -> ev.JobMatched:
+    """The first match of another job of its family, which is to have the same room next."""
+    changed = {
+        "occurred_at": now,
+        "cluster": job[0],
+        "proc": job[1],
+        "run": 1,
+        "checkpoint": None,
+        "early": True,
+    }
     return ahead.match.model_copy(update=changed)
 
 

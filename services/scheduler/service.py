@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from roost.events import commands, orders, sharing
 from roost.events import models as ev
 from roost.events.addresses import Address
-from roost.events.calls import PAGE_BYTES, Request
+from roost.events.calls import PAGE_BYTES, Request, encode
 from roost.events.commits import Batch
 from roost.events.errors import RefusedError
 from roost.events.home import Home
@@ -149,7 +149,7 @@ class Scheduler(DecidingService[State]):
             await asyncio.sleep(TICK_S)
 
     async def _command(self, request: Request, caller: Caller) -> bytes:
-        if isinstance(request, commands.Reserve | commands.Describe | commands.Extend):
+        if isinstance(request, commands.Reserve | commands.Describe | commands.Extend | commands.SubmitWhole):
             await self._require_room(caller)
         keeps_users_apart = bool(self.address.authority) and not self.settings.trust_users
         if keeps_users_apart:
@@ -159,7 +159,14 @@ class Scheduler(DecidingService[State]):
         self._commit(decision)
         if keeps_users_apart and caller.user == "root" and outcome and "warnings" in outcome:
             outcome = outcome | {"warnings": [*outcome["warnings"], _NEVER_AS_ROOT]}
+        if isinstance(request, commands.SubmitWhole):
+            return await self._with_sequence(outcome)
         return await self.once_committed(outcome)
+
+    async def _with_sequence(self, answer: dict[str, object]) -> bytes:
+        """As `once_committed`, and says how far the user logs must come to show it."""
+        await self.writer.flush()
+        return encode(answer | {"sequence": self.writer.sequence})
 
     async def _store_environment(self, request: commands.StoreEnvironment, caller: Caller) -> bytes:
         submissions.open_submission(self._core.pool, request.cluster, caller.user)
@@ -178,7 +185,7 @@ class Scheduler(DecidingService[State]):
             async with asyncio.timeout(request.patience_s):
                 while not waiting.is_settled(pool, request):
                     await self._something_ended.wait()
-        return await self.once_committed(waiting.progress(pool, request))
+        return await self._with_sequence(vars(waiting.progress(pool, request)))
 
     async def _why(self, request: commands.Why, caller: Caller) -> bytes:
         return await self.once_committed(explaining.explain(self._core.world, request.jobs, time.time()))

@@ -78,7 +78,13 @@ def describe(
     cluster = open_submission(pool, command.cluster, user)
     if not _is_next_part(cluster, command.part):
         return
-    if not 0 < command.count <= MAX_JOBS_PER_SUBMISSION - cluster.described:
+    yield described(pool, command, cluster.described, settings, user, now)
+
+
+def described(
+    pool: Pool, command: commands.Describe, first: int, settings: SchedulerSettings, user: str, now: float
+) -> ev.Event:
+    if not 0 < command.count <= MAX_JOBS_PER_SUBMISSION - first:
         raise RefusedError(f"a submission has from 1 to {MAX_JOBS_PER_SUBMISSION:,} jobs")
     if pool.jobs_by_owner[user] + command.count > settings.max_jobs_per_user:
         raise RefusedError(
@@ -93,19 +99,19 @@ def describe(
             raise RefusedError(f"column {name} has {len(column)} values for {command.count} jobs")
         attributes.check_values(name, column)
     shared, columns = _with_default_requests(command, settings)
-    yield _within_limit(
+    return _within_limit(
         ev.JobsDescribed(
             occurred_at=now,
-            cluster=cluster.number,
+            cluster=command.cluster,
             part=command.part,
-            first_proc=cluster.described,
+            first_proc=first,
             count=command.count,
             shared=shared,
             columns=columns,
             held=command.held,
             environment=None
             if command.environment is None
-            else environment_name(cluster.number, command.environment),
+            else environment_name(command.cluster, command.environment),
         )
     )
 
@@ -136,13 +142,17 @@ def extend(pool: Pool, command: commands.Extend, user: str, now: float) -> Itera
 
 def submit(pool: Pool, command: commands.Submit, user: str, now: float) -> Iterator[ev.Event]:
     cluster = open_submission(pool, command.cluster, user)
-    if command.count != cluster.described or command.count == 0:
-        raise RefusedError(f"{command.count} jobs were submitted, but {cluster.described} described")
+    count = first_admitted(command, cluster.described)
+    yield from _admit(pool, cluster, count, user, command.max_materialize, command.max_idle, now)
+
+
+def first_admitted(command: commands.Submit, described: int) -> int:
+    if command.count != described or command.count == 0:
+        raise RefusedError(f"{command.count} jobs were submitted, but {described} described")
     limits = [limit for limit in (command.max_materialize, command.max_idle) if limit is not None]
     if not all(0 < limit < 2**31 for limit in limits):
         raise RefusedError("max_materialize and max_idle must be from 1 to 2,147,483,647")
-    count = min([command.count, *limits])
-    yield from _admit(pool, cluster, count, user, command.max_materialize, command.max_idle, now)
+    return min([command.count, *limits])
 
 
 def materialize(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:

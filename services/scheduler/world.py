@@ -11,7 +11,14 @@ from roost.services.state.health import Healths
 from roost.services.state.pool import Pool
 
 # Every job has these, so they are passed over first.
-_FOR_THE_POOL_ALONE = {ev.RunAccepted, ev.RunStaged, ev.RunStarted, ev.RunExited, ev.ExitAccepted, ev.JobCompleted}
+_FOR_THE_POOL_ALONE = {
+    ev.RunAccepted,
+    ev.RunStaged,
+    ev.RunStarted,
+    ev.RunExited,
+    ev.ExitAccepted,
+    ev.JobCompleted,
+}
 
 
 class State:

@@ -107,6 +107,9 @@ class Machine:
         self.live_attributes = attributes
         self.__dict__.pop("ad", None)
 
+    def holder_of(self, slot: int) -> Run | None:
+        return next((run for run in self.runs.values() if run.match.slot == slot), None)
+
     def borrower_of(self, lender: Run) -> Run | None:
         return next((run for run in self.runs.values() if any(each is lender for each in run.lenders)), None)
 

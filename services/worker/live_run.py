@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 
 from roost.events import models as ev
 from roost.events.commands import MAX_REASON_CHARS
-from roost.formats.classad import ClassAd
 from roost.events.orders import Start
+from roost.formats.classad import ClassAd
 from roost.services.deputies import Deputies
 from roost.services.settings import Settings
 from roost.services.state.run import NO_USAGE

@@ -220,9 +220,7 @@ class ServiceBroker:
 
     async def start(self):
         for subject, receive in self._handlers.items():
-            await self.connection.subscribe(
-                subject, lambda sent, to=receive: to(None, SimpleNamespace(raw_message=sent))
-            )
+            await self.connection.subscribe(subject, receive)
 
     async def stop(self):
         await self.connection.close()

@@ -1,6 +1,5 @@
 """Requests of an access that has died or was paused can reach the scheduler after those of the next."""
 
-import asyncio
 import json
 from types import SimpleNamespace
 
@@ -45,6 +44,8 @@ async def test_a_late_reservation_does_not_fail_the_node(monkeypatch):
     scheduler, late = Scheduler(), [1]
 
     async def expand(owner, function, node, facts, context):
+        if function is submitting._expand_unnumbered:
+            return None
         if late:
             scheduler.reserve(late.pop())
         return Description.from_text("executable = /bin/true\nqueue").expand(context)
@@ -53,7 +54,6 @@ async def test_a_late_reservation_does_not_fail_the_node(monkeypatch):
     nodes = [SimpleNamespace(definition=dag.Node("a", "/"))]
     workflow = SimpleNamespace(number=WORKFLOW, owner="ada", nodes=nodes)
     manager = SimpleNamespace(submit_host="host", environ={}, umask=0o022)
-    (turn := asyncio.Event()).set()
     asked = SimpleNamespace(node=NODE, step=1)
-    await submitting.submit(workflow, asked, manager, scheduler, SimpleNamespace(call=expand), turn)
+    await submitting.Submitter(workflow, scheduler, SimpleNamespace(call=expand)).submit(asked, manager)
     assert [each.cluster for each in scheduler.events if isinstance(each, ev.JobsSubmitted)] == [WORKFLOW, 4]

@@ -55,8 +55,7 @@ class Agent:
         # Work stays here after it is done, until the log says that it is no longer owed.
         self._begun: set[Hashable] = set()
         self._interruptions: dict[int, asyncio.Event] = {}
-        self._next_turn = asyncio.Event()
-        self._next_turn.set()
+        self._submitter = submitting.Submitter(workflow, host.scheduler_for(workflow.owner), host.deputies)
         self._writing = asyncio.Lock()
         self._changed = asyncio.Event()
         host.spawn(self._begin(job))
@@ -140,13 +139,11 @@ class Agent:
         return attempt is not None and attempt.interruption is not None
 
     async def _submit(self, manager: Manager, asked: ev.SubmissionAsked) -> None:
-        turn, self._next_turn = self._next_turn, (following := asyncio.Event())
         try:
             node = self._workflow.nodes[asked.node].definition
             if node.kind == "subdag" and asked.step in self._workflow.submissions:
                 self._refuse_if_running(os.path.normpath(os.path.join(node.directory, node.submit_file)))
-            scheduler = self._host.scheduler_for(self._workflow.owner)
-            await submitting.submit(self._workflow, asked, manager, scheduler, self._host.deputies, turn)
+            await self._submitter.submit(asked, manager)
         except Exception as error:
             reason = self._describe(error, MAX_REASON_CHARS)
             self._host.report(
@@ -160,8 +157,6 @@ class Agent:
                     )
                 ]
             )
-        await turn.wait()
-        following.set()
 
     async def _write_save_point(self, manager: Manager, point: tuple[int, int]) -> None:
         node, moves = point

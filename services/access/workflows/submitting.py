@@ -19,37 +19,101 @@ from roost.services.state.workflow import Workflow
 
 # A service outlasts any absence of the scheduler.
 PATIENCE_S = float("inf")
+MAX_TOGETHER = 64
 
 
-async def submit(
-    workflow: Workflow,
-    asked: ev.SubmissionAsked,
-    manager: Manager,
-    scheduler: Connection,
-    deputies: Deputies,
-    turn: asyncio.Event,
-) -> None:
-    """Nodes are prepared side by side, and enter the queue each in its `turn`."""
-    node = workflow.nodes[asked.node].definition
-    facts = _facts(workflow, asked.node, manager)
-    reserve = commands.Reserve(manager.submit_host, for_node=(workflow.number, asked.node, asked.step))
-    while (cluster := json.loads(await scheduler.ask(reserve, PATIENCE_S))["cluster"]) is not None:
+class Submitter:
+    """One workflow's nodes are prepared side by side, and enter the queue in the order they were asked for.
+
+    Small ones gather while a call is under way, and share the next.
+    """
+
+    def __init__(self, workflow: Workflow, scheduler: Connection, deputies: Deputies) -> None:
+        self._workflow, self._scheduler, self._deputies = workflow, scheduler, deputies
+        self._next_turn = asyncio.Event()
+        self._next_turn.set()
+        self._calling = asyncio.Lock()
+        self._gathered: list[commands.Whole] = []
+        self._refusals: dict[commands.Reserve, RefusedError] = {}
+
+    async def submit(self, asked: ev.SubmissionAsked, manager: Manager) -> None:
+        turn, self._next_turn = self._next_turn, (following := asyncio.Event())
         try:
-            context = Context(cluster, node.directory, manager.environ, manager.umask, manager.submit_host)
-            submission = await deputies.call(workflow.owner, _expand, node, facts, context)
-            *descriptions, last = parts.requests(cluster, submission)
-            for request in descriptions:
-                await scheduler.ask(request, PATIENCE_S)
+            whole = await self._prepare(asked, manager, turn)
+        except Exception:
             await turn.wait()
-            await scheduler.ask(last, PATIENCE_S)
-            return
-        except Exception as error:
-            try:
-                await scheduler.ask(commands.Abandon(cluster, str(error)), PATIENCE_S)
-            except RefusedError:
-                # A late request of an earlier access took the step over. That is not the node's fault.
-                continue
+            following.set()
             raise
+        await turn.wait()
+        following.set()
+        if whole:
+            await self._submit_whole(whole)
+
+    async def _prepare(
+        self, asked: ev.SubmissionAsked, manager: Manager, turn: asyncio.Event
+    ) -> commands.Whole | None:
+        """None if it cannot be sent whole, and so has been submitted in steps."""
+        workflow, node = self._workflow, self._workflow.nodes[asked.node].definition
+        facts = _facts(workflow, asked.node, manager)
+        reserve = commands.Reserve(manager.submit_host, for_node=(workflow.number, asked.node, asked.step))
+        context = Context(1, node.directory, manager.environ, manager.umask, manager.submit_host)
+        small = await self._deputies.call(workflow.owner, _expand_unnumbered, node, facts, context)
+        if small and (whole := parts.whole(reserve, small)):
+            return whole
+        await self._submit_in_steps(reserve, node, facts, context, turn)
+        return None
+
+    async def _submit_whole(self, whole: commands.Whole) -> None:
+        self._gathered.append(whole)
+        async with self._calling:
+            if self._gathered and self._gathered[0] is whole:
+                wholes, self._gathered = self._gathered[:MAX_TOGETHER], self._gathered[MAX_TOGETHER:]
+                await self._send(wholes)
+        if refusal := self._refusals.pop(whole.reserve, None):
+            raise refusal
+
+    async def _send(self, wholes: list[commands.Whole]) -> None:
+        try:
+            await self._scheduler.ask(commands.SubmitWhole(wholes), PATIENCE_S)
+        except RefusedError as refusal:
+            if len(wholes) == 1:
+                self._refusals[wholes[0].reserve] = refusal
+                return
+            for whole in wholes:
+                await self._send([whole])
+
+    async def _submit_in_steps(
+        self,
+        reserve: commands.Reserve,
+        node: dag.Node,
+        facts: dag.NodeFacts,
+        context: Context,
+        turn: asyncio.Event,
+    ) -> None:
+        scheduler, owner = self._scheduler, self._workflow.owner
+        while (cluster := json.loads(await scheduler.ask(reserve, PATIENCE_S))["cluster"]) is not None:
+            try:
+                submission = await self._deputies.call(
+                    owner, _expand, node, facts, replace(context, cluster=cluster)
+                )
+                *descriptions, last = parts.requests(cluster, submission)
+                for request in descriptions:
+                    await scheduler.ask(request, PATIENCE_S)
+                await turn.wait()
+                async with self._calling:
+                    await scheduler.ask(last, PATIENCE_S)
+                return
+            except Exception as error:
+                try:
+                    await scheduler.ask(commands.Abandon(cluster, str(error)), PATIENCE_S)
+                except RefusedError:
+                    # A late request of an earlier access took the step over. That is not the node's fault.
+                    continue
+                raise
+
+
+def _expand_unnumbered(node: dag.Node, facts: dag.NodeFacts, context: Context) -> Submission | None:
+    return dag.node_description(node, facts).expand_unnumbered(context, commands.MAX_JOBS_IN_WHOLE)
 
 
 def _expand(node: dag.Node, facts: dag.NodeFacts, context: Context) -> Submission:
