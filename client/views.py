@@ -249,9 +249,9 @@ class AsyncViews(AsyncWorkflowViews):
         """A replay of the pool's events, or of those of some jobs. It stands before the first."""
         return AsyncReplay(self._source, jobs)
 
-    async def sql(self, query: str, *, at: At = None) -> SqlResult:
-        """Run one read-only statement in DuckDB's SQL."""
-        request = queries.RunSql(query, None, at=moment_or_now(at))
+    async def sql(self, query: str, *, limit: int | None = None, at: At = None) -> SqlResult:
+        """Run one read-only statement in DuckDB's SQL. `limit` keeps only the first so many rows."""
+        request = queries.RunSql(query, None, limit, at=moment_or_now(at))
         head, *records = await answers.all_lines(self._source, request)
         columns = [Column(**column) for column in head]
         return SqlResult(columns, answers.to_sql_rows(columns, records))

@@ -142,6 +142,7 @@ class RunSql(Query):
     subject = "roost.projector.sql"
     query: str
     format: SqlFormat | None
+    limit: int | None = None
 
 
 @dataclass(frozen=True)
