@@ -29,6 +29,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "why": ("why",),
         "goodput": ("goodput",),
         "tail": ("tail",),
+        "web": ("web",),
     },
     "Steer jobs": {
         "steer": (

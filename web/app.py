@@ -1,0 +1,166 @@
+"""The dashboard's addresses. Each page is whole HTML, which the browser asks for again to keep it live."""
+
+import asyncio
+import contextlib
+import importlib.util
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import (
+    FileResponse,
+    HTMLResponse,
+    JSONResponse,
+    PlainTextResponse,
+    Response,
+    StreamingResponse,
+)
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from roost.client.pool import AsyncClient
+from roost.client.views import AsyncViews
+from roost.events.errors import NoPoolError, RoostError
+from roost.web.guard import LOOPBACK_NAMES, Guard
+from roost.web.look import Look, NotFoundError
+from roost.web.pages import job, listing, machines, pool, sql, workflows
+from roost.web.rendering import render
+
+# The client would wait a minute for a service that is silent, and the page should say so sooner.
+SILENCE_S = 8
+
+Page = Callable[..., Awaitable[dict[str, Any]]]
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+# Each address's template, and what fills it.
+PAGES: dict[str, tuple[str, Page]] = {
+    "/": ("pool", pool.pool),
+    "/queue": ("listing", listing.queue),
+    "/history": ("listing", listing.history),
+    "/jobs/{job}": ("job", job.job),
+    "/machines": ("machines", machines.machines),
+    "/machines/{name:path}": ("machine", machines.machine),
+    "/workflows": ("workflows", workflows.workflows),
+    "/workflows/{number:int}": ("workflow", workflows.workflow),
+    "/sql": ("sql", sql.sql),
+}
+
+
+def make_app(views: AsyncViews, token: str) -> Starlette:
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[dict[str, Any]]:
+        async with views if isinstance(views, AsyncClient) else contextlib.nullcontext():
+            yield {"views": views}
+
+    return Starlette(
+        routes=[
+            Route("/static/plotly.js", _plotly),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+            Route("/position", _data(_position)),
+            Route("/sql.csv", _data(_csv)),
+            *(Route(path, _page(*page)) for path, page in PAGES.items()),
+            Route("/{anything:path}", _page("base", _no_page)),
+        ],
+        middleware=[
+            Middleware(TrustedHostMiddleware, allowed_hosts=LOOPBACK_NAMES),
+            Middleware(Guard, token=token),
+        ],
+        lifespan=lifespan,
+    )
+
+
+def _page(template: str, fill: Page) -> Endpoint:
+    async def endpoint(request: Request) -> Response:
+        look = _look(request)
+        if not request.state.has_token:
+            return HTMLResponse(render("base", look, is_shell=True))
+        try:
+            await _locate(look)
+            return HTMLResponse(render(template, look, **await fill(look, **request.path_params)))
+        except RoostError as error:
+            page = render(template, look, problem=str(error), is_unreachable=isinstance(error, NoPoolError))
+            return HTMLResponse(page, _status(error))
+
+    return _while_wanted(endpoint)
+
+
+def _data(answer: Callable[[Look], Awaitable[Response]]) -> Endpoint:
+    async def endpoint(request: Request) -> Response:
+        if not request.state.has_token:
+            return PlainTextResponse("This needs the token.", 401, {"WWW-Authenticate": "Bearer"})
+        try:
+            await _locate(look := _look(request))
+            return await answer(look)
+        except RoostError as error:
+            return PlainTextResponse(str(error), _status(error))
+
+    return _while_wanted(endpoint)
+
+
+def _while_wanted(endpoint: Endpoint) -> Endpoint:
+    """A query that the browser has given up would otherwise keep one of the pool's few query processes."""
+
+    async def left(request: Request) -> Response:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        return Response(status_code=204)
+
+    async def raced(request: Request) -> Response:
+        tasks = [asyncio.ensure_future(each(request)) for each in (endpoint, left)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return done.pop().result()
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    return raced
+
+
+def _look(request: Request) -> Look:
+    return Look(request.state.views, "/" + request.scope["path"].lstrip("/\\"), request.query_params)
+
+
+async def _locate(look: Look) -> None:
+    try:
+        async with asyncio.timeout(SILENCE_S):
+            await look.locate()
+    except TimeoutError:
+        raise NoPoolError(f"it has not answered for {SILENCE_S} s; `roost doctor` may say why") from None
+
+
+def _status(error: RoostError) -> int:
+    return 503 if isinstance(error, NoPoolError) else 404 if isinstance(error, NotFoundError) else 400
+
+
+async def _no_page(look: Look, anything: str) -> dict[str, Any]:
+    raise NotFoundError(f"there is no page {look.path}")
+
+
+async def _position(look: Look) -> Response:
+    return JSONResponse(look.last)
+
+
+async def _csv(look: Look) -> Response:
+    pages = look.views.stream_sql(look.get("q"), "csv", at=look.at)
+    # A faulty query fails here, while the status can still say so.
+    first = await anext(pages, b"")
+
+    async def whole() -> AsyncIterator[bytes]:
+        yield first
+        async for page in pages:
+            yield page
+
+    headers = {"Content-Disposition": 'attachment; filename="roost.csv"'}
+    return StreamingResponse(whole(), headers=headers, media_type="text/csv")
+
+
+async def _plotly(_: Request) -> Response:
+    """Plotly's Python package is here for this one file, and is never imported."""
+    package = importlib.util.find_spec("plotly")
+    assert package and package.origin
+    return FileResponse(Path(package.origin).parent / "package_data/plotly.min.js")

@@ -1,0 +1,1 @@
+"""Each page asks the pool for what its template shows."""

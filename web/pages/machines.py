@@ -1,0 +1,90 @@
+"""The machines, and one machine: what each run holds, and what ran there."""
+
+import contextlib
+from collections import defaultdict
+from typing import Any
+
+from roost.events.errors import RoostError
+from roost.events.sharing import MachineDetail
+from roost.web.look import Look, NotFoundError, quoted
+
+STATES = {
+    "present": "present",
+    "absent": "NOT present",
+    "drained": "drain_reason IS NOT NULL",
+    "quarantined": "len(quarantines) > 0",
+}
+MAX_RUNS_DRAWN = 256
+DETAIL_PATIENCE_S = 1
+
+# A run that was matched early holds nothing, and takes no time, until its turn comes.
+_LIVE_RUNS = "FROM runs WHERE outcome IS NULL AND (wall_s > 0 OR phase <> 'dispatch' OR {just_matched})"
+
+
+async def machines(look: Look) -> dict[str, Any]:
+    state = look.choice("state", STATES, "")
+    named = f"FROM machines WHERE contains(lower(machine), lower({quoted(look.get('text'))}))"
+    shown = f"{named} AND {STATES.get(state, 'true')} ORDER BY machine {look.one_page()}"
+    counts = ", ".join(f"count(*) FILTER ({test}) AS {name}" for name, test in STATES.items())
+    found = await look.tables(
+        counts=f"SELECT count(*) AS machines, {counts} {named}",
+        machines=f"SELECT * EXCLUDE (attributes) {shown}",
+        runs=f"""
+            SELECT machine, cluster, proc, owner, cpus, memory_mb, phase {_live_runs(look)}
+                AND machine IN (SELECT machine {shown})
+            QUALIFY row_number() OVER (PARTITION BY machine ORDER BY slot) <= {MAX_RUNS_DRAWN}
+            ORDER BY slot
+        """,
+    )
+    [counted] = found["counts"]
+    runs = defaultdict(list)
+    for run in found["runs"]:
+        runs[run["machine"]].append(run)
+    return {
+        "machines": found["machines"],
+        "runs": runs,
+        "counts": {name: counted[name] for name in STATES},
+        "all": counted["machines"],
+        "pages": look.pages(counted[state or "machines"]),
+    }
+
+
+async def machine(look: Look, name: str) -> dict[str, Any]:
+    here = f"machine = {quoted(name)}"
+    closed = f"FROM runs WHERE {here} AND outcome IS NOT NULL"
+    found = await look.tables(
+        machine=f"FROM machines WHERE {here}",
+        live=f"{_live_runs(look)} AND {here} ORDER BY slot, cluster, proc",
+        closed=f"""
+            SELECT cluster, proc, run, owner, outcome, reason, exit_code, exit_signal, closed_at, wall_s,
+                goodput_s, cpus, memory_mb, peak_memory_kb
+            {closed} ORDER BY closed_at DESC, cluster DESC, proc DESC, run DESC {look.one_page()}
+        """,
+        total=f"SELECT count(*) AS runs, sum(goodput_s) AS goodput_s, sum(wall_s) AS wall_s {closed}",
+    )
+    if not found["machine"]:
+        raise NotFoundError(f"no machine {name} {'has' if look.at is None else 'had yet'} joined the pool")
+    detail = await _detail(look, name)
+    return {
+        "machine": found["machine"][0],
+        "live": found["live"],
+        "closed": found["closed"],
+        "total": found["total"][0],
+        "pages": look.pages(found["total"][0]["runs"]),
+        "used": {run.job: run.used for run in detail.runs} if detail else {},
+        "notes": detail.notes if detail else None,
+    }
+
+
+def _live_runs(look: Look) -> str:
+    return _LIVE_RUNS.format(just_matched=f"epoch(matched_at) >= {look.now.timestamp()}")
+
+
+async def _detail(look: Look, name: str) -> MachineDetail | None:
+    """What only the scheduler knows, and only of the present."""
+    with contextlib.suppress(RoostError):
+        for detail in (
+            await look.live.inspect_machines(name, timeout_s=DETAIL_PATIENCE_S) if look.live else []
+        ):
+            return detail
+    return None

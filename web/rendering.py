@@ -1,0 +1,83 @@
+"""Templates, and the filters that put values into words. Whatever they print is escaped."""
+
+import json
+from datetime import UTC, datetime
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from roost.client import event_words, words
+from roost.web.look import Look
+
+# A job can write megabytes where a few words are expected.
+MAX_CHARS = 2000
+
+
+def render(template: str, look: Look, **values: object) -> bytes:
+    given = {"look": look, "problem": None, "is_shell": False, "is_unreachable": False, **values}
+    return _TEMPLATES.get_template(f"{template}.html").render(given).encode(errors="backslashreplace")
+
+
+def as_time(value: datetime | str) -> datetime:
+    return datetime.fromisoformat(value) if isinstance(value, str) else value
+
+
+def _when(value: datetime | str | None, form: str = "short") -> Markup:
+    """In UTC, which the browser turns into its own zone."""
+    if value is None:
+        return Markup()
+    moment = as_time(value).astimezone(UTC)
+    return Markup('<time datetime="{}" data-form="{}">{} UTC</time>').format(
+        moment.isoformat(timespec="milliseconds"), form, f"{moment:%Y-%m-%d %H:%M:%S}"
+    )
+
+
+def _until(begin: datetime | str | None, end: datetime | str) -> str:
+    return "" if begin is None else words.duration(max(0, (as_time(end) - as_time(begin)).total_seconds()))
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value >= 100 or value == round(value) else f"{value:.3g}"
+
+
+def _clip(value: object, most: int = MAX_CHARS) -> str:
+    text = "" if value is None else str(value)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _attribute(stored: object) -> str:
+    """A value of an ad, as ClassAds spell it."""
+    if isinstance(stored, dict):
+        return str(stored["expr"])
+    return "undefined" if stored is None else json.dumps(stored, ensure_ascii=False)
+
+
+def _share(part: float | None, whole: float | None) -> float:
+    """In per cent."""
+    return round(100 * min(1, (part or 0) / whole), 3) if whole else 0
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("roost.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: "" if value is None else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {
+    "when": _when,
+    "until": _until,
+    "number": _number,
+    "clip": _clip,
+    "attribute": _attribute,
+    "share": _share,
+    "duration": words.duration,
+    "size": words.size,
+    "signal": words.signal_name,
+    "scope": words.scope,
+    "subject": event_words.subject,
+    "details": event_words.details,
+}
