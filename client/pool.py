@@ -212,10 +212,7 @@ class AsyncClient(AsyncSharing):
         looked_at = time.monotonic()
         while True:
             patience_s = max(0.0, min(PROGRESS_EVERY_S, deadline - time.monotonic()))
-            answer = json.loads(
-                await self._connection.ask(commands.Wait(selection, patience_s, through_holds))
-            )
-            sequence, progress = answer.pop("sequence"), Progress(**answer)
+            progress, sequence = await self._progress(commands.Wait(selection, patience_s, through_holds))
             may_be_held_up = not (through_holds or progress.settled or progress.idle)
             if may_be_held_up and time.monotonic() - looked_at > HOLD_UP_EVERY_S:
                 if held := await self._held_up_by(selection):
@@ -256,14 +253,19 @@ class AsyncClient(AsyncSharing):
         """The pool's processes."""
         return [ServiceInfo(**row) for row in json.loads(await self._connection.ask(commands.ListServices()))]
 
+    async def _progress(self, wait: commands.Wait) -> tuple[Progress, int | None]:
+        """With the last commit that it stands on."""
+        answer = json.loads(await self._connection.ask(wait))
+        sequence = answer.pop("sequence")
+        return Progress(**answer), sequence
+
     async def _held_up_by(self, selection: Selection) -> int:
         """How many held jobs the selection's workflows wait for, if nothing else is left to happen."""
         # Waiting must work while the views are being rebuilt.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(HOLD_UP_EVERY_S):
                 if clusters := await answers.all_lines(self._connection, queries.FindHoldUp(selection)):
-                    answer = await self._connection.ask(commands.Wait(Selection.of(clusters), 0.0))
-                    progress = Progress(**json.loads(answer))
+                    progress, _ = await self._progress(commands.Wait(Selection.of(clusters), 0.0))
                     return progress.held if progress.settled else 0
         return 0
 
