@@ -114,7 +114,7 @@ class Streams:
     async def get_msg(self, stream, seq=None, subject=None, **_):
         return await self.call(self.broker.find_message, seq, subject)
 
-    def stream_info(self, stream):
+    def stream_info(self, stream, subjects=None):
         return self.call(self.broker.describe_log)
 
     def add_consumer(self, stream, opt_start_seq, **_):
