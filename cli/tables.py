@@ -59,7 +59,7 @@ def show_machines(machines: Sequence[Machine]) -> None:
             f"{words.size(machine.free_memory_mb, 'MB')}/{words.size(machine.memory_mb, 'MB')}",
             f"{words.size(machine.free_disk_kb, 'KB')}/{words.size(machine.disk_kb, 'KB')}",
             *[f"{machine.free_gpus}/{machine.gpus}"] * has_gpus,
-            _machine_state(machine),
+            machine_state(machine),
         ]
         for machine in machines
     )
@@ -101,7 +101,7 @@ def _outcome(run: Run) -> Styled:
     return Styled(f"{text}: {run.reason}" if run.reason else text, colour)
 
 
-def _machine_state(machine: Machine) -> Styled:
+def machine_state(machine: Machine) -> Styled:
     if not machine.present:
         return Styled(f"absent: {words.known(machine.absent_reason)}", "red")
     closed = [

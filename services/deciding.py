@@ -11,16 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from roost.events import log
 from roost.events.addresses import Address
 from roost.events.calls import encode
 from roost.events.commits import Batch, Cursor, Message, decode, skim
 from roost.events.home import Home
 from roost.events.models import Event
 from roost.events.writer import FencedError
+from roost.services.following import FollowingService
 from roost.services.settings import Settings
-from roost.services.shell import Service
-from roost.services.snapshots import Snapshots
 
 STOP_PATIENCE_S = 5.0
 
@@ -39,13 +37,14 @@ class Replica(Generic[S]):
     own_events_ahead: int
 
 
-class DecidingService(Service, Generic[S]):
+class DecidingService(FollowingService, Generic[S]):
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
-        super().__init__(home, settings, address)
-        self._take_over_log = self.declare_writer(self.name)
-        self._arrival = asyncio.Event()
+        super().__init__(home, settings, address, writes_as=self.name)
         self._deciding = False
-        self._snapshots = Snapshots(home, self.name)
+
+    @property
+    def cursor(self) -> Cursor:
+        return self._replica.cursor
 
     @abstractmethod
     def observe(self, batches: list[Batch]) -> None:
@@ -57,25 +56,16 @@ class DecidingService(Service, Generic[S]):
 
     async def catch_up(self, empty: S) -> S:
         """The state at the end of the log, once this instance leads. From then on, `observe` is called."""
-        saved = await self._snapshots.load(self.connection)
+        saved = await self.snapshots.load(self.connection)
         self._replica: Replica[S] = saved or Replica(empty, Cursor(), 0)
-        self.log_reader = self.reader(self._replica.cursor.sequence)
-        self.spawn(self._follow())
-        await self.reach_end_of_log()
-        self.spawn(self._snapshots.keep(self._save_snapshot))
-        self.log_reader.unhurried = True
-        await self.take_lead()
-        self.log_reader.unhurried = False
-        # The fence is read first: if another process writes after that, our first commit is refused.
-        self.writer = await self._take_over_log()
-        await self.reach_end_of_log()
+        await self.follow_and_lead()
         self._deciding = True
         self.writer.counts_events = True
         return self._replica.state
 
     async def stop(self) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._save_snapshot(), STOP_PATIENCE_S)
+            await asyncio.wait_for(self.save_snapshot(), STOP_PATIENCE_S)
 
     def commit(self, events: Sequence[Event], then: Callable[[], object] | None = None) -> None:
         if events or then:
@@ -98,22 +88,8 @@ class DecidingService(Service, Generic[S]):
                 self.fail(error)
             raise
 
-    async def reach_end_of_log(self) -> None:
-        end = await log.last_sequence(self.connection)
-        while self._replica.cursor.sequence < end:
-            await self.next_arrival(None)
-
-    async def next_arrival(self, patience_s: float | None) -> None:
-        self.log_reader.hurry()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._arrival.wait(), patience_s)
-
-    async def _follow(self) -> None:
-        async for messages in self.log_reader.read():
-            (self._take_in if self._deciding else self._replay)(messages)
-            self._arrival.set()
-            self._arrival = asyncio.Event()
-            self._snapshots.are_behind.set()
+    async def take_in(self, messages: list[Message]) -> None:
+        (self._take_in if self._deciding else self._replay)(messages)
 
     def _replay(self, messages: list[Message]) -> None:
         replica = self._replica
@@ -147,9 +123,9 @@ class DecidingService(Service, Generic[S]):
         self._replica.cursor = batch.end
         return batch
 
-    async def _save_snapshot(self) -> None:
-        frozen, cursor = self._snapshots.freeze(self._replica), self._replica.cursor
+    async def save_snapshot(self) -> None:
+        frozen, cursor = self.snapshots.freeze(self._replica), self._replica.cursor
         if self._deciding:
             await self.writer.flush()
             cursor = max(cursor, Cursor(sequence=self.writer.sequence, commit_id=self.writer.commit_id))
-        await self._snapshots.save(frozen, cursor)
+        await self.snapshots.save(frozen, cursor)

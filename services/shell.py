@@ -9,7 +9,7 @@ import os
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import nats.errors
 from faststream import FastStream
@@ -20,6 +20,7 @@ from faststream.specification import AsyncAPI
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js.api import PubAck
+from pydantic import SkipValidation
 
 from roost.events import calls, link, log
 from roost.events.addresses import Address
@@ -168,7 +169,7 @@ class Service(ABC):
         start = validating(kind, handler)
 
         # FastStream sends no reply when its own validation fails, so the type serves the description alone.
-        async def receive(request: kind) -> None:  # type: ignore[valid-type]
+        async def receive(request: Annotated[kind, SkipValidation]) -> None:  # type: ignore[valid-type]
             self.spawn(self._reply(request, start))
 
         self.broker.subscriber(

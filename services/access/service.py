@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from roost.events import commands, log, transfers
 from roost.events import models as ev
 from roost.events.addresses import Address
-from roost.events.commits import decode
+from roost.events.commits import Cursor, Message, decode
 from roost.events.connection import Connection
 from roost.events.home import Home
 from roost.services.access.notifying import Notifier
@@ -18,50 +18,45 @@ from roost.services.access.user_log_keeping import UserLogKeeper
 from roost.services.access.workflows.agent import Agent
 from roost.services.answering import Caller
 from roost.services.deputies import Deputies
+from roost.services.following import FollowingService
 from roost.services.objects import Objects
 from roost.services.settings import Settings
-from roost.services.shell import Service
-from roost.services.snapshots import Snapshots
 
 STOP_PATIENCE_S = 10.0
 MAX_THREADS = 80
 
 
-class Access(Service):
+class Access(FollowingService):
     """Lands outputs, writes user logs, sends notifications, and reads and runs what workflows need."""
 
     name = "access"
 
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
-        super().__init__(home, settings, address)
+        super().__init__(home, settings, address, writes_as=f"{self.name}.{address.domain}")
         self.deputies = Deputies(settings, address)
-        self._take_over_log = self.declare_writer(f"{self.name}.{address.domain}")
         self.answer(commands.SyncUserLogs, self._sync)
         self.answer(transfers.StoreInputs, lambda *call: self._transfers.store_inputs(*call))
         self.answer(transfers.WriteStream, lambda *call: self._transfers.write_stream(*call))
         self.answer(transfers.MakeRoom, lambda *call: self._transfers.make_room(*call))
         self._acting = False
-        self._snapshots = Snapshots(home, self.name)
-        self._arrival = asyncio.Event()
         self._agents: dict[int, Agent] = {}
         self._schedulers: dict[str, Connection] = {}
+
+    @property
+    def cursor(self) -> Cursor:
+        return self.state.cursor
 
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_THREADS))
         self.objects = Objects(self.address)
-        self.state: State = await self._snapshots.load(self.connection) or State()
-        self.spawn(self._follow())
-        await self._reach_end_of_log()
-        self.spawn(self._snapshots.keep(self._save_snapshot))
-        await self.take_lead()
-        self._writer = await self._take_over_log()
-        await self._reach_end_of_log()
+        self.state: State = await self.snapshots.load(self.connection) or State()
+        await self.follow_and_lead()
         self._acting = True
         self._transfers: Transfers = Transfers(self)
         self._user_logs = UserLogKeeper(
-            self.state, self._writer, self.deputies, self.still_leading, self.spawn
+            self.state, self.writer, self.deputies, self.still_leading, self.spawn
         )
-        self._notifier = Notifier(self.state.notices, self._writer, self.settings.notify, self.home)
+        self._notifier = Notifier(self.state.notices, self.writer, self.settings.notify, self.home)
         for run in self.state.pool.runs.values():
             if run.exit and run.exit.outbox and run.landing is None:
                 self.spawn(self._transfers.land(run, again=True))
@@ -77,46 +72,37 @@ class Access(Service):
     async def stop(self) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._catch_up_user_logs(), STOP_PATIENCE_S)
-        await self._save_snapshot()
+        await self.save_snapshot()
 
     def report(self, events: Sequence[ev.Event]) -> None:
-        self._writer.append(events)
+        self.writer.append(events)
 
     async def settle(self) -> None:
         """Wait until the state has all that was reported, and all else that is in the log."""
-        await self._writer.flush()
-        await self._reach_end_of_log()
+        await self.writer.flush()
+        await self.reach_end_of_log()
 
     def scheduler_for(self, user: str) -> Connection:
         return self._schedulers.get(user) or self._schedulers.setdefault(user, Connection(self.home, user))
 
-    async def _reach_end_of_log(self) -> None:
-        end = await log.last_sequence(self.connection)
-        while self.state.cursor.sequence < end:
-            self._arrival.clear()
-            await self._arrival.wait()
-
-    async def _follow(self) -> None:
-        async for messages in self.reader(self.state.cursor.sequence).read():
-            if self._acting:
-                await self.still_leading()
-            concerned: set[int] = set()
-            for message in messages:
-                batch = decode(message, self.state.cursor)
-                concerned |= self.state.apply(batch)
-                for event in batch.events if self._acting else ():
-                    if (
-                        isinstance(event, ev.ExitAccepted)
-                        and event.outbox
-                        and (run := self.state.pool.live_run(event))
-                    ):
-                        self.spawn(self._transfers.land(run, again=False))
-            self._arrival.set()
-            if self._acting:
-                self._attend(concerned)
-                self._user_logs.news.set()
-                self._notifier.look()
-            self._snapshots.are_behind.set()
+    async def take_in(self, messages: list[Message]) -> None:
+        if self._acting:
+            await self.still_leading()
+        concerned: set[int] = set()
+        for message in messages:
+            batch = decode(message, self.state.cursor)
+            concerned |= self.state.apply(batch)
+            for event in batch.events if self._acting else ():
+                if (
+                    isinstance(event, ev.ExitAccepted)
+                    and event.outbox
+                    and (run := self.state.pool.live_run(event))
+                ):
+                    self.spawn(self._transfers.land(run, again=False))
+        if self._acting:
+            self._attend(concerned)
+            self._user_logs.news.set()
+            self._notifier.look()
 
     def _attend(self, workflows: Iterable[int]) -> None:
         for number in workflows:
@@ -140,5 +126,5 @@ class Access(Service):
         await self._user_logs.reach(await log.last_sequence(self.connection), None)
         await self._user_logs.mark_now()
 
-    async def _save_snapshot(self) -> None:
-        await self._snapshots.save(self._snapshots.freeze(self.state), self.state.cursor)
+    async def save_snapshot(self) -> None:
+        await self.snapshots.save(self.snapshots.freeze(self.state), self.state.cursor)

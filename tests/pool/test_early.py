@@ -7,6 +7,8 @@ from tests.pools import read, script, until
 JOB = """
     mkdir "busy-$_CONDOR_SLOT" || exit 1
     echo "$1" >>ran
+    grep -qx "ProcId = $1" "$_CONDOR_JOB_AD" && [ -z "$(ls "$_CONDOR_SCRATCH_DIR")" ] || exit 2
+    [ $(($1 % 7)) != 0 ] || touch "$_CONDOR_SCRATCH_DIR/left"
     while [ "$1" = 30 ] && [ ! -e go ]; do sleep 0.05; done
     rmdir "busy-$_CONDOR_SLOT"
 """
@@ -24,3 +26,4 @@ def test_each_runs_once_and_alone_in_its_slot_and_none_is_stuck_behind_a_long_on
     outcomes = Counter(run.outcome for run in pool.client.runs(cluster))
     assert outcomes.keys() == {"completed", "declined"} and outcomes["completed"] == 120
     assert next(iter(pool.client.events(cluster, types=["slot_taken"])))
+    until(lambda: not list((pool.home.worker / "runs").iterdir()))
