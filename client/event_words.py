@@ -25,6 +25,12 @@ def _brief(event: LoggedEvent) -> dict[str, object]:
             return data | {"settings": None}
         case "machine_joined":
             return data | {"offer": data["offer"] | {"gpus": len(data["offer"].get("gpus", ())) or None}}
+        case "cloud_configured":
+            return data | {"vm_types": ",".join(kind["name"] for kind in data["vm_types"])}
+        case "cloud_backed_off":
+            return data | {"until": datetime.fromtimestamp(data["until"]).isoformat(timespec="seconds")}
+        case "vm_joined":
+            return data | {"offer": None}
         case "job_matched":
             return data | {
                 "lenders": ",".join("{}.{}".format(*job) for job in data.get("lenders", ())) or None

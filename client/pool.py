@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from roost.client import answers, explaining
 from roost.client.blocking import blocking, blocking_iterator
+from roost.client.clouds import AsyncClouds, Clouds
 from roost.client.credentials import AsyncCredentials, Credentials
 from roost.client.operations import AsyncOperations, Operations
 from roost.client.sharing import AsyncSharing, Sharing
@@ -65,6 +66,7 @@ class AsyncClient(AsyncSharing):
         super().__init__(_InStepWithUserLogs(self._connection))
         self.dag = AsyncDagClient(self, self._source)
         self.credentials = AsyncCredentials(self._connection)
+        self.clouds = AsyncClouds(self._connection, self)
         self.operations = AsyncOperations(self._connection, self)
 
     async def __aenter__(self) -> Self:
@@ -283,6 +285,7 @@ class Client(Sharing):
         super().__init__(AsyncClient(home))
         self.dag = DagClient(self._inner.dag, self._loop)
         self.credentials = Credentials(self._inner.credentials, self._loop)
+        self.clouds = Clouds(self._inner.clouds, self._loop)
         self.operations = Operations(self._inner.operations, self._loop)
 
     def __enter__(self) -> Self:

@@ -25,7 +25,7 @@ class Commit(Model):
     v: Literal[1] = Field(description="The format's version.")
     id: str
     writer: str = Field(
-        description="`scheduler`, `workflow`, `worker.MACHINE` or `access.HOST`; the subject ends in it."
+        description="A service's name, `worker.MACHINE` or `access.HOST`; the subject ends in it."
     )
     epoch: int = Field(description="Rises each time a process takes over this writer's subject.")
     events: list[TaggedEvent]

@@ -25,6 +25,7 @@ _KNOWN_NUMBERS = frozenset(
 _OF_MACHINES = (
     ev.MachineJoined,
     ev.MachineAbsent,
+    ev.MachineLeft,
     ev.MachineDrained,
     ev.MachineUndrained,
     ev.MachineQuarantined,

@@ -51,7 +51,8 @@ def fold_workflows() -> str:
 def public_views() -> str:
     names = ("timed_runs", "fold_stretches", "graph", "machines", "new_status")
     pieces = {name: statement(name) for name in names}
-    return statement("views", fold_nodes=fold_nodes(), fold_workflows=fold_workflows(), **pieces)
+    of_jobs = statement("views", fold_nodes=fold_nodes(), fold_workflows=fold_workflows(), **pieces)
+    return of_jobs + statement("cloud_views")
 
 
 def fingerprint() -> str:

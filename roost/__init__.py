@@ -8,6 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from roost.client.clouds import AsyncClouds, Cloud, CloudImage, Clouds, SpotPrice, Vm
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
     from roost.client.operations import AsyncOperations, LogLine, Operations
     from roost.client.pool import AsyncClient, Client
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
+    "client.clouds": ("AsyncClouds", "Cloud", "CloudImage", "Clouds", "SpotPrice", "Vm"),
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
     "client.operations": ("AsyncOperations", "LogLine", "Operations"),
     "client.pool": ("AsyncClient", "Client"),
@@ -83,6 +85,7 @@ __all__ = [
     "Account",
     "ActionResult",
     "AsyncClient",
+    "AsyncClouds",
     "AsyncCredentials",
     "AsyncDagClient",
     "AsyncOperations",
@@ -90,6 +93,9 @@ __all__ = [
     "AsyncViews",
     "CheckedDag",
     "Client",
+    "Cloud",
+    "CloudImage",
+    "Clouds",
     "Credential",
     "Credentials",
     "DagClient",
@@ -116,6 +122,7 @@ __all__ = [
     "RunDetail",
     "ServiceInfo",
     "ShortReason",
+    "SpotPrice",
     "SqlResult",
     "State",
     "Step",
@@ -123,6 +130,7 @@ __all__ = [
     "SubmittedDag",
     "Summary",
     "Views",
+    "Vm",
     "WaitTimeoutError",
     "Workflow",
     "WorkflowResult",

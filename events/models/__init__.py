@@ -13,6 +13,26 @@ from roost.events.models.base import (
     RunEvent,
     Usage,
 )
+from roost.events.models.clouds import (
+    CloudBackedOff,
+    CloudConfigured,
+    CloudDisabled,
+    CloudEnabled,
+    CloudEvent,
+    CloudPriced,
+    CloudQuotaSet,
+    CloudRemoved,
+    StrayDestroyed,
+    VmDestroying,
+    VmEnd,
+    VmEnded,
+    VmEvent,
+    VmJoined,
+    VmRequested,
+    VmRetiring,
+    VmStarted,
+    VmType,
+)
 from roost.events.models.jobs import (
     AttributeExtended,
     ClusterReserved,
@@ -32,6 +52,7 @@ from roost.events.models.pool import (
     CommandAnswered,
     MachineAbsent,
     MachineJoined,
+    MachineLeft,
     Offer,
     SchedulerTookOver,
     Unreadable,
@@ -139,6 +160,7 @@ StoredEvent = (
     | CommandAnswered
     | MachineJoined
     | MachineAbsent
+    | MachineLeft
     | ClusterReserved
     | JobsDescribed
     | AttributeExtended
@@ -228,6 +250,20 @@ StoredEvent = (
     | WorkflowCounted
     | WorkflowStopping
     | WorkflowEnded
+    | CloudConfigured
+    | CloudRemoved
+    | CloudDisabled
+    | CloudEnabled
+    | CloudQuotaSet
+    | CloudBackedOff
+    | CloudPriced
+    | StrayDestroyed
+    | VmRequested
+    | VmStarted
+    | VmJoined
+    | VmRetiring
+    | VmDestroying
+    | VmEnded
 )
 EVENT_TYPES: dict[str, type[Event]] = {
     kind.model_fields["type"].default: kind for kind in get_args(StoredEvent)
@@ -242,6 +278,14 @@ __all__ = [
     "CheckpointDiscarded",
     "CheckpointFailed",
     "CheckpointSaved",
+    "CloudBackedOff",
+    "CloudConfigured",
+    "CloudDisabled",
+    "CloudEnabled",
+    "CloudEvent",
+    "CloudPriced",
+    "CloudQuotaSet",
+    "CloudRemoved",
     "ClusterEvent",
     "ClusterReserved",
     "CommandAnswered",
@@ -273,6 +317,7 @@ __all__ = [
     "MachineAbsent",
     "MachineDrained",
     "MachineJoined",
+    "MachineLeft",
     "MachineQuarantined",
     "MachineTrusted",
     "MachineUndrained",
@@ -333,6 +378,7 @@ __all__ = [
     "SlotTaken",
     "StopCause",
     "StoredEvent",
+    "StrayDestroyed",
     "SubmissionAbandoned",
     "SubmissionAsked",
     "SubmissionFailed",
@@ -342,6 +388,15 @@ __all__ = [
     "Usage",
     "UsageReset",
     "UserLogsWritten",
+    "VmDestroying",
+    "VmEnd",
+    "VmEnded",
+    "VmEvent",
+    "VmJoined",
+    "VmRequested",
+    "VmRetiring",
+    "VmStarted",
+    "VmType",
     "WorkBegun",
     "WorkflowCounted",
     "WorkflowEnded",

@@ -53,6 +53,14 @@ class MachineAbsent(Event):
     reason: str
 
 
+class MachineLeft(Event):
+    """An absent machine with no runs will never come back, and is forgotten."""
+
+    type: Literal["machine_left"] = "machine_left"
+    machine: str
+    reason: str
+
+
 class Unreadable(Event):
     """Stands for a worker's event that is unknown or invalid. It is never written, and changes nothing."""
 

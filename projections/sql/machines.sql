@@ -5,8 +5,9 @@ WITH latest AS (
         arg_max(memory_mb, position) AS memory_mb, arg_max(disk_kb, position) AS disk_kb,
         arg_max(gpus, position) AS gpus, arg_max(attributes, position) AS attributes
     FROM live.machine_events
-    WHERE type IN ('machine_joined', 'machine_absent')
+    WHERE type IN ('machine_joined', 'machine_absent', 'machine_left')
     GROUP BY machine
+    HAVING arg_max(type, position) <> 'machine_left'
 ), ruled AS (
     SELECT machine, arg_max(trusted, position) AS trusted,
         arg_max_null(reason, position) FILTER (type IN ('machine_drained', 'machine_undrained')) AS drain_reason

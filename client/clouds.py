@@ -1,0 +1,185 @@
+"""`client.clouds`: the pool's clouds and VMs. Listings come from SQL, and so need no cloud service."""
+
+import json
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from roost.client.blocking import Blocking, blocking
+from roost.events import clouds
+from roost.events.calls import Request
+from roost.events.connection import Connection
+from roost.events.errors import RefusedError
+
+if TYPE_CHECKING:
+    from roost.client.pool import AsyncClient
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Part of a row of the table `clouds`."""
+
+    cloud: str
+    driver: str
+    enabled: bool
+    configured: bool
+    disabled_reason: str | None
+    priority: int
+    aliases: list[str]
+    vms: int
+    booting_vms: int
+    max_vms: int
+    cpus: int
+    max_cpus: int | None
+    memory_mb: int
+    max_memory_mb: int | None
+    disk_kb: int
+    price: float
+    backed_off_until: datetime | None
+    back_off_reason: str | None
+    vm_hours: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class Vm:
+    """Part of a row of the table `vms`."""
+
+    id: str
+    cloud: str
+    state: str
+    vm_type: str
+    image: str | None
+    provider_id: str | None
+    spot: bool
+    cpus: int
+    memory_mb: int
+    disk_kb: int | None
+    gpus: int
+    requested_at: datetime
+    started_at: datetime | None
+    joined_at: datetime | None
+    ended_at: datetime | None
+    end_cause: str | None
+    reason: str
+    live_runs: int
+    price: float
+    hours: float
+    cost: float
+
+
+@dataclass(frozen=True)
+class CloudImage:
+    cloud: str
+    image: str
+    name: str | None
+    status: str
+    """The provider's word, or `missing` for one that the settings name and the provider does not have."""
+    vm_types: list[str]
+    """The types that boot from it."""
+    failures: int
+    """Since a VM last joined from it."""
+    backed_off_until: datetime | None
+
+
+@dataclass(frozen=True)
+class SpotPrice:
+    """The hourly price of a type in a zone, from `at` until the next."""
+
+    cloud: str
+    vm_type: str
+    zone: str
+    at: datetime
+    price: float
+
+
+Row = TypeVar("Row", Cloud, Vm)
+
+
+class AsyncClouds:
+    """Only an administrator may change anything."""
+
+    def __init__(self, connection: Connection, client: "AsyncClient") -> None:
+        self._connection = connection
+        self._client = client
+
+    async def status(self, *, at: int | datetime | None = None) -> list[Cloud]:
+        """Each cloud that is in the settings or still has VMs, the most preferred first."""
+        return await self._select(Cloud, "clouds WHERE configured OR vms > 0 ORDER BY priority, cloud", at)
+
+    async def vms(
+        self, cloud: str | None = None, *, ended: bool = False, at: int | datetime | None = None
+    ) -> list[Vm]:
+        """The live VMs, oldest first, and with `ended` the others too."""
+        chosen = "vms" if ended else "vms WHERE state <> 'ended'"
+        found = await self._select(Vm, f"{chosen} ORDER BY requested_at, id", at)
+        found = [vm for vm in found if cloud in (None, vm.cloud)]
+        if cloud is not None and not found and all(each.cloud != cloud for each in await self.status(at=at)):
+            raise RefusedError(f"there is no cloud {cloud}; `roost cloud status` lists them")
+        return found
+
+    async def enable(self, cloud: str) -> None:
+        """Let a cloud start VMs, and end its back-offs."""
+        await self._ask(clouds.EnableCloud(cloud, True))
+
+    async def disable(self, cloud: str, *, reason: str | None = None) -> None:
+        """Let a cloud start no VMs. Those that it has stay."""
+        await self._ask(clouds.EnableCloud(cloud, False, reason))
+
+    async def set_quota(self, cloud: str, max_vms: int | None) -> list[str]:
+        """Returns the VMs that retire as the excess. `None` restores the quota of the settings."""
+        return list((await self._ask(clouds.SetQuota(cloud, max_vms)))["vms"])
+
+    async def retire(self, name: str, *, evict: bool = False, reason: str | None = None) -> list[str]:
+        """Destroy a VM, or each of a cloud's, once its runs have ended or, with `evict`, have left."""
+        return list((await self._ask(clouds.EndVms(name, "evict" if evict else "retire", reason)))["vms"])
+
+    async def kill(self, name: str, *, reason: str | None = None) -> list[str]:
+        """Destroy a VM, or each of a cloud's, now. Their jobs run again."""
+        return list((await self._ask(clouds.EndVms(name, "kill", reason)))["vms"])
+
+    async def forget(self, name: str, *, reason: str | None = None) -> list[str]:
+        """Take a VM, or each of a cloud's, as gone without the provider's word, and shut it out."""
+        return list((await self._ask(clouds.EndVms(name, "forget", reason)))["vms"])
+
+    async def images(self, cloud: str | None = None) -> list[CloudImage]:
+        """The images that the settings name, and the others that the account has."""
+        rows = await self._ask(clouds.ListImages(cloud))
+        return [CloudImage(**_with_time(row, "backed_off_until")) for row in rows]
+
+    async def prices(self, cloud: str | None = None, *, last_s: float = 86400) -> list[SpotPrice]:
+        """The spot prices of the types in the settings, oldest first."""
+        return [
+            SpotPrice(**_with_time(row, "at")) for row in await self._ask(clouds.ListPrices(cloud, last_s))
+        ]
+
+    async def _select(self, kind: type[Row], rest: str, at: int | datetime | None) -> list[Row]:
+        columns = ", ".join(field.name for field in fields(kind))
+        return [kind(*row) for row in (await self._client.sql(f"SELECT {columns} FROM {rest}", at=at)).rows]
+
+    async def _ask(self, request: Request) -> Any:
+        # A pool with no clouds runs no such service, and the call would wait for one.
+        if all(service.name != "cloud" for service in await self._client.services()):
+            raise RefusedError(
+                "the pool has no clouds. Add [clouds.NAME] to its settings, then `roost reload`."
+            )
+        return json.loads(await self._connection.ask(request))
+
+
+class Clouds(Blocking[AsyncClouds]):
+    """`AsyncClouds` for code that is not asynchronous."""
+
+    status = blocking(AsyncClouds.status)
+    vms = blocking(AsyncClouds.vms)
+    enable = blocking(AsyncClouds.enable)
+    disable = blocking(AsyncClouds.disable)
+    set_quota = blocking(AsyncClouds.set_quota)
+    retire = blocking(AsyncClouds.retire)
+    kill = blocking(AsyncClouds.kill)
+    forget = blocking(AsyncClouds.forget)
+    images = blocking(AsyncClouds.images)
+    prices = blocking(AsyncClouds.prices)
+
+
+def _with_time(row: dict[str, Any], key: str) -> dict[str, Any]:
+    return row | {key: row[key] and datetime.fromtimestamp(row[key], UTC)}
