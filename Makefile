@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 # Tests start hundreds of processes, and each would compile Roost anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo lint docs bench simulate fuzz chaos test test-pools test-install test-clients
+.PHONY: setup demo lint docs bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
 .PHONY: test-containers test-mpi test-users test-full-disk test-failover test-deploy test-chaos test-slow
 
 setup: .venv/ready
@@ -107,5 +107,21 @@ lint: setup
 docs: setup
 	$(BIN)/python docs/generate.py
 
+# For example: make bench BENCH="throughput latency --peers Dask --json figures.json"
 bench: setup
 	$(BIN)/python -m benchmarks $(BENCH)
+
+.venv-bench/ready: requirements-bench.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet -r requirements-bench.txt
+	touch $@
+
+# HyperQueue, Dask, and a broker that can sync each write. docs/benchmarks.md says how to add HTCondor.
+bench-peers: .venv-bench/ready .venv-broker/nats-server
+
+# Only whether each benchmark still runs and checks its work. Its figures mean nothing.
+bench-smoke: setup
+	$(BIN)/python -m benchmarks --scale 0.001 --peers
+
+soak: setup
+	$(BIN)/python -m benchmarks soak

@@ -4,10 +4,7 @@ A benchmark is a module with `measure(bench: Bench) -> Iterator[Row]`, named in 
 is its method.
 """
 
-import functools
-import json
 import statistics
-import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +14,17 @@ from benchmarks import peers
 
 SLOTS = 4
 JOB = "/bin/true"
+# Short workloads are run so many times, and the median counts.
+ROUNDS = 3
+# Before each job that is timed alone.
+PAUSE_S = 1.0
+# Jobs that match no machine, and whose arguments and outputs differ.
+WAITING = {
+    "requirements": "TARGET.NoSuchThing =?= true",
+    "arguments": "$(Cluster) $(Process)",
+    "output": "out.$(Cluster).$(Process)",
+    "log": "waiting.log",
+}
 
 
 @dataclass(frozen=True)
@@ -34,12 +42,12 @@ class Bench:
         For example, HTCondor's `history` gives `query_s` and `sum_s`, its `bulk` gives `list_s`, and its
         `footprint` gives `condor_q_s`.
         """
-        return _run_peer(name, workload, count) if name in self.peers else {}
+        return peers.run(name, workload, count) if name in self.peers else {}
 
-
-@functools.cache
-def _run_peer(name: str, workload: str, count: int) -> dict[str, float]:
-    return json.loads(subprocess.check_output([*peers.command(name), workload, str(count)]).splitlines()[-1])
+    def seconds_of_peers(self, workload: str, count: int) -> dict[str, float | None]:
+        """For a workload that all can run, and for which HTCondor is tuned."""
+        labels = {name: name.replace("HTCondor", "tuned HTCondor") for name in peers.NAMES}
+        return {label: self.peer(name, workload, count).get("seconds") for name, label in labels.items()}
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Target:
 class Row:
     work: str
     """With the size that was really used."""
-    roost: float
+    roost: float | None
     unit: str
     """Such as `s`, `jobs/s` or `MB`. Short times are shown in ms."""
     others: dict[str, float | None] = field(default_factory=dict)
@@ -64,7 +72,7 @@ class Row:
     note: str = ""
 
     def ratio(self, target: Target) -> float | None:
-        if (other := self.others[target.against]) is None:
+        if (other := self.others[target.against]) is None or self.roost is None:
             return None
         above, below = (other, self.roost) if target.kind == "faster" else (self.roost, other)
         return above / below if below else None

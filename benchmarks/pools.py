@@ -1,21 +1,28 @@
 """A throwaway pool for a benchmark, and what its processes use."""
 
+import asyncio
 import contextlib
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from benchmarks.measuring import JOB, SLOTS, expect, seconds
+from benchmarks.measuring import JOB, SLOTS, expect, seconds, wait_until
+from benchmarks.tables import number
 from roost import Client
+from roost.events.connection import Connection
 from roost.events.home import Home
+from roost.events.sharing import ListReservations
 from roost.services.supervisor import control
+from roost.services.worker import keeper
 
 # As in the peers' workloads, jobs run in place.
 TRIVIAL = {"executable": JOB, "transfer_executable": "false", "should_transfer_files": "no"}
+QUIET_S, QUIET_SHARE = 1.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,77 @@ class Pool:
     folder: Path
     """To work in. It is the current one."""
 
-    def processes(self) -> dict[str, psutil.Process]:
-        """The pool's processes, by name."""
-        return {each.name: psutil.Process(each.pid) for each in self.client.services() if each.pid}
+    def processes(self) -> dict[str, list[psutil.Process]]:
+        """Each of the pool's processes by name, followed by the helpers that it has started."""
+        pids = {each.name: each.pid for each in self.client.services() if each.pid}
+        pids["supervisor"] = int(self.home.lock_file.read_text())
+        pids["keeper"] = int((self.home.worker / keeper.LOCK_NAME).read_text())
+        found = {name: [psutil.Process(pid)] for name, pid in pids.items()}
+        for family in found.values():
+            for child in family[0].children():
+                family += [] if child.pid in pids.values() else [child, *child.children(recursive=True)]
+        return found
 
     def memory_mb(self) -> dict[str, float]:
-        """Each process's proportional set size."""
-        return {name: each.memory_full_info().pss / 2**20 for name, each in self.processes().items()}
+        """Proportional set sizes."""
+        return self._sum(lambda process: process.memory_full_info().pss / 2**20)
+
+    def peak_memory_mb(self) -> float:
+        """The sum of each process's own peak, so shared pages count several times."""
+
+        def peak_mb(process: psutil.Process) -> float:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            return sum(map(int, status.partition("VmHWM:")[2].split()[:1])) / 1024
+
+        return sum(self._sum(peak_mb).values())
+
+    def cpu_s(self) -> dict[str, float]:
+        """With that of helpers and jobs that have ended."""
+        return self._sum(lambda process: sum(process.cpu_times()[:4]))
+
+    def cpu_percent(self, action: Callable[[], object]) -> dict[str, float]:
+        """Of one cpu, while the action lasts."""
+        before = self.cpu_s()
+        elapsed_s = seconds(action)
+        return {name: 100 * (after - before[name]) / elapsed_s for name, after in self.cpu_s().items()}
+
+    def _sum(self, amount: Callable[[psutil.Process], float]) -> dict[str, float]:
+        totals = dict.fromkeys(families := self.processes(), 0.0)
+        for name, family in families.items():
+            for process in family:
+                with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
+                    totals[name] += amount(process)
+        return totals
+
+    def rest(self) -> None:
+        """Wait until the views have caught up, and the pool has used next to no cpu for a while."""
+
+        def is_quiet() -> bool:
+            before_s = sum(self.cpu_s().values())
+            time.sleep(QUIET_S)
+            return sum(self.cpu_s().values()) - before_s < QUIET_SHARE * QUIET_S
+
+        self.client.queue(limit=1)
+        wait_until(is_quiet)
+
+    def ask_scheduler(self) -> None:
+        """On a connection of its own, since a `Client` would also wait for the user logs."""
+
+        async def ask() -> None:
+            connection = Connection(self.home)
+            await connection.ask(ListReservations())
+            await connection.close()
+
+        asyncio.run(ask())
+
+    def restart_scheduler(self) -> float:
+        """Seconds from a `kill -9` until the next scheduler has answered a command."""
+        scheduler = self.processes()["scheduler"][0]
+        began = time.perf_counter()
+        scheduler.kill()
+        scheduler.wait()
+        self.ask_scheduler()
+        return time.perf_counter() - began
 
     def run_jobs(self, count: int) -> float:
         """Seconds from before the submit until trivial jobs have ended and their user log is complete."""
@@ -44,15 +115,26 @@ class Pool:
         return elapsed_s
 
 
+def by_process(amounts: dict[str, float]) -> str:
+    return ", ".join(f"{name} {number(round(amount, 1))}" for name, amount in amounts.items())
+
+
 @contextlib.contextmanager
 def temporary_pool(**settings: Any) -> Iterator[Pool]:
     """A new pool with 4 slots, and otherwise the default settings."""
-    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
-        home = Home(Path(name, "pool"))
+    with tempfile.TemporaryDirectory() as name, pool_in(Path(name), **settings) as pool:
+        yield pool
+
+
+@contextlib.contextmanager
+def pool_in(folder: Path, **settings: Any) -> Iterator[Pool]:
+    """Its home is `pool` in the folder."""
+    with contextlib.chdir(folder):
+        home = Home(folder / "pool")
         control.up(home, None, {"cpus": SLOTS, **settings}, print)
         try:
             with Client(home.path) as client:
-                client.queue()
-                yield Pool(home, client, Path(name))
+                client.queue(limit=1)
+                yield Pool(home, client, folder)
         finally:
             control.down(home)

@@ -6,12 +6,13 @@ every hour or so with up to 16 short jobs, and is given cpus by fair share. No j
 an eviction loses all since the last checkpoint. Goodput is the share of the cpu time used that was kept.
 """
 
-import argparse
 import random
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from benchmarks.measuring import Bench, Row
 from roost.events import commands
 from roost.events import models as ev
 from roost.events.calls import Request
@@ -27,9 +28,10 @@ from roost.services.state.run import Run
 STEP_S = 60
 HOUR_S = 3600
 MACHINES, CPUS = 4, 8
+SEEDS, HOURS = 5, 72
 POLICIES: dict[str, Cost] = {
-    "least at risk": Run.at_risk_s,
-    "oldest run": lambda run, now: run.matched_at - now,
+    "the least work at risk, as Roost does": Run.at_risk_s,
+    "the oldest run": lambda run, now: run.matched_at - now,
 }
 
 
@@ -102,22 +104,21 @@ class SimulatedPool:
         self.core.observe([Batch("worker", 1, [event], Cursor(at=self.now))], self.now)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--hours", type=int, default=72)
-    options = parser.parse_args()
-    print(f"{'victim':<15}{'goodput':>9}{'range':>16}{'evictions':>11}{'cpu-hours lost':>16}")
-    for name, cost in POLICIES.items():
-        pools = [SimulatedPool(seed, cost) for seed in range(options.seeds)]
-        for pool in pools:
-            pool.run(options.hours)
-        shares = [pool.kept_s / (pool.kept_s + pool.lost_s) for pool in pools]
-        evictions = statistics.mean(pool.evictions for pool in pools)
-        lost_hours = statistics.mean(pool.lost_s for pool in pools) / HOUR_S
-        spread = f"{min(shares):.1%} to {max(shares):.1%}"
-        print(f"{name:<15}{statistics.mean(shares):>9.1%}{spread:>16}{evictions:>11.0f}{lost_hours:>16.0f}")
+def simulate(cost: Cost, hours: int) -> tuple[float, str]:
+    """The goodput in per cent, and more about it."""
+    pools = [SimulatedPool(seed, cost) for seed in range(SEEDS)]
+    for pool in pools:
+        pool.run(hours)
+    shares = [100 * pool.kept_s / (pool.kept_s + pool.lost_s) for pool in pools]
+    evictions = statistics.mean(pool.evictions for pool in pools)
+    lost_hours = statistics.mean(pool.lost_s for pool in pools) / HOUR_S
+    more = f"{min(shares):.1f} to {max(shares):.1f}% over {SEEDS} seeds; "
+    more += f"{evictions:.0f} evictions, {lost_hours:,.0f} cpu-hours lost"
+    return statistics.mean(shares), more
 
 
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> Iterator[Row]:
+    hours = bench.size(HOURS, least=2)
+    for victim, cost in POLICIES.items():
+        goodput, more = simulate(cost, hours)
+        yield Row(f"Goodput over {hours} simulated hours, evicting {victim}", goodput, "%", note=more)

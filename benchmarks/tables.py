@@ -12,7 +12,11 @@ def number(value: float) -> str:
 def figure(value: float | None, unit: str) -> str:
     if value is None:
         return "absent"
-    return f"{number(value * 1000)} ms" if unit == "s" and value < 1 else f"{number(value)} {unit}".strip()
+    return (
+        f"{number(value * 1000)} ms"
+        if unit == "s" and value < 1
+        else f"{number(value)} {unit}".replace(" %", "%").strip()
+    )
 
 
 def aim(target: Target) -> str:

@@ -1,11 +1,14 @@
 """The systems that Roost is compared with. Each script runs one workload and prints its figures as JSON."""
 
+import functools
+import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
-HERE = Path(__file__).parent
-PYTHON = Path(os.environ.get("PEER_PYTHON") or HERE.parents[1] / ".venv-bench/bin/python")
+ROOT = Path(__file__).parents[2]
+PYTHON = Path(os.environ.get("PEER_PYTHON") or ROOT / ".venv-bench/bin/python").absolute()
 NAMES = ("HyperQueue", "Dask", "HTCondor")
 
 
@@ -16,5 +19,8 @@ def is_installed(name: str) -> bool:
     return PYTHON.exists()
 
 
-def command(name: str) -> list[str]:
-    return [sys.executable if name == "HTCondor" else str(PYTHON), str(HERE / f"bench_{name.lower()}.py")]
+@functools.cache
+def run(name: str, workload: str, count: int) -> dict[str, float]:
+    python = sys.executable if name == "HTCondor" else PYTHON
+    command = [python, "-m", f"benchmarks.peers.bench_{name.lower()}", workload, str(count)]
+    return json.loads(subprocess.check_output(command, cwd=ROOT).splitlines()[-1])

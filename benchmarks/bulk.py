@@ -1,0 +1,52 @@
+"""Accept, and then remove, jobs whose arguments and outputs differ and that match no machine.
+
+Both systems write a user log. Memory is the growth of the whole pool's proportional set size, once every view
+has the jobs. Removal is timed until a listing of the queue is empty.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.measuring import SLOTS, WAITING, Bench, Row, Target, expect, seconds
+from benchmarks.pools import TRIVIAL, Pool, temporary_pool
+
+JOBS = 100_000
+
+
+class Accepted(NamedTuple):
+    seconds: float
+    growth_mb: dict[str, float]
+
+
+def accept(pool: Pool, jobs: int) -> Accepted:
+    pool.run_jobs(SLOTS)
+    pool.rest()
+    before = pool.memory_mb()
+    elapsed_s = seconds(lambda: pool.client.submit(TRIVIAL | WAITING, count=jobs))
+    expect("idle jobs", sum(row.idle for row in pool.client.summary()), jobs)
+    pool.rest()
+    return Accepted(elapsed_s, {name: after - before[name] for name, after in pool.memory_mb().items()})
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    jobs = bench.size(JOBS)
+    with temporary_pool() as pool:
+        accept_s, growth_mb = accept(pool, jobs)
+        remove_s = seconds(
+            lambda: (pool.client.remove(None), expect("queue", pool.client.queue(limit=1), []))
+        )
+        expect("removals in the user log", Path(WAITING["log"]).read_text().count("was aborted"), jobs)
+    theirs = bench.peer("HTCondor", "bulk", jobs)
+
+    def row(work: str, ours: float, unit: str, key: str, target: Target, note: str = "") -> Row:
+        return Row(work, ours, unit, {"HTCondor": theirs.get(key)}, (target,), note)
+
+    each = {name: mb * 2**20 / jobs for name, mb in growth_mb.items()}
+    note = f"Roost's scheduler alone {each['scheduler']:,.0f}, its projector {each['projector']:,.0f}"
+    yield row(
+        f"Accept {jobs:,} jobs that differ", accept_s, "s", "submit_s", Target("faster", 30, "HTCondor")
+    )
+    quarter = Target("at most", 0.25, "HTCondor")
+    yield row("Memory for each of those", sum(each.values()), "bytes", "bytes_per_job", quarter, note)
+    yield row("Remove them all", remove_s, "s", "remove_s", Target("faster", 10, "HTCondor"))
