@@ -52,6 +52,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "credentials": ("token", "worker", "login", "logout", "credentials", "revoke"),
     },
     "Workflows": {"dag": ("dag",)},
+    "Apps": {"app": ("app",)},
     "The log": {"log": ("log", "export", "rebuild"), "replay": ("replay",), "sql": ("sql",)},
 }
 # For each command that has commands of its own, its help, and its modules and their commands.
@@ -72,6 +73,13 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
                 "throttle",
             ),
             "dag_views": ("list", "status", "nodes", "graph", "critical-path"),
+        },
+    ),
+    "app": (
+        "Keep instances of a command running, from a TOML file.",
+        {
+            "app": ("apply", "check", "scale", "restart", "rollback", "delete", "wait"),
+            "app_views": ("list", "status", "instances", "endpoints", "versions"),
         },
     ),
     "users": (

@@ -12,6 +12,7 @@ from roost.events.commands import Progress
 from roost.events.rows import Job
 
 MAX_NAMED = 10
+NOT_OF_AN_APP = "RoostApp is undefined"
 
 
 def wait(
@@ -24,7 +25,7 @@ def wait(
         bool, typer.Option("--through-holds", help="Go on waiting when only held jobs are left.")
     ] = False,
 ) -> None:
-    """Wait until jobs have ended: by default, all of yours."""
+    """Wait until jobs have ended: by default, all of yours but the instances of apps."""
     timeout_s = None if timeout is None else options.seconds(timeout)
     with Client() as client:
         wait_for(client, jobs, timeout_s=timeout_s, check=check, through_holds=through_holds)
@@ -48,10 +49,16 @@ def wait_for(
     if not (jobs or check):
         output.say("All of your jobs have ended.")
         return
-    ended = words.totals(client.summary(jobs, owner=owner, scope="all"), "succeeded", "failed", "removed")
+    constraint = _without_apps(client, jobs)
+    ended = words.totals(
+        client.summary(jobs, owner=owner, constraint=constraint, scope="all"),
+        "succeeded",
+        "failed",
+        "removed",
+    )
     verdict = f"{sum(ended.values())} job(s) ended: {words.counts(ended)}".removesuffix(": ")
     if check and (bad := ended["failed"] + ended["removed"]):
-        _name(_first_failures(client, jobs, owner), bad)
+        _name(_first_failures(client, jobs, owner, constraint), bad)
         output.fail(verdict)
     if not quiet:
         output.say(f"{verdict}.")
@@ -59,12 +66,22 @@ def wait_for(
 
 def fail_for_held(client: Client, jobs: list[str] | None, count: int) -> NoReturn:
     owner = None if jobs else client.user
-    held = client.queue(jobs, owner=owner, constraint="JobStatus == 5", limit=MAX_NAMED)
+    held = client.queue(
+        jobs,
+        owner=owner,
+        constraint="JobStatus == 5" + ("" if jobs else f" && {NOT_OF_AN_APP}"),
+        limit=MAX_NAMED,
+    )
     if jobs and (workflows := client.workflows(jobs, live=True, nested=True)):
         ids = ", ".join(str(workflow.id) for workflow in workflows)
         held += client.queue(constraint=f"JobStatus == 5 && member(DAGManJobId, {{{ids}}})", limit=MAX_NAMED)
     _name(list(dict.fromkeys(held))[:MAX_NAMED], count)
     output.fail(f"{count} job(s) are held and will not run until `roost release` frees them")
+
+
+def _without_apps(client: Client, jobs: list[str] | None) -> str | None:
+    """A constraint slows a long history down, so there is none unless the pool has had an app."""
+    return NOT_OF_AN_APP if not jobs and client.apps(with_deleted=True) else None
 
 
 def _size(client: Client, jobs: list[str] | None) -> int:
@@ -81,9 +98,11 @@ def _with_bar(updates: Iterator[Progress], total: int) -> Iterator[Progress]:
             yield progress
 
 
-def _first_failures(client: Client, jobs: list[str] | None, owner: str | None) -> list[Job]:
+def _first_failures(
+    client: Client, jobs: list[str] | None, owner: str | None, constraint: str | None
+) -> list[Job]:
     failures: list[Job] = []
-    for batch in client.stream_jobs(jobs, owner=owner, scope="all"):
+    for batch in client.stream_jobs(jobs, owner=owner, constraint=constraint, scope="all"):
         failures += [job for job in batch if job.status == "removed" or job.succeeded is False]
         if len(failures) >= MAX_NAMED:
             break

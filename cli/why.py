@@ -23,6 +23,7 @@ def why(
     """Say why jobs are idle, held or ended. For a cluster, its first job that waits.
 
     A workflow's id explains the workflow, and `12:NAME` or `12 NAME` one of its nodes.
+    An app's name explains the app, and `web:3` one of its instances.
     """
     with Client() as client:
         owner = options.chosen_owner(client, jobs, constraint, every)
@@ -87,7 +88,7 @@ def _with_workflows(names: list[str]) -> list[str]:
 
 
 def _spell_out(client: Client, named: str) -> list[str]:
-    if ":" in named:
+    if ":" in named or named[:1].isalpha():
         return [named]
     span = JobRange.parse(named)
     if span.first_cluster != span.last_cluster:

@@ -25,6 +25,12 @@ COLOURS = {
     **dict.fromkeys(("paused", "stopping", "stopped"), "yellow"),
     **dict.fromkeys(("done", "succeeded"), "green"),
     **dict.fromkeys(("failed", "aborted"), "red"),
+    # Of apps and instances.
+    **dict.fromkeys(("off", "deleted"), "dim"),
+    **dict.fromkeys(("starting", "updating"), "cyan"),
+    **dict.fromkeys(("degraded", "unhealthy", "unreachable", "deleting"), "yellow"),
+    **dict.fromkeys(("stalled", "lost"), "red"),
+    "healthy": "green",
 }
 
 

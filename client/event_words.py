@@ -40,6 +40,10 @@ def _brief(event: LoggedEvent) -> dict[str, object]:
         case "machines_reserved":
             times = {name: datetime.fromtimestamp(data[name]) for name in ("start", "end")}
             return data | {name: moment.isoformat(timespec="seconds") for name, moment in times.items()}
+        case "app_version_added":
+            return data | {"spec": None, "command": data["spec"]["command"]}
+        case "instance_asked":
+            return {name: data.get(name) for name in ("app", "instance", "version", "replaces")}
         case "room_held":
             return data | {"rooms": ",".join(room["machine"] for room in data["rooms"])}
         case "factor_set":

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from roost.client import app_explaining
 from roost.client.answers import Source
 from roost.client.views import AsyncViews
 from roost.events import commands, steering
@@ -14,6 +15,10 @@ from roost.events.selection import JobRange
 
 async def why(source: Source, views: AsyncViews, subject: str) -> Explanation:
     job, is_node, name = subject.partition(":")
+    if job[:1].isalpha() and any(app.name == job for app in await views.apps(with_deleted=True)):
+        return await app_explaining.why(
+            views, job, name if is_node else None, lambda id: why(source, views, id)
+        )
     named = JobRange.parse(job)
     if is_node:
         return await _node(source, views, named.first_cluster, name)

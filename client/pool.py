@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
 from roost.client import answers, explaining
+from roost.client.apps import AppClient, AsyncAppClient
 from roost.client.blocking import blocking, blocking_iterator
 from roost.client.clouds import AsyncClouds, Clouds
 from roost.client.credentials import AsyncCredentials, Credentials
@@ -65,6 +66,7 @@ class AsyncClient(AsyncSharing):
         self._connection = Connection(Home(home))
         super().__init__(_InStepWithUserLogs(self._connection))
         self.dag = AsyncDagClient(self, self._source)
+        self.app = AsyncAppClient(self, self._connection, self._connection.home)
         self.credentials = AsyncCredentials(self._connection)
         self.clouds = AsyncClouds(self._connection, self)
         self.operations = AsyncOperations(self._connection, self)
@@ -230,7 +232,7 @@ class AsyncClient(AsyncSharing):
                 raise WaitTimeoutError(f"{progress.remaining} job(s) had not ended after {timeout_s:g} s")
 
     async def why(self, job: str | int) -> Explanation:
-        """Why a job, a workflow, or a node such as `"12:name"` is in the state it is in.
+        """Why a job, a workflow, a node (`"12:name"`), an app or an instance (`"web:3"`) is as it is.
 
         For a cluster, its first job in the queue.
         """
@@ -284,6 +286,7 @@ class Client(Sharing):
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         super().__init__(AsyncClient(home))
         self.dag = DagClient(self._inner.dag, self._loop)
+        self.app = AppClient(self._inner.app, self._loop)
         self.credentials = Credentials(self._inner.credentials, self._loop)
         self.clouds = Clouds(self._inner.clouds, self._loop)
         self.operations = Operations(self._inner.operations, self._loop)

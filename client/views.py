@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from roost.client import answers
 from roost.client.answers import At, moment_or_now
+from roost.client.app_views import AsyncAppViews
 from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.files import replacing
 from roost.client.replay import AsyncReplay, Replay
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from roost.formats.classad import ClassAd
 
 
-class AsyncViews(AsyncWorkflowViews):
+class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
     """The views of a log. Each sees every command that was acknowledged before it was asked for.
 
     `jobs`, `owner` and `constraint` (a ClassAd expression) name jobs, which must meet all that are given.
@@ -311,6 +312,11 @@ class Views(Blocking[AsyncViews]):
     edges = blocking(AsyncViews.edges)
     critical_path = blocking(AsyncViews.critical_path)
     graph = blocking(AsyncViews.graph)
+    apps = blocking(AsyncViews.apps)
+    app_status = blocking(AsyncViews.app_status)
+    app_versions = blocking(AsyncViews.app_versions)
+    instances = blocking(AsyncViews.instances)
+    endpoints = blocking(AsyncViews.endpoints)
     events = blocking_iterator(AsyncViews.events)
     position = blocking(AsyncViews.position)
     sql = blocking(AsyncViews.sql)

@@ -18,6 +18,7 @@ WRITERS = {
     "worker": "A worker",
     "access": "Access",
     "workflow": "The workflow service",
+    "apps": "The apps service",
     "cloud": "The cloud service",
 }
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from roost.events.models import (
     EvictionAsked,
+    HealthCheck,
     JobContinued,
     JobMatched,
     JobSuspended,
@@ -54,6 +55,8 @@ class Start(Model):
     job: dict[str, Stored]
     environment: str | None = None
     accepted_before: bool = False
+    # For an instance of an app.
+    health: HealthCheck | None = None
 
 
 class Contact(Model):

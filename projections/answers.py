@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Any
 
 from roost.events import calls, queries
+from roost.events.apps import ListAppRows
 from roost.events.errors import RoostError
 from roost.events.queries import EventFilter, Scope
 from roost.events.rows import (
@@ -24,7 +25,7 @@ from roost.events.rows import (
     Workflow,
 )
 from roost.events.selection import MAX_NUMBER
-from roost.projections import ads, choosing, workflows
+from roost.projections import ads, apps, choosing, workflows
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import identifier, literal, statement
 
@@ -74,6 +75,8 @@ def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
             yield from _rows(snapshot, Node, f"{workflows.nodes(request)} {_limit(request.limit)}")
         case queries.ListEdges():
             yield from _rows(snapshot, Edges, workflows.edges(request.workflow))
+        case ListAppRows():
+            yield from _rows(snapshot, *apps.listing(request))
         case queries.FindCriticalPath():
             yield from (
                 calls.encode(node) + b"\n" for node in workflows.critical_path(snapshot, request.workflow)

@@ -52,7 +52,7 @@ def public_views() -> str:
     names = ("timed_runs", "fold_stretches", "graph", "machines", "new_status")
     pieces = {name: statement(name) for name in names}
     of_jobs = statement("views", fold_nodes=fold_nodes(), fold_workflows=fold_workflows(), **pieces)
-    return of_jobs + statement("cloud_views")
+    return of_jobs + statement("cloud_views") + statement("app_views")
 
 
 def fingerprint() -> str:

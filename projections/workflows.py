@@ -76,6 +76,10 @@ def critical_path(snapshot: Snapshot, workflow: int) -> list[PathNode]:
 def hold_up(snapshot: Snapshot, selection: Selection) -> list[int]:
     """The clusters with held jobs, if the selection's workflows wait only for those and nothing else runs."""
     chosen = choosing.condition(snapshot, selection, "live.jobs", with_nodes=True)
+    if not selection.ranges:
+        # An app's instances are waited for only by name.
+        of_apps = """SELECT cluster FROM live.submissions WHERE contains(shared, '"RoostApp":')"""
+        chosen += f" AND cluster NOT IN ({of_apps})"
     jobs = f"FROM live.jobs WHERE in_queue AND status NOT IN ('completed', 'removed') AND {chosen}"
     # Only a manager job is running with no run.
     if snapshot.value(f"SELECT bool_or(status <> 'held' AND (status <> 'running' OR runs > 0)) {jobs}"):

@@ -8,6 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from roost.client.apps import AppClient, AsyncAppClient
     from roost.client.clouds import AsyncClouds, Cloud, CloudImage, Clouds, SpotPrice, Vm
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
     from roost.client.operations import AsyncOperations, LogLine, Operations
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         WorkflowResult,
         check_dag,
     )
+    from roost.events.apps import App, AppChange, AppVersion, Endpoint, Instance
     from roost.events.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
     from roost.events.errors import NoPoolError, RefusedError, RoostError, WaitTimeoutError
     from roost.events.rows import (
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
     "client.clouds": ("AsyncClouds", "Cloud", "CloudImage", "Clouds", "SpotPrice", "Vm"),
+    "client.apps": ("AppClient", "AsyncAppClient"),
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
     "client.operations": ("AsyncOperations", "LogLine", "Operations"),
     "client.pool": ("AsyncClient", "Client"),
@@ -61,6 +64,7 @@ _MODULES = {
         "WorkflowResult",
         "check_dag",
     ),
+    "events.apps": ("App", "AppChange", "AppVersion", "Endpoint", "Instance"),
     "events.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
     "events.errors": ("NoPoolError", "RefusedError", "RoostError", "WaitTimeoutError"),
     "events.rows": (
@@ -84,6 +88,11 @@ _MODULES = {
 __all__ = [
     "Account",
     "ActionResult",
+    "App",
+    "AppChange",
+    "AppClient",
+    "AppVersion",
+    "AsyncAppClient",
     "AsyncClient",
     "AsyncClouds",
     "AsyncCredentials",
@@ -100,10 +109,12 @@ __all__ = [
     "Credentials",
     "DagClient",
     "Edges",
+    "Endpoint",
     "Explanation",
     "FormatError",
     "FunnelStep",
     "Goodput",
+    "Instance",
     "Job",
     "LogLine",
     "LoggedEvent",

@@ -2,6 +2,31 @@
 
 from typing import get_args
 
+from roost.events.models.apps import (
+    AppCreated,
+    AppDeleted,
+    AppDeletionAsked,
+    AppEvent,
+    AppScaled,
+    AppSpec,
+    AppUpdateBegun,
+    AppUpdateDone,
+    AppUpdateStalled,
+    AppVersionAdded,
+    HealthCheck,
+    InstanceAsked,
+    InstanceChanged,
+    InstanceEvent,
+    InstanceFailed,
+    InstanceFitsNowhere,
+    InstanceState,
+    InstanceStopAsked,
+    Placement,
+    RestartRules,
+    RunHealthy,
+    RunUnhealthy,
+    UpdateRules,
+)
 from roost.events.models.base import (
     Checkpoint,
     ClusterEvent,
@@ -36,6 +61,7 @@ from roost.events.models.clouds import (
 from roost.events.models.jobs import (
     AttributeExtended,
     ClusterReserved,
+    InstanceOf,
     JobCompleted,
     JobRequeued,
     JobsDescribed,
@@ -250,6 +276,21 @@ StoredEvent = (
     | WorkflowCounted
     | WorkflowStopping
     | WorkflowEnded
+    | AppCreated
+    | AppVersionAdded
+    | AppScaled
+    | AppUpdateBegun
+    | AppUpdateStalled
+    | AppUpdateDone
+    | AppDeletionAsked
+    | AppDeleted
+    | InstanceAsked
+    | InstanceChanged
+    | InstanceFailed
+    | InstanceStopAsked
+    | InstanceFitsNowhere
+    | RunHealthy
+    | RunUnhealthy
     | CloudConfigured
     | CloudRemoved
     | CloudDisabled
@@ -271,6 +312,16 @@ EVENT_TYPES: dict[str, type[Event]] = {
 
 __all__ = [
     "EVENT_TYPES",
+    "AppCreated",
+    "AppDeleted",
+    "AppDeletionAsked",
+    "AppEvent",
+    "AppScaled",
+    "AppSpec",
+    "AppUpdateBegun",
+    "AppUpdateDone",
+    "AppUpdateStalled",
+    "AppVersionAdded",
     "AttributeExtended",
     "Checkpoint",
     "CheckpointAccepted",
@@ -298,7 +349,16 @@ __all__ = [
     "FinalReport",
     "FromAccess",
     "GraphExtended",
+    "HealthCheck",
     "InputsStored",
+    "InstanceAsked",
+    "InstanceChanged",
+    "InstanceEvent",
+    "InstanceFailed",
+    "InstanceFitsNowhere",
+    "InstanceOf",
+    "InstanceState",
+    "InstanceStopAsked",
     "JobCompleted",
     "JobContinued",
     "JobEvent",
@@ -342,12 +402,14 @@ __all__ = [
     "Outcome",
     "OutputsFailed",
     "OutputsLanded",
+    "Placement",
     "ProcRanges",
     "QuarantineLifted",
     "RanksEnded",
     "RemovalAsked",
     "Report",
     "ReservationEnded",
+    "RestartRules",
     "Room",
     "RoomHeld",
     "RoomReleased",
@@ -361,12 +423,14 @@ __all__ = [
     "RunEvicted",
     "RunExited",
     "RunFailed",
+    "RunHealthy",
     "RunLost",
     "RunMeasured",
     "RunRestarted",
     "RunStaged",
     "RunStarted",
     "RunSuspended",
+    "RunUnhealthy",
     "SavePointWritten",
     "SchedulerTookOver",
     "Scope",
@@ -385,6 +449,7 @@ __all__ = [
     "ThrottlesChanged",
     "TransferDelayed",
     "Unreadable",
+    "UpdateRules",
     "Usage",
     "UsageReset",
     "UserLogsWritten",

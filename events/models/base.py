@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Role = Literal["scheduler", "worker", "access", "workflow", "cloud"]
+Role = Literal["scheduler", "worker", "access", "workflow", "apps", "cloud"]
 Stored = bool | int | float | str | dict[str, str]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Number = Annotated[int, Field(ge=0, lt=2**31)]

@@ -17,6 +17,13 @@ class NodeStep(Model):
     step: int
 
 
+class InstanceOf(Model):
+    """The instance of an app that a job is."""
+
+    app: str
+    instance: int
+
+
 class ClusterReserved(ClusterEvent):
     """A submission began and got its cluster number."""
 
@@ -28,6 +35,7 @@ class ClusterReserved(ClusterEvent):
         default=None,
         description="Jobs that must succeed first, as first and last cluster, first and last proc.",
     )
+    for_app: InstanceOf | None = None
 
 
 class JobsDescribed(ClusterEvent):

@@ -51,6 +51,7 @@ class MachineAbsent(Event):
     type: Literal["machine_absent"] = "machine_absent"
     machine: str
     reason: str
+    silent: bool | None = Field(default=None, description="Nothing is known of its runs any more.")
 
 
 class MachineLeft(Event):

@@ -15,8 +15,12 @@ WITH ends AS (
     SELECT cluster, proc, run, position, "at", type, elapsed_us, packing_us, has_outbox, waits,
         kept_until_us, closed_at, ends.outcome,
         max(elapsed_us) OVER (PARTITION BY cluster, proc, run, "at") AS committed_us,
-        CASE WHEN type NOT IN ('run_measured', 'run_suspended', 'run_continued') THEN type END AS turn,
-        CASE WHEN type <> 'run_measured' THEN type = 'run_suspended' END AS freezes
+        CASE
+            WHEN type = 'run_healthy' THEN 'work_begun'
+            WHEN type NOT IN ('run_measured', 'run_suspended', 'run_continued', 'run_unhealthy') THEN type
+        END AS turn,
+        CASE WHEN type <> 'run_measured' THEN type = 'run_suspended' END AS freezes,
+        CASE WHEN type IN ('run_healthy', 'run_unhealthy') THEN type = 'run_healthy' END AS serves
     FROM steps JOIN ends USING (cluster, proc, run)
     WHERE moves_run AND (
         type = 'job_matched'
@@ -32,7 +36,8 @@ WITH ends AS (
         lead(committed_us) OVER so_far AS next_committed_us,
         last_value(turn IGNORE NULLS) OVER so_far AS last_turn,
         lead(turn IGNORE NULLS) OVER so_far AS next_turn,
-        last_value(freezes IGNORE NULLS) OVER so_far AS frozen
+        last_value(freezes IGNORE NULLS) OVER so_far AS frozen,
+        last_value(serves IGNORE NULLS) OVER so_far AS serving
     FROM marks
     WINDOW so_far AS (PARTITION BY cluster, proc, run ORDER BY position ROWS UNBOUNDED PRECEDING)
 ), phased AS (
@@ -54,6 +59,9 @@ WITH ends AS (
 SELECT cluster, proc, run, position, "at", phase,
     CASE
         WHEN phase <> 'work' THEN phase
+        -- An app's instance does its work by being healthy, and no end can undo that.
+        WHEN serving THEN 'goodput'
+        WHEN NOT serving AND outcome IS NOT NULL THEN 'badput'
         WHEN outcome = 'completed' OR greatest(begin_us, next_us) <= kept_until_us AND next_us IS NOT NULL
             THEN 'goodput'
         WHEN outcome IS NULL THEN 'at_risk'

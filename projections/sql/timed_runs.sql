@@ -6,7 +6,7 @@ WITH clocked AS (
         (dispatch_us + if(open_counts_as = 'dispatch', open_us, 0)) / 1e6 AS dispatch_s,
         (transfer_in_us + if(open_counts_as = 'transfer_in', open_us, 0)) / 1e6 AS transfer_in_s,
         (restart_us + if(open_counts_as = 'restart', open_us, 0)) / 1e6 AS restart_s,
-        goodput_us / 1e6 AS goodput_s,
+        (goodput_us + if(open_counts_as = 'goodput', open_us, 0)) / 1e6 AS goodput_s,
         badput_us / 1e6 AS badput_s,
         (checkpoint_us + if(open_counts_as = 'checkpoint', open_us, 0)) / 1e6 AS checkpoint_s,
         (transfer_out_us + if(open_counts_as = 'transfer_out', open_us, 0)) / 1e6 AS transfer_out_s,

@@ -12,6 +12,7 @@ import duckdb
 
 from roost.events import calls, export, log, queries
 from roost.events.addresses import Address
+from roost.events.apps import ListAppRows
 from roost.events.commits import Cursor
 from roost.events.errors import RoostError
 from roost.events.home import Home
@@ -42,6 +43,7 @@ _QUERIES = (
     queries.ListEdges,
     queries.FindCriticalPath,
     queries.FindHoldUp,
+    ListAppRows,
     queries.RunSql,
     queries.ListTables,
     queries.Locate,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.formats.classad import ClassAd, parse
-from roost.services.scheduler import fit, shares
+from roost.services.scheduler import fit, shares, spreading
 from roost.services.scheduler.fit import Fit, Obstacle
 from roost.services.scheduler.world import World
 from roost.services.state.run import Job, Machine, Run
@@ -32,6 +32,7 @@ class Demand(NamedTuple):
     """The longest that it may run, if it says."""
     avoids: frozenset[str]
     not_before: float
+    is_of_app: bool
 
     @classmethod
     def of(cls, ad: ClassAd, now: float) -> "Demand":
@@ -51,6 +52,7 @@ class Demand(NamedTuple):
             min(durations, default=None),
             frozenset(filter(None, fit.text(ad, "AvoidMachines").split(","))),
             fit.number(_MATCH_FROM.evaluate(ad, now=now)) or 0.0,
+            "RoostApp" in ad,
         )
 
 
@@ -122,6 +124,8 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
             when = f"from {_time(reservation.start)} to {_time(reservation.end)}"
             reason = f"it is reserved for {reservation.holder} {when}"
             return Obstacle("reservation", reason, True)
+    if demand.is_of_app and (instance := world.pool.clusters[applicant.job[0]].instance):
+        return spreading.obstacle(world.pool, instance, machine)
     return None
 
 

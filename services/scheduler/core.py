@@ -21,6 +21,7 @@ from roost.services.scheduler import (
     dispatch,
     early,
     explaining,
+    instances,
     machines,
     outcomes,
     parallel,
@@ -92,6 +93,9 @@ class Core:
                 elif isinstance(event, ev.WorkflowEvent | ev.WorkflowFilesWritten):
                     self.state.apply(event, batch.end.at)
                     self._due.add(event.job_cluster if isinstance(event, ev.RemovalAsked) else event.cluster)
+                elif batch.writer == "apps":
+                    self.state.apply(event, batch.end.at)
+                    self._due.update([event.cluster] if isinstance(event, ev.InstanceStopAsked) else [])
         return self._decide(now, *(outcomes.advance(self.world, run, now) for run in reported.values()))
 
     def command(self, request: Request, caller: Caller, now: float) -> tuple[Decision, dict[str, Any]]:
@@ -181,6 +185,8 @@ class Core:
         return decision
 
     def _fill_machines(self, now: float) -> Iterator[ev.Event]:
+        if self.pool.instances.asked:
+            yield from instances.queue_asked(self.world, now)
         # A match makes room under max_idle, and a job let in may be matched.
         while True:
             while self._due:
@@ -197,6 +203,8 @@ class Core:
                 return
 
     def _advance(self, cluster: Cluster, now: float) -> Iterator[ev.Event]:
+        if cluster.instance and not cluster.records:
+            yield from instances.finish_submission(self.world, cluster, now)
         yield from dependents.advance(self.pool, cluster, now)
         yield from submissions.materialize(self.pool, cluster, now)
         if cluster.records and cluster.is_parallel:

@@ -10,14 +10,15 @@ from roost.services.scheduler.stretches import stretches
 from roost.services.state.cluster import Cluster
 from roost.services.state.pool import Pool
 
-BY_WORKFLOW = "workflow"
+BY_WORKFLOW, BY_APP = "workflow", "app"
 
 
 def advance(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
     if cluster.after and cluster.records:
         yield from _after_other_jobs(pool, cluster, now)
     if cluster.removal is not None:
-        yield from _remove_for_workflow(pool, cluster, Cause(BY_WORKFLOW, cluster.removal, now))
+        by = BY_APP if cluster.instance else BY_WORKFLOW
+        yield from _remove_for_workflow(pool, cluster, Cause(by, cluster.removal, now))
     if cluster.manager is not None and not cluster.after and cluster.queued:
         yield from _advance_manager(pool, cluster, now)
 

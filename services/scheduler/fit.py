@@ -15,7 +15,7 @@ JUDGED = frozenset(
     requirements rank requestcpus requestmemory requestdisk requestgpus requiregpus requestports hostports
     concurrencylimits jobuniverse filesystemdomain deferraltime deferralpreptime jobprio owner acctgroup
     acctgroupuser niceuser urgent allowedjobduration allowedexecuteduration maxwalltime avoidmachines
-    checkpointedinplace transfercheckpoint
+    checkpointedinplace transfercheckpoint roostapp roostappversion
     """.split()  # noqa: SIM905
 )
 MAX_CLAUSE_CHARS = 300

@@ -35,7 +35,7 @@ def note_live_values(machine: Machine, heartbeat: Heartbeat) -> set[str]:
 def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
     known = pool.machines.get(heartbeat.machine)
     if heartbeat.stopping:
-        if known and known.absent_reason is None:
+        if known and (known.absent_reason is None or known.is_silent):
             why = f": {known.drain_reason}" if known.is_to_stop else ""
             yield ev.MachineAbsent(occurred_at=now, machine=known.name, reason=f"its worker was stopped{why}")
         if known and known.is_to_stop:
@@ -53,8 +53,12 @@ def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
 def not_heard(
     pool: Pool, machine: Machine, silence_s: float, lease_s: float, now: float
 ) -> Iterator[ev.Event]:
-    if silence_s > ABSENT_AFTER_HEARTBEATS * machine.heartbeat_s and machine.absent_reason is None:
-        yield ev.MachineAbsent(occurred_at=now, machine=machine.name, reason="its worker fell silent")
+    # One that is absent for a full disk may still have runs, whose apps must hear that they are out of reach.
+    is_news = machine.absent_reason is None or (machine.runs and not machine.is_silent)
+    if is_news and silence_s > ABSENT_AFTER_HEARTBEATS * machine.heartbeat_s:
+        yield ev.MachineAbsent(
+            occurred_at=now, machine=machine.name, reason="its worker fell silent", silent=True
+        )
     if silence_s > lease_s + LEASE_MARGIN_S:
         reason = f"{machine.name} was silent for longer than the lease of {lease_s:g} s"
         yield from give_up_runs(pool, machine, reason, now)
@@ -71,7 +75,11 @@ def start_order(pool: Pool, run: Run) -> Start:
     cluster, proc = pool.clusters[run.match.cluster], run.match.proc
     environment = cluster.part(proc).environment
     return Start(
-        match=run.match, job=cluster.stored_ad(proc), environment=environment, accepted_before=run.accepted
+        match=run.match,
+        job=cluster.stored_ad(proc),
+        environment=environment,
+        accepted_before=run.accepted,
+        health=cluster.instance.health if cluster.instance else None,
     )
 
 

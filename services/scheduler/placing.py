@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from roost.events import models as ev
-from roost.services.scheduler import admission, fit
+from roost.services.scheduler import admission, fit, spreading
 from roost.services.scheduler.admission import Applicant
 from roost.services.scheduler.places import Place
 from roost.services.scheduler.world import World
@@ -32,6 +32,8 @@ def choose(
     if facts.exits:
         # A retry goes elsewhere if it can.
         places = _with_last(places, facts.machine)
+    if cluster.instance:
+        places = spreading.emptiest_first(world.pool, cluster.instance, places)
     chosen: list[Place] = []
     for machine, share in places:
         cpus = share.amounts.get("cpus", 0)

@@ -22,7 +22,7 @@ def check_exist(pool: Pool, selection: Selection) -> None:
 
 
 def is_settled(pool: Pool, wait: Wait) -> bool:
-    for cluster, first, last in awaited(pool, wait.selection):
+    for cluster, first, last in _to_end(pool, wait.selection):
         if any(cluster.first(status, first, last) is not None for status in _UNDER_WAY):
             return False
         # Withheld jobs will come in, unless held ones use up the limit.
@@ -51,11 +51,16 @@ def _has_live_run(pool: Pool, cluster: Cluster, first: int, last: int) -> bool:
 
 def progress(pool: Pool, wait: Wait) -> Progress:
     idle = running = held = 0
-    for cluster, first, last in awaited(pool, wait.selection):
+    for cluster, first, last in _to_end(pool, wait.selection):
         idle += cluster.count("idle", first, last) + cluster.withheld_among(first, last)
         running += cluster.count("running", first, last) + cluster.count("suspended", first, last)
         held += cluster.count("held", first, last)
     return Progress(idle, running, held, is_settled(pool, wait))
+
+
+def _to_end(pool: Pool, selection: Selection) -> Iterator[tuple[Cluster, int, int]]:
+    """An app's instances never end, so they are waited for only by name."""
+    return (jobs for jobs in awaited(pool, selection) if selection.ranges or not jobs[0].instance)
 
 
 def awaited(pool: Pool, selection: Selection) -> Iterator[tuple[Cluster, int, int]]:

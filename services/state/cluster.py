@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from roost.events.facts import STATUS_CODES, JobFacts, JobStatus, pool_attributes
-from roost.events.models import Checkpoint, JobsDescribed, NodeStep, RanksEnded
+from roost.events.models import Checkpoint, InstanceAsked, JobsDescribed, NodeStep, RanksEnded
 from roost.events.selection import MAX_NUMBER, JobRange, from_ranges
 from roost.formats.classad import ClassAd, Stored
 
@@ -82,7 +82,8 @@ class Cluster:
         self.abandoned = False
         self.manager: Manager | None = None
         self.for_node: NodeStep | None = None
-        # Why its workflow wants its jobs removed, if it does.
+        self.instance: InstanceAsked | None = None
+        # Why its workflow or app wants its jobs removed, if it does.
         self.removal: str | None = None
         # The jobs that it still waits for, and the first of them that did not succeed.
         self.after: list[JobRange] = []

@@ -12,6 +12,7 @@ from roost.events import models as ev
 from roost.events.facts import JobFacts, JobStatus
 from roost.events.selection import JobRange
 from roost.services.state.cluster import Cluster, Manager, Part, Record
+from roost.services.state.instances import Instances
 from roost.services.state.run import Machine, Run
 
 E = TypeVar("E", bound=ev.Event)
@@ -27,6 +28,7 @@ class Pool:
         self.runs: dict[tuple[int, int], Run] = {}
         # Clusters that wait for other jobs.
         self.dependents: dict[int, Cluster] = {}
+        self.instances = Instances()
         self.next_cluster = 1
         # Those that are queued, withheld, or described in an open submission.
         self.jobs_by_owner: Counter[str] = Counter()
@@ -148,12 +150,15 @@ def _note_failure(pool: Pool, number: int, procs: ev.ProcRanges, what: str) -> N
 @_applies(ev.MachineJoined)
 def _joined(pool: Pool, event: ev.MachineJoined, at: float) -> None:
     known = pool.machines.get(event.machine) or Machine(event.machine, event.offer)
-    pool.machines[event.machine] = replace(known, offer=event.offer, absent_reason=None)
+    pool.machines[event.machine] = replace(known, offer=event.offer, absent_reason=None, is_silent=False)
+    pool.instances.regroup()
 
 
 @_applies(ev.MachineAbsent)
 def _absent(pool: Pool, event: ev.MachineAbsent, at: float) -> None:
     pool.machines[event.machine].absent_reason = event.reason
+    pool.machines[event.machine].is_silent = bool(event.silent)
+    pool.instances.regroup()
 
 
 @_applies(ev.ClusterReserved)
@@ -164,6 +169,8 @@ def _reserved(pool: Pool, event: ev.ClusterReserved, at: float) -> None:
         pool.dependents[event.cluster] = cluster
     if (step := event.for_node) and (manager := pool.manager(step.workflow)):
         cluster.for_node, manager.reservations[step.node] = step, (step.step, event.cluster)
+    if event.for_app:
+        cluster.instance = pool.instances.asked.pop((event.for_app.app, event.for_app.instance))
     pool.next_cluster = event.cluster + 1
 
 
@@ -265,6 +272,8 @@ def _matched(pool: Pool, event: ev.JobMatched, at: float) -> None:
     run = pool.runs[event.cluster, event.proc] = Run(event, at, cluster.owner, is_early=bool(event.early))
     pool.machines[event.machine].add(run)
     cluster.ranks_ended = None
+    if cluster.instance:
+        pool.instances.add(run, cluster.instance)
 
     def placed(facts: JobFacts) -> JobFacts:
         place: dict[str, Any] = {"runs": event.run, "machine": event.machine, "slot": event.slot}
@@ -336,6 +345,8 @@ def _exit_accepted(pool: Pool, event: ev.ExitAccepted, at: float) -> None:
 def _closed(pool: Pool, event: ev.RunClosed, at: float) -> None:
     run = pool.runs.pop((event.cluster, event.proc))
     pool.machines[run.match.machine].discard(run)
+    if instance := pool.clusters[event.cluster].instance:
+        pool.instances.discard(run, instance)
     started_at = (run.started_at or at) if event.started else None
     _change(pool, event, lambda facts: with_run(facts, started_at, event.usage, at - run.matched_at))
 
@@ -375,6 +386,17 @@ def _workflow_files_written(pool: Pool, event: ev.WorkflowFilesWritten, at: floa
 @_applies(ev.RemovalAsked)
 def _removal_asked(pool: Pool, event: ev.RemovalAsked, at: float) -> None:
     if cluster := pool.clusters.get(event.job_cluster):
+        cluster.removal = event.reason
+
+
+@_applies(ev.InstanceAsked)
+def _instance_asked(pool: Pool, event: ev.InstanceAsked, at: float) -> None:
+    pool.instances.asked[event.app, event.instance] = event
+
+
+@_applies(ev.InstanceStopAsked)
+def _instance_stop_asked(pool: Pool, event: ev.InstanceStopAsked, at: float) -> None:
+    if cluster := pool.clusters.get(event.cluster):
         cluster.removal = event.reason
 
 

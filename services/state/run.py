@@ -78,6 +78,7 @@ class Machine:
     name: str
     offer: ev.Offer
     absent_reason: str | None = None
+    is_silent: bool = False
     drain_reason: str | None = None
     is_to_stop: bool = False
     runs: dict[Job, Run] = field(default_factory=dict)

@@ -21,7 +21,13 @@ class ProgramError(Exception):
 
 
 async def run(
-    command: list[str], tag: int, timeout_s: float, cwd: str, variables: dict[str, str], given: str = ""
+    command: list[str],
+    tag: int,
+    timeout_s: float,
+    cwd: str,
+    variables: dict[str, str],
+    given: str = "",
+    inherits: bool = True,
 ) -> bytes:
     """The end of its output. Whatever carries `tag` is killed before and after, so a crash leaves no copy."""
     await processes.kill_all({tag})
@@ -33,7 +39,7 @@ async def run(
                 process = subprocess.Popen(
                     command,
                     cwd=cwd,
-                    env=os.environ | variables,
+                    env=os.environ | variables if inherits else variables,
                     stdin=stdin,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,

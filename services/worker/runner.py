@@ -342,7 +342,7 @@ class Runner:
 
     def _report_if_new(self, kind: type[ev.Report], moment: float) -> None:
         """The keeper tells a restarted worker everything again."""
-        asides = (ev.RunMeasured, ev.LeftoversKilled)
+        asides = (ev.RunMeasured, ev.LeftoversKilled, ev.RunHealthy, ev.RunUnhealthy)
         last = next(report for report in reversed(self._story.reports) if not isinstance(report, asides))
         if not isinstance(last, kind) and self.live.elapsed_s(moment) >= last.elapsed_s:
             self.live.report(kind, moment)

@@ -23,7 +23,7 @@ from roost.services.answering import Caller
 from roost.services.deputies import Deputies
 from roost.services.settings import Settings
 from roost.services.shell import Service
-from roost.services.worker import admission, hooks, senses, tail
+from roost.services.worker import admission, health, hooks, senses, tail
 from roost.services.worker.admission import Refusal
 from roost.services.worker.attribute_script import AttributeScript
 from roost.services.worker.courier import Courier
@@ -167,6 +167,11 @@ class Worker(Service):
 
     def _begin(self, runner: Runner) -> None:
         self._runners[runner.live.match.run_id] = runner, self.spawn(self._run(runner))
+        if check := runner.live.story.taken_up.order.health:
+            checking = self.spawn(
+                health.Checker(runner.live, runner.steering, check).watch(self.home, self.address)
+            )
+            self._runners[runner.live.match.run_id][1].add_done_callback(lambda _: checking.cancel())
         if runner.live.keeps_its_slot:
             self._lines.hold(runner.live)
         self._by_tag[runner.live.tag] = runner

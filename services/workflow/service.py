@@ -10,6 +10,7 @@ from roost.events.addresses import Address
 from roost.events.commits import Batch
 from roost.events.home import Home
 from roost.services.answering import Caller
+from roost.services.apps.service import Apps
 from roost.services.deciding import DecidingService
 from roost.services.settings import Settings
 from roost.services.workflow import explaining
@@ -29,11 +30,16 @@ class Workflow(DecidingService[State]):
         for kind in get_args(Command):
             self.answer(kind, self._command)
         self.answer(steering.WhyNode, self._why)
+        self._apps = Apps(self)
         self._timer: asyncio.TimerHandle | None = None
 
     async def start(self) -> None:
         self._core = Core(await self.catch_up(State()))
         self._commit(self._core.advance_all(time.time()))
+        await self._apps.start()
+
+    async def stop(self) -> None:
+        await asyncio.gather(super().stop(), self._apps.stop())
 
     def observe(self, batches: list[Batch]) -> None:
         self._commit(self._core.observe(batches, time.time()))

@@ -1,0 +1,92 @@
+"""`client.app`: starting and steering apps. The views of the client show them."""
+
+import asyncio
+import json
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from roost.client.answers import Source
+from roost.client.blocking import Blocking, blocking
+from roost.events.apps import App, AppChange, ChangeApp
+from roost.events.errors import WaitTimeoutError
+
+if TYPE_CHECKING:
+    from roost.client.views import AsyncViews
+    from roost.events.home import Home
+
+# The events after which an app may have settled.
+_NEWS = ("app_scaled", "app_update_done", "app_update_stalled", "app_deleted", "instance_changed")
+
+
+class AsyncAppClient:
+    """Only an app's owner, or an administrator, may change it. Each change returns once it is in the log."""
+
+    def __init__(self, views: "AsyncViews", source: Source, home: "Home") -> None:
+        self._views, self._source, self._home = views, source, home
+
+    async def apply(self, file: str | os.PathLike[str]) -> AppChange:
+        """Create the app that a TOML file describes, or update it to that.
+
+        Raises `FormatError`, having changed nothing, with each fault and its key, one a line.
+        """
+        # Loaded here so that commands which only look at the pool start sooner.
+        from roost.client.submitting import local_context
+        from roost.formats import app
+
+        found = app.load(file, local_context(1, home=self._home))
+        found.make_logs_folder()
+        change = await self._change(ChangeApp("apply", found.name, found.instances, spec=found.spec))
+        return replace(change, warnings=found.warnings)
+
+    async def scale(self, name: str, instances: int) -> AppChange:
+        """Set how many instances are wanted. With 0, the app stays, and runs nothing."""
+        return await self._change(ChangeApp("scale", name, instances))
+
+    async def restart(self, name: str) -> AppChange:
+        """Replace every instance by a rolling update, as after a change to the program's files."""
+        return await self._change(ChangeApp("restart", name))
+
+    async def roll_back(self, name: str, version: int | None = None) -> AppChange:
+        """Update to an earlier version: by default, the last other one that was wholly healthy."""
+        return await self._change(ChangeApp("roll back", name, version=version))
+
+    async def delete(self, name: str) -> AppChange:
+        """Stop every instance. Once they are gone, the name is free."""
+        return await self._change(ChangeApp("delete", name))
+
+    async def wait(self, name: str, *, timeout_s: float | None = None) -> App:
+        """Wait until the app has just the wanted instances, all healthy, or is stalled or deleted."""
+        try:
+            async with asyncio.timeout(timeout_s):
+                while True:
+                    position = await self._views.position()
+                    if _has_settled(app := await self._views.app_status(name)):
+                        return app
+                    async for _ in self._views.events(types=_NEWS, after=position, limit=1, follow=True):
+                        pass
+        except TimeoutError:
+            app = await self._views.app_status(name)
+            raise WaitTimeoutError(
+                f"after {timeout_s:g} s, {name} is {app.status}, with {app.healthy} of {app.wanted} healthy"
+            ) from None
+
+    async def _change(self, request: ChangeApp) -> AppChange:
+        return AppChange(**json.loads(await self._source.ask(request)))
+
+
+def _has_settled(app: App) -> bool:
+    return app.status in ("stalled", "deleted") or (
+        app.status in ("healthy", "off") and app.live == app.wanted
+    )
+
+
+class AppClient(Blocking[AsyncAppClient]):
+    """`AsyncAppClient` for code that is not asynchronous."""
+
+    apply = blocking(AsyncAppClient.apply)
+    scale = blocking(AsyncAppClient.scale)
+    restart = blocking(AsyncAppClient.restart)
+    roll_back = blocking(AsyncAppClient.roll_back)
+    delete = blocking(AsyncAppClient.delete)
+    wait = blocking(AsyncAppClient.wait)

@@ -1,0 +1,134 @@
+"""The keys of an app's file, what each may hold, and the defaults."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
+
+from roost.formats.submit.context import check_text
+from roost.formats.units import Duration, DurationOrZero, Expression, Megabytes
+
+NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,62}"
+WORD_PATTERN = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
+ANY_PORT = "any"
+MAX_INSTANCES = 1000
+SHORTEST_S = 0.05
+
+
+def _matching(pattern: str, wanted: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text[:80]!r} is not {wanted}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _command(value: Any) -> str | list[str]:
+    words = value if isinstance(value, list) else [value]
+    if not words or not all(isinstance(word, str) for word in words) or not words[0].strip():
+        raise ValueError('write a line for the shell, or a list of strings such as ["./serve", "--fast"]')
+    for word in words:
+        check_text(word, "it")
+    return words if isinstance(value, list) else str(value)
+
+
+def _port(value: Any) -> int | str:
+    if value == ANY_PORT or (type(value) is int and 0 < value < 2**16):
+        return int(value) if value != ANY_PORT else ANY_PORT
+    raise ValueError(f'write a number from 1 to 65535, or "{ANY_PORT}"')
+
+
+def _portion(value: Any) -> int | str:
+    if type(value) is int and 0 <= value <= MAX_INSTANCES:
+        return value
+    if isinstance(value, str) and (found := re.fullmatch(r"\s*(100|[0-9]{1,2})\s*%\s*", value)):
+        return f"{int(found[1])}%"
+    raise ValueError('write a number of instances, or a percentage such as "50%"')
+
+
+def _scalar(value: Any) -> str:
+    if not isinstance(value, str | int):
+        raise ValueError("write it as a string, in quotes")
+    return check_text(str(value).lower() if isinstance(value, bool) else str(value), "it")
+
+
+def _logs(value: Any) -> str | bool:
+    if isinstance(value, bool) or (isinstance(value, str) and check_text(value, "it").strip()):
+        return value
+    raise ValueError("name a folder, or write false for no logs")
+
+
+def _attributes(value: Any) -> list[str]:
+    names = value if isinstance(value, list) else [value]
+    if not all(isinstance(name, str) and re.fullmatch(WORD_PATTERN, name) for name in names):
+        raise ValueError('name an attribute of machines, such as "Rack", or a list of them')
+    return names
+
+
+Word = Annotated[str, _matching(WORD_PATTERN, "a name of letters, digits and _")]
+Text = Annotated[str, AfterValidator(lambda text: check_text(text, "it"))]
+Command = Annotated[str | list[str], PlainValidator(_command)]
+Portion = Annotated[int | str, PlainValidator(_portion)]
+Scalar = Annotated[str, PlainValidator(_scalar)]
+Period = Annotated[Duration, Field(ge=SHORTEST_S)]
+Times = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Health(Table):
+    http: Annotated[str, _matching(r"/[!-~]{0,2000}", "a path such as /health")] | None = None
+    tcp: bool = False
+    command: Command | None = None
+    port: str | None = None
+    interval: Period = 10.0
+    timeout: Period = 5.0
+    grace: DurationOrZero = 120.0
+    failures: Times = 3
+
+
+class Placement(Table):
+    one_per_host: bool = False
+    max_per: dict[Word, Times] = {}
+    spread: Annotated[list[str], PlainValidator(_attributes)] = ["Machine"]
+
+
+class Restart(Table):
+    delay: Period = 1.0
+    factor: Annotated[float, Field(ge=1, le=100)] = 2.0
+    max_delay: Period = 300.0
+    reset_after: DurationOrZero = 60.0
+    lost_after: DurationOrZero = 0.0
+
+
+class Update(Table):
+    min_healthy: Portion | None = None
+    max_extra: Portion = "25%"
+    healthy_for: DurationOrZero = 5.0
+    stop_delay: DurationOrZero = 1.0
+    max_failures: Times = 3
+    timeout: Period = 600.0
+
+
+class Keys(Table):
+    name: Annotated[str, _matching(NAME_PATTERN, "a name like web or cache-2")]
+    command: Command
+    instances: Annotated[int, Field(ge=0, le=MAX_INSTANCES)] | None = None
+    cpus: Times | None = None
+    memory: Megabytes | None = None
+    disk: Megabytes | None = None
+    gpus: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    requirements: Annotated[Expression, AfterValidator(lambda text: check_text(text, "it"))] | None = None
+    directory: Text = "."
+    files: list[Text] | None = None
+    logs: Annotated[str | bool, PlainValidator(_logs)] = True
+    ports: dict[Word, Annotated[int | str, PlainValidator(_port)]] = {}
+    environment: dict[Word, Scalar] = {}
+    submit: dict[str, Scalar] = {}
+    health: Health = Health()
+    placement: Placement = Placement()
+    restart: Restart = Restart()
+    update: Update = Update()
