@@ -27,7 +27,7 @@ from roost.client.views import AsyncViews
 from roost.events.errors import NoPoolError, RoostError
 from roost.web.guard import LOOPBACK_NAMES, Guard
 from roost.web.look import Look, NotFoundError
-from roost.web.pages import job, listing, machines, pool, sql, workflows
+from roost.web.pages import apps, clouds, job, listing, machines, pool, sql, workflows
 from roost.web.rendering import render
 
 # The client would wait a minute for a service that is silent, and the page should say so sooner.
@@ -46,6 +46,9 @@ PAGES: dict[str, tuple[str, Page]] = {
     "/machines/{name:path}": ("machine", machines.machine),
     "/workflows": ("workflows", workflows.workflows),
     "/workflows/{number:int}": ("workflow", workflows.workflow),
+    "/clouds": ("clouds", clouds.clouds),
+    "/apps": ("apps", apps.apps),
+    "/apps/{name}": ("app", apps.app),
     "/sql": ("sql", sql.sql),
 }
 

@@ -44,6 +44,8 @@ class Guard:
         self._shell_key = secrets.token_urlsafe(16)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
         request = Request(scope)
         cookie = f"roost-{request.url.port}"
         given = request.query_params.get("token") or request.headers.get("Authorization")

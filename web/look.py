@@ -91,6 +91,13 @@ class Look:
     def pages(self, rows: int) -> Pages:
         return Pages(self.number("page", 1), rows)
 
+    def counted(self, counts: Mapping[str, int], states: Collection[str], chosen: str) -> dict[str, Any]:
+        """The `counts` and `pages` of rows that can be narrowed to one state."""
+        return {
+            "counts": {name: counts.get(name, 0) for name in states if counts.get(name) or name == chosen},
+            "pages": self.pages(counts.get(chosen, 0) if chosen else sum(counts.values())),
+        }
+
     def link(self, path: str, /, **query: object) -> str:
         """The address of a page at this moment. It never holds the token."""
         values = {**query, "at": query.get("at", self.query.get("at"))}

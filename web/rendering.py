@@ -36,6 +36,11 @@ def _until(begin: datetime | str | None, end: datetime | str) -> str:
     return "" if begin is None else words.duration(max(0, (as_time(end) - as_time(begin)).total_seconds()))
 
 
+def _step(seconds: float) -> str:
+    units = (("day(s)", 86400), ("h", 3600), ("min", 60))
+    return next((f"{seconds / each:g} {unit}" for unit, each in units if seconds >= each), f"{seconds:g} s")
+
+
 def _number(value: float | None) -> str:
     if value is None:
         return ""
@@ -71,6 +76,8 @@ _TEMPLATES.filters |= {
     "when": _when,
     "until": _until,
     "number": _number,
+    "money": lambda amount: f"{amount or 0:,.{2 if not amount or amount >= 1 else 4}f}",
+    "step": _step,
     "clip": _clip,
     "attribute": _attribute,
     "share": _share,

@@ -30,6 +30,7 @@ class Dashboard:
                 http="h11",
                 h11_max_incomplete_event_size=MAX_REQUEST_BYTES,
                 ws="none",
+                lifespan="on",
                 # Its lines would hold the token.
                 access_log=False,
                 log_level="error",

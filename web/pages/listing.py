@@ -59,12 +59,7 @@ async def _listing(look: Look, scope: str, default_sort: str) -> dict[str, Any]:
         """,
     )
     counts = {row["state"]: row["jobs"] for row in found["counts"]}
-    return {
-        "jobs": found["jobs"],
-        "counts": {name: counts.get(name, 0) for name in STATES if name in counts or name == state},
-        "pages": look.pages(counts.get(state, 0) if state else sum(counts.values())),
-        "sort": sort,
-    }
+    return {"jobs": found["jobs"], "sort": sort} | look.counted(counts, STATES, state)
 
 
 def _filters(look: Look) -> list[str]:

@@ -83,8 +83,6 @@ def _live_runs(look: Look) -> str:
 async def _detail(look: Look, name: str) -> MachineDetail | None:
     """What only the scheduler knows, and only of the present."""
     with contextlib.suppress(RoostError):
-        for detail in (
-            await look.live.inspect_machines(name, timeout_s=DETAIL_PATIENCE_S) if look.live else []
-        ):
-            return detail
+        if client := look.live:
+            return next(iter(await client.inspect_machines(name, timeout_s=DETAIL_PATIENCE_S)), None)
     return None

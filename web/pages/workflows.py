@@ -2,9 +2,8 @@
 
 import asyncio
 from collections import Counter
-from typing import Any, get_args
+from typing import Any
 
-from roost.events.rows import NodeStatus
 from roost.events.selection import MAX_NUMBER
 from roost.web import graph
 from roost.web.look import Look, NotFoundError, quoted
@@ -38,9 +37,9 @@ async def workflow(look: Look, number: int) -> dict[str, Any]:
         nodes = next((box.nodes for box in drawing.boxes if any(n.number == member for n in box.nodes)), [])
     nodes = [node for node in nodes if look.get("text").lower() in node.name.lower()]
     counts = Counter[str](node.status for node in nodes)
-    if state := look.choice("state", get_args(NodeStatus), ""):
+    if state := look.choice("state", STATUSES, ""):
         nodes = [node for node in nodes if node.status == state]
-    pages = look.pages(len(nodes))
+    counted = look.counted(counts, STATUSES, state)
     longest = sorted(path, key=lambda node: -node.waiting_s - node.running_s)[:MAX_PATH_ROWS]
     return {
         "workflow": vars(found[0]),
@@ -49,7 +48,5 @@ async def workflow(look: Look, number: int) -> dict[str, Any]:
         "box_size": (graph.WIDTH, graph.HEIGHT),
         "path": path,
         "longest": [node for node in path if node in longest],
-        "nodes": [nodes[index] for index in pages.shown],
-        "counts": {name: counts[name] for name in STATUSES if counts[name] or name == state},
-        "pages": pages,
-    }
+        "nodes": [nodes[index] for index in counted["pages"].shown],
+    } | counted

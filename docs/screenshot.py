@@ -1,0 +1,94 @@
+"""Makes dashboard.png: runs three users' jobs on a throwaway pool for two minutes, and looks at it."""
+
+import asyncio
+import contextlib
+import random
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from roost.client import submitting
+from roost.events.connection import Connection
+from roost.formats.submit import Description
+from tests.pools import Pool, script
+from tests.web import dashboards
+
+MACHINES = {"machine": "alder", "cpus": 12, "memory": "48GB", "machines": {"birch": {"cpus": 8}}}
+CHECKPOINTING = """
+    step=$(($(cat step 2>/dev/null || echo 0) + 1))
+    sleep 9; echo "finished epoch $step"; echo $step > step
+    [ $step -ge 9 ] || exit 85
+"""
+
+
+def submit(pool: Pool, owner: str, commands: dict[str, object], items: list[dict[str, object]]) -> int:
+    """As the pool's own services submit for a user, since a personal pool has only one."""
+
+    async def call() -> int:
+        connection = Connection(pool.home, on_behalf_of=owner)
+        try:
+            description = Description.from_mapping(commands, items=items)
+            return (await submitting.submit(connection, description, None, None)).cluster
+        finally:
+            await connection.close()
+
+    return asyncio.run(call())
+
+
+@contextlib.contextmanager
+def busy_pool() -> Iterator[Pool]:
+    chance = random.Random(1)
+
+    def sweep(owner: str, count: int, seconds: float, failing: float = 0) -> int:
+        items = [
+            {"s": round(seconds * chance.uniform(0.5, 1.5), 1), "code": int(chance.random() < failing)}
+            for _ in range(count)
+        ]
+        commands = {"executable": script("simulate", "sleep $1; exit $2"), "arguments": "$(s) $(code)"}
+        return submit(pool, owner, commands, items)
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        pool = Pool(Path(folder, "pool"), **MACHINES)
+        pool.up()
+        try:
+            sweep("ada", 45, 6, failing=0.06)
+            time.sleep(28)
+            training = {
+                "executable": script("train", CHECKPOINTING),
+                "checkpoint_exit_code": 85,
+                "transfer_checkpoint_files": "step",
+                "should_transfer_files": "YES",
+                "output": "$(n).out",
+                "request_cpus": 2,
+            }
+            trained = submit(pool, "grace", training, [{"n": n} for n in range(4)])
+            time.sleep(8)
+            swept = sweep("ada", 90, 7, failing=0.06)
+            time.sleep(14)
+            sweep("linus", 50, 4, failing=0.15)
+            time.sleep(13)
+            pool.client.vacate(trained)
+            time.sleep(12)
+            pool.client.hold(f"{swept}.78-89", reason="wrong input")
+            time.sleep(20)
+            sweep("linus", 70, 5, failing=0.05)
+            time.sleep(20)
+            yield pool
+        finally:
+            pool.down()
+
+
+def main() -> None:
+    target = Path(__file__).resolve().with_name("dashboard.png")
+    with busy_pool() as pool, dashboards.of_pool(pool.home.path) as site, dashboards.chromium() as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 960}, timezone_id="UTC")
+        # The line beside the slider shows an event, and this kind names no path.
+        [event] = pool.client.events(types=["job_completed"], last=1)
+        page.goto(f"{site.url}&at={event.position}")
+        page.wait_for_selector("#ends .main-svg")
+        page.screenshot(path=target)
+
+
+if __name__ == "__main__":
+    main()
