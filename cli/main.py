@@ -49,6 +49,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Share the pool": {
         "users": ("users",),
         "machine": ("machine",),
+        "cloud": ("cloud",),
         "credentials": ("token", "worker", "login", "logout", "credentials", "revoke"),
     },
     "Workflows": {"dag": ("dag",)},
@@ -85,6 +86,13 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
     "users": (
         "List the accounts that share the pool, and change their shares.",
         {"users": ("factor", "reset"), "credentials": ("add",)},
+    ),
+    "cloud": (
+        "Look at the clouds and their VMs, and steer them.",
+        {
+            "cloud_views": ("status", "vms", "aliases", "images", "prices"),
+            "cloud": ("enable", "disable", "quota", "retire", "kill", "forget"),
+        },
     ),
     "machine": (
         "Drain, stop, quarantine and reserve machines.",

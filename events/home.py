@@ -25,6 +25,9 @@ class Home:
         self.worker = self.path / "worker"
         # The same for each further machine, in a folder of its name.
         self.machines = self.path / "machines"
+        # A home for each VM of a `local` cloud, and the settings of the clouds that may have VMs.
+        self.local_vms = self.path / "vms"
+        self.clouds_file = self.path / "clouds.json"
         # Both can be deleted without changing any answer.
         self.projections = self.path / "projections"
         self.snapshots = self.path / "snapshots"
@@ -39,6 +42,8 @@ class Home:
         # Where the settings came from, and what came of reading them again.
         self.sources_file = self.run / "sources.json"
         self.reloaded_file = self.run / "reloaded.json"
+        # Tells a service that the whole pool is stopping.
+        self.stopping_file = self.run / "stopping"
 
     def is_running(self) -> bool:
         return is_locked(self.lock_file)

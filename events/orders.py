@@ -21,6 +21,8 @@ from roost.events.models.base import Stored
 HEARTBEAT_SUBJECT = "heartbeat.machine"
 # A new scheduler asks for heartbeats here, so that it need not wait for the next ones.
 ROLL_CALL_SUBJECT = "rollcall"
+# In the offer of a VM's machine, and of no other.
+VM_ATTRIBUTE = "CloudVm"
 QUICKEST_HEARTBEAT_S = 2.0
 
 RunId = tuple[int, int, int]

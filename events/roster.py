@@ -17,6 +17,8 @@ class Enrol(Request):
     name: str
     password: str
     lifetime_s: float | None = None
+    is_for_one_machine: bool = False
+    """Of a token: only a machine of the same name may join with it."""
 
 
 @dataclass(frozen=True)

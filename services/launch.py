@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from roost.services.shell import Service
 
 SERVICES = ("scheduler", "worker", "access", "workflow", "projector")
+# It runs only in a pool that has clouds, or VMs left of one.
+CLOUD = "cloud"
 READY, WAITING = "ready", "waiting"
 # The exit status of a worker that an administrator stopped, and that is not to be started again.
 RETIRED = 64
@@ -36,8 +38,8 @@ def settings_in_use(home: Home) -> Settings:
 
 
 def service_class(name: str) -> "type[Service]":
-    if name not in SERVICES:
-        raise RoostError(f"there is no service {name!r}; there are {', '.join(SERVICES)}")
+    if name not in (known := (*SERVICES, CLOUD)):
+        raise RoostError(f"there is no service {name!r}; there are {', '.join(known)}")
     found: type[Service] = getattr(
         importlib.import_module(f"roost.services.{name}.service"), name.capitalize()
     )

@@ -11,13 +11,20 @@ from roost.formats.submit.values import composed, source
 
 _SAME_FILES = "(TARGET.FileSystemDomain == MY.FileSystemDomain)"
 _TRANSFERS = "(TARGET.HasFileTransfer)"
+_ON_TARGET_CLOUD = "stringListsIntersect(MY.TargetClouds, TARGET.CloudNames)"
 _SYSTEM_NAMES = {"opsys", "opsysandver", "opsyslongname", "opsysshortname", "opsysname", "opsyslegacy"}
 
 
 def add_requirements(draft: Draft) -> None:
+    _add_implied(draft)
+    if any(name.lower() == "targetclouds" for name in draft.forced):
+        draft.derive("Requirements", lambda own: _with_clause(own, _ON_TARGET_CLOUD), "Requirements")
+
+
+def _add_implied(draft: Draft) -> None:
     if "Requirements" in draft.forced:
         # +Requirements is taken as it is, but must not let a container's job run outside one.
-        draft.derive("Requirements", _with_runtime, "Requirements", "runtime_clause")
+        draft.derive("Requirements", _with_clause, "Requirements", "runtime_clause")
         return
     requests = ("RequestDisk", "RequestMemory", "RequestCpus", "RequestGPUs", *draft.resources)
 
@@ -31,8 +38,8 @@ def add_requirements(draft: Draft) -> None:
     draft.derive("Requirements", requirements, *inputs)
 
 
-def _with_runtime(own: Stored, runtime: str | None) -> Stored:
-    return composed(f"({source(own)}) && {runtime}") if runtime else own
+def _with_clause(own: Stored, clause: str | None) -> Stored:
+    return composed(f"({source(own)}) && {clause}") if clause else own
 
 
 def _need(attribute: str, request: Stored | None) -> str | None:

@@ -148,7 +148,8 @@ def keep_reservations(world: World, now: float) -> Iterator[ev.Event]:
         if now >= reserved.end:
             yield ev.ReservationEnded(occurred_at=now, reservation=reserved.reservation, by=BY_POOL)
         elif now >= reserved.start:
-            for run in [run for name in reserved.machines for run in world.pool.machines[name].runs.values()]:
+            its_machines = filter(None, map(world.pool.machines.get, reserved.machines))
+            for run in [run for machine in its_machines for run in machine.runs.values()]:
                 is_leaving = run.eviction or run.final_report or not run.match.slot
                 if not is_leaving and not admission.is_holder(reserved, run.owner, run.account):
                     yield preemption.evict_gently(

@@ -17,6 +17,7 @@ from roost.events.selection import MAX_NUMBER
 from roost.services.answering import Caller
 from roost.services.scheduler import (
     administration,
+    clouds,
     dependents,
     dispatch,
     early,
@@ -83,7 +84,7 @@ class Core:
 
     def observe(self, batches: Iterable[Batch], now: float) -> Decision:
         """Take in what workers, access and workflows have written."""
-        reported = {}
+        reported, of_vms = {}, []
         for batch in batches:
             for event in batch.events:
                 if isinstance(event, ev.RunEvent) and (run := self.pool.live_run(event)):
@@ -96,7 +97,11 @@ class Core:
                 elif batch.writer == "apps":
                     self.state.apply(event, batch.end.at)
                     self._due.update([event.cluster] if isinstance(event, ev.InstanceStopAsked) else [])
-        return self._decide(now, *(outcomes.advance(self.world, run, now) for run in reported.values()))
+                elif isinstance(event, ev.CloudEvent):
+                    self.state.apply(event, batch.end.at)
+                    of_vms = [clouds.follow(self.world, now)]
+        advanced = (outcomes.advance(self.world, run, now) for run in reported.values())
+        return self._decide(now, *advanced, *of_vms)
 
     def command(self, request: Request, caller: Caller, now: float) -> tuple[Decision, dict[str, Any]]:
         """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
@@ -123,12 +128,14 @@ class Core:
         return decision, outcome
 
     def heartbeat(self, heartbeat: Heartbeat, now: float) -> Decision:
+        if clouds.is_of_ended_vm(self.world, heartbeat):
+            return Decision()
         missed = machines.reconcile(self.pool, heartbeat, self._lease_s, self._heartbeat_s)
         decision = Decision(orders=[(heartbeat.machine, order) for order in missed])
         for event in machines.heard(self.pool, heartbeat, now):
             self._record(event, decision)
         if self._note_live_values(heartbeat, now) or decision.events:
-            matched = self._decide(now)
+            matched = self._decide(now, clouds.follow(self.world, now) if decision.events else ())
             return Decision(decision.events + matched.events, decision.orders + matched.orders)
         return decision
 
@@ -153,7 +160,10 @@ class Core:
         )
         reserved = administration.keep_reservations(self.world, now)
         forgiven = (event for job in self.matcher.stranded(now) for event in suspicion.forgive([job], now))
-        return self._decide(now, *silent, self._apply_policies(now), reserved, forgiven, self._preempt(now))
+        of_vms = clouds.forget(self.world, now), clouds.follow(self.world, now)
+        return self._decide(
+            now, *silent, *of_vms, self._apply_policies(now), reserved, forgiven, self._preempt(now)
+        )
 
     def _note_live_values(self, heartbeat: Heartbeat, now: float) -> bool:
         """Returns whether a job may start that could not before."""

@@ -7,7 +7,7 @@ from roost.events.commands import Explanation, FunnelStep
 from roost.events.facts import JobStatus
 from roost.events.selection import JobRange
 from roost.events.sharing import ShortReason
-from roost.services.scheduler import admission, fit, matching, placing, shares
+from roost.services.scheduler import admission, clouds, fit, matching, placing, shares
 from roost.services.scheduler.admission import Applicant, Demand
 from roost.services.scheduler.fit import Fit, Obstacle
 from roost.services.scheduler.shapes import places_for
@@ -62,6 +62,10 @@ def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explan
         reason += _place_in_line(world, applicant, now)
     else:
         reason = "No machine in the pool can run it."
+    outlook = clouds.outlook(world, applicant, now)
+    if outlook.waits_for and not can_run:
+        reason, can_run, suggestion = f"It is waiting for {outlook.waits_for}.", True, None
+    reason = "\n".join([reason, *outlook.lines])
     return Explanation(
         job,
         status,
@@ -108,6 +112,8 @@ def hopeless(world: World, cluster: Cluster, roots: frozenset[str], now: float) 
             seen.add(sample.signature)
             applicant = _applicant(cluster, alike.first, now)
             if not cluster.is_parallel and _has_some_place(world, applicant, now):
+                continue
+            if clouds.outlook(world, applicant, now).waits_for:
                 continue
             obstacles = _obstacles(world, applicant, now)
             if not _can_run(world, applicant, obstacles, now):
@@ -166,6 +172,9 @@ def _most_ranks(world: World, applicant: Applicant, now: float) -> dict[str, int
 def _short_reason(world: World, cluster: Cluster, proc: int, now: float) -> str:
     applicant = _applicant(cluster, proc, now)
     obstacles = _obstacles(world, applicant, now)
+    waits_for = clouds.outlook(world, applicant, now).waits_for
+    if waits_for and (waits_for in clouds.PASSING or not _can_run(world, applicant, obstacles, now)):
+        return f"waits for {waits_for}"
     if not obstacles:
         return "no machines"
     if not _can_run(world, applicant, obstacles, now):

@@ -64,11 +64,13 @@ def not_heard(
         yield from give_up_runs(pool, machine, reason, now)
 
 
-def give_up_runs(pool: Pool, machine: Machine, reason: str, now: float) -> Iterator[ev.Event]:
+def give_up_runs(
+    pool: Pool, machine: Machine, reason: str, now: float, outcome: ev.Outcome = "lost"
+) -> Iterator[ev.Event]:
     # Those that wait first, or each would be given the slot in turn.
     for run in reversed(machine.all_runs()):
         if run.final_report is None:
-            yield from outcomes.give_up(pool, run, "lost", reason, now)
+            yield from outcomes.give_up(pool, run, outcome, reason, now)
 
 
 def start_order(pool: Pool, run: Run) -> Start:

@@ -7,6 +7,7 @@ from roost.services.settings.scheduler import SchedulerSettings
 from roost.services.state.accounts import Accounts
 from roost.services.state.answers import Answers
 from roost.services.state.claims import Claims
+from roost.services.state.fleet import Fleet
 from roost.services.state.health import Healths
 from roost.services.state.pool import Pool
 
@@ -20,10 +21,14 @@ class State:
         self.accounts = Accounts()
         self.claims = Claims()
         self.healths = Healths()
+        self.fleet = Fleet()
 
     def apply(self, event: ev.Event, at: float) -> None:
         if isinstance(event, ev.CommandAnswered):
             self.answers.remember(event)
+            return
+        if event.written_by == "cloud":
+            self.fleet.apply(event)  # type: ignore[arg-type]
             return
         if not isinstance(event, ev.Report) or isinstance(event, ev.RunDeclined):
             for part in (self.accounts, self.claims, self.healths):
@@ -36,8 +41,9 @@ class World(NamedTuple):
     accounts: Accounts
     claims: Claims
     healths: Healths
+    fleet: Fleet
     settings: SchedulerSettings
 
     @classmethod
     def of(cls, state: State, settings: SchedulerSettings) -> "World":
-        return cls(state.pool, state.accounts, state.claims, state.healths, settings)
+        return cls(state.pool, state.accounts, state.claims, state.healths, state.fleet, settings)

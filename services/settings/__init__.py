@@ -18,6 +18,7 @@ from pydantic_settings import (
 )
 
 from roost.events.errors import RoostError
+from roost.services.settings.clouds import CloudName, CloudSettings, TypeSettings
 from roost.services.settings.machine import MachineName, MachineSettings
 from roost.services.settings.operations import AlertSettings, LogSettings, MetricsSettings
 from roost.services.settings.scheduler import SchedulerSettings
@@ -76,6 +77,9 @@ class Settings(BaseSettings, MachineSettings):
     scheduler: SchedulerSettings = SchedulerSettings()
     machines: dict[MachineName, MachineSettings] = Field(
         {}, description="A table for each further worker, with any of the keys from `cpus` to `hooks`."
+    )
+    clouds: dict[CloudName, CloudSettings] = Field(
+        {}, description="A table for each [cloud](clouds.md#settings) on which VMs may be started."
     )
 
     @field_validator("machines", mode="before")
@@ -165,8 +169,13 @@ def _describe(fault: Any, sources: dict[str, dict[str, Any]]) -> str:
             path.append(part)
             value = value[part]
     name = ".".join(path) or table
+    if fault["type"] == "missing":
+        return f"the setting `{name}.{fault['loc'][-1]}` is missing in {source}"
     if fault["type"] != "extra_forbidden":
         return f"bad setting `{name}` in {source}: {fault['msg'].removeprefix('Value error, ')}"
     known = every_key(MachineSettings, f"machines.{path[1]}.") if table == "machines" else every_key()
+    if table == "clouds":
+        owner = TypeSettings if len(path) > 3 else CloudSettings
+        known = every_key(owner, ".".join(path[:-1]) + ".")
     close = difflib.get_close_matches(name, dict(known), n=1, cutoff=0.8 if path[1:] else 0.6)
     return f"unknown setting `{name}` in {source}" + (f"; did you mean `{close[0]}`?" if close else "")

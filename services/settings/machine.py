@@ -14,7 +14,7 @@ MAX_GPUS = 1024
 _BUILT_IN_RESOURCES = ("cpus", "memory", "disk", "gpus", "ports", "memory_mb", "disk_kb")
 
 
-def _matching(pattern: str, rule: str) -> AfterValidator:
+def matching(pattern: str, rule: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"{text!r} {rule}")
@@ -24,11 +24,11 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
 
 
 MachineName = Annotated[
-    str, _matching(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*", "is not a name like `b` or `node-1.example.org`")
+    str, matching(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*", "is not a name like `b` or `node-1.example.org`")
 ]
-AttributeName = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "is not a name like `Cameras`")]
-VariableName = Annotated[str, _matching(r"[^=\0]+", "is not a variable's name")]
-Text = Annotated[str, _matching(r"[^\0]*", "holds a NUL")]
+AttributeName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "is not a name like `Cameras`")]
+VariableName = Annotated[str, matching(r"[^=\0]+", "is not a variable's name")]
+Text = Annotated[str, matching(r"[^\0]*", "holds a NUL")]
 Attributes = dict[str, bool | int | float | str]
 Port = Annotated[int, Field(gt=0, lt=65536)]
 Uid = Annotated[int, Field(gt=0, lt=2**31)]
@@ -121,6 +121,9 @@ class MachineSettings(BaseModel):
         10 * 60, description="The same for a job that checkpoints, unless it is being removed."
     )
     shutdown_grace: Duration = Field(30, description="The most that `roost down` lets any job take to stop.")
+    leave_after: Duration | None = Field(
+        None, description="End the worker once the scheduler has been silent for the lease and this long."
+    )
     hooks: HookSettings = HookSettings()
 
     @field_validator("gpus", mode="before")

@@ -76,6 +76,11 @@ class Healths:
                 health.strikes = [
                     each for each in health.strikes if not lifted.covers(each.owner, each.job[0])
                 ]
+            case ev.MachineLeft():
+                self.by_machine.pop(event.machine, None)
+                self.with_news.discard(event.machine)
+                for doubts in self._doubts.values():
+                    doubts.pop(event.machine, None)
             case ev.MachineTrusted():
                 self.of(event.machine).trusted, self.of(event.machine).strikes = event.trusted, []
 

@@ -161,6 +161,11 @@ def _absent(pool: Pool, event: ev.MachineAbsent, at: float) -> None:
     pool.instances.regroup()
 
 
+@_applies(ev.MachineLeft)
+def _machine_left(pool: Pool, event: ev.MachineLeft, at: float) -> None:
+    del pool.machines[event.machine]
+
+
 @_applies(ev.ClusterReserved)
 def _reserved(pool: Pool, event: ev.ClusterReserved, at: float) -> None:
     cluster = pool.clusters[event.cluster] = Cluster(event.cluster, event.owner, event.submit_host, at)

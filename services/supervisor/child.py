@@ -61,6 +61,12 @@ class Child:
         """Start the process, and again whenever it dies."""
         self._keeping = asyncio.create_task(self._keep_running())
 
+    def revive(self) -> None:
+        """Start one that has retired, or was not needed so far."""
+        self.retired.clear()
+        self.last_heard = None
+        self.start()
+
     async def next_death(self) -> None:
         await self._died.wait()
         self._died.clear()

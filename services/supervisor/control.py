@@ -17,6 +17,7 @@ from roost.services import launch
 from roost.services.deputies import accounts
 from roost.services.heads import Head, read_head
 from roost.services.settings import Settings
+from roost.services.settings.clouds import require_reachable
 from roost.services.supervisor import find_broker, reloading, sharing
 from roost.services.supervisor.find_broker import Broker
 from roost.services.supervisor.reloading import Outcome, Sources
@@ -61,6 +62,7 @@ def up(
             return Started(launch.settings_in_use(home), None, None, head)
         for machine in (wanted, *wanted.machines.values()):
             accounts.keeps_users_apart(machine, is_shared=bool(head.authority))
+        require_reachable(wanted.clouds, len(head.places))
         broker = find_broker.find(wanted.broker, say)
         if head.replicas > 1 and not broker.replicates_safely:
             raise RoostError(
@@ -82,6 +84,10 @@ def down(home: Home) -> bool:
     if home.run.is_dir():
         with one_at_a_time(home):
             ended += [_end_holder(home.lock_file), end_keepers(home)]
+            if home.local_vms.is_dir():
+                from roost.services.cloud.drivers import local
+
+                ended.append(local.destroy_all(home))
     return any(ended)
 
 

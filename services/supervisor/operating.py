@@ -16,6 +16,7 @@ from roost.services.answering import Caller
 from roost.services.diagnostics import Diagnostics
 from roost.services.heads import Head
 from roost.services.settings import Settings
+from roost.services.settings.clouds import require_reachable
 from roost.services.settings.operations import MetricsSettings
 from roost.services.supervisor import rotation
 from roost.services.supervisor.alerts import Alerts
@@ -45,6 +46,7 @@ class Operations:
         self._home = home
         self._brokering = brokering
         self._processes = processes
+        self._head, self._cloud = head, services[launch.CLOUD]
         self._reloader = Reloader(home, services, heard=True, adopt=self._adopt)
         self._diagnostics = Diagnostics("supervisor", home, self.settings, self._more_vitals)
         brokering.on_problem = self._diagnostics.problems.add_unless_repeating
@@ -99,9 +101,10 @@ class Operations:
             rotation.rotate(self._home.logs, self.settings.logs)
             if not self.has_started:
                 continue
+            watched = [*services, launch.CLOUD] if self._cloud.is_kept else services
             with contextlib.suppress(OSError):
                 log_answers = await self.watcher.look_at_own(
-                    self._brokering.connection, self._brokering.child.is_steady, services
+                    self._brokering.connection, self._brokering.child.is_steady, watched
                 )
                 self._brokering.restart_if_stuck(log_answers)
 
@@ -111,6 +114,7 @@ class Operations:
         return await metrics.collect(self._home, await self.inquiries.examination())
 
     def _adopt(self, settings: Settings) -> None:
+        require_reachable(settings.clouds, len(self._head.places))
         if settings.metrics != self._metrics:
             self._stop_metrics()
             self._metrics, self._stop_metrics = MetricsSettings(), lambda: None

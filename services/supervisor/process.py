@@ -35,6 +35,7 @@ HEADS_SUBJECT = "heartbeat.head"
 POLL_S = 0.01
 WATCH_S = 2.0
 STOP_PATIENCE_S = 30
+DESTROY_VMS_PATIENCE_S = 60
 MAX_QUICK_DEATHS = 3
 
 logger = logging.getLogger(__name__)
@@ -49,8 +50,11 @@ class Supervisor:
         self._workers = launch.workers(settings)
         self._services = {
             name: Child(name, launch.command(name, home), home.logs)
-            for name in dict.fromkeys([*launch.SERVICES, *self._workers])
+            for name in dict.fromkeys([*launch.SERVICES, *self._workers, launch.CLOUD])
         }
+        home.stopping_file.unlink(missing_ok=True)
+        if not settings.clouds and not home.clouds_file.exists():
+            self._services[launch.CLOUD].retired.set()
         # What each other head last said of its processes, and when.
         self._other_heads: dict[int, tuple[float, list[ServiceInfo]]] = {}
         # While `roost up` waits, a process that does not start is an error; after that it is tried for ever.
@@ -76,7 +80,8 @@ class Supervisor:
         await restoring.finish(self._home, self._head, self._brokering.connection)
         await self._listen()
         for service in self._services.values():
-            service.start()
+            if not service.retired.is_set():
+                service.start()
         while not all(each.last_heard or each.retired.is_set() for each in self._services.values()):
             await self._pause_unless_failing()
 
@@ -93,7 +98,12 @@ class Supervisor:
         # The workers go first, while the others can still record their evictions.
         machines = (self._settings, *self._settings.machines.values())
         patience_s = max(each.shutdown_grace for each in machines) + STOP_PATIENCE_S
-        await asyncio.gather(*(self._services[name].stop(patience_s) for name in self._workers))
+        with contextlib.suppress(OSError):
+            self._home.stopping_file.touch()
+        await asyncio.gather(
+            self._services[launch.CLOUD].stop(patience_s + DESTROY_VMS_PATIENCE_S),
+            *(self._services[name].stop(patience_s) for name in self._workers),
+        )
         await asyncio.gather(*(service.stop(STOP_PATIENCE_S) for service in self._services.values()))
         await self._broker.stop(STOP_PATIENCE_S)
 

@@ -23,9 +23,10 @@ from roost.services.supervisor.child import Child
 NEED_RESTART = ("broker", "object_store", "machine", "limits", "scratch", "spare_uids", "trust_users")
 # Who reads each key that is not a machine's. One that is not listed concerns every service.
 READERS = {
-    "lease": ("scheduler", "worker"),
-    "disk_reserve": ("scheduler", "worker"),
-    "scheduler": ("scheduler",),
+    "lease": ("scheduler", "worker", launch.CLOUD),
+    "disk_reserve": ("scheduler", "worker", launch.CLOUD),
+    "scheduler": ("scheduler", launch.CLOUD),
+    "clouds": (launch.CLOUD,),
     "notify": ("access",),
     "sql_timeout": ("projector",),
     "sql_memory": ("projector",),
@@ -97,6 +98,8 @@ def plan(old: Settings, wanted: Settings) -> tuple[Settings, Outcome]:
         else:
             readers = READERS.get(key, launch.SERVICES)
             concerned.update(readers, launch.workers(new) if "worker" in readers else ())
+    if not old.clouds and not new.clouds:
+        concerned.discard(launch.CLOUD)
     applied = [key.removesuffix("_") for key in changed]
     return new, Outcome(applied=applied, restarted=sorted(concerned), need_restart=later)
 
@@ -162,12 +165,15 @@ class Reloader:
         await asyncio.gather(
             *(child.restart(gently=not child.name.startswith("worker")) for child in concerned)
         )
+        if new.clouds and (cloud := self._children.get(launch.CLOUD)) and cloud.retired.is_set():
+            cloud.revive()
+            concerned = [*concerned, cloud]
         restarts, deadline = (
             {child: child.restarts for child in concerned},
             time.monotonic() + START_PATIENCE_S,
         )
         while self._heard and time.monotonic() < deadline:
-            if not (starting := [child for child in concerned if child.last_heard is None]):
+            if not (starting := [each for each in concerned if each.last_heard is None and each.is_kept]):
                 return
             for child in starting:
                 if child.restarts - restarts[child] >= MAX_FAILED_STARTS:

@@ -35,7 +35,7 @@ PROBLEMS = 1000
 MIN_SECRET_CHARS = 4
 
 _SECRET_NAME = re.compile(r"passw|secret|token|credential|webhook|environment|(?<![a-z])key|smtp_user", re.I)
-_COMMANDS = ("command", "attribute_script", "before_run", "after_run", "before_eviction")
+_COMMANDS = ("command", "attribute_script", "before_run", "after_run", "before_eviction", "setup")
 _SHAPES = re.compile(
     r"roost1-[\w-]+"
     r"|-----BEGIN [A-Z ]*KEY-----.*?(?:-----END [A-Z ]*KEY-----|\Z)"
@@ -115,7 +115,9 @@ def _settings(home: Home) -> Iterator[tuple[str, Any]]:
 
 
 def _versions() -> dict[str, str]:
-    needed = [re.split(r"[^\w-]", each)[0] for each in metadata.requires("roost") or ()]
+    needed = [
+        re.split(r"[^\w-]", each)[0] for each in metadata.requires("roost") or () if "extra ==" not in each
+    ]
     found = {"system": platform.platform(), "python": platform.python_version()}
     return found | {name: metadata.version(name) for name in ("roost", *needed)}
 

@@ -40,6 +40,7 @@ class Entry(BaseModel):
     added_by: str
     added_at: float
     expires_at: float | None = None
+    only_machine: str | None = None
 
     @property
     def has_expired(self) -> bool:
@@ -89,6 +90,7 @@ class Registrar:
         if request.lifetime_s is not None and not 0 < request.lifetime_s < 1e10:
             raise RefusedError("a token's lifetime must be above 0, and under 300 years")
         entry = _entry(request.role, request.password, caller, request.lifetime_s)
+        entry.only_machine = request.name if request.is_for_one_machine else None
 
         async def change(entries: dict[str, Entry]) -> str:
             for user in _users_named("token" if request.role == "token" else "user", request.name):
@@ -108,6 +110,10 @@ class Registrar:
                 raise RefusedError(
                     "joining needs a join token that has not expired; `roost token` prints one"
                 )
+            if (only := entries[caller.user].only_machine) and (
+                request.may_rename or request.machine != only
+            ):
+                raise RefusedError(f"this token is for one machine, which must join with --name {only}")
             for number in itertools.count(1):
                 name = request.machine if number == 1 else f"{request.machine}-{number}"
                 known = entries.get(user := broker_user("machine", name))

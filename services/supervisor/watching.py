@@ -139,7 +139,9 @@ class Watcher:
         # In a large pool, machines are asked to beat more slowly.
         slower_s = beat.get("every_s", orders.QUICKEST_HEARTBEAT_S) - orders.QUICKEST_HEARTBEAT_S
         self.hearing.heard("machine", name := beat["machine"], slower_s)
-        (self._stopped.add if beat.get("stopping") else self._stopped.discard)(name)
+        # A VM is expected to vanish, and the cloud service tells of one that fails.
+        is_unwatched = beat.get("stopping") or orders.VM_ATTRIBUTE in beat["offer"]["attributes"]
+        (self._stopped.add if is_unwatched else self._stopped.discard)(name)
 
     async def _call_the_roll(self, connection: Nats, lease: Lease | None) -> None:
         roll, revision = None, 0

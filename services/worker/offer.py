@@ -66,7 +66,10 @@ def with_attributes(offer: Offer, more: ClassAd) -> Offer:
 def _default_ports(settings: Settings) -> tuple[int, int]:
     """The workers of one host each get a range of their own."""
     names = list(settings.machines)
-    place = names.index(settings.machine) + 1 if settings.machine in names else 0
+    return port_range(names.index(settings.machine) + 1 if settings.machine in names else 0)
+
+
+def port_range(place: int) -> tuple[int, int]:
     first = FIRST_PORT + place % PORT_RANGES * PORTS_EACH
     return first, first + PORTS_EACH - 1
 

@@ -87,7 +87,15 @@ class Worker(Service):
             await processes.kill_all(
                 {each.taken_up.tag for each in stories if not each.count(ev.FinalReport)}
             )
+        if self.settings.leave_after:
+            self.spawn(self._leave_when_abandoned(self.settings.leave_after))
         await super().serve()
+
+    async def _leave_when_abandoned(self, after_s: float) -> None:
+        while (left_s := self._contact_at + self._lease_s + after_s - time.monotonic()) > 0:
+            await asyncio.sleep(min(left_s, after_s))
+        logger.warning("the worker ends, since the scheduler is silent and `leave_after` has passed")
+        self.retire()
 
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_FILE_THREADS))

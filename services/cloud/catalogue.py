@@ -1,0 +1,117 @@
+"""From a cloud's settings to what its VMs are told, and what they are expected to offer."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+from roost.events import models as ev
+from roost.events.orders import VM_ATTRIBUTE
+from roost.services.settings import Settings
+from roost.services.settings.clouds import CloudSettings, TypeSettings
+from roost.services.worker import container_runtimes
+from roost.services.worker.offer import make_offer
+
+# Stands for scratch space that is not known until a VM has joined.
+UNKNOWN_DISK_MB = 2**30
+LEAVE_AFTER_S = 600
+_OF_THIS_HOST = (
+    "UtsnameNodename",
+    "HasJava",
+    "OpSysName",
+    "OpSysShortName",
+    "OpSysLongName",
+    "OpSysAndVer",
+    "OpSysMajorVer",
+    "OpSysVer",
+)
+
+_SCRIPT = """\
+#!/bin/sh
+roost_folder=
+finish() {{
+set +e
+rm -rf "$roost_folder"
+{shutdown}
+}}
+trap finish EXIT
+trap 'exit 143' TERM INT
+set -e
+{setup}
+roost_folder=$(mktemp -d "${{TMPDIR:-/var/tmp}}/roost-vm.XXXXXX")
+printf %s {token} >"$roost_folder/token"
+printf %s {settings} >"$roost_folder/roost.toml"
+for attempt in 1 2 3; do
+    ROOST_HOME=$roost_folder roost worker --join "$roost_folder/token" --name {vm} && break
+    sleep "$attempt"
+done
+"""
+
+
+def worker_settings(cloud: str, settings: CloudSettings, type_name: str, vm: str) -> dict[str, Any]:
+    kind = settings.vm_types()[type_name]
+    attributes = kind.attributes | {
+        "Cloud": cloud,
+        "CloudNames": ",".join([cloud, *settings.aliases]),
+        "CloudVmType": type_name,
+        "CloudSpot": bool(kind.spot),
+        VM_ATTRIBUTE: vm,
+    }
+    own = {"cpus": kind.cpus, "memory": kind.memory, "gpus": kind.gpus or 0, "attributes": attributes}
+    defaults: dict[str, Any] = {"leave_after": LEAVE_AFTER_S}
+    defaults |= {} if settings.driver == "local" else {"shared_files": False}
+    return defaults | settings.worker | own | ({"disk": kind.disk} if kind.disk else {})
+
+
+def vm_types(cloud: str, settings: CloudSettings, domain: str, with_engines: bool) -> list[ev.VmType]:
+    return [
+        ev.VmType(
+            name=name,
+            offer=_expected_offer(cloud, settings, name, kind, domain, with_engines),
+            image=kind.image,
+            price=float(kind.price or 0),
+            spot=bool(kind.spot),
+            max_price=kind.max_price,
+        )
+        for name, kind in settings.vm_types().items()
+    ]
+
+
+def boot_script(settings: CloudSettings, vm: str, worker: dict[str, Any], token: str) -> str:
+    """cloud-init runs it once, as root. Whatever ends the worker, or keeps it from starting, ends the VM."""
+    default = "" if settings.driver == "command" else "poweroff"
+    return _SCRIPT.format(
+        shutdown=default if settings.shutdown is None else settings.shutdown,
+        setup=settings.setup,
+        token=shlex.quote(token),
+        settings=shlex.quote("".join(f"{_pair(key, value)}\n" for key, value in worker.items())),
+        vm=vm,
+    )
+
+
+def _expected_offer(
+    cloud: str, settings: CloudSettings, name: str, kind: TypeSettings, domain: str, with_engines: bool
+) -> ev.Offer:
+    """Of a VM elsewhere, only the architecture is taken to be this host's."""
+    vm = f"{cloud}-new"
+    worker = {"disk": UNKNOWN_DISK_MB, "machine": vm} | worker_settings(cloud, settings, name, vm)
+    offer = make_offer(Settings(**worker), Path("/"), domain, with_engines)
+    if settings.driver == "local":
+        return offer
+    unknown = {*_OF_THIS_HOST, *container_runtimes.attributes(with_engines)}
+    known = {
+        key: value for key, value in offer.attributes.items() if key not in unknown or key in kind.attributes
+    }
+    return offer.model_copy(update={"attributes": known})
+
+
+def _pair(key: str, value: object) -> str:
+    return f"{_toml(key)} = {_toml(value)}"
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(_pair(key, each) for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

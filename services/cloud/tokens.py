@@ -1,0 +1,36 @@
+"""Letting a VM into a shared pool, and shutting it out again."""
+
+import contextlib
+import json
+from collections.abc import Callable
+
+from roost.events import roster
+from roost.events.addresses import Address, make_token
+from roost.events.connection import Connection, until_accepted
+from roost.events.errors import RefusedError
+from roost.events.home import Home
+from roost.services.heads import read_head
+
+
+class Tokens:
+    def __init__(self, home: Home) -> None:
+        self._head = read_head(home)
+        # As the pool's first administrator, whose credentials each head has.
+        self._connection = Connection(home)
+
+    async def issue(self, vm: str, lifetime_s: float) -> str:
+        """It is the same each time, since EC2 refuses a repeated request whose user data differs."""
+        head, password = self._head, self._head.password(f"token:{vm}")
+        request = roster.Enrol("token", vm, password, lifetime_s, is_for_one_machine=True)
+        user = roster.Enrolled(**json.loads(await self._connection.ask(request))).user
+        await until_accepted(self._connection.address._replace(user=user, password=password))
+        address = Address(head.urls[0], user, password, head.domain, head.urls[1:], head.authority)
+        return make_token("worker", address._asdict())
+
+    async def revoke(self, is_spent: Callable[[str, str], bool]) -> None:
+        """`is_spent` is given the role and the name of each token, and of each machine that had its own."""
+        for each in json.loads(await self._connection.ask(roster.ListCredentials())):
+            role, name = each["role"], each["name"]
+            if (role == "token" or each["added_by"] == f"token:{name}") and is_spent(role, name):
+                with contextlib.suppress(RefusedError):
+                    await self._connection.ask(roster.Revoke(role, name))
