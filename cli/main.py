@@ -49,9 +49,11 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Share the pool": {
         "users": ("users",),
         "machine": ("machine",),
+        "cloud": ("cloud",),
         "credentials": ("token", "worker", "login", "logout", "credentials", "revoke"),
     },
     "Workflows": {"dag": ("dag",)},
+    "Apps": {"app": ("app",)},
     "The log": {"log": ("log", "export", "rebuild"), "replay": ("replay",), "sql": ("sql",)},
 }
 # For each command that has commands of its own, its help, and its modules and their commands.
@@ -74,9 +76,23 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
             "dag_views": ("list", "status", "nodes", "graph", "critical-path"),
         },
     ),
+    "app": (
+        "Keep instances of a command running, from a TOML file.",
+        {
+            "app": ("apply", "check", "scale", "restart", "rollback", "delete", "wait"),
+            "app_views": ("list", "status", "instances", "endpoints", "versions"),
+        },
+    ),
     "users": (
         "List the accounts that share the pool, and change their shares.",
         {"users": ("factor", "reset"), "credentials": ("add",)},
+    ),
+    "cloud": (
+        "Look at the clouds and their VMs, and steer them.",
+        {
+            "cloud_views": ("status", "vms", "aliases", "images", "prices"),
+            "cloud": ("enable", "disable", "quota", "retire", "kill", "forget"),
+        },
     ),
     "machine": (
         "Drain, stop, quarantine and reserve machines.",

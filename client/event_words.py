@@ -25,6 +25,12 @@ def _brief(event: LoggedEvent) -> dict[str, object]:
             return data | {"settings": None}
         case "machine_joined":
             return data | {"offer": data["offer"] | {"gpus": len(data["offer"].get("gpus", ())) or None}}
+        case "cloud_configured":
+            return data | {"vm_types": ",".join(kind["name"] for kind in data["vm_types"])}
+        case "cloud_backed_off":
+            return data | {"until": datetime.fromtimestamp(data["until"]).isoformat(timespec="seconds")}
+        case "vm_joined":
+            return data | {"offer": None}
         case "job_matched":
             return data | {
                 "lenders": ",".join("{}.{}".format(*job) for job in data.get("lenders", ())) or None
@@ -34,6 +40,10 @@ def _brief(event: LoggedEvent) -> dict[str, object]:
         case "machines_reserved":
             times = {name: datetime.fromtimestamp(data[name]) for name in ("start", "end")}
             return data | {name: moment.isoformat(timespec="seconds") for name, moment in times.items()}
+        case "app_version_added":
+            return data | {"spec": None, "command": data["spec"]["command"]}
+        case "instance_asked":
+            return {name: data.get(name) for name in ("app", "instance", "version", "replaces")}
         case "room_held":
             return data | {"rooms": ",".join(room["machine"] for room in data["rooms"])}
         case "factor_set":

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from roost.events.models import (
     EvictionAsked,
+    HealthCheck,
     JobContinued,
     JobMatched,
     JobSuspended,
@@ -20,6 +21,8 @@ from roost.events.models import (
 HEARTBEAT_SUBJECT = "heartbeat.machine"
 # A new scheduler asks for heartbeats here, so that it need not wait for the next ones.
 ROLL_CALL_SUBJECT = "rollcall"
+# In the offer of a VM's machine, and of no other.
+VM_ATTRIBUTE = "CloudVm"
 FULL_MESSAGE_BYTES = 64 * 1024
 QUICKEST_HEARTBEAT_S = 2.0
 
@@ -56,6 +59,8 @@ class Start(Model):
     job: dict[str, Any]
     environment: str | None = None
     accepted_before: bool = False
+    # For an instance of an app.
+    health: HealthCheck | None = None
 
 
 class Contact(Model):

@@ -8,6 +8,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from roost.client.apps import AppClient, AsyncAppClient
+    from roost.client.clouds import AsyncClouds, Cloud, CloudImage, Clouds, SpotPrice, Vm
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
     from roost.client.operations import AsyncOperations, LogLine, Operations
     from roost.client.pool import AsyncClient, Client
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
         WorkflowResult,
         check_dag,
     )
+    from roost.events.apps import App, AppChange, AppVersion, Endpoint, Instance
     from roost.events.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
     from roost.events.errors import NoPoolError, RefusedError, RoostError, WaitTimeoutError
     from roost.events.rows import (
@@ -44,6 +47,8 @@ if TYPE_CHECKING:
 
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
+    "client.clouds": ("AsyncClouds", "Cloud", "CloudImage", "Clouds", "SpotPrice", "Vm"),
+    "client.apps": ("AppClient", "AsyncAppClient"),
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
     "client.operations": ("AsyncOperations", "LogLine", "Operations"),
     "client.pool": ("AsyncClient", "Client"),
@@ -59,6 +64,7 @@ _MODULES = {
         "WorkflowResult",
         "check_dag",
     ),
+    "events.apps": ("App", "AppChange", "AppVersion", "Endpoint", "Instance"),
     "events.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
     "events.errors": ("NoPoolError", "RefusedError", "RoostError", "WaitTimeoutError"),
     "events.rows": (
@@ -82,7 +88,13 @@ _MODULES = {
 __all__ = [
     "Account",
     "ActionResult",
+    "App",
+    "AppChange",
+    "AppClient",
+    "AppVersion",
+    "AsyncAppClient",
     "AsyncClient",
+    "AsyncClouds",
     "AsyncCredentials",
     "AsyncDagClient",
     "AsyncOperations",
@@ -90,14 +102,19 @@ __all__ = [
     "AsyncViews",
     "CheckedDag",
     "Client",
+    "Cloud",
+    "CloudImage",
+    "Clouds",
     "Credential",
     "Credentials",
     "DagClient",
     "Edges",
+    "Endpoint",
     "Explanation",
     "FormatError",
     "FunnelStep",
     "Goodput",
+    "Instance",
     "Job",
     "LogLine",
     "LoggedEvent",
@@ -116,6 +133,7 @@ __all__ = [
     "RunDetail",
     "ServiceInfo",
     "ShortReason",
+    "SpotPrice",
     "SqlResult",
     "State",
     "Step",
@@ -123,6 +141,7 @@ __all__ = [
     "SubmittedDag",
     "Summary",
     "Views",
+    "Vm",
     "WaitTimeoutError",
     "Workflow",
     "WorkflowResult",

@@ -2,6 +2,31 @@
 
 from typing import get_args
 
+from roost.events.models.apps import (
+    AppCreated,
+    AppDeleted,
+    AppDeletionAsked,
+    AppEvent,
+    AppScaled,
+    AppSpec,
+    AppUpdateBegun,
+    AppUpdateDone,
+    AppUpdateStalled,
+    AppVersionAdded,
+    HealthCheck,
+    InstanceAsked,
+    InstanceChanged,
+    InstanceEvent,
+    InstanceFailed,
+    InstanceFitsNowhere,
+    InstanceState,
+    InstanceStopAsked,
+    Placement,
+    RestartRules,
+    RunHealthy,
+    RunUnhealthy,
+    UpdateRules,
+)
 from roost.events.models.base import (
     Checkpoint,
     ClusterEvent,
@@ -13,9 +38,30 @@ from roost.events.models.base import (
     RunEvent,
     Usage,
 )
+from roost.events.models.clouds import (
+    CloudBackedOff,
+    CloudConfigured,
+    CloudDisabled,
+    CloudEnabled,
+    CloudEvent,
+    CloudPriced,
+    CloudQuotaSet,
+    CloudRemoved,
+    StrayDestroyed,
+    VmDestroying,
+    VmEnd,
+    VmEnded,
+    VmEvent,
+    VmJoined,
+    VmRequested,
+    VmRetiring,
+    VmStarted,
+    VmType,
+)
 from roost.events.models.jobs import (
     AttributeExtended,
     ClusterReserved,
+    InstanceOf,
     JobCompleted,
     JobRequeued,
     JobsDescribed,
@@ -32,6 +78,7 @@ from roost.events.models.pool import (
     CommandAnswered,
     MachineAbsent,
     MachineJoined,
+    MachineLeft,
     Offer,
     SchedulerTookOver,
     Unreadable,
@@ -139,6 +186,7 @@ StoredEvent = (
     | CommandAnswered
     | MachineJoined
     | MachineAbsent
+    | MachineLeft
     | ClusterReserved
     | JobsDescribed
     | AttributeExtended
@@ -228,6 +276,35 @@ StoredEvent = (
     | WorkflowCounted
     | WorkflowStopping
     | WorkflowEnded
+    | AppCreated
+    | AppVersionAdded
+    | AppScaled
+    | AppUpdateBegun
+    | AppUpdateStalled
+    | AppUpdateDone
+    | AppDeletionAsked
+    | AppDeleted
+    | InstanceAsked
+    | InstanceChanged
+    | InstanceFailed
+    | InstanceStopAsked
+    | InstanceFitsNowhere
+    | RunHealthy
+    | RunUnhealthy
+    | CloudConfigured
+    | CloudRemoved
+    | CloudDisabled
+    | CloudEnabled
+    | CloudQuotaSet
+    | CloudBackedOff
+    | CloudPriced
+    | StrayDestroyed
+    | VmRequested
+    | VmStarted
+    | VmJoined
+    | VmRetiring
+    | VmDestroying
+    | VmEnded
 )
 EVENT_TYPES: dict[str, type[Event]] = {
     kind.model_fields["type"].default: kind for kind in get_args(StoredEvent)
@@ -235,6 +312,16 @@ EVENT_TYPES: dict[str, type[Event]] = {
 
 __all__ = [
     "EVENT_TYPES",
+    "AppCreated",
+    "AppDeleted",
+    "AppDeletionAsked",
+    "AppEvent",
+    "AppScaled",
+    "AppSpec",
+    "AppUpdateBegun",
+    "AppUpdateDone",
+    "AppUpdateStalled",
+    "AppVersionAdded",
     "AttributeExtended",
     "Checkpoint",
     "CheckpointAccepted",
@@ -242,6 +329,14 @@ __all__ = [
     "CheckpointDiscarded",
     "CheckpointFailed",
     "CheckpointSaved",
+    "CloudBackedOff",
+    "CloudConfigured",
+    "CloudDisabled",
+    "CloudEnabled",
+    "CloudEvent",
+    "CloudPriced",
+    "CloudQuotaSet",
+    "CloudRemoved",
     "ClusterEvent",
     "ClusterReserved",
     "CommandAnswered",
@@ -254,7 +349,16 @@ __all__ = [
     "FinalReport",
     "FromAccess",
     "GraphExtended",
+    "HealthCheck",
     "InputsStored",
+    "InstanceAsked",
+    "InstanceChanged",
+    "InstanceEvent",
+    "InstanceFailed",
+    "InstanceFitsNowhere",
+    "InstanceOf",
+    "InstanceState",
+    "InstanceStopAsked",
     "JobCompleted",
     "JobContinued",
     "JobEvent",
@@ -273,6 +377,7 @@ __all__ = [
     "MachineAbsent",
     "MachineDrained",
     "MachineJoined",
+    "MachineLeft",
     "MachineQuarantined",
     "MachineTrusted",
     "MachineUndrained",
@@ -297,12 +402,14 @@ __all__ = [
     "Outcome",
     "OutputsFailed",
     "OutputsLanded",
+    "Placement",
     "ProcRanges",
     "QuarantineLifted",
     "RanksEnded",
     "RemovalAsked",
     "Report",
     "ReservationEnded",
+    "RestartRules",
     "Room",
     "RoomHeld",
     "RoomReleased",
@@ -316,12 +423,14 @@ __all__ = [
     "RunEvicted",
     "RunExited",
     "RunFailed",
+    "RunHealthy",
     "RunLost",
     "RunMeasured",
     "RunRestarted",
     "RunStaged",
     "RunStarted",
     "RunSuspended",
+    "RunUnhealthy",
     "SavePointWritten",
     "SchedulerTookOver",
     "Scope",
@@ -333,15 +442,26 @@ __all__ = [
     "SlotTaken",
     "StopCause",
     "StoredEvent",
+    "StrayDestroyed",
     "SubmissionAbandoned",
     "SubmissionAsked",
     "SubmissionFailed",
     "ThrottlesChanged",
     "TransferDelayed",
     "Unreadable",
+    "UpdateRules",
     "Usage",
     "UsageReset",
     "UserLogsWritten",
+    "VmDestroying",
+    "VmEnd",
+    "VmEnded",
+    "VmEvent",
+    "VmJoined",
+    "VmRequested",
+    "VmRetiring",
+    "VmStarted",
+    "VmType",
     "WorkBegun",
     "WorkflowCounted",
     "WorkflowEnded",

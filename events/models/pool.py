@@ -51,6 +51,15 @@ class MachineAbsent(Event):
     type: Literal["machine_absent"] = "machine_absent"
     machine: str
     reason: str
+    silent: bool | None = Field(default=None, description="Nothing is known of its runs any more.")
+
+
+class MachineLeft(Event):
+    """An absent machine with no runs will never come back, and is forgotten."""
+
+    type: Literal["machine_left"] = "machine_left"
+    machine: str
+    reason: str
 
 
 class Unreadable(Event):

@@ -17,10 +17,12 @@ from roost.events.selection import MAX_NUMBER
 from roost.services.answering import Caller
 from roost.services.scheduler import (
     administration,
+    clouds,
     dependents,
     dispatch,
     early,
     explaining,
+    instances,
     machines,
     outcomes,
     parallel,
@@ -83,7 +85,7 @@ class Core:
 
     def observe(self, batches: Iterable[Batch], now: float) -> Decision:
         """Take in what workers, access and workflows have written."""
-        reported = {}
+        reported, of_vms = {}, []
         for batch in batches:
             for event in batch.events:
                 if isinstance(event, ev.RunEvent) and (run := self.pool.live_run(event)):
@@ -93,7 +95,14 @@ class Core:
                 elif isinstance(event, ev.WorkflowEvent | ev.WorkflowFilesWritten):
                     self.state.apply(event, batch.end.at)
                     self._due.add(event.job_cluster if isinstance(event, ev.RemovalAsked) else event.cluster)
-        return self._decide(now, *(outcomes.advance(self.world, run, now) for run in reported.values()))
+                elif batch.writer == "apps":
+                    self.state.apply(event, batch.end.at)
+                    self._due.update([event.cluster] if isinstance(event, ev.InstanceStopAsked) else [])
+                elif isinstance(event, ev.CloudEvent):
+                    self.state.apply(event, batch.end.at)
+                    of_vms = [clouds.follow(self.world, now)]
+        advanced = (outcomes.advance(self.world, run, now) for run in reported.values())
+        return self._decide(now, *advanced, *of_vms)
 
     def command(self, request: Request, caller: Caller, now: float) -> tuple[Decision, dict[str, Any]]:
         """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
@@ -136,12 +145,14 @@ class Core:
         return self._decide(now, submitted(), [] if caller.is_service else self._preempt(now)), outcome
 
     def heartbeat(self, heartbeat: Heartbeat, now: float) -> Decision:
+        if clouds.is_of_ended_vm(self.world, heartbeat):
+            return Decision()
         missed = machines.reconcile(self.pool, heartbeat, self._lease_s, self._heartbeat_s)
         decision = Decision(orders=[(heartbeat.machine, order) for order in missed])
         for event in machines.heard(self.pool, heartbeat, now):
             self._record(event, decision)
         if self._note_live_values(heartbeat, now) or decision.events:
-            matched = self._decide(now)
+            matched = self._decide(now, clouds.follow(self.world, now) if decision.events else ())
             return Decision(decision.events + matched.events, decision.orders + matched.orders)
         return decision
 
@@ -166,7 +177,10 @@ class Core:
         )
         reserved = administration.keep_reservations(self.world, now)
         forgiven = (event for job in self.matcher.stranded(now) for event in suspicion.forgive([job], now))
-        return self._decide(now, *silent, self._apply_policies(now), reserved, forgiven, self._preempt(now))
+        of_vms = clouds.forget(self.world, now), clouds.follow(self.world, now)
+        return self._decide(
+            now, *silent, *of_vms, self._apply_policies(now), reserved, forgiven, self._preempt(now)
+        )
 
     def _note_live_values(self, heartbeat: Heartbeat, now: float) -> bool:
         """Returns whether a job may start that could not before."""
@@ -198,6 +212,8 @@ class Core:
         return decision
 
     def _fill_machines(self, now: float) -> Iterator[ev.Event]:
+        if self.pool.instances.asked:
+            yield from instances.queue_asked(self.world, now)
         # A match makes room under max_idle, and a job let in may be matched.
         while True:
             while self._due:
@@ -214,6 +230,8 @@ class Core:
                 return
 
     def _advance(self, cluster: Cluster, now: float) -> Iterator[ev.Event]:
+        if cluster.instance and not cluster.records:
+            yield from instances.finish_submission(self.world, cluster, now)
         yield from dependents.advance(self.pool, cluster, now)
         yield from submissions.materialize(self.pool, cluster, now)
         if cluster.records and cluster.is_parallel:

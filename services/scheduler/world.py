@@ -7,6 +7,7 @@ from roost.services.settings.scheduler import SchedulerSettings
 from roost.services.state.accounts import Accounts
 from roost.services.state.answers import Answers
 from roost.services.state.claims import Claims
+from roost.services.state.fleet import Fleet
 from roost.services.state.health import Healths
 from roost.services.state.pool import Pool
 
@@ -30,12 +31,15 @@ class State:
         self.accounts = Accounts()
         self.claims = Claims()
         self.healths = Healths()
+        self.fleet = Fleet()
 
     def apply(self, event: ev.Event, at: float) -> None:
         if type(event) in _FOR_THE_POOL_ALONE:
             pass
         elif isinstance(event, ev.CommandAnswered):
             self.answers.remember(event)
+        elif event.written_by == "cloud":
+            self.fleet.apply(event)  # type: ignore[arg-type]
         else:
             for part in (self.accounts, self.claims, self.healths):
                 part.before(self.pool, event, at)
@@ -47,8 +51,9 @@ class World(NamedTuple):
     accounts: Accounts
     claims: Claims
     healths: Healths
+    fleet: Fleet
     settings: SchedulerSettings
 
     @classmethod
     def of(cls, state: State, settings: SchedulerSettings) -> "World":
-        return cls(state.pool, state.accounts, state.claims, state.healths, settings)
+        return cls(state.pool, state.accounts, state.claims, state.healths, state.fleet, settings)

@@ -25,7 +25,7 @@ from roost.services.answering import Caller
 from roost.services.deputies import Deputies
 from roost.services.settings import Settings
 from roost.services.shell import Service
-from roost.services.worker import admission, hooks, senses, tail
+from roost.services.worker import admission, health, hooks, senses, tail
 from roost.services.worker.admission import Refusal
 from roost.services.worker.attribute_script import AttributeScript
 from roost.services.worker.courier import Courier
@@ -90,7 +90,15 @@ class Worker(Service):
             await processes.kill_all(
                 {each.taken_up.tag for each in stories if not each.count(ev.FinalReport)}
             )
+        if self.settings.leave_after:
+            self.spawn(self._leave_when_abandoned(self.settings.leave_after))
         await super().serve()
+
+    async def _leave_when_abandoned(self, after_s: float) -> None:
+        while (left_s := self._contact_at + self._lease_s + after_s - time.monotonic()) > 0:
+            await asyncio.sleep(min(left_s, after_s))
+        logger.warning("the worker ends, since the scheduler is silent and `leave_after` has passed")
+        self.retire()
 
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_FILE_THREADS))
@@ -170,6 +178,11 @@ class Worker(Service):
 
     def _begin(self, runner: Runner) -> None:
         self._runners[runner.live.match.run_id] = runner, self.spawn(self._run(runner))
+        if check := runner.live.story.taken_up.order.health:
+            checking = self.spawn(
+                health.Checker(runner.live, runner.steering, check).watch(self.home, self.address)
+            )
+            self._runners[runner.live.match.run_id][1].add_done_callback(lambda _: checking.cancel())
         if runner.live.keeps_its_slot:
             self._lines.hold(runner.live)
         self._by_tag[runner.live.tag] = runner
