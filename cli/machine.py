@@ -12,9 +12,19 @@ from roost.client.pool import Client
 from roost.client.sharing import Reservation
 from roost.events.errors import RoostError
 
-Name = Annotated[str, typer.Argument(metavar="MACHINE", help="As `roost status` lists it.")]
+Name = Annotated[
+    str,
+    typer.Argument(
+        metavar="MACHINE", help="As `roost status` lists it.", autocompletion=options.offering("machines")
+    ),
+]
 Cluster = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, metavar="N", help="Only this cluster.")]
-NameOrAll = Annotated[str | None, typer.Argument(metavar="[MACHINE]", help="As `roost status` lists it.")]
+NameOrAll = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="[MACHINE]", help="As `roost status` lists it.", autocompletion=options.offering("machines")
+    ),
+]
 All = Annotated[bool, typer.Option("--all", help="Every machine.")]
 Evict = Annotated[bool, typer.Option("--evict", help="Have its runs checkpoint and leave.")]
 
@@ -90,7 +100,12 @@ def trust(
 
 def reserve(
     machines: Annotated[
-        list[str], typer.Argument(metavar="MACHINE...", help="As `roost status` lists them.")
+        list[str],
+        typer.Argument(
+            metavar="MACHINE...",
+            help="As `roost status` lists them.",
+            autocompletion=options.offering("machines"),
+        ),
     ],
     holder: Annotated[str, typer.Option("--for", metavar="NAME", help="An owner, an account or a group.")],
     until: Annotated[

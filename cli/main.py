@@ -26,6 +26,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Look": {
         "views": ("q", "history"),
         "status": ("status",),
+        "top": ("top",),
         "why": ("why",),
         "goodput": ("goodput",),
         "tail": ("tail",),
@@ -132,21 +133,26 @@ def main() -> None:
 
 def build_app(arguments: Sequence[str]) -> typer.Typer:
     """An app with the command that `arguments` begin with or, for help and suggestions, with all."""
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode="markdown",
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_roost)
     commands = [
         (name, module, heading)
         for heading, modules in GROUPS.items()
         for module, names in modules.items()
         for name in names
     ]
-    for name, module, heading in [each for each in commands if each[0] in arguments[:1]] or commands:
+    if is_completing := "_ROOST_COMPLETE" in os.environ:
+        # Bash passes the line in the first variable, other shells in the second.
+        arguments = (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:]
+        arguments = arguments if len(arguments) > 1 or os.environ.get("COMP_CWORD", "1") != "1" else []
+    named = [each for each in commands if each[0] in arguments[:1]]
+    app = typer.Typer(
+        add_completion=is_completing or not named,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_roost)
+    for name, module, heading in named or commands:
         if name in FAMILIES:
             app.add_typer(_family_app(name), name=name, rich_help_panel=heading)
             continue

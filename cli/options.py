@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, time, timedelta
 from pathlib import Path
 from typing import Annotated
@@ -27,9 +27,25 @@ def _check_constraint(text: str | None) -> str | None:
     return text
 
 
+def offering(kind: str) -> Callable[[str], list[tuple[str, str]]]:
+    """For shell completion, by the name of a function in `completing`, which is loaded only then."""
+
+    def offers(incomplete: str) -> list[tuple[str, str]]:
+        from roost.cli import completing
+
+        found: completing.Offers = getattr(completing, kind)(incomplete)
+        return found
+
+    return offers
+
+
 Jobs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[JOB]...", help="12 is a cluster and 12.3 a job; 12.3-7 and 12-15 are ranges."),
+    typer.Argument(
+        metavar="[JOB]...",
+        help="12 is a cluster and 12.3 a job; 12.3-7 and 12-15 are ranges.",
+        autocompletion=offering("jobs"),
+    ),
 ]
 Owner = Annotated[str | None, typer.Option("--owner", metavar="USER", help="Only this user's jobs.")]
 Constraint = Annotated[
@@ -59,7 +75,14 @@ From = Annotated[
     typer.Option("--from", metavar="FILE", help="Read an exported log or an HTCondor user log, not a pool."),
 ]
 WorkflowId = Annotated[
-    int, typer.Argument(metavar="ID", min=1, max=2**31 - 1, help="A workflow: its manager job's cluster.")
+    int,
+    typer.Argument(
+        metavar="ID",
+        min=1,
+        max=2**31 - 1,
+        help="A workflow: its manager job's cluster.",
+        autocompletion=offering("workflows"),
+    ),
 ]
 After = Annotated[
     list[str] | None,

@@ -24,7 +24,11 @@ _FIRST = ("cpus", *_SIZES)
 def status(
     machine: Annotated[
         str | None,
-        typer.Argument(metavar="[MACHINE]", help="Show this one, and what each run holds and uses."),
+        typer.Argument(
+            metavar="[MACHINE]",
+            help="Show this one, and what each run holds and uses.",
+            autocompletion=options.offering("machines"),
+        ),
     ] = None,
     at: options.At = None,
     file: options.From = None,
