@@ -37,7 +37,10 @@ def check(file: File) -> None:
 
 def scale(
     name: Name,
-    instances: Annotated[int, typer.Argument(metavar="N", min=0, max=MAX_INSTANCES)],
+    instances: Annotated[
+        int,
+        typer.Argument(metavar="N", min=0, max=MAX_INSTANCES, help="0 stops them all, and keeps the app."),
+    ],
     wait: Wait = False,
     timeout: Timeout = None,
     as_json: options.Json = False,

@@ -18,7 +18,9 @@ BAR_EVERY_S = 0.5
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A DAG file in DAGMan's language.")]
 Names = Annotated[list[str], typer.Argument(metavar="NODE...", help="Names of nodes.")]
-Wait = Annotated[bool, typer.Option("--wait", help="Wait for the workflow, and exit with its exit code.")]
+Wait = Annotated[
+    bool, typer.Option("--wait", "-w", help="Wait for the workflow, and exit with its exit code.")
+]
 MaxJobs = Annotated[int | None, typer.Option(min=0, metavar="N", help="Most nodes in the queue; 0 is any.")]
 MaxIdle = Annotated[int | None, typer.Option(min=0, metavar="N", help="Submit none while N jobs are idle.")]
 MaxPre = Annotated[int | None, typer.Option(min=0, metavar="N", help="Most PRE scripts at once.")]
@@ -93,10 +95,10 @@ def check(file: File, use_dag_dir: UseDagDir = False, config: Config = None) -> 
     output.say(f"{file} has {checked.nodes} node(s), {checked.edges} edge(s) and no fault.")
 
 
-def wait(workflow: options.WorkflowId) -> None:
+def wait(workflow: options.WorkflowId, timeout: options.Timeout = None) -> None:
     """Wait for a workflow, and exit with its exit code."""
     with Client() as client:
-        _wait_for(client, workflow)
+        _wait_for(client, workflow, timeout_s=None if timeout is None else options.seconds(timeout))
 
 
 def pause(workflow: options.WorkflowId) -> None:
@@ -198,8 +200,8 @@ def _category_limit(text: str) -> tuple[str, int]:
     return name, int(limit)
 
 
-def _wait_for(client: Client, number: int, quiet: bool = False) -> None:
-    if held := _watch(client, number):
+def _wait_for(client: Client, number: int, quiet: bool = False, timeout_s: float | None = None) -> None:
+    if held := _watch(client, number, timeout_s):
         fail_for_held(client, [str(number)], held)
     if not client.workflows(number):
         output.fail(f"{number} is not a workflow that has begun. {client.why(number).reason}")
@@ -217,14 +219,14 @@ def _wait_for(client: Client, number: int, quiet: bool = False) -> None:
         output.say(f"Workflow {number} {_verdict(ended)}.")
 
 
-def _watch(client: Client, number: int) -> int:
+def _watch(client: Client, number: int, timeout_s: float | None) -> int:
     """Returns the number of held jobs that ended the wait."""
     if not sys.stderr.isatty():
-        return client.wait(number).held
+        return client.wait(number, timeout_s=timeout_s).held
     drawn_at = 0.0
     with output.progress_bar() as bar:
         task = bar.add_task("", total=None)
-        for progress in client.watch(number):
+        for progress in client.watch(number, timeout_s=timeout_s):
             if progress.held or time.monotonic() - drawn_at > BAR_EVERY_S:
                 for now in client.workflows(number):
                     total, counts = now.goal or now.nodes or None, dag_tables.counts(now)

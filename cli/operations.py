@@ -104,7 +104,7 @@ def metrics() -> None:
         output.write(output.safe(client.operations.metrics(), keep="\n"))
 
 
-def backup(target: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+def backup(target: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it.")]) -> None:
     """Copy a running pool into one file: its log, stored files, users, secrets and settings."""
     from roost.services.supervisor.backup import write
 
@@ -138,7 +138,9 @@ def restore(source: Annotated[Path, typer.Argument(metavar="FILE", help="From `r
 
 
 def report(
-    target: Annotated[Path, typer.Argument(metavar="[FILE]")] = Path("roost-report.tar.gz"),
+    target: Annotated[Path, typer.Argument(metavar="[FILE]", help="Where to write it.")] = Path(
+        "roost-report.tar.gz"
+    ),
 ) -> None:
     """Bundle what a bug report needs: versions, settings, problems and logs, with no secrets."""
     from roost.services.supervisor.report import write

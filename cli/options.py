@@ -69,6 +69,9 @@ At = Annotated[
         "--at", metavar="WHEN", help="As of a position in the log, an ISO time, 14:05 or '10m ago'."
     ),
 ]
+Timeout = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="Fail after this long, such as 90 or 10m.")
+]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why; it is kept in the log.")]
 From = Annotated[
     Path | None,
@@ -155,10 +158,14 @@ def require_known(source: Views, jobs: list[str] | None, at: int | datetime | No
         raise RoostError(f"there {'is' if at is None else 'was'} no job {', '.join(jobs)}")
 
 
-def chosen_owner(client: Client, jobs: list[str] | None, constraint: str | None, every: bool) -> str | None:
+def chosen_owner(
+    client: Client, jobs: list[str] | None, owner: str | None, constraint: str | None, every: bool
+) -> str | None:
     """Whose jobs a command is confined to. It must name some: naming none never means all."""
-    if every and jobs:
-        raise RoostError("name jobs or give --all, not both")
-    if not (jobs or every or constraint is not None):
-        raise RoostError("name the jobs, as in 12 or 12.3, or give --constraint or --all")
-    return client.user if every else None
+    if every and (jobs or owner is not None):
+        raise RoostError(f"{'name jobs' if jobs else 'give --owner'} or give --all, not both")
+    if owner == "":
+        raise RoostError("--owner needs a user's name")
+    if not (jobs or every or owner or constraint is not None):
+        raise RoostError("name the jobs, as in 12 or 12.3, or give --owner, --constraint or --all")
+    return client.user if every else owner

@@ -22,6 +22,7 @@ MAX_MISSING_EXPLAINED = 10
 
 def hold(
     jobs: options.Jobs = None,
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
     reason: Reason = None,
@@ -31,32 +32,35 @@ def hold(
 ) -> None:
     """Keep jobs from running until they are released. Running ones are stopped."""
     change = partial(Client.hold, reason=reason, checkpoint=checkpoint)
-    _steer(change, jobs, constraint, every, "held", "idle, running or suspended")
+    _steer(change, jobs, owner, constraint, every, "held", "idle, running or suspended")
 
 
 def release(
     jobs: options.Jobs = None,
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
     reason: Reason = None,
 ) -> None:
     """Let held jobs run."""
-    _steer(partial(Client.release, reason=reason), jobs, constraint, every, "released", "held")
+    _steer(partial(Client.release, reason=reason), jobs, owner, constraint, every, "released", "held")
 
 
 def rm(
     jobs: options.Jobs = None,
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
     reason: Reason = None,
     force: Annotated[bool, typer.Option("--force", help="Kill at once, and ignore leave_in_queue.")] = False,
 ) -> None:
     """Remove jobs from the queue. Running ones get their soft signal, then are killed."""
-    _steer(partial(Client.remove, reason=reason, force=force), jobs, constraint, every, "removed")
+    _steer(partial(Client.remove, reason=reason, force=force), jobs, owner, constraint, every, "removed")
 
 
 def vacate(
     jobs: options.Jobs = None,
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
     reason: Reason = None,
@@ -64,26 +68,33 @@ def vacate(
 ) -> None:
     """Evict running jobs, to run again from their last checkpoint."""
     change = partial(Client.vacate, reason=reason, fast=fast)
-    _steer(change, jobs, constraint, every, "vacated", "running or suspended")
+    _steer(change, jobs, owner, constraint, every, "vacated", "running or suspended")
 
 
 def suspend(
-    jobs: options.Jobs = None, constraint: options.Constraint = None, every: options.All = False
+    jobs: options.Jobs = None,
+    owner: options.Owner = None,
+    constraint: options.Constraint = None,
+    every: options.All = False,
 ) -> None:
     """Freeze running jobs. They keep their share of the machine."""
-    _steer(Client.suspend, jobs, constraint, every, "suspended", "running")
+    _steer(Client.suspend, jobs, owner, constraint, every, "suspended", "running")
 
 
 def continue_(
-    jobs: options.Jobs = None, constraint: options.Constraint = None, every: options.All = False
+    jobs: options.Jobs = None,
+    owner: options.Owner = None,
+    constraint: options.Constraint = None,
+    every: options.All = False,
 ) -> None:
     """Let suspended jobs go on."""
-    _steer(Client.resume, jobs, constraint, every, "continued", "suspended")
+    _steer(Client.resume, jobs, owner, constraint, every, "continued", "suspended")
 
 
 def signal(
     name: Annotated[str, typer.Argument(metavar="SIGNAL", help="Such as USR1, SIGUSR1 or 10.")],
     jobs: options.Jobs = None,
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
 ) -> None:
@@ -92,7 +103,7 @@ def signal(
 
     number = signal_number(name)
     done = f"sent {words.signal_name(number)}"
-    _steer(partial(Client.signal, number=number), jobs, constraint, every, done, "running")
+    _steer(partial(Client.signal, number=number), jobs, owner, constraint, every, done, "running")
 
 
 def edit(
@@ -103,6 +114,7 @@ def edit(
             help="Each value is a ClassAd expression: RequestMemory=4096 or 'Note=\"some text\"'.",
         ),
     ],
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
 ) -> None:
@@ -111,13 +123,14 @@ def edit(
     if not attributes:
         raise RoostError("say what to set, as in `roost edit 12.3 RequestMemory=4096`")
     jobs = [each for each in arguments if "=" not in each]
-    _steer(partial(Client.edit, attributes=attributes), jobs or None, constraint, every, "edited")
+    _steer(partial(Client.edit, attributes=attributes), jobs or None, owner, constraint, every, "edited")
 
 
 def prio(
     jobs: options.Jobs = None,
     to: Annotated[int | None, typer.Option(metavar="N", help="The new priority.")] = None,
     by: Annotated[int | None, typer.Option(metavar="N", help="Add this to each job's priority.")] = None,
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
 ) -> None:
@@ -127,7 +140,7 @@ def prio(
     change = (
         partial(_shift, by=by) if by is not None else partial(Client.edit, attributes={"JobPrio": to or 0})
     )
-    _steer(change, jobs, constraint, every, "given a new priority")
+    _steer(change, jobs, owner, constraint, every, "given a new priority")
 
 
 def swap(
@@ -153,6 +166,7 @@ def checkpoint(
 def _steer(
     change: Callable[..., ActionResult],
     jobs: list[str] | None,
+    owner: str | None,
     constraint: str | None,
     every: bool,
     done: str,
@@ -160,7 +174,7 @@ def _steer(
 ) -> None:
     """Make the change and report it. It fails if an id names nothing, or if no job that was named changed."""
     with Client() as client:
-        owner = options.chosen_owner(client, jobs, constraint, every)
+        owner = options.chosen_owner(client, jobs, owner, constraint, every)
         result = change(client, jobs, owner=owner, constraint=constraint)
         faults = [_explain_missing(client, job) for job in result.missing[:MAX_MISSING_EXPLAINED]]
     if unexplained := result.missing[MAX_MISSING_EXPLAINED:]:

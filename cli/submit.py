@@ -13,6 +13,7 @@ from roost.client.pool import Client
 from roost.client.submitting import local_context
 from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd, format_long
+from roost.formats.errors import FormatError
 from roost.formats.submit import Description, argv
 from roost.formats.submit.macros import ESCAPES
 
@@ -37,7 +38,9 @@ def submit(
         str | None, typer.Option(metavar="FILE", help="Start from a file that `roost checkpoint` wrote.")
     ] = None,
     after: options.After = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for the jobs, and fail if any does.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", "-w", help="Wait for the jobs, and fail if any does.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show each job's argv and attributes. Needs no pool.")
     ] = False,
@@ -54,12 +57,15 @@ def submit(
         "start_from_checkpoint": from_checkpoint and os.path.abspath(from_checkpoint),
     }
     named = [f"{name} = {text.translate(str.maketrans(ESCAPES))}" for name, text in given.items() if text]
-    description = Description.from_file(
-        files[0],
-        before=[word for word in words if word not in files],
-        append=[*(append or []), *named],
-        queue=queue,
-    )
+    before = [word for word in words if word not in files]
+    try:
+        description = Description.from_file(
+            files[0], before=before, append=[*(append or []), *named], queue=queue
+        )
+    except FormatError as error:
+        if files[0].endswith(".dag") and os.path.exists(files[0]):
+            raise RoostError(f"{error}\nIf it is a workflow, use `roost dag submit`.") from None
+        raise
     if dry_run:
         _dry_run(description, as_json)
         return

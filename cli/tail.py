@@ -20,6 +20,7 @@ MAX_JOBS = 100
 
 def tail(
     jobs: options.Jobs = None,
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the jobs end.")] = False,
@@ -32,7 +33,7 @@ def tail(
 ) -> None:
     """Show the end of running jobs' output."""
     with Client() as client:
-        owner = options.chosen_owner(client, jobs, constraint, every)
+        owner = options.chosen_owner(client, jobs, owner, constraint, every)
         wanted = ("running", "suspended", "idle") if follow else ("running", "suspended")
         found = (
             client.jobs(jobs, constraint=constraint)

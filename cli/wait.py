@@ -17,9 +17,7 @@ NOT_OF_AN_APP = "RoostApp is undefined"
 
 def wait(
     jobs: options.Jobs = None,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Fail after this long, such as 90 or 10m.")
-    ] = None,
+    timeout: options.Timeout = None,
     check: Annotated[bool, typer.Option("--check", help="Fail if a job failed or was removed.")] = False,
     through_holds: Annotated[
         bool, typer.Option("--through-holds", help="Go on waiting when only held jobs are left.")

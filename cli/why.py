@@ -16,6 +16,7 @@ MAX_REASONS = 20
 
 def why(
     jobs: options.Jobs = None,
+    owner: options.Owner = None,
     constraint: options.Constraint = None,
     every: options.All = False,
     as_json: options.Json = False,
@@ -26,8 +27,8 @@ def why(
     An app's name explains the app, and `web:3` one of its instances.
     """
     with Client() as client:
-        owner = options.chosen_owner(client, jobs, constraint, every)
-        if jobs and constraint is None:
+        owner = options.chosen_owner(client, jobs, owner, constraint, every)
+        if jobs and constraint is None and owner is None:
             ids = [each for named in _with_workflows(jobs) for each in _spell_out(client, named)]
         else:
             ids = [job.id for job in client.queue(jobs, owner=owner, constraint=constraint)]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import typer
 from pydantic.fields import FieldInfo
@@ -82,13 +82,21 @@ def every_command(command: Any, words: str) -> Iterator[tuple[str, Any]]:
 def parameter_usage(parameter: Any) -> str:
     if parameter.param_type_name == "argument":
         return parameter.metavar or parameter.name.upper()
-    value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
+    value = (
+        "" if parameter.is_flag else f" {parameter.metavar or choices(parameter.type_descriptor.annotation)}"
+    )
     named = "/".join([parameter.opts[0], *parameter.secondary_opts]) + value
     return named if parameter.required else f"[{named}]"
 
 
+def choices(annotation: Any) -> str:
+    if isinstance(annotation, str):
+        return annotation
+    return "|".join(filter(None, map(choices, get_args(annotation))))
+
+
 def parameter_row(parameter: Any) -> str:
-    names = [parameter_usage(parameter).removesuffix("...").strip("[]")]
+    names = [re.sub(r"^\[([^][]*(?:\[[^]]*\])?)\](?:\.\.\.)?$", r"\1", parameter_usage(parameter))]
     names += parameter.opts[1:] if parameter.param_type_name == "option" else []
     return f"- `{'`, `'.join(names)}`: {parameter.help}"
 

@@ -120,3 +120,17 @@ class Pause:
     def sleep(self, _):
         self.pool.client.edit(self.cluster, {"Requirements": True})
         self.pool.finish(self.cluster)
+
+
+def test_owner_narrows_a_change_and_is_enough_to_name_its_jobs(pool, roost):
+    cluster = pool.client.submit({"executable": "/bin/true", "hold": "true"}, count=2).cluster
+    assert roost("rm", "--owner", "nobody-here").stdout == "0 job(s) removed.\n"
+    assert "--owner needs a user" in roost.error("rm", "--owner", "")
+    assert len(pool.client.queue(cluster)) == 2
+    roost("rm", "--owner", pool.client.user)
+    assert pool.client.queue(cluster) == []
+
+
+def test_a_workflow_given_to_submit_is_pointed_to_dag_submit(roost, tmp_path):
+    (tmp_path / "w.dag").write_text("JOB a a.sub\n")
+    assert "use `roost dag submit`" in roost.error("submit", tmp_path / "w.dag")
