@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 # On any port, so that an SSH tunnel works.
 LOOPBACK_NAMES = ["127.0.0.1", "localhost", "[::1]"]
 
-# Plotly adds an empty style element, and fills it by calls.
+# Plotly adds an empty style element, and fills it by calls. Its sheet for maps is refused, and not missed.
 _EMPTY_STYLE = f"'sha256-{base64.b64encode(hashlib.sha256().digest()).decode()}'"
 _HEADERS = {
     "Content-Security-Policy": (
@@ -45,7 +45,8 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         request = Request(scope)
         cookie = f"roost-{request.url.port}"
         given = request.query_params.get("token") or request.headers.get("Authorization")

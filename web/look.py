@@ -54,8 +54,9 @@ class Look:
         replay = self.views.replay()
         step = await replay.forward(2**62)
         self.last, self.event = step.total, step.event
-        if "at" in self.query:
-            step = await replay.goto(_position_or_time(self.query["at"].strip()))
+        # A moment that is refused stays out of the page's links.
+        if moment := self.query.pop("at", "").strip():
+            step = await replay.goto(_position_or_time(moment))
             self.at, self.event = step.position, step.event
             self.query["at"] = str(self.at)
         if self.event:
@@ -69,7 +70,7 @@ class Look:
     @property
     def live(self) -> AsyncClient | None:
         """The client, if the page shows the present. The services can tell of nothing else."""
-        return None if "at" in self.query else self.client
+        return self.client if self.at is None else None
 
     def get(self, name: str) -> str:
         return self.query.get(name, "").strip()
@@ -90,6 +91,11 @@ class Look:
 
     def pages(self, rows: int) -> Pages:
         return Pages(self.number("page", 1), rows)
+
+    def missing(self, thing: str) -> NotFoundError:
+        return NotFoundError(
+            f"there is no {thing}" if self.at is None else f"there was no {thing} at this event"
+        )
 
     def counted(self, counts: Mapping[str, int], states: Collection[str], chosen: str) -> dict[str, Any]:
         """The `counts` and `pages` of rows that can be narrowed to one state."""

@@ -9,8 +9,8 @@ from roost.events.commands import Explanation
 from roost.events.errors import RoostError
 from roost.events.selection import JobRange
 from roost.web import output
-from roost.web.look import ROWS_A_PAGE, Look, NotFoundError, Row
-from roost.web.pages.listing import REASON, STATE, ran_s
+from roost.web.look import ROWS_A_PAGE, Look, Row
+from roost.web.pages.listing import shown_columns
 from roost.web.rendering import as_time
 
 MAX_EVENTS = 100
@@ -38,7 +38,7 @@ async def job(look: Look, job: str) -> dict[str, Any]:
     chosen = f"cluster = {cluster} AND proc = {proc}"
     runs = f"FROM runs WHERE {chosen} ORDER BY run DESC LIMIT {ROWS_A_PAGE}"
     found = await look.tables(
-        job=f"SELECT *, {STATE} AS state, {REASON} AS reason, {ran_s(look)} AS ran_s FROM jobs WHERE {chosen}",
+        job=f"SELECT *, {shown_columns(look)} FROM jobs WHERE {chosen}",
         runs=runs,
         phases=f"FROM phases WHERE {chosen} AND run IN (SELECT run FROM ({runs})) ORDER BY run, number",
         statuses=f"""
@@ -48,12 +48,12 @@ async def job(look: Look, job: str) -> dict[str, Any]:
         machines="SELECT free_cpus, free_memory_mb, free_gpus FROM machines WHERE present",
     )
     if not found["job"]:
-        raise NotFoundError(f"there {'is no' if look.at is None else 'was not yet a'} job {cluster}.{proc}")
+        raise look.missing(f"job {cluster}.{proc}")
     [row], name = found["job"], f"{cluster}.{proc}"
     phases = defaultdict(list)
     for phase in found["phases"]:
         phases[phase["run"]].append(phase)
-    until = min(look.last or 0 if look.at is None else look.at, look.number("until", 2**62))
+    until = min(look.event.position if look.event else 0, look.number("until", 2**62))
     events = [event async for event in look.views.events(name, until=until, last=MAX_EVENTS + 1)]
     return {
         "job": row,

@@ -36,10 +36,11 @@ async def history(look: Look) -> dict[str, Any]:
     return await _listing(look, "NOT in_queue", "-ended")
 
 
-def ran_s(look: Look) -> str:
-    """The time of a job's runs, the live one included."""
+def shown_columns(look: Look) -> str:
+    """A job's `state`, the `reason` for it, and `ran_s`: the time of its runs, the live one included."""
     live_s = f"greatest(0, {look.now.timestamp()} - epoch(matched_at))"
-    return f"run_time_s + if(status IN ('running', 'suspended'), {live_s}, 0)"
+    ran_s = f"run_time_s + if(status IN ('running', 'suspended'), {live_s}, 0)"
+    return f"{STATE} AS state, {REASON} AS reason, {ran_s} AS ran_s"
 
 
 async def _listing(look: Look, scope: str, default_sort: str) -> dict[str, Any]:
@@ -51,9 +52,8 @@ async def _listing(look: Look, scope: str, default_sort: str) -> dict[str, Any]:
     found = await look.tables(
         counts=f"SELECT {STATE} AS state, count(*) AS jobs {jobs} GROUP BY ALL",
         jobs=f"""
-            SELECT cluster, proc, owner, {STATE} AS state, exit_code, exit_signal, command, arguments,
-                batch_name, workflow, node, machine, runs, submitted_at, left_at, peak_memory_kb,
-                {REASON} AS reason, {ran_s(look)} AS ran_s
+            SELECT cluster, proc, owner, exit_code, exit_signal, command, arguments, batch_name,
+                workflow, node, machine, runs, submitted_at, left_at, peak_memory_kb, {shown_columns(look)}
             {jobs} {f"AND state = '{state}'" if state else ""}
             ORDER BY {order} {look.one_page()}
         """,

@@ -6,7 +6,7 @@ from typing import Any
 
 from roost.events.errors import RoostError
 from roost.events.sharing import MachineDetail
-from roost.web.look import Look, NotFoundError, quoted
+from roost.web.look import Look, quoted
 
 STATES = {
     "present": "present",
@@ -16,9 +16,6 @@ STATES = {
 }
 MAX_RUNS_DRAWN = 256
 DETAIL_PATIENCE_S = 1
-
-# A run that was matched early holds nothing, and takes no time, until its turn comes.
-_LIVE_RUNS = "FROM runs WHERE outcome IS NULL AND (wall_s > 0 OR phase <> 'dispatch' OR {just_matched})"
 
 
 async def machines(look: Look) -> dict[str, Any]:
@@ -54,6 +51,7 @@ async def machine(look: Look, name: str) -> dict[str, Any]:
     closed = f"FROM runs WHERE {here} AND outcome IS NOT NULL"
     found = await look.tables(
         machine=f"FROM machines WHERE {here}",
+        joined=f"SELECT position FROM events WHERE {here} AND type = 'machine_joined' LIMIT 1",
         live=f"{_live_runs(look)} AND {here} ORDER BY slot, cluster, proc",
         closed=f"""
             SELECT cluster, proc, run, owner, outcome, reason, exit_code, exit_signal, closed_at, wall_s,
@@ -62,11 +60,13 @@ async def machine(look: Look, name: str) -> dict[str, Any]:
         """,
         total=f"SELECT count(*) AS runs, sum(goodput_s) AS goodput_s, sum(wall_s) AS wall_s {closed}",
     )
-    if not found["machine"]:
-        raise NotFoundError(f"no machine {name} {'has' if look.at is None else 'had yet'} joined the pool")
+    # A machine that has left for good, as a VM does, keeps only its runs.
+    if not (found["machine"] or found["joined"]):
+        raise look.missing(f"machine {name}")
     detail = await _detail(look, name)
     return {
-        "machine": found["machine"][0],
+        "name": name,
+        "machine": next(iter(found["machine"]), None),
         "live": found["live"],
         "closed": found["closed"],
         "total": found["total"][0],
@@ -77,7 +77,9 @@ async def machine(look: Look, name: str) -> dict[str, Any]:
 
 
 def _live_runs(look: Look) -> str:
-    return _LIVE_RUNS.format(just_matched=f"epoch(matched_at) >= {look.now.timestamp()}")
+    """A run that was matched early holds nothing, and takes no time, until its turn comes."""
+    is_new = f"epoch(matched_at) >= {look.now.timestamp()}"
+    return f"FROM runs WHERE outcome IS NULL AND (wall_s > 0 OR phase <> 'dispatch' OR {is_new})"
 
 
 async def _detail(look: Look, name: str) -> MachineDetail | None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from roost.events.selection import MAX_NUMBER
 from roost.web import graph
-from roost.web.look import Look, NotFoundError, quoted
+from roost.web.look import Look, quoted
 
 # In the order in which a bar shows them.
 STATUSES = ("done", "failed", "futile", "stopped", "post", "queued", "pre", "ready", "waiting")
@@ -26,7 +26,7 @@ async def workflows(look: Look) -> dict[str, Any]:
 async def workflow(look: Look, number: int) -> dict[str, Any]:
     views, at = look.views, look.at
     if not (found := await views.workflows(number, at=at) if number <= MAX_NUMBER else None):
-        raise NotFoundError(f"there {'is no' if at is None else 'was not yet a'} workflow {number}")
+        raise look.missing(f"workflow {number}")
     # A graph only grows, so the nodes are read last. Only a part of it may be there while it loads.
     edges = [] if found[0].status == "loading" else await views.edges(number, at=at)
     path = await views.critical_path(number, at=at)

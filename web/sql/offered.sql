@@ -5,5 +5,5 @@ FROM (
         from_json(data -> '$.offer.gpus', '["JSON"]') AS gpus,
         epoch("at") AS since, epoch(lead("at") OVER (PARTITION BY machine ORDER BY position)) AS until
     FROM events
-    WHERE type IN ('machine_joined', 'machine_absent')
+    WHERE type IN ('machine_joined', 'machine_absent', 'machine_left')
 )

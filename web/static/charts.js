@@ -86,7 +86,7 @@ function layout(chart, figure) {
   const stacked = (step) => figure.series.reduce((sum, [, , values]) => sum + values[step], 0);
   const peak = Math.max(1, ...Array.from({ length: figure.steps }, (_, step) => stacked(step)), ...(figure.line?.[2] ?? []));
   return {
-    margin: { t: 6, r: 4, b: 34, l: 40 },
+    margin: { t: 6, r: 4, b: 38, l: 40 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     font: { family: card.fontFamily, size: 11, color: dim },
@@ -100,6 +100,7 @@ function layout(chart, figure) {
       fixedrange: true,
       showgrid: false,
       nticks: 7,
+      ticklabelstandoff: 5,
       spikethickness: 1,
       spikecolor: dim,
     },
@@ -107,6 +108,8 @@ function layout(chart, figure) {
       range: [0, 1.06 * peak],
       fixedrange: true,
       nticks: 5,
+      ticklabelstandoff: 4,
+      automargin: true,
       dtick: peak <= 4 ? 1 : undefined,
       hoverformat: ",.2~f",
       gridcolor: card.borderColor,

@@ -1,0 +1,58 @@
+"""`roost web` on a real pool: what only the services can tell."""
+
+import os
+import signal
+
+import pytest
+
+from tests.pools import script, until
+from tests.web import dashboards
+from tests.web.dashboards import words
+
+
+@pytest.fixture(scope="module")
+def live(shared_pool):
+    with dashboards.of_pool(shared_pool.home.path) as site:
+        yield site
+
+
+def test_the_scheduler_says_why_a_job_waits(pool, live):
+    cluster = pool.client.submit({"executable": "/bin/true", "request_cpus": 64}).cluster
+    why, text = pool.client.why(cluster), words(live.get(f"/jobs/{cluster}.0"))
+    assert " ".join(why.suggestion.split()) in text and "can never fit" in text
+    [short] = pool.client.reasons(cluster)
+    until(lambda: short.reason in words(live.get("/queue", jobs=cluster)))
+
+
+def test_the_end_of_the_output_while_a_job_runs_and_afterwards(pool, live, tmp_path):
+    job = script(
+        "job.sh",
+        rf"""
+        seq 100000; printf '10%%\r\e[1m99%%\e[0m <b>\xff\a\n'
+        until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo last words
+        """,
+    )
+    commands = {"executable": job, "output": "out", "should_transfer_files": "YES"}
+    page = f"/jobs/{(cluster := pool.client.submit(commands).cluster)}.0"
+    until(lambda: "100000 99% <b>\ufffd\\x07" in words(live.get(page)))
+    running = pool.client.position()
+    (tmp_path / "go").touch()
+    pool.finish(cluster)
+    text = words(live.get(page))
+    assert "last words" in text and " 90000 " not in text and "stderr The job does not keep it" in text
+    assert "cannot be rewound" in words(live.get(page, at=running))
+    os.unlink("out")
+    assert "No such file" in words(live.get(page))
+    os.mkfifo("out")
+    assert "not a plain file" in words(live.get(page))
+
+
+def test_with_no_pool_it_says_so_and_logs_no_token(tmp_path, capfd):
+    with dashboards.of_pool(tmp_path, "/queue?owner=ann") as site:
+        answer = site.request(site.url.removeprefix(site.origin))
+        assert answer.status == 503 and "The pool is unreachable: no pool is running" in answer.text
+        assert site.url.startswith(f"{site.origin}/queue?owner=ann&token=")
+        site.process.send_signal(signal.SIGINT)
+        assert site.process.wait() == 128 + signal.SIGINT and site.process.stdout.read() == ""
+    logged = capfd.readouterr().err
+    assert site.token not in logged and "Traceback" not in logged
