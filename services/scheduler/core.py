@@ -172,7 +172,9 @@ class Core:
         healths.with_news |= {name for name, health in healths.by_machine.items() if health.quarantines}
         self._timed = {n for n in self._timed if n in self.pool.clusters and _is_timed(self.pool.clusters[n])}
         silent = (
-            machines.not_heard(self.pool, machine, silence_s(machine.name), self._lease_s, now)
+            machines.not_heard(
+                self.pool, machine, silence_s(machine.name), self._lease_s, self._heartbeat_s, now
+            )
             for machine in self.pool.machines.values()
         )
         reserved = administration.keep_reservations(self.world, now)

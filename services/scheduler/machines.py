@@ -12,7 +12,7 @@ from roost.services.state.run import Machine, Run
 
 ABSENT_AFTER_HEARTBEATS = 4
 # For the whole pool. Beyond it, each machine is asked to beat more slowly.
-HEARTBEATS_PER_S = 500
+HEARTBEATS_PER_S = 200
 # The worker's lease starts a little after ours, and it must kill the runs before they are given up.
 LEASE_MARGIN_S = 15
 
@@ -51,11 +51,12 @@ def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
 
 
 def not_heard(
-    pool: Pool, machine: Machine, silence_s: float, lease_s: float, now: float
+    pool: Pool, machine: Machine, silence_s: float, lease_s: float, every_s: float, now: float
 ) -> Iterator[ev.Event]:
     # One that is absent for a full disk may still have runs, whose apps must hear that they are out of reach.
     is_news = machine.absent_reason is None or (machine.runs and not machine.is_silent)
-    if is_news and silence_s > ABSENT_AFTER_HEARTBEATS * machine.heartbeat_s:
+    # It may still keep a slower pace than is now asked for.
+    if is_news and silence_s > ABSENT_AFTER_HEARTBEATS * max(every_s, machine.heartbeat_s):
         yield ev.MachineAbsent(
             occurred_at=now, machine=machine.name, reason="its worker fell silent", silent=True
         )

@@ -34,6 +34,7 @@ from roost.services.scheduler import (
     waiting,
 )
 from roost.services.scheduler.core import Core, Decision
+from roost.services.scheduler.heartbeats import Heartbeats
 from roost.services.scheduler.world import State
 from roost.services.settings import Settings
 
@@ -80,6 +81,7 @@ class Scheduler(DecidingService[State]):
         self.answer(sharing.ListReservations, self._reservations)
         self.answer(sharing.ReadCheckpoint, self._read_checkpoint)
         self._orders: asyncio.Queue[Decision] = asyncio.Queue()
+        self._heartbeats = Heartbeats()
         self._last_heard: dict[str, float] = {}
         self._listening_since = 0.0
         self._something_ended = asyncio.Event()
@@ -99,7 +101,13 @@ class Scheduler(DecidingService[State]):
         self.on_reconnect.append(self._call_the_roll)
         self._call_the_roll()
         self._garbage_is_likely.set()
-        for work in (self._send_orders(), self._tick(), self._sweep(), self._match_on()):
+        for work in (
+            self._send_orders(),
+            self._tick(),
+            self._sweep(),
+            self._match_on(),
+            self._take_heartbeats(),
+        ):
             self.spawn(work)
 
     def observe(self, batches: list[Batch]) -> None:
@@ -234,12 +242,15 @@ class Scheduler(DecidingService[State]):
         self.spawn(self.tell(orders.ROLL_CALL_SUBJECT, b""))
 
     async def _heartbeat_arrived(self, message: Msg) -> None:
-        # nats-py would swallow an exception raised here.
-        self.spawn(self._take_heartbeat(Heartbeat.model_validate_json(message.data)))
-
-    async def _take_heartbeat(self, heartbeat: Heartbeat) -> None:
+        heartbeat = Heartbeat.model_validate_json(message.data)
         self._last_heard[heartbeat.machine] = time.monotonic()
-        self._commit(self._core.heartbeat(heartbeat, time.time()))
+        self._heartbeats.add(heartbeat)
+
+    async def _take_heartbeats(self) -> None:
+        while True:
+            for heartbeat in await self._heartbeats.take():
+                self._commit(self._core.heartbeat(heartbeat, time.time()))
+            await self.writer.flush()
 
     def _silence_s(self, machine: str) -> float:
         return time.monotonic() - max(self._listening_since, self._last_heard.get(machine, 0.0))

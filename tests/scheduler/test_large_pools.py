@@ -9,6 +9,7 @@ from roost.events import models as ev
 from roost.events.orders import Heartbeat
 from roost.events.selection import Selection
 from roost.services.scheduler import admission, fit, machines, matching, preemption, waiting
+from roost.services.scheduler.heartbeats import TAKEN_AT_ONCE, Heartbeats
 from tests.scheduler.simulation import Simulation
 
 MACHINES = 50
@@ -130,10 +131,25 @@ def test_a_large_pool_asks_for_fewer_heartbeats_and_waits_longer_for_them(monkey
     pool.tick()
     assert beat(pool, "m0").every_s == 10
     beat(pool, "m0", every_s=10.0)
-    pool.record(pool.core.tick(lambda name: 39 if name in ("m0", "m1") else 0, pool.now))
-    assert [event.machine for event in pool.events(ev.MachineAbsent)] == ["m1"]
-    pool.record(pool.core.tick(lambda name: 41 if name == "m0" else 0, pool.now))
-    assert [event.machine for event in pool.events(ev.MachineAbsent)] == ["m1", "m0"]
+
+    def absent_after(silence_s):
+        pool.record(pool.core.tick(lambda name: silence_s if name in ("m0", "m1") else 0, pool.now))
+        return [event.machine for event in pool.events(ev.MachineAbsent)]
+
+    assert absent_after(39) == []
+    monkeypatch.setattr(machines, "HEARTBEATS_PER_S", 500)
+    assert absent_after(39) == ["m1"], "m0 has not heard of the quicker pace"
+    assert absent_after(41) == ["m1", "m0"]
+
+
+async def test_only_the_latest_heartbeat_of_a_machine_waits_but_its_stop_is_not_missed():
+    heartbeats, offer = Heartbeats(), ev.Offer(cpus=1, memory_mb=1, disk_kb=1, attributes={})
+    names = ["a", "b", "a", "a", "a", *map(str, range(TAKEN_AT_ONCE))]
+    for at, name in enumerate(names):
+        heartbeats.add(Heartbeat(machine=name, offer=offer, runs=[], sent_at=float(at), stopping=at == 3))
+    first, rest = await heartbeats.take(), await heartbeats.take()
+    assert [each.sent_at for each in first + rest] == [1, *range(3, len(names))]
+    assert len(first) == TAKEN_AT_ONCE
 
 
 def test_a_wait_in_a_busy_pool_lasts_until_the_held_run_is_closed():
