@@ -26,7 +26,7 @@ from roost.events.rows import (
 )
 from roost.events.selection import MAX_NUMBER
 from roost.projections import ads, apps, choosing, workflows
-from roost.projections.snapshot import Snapshot
+from roost.projections.snapshot import Needs, Snapshot
 from roost.projections.statements import identifier, literal, statement
 
 _EVENTS_AT_ONCE = 10_000
@@ -52,6 +52,16 @@ _GROUP_KEYS = {
     "node": ("workflow", "node"),
     "pool": (),
 }
+
+
+def needs(request: calls.Request) -> Needs:
+    if isinstance(request, queries.ListEvents | queries.AwaitEvents | queries.Seek | queries.Locate):
+        return Needs.EVENTS
+    if isinstance(request, queries.ListJobs | queries.ListAds | queries.Summarize | queries.FindHoldUp):
+        return Needs.JOBS
+    if isinstance(request, queries.ListWorkflows | queries.ListNodes | queries.ListEdges):
+        return Needs.JOBS
+    return Needs.RUNS
 
 
 def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:

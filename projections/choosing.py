@@ -1,7 +1,7 @@
 """From a selection of jobs to a condition in SQL.
 
-The ClassAd evaluator decides every constraint. SQL only spares it work: it leaves out jobs whose id
-or status rules them out, and groups those that agree in every attribute that the constraint can read,
+The ClassAd evaluator decides every constraint. SQL only spares it work: it leaves out jobs whose columns
+rule them out, and groups those that agree in every attribute that the constraint can read,
 so that one of each group is evaluated.
 """
 
@@ -14,6 +14,7 @@ from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
 from roost.events.selection import MAX_NUMBER, JobRange, Selection
 from roost.formats.classad import Expr, parse
 from roost.projections.ads import job_ads
+from roost.projections.ruling_out import may_meet
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
 
@@ -117,7 +118,7 @@ def one_of(column: str, values: Iterable[object]) -> str:
 
 
 def _narrowing(constraint: Expr) -> list[str]:
-    conditions = []
+    conditions = [may_meet(constraint)]
     for name, column in (("ClusterId", "cluster"), ("ProcId", "proc")):
         if (values := constraint.required_values(name)) is not None:
             numbers = (int(v) for v in values if isinstance(v, int | float) and 0 <= v <= MAX_NUMBER)

@@ -8,7 +8,6 @@ from pydantic import BaseModel, ValidationError
 from roost.events.commits import Cursor
 from roost.events.home import write_private
 from roost.projections import statements
-from roost.projections.ingest import LiveRun, RunId
 
 FILE_NAME = "manifest.json"
 _READ_BYTES = 1024 * 1024
@@ -20,7 +19,6 @@ class Manifest(BaseModel):
     fingerprint: str
     cursor: Cursor
     sealed_position: int
-    live_runs: list[tuple[RunId, LiveRun]]
     segments: dict[str, list[str]]
     live: dict[str, str]
     checksums: dict[str, int]

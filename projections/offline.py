@@ -11,11 +11,11 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from roost.events import calls, export, queries
-from roost.events.commits import Message
+from roost.events import calls, commits, export, queries
+from roost.events.commits import Cursor, Message
 from roost.events.errors import RoostError
 from roost.events.rows import RebuildProgress
-from roost.projections import paging, userlog
+from roost.projections import answers, paging, userlog
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
 
@@ -58,7 +58,7 @@ class LogFile:
                 return self._export()
             case queries.Query() if request.at is not None or isinstance(request, queries.RunSql):
                 return self._in_sandbox(request)
-        return paging.snapshot_pages(self._projection.snapshot(0), request)
+        return paging.snapshot_pages(self._projection.snapshot(0, answers.needs(request)), request)
 
     def _messages(self) -> Iterator[Message]:
         return export.read(self._log) if isinstance(self._log, Path) else iter(self._log)
@@ -70,6 +70,8 @@ class LogFile:
         batch: list[Message] = []
         size = 0
         for message in self._messages():
+            # A file may have been changed by anyone, so no writer's commits are taken on trust.
+            commits.decode(message, Cursor())
             batch.append(message)
             size += len(message.body)
             if size >= BATCH_BYTES:

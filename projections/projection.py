@@ -1,35 +1,33 @@
 """A projection: the log folded into DuckDB tables.
 
 What may still change is in memory. Now and then the rest is sealed into Parquet segments, which never
-change, so the cost of keeping up is that of the queue, not of the history. One thread at a time calls a
-projection; any number may read its snapshots meanwhile.
+change. Jobs and runs are folded only when they are read or sealed, and only those that have new events, so
+the cost of keeping up is that of the jobs at work, not of the idle ones or the history. One thread at a time
+calls a projection; any number may read its snapshots meanwhile.
 """
 
 import shutil
 import tempfile
-import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from duckdb import DuckDBPyConnection
-
-from roost.events import commits
-from roost.events.commits import Cursor, Message
-from roost.projections import manifest, statements
-from roost.projections.ingest import Arrivals, LiveRun, RunId
+from roost.events.commits import Batch, Cursor, Message
+from roost.projections import ingest, manifest, statements
+from roost.projections.copies import Copy, write_table
+from roost.projections.ingest import Arrivals
 from roost.projections.manifest import Manifest
-from roost.projections.snapshot import Files, Snapshot
-from roost.projections.statements import (
-    LIVE_TABLES,
-    SEALED_TABLES,
-    VIEWED_TABLES,
-    literal,
-    parquet,
-    statement,
-)
+from roost.projections.snapshot import Needs, Snapshot
+from roost.projections.statements import LIVE_TABLES, SEALED_TABLES, STEP_TABLES, parquet, parsed, statement
 
 SEAL_EVENTS = 50_000
+
+# Of these tables, only the rows that can no longer change are sealed.
+_SEALED_ROWS = {
+    "folded_jobs": "WHERE NOT in_queue",
+    "runs": "SEMI JOIN gone USING (cluster, proc)",
+    "submissions": "SEMI JOIN ended_clusters USING (cluster)",
+}
 
 
 class Projection:
@@ -40,20 +38,23 @@ class Projection:
         self.cursor = Cursor()
         self._seal_events = seal_events
         self._sealed_position = 0
-        self._live_runs: dict[RunId, LiveRun] = {}
+        # The position after which there are events that a table lacks; None if it lacks none.
+        self._jobs_behind: int | None = None
+        self._runs_behind: int | None = None
+        self._unsealed_jobs = self._deleted_jobs = self._rows_kept = 0
         self._segments: dict[str, list[str]] = {table: [] for table in SEALED_TABLES}
         self._checksums: dict[str, int] = {}
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._copy: Copy | None = None
-        self._database = statements.connect(root / f"spill-{self.folder.name}")
+        self._database = statements.connect(root / f"spill-{self.folder.name}", threads="1")
+        statements.plan_quickly(self._database)
         self._database.execute(
-            f"CREATE SCHEMA live; CREATE SCHEMA store; CREATE SCHEMA sealing; {statement('schema')};"
-            f"CREATE TABLE live.runs AS WITH steps AS (FROM live.steps) FROM ({statements.fold_runs()});"
-            "CREATE TABLE live.jobs AS WITH steps AS (FROM live.steps), job_runs AS (FROM live.runs)"
-            f" FROM ({statements.fold_jobs()})"
+            f"CREATE SCHEMA kept; CREATE SCHEMA live; CREATE SCHEMA store; {statement('schema')};"
+            f"CREATE TABLE live.runs AS {statements.fold_runs()};"
+            f"CREATE TABLE live.folded_jobs AS {statements.fold_jobs()}"
         )
         self._show_segments()
-        self._database.execute(statements.public_views())
+        self._database.execute(f"{statement('store_views')}; {statements.public_views()}")
 
     @classmethod
     def resume(cls, root: Path, seal_events: int = SEAL_EVENTS) -> "Projection":
@@ -67,41 +68,61 @@ class Projection:
             shutil.rmtree(folder, ignore_errors=True)
         return projection
 
-    def ingest(self, messages: Iterable[Message]) -> None:
+    def ingest(self, messages: Sequence[Message]) -> None:
         """Take in the commits that follow `cursor`. If this fails, the projection is of no further use."""
-        self.ingest_batches(self._decoded(messages))
+        self.take(Arrivals.of_messages(messages, self.cursor.at))
 
-    def _decoded(self, messages: Iterable[Message]) -> Iterator[commits.Batch]:
-        cursor = self.cursor
-        for message in messages:
-            batch = commits.decode(message, cursor)
-            cursor = batch.end
-            yield batch
-
-    def ingest_batches(self, batches: Iterable[commits.Batch]) -> None:
+    def ingest_batches(self, batches: Iterable[Batch]) -> None:
         """As `ingest`, for commits that are already events."""
-        arrivals, cursor = Arrivals(self._live_runs), self.cursor
-        for batch in batches:
-            arrivals.add(batch)
-            cursor = batch.end
-        self._database.begin()
-        arrivals.store(self._database)
-        self._database.commit()
-        self.cursor = cursor
-        if self._is_time_to_seal():
-            self._seal()
-            self.save()
+        self.take(Arrivals.of_batches(batches))
 
-    def snapshot(self, now: float) -> Snapshot:
+    def take(self, arrivals: Arrivals) -> None:
+        """As `ingest`, for commits that are already prepared."""
+        if not arrivals.lines:
+            return
+        before = self.cursor.position
+        stored = ingest.store(self._database, arrivals, before)
+        self.cursor = arrivals.end._replace(position=before + stored.events)
+        self._unsealed_jobs += stored.submitted_jobs
+        if stored.touches_jobs and self._jobs_behind is None:
+            self._jobs_behind = before
+        if stored.touches_runs and self._runs_behind is None:
+            self._runs_behind = before
+        # Sealing rewrites the rows that it keeps, so the more there are, the less often it is done.
+        if self.cursor.position - self._sealed_position >= max(self._seal_events, self._rows_kept / 2):
+            self._seal()
+
+    def fold(self, needs: Needs = Needs.RUNS) -> None:
+        """Bring these tables up to `cursor`."""
+        runs_behind = self._runs_behind if needs >= Needs.RUNS else None
+        jobs_behind = self._jobs_behind if needs >= Needs.JOBS else None
+        if behind := [position for position in (runs_behind, jobs_behind) if position is not None]:
+            self._touch(min(behind))
+        if runs_behind is not None:
+            self._replace_touched("live.runs", statements.fold_runs())
+            self._runs_behind = None
+        if jobs_behind is not None:
+            edits = self._database.execute(
+                "SELECT 1 FROM kept.bulk_steps WHERE attributes IS NOT NULL LIMIT 1"
+            ).fetchall()
+            fold = statements.fold_jobs(runs_are_folded=self._runs_behind is None, has_edits=bool(edits))
+            self._replace_touched("live.folded_jobs", fold)
+            self._jobs_behind = None
+
+    def snapshot(self, now: float, needs: Needs = Needs.RUNS) -> Snapshot:
         """The tables as they are, whatever is ingested later. Live runs have lasted until `now`."""
+        self.fold(needs)
         connection = self._database.cursor()
         # A transaction takes its view of a database when it first reads from it.
         connection.execute("BEGIN; FROM live.machine_events LIMIT 0")
         return Snapshot(connection, self.cursor.position, max(now, self.cursor.at))
 
-    def copy(self) -> "Copy":
+    def copy(self) -> Copy:
         """The tables as they are, for another database to read."""
         if self._copy is None or self._copy.position != self.cursor.position:
+            # Segments are written once, and the rest for every copy.
+            if self._unsealed_jobs >= self._seal_events:
+                self._seal()
             self._copy = Copy(self.folder, self._segment_paths(), self.snapshot(self.cursor.at))
         return self._copy
 
@@ -116,16 +137,16 @@ class Projection:
 
     def save(self) -> None:
         """Write what `resume` needs."""
+        self.fold()
         earlier = list(self.folder.glob("saved-*"))
         folder = Path(tempfile.mkdtemp(prefix="saved-", dir=self.folder))
         live = {table: f"{folder.name}/{table}.parquet" for table in LIVE_TABLES}
         for table, name in live.items():
-            _write(self._database, f"live.{table}", self.folder / name)
+            write_table(self._database, f"live.{table}", self.folder / name)
         Manifest(
             fingerprint=statements.fingerprint(),
             cursor=self.cursor,
             sealed_position=self._sealed_position,
-            live_runs=list(self._live_runs.items()),
             segments=self._segments,
             live=live,
             checksums=self._checksums
@@ -142,36 +163,60 @@ class Projection:
     def _load(self, saved: Manifest, folder: Path) -> None:
         folder.replace(self.folder)
         self.cursor, self._sealed_position = saved.cursor, saved.sealed_position
-        self._live_runs, self._segments = dict(saved.live_runs), saved.segments
+        self._segments = saved.segments
         for names in saved.segments.values():
             for name in names:
                 self._note_segment(name, saved.checksums[name])
-        for table, name in saved.live.items():
-            self._database.execute(f"INSERT INTO live.{table} FROM {parquet([self.folder / name])}")
+        live = {table: self.folder / name for table, name in saved.live.items()}
+        for table in live.keys() - STEP_TABLES:
+            self._database.execute(f"INSERT INTO live.{table} FROM {parquet([live[table]])}")
         self._show_segments()
+        steps = {table: parquet([*self._segment_paths()[table], live[table]]) for table in STEP_TABLES}
+        self._database.execute(statement("resume", sealed=self._sealed_position, **steps))
+        self._unsealed_jobs = self._count("live.submitted")
         for leftover in self.folder.glob("copy-*"):
             shutil.rmtree(leftover)
 
-    def _is_time_to_seal(self) -> bool:
-        unsealed = self.cursor.position - self._sealed_position
-        if unsealed < self._seal_events:
-            return False
-        # Sealing rewrites the live tables, so a long queue is sealed less often.
-        [(queued,)] = self._database.execute("SELECT count(*) FROM live.jobs WHERE in_queue").fetchall()
-        return bool(unsealed >= queued / 2)
+    def _touch(self, after_position: int) -> None:
+        self._database.execute(f"SET VARIABLE folded_through = {after_position}")
+        self._database.execute(parsed(f"CREATE OR REPLACE TEMP TABLE touched AS {statement('touched')}"))
+
+    def _replace_touched(self, table: str, fold: str) -> None:
+        same_job = "old.cluster = touched.cluster AND old.proc = touched.proc"
+        self._database.execute(parsed(f"DELETE FROM {table} AS old USING touched WHERE {same_job}"))
+        self._database.execute(parsed(f"INSERT INTO {table} {fold}"))
 
     def _seal(self) -> None:
-        self._database.execute(f"BEGIN; {statement('seal')}")
+        self.fold()
+        self._database.execute(f"BEGIN; {statement('before_seal')}")
         for table in SEALED_TABLES:
-            if self._database.execute(f"SELECT 1 FROM sealing.{table} LIMIT 1").fetchall():
-                name = f"{table}-{self.cursor.position}.parquet"
-                _write(self._database, f"sealing.{table}", self.folder / name)
+            name = f"{table}-{self.cursor.position}-{len(self._segments[table])}.parquet"
+            if write_table(self._database, f"live.{table} {_SEALED_ROWS.get(table, '')}", self.folder / name):
                 self._segments[table].append(name)
                 self._note_segment(name, manifest.checksum(self.folder / name))
-            self._database.execute(f"DROP TABLE sealing.{table}")
+            else:
+                (self.folder / name).unlink()
+        self._database.execute(statement("after_seal"))
+        self._forget_submitted()
+        self._sealed_position, self._unsealed_jobs = self.cursor.position, 0
         self._show_segments()
         self._database.commit()
-        self._sealed_position = self.cursor.position
+        rewritten = ("kept.parsed_events", "live.folded_jobs", "live.submissions", "live.described")
+        self._rows_kept = sum(map(self._count, rewritten))
+        self.save()
+
+    def _forget_submitted(self) -> None:
+        """This table may be mostly idle jobs, so it is made anew only when half of it is deleted rows."""
+        same_job = "job.cluster = gone.cluster AND job.proc = gone.proc"
+        self._database.execute(f"DELETE FROM kept.submitted AS job USING gone WHERE {same_job}")
+        self._deleted_jobs += self._count("gone")
+        if self._deleted_jobs >= self._count("kept.submitted"):
+            self._database.execute("CREATE OR REPLACE TABLE kept.submitted AS FROM kept.submitted")
+            self._deleted_jobs = 0
+
+    def _count(self, table: str) -> int:
+        [(rows,)] = self._database.execute(f"SELECT count(*) FROM {table}").fetchall()
+        return int(rows)
 
     def _note_segment(self, name: str, checksum: int) -> None:
         self._checksums[name] = checksum
@@ -181,42 +226,12 @@ class Projection:
         return {table: [self.folder / name for name in names] for table, names in self._segments.items()}
 
     def _show_segments(self) -> None:
+        for table in STEP_TABLES:
+            unsealed = f"FROM kept.{table} WHERE position > {self._sealed_position}"
+            self._database.execute(f"CREATE OR REPLACE VIEW live.{table} AS {unsealed}")
         for table, paths in self._segment_paths().items():
             sealed = f"FROM {parquet(paths)} UNION ALL " if paths else ""
             self._database.execute(f"CREATE OR REPLACE VIEW store.{table} AS {sealed}FROM live.{table}")
-
-
-class Copy:
-    """A snapshot's live tables as files. They are written when first needed, and last while this is held."""
-
-    def __init__(self, parent: Path, segments: dict[str, list[Path]], snapshot: Snapshot) -> None:
-        self.position = snapshot.position
-        self._snapshot = snapshot
-        self._segments = segments
-        self._folder = Path(tempfile.mkdtemp(prefix="copy-", dir=parent))
-        self._files: Files | None = None
-        self._writing = threading.Lock()
-        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-
-    def files(self) -> Files:
-        """May be called from any thread, so that writing a long queue holds up no other query."""
-        with self._writing:
-            if self._files is None:
-                live = {table: self._folder / f"{table}.parquet" for table in VIEWED_TABLES}
-                for table, path in live.items():
-                    _write(self._snapshot.connection, f"live.{table}", path)
-                self._snapshot.close()
-                self._files = Files(self.position, self._segments, live)
-            return self._files
-
-    def is_whole(self) -> bool:
-        return all(path.exists() for path in (self._files.live.values() if self._files else [self._folder]))
-
-
-def _write(connection: DuckDBPyConnection, table: str, path: Path) -> None:
-    connection.execute(
-        f"COPY {table} TO {literal(str(path))} (FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1)"
-    )
 
 
 def _stamp(path: Path) -> tuple[int, int]:

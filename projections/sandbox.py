@@ -39,8 +39,9 @@ class Sandbox:
         self._database = statements.connect(spill_folder, **limits)
         self._database.execute(
             f"SET allowed_directories = [{literal(str(root))}, {statements.pattern(root)}];"
-            "SET enable_external_access = false; SET lock_configuration = true"
+            "SET enable_external_access = false; SET lock_configuration = true; CREATE SCHEMA store"
         )
+        self._has_public_views = False
         self._shown: tuple[Files, int] | None = None
         self._working = self._database
 
@@ -69,20 +70,24 @@ class Sandbox:
         self._shown = None
         script = [
             f"DROP SCHEMA IF EXISTS {name} CASCADE; CREATE SCHEMA {name}"
-            for name in ("saved", "live", "store")
+            for name in ("saved", "kept", "live")
         ]
         rewound = position != files.position
         for table, path in files.live.items():
             whole = parquet([*files.segments.get(table, []), path])
-            script.append(f"CREATE VIEW {'saved' if rewound else 'store'}.{table} AS FROM {whole}")
+            script.append(f"CREATE OR REPLACE VIEW {'saved' if rewound else 'store'}.{table} AS FROM {whole}")
             if not rewound:
                 script.append(f"CREATE VIEW live.{table} AS FROM {parquet([path])}")
         if rewound:
             folds = {"fold_runs": statements.fold_runs(), "fold_jobs": statements.fold_jobs()}
-            script.append(
-                statement("rewind", position=position, last_counts=statement("last_counts"), **folds)
-            )
-        self._working.execute(";".join([*script, statements.public_views()]))
+            script.append(statement("rewind", position=position, **folds))
+        else:
+            script.append(statement("kept_in_files", oldest=files.oldest_kept))
+        self._working.execute(";".join([*script, statement("store_views")]))
+        # These find the tables by name each time that they are read.
+        if not self._has_public_views:
+            self._working.execute(statements.public_views())
+            self._has_public_views = True
         self._shown = files, position
 
     def _time_of(self, position: int) -> float:

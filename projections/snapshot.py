@@ -1,6 +1,7 @@
 """One consistent view of the tables, from which one request is answered."""
 
 from datetime import UTC, datetime
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,12 +11,22 @@ from roost.events.errors import RoostError
 from roost.events.queries import Moment
 
 
+class Needs(IntEnum):
+    """Which tables must be folded for an answer. Each includes those before it."""
+
+    EVENTS = 0
+    JOBS = 1
+    RUNS = 2
+
+
 class Files(NamedTuple):
     """The tables at a position, as Parquet files."""
 
     position: int
     segments: dict[str, list[Path]]
     live: dict[str, Path]
+    oldest_kept: int
+    """No job in the queue was submitted before this position."""
 
 
 class Snapshot:

@@ -4,25 +4,40 @@ import glob
 import hashlib
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 
 import duckdb
 
+from roost.projections import known
+
 _PACKAGE = files("roost.projections")
 
-SEALED_TABLES = ("events", "steps", "jobs", "runs", "submissions", "workflow_steps")
+STEP_TABLES = ("parsed_events", "submitted", "bulk_steps")
+SEALED_TABLES = (*STEP_TABLES, "folded_jobs", "runs", "submissions", "workflow_steps")
 VIEWED_TABLES = (*SEALED_TABLES, "machine_events")
 LIVE_TABLES = (*VIEWED_TABLES, "described")
 
+# DuckDB plans a statement each time it runs, so the projection's own have only the optimizers that they need.
+# Without `join_order`, a join keeps its right side in memory: the smaller one goes there.
+_OPTIMIZERS = (
+    "column_lifetime common_subexpressions cte_inlining deliminator empty_result_pullup expression_rewriter "
+    "filter_pushdown in_clause join_filter_pushdown limit_pushdown top_n unused_columns"
+)
+
 
 def statement(name: str, **pieces: object) -> str:
-    """A file's text, with each `{piece}` filled in."""
-    return re.sub(r"\{(\w+)\}", lambda place: str(pieces[place[1]]), _read(name))
+    """A file's text, with each `{piece}` filled in: as given, from `known`, or else from its own file."""
+    given = known.PIECES | pieces
+    return re.sub(
+        r"\{(\w+)\}",
+        lambda place: str(given[place[1]]) if place[1] in given else statement(place[1]),
+        _read(name),
+    )
 
 
-@cache
+@lru_cache(maxsize=256)
 def parsed(text: str) -> duckdb.Statement:
     """For a statement that is run again and again: parsing is a fifth of the cost of a small fold."""
     [found] = duckdb.extract_statements(text)
@@ -30,34 +45,26 @@ def parsed(text: str) -> duckdb.Statement:
 
 
 def fold_runs() -> str:
-    """Selects the runs of a relation named `steps`."""
-    return f"WITH stretches AS ({statement('fold_stretches')}) FROM ({statement('fold_runs')})"
+    """Selects the runs of the jobs in a table named `touched`."""
+    return f"WITH {statement('touched_steps')} FROM ({statement('fold_runs')})"
 
 
-def fold_jobs() -> str:
-    """Selects the jobs of relations named `steps` and `job_runs`."""
-    return statement("fold_jobs", new_status=statement("new_status"))
-
-
-def fold_nodes() -> str:
-    """Selects the nodes of a relation named `workflow_steps`."""
-    return statement("fold_nodes", graph=statement("graph"))
-
-
-def fold_workflows() -> str:
-    return statement("fold_workflows", fold_nodes=fold_nodes())
+def fold_jobs(*, runs_are_folded: bool = True, has_edits: bool = True) -> str:
+    """Selects the jobs in a table named `touched`. For a few jobs, planning is most of the cost."""
+    runs = "FROM live.runs SEMI JOIN touched USING (cluster, proc)"
+    job_runs = runs if runs_are_folded else statement("fold_run_facts")
+    edited = statement("edited") if has_edits else "FROM submitted"
+    given = f"{statement('touched_steps')}, job_runs AS ({job_runs}), edited AS ({edited})"
+    return f"WITH {given} FROM ({statement('fold_jobs')})"
 
 
 def public_views() -> str:
-    names = ("timed_runs", "fold_stretches", "graph", "machines", "new_status")
-    pieces = {name: statement(name) for name in names}
-    of_jobs = statement("views", fold_nodes=fold_nodes(), fold_workflows=fold_workflows(), **pieces)
-    return of_jobs + statement("cloud_views") + statement("app_views")
+    return "".join(map(statement, ("views", "cloud_views", "app_views")))
 
 
 def fingerprint() -> str:
     """Differs whenever files written by other code might hold other rows."""
-    sources = [*sorted((_PACKAGE / "sql").iterdir(), key=str), _PACKAGE / "ingest.py"]
+    sources = [*sorted((_PACKAGE / "sql").iterdir(), key=str), _PACKAGE / "ingest.py", _PACKAGE / "known.py"]
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
@@ -93,6 +100,12 @@ def connect(spill_folder: Path, **settings: str) -> duckdb.DuckDBPyConnection:
     )
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection
+
+
+def plan_quickly(connection: duckdb.DuckDBPyConnection) -> None:
+    names = connection.execute("FROM duckdb_optimizers()").fetchall()
+    unused = [name for (name,) in names if name not in _OPTIMIZERS.split()]
+    connection.execute(f"SET disabled_optimizers = '{','.join(unused)}'")
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from roost.events import queries
 from roost.events.rows import PathNode
 from roost.events.selection import Selection
-from roost.projections import choosing, statements
+from roost.projections import choosing
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
 
@@ -37,7 +37,7 @@ def workflows(snapshot: Snapshot, request: queries.ListWorkflows) -> str:
             FROM store.workflow_steps WHERE type IN ('manager_started', 'workflow_ended') GROUP BY workflow
         ) WHERE {chosen} {"AND NOT has_ended" if request.live else ""}
     """)
-    return f"{_over(found or [], statements.fold_workflows())} ORDER BY id"
+    return f"{_over(found or [], statement('fold_workflows'))} ORDER BY id"
 
 
 def nodes(request: queries.ListNodes) -> str:
@@ -46,7 +46,7 @@ def nodes(request: queries.ListNodes) -> str:
         for column, values in (("status", request.statuses), ("name", request.names))
         if values
     ]
-    folded = _over([request.workflow], statements.fold_nodes())
+    folded = _over([request.workflow], statement("fold_nodes"))
     return f"{folded} WHERE {' AND '.join(conditions) or 'true'} ORDER BY number"
 
 
@@ -101,7 +101,7 @@ def _is_stalled(snapshot: Snapshot, workflow: int, counted: dict[str, object]) -
     if held + running == 0 or (held, running) != (counted["DAG_JobsHeld"], counted["DAG_JobsRunning"]):
         return False
     # The two differ while a node is being submitted.
-    queued = snapshot.value(f"SELECT queued FROM ({_over([workflow], statements.fold_workflows())})")
+    queued = snapshot.value(f"SELECT queued FROM ({_over([workflow], statement('fold_workflows'))})")
     return bool(queued == counted["DAG_NodesQueued"])
 
 
@@ -114,7 +114,7 @@ def _spans(snapshot: Snapshot, workflow: int) -> dict[int, _Span]:
     rows = snapshot.rows(f"""
         SELECT coalesce(ended_position, {snapshot.position + 1}), number, name, kind, status,
             epoch(coalesce(ready_at, ended_at)) AS since, coalesce(epoch(ended_at), {snapshot.now})
-        FROM ({_over([workflow], statements.fold_nodes())})
+        FROM ({_over([workflow], statement("fold_nodes"))})
         WHERE since IS NOT NULL AND kind <> 'service' AND status <> 'futile'
     """)
     return {

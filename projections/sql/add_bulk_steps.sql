@@ -1,7 +1,16 @@
-INSERT INTO live.steps BY NAME
-WITH spans AS (
-    SELECT position, "at", type, cluster, reason, code, subcode, stays, attributes, known, unnest(procs) AS span
+INSERT INTO kept.bulk_steps BY NAME
+WITH events AS (
+    SELECT position, "at", type, cluster, reason, stays, unnest(from_json(data, '{
+        "procs": [["BIGINT"]], "code": "BIGINT", "subcode": "BIGINT", "attributes": "JSON"
+    }'))
     FROM arrived
-    WHERE type <> 'jobs_submitted'
+    WHERE type IN ('jobs_held', 'jobs_released', 'jobs_edited', 'jobs_removed', 'jobs_left_queue')
+), spans AS (
+    SELECT * EXCLUDE (procs), unnest(procs) AS span,
+        to_json(map_from_entries([
+            (lower(pair.key), pair.value)
+            FOR pair IN map_entries(attributes::MAP(VARCHAR, JSON)) IF list_contains({known_names}, lower(pair.key))
+        ])) AS known
+    FROM events
 )
 SELECT * EXCLUDE (span), unnest(generate_series(span[1], span[2])) AS proc FROM spans

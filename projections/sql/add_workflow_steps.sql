@@ -5,7 +5,7 @@ WITH events AS MATERIALIZED (
         "for_node": {"workflow": "INTEGER", "node": "INTEGER"}
     }'))
     FROM arrived
-    WHERE proc IS NULL OR type = 'manager_started'
+    WHERE NOT is_step OR type = 'manager_started'
 ), graphs AS (
     SELECT position, "at", type, workflow, first_node, unnest(from_json(data, '{
         "edges": [[["INTEGER"]]],

@@ -1,51 +1,40 @@
--- The jobs in `steps`, given their folded `job_runs`.
-WITH statuses AS (
-    SELECT *, {new_status} AS status
+-- The jobs in `submitted`, given the same as `edited`, their `steps` and `bulk_steps`, and their folded `job_runs`.
+--
+-- In all folds, CASE stands in for FILTER, whose cost to DuckDB grows with the square of its uses.
+WITH turns AS (
+    SELECT position, "at", type, cluster, proc, waits, stays, exit_code, exit_signal
     FROM steps
-    WHERE elapsed_us IS NULL
+    WHERE elapsed_us IS NULL AND waits IS NOT true AND type <> 'run_closed'
+    UNION ALL BY NAME
+    SELECT position, "at", type, cluster, proc, reason, code, subcode, stays FROM bulk_steps
+    UNION ALL BY NAME
+    SELECT position, "at", 'jobs_submitted' AS type, cluster, proc FROM submitted
 ), changes AS (
-    SELECT *, lag(status IGNORE NULLS) OVER story AS last_status,
-        lag(CASE WHEN status IS NOT NULL THEN "at" END IGNORE NULLS) OVER story AS last_status_since
-    FROM statuses
-    WINDOW story AS (PARTITION BY cluster, proc ORDER BY position)
+    SELECT *, lag(status) OVER story AS last_status, lag("at") OVER story AS last_status_since
+    FROM (SELECT *, {new_status} AS status FROM turns)
+    WINDOW story AS (PARTITION BY cluster, proc, status IS NULL ORDER BY position)
 ), stories AS (
     SELECT cluster, proc,
-        -- Only jobs_submitted has these five, and only jobs_held the codes.
-        min(owner) AS owner, min(submit_host) AS submit_host, min(description) AS description,
-        min(workflow) AS workflow, min(node) AS node,
+        -- Only jobs_held has the codes.
         arg_max(code, position) AS hold_code, arg_max(subcode, position) AS hold_subcode,
-        min(position) FILTER (type = 'jobs_submitted') AS submitted_position,
-        min("at") FILTER (type = 'jobs_submitted') AS submitted_at,
         arg_max(status, position) AS status,
-        max("at") FILTER (changes.status IS NOT NULL) AS status_since,
-        arg_max(last_status, position) FILTER (changes.status IS NOT NULL) AS last_status,
-        min("at") FILTER (type = 'job_completed') AS completed_at,
-        min(position) FILTER (type = 'jobs_left_queue' OR NOT stays) AS left_position,
-        min("at") FILTER (type = 'jobs_left_queue' OR NOT stays) AS left_at,
-        count(*) FILTER (type = 'exit_accepted') AS exits,
-        count(*) FILTER (type = 'jobs_held') AS holds,
-        arg_max_null(exit_code, position) FILTER (type IN ('exit_accepted', 'job_completed')) AS exit_code,
-        arg_max_null(exit_signal, position) FILTER (type IN ('exit_accepted', 'job_completed')) AS exit_signal,
-        arg_max(reason, position) FILTER (type = 'jobs_held') AS hold_reason,
-        arg_max(reason, position) FILTER (type = 'jobs_released') AS release_reason,
-        arg_max(reason, position) FILTER (type = 'jobs_removed') AS remove_reason,
-        sum(epoch_us("at") - epoch_us(last_status_since))
-            FILTER (changes.status IS NOT NULL AND changes.last_status = 'suspended') AS suspended_us,
-        arg_min(attributes, position) AS attributes,
-        arg_min(known, position) AS known
+        max(CASE WHEN changes.status IS NOT NULL THEN "at" END) AS status_since,
+        arg_max(last_status, position) AS last_status,
+        min(CASE WHEN type = 'job_completed' THEN "at" END) AS completed_at,
+        min(CASE WHEN type = 'jobs_left_queue' OR NOT stays THEN position END) AS left_position,
+        min(CASE WHEN type = 'jobs_left_queue' OR NOT stays THEN "at" END) AS left_at,
+        count(CASE WHEN type = 'exit_accepted' THEN 1 END) AS exits,
+        count(CASE WHEN type = 'jobs_held' THEN 1 END) AS holds,
+        arg_max_null(exit_code, CASE WHEN type IN ('exit_accepted', 'job_completed') THEN position END) AS exit_code,
+        arg_max_null(exit_signal, CASE WHEN type IN ('exit_accepted', 'job_completed') THEN position END) AS exit_signal,
+        arg_max(CASE WHEN type = 'jobs_held' THEN reason END, position) AS hold_reason,
+        arg_max(CASE WHEN type = 'jobs_released' THEN reason END, position) AS release_reason,
+        arg_max(CASE WHEN type = 'jobs_removed' THEN reason END, position) AS remove_reason,
+        sum(CASE WHEN changes.last_status = 'suspended' THEN epoch_us("at") - epoch_us(last_status_since) END) AS suspended_us
     FROM changes
     GROUP BY cluster, proc
-    -- A late report may name a job that is sealed, or that never was.
-    HAVING submitted_position IS NOT NULL
-), edits AS (
-    SELECT cluster, proc,
-        list_reduce(list(attributes ORDER BY position), lambda old, new: json_merge_patch(old, new)) AS edited,
-        list_reduce(list(known ORDER BY position), lambda old, new: json_merge_patch(old, new)) AS known_edited
-    FROM steps
-    WHERE type IN ('jobs_edited', 'workflow_counted')
-    GROUP BY cluster, proc
 ), totals AS (
-    SELECT cluster, proc, count(*) AS runs, count(*) FILTER (started) AS starts, sum(checkpoints) AS checkpoints,
+    SELECT cluster, proc, count(*) AS runs, count(CASE WHEN started THEN 1 END) AS starts, sum(checkpoints) AS checkpoints,
         arg_max(machine, run) AS machine, arg_max(slot, run) AS slot,
         arg_max(account, run) AS account, arg_max_null(gpus, run) AS gpus,
         bool_or(owner IS NULL AND accepted_at IS NULL AND started) AS began_before_log,
@@ -57,23 +46,19 @@ WITH statuses AS (
     FROM job_runs
     GROUP BY cluster, proc
 ), joined AS (
-    SELECT *, from_json(if(edited IS NULL, known, json_merge_patch(known, known_edited)), '{
-        "cmd": "VARCHAR", "arguments": "VARCHAR", "args": "VARCHAR", "jobbatchname": "VARCHAR",
-        "jobprio": "BIGINT", "jobsuccessexitcode": "BIGINT", "requestcpus": "BIGINT",
-        "requestmemory": "BIGINT", "requestdisk": "BIGINT", "requestgpus": "BIGINT"
-    }') AS ad,
-    -- Only a job read from a user log has no owner. What that log does not record is unknown.
-    if(owner IS NULL, NULL, 0) AS unstated
-    FROM stories LEFT JOIN edits USING (cluster, proc) LEFT JOIN totals USING (cluster, proc)
+    SELECT *, position AS submitted_position, "at" AS submitted_at,
+        -- Only a job read from a user log has no owner. What that log does not record is unknown.
+        if(owner IS NULL, NULL, 0) AS unstated
+    FROM stories JOIN edited USING (cluster, proc) LEFT JOIN totals USING (cluster, proc)
 )
 SELECT cluster, proc, owner, status, exit_code, exit_signal,
-    CASE WHEN status = 'completed' THEN exit_code IS NOT DISTINCT FROM coalesce(ad.jobsuccessexitcode, 0) END
+    CASE WHEN status = 'completed' THEN exit_code IS NOT DISTINCT FROM coalesce(jobsuccessexitcode, 0) END
         AS succeeded,
     left_position IS NULL AS in_queue,
-    ad.cmd AS command, coalesce(ad.arguments, ad.args) AS arguments, ad.jobbatchname AS batch_name,
-    coalesce(ad.jobprio, unstated) AS priority,
-    ad.requestcpus AS request_cpus, ad.requestmemory AS request_memory_mb,
-    ad.requestdisk AS request_disk_kb, ad.requestgpus AS request_gpus,
+    cmd AS command, coalesce(arguments, args) AS arguments, jobbatchname AS batch_name,
+    coalesce(jobprio, unstated) AS priority,
+    requestcpus AS request_cpus, requestmemory AS request_memory_mb,
+    requestdisk AS request_disk_kb, requestgpus AS request_gpus,
     submit_host, CASE WHEN owner IS NOT NULL OR json_exists(attributes, 'QDate') THEN submitted_at END AS submitted_at,
     status_since, last_status, completed_at, left_at,
     coalesce(runs, 0) AS runs, coalesce(starts, 0) AS starts, exits, holds,
@@ -84,7 +69,7 @@ SELECT cluster, proc, owner, status, exit_code, exit_signal,
     coalesce(suspended_us, 0) / 1e6 AS suspended_s,
     coalesce(user_cpu_us, unstated) / 1e6 AS user_cpu_s, coalesce(system_cpu_us, unstated) / 1e6 AS system_cpu_s,
     coalesce(peak_memory_kb, unstated) AS peak_memory_kb, coalesce(peak_disk_kb, unstated) AS peak_disk_kb,
-    workflow, node, account, gpus,
-    description, if(edited IS NULL, attributes, json_merge_patch(attributes, edited)) AS attributes,
+    workflow, dagnodename AS node, account, gpus,
+    description, attributes,
     submitted_position, left_position
 FROM joined

@@ -4,9 +4,9 @@
 -- after the last. A live run's last stretch has `open_since`, and whoever reads it adds the time since then.
 WITH ends AS (
     SELECT cluster, proc, run,
-        min(position) FILTER (type = 'run_accepted') AS accepted_position,
-        max(elapsed_us) FILTER (type = 'checkpoint_accepted') AS kept_until_us,
-        min("at") FILTER (type = 'run_closed') AS closed_at,
+        min(CASE WHEN type = 'run_accepted' THEN position END) AS accepted_position,
+        max(CASE WHEN type = 'checkpoint_accepted' THEN elapsed_us END) AS kept_until_us,
+        min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at,
         min(outcome) AS outcome
     FROM steps
     WHERE moves_run

@@ -27,9 +27,9 @@ WITH stories AS (
     WHERE kind <> 'service'
     GROUP BY workflow
 ), held AS (
-    SELECT workflow, count(*) AS held_jobs FROM live.jobs WHERE status = 'held' GROUP BY workflow
+    SELECT workflow, count(*) AS held_jobs FROM live.folded_jobs WHERE status = 'held' GROUP BY workflow
 ), held_managers AS (
-    SELECT cluster AS workflow, true AS is_held, hold_reason FROM live.jobs WHERE status = 'held' AND proc = 0
+    SELECT cluster AS workflow, true AS is_held, hold_reason FROM live.folded_jobs WHERE status = 'held' AND proc = 0
 ), parents AS (
     SELECT job_cluster AS workflow, step.workflow AS parent
     FROM store.workflow_steps AS step

@@ -1,16 +1,15 @@
--- `live` holds what may still change, and what is not yet sealed. `live.runs` and `live.jobs` take their
--- columns from the folds. Each table that is sealed has a view in `store` that adds its segments.
+-- `live` holds what is not yet sealed, and each table that is sealed has a view in `store` that adds its
+-- segments. `live.runs` and `live.folded_jobs` take their columns from the folds.
+--
+-- A step is an event as it bears on one job, and jobs and runs are folded from steps alone. Steps never
+-- change, so all of them are sealed each time. `kept` holds those that are unsealed, which `live` shows, and
+-- those of jobs still in the queue.
 
-CREATE TABLE live.events (
+-- Every event. Those with `is_step` name one job, and the columns after that are for the folds.
+CREATE TABLE kept.parsed_events (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, cluster INTEGER, proc INTEGER, run INTEGER,
-    machine VARCHAR, writer VARCHAR, occurred_at TIMESTAMPTZ, valid BOOLEAN, data JSON
-);
-
--- One row for each event and each job that it names. Jobs and runs are folded from these alone.
--- Of a manager job's workflow_counted events, only the last is kept here.
-CREATE TABLE live.steps (
-    position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, cluster INTEGER, proc INTEGER, run INTEGER,
-    machine VARCHAR, reason VARCHAR,
+    machine VARCHAR, writer VARCHAR, occurred_at TIMESTAMPTZ, data JSON,
+    is_step BOOLEAN, reason VARCHAR,
     -- Whether this is an event of a live run, and no report after its final one.
     moves_run BOOLEAN,
     -- Of a job_matched or a slot_taken that does not make its job running.
@@ -20,22 +19,31 @@ CREATE TABLE live.steps (
     slot BIGINT, cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, resumed BOOLEAN,
     account VARCHAR, gpus VARCHAR[], ports BIGINT[], borrowed_cpus BIGINT, lenders INTEGER[][], leftovers BIGINT,
     user_cpu_us BIGINT, system_cpu_us BIGINT, peak_memory_kb BIGINT, peak_disk_kb BIGINT,
-    exit_code BIGINT, exit_signal BIGINT, outcome VARCHAR, started BOOLEAN,
-    code BIGINT, subcode BIGINT, stays BOOLEAN,
-    -- Of jobs_submitted; jobs_edited has the last two. `description` is the position of a jobs_described,
-    -- and `known` holds the attributes that are columns of `jobs`, under lower-case names.
-    owner VARCHAR, submit_host VARCHAR, workflow INTEGER, node VARCHAR,
-    description BIGINT, attributes JSON, known JSON
+    exit_code BIGINT, exit_signal BIGINT, outcome VARCHAR, started BOOLEAN, stays BOOLEAN
+);
+
+-- Each job's first step. `description` is the position of its jobs_described, and `attributes` are its own.
+-- The known attributes are those that are columns of `jobs`.
+CREATE TABLE kept.submitted (
+    position BIGINT, "at" TIMESTAMPTZ, cluster INTEGER, proc INTEGER,
+    owner VARCHAR, submit_host VARCHAR, workflow INTEGER, description BIGINT, attributes JSON, {known_columns}
+);
+
+-- The steps of other events that name ranges of jobs. Of an edit, `known` holds the known attributes under
+-- lower-case names. Of a manager job's workflow_counted events, only the last is kept.
+CREATE TABLE kept.bulk_steps (
+    position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, cluster INTEGER, proc INTEGER,
+    reason VARCHAR, code BIGINT, subcode BIGINT, stays BOOLEAN, attributes JSON, known JSON
 );
 
 -- One row for each cluster_reserved, jobs_described, jobs_submitted and submission_abandoned.
 CREATE TABLE live.submissions (
     position BIGINT, type VARCHAR, cluster INTEGER, first_proc INTEGER, count BIGINT,
-    owner VARCHAR, submit_host VARCHAR, workflow INTEGER, shared JSON, known JSON
+    owner VARCHAR, submit_host VARCHAR, workflow INTEGER, shared JSON
 );
 
--- Each job's own attributes, from its description until it is submitted.
-CREATE TABLE live.described (cluster INTEGER, proc INTEGER, description BIGINT, attributes JSON, known JSON);
+-- Each job's own attributes, from its description until it is submitted. The known ones are as JSON.
+CREATE TABLE live.described (cluster INTEGER, proc INTEGER, description BIGINT, attributes JSON, {known_texts});
 
 CREATE TABLE live.machine_events (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, machine VARCHAR, reason VARCHAR,
@@ -56,3 +64,7 @@ CREATE TABLE live.workflow_steps (
     name VARCHAR, kind VARCHAR, category VARCHAR, priority BIGINT, max_retries BIGINT,
     parents INTEGER[], children INTEGER[]
 );
+
+-- The events being taken in, and the jobs being folded.
+CREATE TEMP VIEW arrived AS FROM kept.parsed_events WHERE position > getvariable('arrived_after')::BIGINT;
+CREATE TEMP TABLE touched (cluster INTEGER, proc INTEGER);

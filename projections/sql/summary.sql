@@ -2,20 +2,20 @@
 WITH counts AS (
     SELECT cluster, owner, batch_name, arg_min_null(command, proc) AS command, min(submitted_at) AS submitted_at,
         min(proc) AS first_proc, max(proc) AS last_proc, count(*) AS jobs,
-        count(*) FILTER (status = 'idle') AS idle,
-        count(*) FILTER (status = 'running') AS running,
-        count(*) FILTER (status = 'suspended') AS suspended,
-        count(*) FILTER (status = 'held') AS held,
-        count(*) FILTER (status = 'completed') AS completed,
-        count(*) FILTER (status = 'removed') AS removed,
-        count(*) FILTER (chosen.succeeded) AS succeeded,
-        count(*) FILTER (NOT chosen.succeeded) AS failed
+        count(CASE WHEN status = 'idle' THEN 1 END) AS idle,
+        count(CASE WHEN status = 'running' THEN 1 END) AS running,
+        count(CASE WHEN status = 'suspended' THEN 1 END) AS suspended,
+        count(CASE WHEN status = 'held' THEN 1 END) AS held,
+        count(CASE WHEN status = 'completed' THEN 1 END) AS completed,
+        count(CASE WHEN status = 'removed' THEN 1 END) AS removed,
+        count(CASE WHEN chosen.succeeded THEN 1 END) AS succeeded,
+        count(CASE WHEN NOT chosen.succeeded THEN 1 END) AS failed
     FROM chosen
     GROUP BY cluster, owner, batch_name
 ), sizes AS (
-    SELECT cluster, sum(count) FILTER (type = 'jobs_submitted') AS cluster_submitted,
+    SELECT cluster, sum(CASE WHEN type = 'jobs_submitted' THEN count END) AS cluster_submitted,
         if(
-            bool_or(type = 'submission_abandoned'), cluster_submitted, sum(count) FILTER (type = 'jobs_described')
+            bool_or(type = 'submission_abandoned'), cluster_submitted, sum(CASE WHEN type = 'jobs_described' THEN count END)
         ) AS cluster_size
     FROM submissions
     GROUP BY cluster

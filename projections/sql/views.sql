@@ -4,7 +4,7 @@ CREATE OR REPLACE VIEW main.events AS FROM store.events;
 
 CREATE OR REPLACE VIEW main.job_events AS
 SELECT position, "at", type, cluster, proc, run, machine, reason, ({new_status}) AS status
-FROM store.steps WHERE type <> 'workflow_counted';
+FROM store.steps;
 
 CREATE OR REPLACE VIEW main.jobs AS
 SELECT job.* EXCLUDE (description, attributes, submitted_position, left_position),
@@ -16,7 +16,7 @@ CREATE OR REPLACE VIEW main.runs AS WITH folded AS (FROM store.runs) FROM ({time
 CREATE OR REPLACE VIEW main.machines AS FROM ({machines});
 
 CREATE OR REPLACE VIEW main.phases AS
-WITH steps AS NOT MATERIALIZED (FROM store.steps), stretches AS (
+WITH steps AS NOT MATERIALIZED (FROM store.parsed_events), stretches AS (
     SELECT *, length_us + greatest(0, getvariable('now_us')::BIGINT - epoch_us(open_since)) AS whole_us,
         counts_as IS DISTINCT FROM lag(counts_as) OVER story AS is_new
     FROM ({fold_stretches})

@@ -12,7 +12,9 @@ from typing import TypeVar
 from roost.events import commits
 from roost.events.commits import Cursor, Message
 from roost.events.log import LogReader
+from roost.projections.ingest import Arrivals
 from roost.projections.projection import Projection
+from roost.projections.snapshot import Needs
 from roost.services.shell import Service
 
 QUIET_S = 0.5
@@ -32,6 +34,7 @@ class Follower:
         self._spawn = service.spawn
         self._thread = ThreadPoolExecutor(1, "projection")
         self._start = projection.cursor
+        self._at = projection.cursor.at
         self._last: Message | None = None
         self._gathered: list[Message] = []
         self._gathered_bytes = 0
@@ -92,9 +95,11 @@ class Follower:
             if self._quiet:
                 self._quiet.cancel()
             if self._gathered_bytes >= GATHER_BYTES:
-                # The next batch is read while this one is folded, and no more than that.
-                await self._ingested()
+                # A batch is read and prepared while the one before is stored, and no more than that.
+                earlier = self._ingesting
                 self._ingest_gathered()
+                if earlier:
+                    await asyncio.shield(earlier)
             else:
                 self._await_quiet()
 
@@ -104,21 +109,29 @@ class Follower:
 
     def _went_quiet(self) -> None:
         # On a busy host, small folds would line up faster than they are done, and queries behind them.
-        (self._await_quiet if self._is_ingesting else self._ingest_gathered)()
+        if self._is_ingesting:
+            self._await_quiet()
+        else:
+            self._ingest_gathered(Needs.JOBS)
 
     @property
     def _is_ingesting(self) -> bool:
         return self._ingesting is not None and not self._ingesting.done()
 
-    def _ingest_gathered(self) -> None:
+    def _ingest_gathered(self, needs: Needs = Needs.EVENTS) -> None:
         if self._gathered and not self._closed:
             messages, self._gathered, self._gathered_bytes = self._gathered, [], 0
-            self._ingesting = self._spawn(self._ingest(messages, self._ingesting))
+            self._ingesting = self._spawn(self._ingest(messages, self._at, needs, self._ingesting))
+            self._at = max(self._at, *(message.stored_at for message in messages))
 
-    async def _ingest(self, messages: list[Message], earlier: asyncio.Task[None] | None) -> None:
+    async def _ingest(
+        self, messages: list[Message], at: float, needs: Needs, earlier: asyncio.Task[None] | None
+    ) -> None:
+        arrivals = await asyncio.to_thread(Arrivals.of_messages, messages, at)
         if earlier:
             await earlier
-        await self.call(lambda projection: projection.ingest(messages))
+        await self.call(lambda projection: projection.take(arrivals))
+        await self.call(lambda projection: projection.fold(needs))
 
     async def _ingested(self) -> None:
         if self._ingesting:

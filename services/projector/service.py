@@ -17,7 +17,7 @@ from roost.events.commits import Cursor
 from roost.events.errors import RoostError
 from roost.events.home import Home
 from roost.events.rows import RebuildProgress
-from roost.projections import paging
+from roost.projections import answers, paging
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Task
 from roost.services.answering import Caller
@@ -112,7 +112,8 @@ class Projector(Service):
         ):
             pages, most_s = self._answer_in_child(follower, request), None
         else:
-            snapshot = await follower.call(lambda projection: projection.snapshot(time.time()))
+            needs = answers.needs(request)
+            snapshot = await follower.call(lambda projection: projection.snapshot(time.time(), needs))
             pages, most_s = paging.snapshot_pages(snapshot, request), self.settings.sql_timeout
         if self.address.authority:
             pages = self._turns.taken_by(caller.user, pages, most_s)

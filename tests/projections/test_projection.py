@@ -4,17 +4,21 @@ import contextlib
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 
-from roost.events import commits, queries
+from roost.events import commits, export, queries
+from roost.events import models as ev
+from roost.events.errors import RoostError
 from roost.events.facts import pool_attributes
 from roost.events.selection import Selection, from_ranges
-from roost.projections import answers, statements
+from roost.projections import answers, ingest, statements
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
+from roost.projections.snapshot import Needs
 from roost.services.state.pool import Pool
-from tests.projections.logs import random_log
+from tests.projections.logs import SHARED, Log, random_log
 
 ALL = Selection()
 STATE = [
@@ -59,14 +63,14 @@ def test_sealing_and_restarts_change_no_answer(seed, tmp_path):
         sealed.ingest(messages[sealed.cursor.sequence :][: chance.randint(1, 50)])
         if chance.random() < 0.3:
             sealed = Projection.resume(root, seal_events=1)
-    assert len(list(sealed.folder.glob("jobs-*"))) > 2
+    assert len(list(sealed.folder.glob("folded_jobs-*"))) > 2
     assert answers_of(sealed) == answers_of(projected(tmp_path / "whole", messages))
 
 
 def test_every_position_looks_as_it_did_when_it_was_the_last(tmp_path):
     messages = random_log(12, 40).messages
     whole, growing = projected(tmp_path, messages, batch=25, seal_events=20), Projection(tmp_path)
-    assert list(whole.folder.glob("jobs-*"))
+    assert list(whole.folder.glob("folded_jobs-*"))
     copy, sandbox, output = whole.copy(), Sandbox(tmp_path, tmp_path / "spill"), tmp_path / "answer"
     for position in range(len(messages) + 1):
         growing.ingest(messages[growing.cursor.sequence : position])
@@ -115,19 +119,19 @@ def test_a_snapshot_is_not_moved_by_later_events(tmp_path):
     before = b"".join(answers.answer(projection.snapshot(0), request))
     held = projection.snapshot(0)
     projection.ingest(messages[60:])
-    assert list(projection.folder.glob("jobs-*"))
+    assert list(projection.folder.glob("folded_jobs-*"))
     assert b"".join(answers.answer(held, request)) == before
 
 
 def flip_a_byte(folder):
-    segment = next(folder.glob("events-*"))
+    segment = next(folder.glob("parsed_events-*"))
     content = bytearray(segment.read_bytes())
     content[100] ^= 1
     segment.write_bytes(content)
 
 
 @pytest.mark.parametrize(
-    "damage", [flip_a_byte, shutil.rmtree, lambda folder: next(folder.glob("jobs-*")).unlink()]
+    "damage", [flip_a_byte, shutil.rmtree, lambda folder: next(folder.glob("folded_jobs-*")).unlink()]
 )
 def test_damaged_files_are_noticed_and_never_resumed_from(damage, tmp_path):
     projection = projected(tmp_path, random_log(1, 120).messages, seal_events=1)
@@ -142,3 +146,66 @@ def test_files_made_by_other_sql_are_not_resumed_from(tmp_path, monkeypatch):
     assert Projection.resume(tmp_path).cursor.position >= 30
     monkeypatch.setattr(statements, "fingerprint", lambda: "newer")
     assert Projection.resume(tmp_path).cursor == commits.Cursor()
+
+
+def test_a_job_that_was_only_submitted_looks_as_it_would_if_folded(tmp_path):
+    log = Log()
+    columns = {
+        "Args": ["a", None, {"expr": "Size"}],
+        "JobPrio": [3, {"expr": "1"}, None],
+        "Out": ['"', None, "é"],
+    }
+    log.submit(3, columns=columns, shared=SHARED | {"JobPrio": 1, "JobBatchName": "b", "DAGNodeName": "n"})
+    projection = projected(tmp_path, log.messages)
+    assert projection.snapshot(0).value("SELECT count(*) FROM live.folded_jobs") == 0
+    query = "SELECT to_json(job) FROM store.jobs AS job ORDER BY proc"
+    untouched = projection.snapshot(0).rows(query)
+    log.bulk(ev.JobsEdited, 1, 0, 2, attributes={})
+    projection.ingest(log.messages[-1:])
+    assert projection.snapshot(0).value("SELECT count(*) FROM live.folded_jobs") == 3
+    assert projection.snapshot(0).rows(query) == untouched
+    found = [json.loads(text) for (text,) in untouched]
+    assert [(job["arguments"], job["priority"]) for job in found] == [("a", 3), (None, 0), ("Size", 1)]
+    assert [job["attributes"].get("Out") for job in found] == ['"', None, "é"]
+
+
+def test_what_was_folded_when_changes_no_answer(tmp_path):
+    messages, chance = random_log(6, 200).messages, random.Random(6)
+    lazy = Projection(tmp_path, seal_events=90)
+    for start in range(0, len(messages), 12):
+        lazy.ingest(messages[start : start + 12])
+        lazy.fold(chance.choice(list(Needs)))
+    whole = projected(tmp_path, messages)
+    for request in sorted(EVERYTHING, key=answers.needs):
+        found, expected = (
+            b"".join(answers.answer(snapshot, request))
+            for snapshot in (lazy.snapshot(0, answers.needs(request)), whole.snapshot(0))
+        )
+        assert found == expected, request
+
+
+def test_events_that_are_taken_as_stored_have_every_field_in_the_oldest_logs():
+    seen = set()
+    for path in (Path(__file__).parents[1] / "fixtures").glob("log-v*.jsonl"):
+        for message in export.read(path):
+            for stored in json.loads(message.body)["events"]:
+                if stored["type"] in ingest.TAKEN_AS_STORED:
+                    seen.add(stored["type"])
+                    assert (
+                        json.loads(commits.encode_event(commits.decode_event(json.dumps(stored)))) == stored
+                    )
+    assert {"job_matched", "exit_accepted", "run_closed", "job_completed"} <= seen
+
+
+def test_a_newer_schedulers_event_is_refused_and_a_workers_means_one_thing(tmp_path):
+    log = Log()
+    log.submit()
+    log.match()
+    twice = b'"type":"job_completed","type":"run_accepted","stays":false'
+    event = b'{%s,"occurred_at":1.0,"cluster":1,"proc":0,"run":1,"elapsed_s":0.0}' % twice
+    log.raw("worker.m1", commits.encode_commit("w", "worker.m1", 1, [event]))
+    projection = projected(tmp_path, log.messages)
+    assert projection.snapshot(0).rows("SELECT status, in_queue FROM jobs") == [("running", True)]
+    log.raw("scheduler", commits.encode_commit("s", "scheduler", 1, [b'{"type":"job_matched_twice"}']))
+    with pytest.raises(RoostError, match="If a newer Roost wrote it, upgrade"):
+        projection.ingest(log.messages[-1:])

@@ -118,6 +118,12 @@ CONSTRAINTS = [
     "HoldReasonCode =?= undefined && NumJobStarts > 1",
     "ServerTime > 0",
     "'no such' is undefined",
+    "ClusterId % 3 == 0 && !(MY.ProcId > 1)",
+    "(0 - ClusterId) / 2 == 0 - 1 || (0 - ClusterId) % 4 == 0 - 3",
+    "!(ExitCode == 1 && Size == 7) && ExitCode =!= 2",
+    "ClusterId / ProcId >= 2 || JobStatus < 4",
+    "ClusterId * 9223372036854775807 < 0 || 9223372036854775807 + 1 > 0",
+    'Owner != "Bob" && (Size > 7 || TARGET.ProcId == 5) && ProcId =!= 1.0',
 ]
 
 

@@ -1,0 +1,47 @@
+"""A projection's tables as files, for another database to read."""
+
+import shutil
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from roost.projections.snapshot import Files, Snapshot
+from roost.projections.statements import VIEWED_TABLES, literal
+
+
+class Copy:
+    """A snapshot's live tables as files. They are written when first needed, and last while this is held."""
+
+    def __init__(self, parent: Path, segments: dict[str, list[Path]], snapshot: Snapshot) -> None:
+        self.position = snapshot.position
+        self._snapshot = snapshot
+        self._segments = segments
+        self._folder = Path(tempfile.mkdtemp(prefix="copy-", dir=parent))
+        self._files: Files | None = None
+        self._writing = threading.Lock()
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+
+    def files(self) -> Files:
+        """May be called from any thread, so that writing a long queue holds up no other query."""
+        with self._writing:
+            if self._files is None:
+                live = {table: self._folder / f"{table}.parquet" for table in VIEWED_TABLES}
+                for table, path in live.items():
+                    write_table(self._snapshot.connection, f"live.{table}", path)
+                oldest = self._snapshot.value("SELECT min(position) FROM kept.submitted")
+                self._snapshot.close()
+                self._files = Files(self.position, self._segments, live, oldest or self.position + 1)
+            return self._files
+
+    def is_whole(self) -> bool:
+        return all(path.exists() for path in (self._files.live.values() if self._files else [self._folder]))
+
+
+def write_table(connection: DuckDBPyConnection, source: str, path: Path) -> int:
+    """Returns the number of rows."""
+    options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1"
+    [(rows,)] = connection.execute(f"COPY (FROM {source}) TO {literal(str(path))} ({options})").fetchall()
+    return int(rows)

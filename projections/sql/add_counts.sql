@@ -1,0 +1,3 @@
+INSERT INTO kept.bulk_steps BY NAME
+WITH counted AS (FROM arrived WHERE type = 'workflow_counted')
+FROM ({last_counts})

@@ -1,0 +1,50 @@
+-- The runs in `steps`, given their jobs as `submitted`: all about them but where their time went.
+WITH facts AS (
+    SELECT cluster, proc, run,
+        min(CASE WHEN type = 'job_matched' THEN machine END) AS machine,
+        bool_or(resumed AND type = 'job_matched') AS resumed,
+        bool_or(type = 'slot_taken' OR type = 'job_matched' AND waits IS NULL) AS holds_room,
+        -- Only job_matched has these, and only run_closed the next two.
+        min(slot) AS slot, min(cpus) AS cpus, min(memory_mb) AS memory_mb, min(disk_kb) AS disk_kb,
+        min(account) AS account, any_value(gpus) AS gpus, any_value(ports) AS ports,
+        min(borrowed_cpus) AS borrowed_cpus, any_value(lenders) AS lenders,
+        min(outcome) AS outcome,
+        coalesce(bool_or(started), bool_or(type = 'run_started')) AS started,
+        min(CASE WHEN type = 'run_closed' THEN reason END) AS reason,
+        arg_max(CASE WHEN type = 'eviction_asked' THEN reason END, position) AS eviction_reason,
+        min(CASE WHEN type = 'run_doubted' THEN reason END) AS doubt,
+        sum(leftovers)::BIGINT AS leftovers_killed,
+        min("at") AS matched_at,
+        min(CASE WHEN type = 'run_accepted' THEN "at" END) AS accepted_at,
+        min(CASE WHEN type = 'run_staged' THEN "at" END) AS staged_at,
+        min(CASE WHEN type = 'run_started' THEN "at" END) AS started_at,
+        min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at,
+        count(CASE WHEN type = 'checkpoint_accepted' THEN 1 END) AS checkpoints,
+        count(CASE WHEN type = 'checkpoint_failed' THEN 1 END) AS failed_checkpoints,
+        max(CASE WHEN type = 'checkpoint_failed' THEN elapsed_us END)
+            > coalesce(max(CASE WHEN type = 'checkpoint_accepted' THEN elapsed_us END), -1) AS last_checkpoint_failed,
+        -- A rank's own exit comes before the one that it is given with the rest of its parallel job.
+        arg_min_null(exit_code, CASE WHEN coalesce(exit_code, exit_signal) IS NOT NULL THEN position END) AS exit_code,
+        arg_min_null(exit_signal, CASE WHEN coalesce(exit_code, exit_signal) IS NOT NULL THEN position END) AS exit_signal,
+        arg_max(user_cpu_us, position) AS user_cpu_us,
+        arg_max(system_cpu_us, position) AS system_cpu_us,
+        arg_max(peak_memory_kb, position) AS peak_memory_kb,
+        arg_max(peak_disk_kb, position) AS peak_disk_kb
+    FROM steps
+    WHERE moves_run
+    GROUP BY cluster, proc, run
+)
+SELECT * EXCLUDE (unmeasured) REPLACE (
+        CASE WHEN started THEN coalesce(started_at, if(owner IS NULL, NULL, closed_at)) END AS started_at,
+        coalesce(account, owner) AS account,
+        coalesce(leftovers_killed, unmeasured) AS leftovers_killed,
+        coalesce(user_cpu_us, unmeasured) AS user_cpu_us,
+        coalesce(system_cpu_us, unmeasured) AS system_cpu_us,
+        coalesce(peak_memory_kb, unmeasured) AS peak_memory_kb,
+        coalesce(peak_disk_kb, unmeasured) AS peak_disk_kb
+    )
+FROM facts
+-- Only a job read from a user log has no owner. There, what is not reported is unknown rather than nothing.
+JOIN (
+    SELECT cluster, proc, owner, workflow, dagnodename AS node, if(owner IS NULL, NULL, 0) AS unmeasured FROM submitted
+) USING (cluster, proc)
