@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
-.PHONY: test-containers test-mpi test-users test-full-disk test-failover test-deploy test-chaos test-slow
+.PHONY: test-containers test-mpi test-users test-full-disk test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
 
@@ -41,6 +41,16 @@ test-install: setup
 # Runs dask-jobqueue, Parsl and Snakemake, unmodified, on a Roost pool.
 test-clients: .venv-clients/ready
 	.venv-clients/bin/pytest tests/clients
+
+# The dashboard in Chromium, which must be on PATH.
+test-web: setup
+	$(BIN)/pip install --quiet -r requirements-web.txt
+	$(BIN)/pytest tests/web/browser
+
+# Rewrites docs/dashboard.png, in two minutes. It needs Chromium too.
+screenshot: setup
+	$(BIN)/pip install --quiet -r requirements-web.txt
+	$(BIN)/python -m docs.screenshot
 
 # Programs that are not Python packages come from conda-forge, each into a folder of its own.
 .venv-%/conda-ready:

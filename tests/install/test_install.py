@@ -8,6 +8,14 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parents[2]
+# The dashboard's templates, queries and scripts, and Plotly's, must all have come along.
+VISIT = """
+import sys, urllib.request
+expected = {"": "Goodput", "history": "echo hi", "static/main.js": "slider", "static/plotly.js": "Plotly"}
+get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+pages = {path: get(sys.argv[1].replace("/?", f"/{path}?")).read().decode() for path in expected}
+print(*(text in pages[path] for path, text in expected.items()))
+"""
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -35,9 +43,15 @@ def test_installed_roost_runs_a_job(tmp_path, source):
         eval "$(roost env)"
         condor_history -af JobStatus
         python3 -c 'import htcondor2; print(htcondor2.Schedd().query())'
+        exec 3< <(exec roost web --port 0)
+        trap "kill $!; roost down >&2" EXIT
+        read -r url <&3
+        python3 -c "$VISIT" "$url"
     """
     environment = os.environ | {
         "PATH": f"{scripts}:{os.environ['PATH']}",
         "ROOST_HOME": str(tmp_path / "pool"),
+        "VISIT": VISIT,
     }
-    assert run("bash", "-ec", session, cwd=tmp_path, env=environment) == 'hi\n[{"jobs":1}]\n4\n[]\n'
+    printed = run("bash", "-ec", session, cwd=tmp_path, env=environment)
+    assert printed == 'hi\n[{"jobs":1}]\n4\n[]\nTrue True True True\n'

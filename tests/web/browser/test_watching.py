@@ -1,0 +1,83 @@
+"""Watching a real pool in Chromium, as it works, hangs, stops and comes back."""
+
+import os
+import signal
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.pools import Pool, script
+from tests.web import dashboards
+
+UNMATCHABLE = {"executable": "/bin/true", "request_cpus": 64}
+
+
+@pytest.fixture(scope="module")
+def own_pool(tmp_path_factory):
+    pool = Pool(tmp_path_factory.mktemp("pool"))
+    pool.roost("up", "--cpus", 2)
+    yield pool
+    pool.roost("down")
+    pool.client.close()
+
+
+@pytest.fixture
+def live(own_pool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with dashboards.of_pool(own_pool.home.path) as site:
+        yield site
+
+
+def test_a_page_follows_the_pool_and_keeps_the_focus_and_what_is_typed(own_pool, live, visit, tmp_path):
+    client = own_pool.client
+    first, second = (client.submit(UNMATCHABLE).cluster for _ in range(2))
+    page = visit(live, "/queue")
+    page.get_by_label("Owner").fill("half")
+    page.get_by_role("link", name=f"{second}.0").focus()
+    client.remove(first)
+    job = script("job.sh", f"echo begun; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo ended")
+    third = client.submit({"executable": job, "output": "out"}).cluster
+    expect(page.locator(f"#job-{third}-0")).to_contain_text("running")
+    expect(page.locator(f"#job-{first}-0")).to_have_count(0)
+    expect(page.get_by_role("link", name=f"{second}.0")).to_be_focused()
+    expect(page.get_by_label("Owner")).to_have_value("half")
+
+    page.get_by_role("link", name=f"{third}.0").click()
+    expect(page.locator("#stdout pre")).to_have_text("begun")
+    page.get_by_role("row").filter(has_text="run_started").get_by_role("link").click()
+    expect(page.locator("#stdout")).to_contain_text("cannot be rewound")
+    (tmp_path / "go").touch()
+    client.wait(third)
+    ended = client.position()
+    page.wait_for_function("ended => Number(document.getElementById('slider').max) >= ended", arg=ended)
+    expect(page.locator("h1")).to_contain_text("running")
+    page.get_by_role("button", name="Live").click()
+    expect(page.locator("h1")).to_contain_text("succeeded")
+    expect(page.locator("#stdout pre")).to_have_text("begun ended")
+
+
+def test_it_says_when_the_pool_is_unreachable_and_finds_it_again(own_pool, live, visit):
+    before = own_pool.client.submit(UNMATCHABLE).cluster
+    page = visit(live, "/queue")
+    banner = page.locator("#banner")
+    expect(page.locator(f"#job-{before}-0")).to_be_visible()
+
+    os.kill(broker := own_pool.pid("broker"), signal.SIGSTOP)
+    try:
+        expect(banner).to_contain_text("The pool is unreachable: it has not answered")
+    finally:
+        os.kill(broker, signal.SIGCONT)
+    expect(banner).to_be_hidden()
+
+    address = own_pool.home.address_file.read_text()
+    own_pool.roost("down")
+    expect(banner).to_contain_text("The pool is unreachable: no pool is running")
+    expect(page.locator(f"#job-{before}-0")).to_be_visible()
+    own_pool.roost("up", "--cpus", 2)
+    assert own_pool.home.address_file.read_text() != address
+    after = own_pool.client.submit(UNMATCHABLE).cluster
+    expect(page.locator(f"#job-{after}-0")).to_be_visible()
+    expect(banner).to_be_hidden()
+
+    live.process.terminate()
+    expect(banner).to_contain_text("`roost web` has stopped")
