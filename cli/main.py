@@ -1,6 +1,7 @@
 """The `roost` command. It loads only the module of the command that is named, so that it starts quickly."""
 
 import functools
+import gc
 import importlib
 import io
 import keyword
@@ -118,16 +119,25 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        match sys.argv[1:]:
-            # To parse anything typer loads pydantic, which would be a third of the cost of these.
-            case ["q" | "history" | "status" as name, *rest] if rest in ([], ["--json"]):
-                _command("status" if name == "status" else "views", name)(as_json=bool(rest))
-            case arguments:
-                build_app(arguments)(prog_name="roost")
+        # Imports make no garbage. Once frozen, what they made is never searched for any, not even at exit.
+        gc.disable()
+        run = _prepare(sys.argv[1:])
+        gc.freeze()
+        gc.enable()
+        run()
     except typer.Exit as stop:
         sys.exit(stop.exit_code)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def _prepare(arguments: list[str]) -> Callable[[], None]:
+    match arguments:
+        # To parse anything typer loads pydantic, which would be a third of the cost of these.
+        case ["q" | "history" | "status" as name, *rest] if rest in ([], ["--json"]):
+            command = _command("status" if name == "status" else "views", name)
+            return functools.partial(command, as_json=bool(rest))
+    return functools.partial(build_app(arguments), prog_name="roost")
 
 
 def build_app(arguments: Sequence[str]) -> typer.Typer:

@@ -15,13 +15,16 @@ from roost.client.pool import Client
 from roost.client.views import Views
 from roost.events.errors import RoostError
 from roost.events.selection import JobRange
-from roost.formats.classad import ClassAdError, parse
 
 
 def _check_constraint(text: str | None) -> str | None:
+    if text is None:
+        return None
+    # Imported late, since most commands need no ClassAds.
+    from roost.formats.classad import ClassAdError, parse
+
     try:
-        if text is not None:
-            parse(text)
+        parse(text)
     except ClassAdError as error:
         raise typer.BadParameter(output.safe(str(error))) from None
     return text

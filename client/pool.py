@@ -6,16 +6,13 @@ import json
 import os
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from roost.client import answers, explaining
-from roost.client.apps import AppClient, AsyncAppClient
+import roost
+from roost.client import answers
 from roost.client.blocking import blocking, blocking_iterator
-from roost.client.clouds import AsyncClouds, Clouds
-from roost.client.credentials import AsyncCredentials, Credentials
-from roost.client.operations import AsyncOperations, Operations
 from roost.client.sharing import AsyncSharing, Sharing
-from roost.client.workflows import AsyncDagClient, DagClient
 from roost.events import commands, queries
 from roost.events.calls import Request
 from roost.events.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
@@ -23,10 +20,10 @@ from roost.events.connection import Connection
 from roost.events.errors import NotNowError, WaitTimeoutError
 from roost.events.home import Home
 from roost.events.selection import NO_JOBS, JobIds, JobRange, Selection
-from roost.formats.classad import Expr, Value, to_stored
 
 if TYPE_CHECKING:
     from roost.client.submitting import Submitted
+    from roost.formats.classad import Expr, Value
     from roost.formats.submit import Description
 
 PROGRESS_EVERY_S = 0.25
@@ -65,11 +62,27 @@ class AsyncClient(AsyncSharing):
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self._connection = Connection(Home(home))
         super().__init__(_InStepWithUserLogs(self._connection))
-        self.dag = AsyncDagClient(self, self._source)
-        self.app = AsyncAppClient(self, self._connection, self._connection.home)
-        self.credentials = AsyncCredentials(self._connection)
-        self.clouds = AsyncClouds(self._connection, self)
-        self.operations = AsyncOperations(self._connection, self)
+
+    # `roost` loads each of these at its first use, so that commands which need none start sooner.
+    @cached_property
+    def dag(self) -> "roost.AsyncDagClient":
+        return roost.AsyncDagClient(self, self._source)
+
+    @cached_property
+    def app(self) -> "roost.AsyncAppClient":
+        return roost.AsyncAppClient(self, self._connection, self._connection.home)
+
+    @cached_property
+    def credentials(self) -> "roost.AsyncCredentials":
+        return roost.AsyncCredentials(self._connection)
+
+    @cached_property
+    def clouds(self) -> "roost.AsyncClouds":
+        return roost.AsyncClouds(self._connection, self)
+
+    @cached_property
+    def operations(self) -> "roost.AsyncOperations":
+        return roost.AsyncOperations(self._connection, self)
 
     async def __aenter__(self) -> Self:
         return self
@@ -185,12 +198,14 @@ class AsyncClient(AsyncSharing):
     async def edit(
         self,
         jobs: JobIds | None,
-        attributes: Mapping[str, Value | Expr],
+        attributes: Mapping[str, "Value | Expr"],
         *,
         owner: str | None = None,
         constraint: str | None = None,
     ) -> ActionResult:
         """Set attributes of queued jobs. A `str` is a string; make an expression with `classad.parse`."""
+        from roost.formats.classad import to_stored
+
         stored = {name: to_stored(value) for name, value in attributes.items()}
         return await self._change(commands.Edit(Selection.of(jobs, owner, constraint), stored))
 
@@ -235,6 +250,8 @@ class AsyncClient(AsyncSharing):
 
         For a cluster, its first job in the queue.
         """
+        from roost.client import explaining
+
         return await explaining.why(self._connection, self, str(job))
 
     async def tail(
@@ -289,11 +306,26 @@ class Client(Sharing):
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         super().__init__(AsyncClient(home))
-        self.dag = DagClient(self._inner.dag, self._loop)
-        self.app = AppClient(self._inner.app, self._loop)
-        self.credentials = Credentials(self._inner.credentials, self._loop)
-        self.clouds = Clouds(self._inner.clouds, self._loop)
-        self.operations = Operations(self._inner.operations, self._loop)
+
+    @cached_property
+    def dag(self) -> "roost.DagClient":
+        return roost.DagClient(self._inner.dag, self._loop)
+
+    @cached_property
+    def app(self) -> "roost.AppClient":
+        return roost.AppClient(self._inner.app, self._loop)
+
+    @cached_property
+    def credentials(self) -> "roost.Credentials":
+        return roost.Credentials(self._inner.credentials, self._loop)
+
+    @cached_property
+    def clouds(self) -> "roost.Clouds":
+        return roost.Clouds(self._inner.clouds, self._loop)
+
+    @cached_property
+    def operations(self) -> "roost.Operations":
+        return roost.Operations(self._inner.operations, self._loop)
 
     def __enter__(self) -> Self:
         return self
