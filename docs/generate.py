@@ -1,11 +1,10 @@
-"""Writes the reference pages that follow from the code: the commands, the events, their schema and the settings."""
+"""Writes the reference pages that follow from the code: commands, events, their schema and settings."""
 
 import inspect
 import json
 import re
-from collections.abc import Iterable
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, get_args
 

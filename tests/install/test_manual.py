@@ -22,7 +22,11 @@ def blocks(page, language):
 
 def bash(script, folder, environment):
     """Whatever happens, no pool or worker is left."""
-    command = ["bash", "-c", f"exec 2>&1; trap 'kill $(jobs -p) 2>/dev/null; roost down' EXIT\n{script}"]
+    command = [
+        "bash",
+        "-c",
+        f"exec 2>&1; trap 'set +e; kill $(jobs -p) 2>/dev/null; roost down' EXIT\n{script}",
+    ]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     return done.stdout
