@@ -24,12 +24,14 @@ class Host(Protocol):
     """What a run needs of its worker."""
 
     settings: Settings
-    machine_ad: ClassAd
     scratch_space: ScratchSpace
     journal: Journal
     keeper: KeeperLink
     courier: Courier
     deputies: Deputies
+
+    @property
+    def machine_ad(self) -> ClassAd: ...
 
     def report(self, kind: type[ev.Report], run_id: tuple[int, int, int], **fields: Any) -> None: ...
 

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from nats.aio.msg import Msg
@@ -20,25 +19,24 @@ from roost.events.errors import NotNowError, RefusedError
 from roost.events.home import Home
 from roost.events.orders import Contact, Heartbeat, RunId, Start
 from roost.formats.classad import ClassAd
-from roost.services import cgroups, disks, processes, tags, tracing
+from roost.services import cgroups, processes, tags, tracing
 from roost.services.answering import Caller
 from roost.services.deputies import Deputies
 from roost.services.settings import Settings
 from roost.services.shell import Service
 from roost.services.worker import admission, health, hooks, senses, tail
 from roost.services.worker.admission import Refusal
-from roost.services.worker.attribute_script import AttributeScript
 from roost.services.worker.courier import Courier
 from roost.services.worker.journal import JOURNAL_NAME, Closed, Journal, TakenUp
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.lines import Lines
 from roost.services.worker.live_run import LiveRun, plan_ahead
-from roost.services.worker.offer import make_offer, with_attributes
 from roost.services.worker.owner_policy import OwnerPolicy
 from roost.services.worker.plan import Plan
+from roost.services.worker.portrait import Portrait
 from roost.services.worker.runner import Runner
 from roost.services.worker.scratch_space import ScratchSpace
-from roost.services.worker.senses import Live, Senses
+from roost.services.worker.tenure import Tenure
 
 SAMPLE_S = 1.0
 # Nothing waits for the news of a start, so a short run's reports can all go in one commit.
@@ -47,7 +45,6 @@ LINGER_S = 0.02
 AMPLE_LINE, LINE_LINGER_S = 8, 0.05
 CLOSE_PATIENCE_S = 15
 MAX_FILE_THREADS = 64
-SILENT_AFTER_HEARTBEATS = 3
 _STARTING = (ev.RunAccepted, ev.RunStaged, ev.RunStarted)
 
 logger = logging.getLogger(__name__)
@@ -72,16 +69,18 @@ class Worker(Service):
         self._lines = Lines()
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
         self._last_order = 0, 0
-        self._began_at, self._lease_began, self._lease_ends = time.monotonic(), 0.0, 0.0
-        self._stopping = self._disk_is_full = False
-        self._lease_s, self._contact_at, self._has_lost_contact = settings.lease, time.monotonic(), False
-        self._heartbeat_s = orders.QUICKEST_HEARTBEAT_S
+        self._stopping = False
+        self._tenure = Tenure(settings.lease)
         self._in_contact = asyncio.Event()
         self._busy = asyncio.Event()
         self._idle = asyncio.Event()
         self._idle.set()
         self._has_news = asyncio.Event()
         self._policy = OwnerPolicy(settings)
+
+    @property
+    def machine_ad(self) -> ClassAd:
+        return self._portrait.ad
 
     async def serve(self) -> None:
         # With the keeper gone nobody holds the lease, and the broker may be away for longer than that.
@@ -95,8 +94,7 @@ class Worker(Service):
         await super().serve()
 
     async def _leave_when_abandoned(self, after_s: float) -> None:
-        while (left_s := self._contact_at + self._lease_s + after_s - time.monotonic()) > 0:
-            await asyncio.sleep(min(left_s, after_s))
+        await self._tenure.abandoned(after_s)
         logger.warning("the worker ends, since the scheduler is silent and `leave_after` has passed")
         self.retire()
 
@@ -105,20 +103,22 @@ class Worker(Service):
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         self.scratch_space.make()
         self._cgroup_parent = cgroups.usable_parent() if self.settings.limits == "auto" else None
-        self._senses = Senses(self.settings)
-        self._script = AttributeScript(self.settings, self._folder)
-        self._make_offer()
+        # An engine's containers are made by root, or are out of the reach of the run's tag.
+        may_use_engine = not self.deputies.are_processes
+        self._portrait = Portrait(
+            self.settings, self._folder, self.scratch_space.path, self.address.domain, may_use_engine
+        )
         self.courier = Courier(self.home, self.settings, self.address, self._folder, self.deputies)
         self._writer = await self._take_over_log()
         self.journal = Journal(self._folder / JOURNAL_NAME, self._writer.last_occurred_at)
         self.keeper = await KeeperLink.connect(self._folder)
         await self._recover()
-        self._sense()
+        self._portrait.sense(self._live_runs())
         await self.connection.subscribe(orders.order_subject(self.settings.machine), cb=self._orders.put)
         await self.connection.subscribe(orders.ROLL_CALL_SUBJECT, cb=self._heartbeat)
         self.on_reconnect.append(lambda: self.spawn(self._heartbeat()))
         self._listening = self.spawn(self._pass_notices())
-        self._feeding = self.spawn(self._feed_attributes())
+        self._feeding = self.spawn(self._portrait.feed_attributes(self._has_news.set))
         for work in (self._obey_orders(), self._keep_in_touch(), self._measure()):
             self.spawn(work)
         await self._in_contact.wait()
@@ -136,7 +136,7 @@ class Worker(Service):
                 await self._writer.flush()
         for task in (self._listening, self._feeding, *(task for _, task in self._runners.values())):
             task.cancel()
-        await processes.kill_all({self._script.tag, *map(hooks.tag_for, self._live_runs())})
+        await processes.kill_all({self._portrait.script.tag, *map(hooks.tag_for, self._live_runs())})
         self.keeper.send("quit")
         self.scratch_space.tidy()
 
@@ -222,7 +222,7 @@ class Worker(Service):
             if order.match.run_id in self._runners or order.match.run_id in self._lines:
                 return
             # Outside the lease, the scheduler may have given the run up. If not, it will say so again.
-            if time.monotonic() >= self._lease_ends:
+            if self._tenure.left_s <= 0:
                 return
             if self._lines.must_wait(order.match) and not (order.accepted_before or self._stopping):
                 self._lines.add(order, plan_ahead(self, order))
@@ -249,15 +249,9 @@ class Worker(Service):
                     runner.steering.suspend(isinstance(order, ev.JobSuspended))
 
     def _renew(self, contact: Contact) -> None:
-        if not self._began_at <= contact.heartbeat_sent_at <= time.monotonic():
-            return  # It answers an earlier worker, and so may the orders that follow it.
-        self._lease_began = max(self._lease_began, contact.heartbeat_sent_at)
-        self._lease_ends = self._lease_began + contact.lease_s
-        self.keeper.send("renew", lease_s=self._lease_ends - time.monotonic())
-        if self._has_lost_contact:
-            logger.warning("the scheduler answers again")
-        self._lease_s, self._contact_at, self._has_lost_contact = contact.lease_s, time.monotonic(), False
-        self._heartbeat_s = contact.every_s
+        if not self._tenure.renew(contact):
+            return
+        self.keeper.send("renew", lease_s=self._tenure.left_s)
         if contact.stop and not self._stopping:
             self.retire()
         for run_id in set(self._lines).intersection(contact.closed):
@@ -299,11 +293,11 @@ class Worker(Service):
             return Refusal("the worker is stopping")
         runs = self._live_runs()
         if order.match.slot and self._policy.start_can_change:
-            live = self._sensed | senses.of_runs(runs)
+            live = self._portrait.sensed | senses.of_runs(runs)
             if reason := self._policy.start_refusal(order, self.machine_ad, live):
                 self._has_news.set()
                 return Refusal(reason)
-        return admission.lack_of_room(order.match, [run.match for run in runs], self._offer)
+        return admission.lack_of_room(order.match, [run.match for run in runs], self._portrait.offer)
 
     def _live_runs(self) -> list[LiveRun]:
         return [runner.live for runner, _ in self._runners.values() if not runner.live.story.has_ended]
@@ -338,66 +332,30 @@ class Worker(Service):
         if not self._lines:
             await self.scratch_space.delete_spares()
 
-    def _make_offer(self) -> None:
-        # An engine's containers are made by root, or are out of the reach of the run's tag.
-        self._plain_offer = make_offer(
-            self.settings, self.scratch_space.path, self.address.domain, not self.deputies.are_processes
-        )
-        self._update_offer()
-
-    def _update_offer(self) -> None:
-        self._offer = with_attributes(self._plain_offer, self._script.attributes)
-        self.machine_ad = ClassAd.from_stored(self._offer.attributes)
-
-    async def _feed_attributes(self) -> None:
-        while self.settings.attribute_script:
-            await self._script.refresh()
-            self._update_offer()
-            self._has_news.set()
-            await asyncio.sleep(self.settings.attribute_script_every)
-
-    def _sense(self) -> Live:
-        """What the owner's script or settings say stands, so that a better KeyboardIdle can be fed in."""
-        read = self._senses.read(self._live_runs())
-        self._sensed = {name: value for name, value in read.items() if name not in self.machine_ad}
-        return self._sensed
-
     async def _heartbeat(self, roll_call: Msg | None = None) -> None:
-        # A worker that started on a full disk would otherwise offer none for ever.
-        if not self.settings.disk and disks.free_mb(self.scratch_space.path) * 1024 > 2 * self._offer.disk_kb:
-            self._make_offer()
+        portrait, runs = self._portrait, self._live_runs()
+        unfit = portrait.look_at_disk()
         beat = Heartbeat(
             machine=self.settings.machine,
-            offer=self._offer,
+            offer=portrait.offer,
             runs=[*self._runners, *self._lines],
             stopping=self._stopping,
             sent_at=time.monotonic(),
-            every_s=self._heartbeat_s,
-            unfit=self._look_at_disk(),
-            live_attributes=self._sense(),
-            used=[(run.match.run_id, run.meter.in_use) for run in self._live_runs()],
+            every_s=self._tenure.heartbeat_s,
+            unfit=unfit,
+            live_attributes=portrait.sense(runs),
+            used=[(run.match.run_id, run.meter.in_use) for run in runs],
         )
-        self._policy.note_told(self.machine_ad, self._sensed)
+        self._policy.note_told(portrait.ad, portrait.sensed)
         await self.tell(orders.HEARTBEAT_SUBJECT, beat.model_dump_json().encode())
-
-    def _look_at_disk(self) -> str | None:
-        folders, reserve_mb = (self._folder, Path(self.scratch_space.path)), self.settings.disk_reserve
-        short = next(filter(None, (disks.shortage(each, reserve_mb) for each in folders)), None)
-        if short and not self._disk_is_full:
-            logger.warning("no new runs are taken, since the disk %s", short)
-        self._disk_is_full = bool(short)
-        return "its disk is full" if short else None
 
     async def _keep_in_touch(self) -> None:
         while True:
             self._has_news.clear()
             await self._heartbeat()
-            silent_s = time.monotonic() - self._contact_at
-            if silent_s > SILENT_AFTER_HEARTBEATS * self._heartbeat_s and not self._has_lost_contact:
-                self._has_lost_contact = True
-                logger.warning("the scheduler is silent; runs go on for the lease of %g s", self._lease_s)
+            self._tenure.note_silence()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), min(self._heartbeat_s, self._lease_s / 4))
+                await asyncio.wait_for(self._has_news.wait(), self._tenure.pause_s)
 
     async def _measure(self) -> None:
         while await self._busy.wait():
@@ -407,7 +365,7 @@ class Worker(Service):
             # Runs shorter than a sample are left to the totals at their exit, and cost no event.
             if not (lasting := seen & self._by_tag.keys()):
                 continue
-            live = self._sense() if self._policy.watches_runs else None
+            live = self._portrait.sense(self._live_runs()) if self._policy.watches_runs else None
             for tag, pids in tags.find(lasting).items():
                 runner = self._by_tag[tag]
                 if runner.live.is_executing:
