@@ -26,7 +26,7 @@ demo: setup
 # These start, kill and restart many pools of their own, which takes seconds each time.
 OWN_POOLS := tests/hosts tests/operations tests/parallel tests/sharing tests/simulator tests/worker \
 	tests/pool/test_crashes.py tests/pool/test_supervisor.py tests/projections/test_projector.py \
-	tests/workflows/test_crashes.py
+	tests/workflows/test_crashes.py tests/apps/test_pool.py tests/apps/test_serving.py
 
 test: setup
 	$(PYTEST) $(addprefix --ignore=,$(OWN_POOLS))

@@ -194,6 +194,10 @@ def _steer(
         faults.append(f"no job was {done}: none in the queue meets the constraint")
     if result.changed or not faults:
         output.say(f"{result.changed} job(s) {done}.")
+    if result.of_apps and done == "removed":
+        output.note(
+            f"Apps will replace {result.of_apps} of them. `roost app scale` and `delete` stop instances."
+        )
     for fault in faults:
         output.complain(fault)
     if faults:

@@ -151,6 +151,8 @@ class ActionResult:
     """Jobs of other users."""
     missing: list[str] = field(default_factory=list)
     """Ids that name no job in the queue."""
+    of_apps: int = 0
+    """How many of the changed jobs are instances of apps."""
 
 
 @dataclass(frozen=True)

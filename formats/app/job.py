@@ -19,6 +19,8 @@ SUBMIT_COMMANDS = """
     gpus_minimum_memory job_max_vacate_time kill_sig nice_user priority rank require_gpus transfer_container
     urgent
 """.split()  # noqa: SIM905
+# Or a replacement would wait behind all of its owner's jobs, and they would take the room made for it.
+PRIORITY = 1000
 _OWN_REQUESTS = ("cpus", "memory", "disk", "gpus", "ports")
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 
@@ -36,16 +38,20 @@ def port_names(keys: Keys) -> list[str]:
 
 def own_variables(keys: Keys) -> dict[str, str]:
     """The variables that Roost sets, as macros that the worker fills in."""
-    ports = {
-        f"PORT_{name.upper()}": f'$$([split(TARGET.AssignedPorts,",")[{index}]])'
-        for index, name in enumerate(port_names(keys))
-    }
     known = {
         "ROOST_APP": "RoostApp",
         "ROOST_APP_VERSION": "RoostAppVersion",
         "ROOST_APP_INSTANCE": "RoostAppInstance",
     }
-    return ports | {name: f"$$([MY.{attribute}])" for name, attribute in known.items()}
+    known |= {name: name for name in _port_attributes(keys)}
+    return {name: f"$$({attribute})" for name, attribute in known.items()}
+
+
+def _port_attributes(keys: Keys) -> dict[str, Stored]:
+    return {
+        f"PORT_{name.upper()}": {"expr": f'split(TARGET.AssignedPorts, ",")[{index}]'}
+        for index, name in enumerate(port_names(keys))
+    }
 
 
 def logs_folder(keys: Keys, folder: str) -> str | None:
@@ -66,6 +72,7 @@ def attributes(keys: Keys, folder: str, context: Context) -> tuple[dict[str, Sto
             "executable": _literal(program),
             "transfer_executable": sends_program,
             "batch_name": keys.name,
+            "priority": PRIORITY,
         },
         "files": _transfer(keys, folder),
         **{key: {f"request_{key}": value} for key, value in _requests(keys).items() if value},
@@ -83,7 +90,7 @@ def attributes(keys: Keys, folder: str, context: Context) -> tuple[dict[str, Sto
     found.pop("Args", None)
     found["Arguments"] = " ".join(_word(each, filled) for each in arguments)
     found["Environment"] = " ".join([*variables, *(f"{name}={macro}" for name, macro in own.items())])
-    return found, warnings
+    return found | _port_attributes(keys), warnings
 
 
 def _expand(lines: dict[str, dict[str, object]], context: Context) -> tuple[dict[str, Stored], list[str]]:

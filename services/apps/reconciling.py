@@ -12,6 +12,8 @@ from roost.events import models as ev
 from roost.services.apps import recording
 from roost.services.apps.state import App, Instance
 
+# A large app is started in waves, so that no one round of the scheduler's is long.
+MAX_UNQUEUED = 50
 # Of the instances that could be stopped, those that are of least use go first.
 _USE = {"waiting": 0, "held": 1, "unreachable": 2, "unhealthy": 3, "starting": 4, "healthy": 5}
 
@@ -26,8 +28,8 @@ class Census:
         self.stopping: list[Instance] = []
         for each in app.instances.values():
             if each.state == "stopping":
-                self.stopping += [] if each.job.is_silent else [each]
-            elif each.state == "unreachable" and now >= _lost_time(app, each):
+                self.stopping += [] if recording.is_lost(app, each, now) else [each]
+            elif each.state == "unreachable" and recording.is_lost(app, each, now):
                 self.lost.append(each)
             else:
                 (self.leaving if each.job.is_draining or _is_outdated(app, each) else self.current).append(
@@ -60,10 +62,10 @@ def next_due(app: App, now: float, awake_since: float) -> float:
     if _may_stall(app):
         times.append(_deadline(app, awake_since))
     for each in app.instances.values():
+        if each.job.is_silent:
+            times.append(recording.lost_time(app, each))
         if each.state == "stopping":
             times.append(recording.stop_time(app, each))
-        elif each.state == "unreachable":
-            times.append(_lost_time(app, each))
         elif each.state == "healthy":
             times.append(_proof_time(app, each))
     return min((time for time in times if time > now), default=math.inf)
@@ -92,10 +94,6 @@ def _is_outdated(app: App, instance: Instance) -> bool:
 
 def _proof_time(app: App, instance: Instance) -> float:
     return instance.since + app.versions[instance.version].update.healthy_for_s
-
-
-def _lost_time(app: App, instance: Instance) -> float:
-    return instance.since + app.versions[instance.version].restart.lost_after_s
 
 
 def _least_useful(app: App, among: list[Instance], count: int) -> list[Instance]:
@@ -169,7 +167,8 @@ def _start(app: App, census: Census, now: float) -> Iterator[ev.Event]:
     due = [number for number, gap in app.gaps.items() if gap.retry_at <= now]
     taken = len(census.current) + len(app.gaps) - len(due)
     room = max_extra(app) - len(census.leaving) - len(census.stopping)
-    for _ in range(app.wanted - taken + min(0, room)):
+    unqueued = sum(each.job.cluster is None for each in app.instances.values())
+    for _ in range(min(app.wanted - taken + min(0, room), MAX_UNQUEUED - unqueued)):
         number, version, spec = app.last_instance + 1, app.version_to_start, app.spec
         job = spec.job | {"RoostApp": app.name, "RoostAppVersion": version, "RoostAppInstance": number}
         yield ev.InstanceAsked(

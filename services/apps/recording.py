@@ -1,13 +1,11 @@
 """Recording what becomes of each instance, and seeing through the end of one that is to stop."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import TypedDict
 
 from roost.events import models as ev
 from roost.services.apps.state import App, Instance
-
-# Past this, any factor above 1 has long reached the longest delay, and a power could overflow.
-MAX_EXPONENT = 150
 
 
 class _Fields(TypedDict):
@@ -26,10 +24,8 @@ def record(app: App, instance: Instance, now: float) -> Iterator[ev.Event]:
             if not instance.has_failed:
                 yield _failure(app, instance, job.failure, now)
             yield retire(app, instance, job.failure, now)
-        elif job.cluster:
-            change = _change(app, instance, *job.state(), now)
-            if change.model_copy(update={"occurred_at": _recorded_at(instance)}) != instance.recorded:
-                yield change
+        elif job.cluster and not _is_recorded(instance):
+            yield _change(app, instance, *job.state(), now)
     if instance.state == "stopping" and instance.recorded:
         yield from _see_out(app, instance, instance.recorded, now)
 
@@ -45,6 +41,15 @@ def stop_time(app: App, instance: Instance) -> float:
     return instance.since + (app.versions[instance.version].update.stop_delay_s if is_in_use else 0)
 
 
+def lost_time(app: App, instance: Instance) -> float:
+    return instance.since + app.versions[instance.version].restart.lost_after_s
+
+
+def is_lost(app: App, instance: Instance, now: float) -> bool:
+    """Until then, one on a silent machine keeps its place, since it may well be running."""
+    return instance.job.is_silent and now >= lost_time(app, instance)
+
+
 def _see_out(app: App, instance: Instance, retired: ev.InstanceChanged, now: float) -> Iterator[ev.Event]:
     job = instance.job
     if job.cluster is None:
@@ -55,7 +60,7 @@ def _see_out(app: App, instance: Instance, retired: ev.InstanceChanged, now: flo
             **_about(app, instance, now), cluster=job.cluster, reason=retired.reason or ""
         )
     # The job of a lost one stays in the queue until its lease ends, which the app need not wait for.
-    if job.is_gone or (job.removed and job.is_silent):
+    if job.is_gone or (job.removed and is_lost(app, instance, now)):
         state = "failed" if instance.has_failed else "stopped" if job.is_gone else "lost"
         yield retired.model_copy(update={"occurred_at": now, "state": state, "cluster": job.cluster})
 
@@ -64,7 +69,9 @@ def _failure(app: App, instance: Instance, reason: str, now: float) -> ev.Instan
     rules, healthy_at = app.versions[instance.version].restart, instance.first_healthy_at
     had_recovered = healthy_at is not None and now - healthy_at >= rules.reset_after_s
     earlier = 0 if had_recovered else instance.failures
-    delay_s = min(rules.max_delay_s, rules.delay_s * rules.factor ** min(earlier, MAX_EXPONENT))
+    delay_s = rules.max_delay_s
+    with contextlib.suppress(OverflowError):
+        delay_s = min(delay_s, rules.delay_s * rules.factor**earlier)
     return ev.InstanceFailed(
         **_about(app, instance, now), reason=reason, failures=earlier + 1, retry_at=now + delay_s
     )
@@ -88,8 +95,13 @@ def _change(
     )
 
 
-def _recorded_at(instance: Instance) -> float:
-    return instance.recorded.occurred_at if instance.recorded else 0.0
+def _is_recorded(instance: Instance) -> bool:
+    job, was = instance.job, instance.recorded
+    if was is None or (was.state, was.reason, was.machine, was.host) != (*job.state(), job.machine, job.host):
+        return False
+    return not was.ports or all(
+        port in ((job.match and job.match.ports) or ()) for port in was.ports.values()
+    )
 
 
 def _about(app: App, instance: Instance, now: float) -> _Fields:

@@ -85,8 +85,10 @@ class State:
                 app = self.apps[event.for_app.app]
                 self.by_cluster[event.cluster] = app, app.instances[event.for_app.instance]
             if found := self.by_cluster.get(event.cluster):
-                found[1].job.apply(event)
-                return [found[0]]
+                app, instance = found
+                before = vars(instance.job).copy()
+                instance.job.apply(event)
+                return [] if vars(instance.job) == before else [app]
         elif isinstance(event, _OF_MACHINES):
             there = [found for found in self.by_cluster.values() if found[1].job.machine == event.machine]
             for _, instance in there:

@@ -76,7 +76,8 @@ class Targets:
                 else:
                     skipped[status] += stretch.size
         changed = sum(map(_count, self.jobs.values()))
-        self.result = ActionResult(changed, dict(skipped), denied, missing[:MAX_MISSING_NAMED])
+        of_apps = sum(cluster.instance is not None for cluster in self.jobs)
+        self.result = ActionResult(changed, dict(skipped), denied, missing[:MAX_MISSING_NAMED], of_apps)
 
 
 def statuses_for(command: commands.Act) -> tuple[str, ...] | None:

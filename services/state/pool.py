@@ -28,7 +28,7 @@ class Pool:
         self.runs: dict[tuple[int, int], Run] = {}
         # Clusters that wait for other jobs.
         self.dependents: dict[int, Cluster] = {}
-        self.instances = Instances()
+        self.instances = Instances(self.machines)
         self.next_cluster = 1
         # Those that are queued, withheld, or described in an open submission.
         self.jobs_by_owner: Counter[str] = Counter()

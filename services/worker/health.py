@@ -23,7 +23,7 @@ from roost.services.worker.programs import ProgramError
 from roost.services.worker.steering import Steering
 
 # A run that is starting is checked sooner and more often, so that it is put to use at once.
-FIRST_PAUSE_S, PAUSE_GROWTH = 0.05, 1.5
+FIRST_PAUSE_S, PAUSE_GROWTH, MAX_STAGING_PAUSE_S = 0.05, 1.5, 0.5
 MAX_BODY_BYTES = 1024 * 1024
 ADDRESS_ATTRIBUTE = "AppAddress"
 
@@ -75,7 +75,11 @@ class Checker:
                 if not self._steering.is_frozen:
                     failures = failures + 1 if problem else 0
                     self._conclude(problem, failures)
+                if check.port is None and check.command is None:
+                    return
                 pause_s = check.interval_s if run.story.count(ev.RunHealthy) else pause_s * PAUSE_GROWTH
+            elif pause_s < MAX_STAGING_PAUSE_S:
+                pause_s *= PAUSE_GROWTH
             pause_s = min(pause_s, check.interval_s)
             await asyncio.sleep(pause_s)
 

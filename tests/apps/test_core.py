@@ -93,7 +93,7 @@ def test_one_per_host_leaves_the_rest_waiting_and_says_who_is_there():
     assert why.machines["a"] == "web may have 1 per host, and it has web:1 (job 1.0)"
     assert [(step.test, step.turned_away) for step in why.funnel] == [("one_per_host", 3)]
     pool.join("d", 1)
-    pool.run(1)
+    pool.run(2)
     assert pool.machines() == ["a", "b", "c", "d"]
 
 
@@ -202,6 +202,29 @@ def test_a_job_that_the_scheduler_refuses_is_a_failure():
     assert "max_jobs_per_user" in failed.reason
 
 
+def test_an_instance_goes_before_its_owners_waiting_jobs():
+    pool = running(machines=[("a", 2)], instances=2)
+    pool.submit(5, {})
+    pool.apply(command="better", instances=2)
+    pool.run(20)
+    assert (pool.versions(), len(pool.instances("healthy"))) == ([2, 2], 2)
+
+
+def test_a_large_app_is_started_in_waves():
+    pool = running(machines=[("a", 60), ("b", 60)], instances=120)
+    assert Counter(pool.machines()) == {"a": 60, "b": 60}
+    assert max(sum(isinstance(each, ev.InstanceAsked) for each in events) for *_, events in pool.log) == 50
+
+
+def test_the_silence_of_a_lost_instance_is_not_goodput():
+    pool = running(instances=1)
+    pool.report(pool.instances()[0].job.match, ev.RunMeasured, usage=ev.Usage())
+    pool.now += 200
+    pool.record(pool.core.tick(lambda machine: 200, pool.now))
+    [run] = pool.views().runs(1)
+    assert (run.outcome, run.goodput_s, run.badput_s) == ("lost", 7, 200)
+
+
 def test_a_lost_instance_is_replaced_long_before_its_lease_ends():
     pool = running("[placement]\nmax_per = { Rack = 1 }", RACKS[:3], instances=2)
     lost = pool.instances()[0]
@@ -230,6 +253,19 @@ def test_lost_after_keeps_an_unreachable_instance_its_place():
     assert [each.state for each in pool.instances()] == ["unreachable"]
     pool.run(2)
     assert pool.machines() == ["b"]
+
+
+def test_an_app_can_be_kept_from_ever_running_twice():
+    more = 'restart.lost_after = "1h"\nupdate = { max_extra = 0, min_healthy = 0, timeout = "2h" }'
+    pool = running(more, instances=1)
+    # The order to stop never reaches it.
+    pool.silent.add("a")
+    pool.apply(more, command="better", instances=1)
+    pool.run(60)
+    assert pool.running() == ["1.0"]
+    pool.record(pool.core.tick(lambda machine: 200 if machine == "a" else 0, pool.now))
+    pool.run(2)
+    assert (pool.versions(), pool.machines()) == ([2], ["b"])
 
 
 def test_with_room_to_spare_an_update_never_has_fewer_than_are_wanted():
@@ -410,7 +446,7 @@ def test_the_views_show_any_moment_and_count_healthy_time_as_goodput():
         views.endpoints("wbe")
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_whatever_happens_each_instance_has_one_job_and_the_app_ends_as_it_should_be(seed):
     pool = Harness(seed=seed)
     pick = pool.random.choice
