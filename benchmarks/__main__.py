@@ -32,7 +32,7 @@ USUAL = (
     "workflows",
     "preemption",
 )
-LONG = ("soak",)
+LONG = ("aged", "soak")
 
 
 def options() -> argparse.Namespace:

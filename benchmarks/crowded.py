@@ -1,8 +1,9 @@
 """A pool with a long history and a long queue, beside an empty one.
 
-The history is a log of whole job lives from `made_logs`, which the pool restores as a backup and every
-service reads. The scheduler is killed with `kill -9` and timed until the next one answers: the median of
-three. Then jobs that differ and match no machine are queued, and the work of `throughput` runs beside them.
+The quick way to a long history is taken: one job in fifty has a whole life, in a log from `made_logs`, and
+the rest are submitted and removed. `aged` gives every job a whole life. The scheduler is sent `kill -9`
+and timed until the next one answers: the median of three. Then jobs that differ and match no machine are
+queued, and the work of `throughput` runs beside them.
 """
 
 import itertools
@@ -16,6 +17,7 @@ from benchmarks.throughput import JOBS
 
 CROWD = 1_000_000
 CLUSTER_SIZE = 10_000
+SHARE_THAT_RAN = 0.02
 
 
 def restart_s(pool: Pool) -> float:
@@ -26,11 +28,15 @@ def restart_s(pool: Pool) -> float:
     return statistics.median(times)
 
 
-def measure(bench: Bench) -> Iterator[Row]:
+def measure(bench: Bench, share_that_ran: float = SHARE_THAT_RAN) -> Iterator[Row]:
     crowd, jobs, made = bench.size(CROWD), bench.size(JOBS), MadeLog()
-    with pool_with(itertools.chain(made.begin(), made.finished(crowd, CLUSTER_SIZE))) as pool:
+    ran = max(1, round(crowd * share_that_ran))
+    with pool_with(itertools.chain(made.begin(), made.finished(ran, CLUSTER_SIZE))) as pool:
+        for first in range(ran, crowd, CLUSTER_SIZE):
+            count = min(CLUSTER_SIZE, crowd - first)
+            pool.client.remove(pool.client.submit(TRIVIAL | {"requirements": "false"}, count=count).cluster)
+        expect("finished jobs", sum(row.jobs for row in pool.client.summary(scope="history")), crowd)
         pool.rest()
-        expect("finished jobs", sum(row.succeeded for row in pool.client.summary(scope="history")), crowd)
         crowded_restart_s = restart_s(pool)
         pool.client.submit(TRIVIAL | WAITING, count=crowd)
         expect("idle jobs", sum(row.idle for row in pool.client.summary()), crowd)
@@ -40,11 +46,12 @@ def measure(bench: Bench) -> Iterator[Row]:
         empty_restart_s = restart_s(pool)
         pool.rest()
         empty_rate = jobs / pool.run_jobs(jobs)
-    work = f"{jobs:,} jobs, with {crowd:,} unmatchable ones queued and {crowd:,} in the history"
+    made_of = f" ({ran:,} completed, the rest removed)" if ran < crowd else ""
+    work = f"{jobs:,} jobs, with {crowd:,} unmatchable ones queued and {crowd:,} in the history{made_of}"
     yield Row(
         work, crowded_rate, "jobs/s", {"empty pool": empty_rate}, (Target("at least", 0.8, "empty pool"),)
     )
-    work = f"Scheduler restart with {crowd:,} finished jobs"
+    work = f"Scheduler restart with {crowd:,} finished jobs{made_of}"
     yield Row(
         work, crowded_restart_s, "s", {"empty pool": empty_restart_s}, (Target("at most", 2, "empty pool"),)
     )

@@ -22,6 +22,7 @@ from roost.services.worker import keeper
 
 # As in the peers' workloads, jobs run in place.
 TRIVIAL = {"executable": JOB, "transfer_executable": "false", "should_transfer_files": "no"}
+LOG_END_CHARS = 600
 QUIET_S, QUIET_SHARE = 1.0, 0.1
 
 
@@ -136,5 +137,10 @@ def pool_in(folder: Path, **settings: Any) -> Iterator[Pool]:
             with Client(home.path) as client:
                 client.queue(limit=1)
                 yield Pool(home, client, folder)
+        except Exception as error:
+            # The folder is about to be deleted.
+            for log in sorted(home.logs.glob("*.log")):
+                error.add_note(f"{log.name} ends:\n{log.read_text(errors='replace')[-LOG_END_CHARS:]}")
+            raise
         finally:
             control.down(home)

@@ -21,7 +21,7 @@ def figure(value: float | None, unit: str) -> str:
 
 def aim(target: Target) -> str:
     if target.kind != "faster":
-        return f"{target.kind} {target.ratio:g} x {target.against}"
+        return f"{target.kind} {number(target.ratio)} x {target.against}"
     return ("ahead of " if target.ratio == 1 else f"{target.ratio:g} x as fast as ") + target.against
 
 
