@@ -170,7 +170,9 @@ def _start(app: App, census: Census, now: float) -> Iterator[ev.Event]:
     unqueued = sum(each.job.cluster is None for each in app.instances.values())
     for _ in range(min(app.wanted - taken + min(0, room), MAX_UNQUEUED - unqueued)):
         number, version, spec = app.last_instance + 1, app.version_to_start, app.spec
-        job = spec.job | {"RoostApp": app.name, "RoostAppVersion": version, "RoostAppInstance": number}
+        job = dict(spec.job, RoostApp=app.name, RoostAppVersion=version, RoostAppInstance=number)
+        if spec.logs:
+            job["Out"] = job["Err"] = f"{spec.logs}/{number}.log"
         yield ev.InstanceAsked(
             occurred_at=now,
             app=app.name,
@@ -179,7 +181,7 @@ def _start(app: App, census: Census, now: float) -> Iterator[ev.Event]:
             replaces=due.pop(0) if due else None,
             owner=app.owner,
             submit_host=spec.submit_host,
-            job=job | dict.fromkeys(("Out", "Err") if spec.logs else (), f"{spec.logs}/{number}.log"),
+            job=job,
             health=spec.health,
             placement=spec.placement,
         )

@@ -51,7 +51,7 @@ class Shell:
         self._timer: asyncio.TimerHandle | None = None
         self._own_events_ahead = 0
         self._snapshots = Snapshots(host.home, writer.name)
-        host.on_reconnect.append(lambda: self._reader and self._reader.restart())
+        host.on_reconnect.append(lambda: self._reader.restart() if self._reader else None)
         host.spawn(self._run())
 
     async def command(self, request: ChangeApp, caller: Caller) -> bytes:

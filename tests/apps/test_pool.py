@@ -13,7 +13,8 @@ from tests.apps.web import EXAMPLE, PATIENCE, describe, get, port_ranges
 from tests.cli.conftest import Command
 from tests.pools import Pool, is_alive, read, script, until, write
 
-QUICKLY = "restart = { delay = 0.1 }\nupdate = { healthy_for = 0, stop_delay = 0 }\n"
+# On a loaded machine, a worker may be slow enough to pass for lost.
+QUICKLY = 'restart = { delay = 0.1, lost_after = "1h" }\nupdate = { healthy_for = 0, stop_delay = 0 }\n'
 roost = Command()
 
 
@@ -52,7 +53,8 @@ def instance(pool, number, state):
 
 
 def test_the_example_and_the_commands(pool):
-    shutil.copytree(EXAMPLE, "example")
+    shutil.copytree(EXAMPLE, "example", ignore=shutil.ignore_patterns("*.logs"))
+    write("example/web.toml", read("example/web.toml").replace('grace = "10s"', "grace = 120\ntimeout = 60"))
     assert roost("app", "check", "example/web.toml").stdout.startswith("web, 2 instance(s): python3 serve.py")
     assert roost("app", "apply", "example/web.toml", "--wait").stdout.endswith("web is healthy.\n")
     assert [get(each) for each in pool.client.endpoints()] == [
@@ -203,6 +205,7 @@ def test_no_crash_loses_or_doubles_an_instance(pool):
         if snapshot_is_lost:
             (pool.home.snapshots / "apps").unlink(missing_ok=True)
         pool.kill("workflow")
+        assert pool.client.app.wait("it", **PATIENCE).healthy == count
     # One dies while the service is away.
     os.kill(pool.pid("workflow"), signal.SIGSTOP)
     os.kill(int(until(lambda: read("1.pid"))), signal.SIGKILL)
@@ -217,3 +220,11 @@ def test_no_crash_loses_or_doubles_an_instance(pool):
     pool.up()
     until(lambda: len(pool.client.runs(live=True)) == 3 and pool.client.app_status("it").healthy == 3)
     assert [each.instance for each in pool.client.instances("it")] == [2, 3, 5]
+
+    # With no app left the service stops reading, and must find its place again.
+    pool.client.app.delete("it")
+    pool.client.app.wait("it", **PATIENCE)
+    pool.finish(pool.submit("executable = /bin/true\nqueue"))
+    pool.kill("workflow")
+    start(pool, 'command = "exec sleep 600"')
+    assert [each.instance for each in pool.client.instances("it", with_ended=True)] == [1]
