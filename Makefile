@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
-.PHONY: test-containers test-mpi test-users test-full-disk test-failover test-deploy test-chaos test-slow test-web screenshot
+.PHONY: test-clouds test-containers test-mpi test-users test-full-disk test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
 
@@ -18,6 +18,11 @@ setup: .venv/ready
 .venv-clients/ready: pyproject.toml requirements-clients.txt
 	$(PYTHON) -m venv .venv-clients
 	.venv-clients/bin/pip install --quiet -r requirements-clients.txt -e .
+	touch $@
+
+.venv-clouds/ready: pyproject.toml requirements-clouds.txt requirements-dev.txt
+	$(PYTHON) -m venv .venv-clouds
+	.venv-clouds/bin/pip install --quiet -c requirements-dev.txt -r requirements-clouds.txt -e '.[ec2,openstack]'
 	touch $@
 
 demo: setup
@@ -41,6 +46,10 @@ test-install: setup
 # Runs dask-jobqueue, Parsl and Snakemake, unmodified, on a Roost pool.
 test-clients: .venv-clients/ready
 	.venv-clients/bin/pytest tests/clients
+
+# Each driver in a real pool. EC2 is moto's server, and OpenStack a server of the tests', both on loopback.
+test-clouds: .venv-clouds/ready
+	.venv-clouds/bin/pytest tests/clouds/providers
 
 # The dashboard in Chromium, which must be on PATH.
 test-web: setup

@@ -186,7 +186,7 @@ class Core:
         """A choice by price waits a moment for the prices."""
         self._is_before(plan.due, now)
         awaits_prices = False
-        for name in plan.considered & self.tenders.keys():
+        for name in {cloud for cloud, _ in plan.considered} & self.tenders.keys():
             tender = self.tenders[name]
             for back_off in tender.cloud.back_offs.values():
                 self._is_before(back_off.until, now)
@@ -209,8 +209,14 @@ class Core:
             reason = "it is idle, and jobs that it cannot run wait for its place in the quota"
         else:
             return
-        if machine and machine.absent_reason and vm.id not in tender.have_worked:
-            yield from tender.back_off(vm, "image", f"{vm.id} ran no job: {machine.absent_reason}", now)
+        if machine and vm.id not in tender.have_worked:
+            # Its successor would fare no better.
+            if machine.absent_reason:
+                yield from tender.back_off(vm, "image", f"{vm.id} ran no job: {machine.absent_reason}", now)
+            elif (vm.asked.cloud, vm.asked.vm_type) in plan.considered:
+                yield from tender.back_off(
+                    vm, "type", f"{vm.id} took none of the jobs that fit its type", now
+                )
         yield from steering.end(vm, "retire", reason, BY_POOL, now)
 
     def _is_before(self, moment: float, now: float) -> bool:

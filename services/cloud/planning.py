@@ -14,7 +14,7 @@ from typing import NamedTuple
 from roost.events import models as ev
 from roost.services.scheduler import admission, fit, matching, shares
 from roost.services.scheduler.admission import Applicant, Demand
-from roost.services.scheduler.clouds import copies
+from roost.services.scheduler.clouds import allowances, copies
 from roost.services.scheduler.fit import Fit, Interests
 from roost.services.scheduler.stretches import Sample, Stretch, split, stretches
 from roost.services.scheduler.world import World
@@ -40,10 +40,10 @@ class Plan:
     """The VMs to start on each cloud."""
     needed: set[str] = field(default_factory=set)
     """The machines and booting VMs that waiting jobs will use."""
-    considered: set[str] = field(default_factory=set)
-    """The clouds with a type that fits a job for which there was no room."""
+    considered: set[tuple[str, str]] = field(default_factory=set)
+    """Each cloud and type that fits a job for which there was no room."""
     starved: set[str] = field(default_factory=set)
-    """Those that would start one more, but for their quota."""
+    """The clouds that would start one more, but for their quota."""
     due: float = math.inf
     """When time alone will change it."""
 
@@ -126,7 +126,7 @@ class _Packing:
         self._world, self._now = world, now
         self.plan = Plan()
         self._offers = {name: cloud.offers() for name, cloud in world.fleet.clouds.items()}
-        # How many jobs are placed that compete for the same licences and group quota.
+        # How many jobs are placed that compete for the same licences and group quota, or placement rule.
         self._admitted: Counter[Hashable] = Counter()
         leaving = {vm.id for vm in world.fleet.vms.values() if vm.is_leaving}
         self.rooms = [
@@ -189,9 +189,10 @@ class _Packing:
         for cloud, kind in self._world.fleet.types():
             machine = cloud.machine(kind)
             share = self._fit(group, machine) if cloud.name in group.clouds else None
-            if not share or not (jobs := self._allowed(group, share, copies(share, machine.total))):
+            rules = allowances(self._world, group.applicant, machine, len(self.rooms))
+            if not share or not (jobs := self._allowed(group, share, machine.total, rules)):
                 continue
-            self.plan.considered.add(cloud.name)
+            self.plan.considered.add((cloud.name, kind.name))
             if cloud.ban(kind, self._now):
                 continue
             if cloud.excess([*self._offers[cloud.name], kind.offer]):
@@ -203,7 +204,7 @@ class _Packing:
 
     def _fill(self, group: _Group) -> None:
         while group.left and group.rooms_tried < len(self.rooms):
-            room = self.rooms[group.rooms_tried]
+            number, room = group.rooms_tried, self.rooms[group.rooms_tried]
             group.rooms_tried += 1
             share = self._fit(group, room.machine) if room.free["cpus"] > 0 else None
             if not share or not room.fixed_ports.isdisjoint(share.fixed_ports):
@@ -212,9 +213,10 @@ class _Packing:
                 self._world, group.applicant, share, room.machine, self._now
             ):
                 continue
-            if jobs := self._allowed(group, share, copies(share, room.free)):
+            rules = allowances(self._world, group.applicant, room.machine, None if room.is_real else number)
+            if jobs := self._allowed(group, share, room.free, rules):
                 group.left -= jobs
-                self._admitted[self._rivalry(group)] += jobs
+                self._admitted.update(dict.fromkeys([self._rivalry(group), *rules], jobs))
                 room.fixed_ports |= set(share.fixed_ports)
                 for name, amount in share.amounts.items():
                     room.free[name] -= amount * jobs
@@ -226,7 +228,7 @@ class _Packing:
             group.fits[id(machine)] = verdict if isinstance(verdict, Fit) else None
         return group.fits[id(machine)]
 
-    def _allowed(self, group: _Group, share: Fit, room_for: int) -> int:
+    def _allowed(self, group: _Group, share: Fit, free: Amounts, rules: dict[Hashable, int]) -> int:
         """A job that a licence, its group's quota or its deferral holds back needs no machine."""
         demand, before = group.applicant.demand, self._admitted[self._rivalry(group)]
         if demand.not_before > self._now:
@@ -236,7 +238,8 @@ class _Packing:
             cpus = share.amounts["cpus"]
             return admission.pool_obstacle(self._world, demand, cpus, self._now, before + jobs) is not None
 
-        return bisect.bisect_left(range(1, min(room_for, group.left) + 1), True, key=is_too_many)
+        most = min(copies(share, free), group.left, *(n - self._admitted[rule] for rule, n in rules.items()))
+        return bisect.bisect_left(range(1, most + 1), True, key=is_too_many)
 
     def _rivalry(self, group: _Group) -> Hashable:
         demand = group.applicant.demand

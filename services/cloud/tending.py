@@ -8,7 +8,7 @@ log: a new service doubts every VM that was requested and not started.
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -74,7 +74,8 @@ class Tender:
         self._looked_at: float | None = None
         self._look_at: float = now
         self._watch_until = self._paused_until = 0.0
-        self._failures = 0
+        # Calls of each kind that have failed in a row. A provider throttles each kind apart.
+        self._failures: Counter[type] = Counter()
         self._doubted = {vm.id: now for vm in cloud.vms.values() if vm.provider_id is None}
         self._to_create: dict[str, None] = {}
         self._destroys: dict[str, _Attempt] = {}
@@ -137,7 +138,7 @@ class Tender:
         return self.prices_are_old(now) and (has_spot or self.prices_wanted_at is not None)
 
     def created(self, vm: Vm, provider_id: str, now: float) -> Iterator[ev.Event]:
-        self._failures = 0
+        self._failures[Create] = 0
         self._to_create.pop(vm.id, None)
         self._doubted.pop(vm.id, None)
         if vm.id in self.cloud.vms:
@@ -146,7 +147,7 @@ class Tender:
             self._strays[provider_id] = vm.id
 
     def destroyed(self, step: Destroy, now: float) -> Iterator[ev.Event]:
-        self._failures, self._destroys[step.provider_id] = 0, _Attempt(now, was_accepted=True)
+        self._failures[Destroy], self._destroys[step.provider_id] = 0, _Attempt(now, was_accepted=True)
         self.look_soon(now)
         if self._strays.pop(step.provider_id, None):
             yield ev.StrayDestroyed(
@@ -155,7 +156,7 @@ class Tender:
 
     def priced(self, history: list[Price], now: float) -> Iterator[ev.Event]:
         """The dearest zone's, since the provider chooses the zone."""
-        self._failures, self.priced_at, self.prices_wanted_at = 0, now, None
+        self.priced_at, self.prices_wanted_at = now, None
         latest = {(each.type, each.zone): each.price for each in sorted(history, key=lambda each: each.at)}
         changed = {}
         for name, kind in self.settings.vm_types().items():
@@ -171,8 +172,9 @@ class Tender:
             self.priced_at, self.prices_wanted_at = now, None
             return
         if not (is_refusal and isinstance(step, Create)):
-            self._paused_until = now + min(LONGEST_PAUSE_S, FIRST_PAUSE_S * 2 ** min(self._failures, 10))
-            self._failures += 1
+            pause_s = FIRST_PAUSE_S * 2 ** min(self._failures[type(step)], 10)
+            self._paused_until = now + min(LONGEST_PAUSE_S, pause_s)
+            self._failures[type(step)] += 1
         if error.fault == "throttled":
             return
         if isinstance(step, Look):
@@ -199,7 +201,7 @@ class Tender:
                 yield self._end(step.vm, "refused", str(error), now)
 
     def listed(self, step: Look, found: list[Found], now: float) -> Iterator[ev.Event]:
-        self._failures, self._looked_at = 0, now
+        self._failures[Look], self._looked_at = 0, now
         # Of two VMs with one name, the live one is adopted.
         for each in sorted(found, key=lambda each: each.state not in ("pending", "running")):
             vm = self.cloud.vms.get(each.vm)

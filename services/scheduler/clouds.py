@@ -1,6 +1,6 @@
 """What VMs mean for their machines, and what the clouds could do for a job that waits."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
@@ -9,7 +9,7 @@ from roost.services.scheduler import admission, fit, machines, placing, preempti
 from roost.services.scheduler.admission import BY_POOL, Applicant
 from roost.services.scheduler.fit import Fit
 from roost.services.scheduler.world import World
-from roost.services.state.fleet import Cloud, Limit, Vm
+from roost.services.state.fleet import IDENTITY, Cloud, Limit, Vm
 from roost.services.state.run import Amounts, Machine
 
 MAX_CLOUDS_NAMED = 10
@@ -69,6 +69,24 @@ def copies(share: Fit, free: Amounts) -> int:
     return max(0, min(most, 1) if share.fixed_ports else most)
 
 
+def allowances(
+    world: World, applicant: Applicant, machine: Machine, new_vm: Hashable | None
+) -> dict[Hashable, int]:
+    """For an app's instance: each of its placement rules, and how many more that allows on the machine.
+
+    `new_vm` tells apart VMs that do not exist yet, for all of which one machine stands.
+    """
+    instances, instance = world.pool.instances, world.pool.clusters[applicant.job[0]].instance
+    found: dict[Hashable, int] = {}
+    for attribute, most in instance.placement.max_per.items() if instance else ():
+        assert instance
+        value = instances.value_on(machine, attribute)
+        is_its_own = new_vm is not None and attribute.lower() in map(str.lower, IDENTITY)
+        there = len(instances.by_value(instance.app, attribute).get(value, ()))
+        found[instance.app, attribute, new_vm if is_its_own else value] = 0 if value is None else most - there
+    return found
+
+
 def outlook(world: World, applicant: Applicant, now: float) -> Outlook:
     if not world.fleet.clouds or not fit.takes_slot(applicant.demand.ad):
         return Outlook(None, [])
@@ -82,6 +100,8 @@ def outlook(world: World, applicant: Applicant, now: float) -> Outlook:
         share = fit.judge(applicant.demand.ad, machine, now)
         if not isinstance(share, Fit):
             refusals.setdefault(cloud.name, f"no type fits; on {kind.name}, {share.reason}")
+        elif min(allowances(world, applicant, machine, kind.name).values(), default=1) < 1:
+            refusals.setdefault(cloud.name, f"the app's placement rules allow it no VM of type {kind.name}")
         elif obstacle := admission.pool_obstacle(world, applicant.demand, share.amounts["cpus"], now, ranks):
             # More machines would not help, so the clouds have nothing to add.
             if obstacle.passing:

@@ -9,7 +9,7 @@ from roost.services.state.run import Machine
 
 MAX_ENDINGS_KEPT = 2000
 # What differs between two VMs of one type.
-_IDENTITY = ("Machine", "Name", "UtsnameNodename", "FileSystemDomain", VM_ATTRIBUTE)
+IDENTITY = ("Machine", "Name", "UtsnameNodename", "FileSystemDomain", VM_ATTRIBUTE)
 
 
 class Scope(NamedTuple):
@@ -86,10 +86,10 @@ class Cloud:
         if kind.name not in self._machines:
             offer = kind.offer
             if real := self.learned.get(kind.name):
-                attributes = {key: value for key, value in real.attributes.items() if key not in _IDENTITY}
-                attributes |= {key: offer.attributes[key] for key in _IDENTITY if key in offer.attributes}
+                attributes = {key: value for key, value in real.attributes.items() if key not in IDENTITY}
+                attributes |= {key: offer.attributes[key] for key in IDENTITY if key in offer.attributes}
                 offer = real.model_copy(update={"attributes": attributes})
-            self._machines[kind.name] = Machine(f"a new VM of {self.name}", offer)
+            self._machines[kind.name] = Machine(f"a new {kind.name} of {self.name}", offer)
         return self._machines[kind.name]
 
     def excess(self, offers: list[ev.Offer]) -> str | None:

@@ -5,13 +5,13 @@ It has no client tokens, so a request whose answer is lost is never repeated: th
 
 import base64
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import openstack
 from keystoneauth1.exceptions import ClientException
-from openstack.exceptions import HttpException, SDKException
+from openstack.exceptions import HttpException, NotFoundException, SDKException
 
 from roost.services.cloud.drivers import (
     CALL_TIMEOUT_S,
@@ -61,8 +61,8 @@ class Openstack(Driver):
     def create(self, launch: Launch) -> str:
         settings, kind = self.settings, launch.kind
         with _faults(asks_for_vm=False):
-            flavor = self._cloud.compute.find_flavor(kind.type, ignore_missing=True)
-            image = self._cloud.image.find_image(kind.image, ignore_missing=True)
+            flavor = _found_by(self._cloud.compute.find_flavor, kind.type)
+            image = _found_by(self._cloud.image.find_image, kind.image)
         if flavor is None:
             raise CloudError("type", f"the cloud has no flavor {kind.type}")
         if image is None:
@@ -103,6 +103,12 @@ class Openstack(Driver):
     def images(self, named: Sequence[str]) -> list[Image]:
         with _faults(asks_for_vm=False):
             return [Image(each.id, each.name, each.status) for each in self._cloud.image.images()]
+
+
+def _found_by(find: Callable[..., Any], name_or_id: str | None) -> Any:
+    with contextlib.suppress(NotFoundException):
+        return find(name_or_id, ignore_missing=False)
+    return None
 
 
 def _found(server: Any) -> Found:
