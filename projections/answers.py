@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from importlib.resources import files
 from typing import Any
@@ -24,20 +24,15 @@ from roost.events.rows import (
     Table,
     Workflow,
 )
-from roost.events.selection import MAX_NUMBER
+from roost.events.selection import MAX_NUMBER, JobRange
 from roost.projections import ads, apps, choosing, workflows
 from roost.projections.snapshot import Needs, Snapshot
-from roost.projections.statements import identifier, literal, statement
+from roost.projections.statements import identifier, literal, parquet, statement
 
 _EVENTS_AT_ONCE = 10_000
 _ROWS_AT_ONCE = 256
 _MOST_ROWS = 2**62
 
-_JOBS: dict[Scope, str] = {
-    "queue": "(FROM live.jobs WHERE in_queue)",
-    "history": "(FROM store.jobs WHERE NOT in_queue)",
-    "all": "store.jobs",
-}
 _ORDERS = {
     "id": "cluster, proc",
     "newest": "left_position DESC NULLS FIRST, cluster DESC, proc DESC",
@@ -123,9 +118,25 @@ def _limit(limit: int | None) -> str:
     return "" if limit is None or limit >= _MOST_ROWS else f"LIMIT {limit}"
 
 
+def _jobs_in(snapshot: Snapshot, scope: Scope, ranges: Sequence[JobRange] = ()) -> str:
+    """The scope's jobs, less any that are sealed in segments with no cluster of these ranges."""
+    if scope == "queue":
+        return "(FROM live.jobs WHERE in_queue)"
+    jobs = "store.jobs"
+    if ranges and snapshot.sealed_jobs:
+        first, last = min(span.first_cluster for span in ranges), max(span.last_cluster for span in ranges)
+        paths = [each.path for each in snapshot.sealed_jobs if each.first <= last and first <= each.last]
+        jobs = f"(FROM live.jobs UNION ALL FROM {parquet(paths)})" if paths else "live.jobs"
+    return f"(FROM {jobs} WHERE NOT in_queue)" if scope == "history" else jobs
+
+
 def _jobs(snapshot: Snapshot, request: queries.ListJobs | queries.ListAds) -> str:
-    jobs, order, limit = _JOBS[request.scope], _ORDERS[request.order], _limit(request.limit)
     with_nodes = isinstance(request, queries.ListJobs) and request.with_nodes
+    jobs = _jobs_in(snapshot, request.scope, () if with_nodes else request.selection.ranges)
+    order, limit = _ORDERS[request.order], _limit(request.limit)
+    if request.scope == "history":
+        # It has no NULL, and told so DuckDB skips the segments that cannot hold the latest.
+        order = order.replace("NULLS FIRST", "NULLS LAST")
     chosen = choosing.condition(
         snapshot, request.selection, jobs, order, request.limit if limit else None, with_nodes=with_nodes
     )
@@ -133,7 +144,7 @@ def _jobs(snapshot: Snapshot, request: queries.ListJobs | queries.ListAds) -> st
 
 
 def _summary(snapshot: Snapshot, request: queries.Summarize) -> Iterator[bytes]:
-    jobs = _JOBS[request.scope]
+    jobs = _jobs_in(snapshot, request.scope, () if request.with_nodes else request.selection.ranges)
     chosen = choosing.condition(snapshot, request.selection, jobs, with_nodes=request.with_nodes)
     return _rows(
         snapshot,
@@ -146,7 +157,11 @@ def _summary(snapshot: Snapshot, request: queries.Summarize) -> Iterator[bytes]:
 
 def _runs(snapshot: Snapshot, request: queries.ListRuns | queries.SumGoodput, live: bool = False) -> str:
     chosen = choosing.condition(
-        snapshot, request.selection, _JOBS["queue" if live else "all"], with_nodes=True
+        snapshot,
+        request.selection,
+        _jobs_in(snapshot, "queue" if live else "all"),
+        with_nodes=True,
+        of_runs=True,
     )
     if request.machine is not None:
         chosen += f" AND machine = {literal(request.machine)}"

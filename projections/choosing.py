@@ -1,8 +1,8 @@
 """From a selection of jobs to a condition in SQL.
 
-The ClassAd evaluator decides every constraint. SQL only spares it work: it leaves out jobs whose columns
-rule them out, and groups those that agree in every attribute that the constraint can read,
-so that one of each group is evaluated.
+SQL decides a constraint only where it can tell every clause for every job. Otherwise the ClassAd evaluator
+does, and SQL spares it work: it leaves out jobs whose columns rule them out, and groups those that agree in
+every attribute that the constraint can read, so that one of each group is evaluated.
 """
 
 import json
@@ -14,9 +14,9 @@ from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
 from roost.events.selection import MAX_NUMBER, JobRange, Selection
 from roost.formats.classad import Expr, parse
 from roost.projections.ads import job_ads
-from roost.projections.ruling_out import may_meet
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
+from roost.projections.translating import translate
 
 JOB_ID = "((cluster::BIGINT << 32) + proc)"
 
@@ -57,8 +57,9 @@ def condition(
     limit: int | None = None,
     *,
     with_nodes: bool = False,
+    of_runs: bool = False,
 ) -> str:
-    """True of the rows, of jobs or of their runs, that are selected from the relation `jobs`.
+    """True of the rows, of jobs or `of_runs`, that are selected from the relation `jobs`.
 
     With a limit, it may be false of jobs that come after the first so many in that order.
     """
@@ -69,8 +70,15 @@ def condition(
         conditions.append(f"owner = {literal(selection.owner)}")
     if selection.constraint is not None:
         constraint = parse(selection.constraint)
-        candidates = f"FROM {jobs} WHERE {' AND '.join([*conditions, *_narrowing(constraint)])}"
-        conditions.append(_meets(snapshot, constraint, candidates, order, limit))
+        may_meet, is_sure = translate(constraint)
+        narrowed = " AND ".join([*conditions, *_narrowing(constraint), may_meet])
+        candidates = f"FROM {jobs} WHERE {narrowed}"
+        if snapshot.rows(f"SELECT 1 {candidates} AND NOT ({is_sure}) LIMIT 1"):
+            conditions.append(_meets(snapshot, constraint, candidates, order, limit))
+        elif of_runs:
+            conditions.append(f"{JOB_ID} IN (SELECT {JOB_ID} {candidates})")
+        else:
+            return narrowed
     return " AND ".join(conditions)
 
 
@@ -118,7 +126,7 @@ def one_of(column: str, values: Iterable[object]) -> str:
 
 
 def _narrowing(constraint: Expr) -> list[str]:
-    conditions = [may_meet(constraint)]
+    conditions = []
     for name, column in (("ClusterId", "cluster"), ("ProcId", "proc")):
         if (values := constraint.required_values(name)) is not None:
             numbers = (int(v) for v in values if isinstance(v, int | float) and 0 <= v <= MAX_NUMBER)

@@ -11,6 +11,12 @@ from duckdb import DuckDBPyConnection
 from roost.projections.snapshot import Files, Snapshot
 from roost.projections.statements import VIEWED_TABLES, literal
 
+# Most columns have either a few values or a new one in each row, and no query looks for one text.
+_OPTIONS = (
+    "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1,"
+    " DICTIONARY_SIZE_LIMIT 1024, WRITE_BLOOM_FILTER false"
+)
+
 
 class Copy:
     """A snapshot's live tables as files. They are written when first needed, and last while this is held."""
@@ -42,6 +48,5 @@ class Copy:
 
 def write_table(connection: DuckDBPyConnection, source: str, path: Path) -> int:
     """Returns the number of rows."""
-    options = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1"
-    [(rows,)] = connection.execute(f"COPY (FROM {source}) TO {literal(str(path))} ({options})").fetchall()
+    [(rows,)] = connection.execute(f"COPY (FROM {source}) TO {literal(str(path))} ({_OPTIONS})").fetchall()
     return int(rows)

@@ -35,6 +35,7 @@ _OF_WORKFLOWS = (ev.ManagerStarted, WorkflowEvent, FromAccess)
 # These must have been stored with every field that has a default. A test holds them to the oldest logs.
 TAKEN_AS_STORED = ("job_matched", "slot_taken", "exit_accepted", "run_closed", "job_completed")
 _OTHER_TYPE = re.compile(b'"type":"(?!(?:%s)")' % "|".join(TAKEN_AS_STORED).encode())
+_MANY_JOBS = 10_000
 _COMMIT_BEGINS = b'{"v":%d,' % commits.FORMAT_VERSION
 
 
@@ -88,6 +89,8 @@ def store(connection: DuckDBPyConnection, arrivals: Arrivals, after_position: in
     if has(ev.AttributeExtended):
         _extend_attributes(connection)
     submitted_jobs = _run(connection, "add_submitted") if has(ev.JobsSubmitted) else 0
+    if submitted_jobs >= _MANY_JOBS:
+        _drop_described(connection, submitted_jobs)
     if has(*_IN_BULK):
         _run(connection, "add_bulk_steps")
     if has(*_OF_WORKFLOWS) or (has(ev.ClusterReserved) and _has_node_clusters(connection)):
@@ -105,6 +108,14 @@ def _add_described(connection: DuckDBPyConnection) -> None:
     ).fetchall()
     members = [f"labels[{number}] || unnest(lists[{number}])" for number in range(1, most + 1)]
     connection.execute(parsed(statement("add_described", members=", ".join(members) or "NULL")))
+
+
+def _drop_described(connection: DuckDBPyConnection, submitted_jobs: int) -> None:
+    """Frees the memory of a large submission now, rather than at the next seal."""
+    [(described,)] = connection.execute("SELECT count(*) FROM live.described").fetchall()
+    if described <= 2 * submitted_jobs:
+        left = "FROM live.described ANTI JOIN live.submitted USING (cluster, proc)"
+        connection.execute(f"CREATE OR REPLACE TABLE live.described AS {left}")
 
 
 def _extend_attributes(connection: DuckDBPyConnection) -> None:

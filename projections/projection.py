@@ -10,14 +10,17 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from duckdb import DuckDBPyConnection
 
 from roost.events.commits import Batch, Cursor, Message
 from roost.projections import ingest, manifest, statements
 from roost.projections.copies import Copy, write_table
 from roost.projections.ingest import Arrivals
 from roost.projections.manifest import Manifest
-from roost.projections.snapshot import Needs, Snapshot
+from roost.projections.snapshot import JobSegment, Needs, Snapshot
 from roost.projections.statements import LIVE_TABLES, SEALED_TABLES, STEP_TABLES, parquet, parsed, statement
 
 SEAL_EVENTS = 50_000
@@ -43,9 +46,11 @@ class Projection:
         self._runs_behind: int | None = None
         self._unsealed_jobs = self._deleted_jobs = self._rows_kept = 0
         self._segments: dict[str, list[str]] = {table: [] for table in SEALED_TABLES}
+        self._sealed_jobs: tuple[JobSegment, ...] = ()
         self._checksums: dict[str, int] = {}
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._copy: Copy | None = None
+        # With more threads, each statement takes more cpu from the jobs. Queries still run side by side.
         self._database = statements.connect(root / f"spill-{self.folder.name}", threads="1")
         statements.plan_quickly(self._database)
         self._database.execute(
@@ -115,7 +120,7 @@ class Projection:
         connection = self._database.cursor()
         # A transaction takes its view of a database when it first reads from it.
         connection.execute("BEGIN; FROM live.machine_events LIMIT 0")
-        return Snapshot(connection, self.cursor.position, max(now, self.cursor.at))
+        return Snapshot(connection, self.cursor.position, max(now, self.cursor.at), self._sealed_jobs)
 
     def copy(self) -> Copy:
         """The tables as they are, for another database to read."""
@@ -187,15 +192,16 @@ class Projection:
         self._database.execute(parsed(f"INSERT INTO {table} {fold}"))
 
     def _seal(self) -> None:
-        self.fold()
-        self._database.execute(f"BEGIN; {statement('before_seal')}")
-        for table in SEALED_TABLES:
-            name = f"{table}-{self.cursor.position}-{len(self._segments[table])}.parquet"
-            if write_table(self._database, f"live.{table} {_SEALED_ROWS.get(table, '')}", self.folder / name):
+        # Steps are written as they are, so that need not wait for the fold.
+        with self._database.cursor() as connection, ThreadPoolExecutor(1) as beside:
+            written = [beside.submit(self._write_segment, connection, table) for table in STEP_TABLES]
+            self.fold()
+            self._database.execute(f"BEGIN; {statement('before_seal')}")
+            names = [self._write_segment(self._database, table) for table in SEALED_TABLES[len(written) :]]
+        for table, name in zip(SEALED_TABLES, [*(each.result() for each in written), *names], strict=True):
+            if name:
                 self._segments[table].append(name)
                 self._note_segment(name, manifest.checksum(self.folder / name))
-            else:
-                (self.folder / name).unlink()
         self._database.execute(statement("after_seal"))
         self._forget_submitted()
         self._sealed_position, self._unsealed_jobs = self.cursor.position, 0
@@ -204,6 +210,14 @@ class Projection:
         rewritten = ("kept.parsed_events", "live.folded_jobs", "live.submissions", "live.described")
         self._rows_kept = sum(map(self._count, rewritten))
         self.save()
+
+    def _write_segment(self, connection: DuckDBPyConnection, table: str) -> str | None:
+        """Returns its name, unless there was nothing to write."""
+        name = f"{table}-{len(self._segments[table])}.parquet"
+        if write_table(connection, f"live.{table} {_SEALED_ROWS.get(table, '')}", self.folder / name):
+            return name
+        (self.folder / name).unlink()
+        return None
 
     def _forget_submitted(self) -> None:
         """This table may be mostly idle jobs, so it is made anew only when half of it is deleted rows."""
@@ -220,7 +234,13 @@ class Projection:
 
     def _note_segment(self, name: str, checksum: int) -> None:
         self._checksums[name] = checksum
-        self._stamps[self.folder / name] = _stamp(self.folder / name)
+        path = self.folder / name
+        self._stamps[path] = _stamp(path)
+        if name in self._segments["folded_jobs"]:
+            [bounds] = self._database.execute(
+                f"SELECT min(cluster), max(cluster) FROM {parquet([path])}"
+            ).fetchall()
+            self._sealed_jobs += (JobSegment(path, *bounds),)
 
     def _segment_paths(self) -> dict[str, list[Path]]:
         return {table: [self.folder / name for name in names] for table, names in self._segments.items()}
@@ -230,8 +250,9 @@ class Projection:
             unsealed = f"FROM kept.{table} WHERE position > {self._sealed_position}"
             self._database.execute(f"CREATE OR REPLACE VIEW live.{table} AS {unsealed}")
         for table, paths in self._segment_paths().items():
-            sealed = f"FROM {parquet(paths)} UNION ALL " if paths else ""
-            self._database.execute(f"CREATE OR REPLACE VIEW store.{table} AS {sealed}FROM live.{table}")
+            # The latest rows come first, so that a query for those can skip the rest.
+            sealed = f" UNION ALL FROM {parquet(reversed(paths))}" if paths else ""
+            self._database.execute(f"CREATE OR REPLACE VIEW store.{table} AS FROM live.{table}{sealed}")
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """One consistent view of the tables, from which one request is answered."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from enum import IntEnum
 from pathlib import Path
@@ -29,8 +30,23 @@ class Files(NamedTuple):
     """No job in the queue was submitted before this position."""
 
 
+class JobSegment(NamedTuple):
+    """A file of sealed jobs and the bounds of their clusters, since opening each costs half a millisecond."""
+
+    path: Path
+    first: int
+    last: int
+
+
 class Snapshot:
-    def __init__(self, connection: DuckDBPyConnection, position: int, now: float) -> None:
+    def __init__(
+        self,
+        connection: DuckDBPyConnection,
+        position: int,
+        now: float,
+        sealed_jobs: Sequence[JobSegment] = (),
+    ) -> None:
+        self.sealed_jobs = sealed_jobs
         self.connection = connection
         self.position = position
         self.now = now

@@ -5,6 +5,7 @@
 WITH ends AS (
     SELECT cluster, proc, run,
         min(CASE WHEN type = 'run_accepted' THEN position END) AS accepted_position,
+        min(CASE WHEN type = 'run_accepted' THEN "at" END) AS accepted_at,
         max(CASE WHEN type = 'checkpoint_accepted' THEN elapsed_us END) AS kept_until_us,
         min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at,
         min(outcome) AS outcome
@@ -13,8 +14,7 @@ WITH ends AS (
     GROUP BY ALL
 ), marks AS (
     SELECT cluster, proc, run, position, "at", type, elapsed_us, packing_us, has_outbox, waits,
-        kept_until_us, closed_at, ends.outcome,
-        max(elapsed_us) OVER (PARTITION BY cluster, proc, run, "at") AS committed_us,
+        accepted_at, kept_until_us, closed_at, ends.outcome,
         CASE
             WHEN type = 'run_healthy' THEN 'work_begun'
             WHEN type NOT IN ('run_measured', 'run_suspended', 'run_continued', 'run_unhealthy') THEN type
@@ -33,13 +33,14 @@ WITH ends AS (
         max(elapsed_us) OVER so_far AS begin_us,
         lead(elapsed_us) OVER so_far AS next_us,
         lead("at") OVER so_far AS next_at,
-        lead(committed_us) OVER so_far AS next_committed_us,
+        max(CASE WHEN "at" = accepted_at THEN elapsed_us END) OVER whole AS committed_us,
         last_value(turn IGNORE NULLS) OVER so_far AS last_turn,
         lead(turn IGNORE NULLS) OVER so_far AS next_turn,
         last_value(freezes IGNORE NULLS) OVER so_far AS frozen,
         last_value(serves IGNORE NULLS) OVER so_far AS serving
     FROM marks
-    WINDOW so_far AS (PARTITION BY cluster, proc, run ORDER BY position ROWS UNBOUNDED PRECEDING)
+    WINDOW so_far AS (PARTITION BY cluster, proc, run ORDER BY position ROWS UNBOUNDED PRECEDING),
+        whole AS (PARTITION BY cluster, proc, run ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
 ), phased AS (
     SELECT *,
         CASE
@@ -72,7 +73,7 @@ SELECT cluster, proc, run, position, "at", phase,
         WHEN waits THEN 0
         WHEN lasts_until_close THEN epoch_us(closed_at) - epoch_us("at")
         -- The first report may have waited for later ones, whose time is counted in their own stretches.
-        WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at") - (next_committed_us - next_us)
+        WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at") - (committed_us - next_us)
         ELSE next_us - begin_us
     END) AS length_us,
     CASE WHEN lasts_until_close AND outcome IS NULL AND waits IS NULL THEN "at" END AS open_since,

@@ -20,6 +20,7 @@ from roost.events.rows import RebuildProgress
 from roost.projections import answers, paging
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Task
+from roost.projections.snapshot import Snapshot
 from roost.services.answering import Caller
 from roost.services.projector.children import Children
 from roost.services.projector.follower import Follower
@@ -107,14 +108,11 @@ class Projector(Service):
     async def _answer(
         self, follower: Follower, request: calls.Request, caller: Caller
     ) -> AsyncGenerator[bytes]:
-        if isinstance(request, queries.RunSql) or (
-            isinstance(request, queries.Query) and request.at is not None
-        ):
-            pages, most_s = self._answer_in_child(follower, request), None
-        else:
-            needs = answers.needs(request)
-            snapshot = await follower.call(lambda projection: projection.snapshot(time.time(), needs))
+        if snapshot := await follower.call(lambda projection: _snapshot_for(projection, request)):
             pages, most_s = paging.snapshot_pages(snapshot, request), self.settings.sql_timeout
+        else:
+            assert isinstance(request, queries.Query)
+            pages, most_s = self._answer_in_child(follower, request), None
         if self.address.authority:
             pages = self._turns.taken_by(caller.user, pages, most_s)
         async with contextlib.aclosing(pages):
@@ -219,3 +217,11 @@ class Projector(Service):
         if not (agrees := await log.agrees_with(self.connection, cursor)):
             logger.warning("the log no longer holds commit %d as it was projected", cursor.sequence)
         return agrees
+
+
+def _snapshot_for(projection: Projection, request: calls.Request) -> Snapshot | None:
+    """None if the request is SQL or about the past, which a child answers."""
+    at = request.at if isinstance(request, queries.Query) else None
+    if isinstance(request, queries.RunSql) or at not in (None, projection.cursor.position):
+        return None
+    return projection.snapshot(time.time() if at is None else projection.cursor.at, answers.needs(request))

@@ -31,6 +31,8 @@ STATE = [
 EVERYTHING = [
     *STATE,
     queries.Summarize(ALL, "all"),
+    queries.ListJobs(Selection.of(["2", "4.0"]), "all", "id", None),
+    queries.ListJobs(ALL, "history", "newest", 3),
     queries.SumGoodput(ALL, None, "owner"),
     queries.ListEvents(queries.EventFilter(), 0, None, None, None),
     queries.ListEvents(queries.EventFilter(Selection.of(["1", "2.0"]).ranges), 0, None, None, None),

@@ -118,6 +118,11 @@ CONSTRAINTS = [
     "HoldReasonCode =?= undefined && NumJobStarts > 1",
     "ServerTime > 0",
     "'no such' is undefined",
+    "ClusterId / ProcId > 0 || ProcId == 0 && ClusterId > 3",
+    "ProcId == 1 || !(ClusterId % 0 == 1)",
+    "0 / ProcId == 0",
+    "ProcId / ProcId == 1",
+    '!(Owner == "ANN") && ExitCode == 1',
     "ClusterId % 3 == 0 && !(MY.ProcId > 1)",
     "(0 - ClusterId) / 2 == 0 - 1 || (0 - ClusterId) % 4 == 0 - 3",
     "!(ExitCode == 1 && Size == 7) && ExitCode =!= 2",
@@ -136,6 +141,8 @@ def test_a_constraint_picks_the_jobs_whose_ads_meet_it():
         for limit in (None, 2):
             found = views.ads(scope="all", order="newest", constraint=constraint, limit=limit)
             assert [ad["GlobalJobId"] for ad in found] == expected[:limit], constraint
+    with_runs = {(run.cluster, run.proc) for run in views.runs(constraint="NumJobStarts > 1")}
+    assert with_runs == {(ad["ClusterId"], ad["ProcId"]) for ad in ads if ad["NumJobStarts"] > 1} != set()
 
 
 def test_a_constraint_reaches_the_pools_attributes_through_an_edit(views):

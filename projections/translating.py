@@ -1,10 +1,13 @@
-"""A condition in SQL that is false only of jobs which cannot meet a constraint.
+"""As much of a constraint as SQL can tell from a job's columns.
 
-It knows whole-number arithmetic on the pool's attributes, and comparisons with the owner. All else is NULL,
-which SQL's logic takes for "unknown" just as is needed here.
+That is whole-number arithmetic on the pool's attributes, and comparisons with the owner. Any other clause is
+NULL, which SQL's logic takes for "unknown" just as is needed here.
 """
 
+from typing import NamedTuple
+
 from roost.events.facts import STATUS_CODES
+from roost.events.selection import MAX_NUMBER
 from roost.formats.classad import Expr, syntax
 from roost.formats.classad.syntax import Node
 from roost.projections.statements import literal
@@ -23,33 +26,51 @@ _INTEGERS = {
 }
 _LOGIC = {"&&": " AND ", "||": " OR "}
 _COMPARISONS = {"==": "=", "=?=": "=", "!=": "<>", "=!=": "<>", "<": "<", "<=": "<=", ">": ">", ">=": ">="}
-_ARITHMETIC = {"+": "+", "-": "-", "*": "*", "/": "//", "%": "%"}
+# ClassAds wrap around and SQL does not, so nothing may overflow: no products, and no large numbers.
+_ARITHMETIC = {"+": "+", "-": "-", "/": "//", "%": "%"}
 
 
-def may_meet(constraint: Expr) -> str:
-    return f"{_truth(constraint.tree)} IS NOT false" if constraint.size <= MAX_NODES else "true"
+class Translation(NamedTuple):
+    may_meet: str
+    """False only of jobs that do not meet the constraint."""
+    is_sure: str
+    """True of jobs for which every clause is known, so that `may_meet` is the whole answer."""
 
 
-def _truth(node: Node) -> str:
-    match syntax.without_parens(node):
+def translate(constraint: Expr) -> Translation:
+    if constraint.size > MAX_NODES:
+        return Translation("true", "false")
+    clauses: list[str] = []
+    truth = _truth(constraint.tree, clauses)
+    return Translation(f"{truth} IS NOT false", " AND ".join(f"{each} IS NOT NULL" for each in clauses))
+
+
+def _truth(node: Node, clauses: list[str]) -> str:
+    match node := syntax.without_parens(node):
         case syntax.Unary("!", operand):
-            return f"(NOT {_truth(operand)})"
+            return f"(NOT {_truth(operand, clauses)})"
         case syntax.Chain((symbol, *_), operands) if symbol in _LOGIC:
-            return f"({_LOGIC[symbol].join(map(_truth, operands))})"
+            return f"({_LOGIC[symbol].join(_truth(operand, clauses) for operand in operands)})"
+    clauses.append(_clause(node))
+    return clauses[-1]
+
+
+def _clause(node: Node) -> str:
+    match node:
         case syntax.Chain((("==" | "!=") as symbol,), (left, syntax.Literal(str(name)))):
             # Beyond ASCII, the two languages may not agree on case.
             if _attribute(left) == "owner" and name.isascii():
                 same = f"lower(owner) {_COMPARISONS[symbol]} {literal(name.lower())}"
                 return f"(CASE WHEN strlen(owner) = length(owner) THEN {same} END)"
         case syntax.Chain((symbol,), (left, right)) if symbol in _COMPARISONS:
-            # An overflow or a division by zero is left to the evaluator.
+            # A division by zero is left to the evaluator.
             return f"try({_integer(left)} {_COMPARISONS[symbol]} {_integer(right)})"
     return "NULL::BOOLEAN"
 
 
 def _integer(node: Node) -> str:
     match syntax.without_parens(node):
-        case syntax.Literal(value) if type(value) is int:
+        case syntax.Literal(value) if type(value) is int and abs(value) <= MAX_NUMBER:
             return f"({value})::BIGINT"
         case syntax.Chain(symbols, operands) if _ARITHMETIC.keys() >= set(symbols):
             first, *others = map(_integer, operands)
