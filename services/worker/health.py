@@ -30,7 +30,7 @@ ADDRESS_ATTRIBUTE = "AppAddress"
 _APP_VARIABLE = re.compile(r"\$(?:\{((?:PORT_|ROOST_APP)\w*)\}|((?:PORT_|ROOST_APP)\w*))")
 
 
-class _FailedError(Exception):
+class BadAnswerError(Exception):
     pass
 
 
@@ -122,10 +122,10 @@ class Checker:
                 return "the run has no such port"
             what = f"GET {check.path} on port" if check.path else "port"
             try:
-                await _ask(self._host, ports[check.port], check.path, check.timeout_s)
+                await ask_port(self._host, ports[check.port], check.path, check.timeout_s)
             except TimeoutError:
                 return f"{what} {ports[check.port]}: no answer within {check.timeout_s:g} s"
-            except (OSError, _FailedError) as error:
+            except (OSError, BadAnswerError) as error:
                 said = os.strerror(number) if (number := getattr(error, "errno", 0) or 0) > 0 else error
                 return f"{what} {ports[check.port]}: {said}"
         return None
@@ -155,7 +155,7 @@ def _with_variables(word: str, variables: dict[str, str]) -> str:
     return _APP_VARIABLE.sub(lambda found: variables.get(found[1] or found[2], found[0]), word)
 
 
-async def _ask(host: str, port: int, path: str | None, timeout_s: float) -> None:
+async def ask_port(host: str, port: int, path: str | None, timeout_s: float) -> None:
     """One deadline covers it all. `http.client` has one for each read, so a trickle would hold a thread."""
     deadline = asyncio.get_running_loop().time() + timeout_s
     async with asyncio.timeout_at(deadline):
@@ -175,6 +175,6 @@ async def _ask(host: str, port: int, path: str | None, timeout_s: float) -> None
             async with asyncio.timeout_at(deadline):
                 await reader.readexactly(MAX_BODY_BYTES if status else 0)
     if status is None:
-        raise _FailedError("the answer is not HTTP")
+        raise BadAnswerError("the answer is not HTTP")
     if not 200 <= int(status[1]) < 400:
-        raise _FailedError(f"status {int(status[1])}")
+        raise BadAnswerError(f"status {int(status[1])}")
