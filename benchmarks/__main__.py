@@ -22,6 +22,7 @@ USUAL = (
     "bulk",
     "graphs",
     "history",
+    "dashboard",
     "classads",
     "rebuild",
     "startup",

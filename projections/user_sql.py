@@ -33,6 +33,8 @@ _NUMBERS = re.compile("u?(tiny|small|big|huge)int|u?integer|float|double|decimal
 def run(connection: DuckDBPyConnection, request: RunSql, output: Path) -> None:
     result = connection.sql(_checked(connection, request.query))
     if request.limit is not None:
+        if request.limit < 0:
+            raise RoostError(f"a limit cannot be negative, and {request.limit} is")
         result = result.limit(request.limit)
     if request.format == "parquet":
         result.write_parquet(str(output))

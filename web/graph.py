@@ -1,7 +1,7 @@
 """Laying out a workflow's graph, from left to right.
 
 A small graph has a box for each node. A large one is folded until a person can read it: a wide layer gets a
-box for each family of names, such as `fit_1` to `fit_900`, and a long graph a column for several layers.
+box for each family of names, such as `fit_1` to `fit_900`, and a long graph a box for several layers.
 """
 
 import re
@@ -112,7 +112,7 @@ def _fold(nodes: Sequence[Node], layers: list[int], critical: set[int]) -> list[
     boxes = []
     for column, members in sorted(columns.items()):
         if layers_each > 1:
-            groups = _by_family(members)
+            groups = [members]
         elif len(members) <= MAX_ROWS:
             groups = [[node] for node in members]
         else:

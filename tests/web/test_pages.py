@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from roost.events.errors import RoostError
 from roost.web.pages.sql import SAMPLES
 from tests.web import dashboards
 from tests.web.dashboards import words
@@ -136,6 +137,11 @@ def test_the_sql_box_shows_the_first_rows_and_the_csv_has_all(site):
     assert site.get("/sql.csv", q="SELECT count(*) AS n FROM events", at=7).split() == ["n", "7"]
     assert "only one statement that reads" in words(site.get("/sql", q="DELETE FROM jobs"))
     assert "nowhere" in site.get("/sql.csv", 400, q="FROM nowhere")
+
+
+def test_a_negative_limit_is_refused(site):
+    with pytest.raises(RoostError, match="cannot be negative"):
+        site.log.views().sql("FROM jobs", limit=-1)
 
 
 def test_a_formula_stays_text_in_the_csv(site):

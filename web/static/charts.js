@@ -93,7 +93,7 @@ function layout(chart, figure) {
     showlegend: false,
     barmode: "stack",
     hovermode: "x unified",
-    hoverlabel: { bgcolor: card.backgroundColor, bordercolor: card.borderColor, font: { color: card.color } },
+    hoverlabel: { namelength: -1, bgcolor: card.backgroundColor, bordercolor: card.borderColor, font: { color: card.color } },
     xaxis: {
       type: "date",
       range: [local(figure.start, figure), local(figure.end, figure)],

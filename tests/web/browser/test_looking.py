@@ -17,7 +17,8 @@ LEAST_CONTRAST = """() => {
     const paint = new OffscreenCanvas(1, 1).getContext("2d");
     const luminance = (colours) => {
         for (paint.fillStyle of colours) paint.fillRect(0, 0, 1, 1);
-        const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map((v) => ((v / 255 + 0.055) / 1.055) ** 2.4);
+        const linear = (value) => ((value / 255 + 0.055) / 1.055) ** 2.4;
+        const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map(linear);
         return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
     };
     const behind = (e) => (e ? [...behind(e.parentElement), getComputedStyle(e).backgroundColor] : []);
@@ -69,7 +70,8 @@ def test_dragging_ends_where_the_slider_is_let_go(site, visit):
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] / 3, middle, steps=30)
     page.mouse.up()
-    assert 0 < (position := int(page.locator("#slider").input_value())) < len(site.log.messages) / 2
+    position = int(page.locator("#slider").input_value())
+    assert 0 < position < len(site.log.messages) / 2
     stands_at(page, position)
 
 
