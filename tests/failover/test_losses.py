@@ -4,6 +4,7 @@ FAILOVER_ROUNDS repeats the takeovers, whose times are printed.
 """
 
 import asyncio
+import io
 import os
 import time
 from datetime import UTC, datetime
@@ -117,9 +118,22 @@ def test_broker_that_is_cut_off_from_the_others_tells_nothing_stale_and_is_left(
         async with await nats.connect(**options | {"servers": [f"tls://{head.address}:4222"]}) as connection:
             return await log.ask_last_sequence(connection, 2)
 
+    async def store_elsewhere_and_fetch_here():
+        address = read_address(head.home.service_address_file)
+        urls = [f"tls://{each.address}:4222" for each in pool.heads]
+        here = objects.Objects(address._replace(url=urls[0], other_urls=urls[1:]))
+        elsewhere = objects.Objects(address._replace(url=urls[1], other_urls=urls[2:]))
+        try:
+            await elsewhere.put("input/since", io.BytesIO(b"stored"))
+            await here.get("input/since", fetched := io.BytesIO())
+            return fetched.getvalue()
+        finally:
+            await asyncio.gather(here.close(), elsewhere.close())
+
     assert asyncio.run(ask_it()) > 0
     pool.part_from_other_heads(head)
     try:
+        assert asyncio.run(store_elsewhere_and_fetch_here()) == b"stored"
         cluster = pool.client.submit({"executable": "/bin/true", "hold": "true"}).cluster
         with pytest.raises(nats.errors.Error):
             asyncio.run(ask_it())
