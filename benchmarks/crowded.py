@@ -20,9 +20,9 @@ CLUSTER_SIZE = 10_000
 SHARE_THAT_RAN = 0.02
 
 
-def restart_s(pool: Pool) -> float:
+def restart_s(pool: Pool, rounds: int) -> float:
     times = []
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         pool.run_jobs(SLOTS)
         times.append(pool.restart_scheduler())
     return statistics.median(times)
@@ -37,13 +37,13 @@ def measure(bench: Bench, share_that_ran: float = SHARE_THAT_RAN) -> Iterator[Ro
             pool.client.remove(pool.client.submit(TRIVIAL | {"requirements": "false"}, count=count).cluster)
         expect("finished jobs", sum(row.jobs for row in pool.client.summary(scope="history")), crowd)
         pool.rest()
-        crowded_restart_s = restart_s(pool)
+        crowded_restart_s = restart_s(pool, bench.size(ROUNDS))
         pool.client.submit(TRIVIAL | WAITING, count=crowd)
         expect("idle jobs", sum(row.idle for row in pool.client.summary()), crowd)
         pool.rest()
         crowded_rate = jobs / pool.run_jobs(jobs)
     with temporary_pool() as pool:
-        empty_restart_s = restart_s(pool)
+        empty_restart_s = restart_s(pool, bench.size(ROUNDS))
         pool.rest()
         empty_rate = jobs / pool.run_jobs(jobs)
     made_of = f" ({ran:,} completed, the rest removed)" if ran < crowd else ""

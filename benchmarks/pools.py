@@ -87,12 +87,19 @@ class Pool:
         self.client.queue(limit=1)
         wait_until(is_quiet)
 
-    def ask_scheduler(self) -> None:
+    def ask_scheduler(self, again_s: float | None = None) -> None:
         """On a connection of its own, since a `Client` would also wait for the user logs."""
 
         async def ask() -> None:
             connection = Connection(self.home)
-            await connection.ask(ListReservations())
+            asked, answered = set(), set()
+            # A client resends only after seconds, which would hide how soon a new scheduler is there.
+            while not answered:
+                asked.add(asyncio.create_task(connection.ask(ListReservations())))
+                answered, asked = await asyncio.wait(asked, timeout=again_s, return_when="FIRST_COMPLETED")
+            answered.pop().result()
+            for task in asked:
+                task.cancel()
             await connection.close()
 
         asyncio.run(ask())
@@ -103,7 +110,7 @@ class Pool:
         began = time.perf_counter()
         scheduler.kill()
         scheduler.wait()
-        self.ask_scheduler()
+        self.ask_scheduler(again_s=0.05)
         return time.perf_counter() - began
 
     def run_jobs(self, count: int) -> float:

@@ -22,7 +22,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             elapsed_s += pool.run_jobs(wave)
             samples.append(pool.memory_mb())
             print(f"MB after {number * wave:,} jobs: {by_process(samples[-1])}", file=sys.stderr, flush=True)
-    series = {f"the {name}": [each[name] for each in samples] for name in samples[0]}
+    series = {f"`{name}`": [each[name] for each in samples] for name in samples[0]}
     series["the whole pool"] = [sum(each.values()) for each in samples]
     yield Row(f"Soak of {WAVES * wave:,} jobs", WAVES * wave / elapsed_s, "jobs/s")
     for name, values in series.items():
