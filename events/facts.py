@@ -10,6 +10,9 @@ from roost.formats.classad import Stored
 
 JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
 
+# In an event's `by`, where no user or policy asked for it.
+BY_POOL = "pool"
+
 STATUS_CODES: dict[str, int] = {
     "idle": 1,
     "running": 2,

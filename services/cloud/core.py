@@ -7,12 +7,12 @@ from typing import Any
 
 from roost.events import models as ev
 from roost.events.commits import Batch
+from roost.events.facts import BY_POOL
 from roost.services.answering import Caller
 from roost.services.cloud import steering
 from roost.services.cloud.planning import Plan, Planner
 from roost.services.cloud.steering import Command
 from roost.services.cloud.tending import PRICES_LAST_S, Step, Tender, Terms
-from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.world import State, World
 from roost.services.settings.scheduler import SchedulerSettings
 from roost.services.state.fleet import Vm

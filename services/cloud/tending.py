@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.facts import BY_POOL
 from roost.services.cloud.drivers import Blame, CloudError, Found, Price
 from roost.services.cloud.planning import Wish
-from roost.services.scheduler.admission import BY_POOL
 from roost.services.settings.clouds import CloudSettings
 from roost.services.state.fleet import Cloud, Scope, Vm
 from roost.services.state.pool import Pool

@@ -6,8 +6,8 @@ from roost.events import models as ev
 from roost.events import sharing
 from roost.events.commands import MAX_REASON_CHARS
 from roost.events.errors import RefusedError
+from roost.events.facts import BY_POOL
 from roost.services.scheduler import admission, machines, preemption
-from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.world import World
 from roost.services.state.run import Machine
 

@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.facts import BY_POOL
 from roost.formats.classad import ClassAd, parse
 from roost.services.scheduler import fit, shares, spreading
 from roost.services.scheduler.fit import Fit, Obstacle
 from roost.services.scheduler.world import World
 from roost.services.state.run import Job, Machine, Run
 
-BY_POOL = "pool"
 MAX_SLOTLESS_RUNS = 200
 DURATION_LIMITS = ("AllowedJobDuration", "AllowedExecuteDuration", "MaxWallTime")
 

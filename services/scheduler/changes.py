@@ -8,7 +8,8 @@ from roost.events.commands import MAX_REASON_CHARS
 from roost.events.facts import JobStatus
 from roost.formats.classad import parse
 from roost.services.scheduler.stretches import Stretch, event_ranges, split
-from roost.services.state.pool import Pool, with_status
+from roost.services.state.folds.steps import with_status
+from roost.services.state.pool import Pool
 from roost.services.state.run import Run
 
 _LEAVE_IN_QUEUE = parse("LeaveJobInQueue")

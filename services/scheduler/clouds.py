@@ -4,9 +4,10 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.facts import BY_POOL
 from roost.events.orders import VM_ATTRIBUTE, Heartbeat
 from roost.services.scheduler import admission, fit, machines, placing, preemption
-from roost.services.scheduler.admission import BY_POOL, Applicant
+from roost.services.scheduler.admission import Applicant
 from roost.services.scheduler.fit import Fit
 from roost.services.scheduler.world import World
 from roost.services.state.fleet import IDENTITY, Cloud, Limit, Vm

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
+from roost.events.facts import BY_POOL
 from roost.events.orders import QUICKEST_HEARTBEAT_S, Contact, Forwarded, Heartbeat, Start
 from roost.services.scheduler import outcomes
-from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.changes import about_run
 from roost.services.state.pool import Pool
 from roost.services.state.run import Machine, Run

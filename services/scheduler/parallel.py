@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
+from roost.events.facts import BY_POOL
 from roost.services.scheduler import changes
-from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.changes import Cause, about_run
 from roost.services.scheduler.stretches import stretches
 from roost.services.state.cluster import Cluster

@@ -12,7 +12,8 @@ from roost.services.scheduler import changes
 from roost.services.scheduler.changes import Cause
 from roost.services.scheduler.stretches import Stretch, split, stretches
 from roost.services.state.cluster import Cluster
-from roost.services.state.pool import Pool, with_run
+from roost.services.state.folds.steps import with_run
+from roost.services.state.pool import Pool
 from roost.services.state.run import Run
 
 BY = "policy"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
+from roost.events.facts import BY_POOL
 from roost.services.scheduler import admission, fit, placing, shares
 from roost.services.scheduler.admission import Applicant, Demand
 from roost.services.scheduler.changes import about_run
@@ -61,7 +62,7 @@ def make_room(
     for run, ground in victims.items():
         risk = f"{run.at_risk_s(now):.0f} cpu-seconds"
         reason = f"preempted for job {job}: {ground}; it had the least work at risk, {risk}"
-        yield evict_gently(run, reason, admission.BY_POOL, now)
+        yield evict_gently(run, reason, BY_POOL, now)
 
 
 def evict_gently(run: Run, reason: str, by: str, now: float) -> ev.EvictionAsked:

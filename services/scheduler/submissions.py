@@ -7,13 +7,13 @@ from roost.events import models as ev
 from roost.events.commands import MAX_JOB_BYTES, MAX_JOBS_PER_SUBMISSION, MAX_PART_BYTES, MAX_REASON_CHARS
 from roost.events.commits import encode_event
 from roost.events.errors import RefusedError
+from roost.events.facts import BY_POOL
 from roost.events.selection import MAX_NUMBER
 from roost.formats import holds
 from roost.formats.classad import Stored
 from roost.services.answering import Caller
 from roost.services.objects import environment_name
 from roost.services.scheduler import attributes, changes, policy
-from roost.services.scheduler.admission import BY_POOL
 from roost.services.scheduler.stretches import stretches
 from roost.services.settings.scheduler import SchedulerSettings
 from roost.services.state.cluster import Cluster

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.facts import BY_POOL
 from roost.formats import holds
 from roost.formats.classad import Stored
 from roost.services.scheduler import admission, changes
-from roost.services.scheduler.admission import BY_POOL, Applicant, Demand
+from roost.services.scheduler.admission import Applicant, Demand
 from roost.services.scheduler.changes import about_run
 from roost.services.scheduler.shapes import places_for
 from roost.services.scheduler.stretches import Stretch, event_ranges

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.facts import BY_POOL
 from roost.services.state.pool import Pool
 from roost.services.state.run import Job
 
@@ -109,7 +110,7 @@ class Healths:
             elif (
                 succeeded
                 and quarantine.event.scope.cluster == event.cluster
-                and quarantine.event.by == "pool"
+                and quarantine.event.by == BY_POOL
             ):
                 # A run from before the quarantine is as good as a probe.
                 quarantine.probe_succeeded = True

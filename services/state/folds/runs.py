@@ -1,0 +1,126 @@
+"""A run is matched, reports, and is closed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from roost.events import models as ev
+from roost.events.facts import JobFacts
+from roost.services.state.folds.steps import applies, change, with_run, with_status
+from roost.services.state.run import Run
+
+if TYPE_CHECKING:
+    from roost.services.state.pool import Pool
+
+
+def note_report(run: Run, report: ev.RunEvent, at: float) -> None:
+    match report:
+        case ev.OutputsLanded() | ev.OutputsFailed():
+            run.landing = run.landing or report
+        case ev.TransferDelayed():
+            run.delay = report.reason
+        case _ if run.final_report is not None:
+            pass
+        case ev.RunAccepted():
+            run.accepted = True
+        case ev.InputsStored():
+            run.inputs, run.delay = report.objects, None
+        case ev.RunStaged():
+            run.staged, run.input_bytes, run.inputs = True, report.input_bytes, ()
+        case ev.RunStarted():
+            run.started_at = run.executing_since = at
+            run.started_elapsed_s = report.elapsed_s
+        case ev.FinalReport():
+            run.final_report, run.usage, run.delay = report, report.usage, None
+        case ev.RunRestarted():
+            run.executing_since = at
+        case ev.CheckpointSaved():
+            run.checkpoint_to_accept = report
+        case ev.RunMeasured():
+            run.usage = report.usage
+
+
+def _set_checkpoint(pool: Pool, event: ev.JobEvent, checkpoint: ev.Checkpoint | None) -> None:
+    cluster = pool.clusters[event.cluster]
+    cluster.put(event.proc, cluster.queued_record(event.proc)._replace(checkpoint=checkpoint))
+
+
+@applies(ev.JobMatched)
+def _matched(pool: Pool, event: ev.JobMatched, at: float) -> None:
+    cluster = pool.clusters[event.cluster]
+    run = pool.runs[event.cluster, event.proc] = Run(event, at, cluster.owner, is_early=bool(event.early))
+    pool.machines[event.machine].add(run)
+    cluster.ranks_ended = None
+    if cluster.instance:
+        pool.instances.add(run, cluster.instance)
+
+    def placed(facts: JobFacts) -> JobFacts:
+        place: dict[str, Any] = {"runs": event.run, "machine": event.machine, "slot": event.slot}
+        place |= {"matched_at": at, "first_matched_at": facts.first_matched_at or at}
+        return facts._replace(**place) if event.early else with_status(facts, "running", at, **place)
+
+    change(pool, event, placed)
+
+
+@applies(ev.SlotTaken)
+def _slot_taken(pool: Pool, event: ev.SlotTaken, at: float) -> None:
+    run = pool.runs[event.cluster, event.proc]
+    machine = pool.machines[run.match.machine]
+    machine.discard(run)
+    run.is_early = False
+    machine.add(run)
+    if not event.stopping:
+        change(pool, event, lambda facts: with_status(facts, "running", at))
+
+
+@applies(ev.EvictionAsked)
+def _eviction_asked(pool: Pool, event: ev.EvictionAsked, at: float) -> None:
+    pool.runs[event.cluster, event.proc].eviction = event
+
+
+@applies(ev.CheckpointAccepted)
+def _checkpoint_accepted(pool: Pool, event: ev.CheckpointAccepted, at: float) -> None:
+    run = pool.runs[event.cluster, event.proc]
+    run.checkpointed_at = at
+    # In a replay, a newer report may come before the acceptance of an older one.
+    if run.checkpoint_to_accept and run.checkpoint_to_accept.elapsed_s <= event.elapsed_s:
+        run.checkpoint_to_accept = None
+    change(pool, event, lambda facts: facts._replace(checkpoints=facts.checkpoints + 1))
+    _set_checkpoint(pool, event, event.checkpoint)
+
+
+@applies(ev.CheckpointDiscarded)
+def _checkpoint_discarded(pool: Pool, event: ev.CheckpointDiscarded, at: float) -> None:
+    _set_checkpoint(pool, event, None)
+
+
+@applies(ev.ExitAccepted)
+def _exit_accepted(pool: Pool, event: ev.ExitAccepted, at: float) -> None:
+    pool.runs[event.cluster, event.proc].exit = event
+    change(
+        pool,
+        event,
+        lambda facts: facts._replace(
+            exits=facts.exits + 1, exit_code=event.exit_code, exit_signal=event.exit_signal
+        ),
+    )
+
+
+@applies(ev.RunClosed)
+def _closed(pool: Pool, event: ev.RunClosed, at: float) -> None:
+    run = pool.runs.pop((event.cluster, event.proc))
+    pool.machines[run.match.machine].discard(run)
+    if instance := pool.clusters[event.cluster].instance:
+        pool.instances.discard(run, instance)
+    started_at = (run.started_at or at) if event.started else None
+    change(pool, event, lambda facts: with_run(facts, started_at, event.usage, at - run.matched_at))
+
+
+@applies(ev.RunCleared)
+def _cleared(pool: Pool, event: ev.RunCleared, at: float) -> None:
+    pool.runs[event.cluster, event.proc].cleared = True
+
+
+@applies(ev.RanksEnded)
+def _ranks_ended(pool: Pool, event: ev.RanksEnded, at: float) -> None:
+    pool.clusters[event.cluster].ranks_ended = event
