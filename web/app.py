@@ -5,7 +5,7 @@ import contextlib
 import importlib.util
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -33,6 +33,7 @@ from roost.web.rendering import render
 # The client would wait a minute for a service that is silent, and the page should say so sooner.
 SILENCE_S = 8
 
+Result = TypeVar("Result")
 Page = Callable[..., Awaitable[dict[str, Any]]]
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -82,8 +83,8 @@ def _page(template: str, fill: Page) -> Endpoint:
         if not request.state.has_token:
             return HTMLResponse(render("base", look, is_shell=True))
         try:
-            await _locate(look)
-            return HTMLResponse(render(template, look, **await fill(look, **request.path_params)))
+            values = await _while_heard(look, lambda: fill(look, **request.path_params))
+            return HTMLResponse(render(template, look, **values))
         except RoostError as error:
             page = render(template, look, problem=str(error), is_unreachable=isinstance(error, NoPoolError))
             return HTMLResponse(page, _status(error))
@@ -96,8 +97,7 @@ def _data(answer: Callable[[Look], Awaitable[Response]]) -> Endpoint:
         if not request.state.has_token:
             return PlainTextResponse("This needs the token.", 401, {"WWW-Authenticate": "Bearer"})
         try:
-            await _locate(look := _look(request))
-            return await answer(look)
+            return await _while_heard(look := _look(request), lambda: answer(look))
         except RoostError as error:
             return PlainTextResponse(str(error), _status(error))
 
@@ -113,27 +113,42 @@ def _while_wanted(endpoint: Endpoint) -> Endpoint:
         return Response(status_code=204)
 
     async def raced(request: Request) -> Response:
-        tasks = [asyncio.ensure_future(each(request)) for each in (endpoint, left)]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            return done.pop().result()
-        finally:
-            for task in tasks:
-                task.cancel()
+        return await _first(endpoint(request), left(request))
 
     return raced
 
 
-def _look(request: Request) -> Look:
-    return Look(request.state.views, "/" + request.scope["path"].lstrip("/\\"), request.query_params)
+async def _while_heard(look: Look, work: Callable[[], Awaitable[Result]]) -> Result:
+    """A query may take long, but not on a pool that cannot even say where its log ends."""
+
+    async def listen() -> NoReturn:
+        while True:
+            await asyncio.sleep(1)
+            await _promptly(look.views.position())
+
+    await _promptly(look.locate())
+    return await _first(work(), listen())
 
 
-async def _locate(look: Look) -> None:
+async def _promptly(question: Awaitable[object]) -> None:
     try:
-        async with asyncio.timeout(SILENCE_S):
-            await look.locate()
+        await asyncio.wait_for(question, SILENCE_S)
     except TimeoutError:
         raise NoPoolError(f"it has not answered for {SILENCE_S} s; `roost doctor` may say why") from None
+
+
+async def _first(*rivals: Awaitable[Result]) -> Result:
+    tasks = [asyncio.ensure_future(each) for each in rivals]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _look(request: Request) -> Look:
+    return Look(request.state.views, "/" + request.scope["path"].lstrip("/\\"), request.query_params)
 
 
 def _status(error: RoostError) -> int:

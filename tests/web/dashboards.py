@@ -16,6 +16,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 from roost.client.views import AsyncViews
 from roost.projections.offline import LogFile
 from roost.web.server import Dashboard
+from tests.pools import until
 
 
 class Site:
@@ -35,7 +36,13 @@ class Site:
         return answer
 
     def get(self, path, status=200, **query):
-        answer = self.request(f"{path}?{urlencode(query)}", {"Authorization": f"Bearer {self.token}"})
+        """As the page does, it asks again while the pool is slow to answer."""
+
+        def answered():
+            answer = self.request(f"{path}?{urlencode(query)}", {"Authorization": f"Bearer {self.token}"})
+            return answer.status != 503 and answer
+
+        answer = until(answered)
         assert answer.status == status, answer.text
         return answer.text
 

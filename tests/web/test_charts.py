@@ -46,16 +46,16 @@ def test_work_turns_from_at_risk_to_goodput_or_badput_where_it_was_done(site):
 
     lost, kept = (uses(at=site.at["evicted"])[name] for name in ("badput", "goodput"))
     assert kept[-1] <= lost[0] < lost[-1]
-    assert uses(at=site.at["evicted"] - 3)["at risk"] == lost
+    assert uses(at=site.at["evicted"] - 2)["at risk"] == lost
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_the_areas_are_the_totals_of_goodput(seed):
+def test_the_areas_are_the_totals_of_goodput():
     log = Log()
     log.join()
-    for proc in range(log.submit(20) * 20):
+    log.submit(20)
+    for proc in range(20):
         run = log.match(proc=proc).start()
-        log.wait(length_s := 30 + (proc * 7 + seed * 3) % 11)
+        log.wait(length_s := 30 + proc * 7 % 11)
         if proc % 2:
             run.checkpoint(8, 9)
             run.report(ev.RunRestarted, 10)

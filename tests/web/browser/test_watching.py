@@ -1,5 +1,6 @@
 """Watching a real pool in Chromium, as it works, hangs, stops and comes back."""
 
+import contextlib
 import os
 import signal
 
@@ -66,7 +67,9 @@ def test_it_says_when_the_pool_is_unreachable_and_finds_it_again(own_pool, live,
     try:
         expect(banner).to_contain_text("The pool is unreachable: it has not answered")
     finally:
-        os.kill(broker, signal.SIGCONT)
+        # The supervisor may have replaced it by now.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(broker, signal.SIGCONT)
     expect(banner).to_be_hidden()
 
     address = own_pool.home.address_file.read_text()
