@@ -42,7 +42,9 @@ class Pool:
         found = {name: [psutil.Process(pid)] for name, pid in pids.items()}
         for family in found.values():
             for child in family[0].children():
-                family += [] if child.pid in pids.values() else [child, *child.children(recursive=True)]
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if child.pid not in pids.values():
+                        family += [child, *child.children(recursive=True)]
         return found
 
     def memory_mb(self) -> dict[str, float]:
@@ -72,7 +74,7 @@ class Pool:
         totals = dict.fromkeys(families := self.processes(), 0.0)
         for name, family in families.items():
             for process in family:
-                with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
+                with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
                     totals[name] += amount(process)
         return totals
 
