@@ -35,14 +35,15 @@ rm -rf "$roost_folder"
 {shutdown}
 }}
 trap finish EXIT
-trap 'exit 143' TERM INT
+trap 'kill $! && wait $!; exit 143' TERM INT
 set -e
 {setup}
 roost_folder=$(mktemp -d "${{TMPDIR:-/var/tmp}}/roost-vm.XXXXXX")
 printf %s {token} >"$roost_folder/token"
 printf %s {settings} >"$roost_folder/roost.toml"
 for attempt in 1 2 3; do
-    ROOST_HOME=$roost_folder roost worker --join "$roost_folder/token" --name {vm} && break
+    ROOST_HOME=$roost_folder roost worker --join "$roost_folder/token" --name {vm} &
+    wait $! && break
     sleep "$attempt"
 done
 """
@@ -95,7 +96,7 @@ def _expected_offer(
     """Of a VM elsewhere, only the architecture is taken to be this host's."""
     vm = f"{cloud}-new"
     worker = {"disk": UNKNOWN_DISK_MB, "machine": vm} | worker_settings(cloud, settings, name, vm)
-    offer = make_offer(Settings(**worker), Path("/"), domain, with_engines)
+    offer = make_offer(Settings.model_validate(worker), Path("/"), domain, with_engines)
     if settings.driver == "local":
         return offer
     unknown = {*_OF_THIS_HOST, *container_runtimes.attributes(with_engines)}

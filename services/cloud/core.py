@@ -16,8 +16,10 @@ from roost.services.cloud.tending import PRICES_LAST_S, Step, Tender, Terms
 from roost.services.scheduler.world import State, World
 from roost.services.settings.scheduler import SchedulerSettings
 from roost.services.state.fleet import Vm
+from roost.services.state.run import Machine
 
 PRICES_PATIENCE_S = 10.0
+WORKER_PATIENCE_S = 5.0
 
 
 class Core:
@@ -34,6 +36,7 @@ class Core:
         self.is_closing = False
         # Not in the log, so a new service gives each VM its whole `idle_timeout`.
         self._idle_since: dict[str, float] = {}
+        self._empty_since: dict[str, float] = {}
 
     def configure(
         self, name: str, types: list[ev.VmType], terms: Terms, now: float, is_changed: bool = False
@@ -111,7 +114,9 @@ class Core:
             events += self.record(steering.retire_excess(cloud, self._pool, BY_POOL, now))
         plan = Plan() if self.is_closing else self._planner.plan(now)
         self._wish(plan, now)
-        self._idle_since = {vm: at for vm, at in self._idle_since.items() if vm in self.fleet.vms}
+        for clocks in (self._idle_since, self._empty_since):
+            for ended in clocks.keys() - self.fleet.vms.keys():
+                del clocks[ended]
         return events + self.record(
             event for vm in list(self.fleet.vms.values()) for event in self._retire_if_idle(vm, plan, now)
         )
@@ -136,12 +141,6 @@ class Core:
     def vms_to_wind_down(self) -> list[Vm]:
         tenders = (each for each in self.tenders.values() if not each.settings.keep_on_down)
         return [vm for tender in tenders for vm in tender.cloud.vms.values()]
-
-    def is_shut_out(self, role: str, name: str) -> bool:
-        """Whether a VM's token, or its machine's credentials, have served their purpose."""
-        vm, machine = self.fleet.vms.get(name), self._pool.machines.get(name)
-        is_over = vm is None or bool(vm.destroying and not (machine and machine.all_runs()))
-        return is_over or bool(role == "token" and vm and vm.has_joined)
 
     def record(self, decided: Iterable[ev.Event]) -> list[ev.Event]:
         events = []
@@ -169,8 +168,7 @@ class Core:
                 offer=machine.offer if is_news and machine.absent_reason is None else None,
             )
         if vm.retiring:
-            # Only the scheduler's own word says that no run is on its way there.
-            if not machine or ((machine.drain_reason or machine.absent_reason) and not machine.all_runs()):
+            if machine is None or self._has_finished(machine, now):
                 yield tender.destroy(vm, "retired", vm.retiring.reason, now, vm.retiring.by)
         elif machine is None and not self._is_before(
             vm.asked.occurred_at + tender.settings.boot_timeout, now
@@ -181,6 +179,14 @@ class Core:
             )
             yield from tender.back_off(vm, "image" if has_booted else "cloud", f"{vm.id}: {reason}", now)
             yield tender.destroy(vm, "never_joined" if has_booted else "never_booted", reason, now)
+
+    def _has_finished(self, machine: Machine, now: float) -> bool:
+        """Only the scheduler's drain says that no run is on its way there. The worker then ends by itself."""
+        if machine.all_runs():
+            return False
+        if machine.absent_reason or not machine.drain_reason:
+            return bool(machine.absent_reason)
+        return not self._is_before(self._empty_since.setdefault(machine.name, now) + WORKER_PATIENCE_S, now)
 
     def _wish(self, plan: Plan, now: float) -> None:
         """A choice by price waits a moment for the prices."""

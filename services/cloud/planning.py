@@ -8,7 +8,7 @@ import bisect
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from roost.events import models as ev
@@ -161,7 +161,7 @@ class _Packing:
 
     def _place_all_or_none(self, group: _Group) -> None:
         plan = self.plan
-        rooms = [_Room(**vars(room) | {"free": dict(room.free)}) for room in self.rooms]
+        rooms = [replace(room, free=dict(room.free)) for room in self.rooms]
         offers = {name: list(each) for name, each in self._offers.items()}
         wishes = defaultdict(list, {name: list(each) for name, each in plan.wishes.items()})
         before = rooms, offers, Counter(self._admitted), wishes, set(plan.needed)

@@ -103,7 +103,7 @@ class Cloud(DecidingService[State]):
         self.commit(events)
         for event in events:
             self._has_news.set()
-            if isinstance(event, ev.VmJoined | ev.VmDestroying | ev.VmEnded):
+            if isinstance(event, ev.VmJoined | ev.VmEnded):
                 self._may_revoke.set()
             if isinstance(event, ev.VmEnded):
                 self._vm_ended.set()
@@ -129,7 +129,8 @@ class Cloud(DecidingService[State]):
             self._commit(core.configure(name, types, _terms(new), now, is_changed=new != old))
         else:
             self._commit(core.remove(name, None, now) if cloud else [])
-            self._known.pop(name, None)
+            if self._known.pop(name, None) and self._known:
+                remembering.write(self.home, self._known)
             if cloud and cloud.vms:
                 logger.error("cloud %s has VMs and no settings; add them, or `roost cloud forget` it", name)
             return
@@ -173,7 +174,8 @@ class Cloud(DecidingService[State]):
             try:
                 decided = await self._take(step, tender, self._drivers[name])
             except CloudError as error:
-                if error.fault != "throttled":
+                # Other failures are told as back-offs.
+                if error.fault != "throttled" and isinstance(step, Destroy | AskPrices):
                     logger.warning("cloud %s: %s", name, error)
                 decided = tender.failed(step, error, time.time())
             self._commit(self._core.record(decided))
@@ -204,7 +206,7 @@ class Cloud(DecidingService[State]):
         if settings.driver != "local":
             try:
                 token = await self._tokens.issue(vm.id, settings.boot_timeout)
-            except (RoostError, OSError) as error:
+            except RoostError as error:
                 logger.warning("cannot make a token for %s: %s", vm.id, error)
                 raise CloudError("throttled", "there is no token") from None
             script = catalogue.boot_script(settings, vm.id, worker, token)
@@ -215,7 +217,6 @@ class Cloud(DecidingService[State]):
         return Launch(vm.id, settings.vm_types()[vm.asked.vm_type], worker, script)
 
     async def _revoke(self) -> None:
-        """A worker that is shut out ends, and its VM with it, even if the provider cannot be reached."""
         while True:
             self._may_revoke.clear()
             await self.writer.flush()
@@ -228,8 +229,9 @@ class Cloud(DecidingService[State]):
                 await self._may_revoke.wait()
 
     def _is_shut_out(self, role: str, name: str) -> bool:
-        is_ours = any(is_vm_of(cloud, name) for cloud in self._core.fleet.clouds)
-        return is_ours and self._core.is_shut_out(role, name)
+        fleet = self._core.fleet
+        is_spent = name not in fleet.vms or (role == "token" and fleet.vms[name].has_joined)
+        return is_spent and any(is_vm_of(cloud, name) for cloud in fleet.clouds)
 
     async def _command(self, request: Command, caller: Caller) -> bytes:
         await self.reach_end_of_log()

@@ -284,6 +284,10 @@ class Tender:
 
     def _lose(self, vm: Vm, found: Found, now: float) -> Iterator[ev.Event]:
         """It has ended without our asking."""
+        machine = self._pool.machines.get(vm.id)
+        if vm.retiring and not (machine and machine.all_runs()):
+            yield self.destroy(vm, "retired", vm.retiring.reason, now, vm.retiring.by)
+            return
         cause: ev.VmEnd = "lost" if vm.has_joined else "never_booted" if found.blame else "never_joined"
         if found.is_reclaimed:
             yield from self.back_off(vm, "type", f"{vm.id} was reclaimed", now)

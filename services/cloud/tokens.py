@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from roost.events import roster
 from roost.events.addresses import Address, make_token
-from roost.events.connection import Connection, until_accepted
+from roost.events.connection import Connection
 from roost.events.errors import RefusedError
 from roost.events.home import Home
 from roost.services.heads import read_head
@@ -23,7 +23,7 @@ class Tokens:
         head, password = self._head, self._head.password(f"token:{vm}")
         request = roster.Enrol("token", vm, password, lifetime_s, is_for_one_machine=True)
         user = roster.Enrolled(**json.loads(await self._connection.ask(request))).user
-        await until_accepted(self._connection.address._replace(user=user, password=password))
+        # The brokers know it within moments, and a VM that is quicker tries again.
         address = Address(head.urls[0], user, password, head.domain, head.urls[1:], head.authority)
         return make_token("worker", address._asdict())
 

@@ -143,8 +143,11 @@ def _drain(vm: Vm, machine: Machine, now: float) -> Iterator[ev.Event]:
     cause = vm.destroying or vm.retiring
     assert cause
     reason = f"its VM is {'being destroyed' if vm.destroying else 'retiring'}: {cause.reason}"
-    if machine.drain_reason is None:
-        yield ev.MachineDrained(occurred_at=now, machine=machine.name, reason=reason, by=BY_POOL)
+    # Its worker then ends, and the VM with it, even if the provider cannot be reached.
+    if not machine.is_to_stop and machine.absent_reason is None:
+        yield ev.MachineDrained(
+            occurred_at=now, machine=machine.name, reason=reason, by=BY_POOL, then_stop=True
+        )
     if vm.retiring and vm.retiring.evict:
         for run in [run for run in machine.all_runs() if not (run.eviction or run.final_report)]:
             yield preemption.evict_gently(run, reason, vm.retiring.by, now)

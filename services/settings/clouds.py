@@ -139,11 +139,10 @@ class CloudSettings(TypeSettings):
 
     def vm_types(self) -> dict[str, TypeSettings]:
         """What a type's table leaves out is as in the cloud's. With no such tables, that is the one type."""
-        shared = {key: getattr(self, key) for key in TypeSettings.model_fields}
+        shared = TypeSettings(**{key: getattr(self, key) for key in TypeSettings.model_fields})
         return {
-            name: TypeSettings.model_construct(
-                **shared
-                | {key: value for key, value in own if value is not None}
+            name: shared.model_copy(
+                update={key: value for key, value in own if value is not None}
                 | {"type": own.type or name, "attributes": self.attributes | own.attributes}
             )
             for name, own in (self.types or {self.type or "default": TypeSettings()}).items()

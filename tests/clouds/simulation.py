@@ -189,9 +189,11 @@ class CloudPool(Simulation):
                 if each.state == "running" and provider.joins and each.offer:
                     own = each.offer.attributes | {"Machine": each.vm, VM_ATTRIBUTE: each.vm}
                     offer = each.offer.model_copy(update={"attributes": own})
-                    self.record(
-                        self.core.heartbeat(Heartbeat(machine=each.vm, offer=offer, runs=[]), self.now)
-                    )
+                    beat = Heartbeat(machine=each.vm, offer=offer, runs=[])
+                    self.record(answer := self.core.heartbeat(beat, self.now))
+                    if any(getattr(order, "stop", False) for _, order in answer.orders):
+                        each.state = "stopped"
+                        self.record(self.core.heartbeat(beat.model_copy(update={"stopping": True}), self.now))
 
     def _silence_s(self, machine):
         dead = (

@@ -73,11 +73,11 @@ def test_a_type_inherits_from_its_cloud_also_as_the_services_read_it(tmp_path):
     assert (big.type, big.cpus, big.memory, big.attributes) == ("big", 8, 2048, {"A": 1, "B": 2})
 
 
-def run_boot_script(folder, **table):
+def run_boot_script(folder, roost=None, /, **table):
     """With a stand-in for `roost`, which keeps what it was given."""
     cloud = cloud_settings(**COMMAND | {"shutdown": "echo off"} | table)
     worker = catalogue.worker_settings("c", cloud, "default", "c-1-abcd")
-    script(folder / "roost", f'cp "$ROOST_HOME"/* {folder}; echo "$1 $5 $GREETING"')
+    script(folder / "roost", roost or f'cp "$ROOST_HOME"/* {folder}; echo "$1 $5 $GREETING"')
     text = catalogue.boot_script(cloud, "c-1-abcd", worker, "roost1-worker-x")
     environment = {"PATH": f"{folder}:{os.defpath}", "TMPDIR": str(folder)}
     return worker, subprocess.run(["sh", "-c", text], env=environment, capture_output=True, text=True).stdout
@@ -95,6 +95,11 @@ def test_a_vms_worker_gets_its_settings_as_text_and_leaves_no_token_behind(tmp_p
     assert tomllib.loads((tmp_path / "roost.toml").read_text()) == worker
     assert settings.load(tmp_path / "roost.toml", {}).attributes["Odd"] == odd
     assert sorted(each.name for each in tmp_path.iterdir()) == ["roost", "roost.toml", "token"]
+
+
+def test_a_signal_reaches_the_worker_which_ends_before_the_vm(tmp_path):
+    worker = "trap 'echo evicted; exit' TERM; kill $PPID; while :; do sleep 0.1; done"
+    assert run_boot_script(tmp_path, worker)[1] == "evicted\noff\n"
 
 
 def test_a_vm_whose_setup_fails_shuts_down(tmp_path):

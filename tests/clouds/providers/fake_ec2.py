@@ -45,7 +45,8 @@ class FakeEc2:
 
     def states(self):
         with self._lock:
-            return {each.id: each.state for each in self._backend.all_instances(with_terminated=True)}
+            reservations = self._backend.reservations.values()
+            return {each.id: each.state for reservation in reservations for each in reservation.instances}
 
     def end(self, instance_id, code):
         self._guests.destroy(instance_id)
