@@ -82,9 +82,9 @@ def busy_pool() -> Iterator[Pool]:
 def main() -> None:
     target = Path(__file__).resolve().with_name("dashboard.png")
     with busy_pool() as pool, dashboards.of_pool(pool.home.path) as site, dashboards.chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 960}, timezone_id="UTC")
+        page = browser.new_page(viewport={"width": 1280, "height": 992}, timezone_id="UTC")
         # The line beside the slider shows an event, and this kind names no path.
-        [event] = pool.client.events(types=["job_completed"], last=1)
+        event, *_ = pool.client.events(types=["job_completed"], last=25)
         page.goto(f"{site.url}&at={event.position}")
         page.wait_for_selector("#ends .main-svg")
         page.screenshot(path=target)
