@@ -24,9 +24,9 @@ from roost.events.rows import (
     Table,
     Workflow,
 )
-from roost.events.selection import MAX_NUMBER, JobRange
+from roost.events.selection import MAX_NUMBER, JobRange, Selection
 from roost.projections import ads, apps, choosing, workflows
-from roost.projections.snapshot import Needs, Snapshot
+from roost.projections.snapshot import JobSegment, Needs, Snapshot
 from roost.projections.statements import identifier, literal, parquet, statement
 
 _EVENTS_AT_ONCE = 10_000
@@ -118,25 +118,39 @@ def _limit(limit: int | None) -> str:
     return "" if limit is None or limit >= _MOST_ROWS else f"LIMIT {limit}"
 
 
-def _jobs_in(snapshot: Snapshot, scope: Scope, ranges: Sequence[JobRange] = ()) -> str:
-    """The scope's jobs, less any that are sealed in segments with no cluster of these ranges."""
+def _jobs_in(snapshot: Snapshot, scope: Scope, segments: Sequence[JobSegment] | None = None) -> str:
+    """The scope's jobs. Of the sealed ones, those in `segments` are enough."""
     if scope == "queue":
         return "(FROM live.jobs WHERE in_queue)"
     jobs = "store.jobs"
-    if ranges and snapshot.sealed_jobs:
-        first, last = min(span.first_cluster for span in ranges), max(span.last_cluster for span in ranges)
-        paths = [each.path for each in snapshot.sealed_jobs if each.first <= last and first <= each.last]
+    if segments is not None and snapshot.sealed_jobs:
+        paths = [segment.path for segment in reversed(segments)]
         jobs = f"(FROM live.jobs UNION ALL FROM {parquet(paths)})" if paths else "live.jobs"
     return f"(FROM {jobs} WHERE NOT in_queue)" if scope == "history" else jobs
 
 
+def _segments_with(snapshot: Snapshot, ranges: Sequence[JobRange]) -> Sequence[JobSegment] | None:
+    if not ranges:
+        return None
+    first, last = min(span.first_cluster for span in ranges), max(span.last_cluster for span in ranges)
+    return [each for each in snapshot.sealed_jobs if each.first <= last and first <= each.last]
+
+
+def _latest_segments(snapshot: Snapshot, jobs: int) -> Sequence[JobSegment]:
+    segments, first = snapshot.sealed_jobs, len(snapshot.sealed_jobs)
+    while first and jobs > 0:
+        first -= 1
+        jobs -= segments[first].jobs
+    return segments[first:]
+
+
 def _jobs(snapshot: Snapshot, request: queries.ListJobs | queries.ListAds) -> str:
     with_nodes = isinstance(request, queries.ListJobs) and request.with_nodes
-    jobs = _jobs_in(snapshot, request.scope, () if with_nodes else request.selection.ranges)
     order, limit = _ORDERS[request.order], _limit(request.limit)
-    if request.scope == "history":
-        # It has no NULL, and told so DuckDB skips the segments that cannot hold the latest.
-        order = order.replace("NULLS FIRST", "NULLS LAST")
+    segments = None if with_nodes else _segments_with(snapshot, request.selection.ranges)
+    if request.order == "newest" and request.limit is not None and request.selection == Selection():
+        segments = _latest_segments(snapshot, request.limit)
+    jobs = _jobs_in(snapshot, request.scope, segments)
     chosen = choosing.condition(
         snapshot, request.selection, jobs, order, request.limit if limit else None, with_nodes=with_nodes
     )
@@ -144,7 +158,8 @@ def _jobs(snapshot: Snapshot, request: queries.ListJobs | queries.ListAds) -> st
 
 
 def _summary(snapshot: Snapshot, request: queries.Summarize) -> Iterator[bytes]:
-    jobs = _jobs_in(snapshot, request.scope, () if request.with_nodes else request.selection.ranges)
+    segments = None if request.with_nodes else _segments_with(snapshot, request.selection.ranges)
+    jobs = _jobs_in(snapshot, request.scope, segments)
     chosen = choosing.condition(snapshot, request.selection, jobs, with_nodes=request.with_nodes)
     return _rows(
         snapshot,

@@ -1,7 +1,7 @@
 """Adding commits to the live tables. Jobs and runs are folded from them later, when they are needed.
 
 DuckDB reads the events. Python first checks them and writes them anew, so that they have every field and can
-mean only one thing. It skips the scheduler's commits about the ordinary course of runs: half of the log.
+mean only one thing. It skips the scheduler's commits about the ordinary course of jobs: half of the log.
 """
 
 import json
@@ -33,7 +33,10 @@ _OF_SUBMISSIONS = (ev.ClusterReserved, ev.JobsDescribed, ev.JobsSubmitted, ev.Su
 _IN_BULK = (ev.JobsHeld, ev.JobsReleased, ev.JobsEdited, ev.JobsRemoved, ev.JobsLeftQueue)
 _OF_WORKFLOWS = (ev.ManagerStarted, WorkflowEvent, FromAccess)
 # These must have been stored with every field that has a default. A test holds them to the oldest logs.
-TAKEN_AS_STORED = ("job_matched", "slot_taken", "exit_accepted", "run_closed", "job_completed")
+TAKEN_AS_STORED = (
+    *("cluster_reserved", "jobs_described", "jobs_submitted", "command_answered"),
+    *("job_matched", "slot_taken", "exit_accepted", "run_closed", "job_completed"),
+)
 _OTHER_TYPE = re.compile(b'"type":"(?!(?:%s)")' % "|".join(TAKEN_AS_STORED).encode())
 _MANY_JOBS = 10_000
 _COMMIT_BEGINS = b'{"v":%d,' % commits.FORMAT_VERSION

@@ -18,11 +18,11 @@ def _value(name: str, json: str) -> str:
     """An expression's text counts as text, and nothing but a number as a number."""
     if name in NUMBERS:
         return f"TRY_CAST({json}::VARCHAR AS BIGINT)"
-    return f"json_extract_string({json}, if(starts_with({json}, '{{'), '$.expr', '$'))"
+    return f"json_extract_string({json}, CASE WHEN starts_with({json}, '{{') THEN '$.expr' ELSE '$' END)"
 
 
 def _unless_hidden(name: str, json: str, earlier: str) -> str:
-    return f"if({json} IS NULL, {earlier}, {_value(name, json)}) AS {name}"
+    return f"CASE WHEN {json} IS NULL THEN {earlier} ELSE {_value(name, json)} END AS {name}"
 
 
 PIECES = {

@@ -238,7 +238,7 @@ class Projection:
         self._stamps[path] = _stamp(path)
         if name in self._segments["folded_jobs"]:
             [bounds] = self._database.execute(
-                f"SELECT min(cluster), max(cluster) FROM {parquet([path])}"
+                f"SELECT min(cluster), max(cluster), count(*) FROM {parquet([path])}"
             ).fetchall()
             self._sealed_jobs += (JobSegment(path, *bounds),)
 

@@ -36,6 +36,7 @@ class JobSegment(NamedTuple):
     path: Path
     first: int
     last: int
+    jobs: int
 
 
 class Snapshot:

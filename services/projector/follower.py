@@ -1,7 +1,7 @@
 """Keeping one projection up with the log, as lazily as its readers allow.
 
 Folding costs much the same for one event as for a thousand. So commits gather, undecoded, until someone asks,
-the log goes quiet or there are a great many.
+the log goes quiet or there are a great many. In a lull the jobs are folded too, as most queries are of them.
 """
 
 import asyncio

@@ -196,7 +196,7 @@ def test_events_that_are_taken_as_stored_have_every_field_in_the_oldest_logs():
                     assert (
                         json.loads(commits.encode_event(commits.decode_event(json.dumps(stored)))) == stored
                     )
-    assert {"job_matched", "exit_accepted", "run_closed", "job_completed"} <= seen
+    assert seen >= {*ingest.TAKEN_AS_STORED} - {"slot_taken"}
 
 
 def test_a_newer_schedulers_event_is_refused_and_a_workers_means_one_thing(tmp_path):
