@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 # Tests start hundreds of processes, and each would compile Roost anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo lint docs bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
+.PHONY: setup demo lint docs surface bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
 .PHONY: test-clouds test-containers test-mpi test-users test-full-disk test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
@@ -125,6 +125,10 @@ lint: setup
 # Writes the pages that are made from the code; a test fails when they are out of date.
 docs: setup
 	$(BIN)/python docs/generate.py
+
+# Adds what is new to the list of public names that must keep working.
+surface: setup
+	$(BIN)/python -m tests.docs.surface
 
 # For example: make bench BENCH="throughput latency --peers Dask --json figures.json"
 bench: setup

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import roost
+from tests.docs import surface
 
 PROJECT = Path(__file__).parents[2]
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
@@ -39,3 +40,12 @@ def test_python_examples_run(pool):
 
 def test_every_public_name_can_be_imported():
     assert all(getattr(roost, name) for name in roost.__all__)
+
+
+def test_nothing_that_was_released_has_gone_and_all_that_is_public_is_listed():
+    released, current = (
+        {(thing, name) for thing, names in each.items() for name in ["", *names]}
+        for each in (surface.released(), surface.current())
+    )
+    assert released - current == set()
+    assert current - released == set(), "if it is meant to be public, run `make surface`"
