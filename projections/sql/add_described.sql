@@ -11,5 +11,6 @@ WITH parts AS (
         [lower(name) FOR name IN map_keys(columns)] AS keys
     FROM parts
 )
-SELECT cluster, unnest(range(first_proc, first_proc + count)), position, '{' || concat_ws(',', {members}) || '}', {known_lists}
+SELECT cluster, unnest(range(first_proc, first_proc + count)), position,
+    '{' || concat_ws(',', {members}) || '}', {known_lists}
 FROM named

@@ -17,12 +17,16 @@ WITH commits AS (
     }') AS event
     FROM (SELECT it.at_us, it.writer, it.reporter, unnest(it.commit.events) AS data FROM commits)
 ), parsed AS MATERIALIZED (
-    SELECT getvariable('arrived_after') + row_number() OVER () AS position, at_us, writer, reporter, data, event.* FROM events
+    SELECT getvariable('arrived_after') + row_number() OVER () AS position, at_us, writer, reporter, data, event.*
+    FROM events
 ), bounds AS MATERIALIZED (
+    -- A run lives from its match to its close, and takes its worker's reports until the first final one.
     FROM (
         SELECT cluster, proc, run, position, type, machine FROM parsed
         UNION ALL
-        SELECT cluster, proc, run, position, type, machine FROM kept.parsed_events WHERE moves_run
+        SELECT cluster, proc, run, position, type, machine
+        FROM kept.parsed_events SEMI JOIN (SELECT DISTINCT cluster, proc FROM parsed) USING (cluster, proc)
+        WHERE moves_run
     )
     WHERE type IN ('job_matched', 'run_closed', {final_reports})
 ), lives AS (

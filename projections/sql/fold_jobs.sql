@@ -30,7 +30,8 @@ WITH turns AS (
         arg_max(CASE WHEN type = 'jobs_held' THEN reason END, position) AS hold_reason,
         arg_max(CASE WHEN type = 'jobs_released' THEN reason END, position) AS release_reason,
         arg_max(CASE WHEN type = 'jobs_removed' THEN reason END, position) AS remove_reason,
-        sum(CASE WHEN changes.last_status = 'suspended' THEN epoch_us("at") - epoch_us(last_status_since) END) AS suspended_us
+        sum(CASE WHEN changes.last_status = 'suspended' THEN epoch_us("at") - epoch_us(last_status_since) END)
+            AS suspended_us
     FROM changes
     GROUP BY cluster, proc
 ), totals AS (

@@ -211,3 +211,9 @@ def test_a_newer_schedulers_event_is_refused_and_a_workers_means_one_thing(tmp_p
     log.raw("scheduler", commits.encode_commit("s", "scheduler", 1, [b'{"type":"job_matched_twice"}']))
     with pytest.raises(RoostError, match="If a newer Roost wrote it, upgrade"):
         projection.ingest(log.messages[-1:])
+
+
+def test_events_are_stored_in_the_order_of_the_log(tmp_path):
+    messages = random_log(2, 3000).messages
+    positions = projected(tmp_path, messages, batch=2500).snapshot(0).rows("SELECT position FROM events")
+    assert positions == [(message.sequence,) for message in messages]
