@@ -49,7 +49,7 @@ test-clients: .venv-clients/ready
 
 # Each driver in a real pool. EC2 is moto's server, and OpenStack a server of the tests', both on loopback.
 test-clouds: .venv-clouds/ready
-	.venv-clouds/bin/pytest tests/clouds/providers
+	.venv-clouds/bin/pytest -n 2 tests/clouds/providers
 
 # The dashboard in Chromium, which must be on PATH.
 test-web: setup

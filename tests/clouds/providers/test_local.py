@@ -18,8 +18,8 @@ def listed(pool, *command):
 
 
 def processes_of(pool):
-    """Those that name the pool's folder or the test's, which its jobs do."""
-    folders = str(pool.home.path), os.getcwd()
+    """Those of its VMs, and its jobs, which name the test's folder."""
+    folders = str(pool.home.local_vms), f"{os.getcwd()}/"
     found = psutil.process_iter(["cmdline"])
     return [each for each in found if any(word.startswith(folders) for word in each.info["cmdline"] or ())]
 
@@ -32,7 +32,6 @@ def test_a_burst_with_the_cloud_service_killed_midway(make_pool):
     pool = make_pool(start=False)
     pool.roost("up", "--cpus", 0, "--config", EXAMPLE)
     assert listed(pool, "vms") == []
-    before = len(processes_of(pool))
     cluster = submit_gated(pool, 12)
     until(lambda: list(pool.client.events(types=["vm_requested"])))
     pool.kill("cloud")
@@ -48,8 +47,9 @@ def test_a_burst_with_the_cloud_service_killed_midway(make_pool):
         6144,
     ]
     assert "3/3" in pool.roost("cloud", "status").stdout
-    assert "Cloud here: it is at its quota of 3 VM(s)." in pool.roost("why", cluster).stdout
-    assert "waits for a cloud's quota" in pool.roost("q").stdout
+    until(lambda: "Cloud here: it is at its quota of 3 VM(s)." in pool.roost("why", cluster).stdout)
+    assert {each.reason for each in pool.client.reasons()} == {"waits for a cloud's quota"}
+    assert len(processes_of(pool)) >= 12
     busiest = pool.client.position()
 
     finish_gated(pool, cluster)
@@ -58,7 +58,7 @@ def test_a_burst_with_the_cloud_service_killed_midway(make_pool):
     assert len(listed(pool, "vms", "--at", busiest)) == 3
     [(hours, goodput_s)] = pool.client.sql("SELECT vm_hours, goodput_s FROM clouds").rows
     assert 0 < goodput_s <= 2 * hours * 3600
-    until(lambda: len(pool.client.machines()) == 1 and len(processes_of(pool)) == before)
+    until(lambda: len(pool.client.machines()) == 1 and not processes_of(pool))
 
 
 def test_down_and_a_dead_supervisor_leak_nothing(make_pool):
@@ -109,7 +109,7 @@ def test_clouds_come_and_go_with_reloads_and_are_steered(make_pool):
     pool.roost("cloud", "disable", "a", "--reason", "repairs")
     assert pool.client.submit({"executable": "/bin/true", "request_cpus": 2}).warnings
     assert pool.client.submit({"executable": "/bin/true", "+TargetClouds": '"a"'}).warnings == ()
-    assert "Cloud a: it is disabled: repairs" in pool.client.why(2).reason
+    until(lambda: "Cloud a: it is disabled: repairs" in pool.client.why(2).reason)
 
     cloud_service, good = pool.pid("cloud"), pool.home.settings_file.read_text()
     for faulty, key in [
@@ -125,6 +125,7 @@ def test_clouds_come_and_go_with_reloads_and_are_steered(make_pool):
 
     cluster = submit_gated(pool, 2, '+TargetClouds = "far"')
     until_running(pool, 2)
+    until(lambda: [vm.state for vm in clouds.vms()] == ["running"] * 2)
     first, second = (vm.id for vm in clouds.vms("b"))
     assert second in pool.roost("cloud", "quota", "b", 1).stdout
     pool.roost("cloud", "kill", first)

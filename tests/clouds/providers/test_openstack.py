@@ -1,3 +1,6 @@
+import os
+import signal
+
 import pytest
 
 from roost.services.cloud.drivers import CloudError
@@ -84,21 +87,26 @@ def test_a_wrong_setting_asks_for_no_server(stack, wrong, expected):
     assert (caught.value.fault, stack.requests) == (expected, [])
 
 
-def test_a_burst_survives_a_failed_build_a_lost_answer_and_the_projects_quota(stack, shared):
+def test_a_burst_survives_a_failed_build_a_lost_answer_a_crash_and_the_projects_quota(stack, shared):
     def fail_to_build(server):
         server.update(status="ERROR", fault={"code": 500, "message": "No valid host was found. "})
         stack.after_creating = lose_the_answer
 
     def lose_the_answer(server):
-        stack.after_creating = lambda server: None
+        stack.after_creating = crash
         return fault(504, "Gateway Timeout")
+
+    def crash(server):
+        stack.after_creating = lambda server: None
+        os.kill(service, signal.SIGKILL)
 
     bystander = stack.add("west-1-abcd", {})["id"]
     stack.after_creating, stack.max_instances = fail_to_build, 3
     pool = shared(west=SMALL | stack.settings | {"max_vms": 3})
+    service = pool.pid("cloud")
     cluster = submit_gated(pool, 8)
     until_running(pool, 4)
-    pool.kill("cloud")
+    assert pool.pid("cloud") != service
     until(lambda: "refused" in endings(pool))
     images = [(each.name, each.status, each.vm_types) for each in pool.client.clouds.images()]
     assert images == [("worker", "active", ["m1.small"]), ("other", "queued", [])]
