@@ -215,6 +215,8 @@ class Core:
             reason = "it is idle, and jobs that it cannot run wait for its place in the quota"
         else:
             return
+        if machine and machine.absent_reason:
+            reason = machine.absent_reason
         if machine and vm.id not in tender.have_worked:
             # Its successor would fare no better.
             if machine.absent_reason:
