@@ -9,7 +9,8 @@ from roost.formats.classad import ClassAd
 
 Managers = Mapping[int, ClassAd]
 
-_IS_MANAGER = "JobUniverse == 7 && DAG_NodesTotal =!= undefined"
+# The first clause spares the projector a look at every job of a large cluster.
+_IS_MANAGER = "ProcId == 0 && JobUniverse == 7 && DAG_NodesTotal =!= undefined"
 _ATTRIBUTES = ["ClusterId", "DAGManJobId", "DAG_NodesDone", "DAG_NodesTotal"]
 
 

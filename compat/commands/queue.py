@@ -141,7 +141,11 @@ def _show_batches(
         first = client.queue(**wanted, limit=limit, at=position)
         last = (first[-1].cluster, first[-1].proc) if first else (0, 0)
         wanted = narrowed(wanted, "ClusterId < {0} || (ClusterId == {0} && ProcId <= {1})".format(*last))
-    chosen, queued = client.summary(**wanted, at=position), client.summary(at=position)
+    queued = client.summary(at=position)
+    if wanted["jobs"] is None and wanted["constraint"] is None:
+        chosen = [part for part in queued if wanted["owner"] in (None, part.owner)]
+    else:
+        chosen = client.summary(**wanted, at=position)
     say(_banner(client) + _now())
     if with_rows:
         say(*batch_table(chosen, queued, managers), "")
