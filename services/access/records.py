@@ -193,6 +193,11 @@ class Recorder:
         )
         while self.backlog and self.backlog[0].second < last_second:
             self.backlog.popleft()
+        # A job is submitted once, so no later record can equal that one. There may be a million of them.
+        written = []
+        while self.backlog and self.backlog[0].position <= position:
+            written.append(self.backlog.popleft())
+        self.backlog.extendleft(each for each in reversed(written) if not each.text.startswith("000 "))
 
 
 def _logs_of(cluster: Cluster, proc: int) -> list[_Log]:

@@ -15,6 +15,7 @@ from roost.events.facts import STATUS_CODES, JobFacts, JobStatus, pool_attribute
 from roost.events.models import Checkpoint, InstanceAsked, JobsDescribed, NodeStep, RanksEnded
 from roost.events.selection import MAX_NUMBER, JobRange, from_ranges
 from roost.formats.classad import ClassAd, Stored
+from roost.services.state.columns import packed
 
 SCHEDULER_UNIVERSE, PARALLEL_UNIVERSE = 7, 11
 MANAGER_COMMAND = "condor_dagman"
@@ -35,7 +36,7 @@ class Part:
         self.first_proc = event.first_proc
         self.last_proc = event.first_proc + event.count - 1
         self.shared = dict(event.shared)
-        self.columns = event.columns
+        self.columns = {name: packed(values) for name, values in event.columns.items()}
         self.held = event.held
         self.environment = event.environment
 

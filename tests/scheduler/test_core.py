@@ -59,3 +59,11 @@ def test_only_the_owner_or_an_administrator_changes_a_job():
     cluster = simulation.command(commands.Reserve("host"))["cluster"]
     with pytest.raises(RefusedError, match="not a submission of yours"):
         simulation.command(commands.Describe(cluster, 0, 1, {}, {}), user="ben")
+
+
+def test_long_columns_of_any_text_give_each_job_its_own_value():
+    pool, texts = Simulation(machines=[]), [f"{'é😀' * (number % 3)}{number or ''}" for number in range(100)]
+    mixed = [None, 7, *texts[2:]]
+    cluster = pool.core.pool.clusters[pool.submit(100, {}, {"Args": texts, "Note": mixed})]
+    assert [cluster.value(proc, "Args") for proc in range(100)] == texts
+    assert [cluster.stored_ad(proc).get("Note") for proc in range(100)] == mixed

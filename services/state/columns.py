@@ -1,0 +1,31 @@
+"""A column of a submission, kept small: a Python string costs 57 bytes more than its text."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import accumulate
+
+from roost.formats.classad import Stored
+
+SHORTEST_PACKED = 64
+
+
+class Texts:
+    """Strings, end to end."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._joined = "".join(texts)
+        self._starts = array("I", accumulate(map(len, texts), initial=0))
+
+    def __getitem__(self, row: int) -> str:
+        return self._joined[self._starts[row] : self._starts[row + 1]]
+
+
+Column = Sequence[Stored | None] | Texts
+
+
+def packed(values: Sequence[Stored | None]) -> Column:
+    if len(values) >= SHORTEST_PACKED and len(texts := [each for each in values if type(each) is str]) == len(
+        values
+    ):
+        return Texts(texts)
+    return values
