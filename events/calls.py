@@ -12,6 +12,8 @@ import json
 from enum import StrEnum
 from typing import Any, ClassVar
 
+from roost.events.errors import RefusedError
+
 SUBJECT_PREFIX = "roost."
 ID_HEADER = "Roost-Call"
 PAGE_HEADER = "Roost-Page"
@@ -41,3 +43,17 @@ class Request:
 def encode(value: Any) -> bytes:
     """JSON for a request or an answer, with dataclasses as objects."""
     return json.dumps(value, default=vars, separators=(",", ":"), allow_nan=False).encode()
+
+
+def encode_request(request: Request) -> bytes:
+    """Raises `RefusedError` for one that no service could take."""
+    text = json.dumps(request, default=vars, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+    try:
+        body = text.encode()
+    except UnicodeEncodeError as error:
+        before = text[: error.start].rpartition('"')[2][-30:]
+        where = f"after {before!r}" if before else "at its start"
+        raise RefusedError(f"a text holds bytes that are not UTF-8, {where}. Use plain UTF-8 text") from None
+    if len(body) > MAX_MESSAGE_BYTES - 4096:
+        raise RefusedError(f"the request has {len(body):,} bytes; the limit is {MAX_MESSAGE_BYTES:,}")
+    return body

@@ -70,11 +70,7 @@ class Connection:
 
     async def pages(self, request: Request, patience_s: float = PATIENCE_S) -> AsyncIterator[bytes]:
         """The answer, as it arrives."""
-        body = calls.encode(request)
-        if len(body) > calls.MAX_MESSAGE_BYTES - 4096:
-            raise RefusedError(
-                f"the request has {len(body):,} bytes; the limit is {calls.MAX_MESSAGE_BYTES:,}"
-            )
+        body = calls.encode_request(request)
         call_id, page = os.urandom(12).hex(), 0
         while True:
             headers = {calls.ID_HEADER: call_id, calls.PAGE_HEADER: str(page), **self._headers}

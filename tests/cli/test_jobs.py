@@ -134,3 +134,11 @@ def test_owner_narrows_a_change_and_is_enough_to_name_its_jobs(pool, roost):
 def test_a_workflow_given_to_submit_is_pointed_to_dag_submit(roost, tmp_path):
     (tmp_path / "w.dag").write_text("JOB a a.sub\n")
     assert "use `roost dag submit`" in roost.error("submit", tmp_path / "w.dag")
+
+
+@pytest.mark.parametrize(
+    "words", [("hold", "--all", "--reason"), ("rm", "--owner"), ("q", "--owner"), ("sql",), ("log", "--type")]
+)
+def test_argument_that_is_not_utf8_is_named(pool, roost, words):
+    assert "caf" in (error := roost.error(*words, "caf\udce9"))
+    assert "bad request" not in error
