@@ -85,6 +85,7 @@ class Projection:
         """As `ingest`, for commits that are already prepared."""
         if not arrivals.lines:
             return
+        statements.give_memory_back(self._database)
         before = self.cursor.position
         stored = ingest.store(self._database, arrivals, before)
         self.cursor = arrivals.end._replace(position=before + stored.events)

@@ -108,6 +108,11 @@ def plan_quickly(connection: duckdb.DuckDBPyConnection) -> None:
     connection.execute(f"SET disabled_optimizers = '{','.join(unused)}'")
 
 
+def give_memory_back(connection: duckdb.DuckDBPyConnection) -> None:
+    """From now on, without waiting for the next allocation. Closing any database of the process ends that."""
+    connection.execute("SET allocator_background_threads = true")
+
+
 @cache
 def _read(name: str) -> str:
     return (_PACKAGE / "sql" / f"{name}.sql").read_text(encoding="utf-8")

@@ -125,3 +125,16 @@ async def test_a_query_stalls_nobody_and_ends_with_its_caller_or_the_projector(m
             if kills_projector:
                 pool.kill("projector")
             until(lambda child=child: not is_alive(child))
+
+
+def test_memory_that_a_large_fold_took_is_given_back_even_after_a_rebuild(make_pool):
+    pool, jobs = make_pool(), 200_000
+    text = "executable=/bin/true\narguments=$(Process)\noutput=out.$(Process)\nrequirements=false\nqueue {}"
+    pool.submit(text.format(1))
+    list(pool.client.rebuild())
+    pool.client.summary()
+    projector = psutil.Process(pool.pid("projector"))
+    before = projector.memory_info().rss
+    pool.submit(text.format(jobs))
+    assert sum(row.idle for row in pool.client.summary()) == jobs + 1
+    until(lambda: projector.memory_info().rss - before < 330 * jobs)
