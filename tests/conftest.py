@@ -7,10 +7,8 @@ from tests.pools import Pool
 
 @pytest.fixture(scope="session")
 def shared_pool(tmp_path_factory):
-    pool = Pool(tmp_path_factory.mktemp("pool"))
-    pool.up()
-    yield pool
-    pool.down()
+    with Pool(tmp_path_factory.mktemp("pool")) as pool:
+        yield pool
 
 
 @pytest.fixture

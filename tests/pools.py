@@ -57,6 +57,13 @@ class Pool:
         self.settings = {"cpus": 4, "memory": "8GB", **settings}
         self.client = Client(path)
 
+    def __enter__(self):
+        self.up()
+        return self
+
+    def __exit__(self, *_):
+        self.down()
+
     def up(self):
         control.up(self.home, None, self.settings, print)
 

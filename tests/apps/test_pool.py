@@ -20,10 +20,8 @@ roost = Command()
 
 @pytest.fixture(scope="module")
 def file_pool(tmp_path_factory):
-    pool = Pool(tmp_path_factory.mktemp("pool"), ports=port_ranges(1)[0])
-    pool.up()
-    yield pool
-    pool.down()
+    with Pool(tmp_path_factory.mktemp("pool"), ports=port_ranges(1)[0]) as pool:
+        yield pool
 
 
 @pytest.fixture

@@ -7,10 +7,8 @@ from tests.pools import Pool, is_alive, read, script, until
 
 @pytest.fixture(scope="module")
 def two_machines(tmp_path_factory):
-    pool = Pool(tmp_path_factory.mktemp("pool"), cpus=2, machine="a", machines={"b": {"cpus": 1}})
-    pool.up()
-    yield pool
-    pool.down()
+    with Pool(tmp_path_factory.mktemp("pool"), cpus=2, machine="a", machines={"b": {"cpus": 1}}) as pool:
+        yield pool
 
 
 @pytest.fixture

@@ -17,10 +17,8 @@ SETTINGS = {
 
 @pytest.fixture(scope="session")
 def three_machines(tmp_path_factory):
-    pool = Pool(tmp_path_factory.mktemp("pool"), **SETTINGS)
-    pool.up()
-    yield pool
-    pool.down()
+    with Pool(tmp_path_factory.mktemp("pool"), **SETTINGS) as pool:
+        yield pool
 
 
 @pytest.fixture

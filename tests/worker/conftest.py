@@ -5,10 +5,8 @@ from tests.pools import Pool
 
 @pytest.fixture(scope="module")
 def file_pool(pool_settings, tmp_path_factory):
-    pool = Pool(tmp_path_factory.mktemp("pool"), **pool_settings)
-    pool.up()
-    yield pool
-    pool.down()
+    with Pool(tmp_path_factory.mktemp("pool"), **pool_settings) as pool:
+        yield pool
 
 
 @pytest.fixture

@@ -16,10 +16,8 @@ PROGRAMS = ("sh", "bash", "cat", "sleep", "setsid")
 @pytest.fixture(scope="session")
 def shared_pool(tmp_path_factory):
     assert shutil.which("apptainer"), "run these tests with `make test-containers`"
-    pool = Pool(tmp_path_factory.mktemp("pool"))
-    pool.up()
-    yield pool
-    pool.down()
+    with Pool(tmp_path_factory.mktemp("pool")) as pool:
+        yield pool
 
 
 @pytest.fixture(scope="session")
