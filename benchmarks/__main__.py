@@ -21,6 +21,7 @@ USUAL = (
     "latency",
     "bulk",
     "graphs",
+    "costs",
     "history",
     "dashboard",
     "classads",

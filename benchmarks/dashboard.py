@@ -38,14 +38,14 @@ def measure(bench: Bench) -> Iterator[Row]:
             expect("the history's count", f"of {jobs:,}" in site.get("/history"), True)
             listing = {"the client": median_s(lambda: client.queue(limit=50))}
             for work, path, query in (
-                ("The queue's first page", "/queue", {}),
-                ("Its last page", "/queue", {"page": last_page}),
-                ("A search of its text", "/queue", {"text": "no such text"}),
-                ("Its first page, rewound", "/queue", {"at": queued}),
-                ("The history's first page", "/history", {}),
-                ("One owner's, by run time", "/history", {"owner": "user1", "sort": "-time"}),
-                ("A job", "/jobs/1.0", {}),
-                ("The pool's charts, over all of them", "/", {"range": "all"}),
+                ("the queue's first page", "/queue", {}),
+                ("the queue's last page", "/queue", {"page": last_page}),
+                ("a search of the queue's text", "/queue", {"text": "no such text"}),
+                ("the queue, rewound", "/queue", {"at": queued}),
+                ("the history's first page", "/history", {}),
+                ("one owner's history, by run time", "/history", {"owner": "user1", "sort": "-time"}),
+                ("a job", "/jobs/1.0", {}),
+                ("the charts of all time", "/", {"range": "all"}),
             ):
                 taken_s = median_s(lambda path=path, query=query: site.get(path, **query))
-                yield Row(f"{work}, with {jobs:,} jobs in each", taken_s, "s", listing)
+                yield Row(f"Dashboard, {jobs:,} queued and as many finished: {work}", taken_s, "s", listing)

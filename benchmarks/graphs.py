@@ -12,6 +12,7 @@ from benchmarks.pools import TRIVIAL, temporary_pool
 from roost import Client
 
 CHAIN_NODES, BAG_NODES = 20, 500
+NODE = "".join(f"{key} = {TRIVIAL[key]}\n" for key in TRIVIAL) + "queue\n"
 
 
 def bag(nodes: int) -> str:
@@ -34,7 +35,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     for shape, nodes in ((chain, bench.size(CHAIN_NODES, least=2)), (bag, bench.size(BAG_NODES))):
         with temporary_pool() as pool:
             pool.run_jobs(SLOTS)
-            Path("node.sub").write_text("".join(f"{key} = {TRIVIAL[key]}\n" for key in TRIVIAL) + "queue\n")
+            Path("node.sub").write_text(NODE)
             times = [run(pool.client, f"round{number}.dag", shape(nodes)) for number in range(ROUNDS)]
         others = bench.seconds_of_peers(shape.__name__, nodes)
         work, target = f"A {shape.__name__} of {nodes:,} nodes", Target("faster", 1, "HyperQueue")

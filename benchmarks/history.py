@@ -63,5 +63,5 @@ def measure(bench: Bench) -> Iterator[Row]:
         client.submit(TRIVIAL | WAITING, count=idle)
         yield timed(f"List {idle:,} idle jobs as a summary, at once", summary, bulk.get("list_s"), 10)
         pool.rest()
-        work = "A small query just after a job has run, beside all of those"
+        work = "A small query just after a job has run, beside that history and queue"
         yield Row(work, small_query_s(pool), "s", {"empty pool": empty_s})
