@@ -40,18 +40,19 @@ class Request:
     subject: ClassVar[str]
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, *, as_ascii: bool = True) -> bytes:
     """JSON for a request or an answer, with dataclasses as objects."""
-    return json.dumps(value, default=vars, separators=(",", ":"), allow_nan=False).encode()
+    return json.dumps(
+        value, default=vars, separators=(",", ":"), allow_nan=False, ensure_ascii=as_ascii
+    ).encode()
 
 
 def encode_request(request: Request) -> bytes:
     """Raises `RefusedError` for one that no service could take."""
-    text = json.dumps(request, default=vars, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
     try:
-        body = text.encode()
+        body = encode(request, as_ascii=False)
     except UnicodeEncodeError as error:
-        before = text[: error.start].rpartition('"')[2][-30:]
+        before = error.object[: error.start].rpartition('"')[2][-30:]
         where = f"after {before!r}" if before else "at its start"
         raise RefusedError(f"a text holds bytes that are not UTF-8, {where}. Use plain UTF-8 text") from None
     if len(body) > MAX_MESSAGE_BYTES - 4096:

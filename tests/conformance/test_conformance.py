@@ -43,13 +43,12 @@ def run_case(name, setup, folder):
 def outcomes(request, tmp_path_factory):
     """Cases mostly wait, so those that were selected run in the background, several at once, in order."""
     selected = [item.callspec.params["name"] for item in request.session.items if item.path == request.path]
-    pool, folder = Pool(tmp_path_factory.mktemp("pool")), tmp_path_factory.mktemp("cases")
-    pool.up()
-    setup = "\n".join(shell_lines(pool.home))
-    threads = ThreadPoolExecutor(AT_ONCE)
-    yield {name: threads.submit(run_case, name, setup, folder) for name in selected}
-    threads.shutdown(cancel_futures=True)
-    pool.down()
+    folder = tmp_path_factory.mktemp("cases")
+    with Pool(tmp_path_factory.mktemp("pool")) as pool:
+        setup = "\n".join(shell_lines(pool.home))
+        threads = ThreadPoolExecutor(AT_ONCE)
+        yield {name: threads.submit(run_case, name, setup, folder) for name in selected}
+        threads.shutdown(cancel_futures=True)
 
 
 @pytest.mark.parametrize("name", CASES)
