@@ -134,6 +134,9 @@ class RunEvicted(FinalReport):
 
     type: Literal["run_evicted"] = "run_evicted"
     reason: str
+    used_memory_mb: Count | None = Field(
+        default=None, description="What it used, if it was over its share when the machine ran short."
+    )
 
 
 class RunLost(FinalReport):

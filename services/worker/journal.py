@@ -49,6 +49,8 @@ class Stopping(Model):
     finished: bool = False
     """Its parallel job is over, so its end counts as an exit."""
     exceeded: Exceeded | None = None
+    used_memory_mb: int | None = None
+    """Set if it must go since the machine is short of memory."""
     signal: int | None = None
     runs_on: bool = False
     """It has had no signal yet, so an exit is its own."""

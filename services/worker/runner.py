@@ -119,7 +119,7 @@ class Runner:
             if exceeded := stopping.exceeded:
                 codes = {"code": holds.JOB_OUT_OF_RESOURCES, "subcode": limits.SUBCODES[exceeded]}
                 return ev.RunFailed, {"reason": stopping.reason, "exceeded": exceeded, **codes}
-            return ev.RunEvicted, {"reason": stopping.reason}
+            return ev.RunEvicted, {"reason": stopping.reason, "used_memory_mb": stopping.used_memory_mb}
         except JournalError:
             raise
         except _LeaseEndedError:

@@ -1,0 +1,63 @@
+"""Putting files on disk, so that an event may vouch for them through a power cut."""
+
+import ctypes
+import errno
+import os
+import stat
+from collections.abc import Iterable
+
+# Beyond this, one sync of the whole file system costs less than one for each file.
+MAX_SYNCED_SINGLY = 64
+# The file system has no such thing, or the file is a device or a pipe.
+_CANNOT_SYNC = (errno.EINVAL, errno.EROFS, errno.ENOTSUP)
+
+
+def sync_descriptor(fd: int) -> None:
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
+def sync(paths: Iterable[str]) -> None:
+    """The contents of files, and the names in folders. What is gone needs none."""
+    paths = list(dict.fromkeys(paths))
+    if len(paths) > MAX_SYNCED_SINGLY:
+        return sync_file_systems({os.path.dirname(path) for path in paths})
+    for path in paths:
+        try:
+            if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+                continue
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except PermissionError:
+            sync_file_systems([os.path.dirname(path)])
+            continue
+        try:
+            sync_descriptor(fd)
+        finally:
+            os.close(fd)
+    return None
+
+
+def sync_file_systems(folders: Iterable[str]) -> None:
+    """All that anyone has written to the file systems that hold these folders."""
+    done: set[int] = set()
+    for folder in folders:
+        try:
+            fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except PermissionError:
+            # A folder that can be written but not read gives no descriptor to name its file system by.
+            return os.sync()
+        try:
+            if (device := os.fstat(fd).st_dev) not in done:
+                done.add(device)
+                if ctypes.CDLL(None, use_errno=True).syncfs(fd):
+                    raise OSError(number := ctypes.get_errno(), os.strerror(number), folder)
+        finally:
+            os.close(fd)
+    return None
