@@ -1,7 +1,6 @@
-"""The cost of `sync_interval: always`, which Roost sets for every broker from version 2.10 on.
+"""The cost of `sync_interval: always`, which Roost sets for every broker.
 
-One such broker runs both pools. For the one that does not sync, a wrapper has it pass for an older version.
-It is the installed one if that is new enough, or else the one that `make bench-peers` unpacks.
+One broker runs both pools. For the one that does not sync, a wrapper changes the broker's configuration.
 """
 
 import shlex
@@ -10,14 +9,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import peers
 from benchmarks.measuring import SLOTS, Bench, Row
 from benchmarks.pools import temporary_pool
 from roost.services.supervisor import find_broker
 
 JOBS, SAMPLES = 3000, 30
-UNPACKED = peers.ROOT / ".venv-broker/nats-server"
-WRAPPER = '#!/bin/sh\n[ "$1" = --version ] && exec echo nats-server: v2.9.10\nexec {} "$@"\n'
+WRAPPER = """#!/bin/sh\n[ "$1" = -c ] && sed -i 's/"always"/"2m"/' "$2"\nexec {} "$@"\n"""
 
 
 def rate_and_latency(broker: str, jobs: int, samples: int) -> tuple[float, float]:
@@ -28,11 +25,7 @@ def rate_and_latency(broker: str, jobs: int, samples: int) -> tuple[float, float
 
 def measure(bench: Bench) -> Iterator[Row]:
     jobs, samples = bench.size(JOBS), bench.size(SAMPLES)
-    found = (find_broker.installed(each) for each in (None, UNPACKED) if each is None or each.exists())
-    broker = next((each for each in found if each and each.syncs_each_write), None)
-    if broker is None:
-        yield Row("With `sync_interval: always`", None, "jobs/s", note="it needs nats-server 2.10 or later")
-        return
+    broker = find_broker.find(None, print)
     rate, latency_s = rate_and_latency(broker.path, jobs, samples)
     with tempfile.TemporaryDirectory() as folder:
         wrapper = Path(folder, "nats-server")

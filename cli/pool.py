@@ -84,11 +84,6 @@ def _show_started(home: Home, started: "Started") -> None:
         )
     elif head.places:
         output.say("`roost token` lets machines in, and `roost users add NAME` a user.")
-    if not broker.syncs_each_write:
-        output.note(
-            Styled("note: ", "yellow"),
-            "with a broker older than 2.10, acknowledged writes can be lost in a power cut.",
-        )
 
 
 def down() -> None:

@@ -68,7 +68,9 @@ class Settings(BaseSettings, MachineSettings):
     )
     sql_timeout: Duration = Field(120, description="The longest that a query may run.")
     sql_memory: Megabytes = Field(2048, description="The most memory that a query may take.")
-    broker: AbsolutePath | None = Field(None, description="The `nats-server` to run. Default: the system's.")
+    broker: AbsolutePath | None = Field(
+        None, description="The `nats-server` to run. Default: the first that is new enough."
+    )
     disk_reserve: Megabytes = Field(256, description="With less than this free, no new work is taken.")
     alerts: AlertSettings = AlertSettings()
     logs: LogSettings = LogSettings()

@@ -13,7 +13,6 @@ from roost.events.calls import MAX_MESSAGE_BYTES, SUBJECT_PREFIX
 from roost.events.home import Home
 from roost.events.roster import Join
 from roost.services.heads import SERVICE_USER, SUPERVISOR_USER, Head, join_place
-from roost.services.supervisor.find_broker import Broker
 from roost.services.supervisor.roster import Roster
 
 ANY_FREE_PORT = -1
@@ -27,11 +26,9 @@ _REQUESTS = SUBJECT_PREFIX + ">"
 _STREAM_ADMINISTRATION = [f"$JS.API.STREAM.{verb}.>" for verb in ("CREATE", "UPDATE", "DELETE", "RESTORE")]
 
 
-def render(home: Home, broker: Broker, head: Head, port: int, roster: Roster) -> bytes:
-    jetstream: dict[str, Any] = {"store_dir": str(home.store), "max_file_store": MAX_STORE_BYTES}
-    if broker.syncs_each_write:
-        jetstream["sync_interval"] = "always"
-    config = {
+def render(home: Home, head: Head, port: int, roster: Roster) -> bytes:
+    jetstream = {"store_dir": str(home.store), "max_file_store": MAX_STORE_BYTES, "sync_interval": "always"}
+    config: dict[str, Any] = {
         "host": head.listens_on,
         "port": port,
         "ports_file_dir": str(home.run),

@@ -121,7 +121,7 @@ class Brokering:
                 await asyncio.wait_for(changed.wait(), READ_ROSTER_S)
 
     def restart_if_stuck(self, log_answers: bool) -> None:
-        """When a write finds no room, a broker may switch JetStream off; 2.9 hangs, and says nothing."""
+        """When a write finds no room, a broker may switch JetStream off, or hang and say nothing."""
         pid, free_mb = self.child.pid, disks.free_mb(self._home.store)
         if free_mb == 0:
             self._ran_out_of_space = pid
@@ -175,7 +175,7 @@ class Brokering:
                 write_private(self._home.run / name, text.encode())
 
     def _configure(self) -> None:
-        config = broker_config.render(self._home, self.program, self._head, self._port, self._roster)
+        config = broker_config.render(self._home, self._head, self._port, self._roster)
         write_private(self._config_file, config)
 
     def _port_in_use(self) -> int | None:

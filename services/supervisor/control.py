@@ -67,7 +67,7 @@ def up(
         if head.replicas > 1 and not broker.replicates_safely:
             raise RoostError(
                 f"{broker.path} is version {broker.version_text}. Several heads need 2.10.23 or later: older "
-                "brokers let two schedulers write at once, or can lose the log. Name a newer one in `broker`."
+                "brokers can lose the log when they crash. Name a newer one in `broker`."
             )
         for folder in (home.store, home.worker, home.logs):
             folder.mkdir(0o700, exist_ok=True)

@@ -109,7 +109,7 @@ def _folder(outer: Home, home: Home, is_head: bool) -> Iterator[Finding]:
                 yield _broker_version(settings.machine, broker.version_text)
             else:
                 fix = "`roost up` unpacks one, or says how to install it"
-                yield Finding("broker", "warning", "nats-server is not installed", fix)
+                yield Finding("broker", "warning", "nats-server 2.10 or later is not installed", fix)
         except RoostError as error:
             yield Finding("broker", "fault", str(error), "name a working nats-server in the `broker` setting")
 
@@ -191,11 +191,7 @@ def _brokers(pool: Examination) -> Iterator[Finding]:
 
 
 def _broker_version(machine: str, version: str) -> Finding:
-    text = f"nats-server {version} on {machine}"
-    if find_broker.Broker("", tuple(map(int, version.split(".")))).syncs_each_write:
-        return Finding("broker", "ok", text)
-    fix = "install 2.10 or later, and name it in the `broker` setting"
-    return Finding("broker", "warning", f"{text} can lose the last minute of the log in a power cut", fix)
+    return Finding("broker", "ok", f"nats-server {version} on {machine}")
 
 
 def _services(pool: Examination) -> Iterator[Finding]:

@@ -81,8 +81,6 @@ async def finish(home: Home, head: Head, connection: Nats) -> None:
             logger.info("the restore goes on after %r", error)
             await asyncio.sleep(RETRY_PAUSE_S)
         else:
-            # Brokers before 2.10 do not sync what they acknowledge, and this may be the only other copy.
-            await asyncio.to_thread(os.sync if home.restore_file.exists() else lambda: None)
             home.restore_file.unlink(missing_ok=True)
             return
 

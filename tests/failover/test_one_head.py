@@ -3,17 +3,14 @@
 import pytest
 
 from roost.events.errors import RoostError
-from roost.services.supervisor import find_broker
 from tests.hosts.shared_pools import HeadPool, free_place, heads
 from tests.pools import is_alive, script, until, write
 
 
 def test_several_heads_are_refused_on_an_old_broker(tmp_path):
-    old = find_broker.find(None, print)
-    if old.version >= (2, 10, 23):
-        pytest.skip(f"the system's broker is {old.version_text}")
-    pool = HeadPool(tmp_path, ",".join(free_place() for _ in range(3)), broker=old.path)
-    with pytest.raises(RoostError, match=rf"version {old.version_text}\. Several heads need 2\.10\.23"):
+    old = script(tmp_path / "old", "echo nats-server: v2.10.22")
+    pool = HeadPool(tmp_path / "pool", ",".join(free_place() for _ in range(3)), broker=old)
+    with pytest.raises(RoostError, match=r"version 2\.10\.22\. Several heads need 2\.10\.23"):
         pool.up()
     assert not pool.home.is_running() and not pool.home.head_file.exists()
 

@@ -98,14 +98,44 @@ def test_faulty_settings_name_the_key_and_start_nothing(tmp_path, text, message)
     assert not home.path.exists()
 
 
-def test_old_broker_is_refused(tmp_path):
-    with pytest.raises(RoostError, match=r"version 2\.9\.9, and Roost needs 2\.9\.10"):
-        find_broker.find(script(tmp_path / "old", "echo nats-server: v2.9.9"), print)
+def test_broker_that_is_not_durable_is_refused(tmp_path):
+    with pytest.raises(RoostError, match=r"version 2\.9\.25, and Roost needs 2\.10 .* power cut"):
+        find_broker.find(script(tmp_path / "old", "echo nats-server: v2.9.25"), print)
+
+
+def test_old_or_broken_brokers_on_the_path_are_passed_over(tmp_path, monkeypatch):
+    for folder, version in {"old": "2.9.10", "broken": "", "new": "2.10.7"}.items():
+        script(tmp_path / folder / "nats-server", f"echo nats-server: v{version}")
+    monkeypatch.setenv("PATH", f"{tmp_path}/old:{tmp_path}/broken:{tmp_path}/new")
+    assert find_broker.find(None, print) == (f"{tmp_path}/new/nats-server", (2, 10, 7))
+
+
+@pytest.mark.parametrize("packaged", ["2.10.27", "2.9.10"])
+def test_old_broker_in_the_cache_is_replaced_but_only_by_a_durable_one(tmp_path, monkeypatch, packaged):
+    cached = script(tmp_path / "cache/roost/nats-server", "echo nats-server: v2.9.11")
+    script(tmp_path / "package/usr/sbin/nats-server", f"echo nats-server: v{packaged}")
+    script(tmp_path / "bin/apt-get", ": >nats-server.deb")
+    script(tmp_path / "bin/dpkg", f"/bin/cp -r {tmp_path}/package root")
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(find_broker, "OTHER_FOLDERS", ())
+    if packaged == "2.9.10":
+        with pytest.raises(RoostError, match=r"(?s)version 2\.9\.10.*Install it with"):
+            find_broker.find(None, print)
+    else:
+        assert find_broker.find(None, print) == (str(cached), (2, 10, 27))
+
+
+def test_only_debian_12_takes_its_broker_from_another_release():
+    debian = "bookworm main http://mirror/debian/\nbookworm-security main http://mirror/security/\n" * 2
+    [source] = find_broker.debian_13_sources(debian + "bookworm stable http://vendor/\n").splitlines()
+    assert source.endswith("debian-archive-keyring.gpg] http://mirror/debian/ trixie main")
+    assert not find_broker.debian_13_sources("noble main http://mirror/ubuntu/\ntrixie main http://mirror/\n")
 
 
 def test_broker_that_does_not_start_is_reported_with_its_own_words(tmp_path):
     broken = script(
-        tmp_path / "b", '[ "$1" = --version ] && exec echo nats-server: v2.9.10; echo no luck; exit 1'
+        tmp_path / "b", '[ "$1" = --version ] && exec echo nats-server: v2.10.27; echo no luck; exit 1'
     )
     home = Home(tmp_path / "pool")
     with pytest.raises(RoostError, match=r"(?s)the broker does not start.*no luck"):
