@@ -84,6 +84,13 @@ class WorkflowRefused(FromAccess):
     reason: str
 
 
+class WorkflowWarned(FromAccess):
+    """Something in a workflow's files, or in a node's submit file, is probably not what was meant."""
+
+    type: Literal["workflow_warned"] = "workflow_warned"
+    warning: str
+
+
 class ScriptEnded(FromAccess):
     """The script asked for in a step ended. It is never run again."""
 
