@@ -14,6 +14,7 @@ from typing import Annotated
 import typer
 
 from roost.cli import output
+from roost.cli.repeats import Command
 from roost.events.errors import RoostError
 from roost.formats.errors import FormatError
 
@@ -168,7 +169,8 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
             continue
         # All that follows the program's name in `roost run` is the program's.
         settings = {"allow_interspersed_args": name != "run"}
-        app.command(name, rich_help_panel=heading, context_settings=settings)(_command(module, name))
+        register = app.command(name, cls=Command, rich_help_panel=heading, context_settings=settings)
+        register(_command(module, name))
     return app
 
 
@@ -179,7 +181,7 @@ def _family_app(family: str) -> typer.Typer:
         app.callback(invoke_without_command=True)(_list_users_by_default)
     for module, names in modules.items():
         for name in names:
-            app.command(name)(_command(module, name))
+            app.command(name, cls=Command)(_command(module, name))
     return app
 
 
