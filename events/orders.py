@@ -27,6 +27,8 @@ FULL_MESSAGE_BYTES = 64 * 1024
 QUICKEST_HEARTBEAT_S = 2.0
 
 RunId = tuple[int, int, int]
+# A commit's sequence and id. No other pool's log has it, nor a backup made before it.
+CommitId = tuple[int, str]
 Forwarded = EvictionAsked | JobSuspended | JobContinued | SignalAsked | RunCleared | RunClosed
 
 
@@ -82,6 +84,8 @@ class Order(Model):
     epoch: int
     # Rises within an epoch. An order that was overtaken counts as lost.
     number: int
+    # The scheduler's latest, so the log that holds it also holds what the order tells of.
+    commit: CommitId | None = None
     body: Start | Contact | Forwarded = Field(discriminator="type")
 
 

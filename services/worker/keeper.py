@@ -300,6 +300,7 @@ def _own_peak_kb() -> int:
 
 
 def main(folder: str) -> None:
+    spawning.prepare()
     os.chdir(folder)
     lock = os.open(LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

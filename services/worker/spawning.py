@@ -8,6 +8,8 @@ import errno
 import os
 import signal
 import stat
+import subprocess
+import traceback
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -16,8 +18,7 @@ from roost.services import becoming, tags
 MARK_FD = 3
 STREAMS = ("stdin", "stdout", "stderr")
 _FAULT_FD = MARK_FD + 1
-# A handled signal is reset by starting a program, but an ignored one would stay so.
-_RESET_SIGNALS = [int(each) for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN]
+_IGNORED_SIGNALS = [int(each) for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN]
 
 Order = dict[str, Any]
 
@@ -28,21 +29,43 @@ class SpawnError(Exception):
         self.number = number
 
 
+def prepare() -> None:
+    """Call before any file is opened."""
+    _occupy_mark_fd()
+    # A handled signal is reset by starting a program, but an ignored one would stay so.
+    for number in _IGNORED_SIGNALS:
+        signal.signal(number, lambda *_: None)
+
+
+def _occupy_mark_fd() -> None:
+    """A child inherits its pipe under the number that it has here, so nothing else may take that."""
+    os.dup2(0, MARK_FD, inheritable=False)
+
+
 def as_ourselves(order: Order, marks: int) -> int:
     """Returns the pid."""
     opened: list[int] = []
     try:
         _enter_and_open(order, opened)
         with _step("executable"), _in_cgroup(order), tags.inherited_by_children(order["tag"]):
-            return os.posix_spawn(
-                order["argv"][0],
+            # Not `os.posix_spawn`, which cannot start a session in a Python built for an old C library.
+            os.dup2(marks, MARK_FD)
+            stdin, stdout, stderr = opened
+            child = subprocess.Popen(
                 order["argv"],
-                order["env"],
-                file_actions=[(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate([*opened, marks])],
-                setsid=True,
-                setsigdef=_RESET_SIGNALS,
+                executable=os.path.join(order["cwd"], order["argv"][0]),
+                env=order["env"],
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                close_fds=False,
+                start_new_session=True,
             )
+        # The keeper reaps it, which `subprocess` would otherwise try to do first.
+        child.returncode = 0
+        return child.pid
     finally:
+        _occupy_mark_fd()
         os.chdir("/")
         for fd in opened:
             os.close(fd)
@@ -80,7 +103,7 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
     try:
         with _step("executable"):
             signal.set_wakeup_fd(-1)
-            for number in (*_RESET_SIGNALS, signal.SIGTERM, signal.SIGINT):
+            for number in (*_IGNORED_SIGNALS, signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
             os.setsid()
             os.chdir("/")
@@ -116,7 +139,10 @@ def _enter_and_open(order: Order, opened: list[int]) -> None:
 def _step(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError) as error:
+    except Exception as error:
+        # Whatever it is, it fails this job. Were the keeper to die of it, every run would be lost with it.
+        if not isinstance(error, OSError | ValueError | TypeError):
+            traceback.print_exc()
         raise SpawnError(name, getattr(error, "errno", None) or errno.EINVAL) from None
 
 
