@@ -74,13 +74,8 @@ test-containers: setup .venv-apptainer/conda-ready
 test-mpi: setup .venv-openmpi/conda-ready
 	PATH="$(CURDIR)/.venv-openmpi/bin:$$PATH" OMPI_CC=$(CC) $(BIN)/pytest tests/parallel/mpi
 
-# Several heads need a newer broker than Debian 12's.
-.venv-broker/nats-server:
-	.ci/newer-broker $(@D)
-
 # These make namespaces, so they need root, and Debian's iproute2, libfaketime and systemd.
-test-failover test-deploy test-chaos chaos: setup .venv-broker/nats-server
-test-failover test-deploy test-chaos chaos: export ROOST_BROKER := $(CURDIR)/.venv-broker/nats-server
+test-failover test-deploy test-chaos chaos: setup
 
 # Three heads, and what is nearest to the broker among the ordinary tests. -rP shows the times measured.
 test-failover:
@@ -139,8 +134,8 @@ bench: setup
 	.venv-bench/bin/pip install --quiet -r requirements-bench.txt
 	touch $@
 
-# HyperQueue, Dask, and a broker that can sync each write. docs/benchmarks.md says how to add HTCondor.
-bench-peers: .venv-bench/ready .venv-broker/nats-server
+# HyperQueue and Dask. docs/benchmarks.md says how to add HTCondor.
+bench-peers: .venv-bench/ready
 
 # Only whether each benchmark still runs and checks its work. Its figures mean nothing.
 bench-smoke: setup

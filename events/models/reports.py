@@ -203,8 +203,12 @@ class NotificationSent(ClusterEvent):
 
 
 class UserLogsWritten(Event):
-    """This writer's user logs hold every event up to a position."""
+    """This writer's user logs hold every event up to a position, on disk, but for those left behind."""
 
     written_by = "access"
     type: Literal["user_logs_written"] = "user_logs_written"
     through: Count
+    user_log: str | None = Field(None, description="If given, the event is about this one file.")
+    written_as: str | None = Field(None, description="Whose account writes that file, if not the pool's.")
+    problem: str | None = Field(None, description="Why it is left behind. With none, it is in step again.")
+    begun: bool | None = Field(None, description="Whether it held text, so is not made again if deleted.")
