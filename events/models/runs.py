@@ -99,6 +99,10 @@ class ExitAccepted(RunEvent):
     exit_code: int | None = None
     exit_signal: int | None = None
     outbox: str | None = None
+    quick_failure: str | None = Field(default=None, description="How it failed, if it did so at once.")
+    earlier_exits: int | None = Field(
+        default=None, description="Doubted runs that failed in the same way, and so count with this one."
+    )
 
 
 class RunClosed(RunEvent):

@@ -87,7 +87,7 @@ class ReservationEnded(Event):
 
 
 class RunDoubted(RunEvent):
-    """A run failed in a way that may be its machine's fault. It costs the job no retry."""
+    """A run failed in a way that may be its machine's fault. It costs no retry unless another fails alike."""
 
     type: Literal["run_doubted"] = "run_doubted"
     machine: str
@@ -109,10 +109,11 @@ class MachineQuarantined(Event):
     scope: Scope
     reason: str
     by: str
+    jobs: list[tuple[int, int]] | None = Field(default=None, description="Those that the machine failed.")
 
 
 class QuarantineLifted(Event):
-    """A quarantine ended: a probe succeeded, its cluster is over, or an administrator said so."""
+    """A quarantine ended: a probe succeeded, its grounds are gone, or an administrator said so."""
 
     type: Literal["quarantine_lifted"] = "quarantine_lifted"
     machine: str

@@ -2,7 +2,7 @@
 --
 -- In all folds, CASE stands in for FILTER, whose cost to DuckDB grows with the square of its uses.
 WITH turns AS (
-    SELECT position, "at", type, cluster, proc, waits, stays, exit_code, exit_signal
+    SELECT position, "at", type, cluster, proc, waits, stays, exit_code, exit_signal, earlier_exits
     FROM steps
     WHERE elapsed_us IS NULL AND waits IS NOT true AND type <> 'run_closed'
     UNION ALL BY NAME
@@ -23,7 +23,7 @@ WITH turns AS (
         min(CASE WHEN type = 'job_completed' THEN "at" END) AS completed_at,
         min(CASE WHEN type = 'jobs_left_queue' OR NOT stays THEN position END) AS left_position,
         min(CASE WHEN type = 'jobs_left_queue' OR NOT stays THEN "at" END) AS left_at,
-        count(CASE WHEN type = 'exit_accepted' THEN 1 END) AS exits,
+        sum(CASE WHEN type = 'exit_accepted' THEN 1 + coalesce(earlier_exits, 0) ELSE 0 END)::BIGINT AS exits,
         count(CASE WHEN type = 'jobs_held' THEN 1 END) AS holds,
         arg_max_null(exit_code, CASE WHEN type IN ('exit_accepted', 'job_completed') THEN position END) AS exit_code,
         arg_max_null(exit_signal, CASE WHEN type IN ('exit_accepted', 'job_completed') THEN position END) AS exit_signal,

@@ -12,6 +12,8 @@ from roost.formats.classad import ClassAd, parse
 from roost.services.scheduler import fit, shares, spreading
 from roost.services.scheduler.fit import Fit, Obstacle
 from roost.services.scheduler.world import World
+from roost.services.state.health import FEW_MACHINES, name_jobs
+from roost.services.state.peers import family_of
 from roost.services.state.run import Job, Machine, Run
 
 MAX_SLOTLESS_RUNS = 200
@@ -112,8 +114,11 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
         if quarantine.covers(demand.owner, applicant.job[0]) and not (
             may_probe and is_time and not demand.avoids
         ):
-            reason = f"it is quarantined: {quarantine.event.reason}"
+            reason = f"it is quarantined: {quarantine.reason}"
             return Obstacle("quarantine", reason, True, fix=f"lift the quarantine of {machine.name}")
+    if failed := _awaits_comparison(world, applicant, machine, now):
+        reason = f"it failed {name_jobs(failed)} at once, so it is held back while like jobs run elsewhere"
+        return Obstacle("quick failures", reason, True)
     for reservation in world.claims.reservations.values():
         overlaps = now + (demand.most_s or 0) >= reservation.start and now < reservation.end
         if (
@@ -127,6 +132,23 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
     if demand.is_of_app and (instance := world.pool.clusters[applicant.job[0]].instance):
         return spreading.obstacle(world.pool, instance, machine)
     return None
+
+
+def _awaits_comparison(world: World, applicant: Applicant, machine: Machine, now: float) -> list[Job]:
+    """The jobs that it failed, if it is to pause. A black hole would empty the queue before any succeeded."""
+    health, clusters, settings = world.healths.of(machine.name), world.pool.clusters, world.settings
+    if not health.failing or health.trusted:
+        return []
+    family = family_of(clusters[applicant.job[0]])
+    peers = health.failing.get(family)
+    if peers is None or len(peers.streaks) > FEW_MACHINES:
+        return []
+    streak = peers.streaks[machine.name]
+    if len(streak) < settings.quarantine_after or not 0 <= now - streak[-1].at < settings.quick_failure:
+        return []
+    others = (other for other in world.pool.machines.values() if other.name not in peers.streaks)
+    elsewhere = (clusters[number] for other in others for number, _ in other.runs)
+    return [strike.job for strike in streak] if family in map(family_of, elsewhere) else []
 
 
 def room_obstacle(

@@ -169,7 +169,9 @@ class Core:
         healths = self.world.healths
         healths.forget_finished(self.pool)
         self._early.forget_finished()
-        healths.with_news |= {name for name, health in healths.by_machine.items() if health.quarantines}
+        healths.with_news |= {
+            name for name, health in healths.by_machine.items() if health.quarantines or health.failing
+        }
         self._timed = {n for n in self._timed if n in self.pool.clusters and _is_timed(self.pool.clusters[n])}
         silent = (
             machines.not_heard(

@@ -14,6 +14,7 @@ from roost.services.scheduler.changes import about_run
 from roost.services.scheduler.matching import Matcher
 from roost.services.scheduler.stretches import Stretch
 from roost.services.scheduler.world import World
+from roost.services.state.peers import family_of
 from roost.services.state.pool import Pool
 from roost.services.state.run import Machine, Run
 
@@ -88,12 +89,19 @@ class EarlyMatcher:
             yield placing.behind(ahead, applicant.job, now)
 
     def _may_be_followed(self, ahead: Run, machine: Machine) -> bool:
-        match = ahead.match
+        match, pool, health = ahead.match, self._world.pool, self._world.healths.of(machine.name)
+        # A line would hand a black hole two dozen jobs at once.
+        if (
+            health.failing
+            and len(pool.machines) > 1
+            and family_of(pool.clusters[match.cluster]) in health.failing
+        ):
+            return False
         return (
             self._short_runs.get(self._family(match.cluster), 0) >= SHORT_RUNS
             and ahead.amounts.keys() == _PLAIN_AMOUNTS
             and not (ahead.eviction or ahead.final_report or match.hosts or match.lenders or match.licences)
-            and not (self._world.healths.of(machine.name).quarantines or machine.borrower_of(ahead))
+            and not (health.quarantines or machine.borrower_of(ahead))
             and self._is_plain(match.cluster)
         )
 

@@ -75,7 +75,7 @@ def _notes(world: World, machine: Machine) -> list[str]:
     notes += ["trusted: never quarantined by the pool"] * health.trusted
     for scope, quarantine in health.quarantines.items():
         whom = f"cluster {scope.cluster}" if scope.cluster else scope.owner or "everyone"
-        notes.append(f"quarantined for {whom}: {quarantine.event.reason}")
+        notes.append(f"quarantined for {whom}: {quarantine.reason}")
     for reserved in world.claims.reservations.values():
         if machine.name in reserved.machines:
             notes.append(f"reservation {reserved.reservation}, for {reserved.holder}")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
+from roost.events.facts import BY_POOL
 from roost.formats import holds
 from roost.services.scheduler import changes, fit, parallel, policy, suspicion
 from roost.services.scheduler.changes import about_job, about_run
@@ -26,7 +27,9 @@ def advance(world: World, run: Run, now: float) -> Iterator[ev.Event]:
     if isinstance(report, ev.RunFailed) and report.checkpoint_unusable:
         yield ev.CheckpointDiscarded(**about_job(run, now), reason=report.reason)
     cluster = pool.clusters[run.match.cluster]
-    if _cause_of_stop(run):
+    stop, has_exited = _cause_of_stop(run), isinstance(report, ev.RunExited) or cluster.ranks_ended
+    # A job that exits just as it is vacated or held has done its work, and must not do it again.
+    if stop == "removed" or (stop and not has_exited):
         yield from give_up(pool, run, "evicted", "", now)
     elif run.exit:
         yield from _after_exit(pool, run, run.exit, now)
@@ -35,8 +38,8 @@ def advance(world: World, run: Run, now: float) -> Iterator[ev.Event]:
         yield from _accept_exit(pool, run, ended.exit_code, ended.exit_signal, outbox, now)
     elif run.match.hosts and isinstance(report, ev.RunExited):
         # Its exit counts only with the others', so that the ranks can still be run again as a whole.
-        if broken := parallel.is_broken(pool, cluster):
-            yield from give_up(pool, run, "evicted", broken, now)
+        if parallel.lacks_a_rank(pool, cluster):
+            yield from give_up(pool, run, "evicted", parallel.LACKS_A_RANK, now)
     elif doubt := suspicion.doubt(world, run, report):
         yield from _after_doubt(world, run, report, doubt, now)
     else:
@@ -56,7 +59,6 @@ def give_up(pool: Pool, run: Run, outcome: ev.Outcome, reason: str, now: float) 
 
 
 def _cause_of_stop(run: Run) -> ev.Outcome | None:
-    # A job that exits just as it is vacated has still done its work; one that was held or removed has not.
     cause = run.eviction.cause if run.eviction else None
     return "held" if cause == "held" else "removed" if cause == "removed" else None
 
@@ -98,7 +100,9 @@ def _after_doubt(
     world: World, run: Run, report: ev.FinalReport, doubt: suspicion.Doubt, now: float
 ) -> Iterator[ev.Event]:
     pool = world.pool
-    if suspicion.may_ask_elsewhere(world, run, now):
+    exited = report if isinstance(report, ev.RunExited) and not doubt.is_exception else None
+    may_rerun = exited is None or suspicion.is_owed_another_try(world, run, exited, now)
+    if may_rerun and suspicion.may_ask_elsewhere(world, run, now):
         yield from suspicion.record(world, run, doubt.reason, now)
         yield from give_up(
             pool,
@@ -107,14 +111,22 @@ def _after_doubt(
             f"{doubt.reason}; it is tried on another machine, at no cost in retries",
             now,
         )
-    elif doubt.is_exception:
+    elif exited:
+        accepted = ev.ExitAccepted(
+            **about_run(run, now),
+            exit_code=exited.exit_code,
+            exit_signal=exited.exit_signal,
+            outbox=exited.outbox,
+            quick_failure=doubt.reason,
+            earlier_exits=suspicion.shared_exits(world, run, exited) or None,
+        )
+        yield from _accept(pool, run, accepted, now)
+    else:
         yield from suspicion.record(world, run, doubt.reason, now)
         codes = (report.code, report.subcode) if isinstance(report, ev.RunFailed) else (holds.JOB_POLICY, 0)
         yield from _close_with(
             pool, run, Verdict("hold", suspicion.hold_reason(world, run, doubt.reason), *codes), now
         )
-    else:
-        yield from _at_face_value(pool, run, report, now)
 
 
 def _next_memory_mb(pool: Pool, run: Run, now: float) -> int | None:
@@ -128,8 +140,12 @@ def _accept_exit(
     pool: Pool, run: Run, code: int | None, signal: int | None, outbox: str | None, now: float
 ) -> Iterator[ev.Event]:
     accepted = ev.ExitAccepted(**about_run(run, now), exit_code=code, exit_signal=signal, outbox=outbox)
+    return _accept(pool, run, accepted, now)
+
+
+def _accept(pool: Pool, run: Run, accepted: ev.ExitAccepted, now: float) -> Iterator[ev.Event]:
     yield accepted
-    if not outbox:
+    if not accepted.outbox:
         yield from _after_exit(pool, run, accepted, now)
 
 
@@ -143,6 +159,10 @@ def _after_exit(pool: Pool, run: Run, accepted: ev.ExitAccepted, now: float) -> 
         yield from _close_with(pool, run, verdict, now)
         return
     yield changes.close(run, "completed", None, now)
+    if (job := changes.alone(pool, run)).record.facts.status == "held":
+        yield from changes.release(
+            [job], changes.Cause(BY_POOL, "it had exited before the hold reached it", now)
+        )
     [(_, stays)] = changes.left_in_queue(pool, changes.alone(pool, run), "completed", now)
     yield ev.JobCompleted(
         **about_job(run, now), exit_code=accepted.exit_code, exit_signal=accepted.exit_signal, stays=stays
@@ -155,6 +175,8 @@ def _close_with(pool: Pool, run: Run, verdict: Verdict, now: float) -> Iterator[
     # The verdict is the job's own, so whatever comes next may use any machine again.
     yield from suspicion.forgive([changes.alone(pool, run)], now)
     job = changes.alone(pool, run)
-    yield from policy.enforce(pool, [job], verdict, now)
+    # A hold that raced with the exit stands.
+    if job.record.facts.status != "held" or verdict.action == "remove":
+        yield from policy.enforce(pool, [job], verdict, now)
     if verdict.action == "retry":
         yield from policy.schedule_next(pool, job.cluster, job.first, job.last, now)

@@ -11,22 +11,25 @@ from roost.services.state.cluster import Cluster
 from roost.services.state.pool import Pool
 from roost.services.state.run import Run
 
+LACKS_A_RANK = "another rank was evicted, lost or held"
+
 
 def live_ranks(pool: Pool, cluster: Cluster) -> list[Run]:
     return [run for proc in range(len(cluster.records)) if (run := pool.runs.get((cluster.number, proc)))]
 
 
-def is_broken(pool: Pool, cluster: Cluster) -> str | None:
-    """Why the ranks that are running cannot go on as a whole, if they cannot."""
+def lacks_a_rank(pool: Pool, cluster: Cluster) -> bool:
     runs = live_ranks(pool, cluster)
+    return bool(runs) and len(runs) < len(runs[0].match.hosts or ())
+
+
+def _why_broken(pool: Pool, cluster: Cluster, runs: list[Run]) -> str | None:
+    """Why the ranks that are running cannot go on as a whole, if they cannot."""
     for run in runs:
-        if run.eviction and run.eviction.cause != "finished":
+        is_too_late = isinstance(run.final_report, ev.RunExited)
+        if run.eviction and run.eviction.cause != "finished" and not is_too_late:
             return f"rank {run.match.proc} is being stopped: {run.eviction.reason}"
-    return (
-        "another rank was evicted, lost or held"
-        if runs and len(runs) < len(runs[0].match.hosts or ())
-        else None
-    )
+    return LACKS_A_RANK if lacks_a_rank(pool, cluster) else None
 
 
 def advance(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
@@ -36,10 +39,13 @@ def advance(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
         return
     runs = live_ranks(pool, cluster)
     going = [run for run in runs if run.final_report is None and run.eviction is None]
-    if broken := is_broken(pool, cluster):
+    last = None if lacks_a_rank(pool, cluster) else _deciding_exit(cluster, runs)
+    broken = _why_broken(pool, cluster, runs)
+    # A failure may come of another rank's being stopped. A success is the job's own.
+    if broken and not (last and cluster.is_success(last.proc, last.exit_code)):
         for run in going:
             yield ev.EvictionAsked(**about_run(run, now), cause="evicted", reason=broken[:2000], by=BY_POOL)
-    elif last := _deciding_exit(cluster, runs):
+    elif last:
         yield ev.RanksEnded(
             occurred_at=now,
             cluster=cluster.number,

@@ -35,9 +35,20 @@ class Verdict(NamedTuple):
 def at_exit(pool: Pool, run: Run, now: float) -> Verdict | None:
     """What is to become of a job whose exit was accepted, if not completion."""
     job = changes.alone(pool, run)
+    return _at_exit(job, job.record.facts, run, now)
+
+
+def would_retry(job: Stretch, run: Run, report: ev.RunExited, exits: int, now: float) -> bool:
+    """Whether the job would be run again, were this exit accepted as that many in all."""
+    facts = job.record.facts._replace(exits=exits, exit_code=report.exit_code, exit_signal=report.exit_signal)
+    verdict = _at_exit(job, facts, run, now)
+    return verdict is not None and verdict.action == "retry"
+
+
+def _at_exit(job: Stretch, facts: JobFacts, run: Run, now: float) -> Verdict | None:
     if not job.has("PeriodicHold", "PeriodicRemove", "OnExitHold") and _always_leaves(job):
         return None
-    ad = _ad_with_run(job, run, now)
+    ad = _ad_with_run(job, facts, run, now)
     verdict = _hold_if(ad, "PeriodicHold", now) or _if(ad, "PeriodicRemove", "remove", now)
     if verdict := verdict or _hold_if(ad, "OnExitHold", now):
         return verdict
@@ -121,7 +132,7 @@ def _while_running(job: Stretch, run: Run, now: float) -> Verdict | None:
     facts = job.record.facts
     if facts.status not in ("running", "suspended"):
         return None
-    ad = _ad_with_run(job, run, now)
+    ad = _ad_with_run(job, facts, run, now)
     limits = (
         ("AllowedJobDuration", "job", run.matched_at, holds.JOB_DURATION_EXCEEDED),
         ("AllowedExecuteDuration", "execute", run.executing_since, holds.JOB_EXECUTE_EXCEEDED),
@@ -144,8 +155,8 @@ def _periodic(ad: ClassAd, facts: JobFacts, now: float) -> Verdict | None:
     return verdict or _if(ad, "PeriodicRemove", "remove", now)
 
 
-def _ad_with_run(job: Stretch, run: Run, now: float) -> ClassAd:
-    facts = with_run(job.record.facts, run.started_at, run.usage, now - run.matched_at)
+def _ad_with_run(job: Stretch, facts: JobFacts, run: Run, now: float) -> ClassAd:
+    facts = with_run(facts, run.started_at, run.usage, now - run.matched_at)
     if facts.status == "suspended":
         facts = facts._replace(suspended_s=facts.suspended_s + now - facts.status_since)
     return job.cluster.ad(job.first, facts)

@@ -206,26 +206,25 @@ def _admit(
         yield ev.JobsEdited(
             occurred_at=now, cluster=number, procs=procs, by=by, attributes=dict(cluster.edits)
         )
-    yield from _keep_learned_memory(pool, cluster, first, last, now)
+    if learned := _learned_by_node(pool, cluster, first):
+        yield ev.JobsEdited(occurred_at=now, cluster=number, procs=procs, by=BY_POOL, attributes=learned)
     yield from policy.schedule_next(pool, cluster, first, last, now)
 
 
-def _keep_learned_memory(
-    pool: Pool, cluster: Cluster, first: int, last: int, now: float
-) -> Iterator[ev.Event]:
-    manager = pool.manager(cluster.for_node.workflow) if cluster.for_node else None
-    learned_mb = (
-        manager.learned_memory_mb.get(cluster.for_node.node) if manager and cluster.for_node else None
-    )
-    asked_mb = cluster.value(first, "RequestMemory")
-    if learned_mb and isinstance(asked_mb, int | float) and asked_mb < learned_mb:
-        yield ev.JobsEdited(
-            occurred_at=now,
-            cluster=cluster.number,
-            procs=[(first, last)],
-            by=BY_POOL,
-            attributes={"RequestMemory": learned_mb},
-        )
+def _learned_by_node(pool: Pool, cluster: Cluster, proc: int) -> dict[str, Stored]:
+    """What the earlier tries of a workflow's node have shown."""
+    learned: dict[str, Stored] = {}
+    if (step := cluster.for_node) and (manager := pool.manager(step.workflow)):
+        learned_mb, asked_mb = manager.learned_memory_mb.get(step.node), cluster.value(proc, "RequestMemory")
+        if learned_mb and isinstance(asked_mb, int | float) and asked_mb < learned_mb:
+            learned["RequestMemory"] = learned_mb
+        if (
+            step.node in manager.failed_on
+            and len(pool.machines) > 1
+            and not cluster.may_have("AvoidMachines")
+        ):
+            learned["AvoidMachines"] = manager.failed_on[step.node]
+    return learned
 
 
 def _with_default_requests(

@@ -1,7 +1,8 @@
 """Black holes and poison jobs: telling a machine that fails jobs from a job that fails on machines.
 
-A run that fails at once is doubted. While there is another machine to ask, the job goes there at no cost in
-retries. Success there is evidence against the first machine; failure everywhere is the job's own fault.
+A run that fails at once is doubted if it never started, or if its job's policy would run it again. The job
+goes to another machine at no cost in retries. Success there is evidence against the first machine; the same
+failure there is the job's own, and both count. Any other exit stands, and is compared with its peers'.
 """
 
 from collections import Counter
@@ -10,15 +11,16 @@ from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.events.facts import BY_POOL
-from roost.formats import holds
+from roost.formats import cron, holds
 from roost.formats.classad import Stored
-from roost.services.scheduler import admission, changes
+from roost.services.scheduler import admission, changes, policy
 from roost.services.scheduler.admission import Applicant, Demand
 from roost.services.scheduler.changes import about_run
 from roost.services.scheduler.shapes import places_for
 from roost.services.scheduler.stretches import Stretch, event_ranges
 from roost.services.scheduler.world import World
-from roost.services.state.health import Health, Strike
+from roost.services.state.health import Health, Quarantine, name_jobs
+from roost.services.state.peers import Strike
 from roost.services.state.run import Run
 
 MAX_MACHINES_ASKED = 3
@@ -57,6 +59,33 @@ def doubt(world: World, run: Run, report: ev.FinalReport) -> Doubt | None:
     if ran_s < world.settings.quick_failure and not cluster.is_success(proc, report.exit_code):
         return Doubt(f"it {how} after {ran_s:.1f} s", False)
     return None
+
+
+def is_owed_another_try(world: World, run: Run, report: ev.RunExited, now: float) -> bool:
+    """Whether a quick failure may go uncharged. Only a black hole gets a job more runs than it allows."""
+    job = changes.alone(world.pool, run)
+    if job.has(*cron.FIELDS):
+        return False
+    if _is_accused(world, run.match.machine, run):
+        return policy.would_retry(job, run, report, 1, now)
+    return not shared_exits(world, run, report) and policy.would_retry(
+        job, run, report, job.record.facts.exits + 1, now
+    )
+
+
+def shared_exits(world: World, run: Run, report: ev.RunExited) -> int:
+    """How many of its doubted runs ended as this one did, on machines with nothing else against them."""
+    return sum(
+        ending == (report.exit_code, report.exit_signal) and not _is_accused(world, machine, run)
+        for ending, machine in world.healths.uncharged.get(run.job, ())
+    )
+
+
+def _is_accused(world: World, machine: str, run: Run) -> bool:
+    health = world.healths.of(machine)
+    return any(each.covers(run.owner, run.match.cluster) for each in health.quarantines.values()) or any(
+        strike.at > health.last_success_at for strike in health.strikes
+    )
 
 
 def may_ask_elsewhere(world: World, run: Run, now: float) -> bool:
@@ -115,34 +144,48 @@ def review(world: World, machine: str, now: float) -> Iterator[ev.Event]:
     """Quarantine a machine, or let it back, as the evidence now stands."""
     health = world.healths.of(machine)
     for scope, quarantine in list(health.quarantines.items()):
-        is_over = scope.cluster is not None and scope.cluster not in world.pool.clusters
-        if quarantine.probe_succeeded or is_over:
-            reason = "its cluster is over" if is_over else "a probe succeeded"
+        if reason := _why_lifted(world, machine, quarantine):
             yield ev.QuarantineLifted(
                 occurred_at=now, machine=machine, scope=scope, reason=reason, by=BY_POOL
             )
-    for scope, strikes in [] if health.trusted else _accusations(world, health):
+    for scope, strikes in [] if health.trusted else _accusations(world, machine, health):
         is_covered = any(
             each.owner in (None, scope.owner) and each.cluster in (None, scope.cluster)
             for each in health.quarantines
         )
         if len(strikes) >= world.settings.quarantine_after and not is_covered:
-            last = "{}.{}: {}".format(*strikes[-1].job, strikes[-1].reason)
-            reason = f"{len(strikes)} jobs failed here and then succeeded elsewhere, the last being {last}"
+            jobs = list(dict.fromkeys(strike.job for strike in strikes))
+            last = strikes[-1].reason
+            reason = f"it failed {name_jobs(jobs)}, while such jobs succeed elsewhere (the last: {last})"
             yield ev.MachineQuarantined(
-                occurred_at=now, machine=machine, scope=scope, reason=reason, by=BY_POOL
+                occurred_at=now, machine=machine, scope=scope, reason=reason, by=BY_POOL, jobs=jobs
             )
 
 
-def _accusations(world: World, health: Health) -> list[tuple[ev.Scope, list[Strike]]]:
+def _why_lifted(world: World, machine: str, quarantine: Quarantine) -> str | None:
+    cluster, jobs = quarantine.event.scope.cluster, set(quarantine.event.jobs or ())
+    if cluster is not None and cluster not in world.pool.clusters:
+        return "its cluster is over"
+    if quarantine.probe_succeeded:
+        return "a probe succeeded"
+    for peers in world.healths.of(machine).failing.values() if jobs else ():
+        if jobs <= {strike.job for strike in peers.streaks[machine]} and not peers.witnesses():
+            return "such jobs fail on the other machines too"
+    return None
+
+
+def _accusations(world: World, machine: str, health: Health) -> list[tuple[ev.Scope, list[Strike]]]:
     """Widest first. A scope is only as wide as the evidence since the machine last did well."""
-    streak = [strike for strike in health.strikes if strike.at > health.last_success_at]
+    least = world.settings.quarantine_after
+    unshared = (strike for peers in health.failing.values() for strike in peers.unshared(machine, least))
+    strikes = sorted([*health.strikes, *unshared])
+    streak = [strike for strike in strikes if strike.at > health.last_success_at]
     found = []
     if len({strike.owner for strike in streak}) > 1:
         found.append((ev.Scope(), streak))
     elif len({strike.job[0] for strike in streak}) > 1:
         found.append((ev.Scope(owner=streak[0].owner), streak))
-    for number in Counter(strike.job[0] for strike in health.strikes).keys() & world.pool.clusters.keys():
-        own = [strike for strike in health.strikes if strike.job[0] == number]
+    for number in Counter(strike.job[0] for strike in strikes).keys() & world.pool.clusters.keys():
+        own = [strike for strike in strikes if strike.job[0] == number]
         found.append((ev.Scope(owner=own[0].owner, cluster=number), own))
     return found

@@ -51,9 +51,9 @@ class SchedulerSettings(BaseModel):
         default=0.1, description="Jobs seen to end sooner than this are matched early. 0 turns that off."
     )
     quick_failure: DurationOrZero = Field(
-        default=10, description="A job that fails sooner is tried on another machine. 0 turns that off."
+        default=10, description="A failure that comes sooner may be the machine's fault. 0 turns that off."
     )
     quarantine_after: int = Field(
-        default=3, ge=1, description="Failures of jobs that then succeeded elsewhere."
+        default=3, ge=1, description="Quick failures on one machine of jobs that succeed elsewhere."
     )
     probe_every: Duration = Field(default=300, description="How often a quarantined machine gets one job.")

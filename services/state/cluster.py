@@ -64,6 +64,8 @@ class Manager:
     reservations: dict[int, tuple[int, int]] = field(default_factory=dict)
     # The memory that a node's jobs turned out to need, for its next try.
     learned_memory_mb: dict[int, int] = field(default_factory=dict)
+    # The machine on which a node's job last failed at once, for its next try to avoid.
+    failed_on: dict[int, str] = field(default_factory=dict)
 
     @property
     def is_at_work(self) -> bool:

@@ -1,19 +1,45 @@
 """Broken machines, broken jobs, and jobs that outgrow their memory."""
 
 import sys
+from pathlib import Path
 
 from tests.pools import read, script, until
 from tests.sharing.jobs import shell, sleeper, statuses
 
 
-def test_with_one_broken_worker_in_three_200_jobs_with_no_retries_all_succeed(pool, roost):
-    cluster = shell(pool, '[ -z "$BROKEN" ] || exit 7', count=200, max_retries=0, log="log")
+def test_with_one_broken_worker_in_three_200_jobs_with_one_retry_all_succeed(pool, roost):
+    cluster = shell(pool, '[ -z "$BROKEN" ] || exit 7', count=200, max_retries=1, log="log")
     assert [job.succeeded for job in pool.finish(cluster)] == [True] * 200
     doubted = [run for run in pool.client.runs(cluster) if run.doubt]
     assert {(run.machine, run.exit_code, run.outcome) for run in doubted} == {("c", 7, "retried")}
     assert "scope=" in roost("log", "--type", "machine_quarantined", "--machine", "c").stdout
     assert read("log").count("Job terminated and was requeued") == len(doubted)
     assert read("log").count("Job terminated.") == 200
+
+
+def test_a_job_with_no_retries_runs_once_and_its_exit_and_errors_are_delivered(pool, tmp_path):
+    body = f"echo row >> {tmp_path}/rows; echo oops >&2; exit 1"
+    [job] = pool.finish(shell(pool, body, should_transfer_files="YES", error="err", log="log"))
+    assert (job.exit_code, job.runs, read("rows").split(), read("err").split()) == (1, 1, ["row"], ["oops"])
+    assert "evicted" not in read("log")
+
+
+def test_a_broken_worker_is_found_from_jobs_with_no_retries_and_its_quarantine_lists_them(pool):
+    cluster = shell(pool, '[ -z "$BROKEN" ] || exit 7', count=100)
+    jobs = pool.finish(cluster)
+    failed = {job.proc for job in jobs if not job.succeeded}
+    assert {job.starts for job in jobs} == {1}
+    *_, event = pool.client.events(types=["machine_quarantined"])
+    listed = {proc for number, proc in event.data["jobs"] if number == cluster}
+    assert event.machine == "c" and len(listed) >= 3 and listed <= failed and len(failed) < 30
+
+
+def test_a_nodes_retry_goes_to_another_machine(pool, roost):
+    script("node.sh", 'echo row >> rows; [ -z "$BROKEN" ]')
+    Path("node.sub").write_text('executable = node.sh\nrank = Machine == "c"\nqueue')
+    Path("flow.dag").write_text("JOB A node.sub\nRETRY A 1")
+    roost("dag", "submit", "flow.dag", "--wait")
+    assert read("rows").split() == ["row", "row"]
 
 
 def test_a_poison_job_is_held_with_the_evidence_and_no_machine_is_blamed(pool):

@@ -96,12 +96,18 @@ def _checkpoint_discarded(pool: Pool, event: ev.CheckpointDiscarded, at: float) 
 
 @applies(ev.ExitAccepted)
 def _exit_accepted(pool: Pool, event: ev.ExitAccepted, at: float) -> None:
-    pool.runs[event.cluster, event.proc].exit = event
+    run = pool.runs[event.cluster, event.proc]
+    run.exit = event
+    step = pool.clusters[event.cluster].for_node
+    if event.quick_failure and step and (manager := pool.manager(step.workflow)):
+        manager.failed_on[step.node] = run.match.machine
     change(
         pool,
         event,
         lambda facts: facts._replace(
-            exits=facts.exits + 1, exit_code=event.exit_code, exit_signal=event.exit_signal
+            exits=facts.exits + 1 + (event.earlier_exits or 0),
+            exit_code=event.exit_code,
+            exit_signal=event.exit_signal,
         ),
     )
 

@@ -1,0 +1,72 @@
+"""How like jobs have fared on each machine, which shows a black hole without running any job twice."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from roost.services.state.cluster import Cluster
+from roost.services.state.run import Job
+
+MAX_STRIKES_KEPT = 100
+# A streak of failures is put down to the jobs unless it would be rarer than this on the other machines.
+BY_CHANCE = 1e-4
+
+# A cluster's number or, for jobs that are submitted one by one, their owner, program and requirements.
+Family = int | tuple[str, str, str]
+
+
+class Strike(NamedTuple):
+    at: float
+    owner: str
+    job: Job
+    reason: str
+
+
+@dataclass
+class Tally:
+    successes: int = 0
+    failures: int = 0
+    last_success_at: float = 0.0
+
+
+@dataclass
+class Peers:
+    """Both are by machine. A streak is the quick failures since the machine's last success."""
+
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    streaks: dict[str, list[Strike]] = field(default_factory=dict)
+
+    def note_success(self, machine: str, at: float) -> None:
+        tally = self.tallies.get(machine) or self.tallies.setdefault(machine, Tally())
+        tally.successes, tally.last_success_at = tally.successes + 1, at
+        self.streaks.pop(machine, None)
+
+    def note_failure(self, machine: str, strike: Strike) -> None:
+        self.tallies.setdefault(machine, Tally()).failures += 1
+        self.streaks[machine] = [*self.streaks.get(machine, [])[1 - MAX_STRIKES_KEPT :], strike]
+
+    def witnesses(self) -> list[Tally]:
+        """Those of the machines on which the last of these jobs succeeded."""
+        return [tally for machine, tally in self.tallies.items() if machine not in self.streaks]
+
+    def unshared(self, machine: str, least: int) -> list[Strike]:
+        """The machine's streak, if it is that long and as many successes elsewhere speak against it."""
+        streak = self.streaks.get(machine, [])
+        if len(streak) < least:
+            return []
+        witnesses = self.witnesses()
+        is_current = any(each.last_success_at >= streak[0].at for each in witnesses)
+        if not is_current or sum(each.successes for each in witnesses) < least:
+            return []
+        # Machines that never succeeded may be black holes too, and say nothing of the jobs.
+        able = [tally for tally in self.tallies.values() if tally.successes]
+        failures = sum(each.failures for each in able) - (
+            len(streak) if self.tallies[machine].successes else 0
+        )
+        rate = failures / (failures + sum(each.successes for each in able))
+        return streak if rate ** len(streak) < BY_CHANCE else []
+
+
+def family_of(cluster: Cluster) -> Family:
+    if cluster.described > 1:
+        return cluster.number
+    return cluster.owner, str(cluster.value(0, "Cmd")), str(cluster.value(0, "Requirements"))
