@@ -22,7 +22,7 @@ def find_machine(world: World, name: str) -> Machine:
 
 def act_on_machine(world: World, command: sharing.ActOnMachine, user: str, now: float) -> Iterable[ev.Event]:
     if command.machine is not None and command.action == "give up":
-        return _give_up(world, find_machine(world, command.machine), user, now)
+        return _give_up(world, find_machine(world, command.machine), command.reason, user, now)
     if command.machine is not None:
         return _act_on(world, find_machine(world, command.machine), command, user, now)
     if command.action not in ("drain", "undrain", "stop"):
@@ -36,11 +36,12 @@ def act_on_machine(world: World, command: sharing.ActOnMachine, user: str, now: 
     return [event for machine in concerned for event in _act_on(world, machine, command, user, now)]
 
 
-def _give_up(world: World, machine: Machine, user: str, now: float) -> Iterator[ev.Event]:
+def _give_up(world: World, machine: Machine, why: str | None, user: str, now: float) -> Iterator[ev.Event]:
     if machine.absent_reason is None:
         raise RefusedError(f"{machine.name} is not absent; `roost machine drain --evict` moves its runs")
+    because = f": {why[:MAX_REASON_CHARS]}" if why else ""
     yield from machines.give_up_runs(
-        world.pool, machine, f"{machine.name} was given up (by user {user})", now
+        world.pool, machine, f"{machine.name} was given up{because} (by user {user})", now
     )
 
 
