@@ -6,6 +6,7 @@ their having no owner. These events are never stored: they lack fields that a po
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count, groupby
 from pathlib import Path
@@ -37,19 +38,20 @@ def is_user_log(path: Path) -> bool:
         raise RoostError(f"cannot read {path}: {error.strerror}") from None
 
 
-def batches(path: Path) -> list[Batch]:
-    """The log's events in order of time, a batch for each moment."""
+def batches(*paths: Path) -> list[Batch]:
+    """The events of one log or several in order of time, a batch for each moment."""
     warnings: list[str] = []
-    clusters = _clusters(_records(path, warnings))
+    places, names = count(), ", ".join(map(str, paths))
+    clusters = _merged([_clusters(_records(path, warnings), places) for path in paths])
     if not clusters:
-        raise RoostError(warnings[0] if warnings else f"{path} holds no whole record of a job")
+        raise RoostError(warnings[0] if warnings else f"{names} holds no whole record of a job")
     numbers = count(max(logged for logged, _ in clusters) + 1)
     told: list[Told] = []
     last_turns = dict(list(clusters))
     for (logged, turn), jobs in clusters.items():
         number = next(numbers) if turn else logged
         if turn:
-            warnings.append(f"{path}: cluster {logged} is submitted again, and is shown as cluster {number}")
+            warnings.append(f"{names}: cluster {logged} is submitted again, and is shown as cluster {number}")
         told += _tell_cluster(number, logged, jobs, is_superseded=turn < last_turns[logged])
     for warning in warnings[:MAX_WARNINGS]:
         logger.warning("warning: %s", warning)
@@ -78,11 +80,11 @@ def _records(path: Path, warnings: list[str]) -> Iterator[LogRecord]:
             warnings.append(f"{fault}. It is left out")
 
 
-def _clusters(records: Iterator[LogRecord]) -> dict[tuple[int, int], Jobs]:
+def _clusters(records: Iterator[LogRecord], places: Iterator[int]) -> dict[tuple[int, int], Jobs]:
     """Each job's records, by cluster and by how often that number had been used before."""
     clusters: dict[tuple[int, int], Jobs] = {}
     turns: dict[int, int] = {}
-    for place, record in enumerate(records):
+    for place, record in zip(places, records, strict=False):
         if record.code not in TELLING or not (0 < record.cluster < 2**30 and 0 <= record.proc < 2**30):
             continue
         turn = turns.setdefault(record.cluster, 0)
@@ -96,6 +98,41 @@ def _clusters(records: Iterator[LogRecord]) -> dict[tuple[int, int], Jobs]:
         # Clocks are set back, but a job's records are in the order that things happened.
         entries.append(Entry(max(record.time, entries[-1].at) if entries else record.time, place, record))
     return clusters
+
+
+def _merged(logs: list[dict[tuple[int, int], Jobs]]) -> dict[tuple[int, int], Jobs]:
+    """Logs may share a cluster or a job, as after a rotation, or use one number for different clusters."""
+    if len(logs) == 1:
+        return logs[0]
+    merged: dict[tuple[int, int], Jobs] = {}
+    turns: dict[int, int] = {}
+    pieces = [(logged, jobs) for log in logs for (logged, _), jobs in log.items()]
+    for logged, jobs in sorted(pieces, key=lambda piece: min(each[0] for each in piece[1].values())):
+        known = merged.get((logged, turns.setdefault(logged, 0)), {})
+        if any(len(_submissions([*known.get(proc, []), *own])) > 1 for proc, own in jobs.items()):
+            turns[logged] += 1
+        known = merged.setdefault((logged, turns[logged]), {})
+        for proc, own in jobs.items():
+            known[proc] = _union(known.get(proc, []), own)
+    return merged
+
+
+def _submissions(entries: list[Entry]) -> set[LogRecord]:
+    return {each.record for each in entries if each.code == Kind.SUBMIT}
+
+
+def _union(known: list[Entry], more: list[Entry]) -> list[Entry]:
+    """One job's records from two logs, with those that both have taken once."""
+    entries, shared = list(known), Counter(each.record for each in known)
+    for entry in more:
+        shared[entry.record] -= 1
+        if shared[entry.record] < 0:
+            entries.append(entry)
+    # Records have whole seconds, and within one a job is still submitted first and ends last.
+    rank = {Kind.SUBMIT.value: -1, Kind.JOB_TERMINATED.value: 1, Kind.JOB_ABORTED.value: 1}
+    entries.sort(key=lambda each: (each.at, rank.get(each.code, 0)))
+    places = sorted(each.place for each in entries)
+    return [each._replace(place=place) for each, place in zip(entries, places, strict=True)]
 
 
 def _tell_cluster(number: int, logged: int, jobs: Jobs, is_superseded: bool) -> Iterator[Told]:
