@@ -179,6 +179,7 @@ from roost.events.models.workflows import (
     WorkflowRefused,
     WorkflowResumed,
     WorkflowStopping,
+    WorkflowWarned,
 )
 
 StoredEvent = (
@@ -252,6 +253,7 @@ StoredEvent = (
     | GraphExtended
     | WorkflowLoaded
     | WorkflowRefused
+    | WorkflowWarned
     | ScriptEnded
     | SubmissionFailed
     | SavePointWritten
@@ -473,4 +475,5 @@ __all__ = [
     "WorkflowRefused",
     "WorkflowResumed",
     "WorkflowStopping",
+    "WorkflowWarned",
 ]

@@ -57,6 +57,8 @@ class Node:
     line: Line | None = None
     # The workflow's count of moves when it became done.
     done_at: int = 0
+    # And when its jobs last entered the queue.
+    submitted_at: int = 0
 
     @property
     def name(self) -> str:
@@ -76,6 +78,7 @@ class Workflow:
         self.removal: str | None = None
         self.edited_limits: dict[str, int] = {}
         self.refusal: str | None = None
+        self.warnings: list[str] = []
         self.loaded: ev.WorkflowLoaded | None = None
         self.stopping: ev.WorkflowStopping | None = None
         self.ended: ev.WorkflowEnded | None = None

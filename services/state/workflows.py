@@ -99,6 +99,8 @@ def _apply_to_workflow(workflow: Workflow, event: ev.ClusterEvent) -> None:
             workflow.category_limits = dict(event.category_limits)
         case ev.WorkflowRefused():
             workflow.refusal = event.reason
+        case ev.WorkflowWarned():
+            workflow.warnings.append(event.warning)
         case ev.SavePointWritten():
             workflow.save_points.pop(event.node, None)
         case ev.WorkflowPaused() | ev.WorkflowResumed():
@@ -202,6 +204,7 @@ def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.
             for counter in (attempt.statuses, workflow.job_statuses):
                 counter["idle"] += count
             workflow.submissions.pop(attempt.step or 0, None)
+            node.submitted_at = workflow.moves
         case ev.JobMatched():
             attempt.live_runs += 1
         case ev.ManagerStarted():
