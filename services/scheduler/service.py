@@ -143,7 +143,8 @@ class Scheduler(DecidingService[State]):
                 if not isinstance(body, orders.Contact):
                     about = body.match if isinstance(body, orders.Start) else body
                     tracing.note(about.cluster, about.proc, "sends %s to %s", body.type, machine)
-                order = Order(epoch=self.writer.epoch, number=next(numbers), body=body)
+                commit = self.writer.sequence, self.writer.commit_id
+                order = Order(epoch=self.writer.epoch, number=next(numbers), commit=commit, body=body)
                 by_machine.setdefault(machine, []).append(order)
             for machine, own in by_machine.items():
                 for message in orders.pack(own):
