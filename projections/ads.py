@@ -112,7 +112,7 @@ def _descriptions(snapshot: Snapshot, jobs: list[Any], known: dict[int, Shared])
     if missing := needed - known.keys():
         # The snapshot's connection is busy with the jobs. A submitted description is the same in any other.
         listed = ",".join(map(str, missing))
-        with snapshot.connection.cursor() as connection:
+        with snapshot.another_connection() as connection:
             found = connection.execute(
                 f"SELECT position, shared FROM store.submissions WHERE position IN ({listed})"
             )

@@ -27,7 +27,7 @@ from roost.events.rows import (
 from roost.events.selection import MAX_NUMBER, JobRange, Selection
 from roost.projections import ads, apps, choosing, workflows
 from roost.projections.snapshot import JobSegment, Needs, Snapshot
-from roost.projections.statements import identifier, literal, parquet, statement
+from roost.projections.statements import identifier, literal, statement
 
 _EVENTS_AT_ONCE = 10_000
 _ROWS_AT_ONCE = 256
@@ -124,8 +124,7 @@ def _jobs_in(snapshot: Snapshot, scope: Scope, segments: Sequence[JobSegment] | 
         return "(FROM live.jobs WHERE in_queue)"
     jobs = "store.jobs"
     if segments is not None and snapshot.sealed_jobs:
-        paths = [segment.path for segment in reversed(segments)]
-        jobs = f"(FROM live.jobs UNION ALL FROM {parquet(paths)})" if paths else "live.jobs"
+        jobs = f"(FROM live.jobs UNION ALL {snapshot.jobs_in(segments[::-1])})" if segments else "live.jobs"
     return f"(FROM {jobs} WHERE NOT in_queue)" if scope == "history" else jobs
 
 

@@ -17,6 +17,8 @@ _OPTIONS = (
     " DICTIONARY_SIZE_LIMIT 1024, WRITE_BLOOM_FILTER false"
 )
 
+Stamp = tuple[int, int, int]
+
 
 class Copy:
     """A snapshot's live tables as files. They are written when first needed, and last while this is held."""
@@ -27,6 +29,7 @@ class Copy:
         self._segments = segments
         self._folder = Path(tempfile.mkdtemp(prefix="copy-", dir=parent))
         self._files: Files | None = None
+        self._stamps: dict[Path, Stamp] = {}
         self._writing = threading.Lock()
         weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
 
@@ -37,13 +40,21 @@ class Copy:
                 live = {table: self._folder / f"{table}.parquet" for table in VIEWED_TABLES}
                 for table, path in live.items():
                     write_table(self._snapshot.connection, f"live.{table}", path)
+                self._stamps = {path: stamp_of(path) for path in live.values()}
                 oldest = self._snapshot.value("SELECT min(position) FROM kept.submitted")
                 self._snapshot.close()
                 self._files = Files(self.position, self._segments, live, oldest or self.position + 1)
             return self._files
 
     def is_whole(self) -> bool:
-        return all(path.exists() for path in (self._files.live.values() if self._files else [self._folder]))
+        """Raises `OSError` if a file is gone."""
+        return self._folder.is_dir() and all(stamp_of(path) == stamp for path, stamp in self._stamps.items())
+
+
+def stamp_of(path: Path) -> Stamp:
+    """Differs once a file has been written to or replaced, even if its old time was put back."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def write_table(connection: DuckDBPyConnection, source: str, path: Path) -> int:

@@ -24,13 +24,18 @@ class Manifest(BaseModel):
     checksums: dict[str, int]
 
     def write(self, folder: Path) -> None:
-        write_private(folder / FILE_NAME, self.model_dump_json().encode())
+        """Nothing is synced: whatever a power cut leaves unfinished fails a checksum."""
+        text = self.model_dump_json().encode()
+        write_private(folder / FILE_NAME, b"[%d,%s]" % (zlib.crc32(text), text))
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":
         """None unless this code wrote it and every file is as it was written."""
         try:
-            manifest = cls.model_validate_json((folder / FILE_NAME).read_bytes())
+            own_checksum, _, text = (folder / FILE_NAME).read_bytes()[1:-1].partition(b",")
+            if own_checksum != b"%d" % zlib.crc32(text):
+                return None
+            manifest = cls.model_validate_json(text)
             sound = manifest.fingerprint == statements.fingerprint() and all(
                 checksum(folder / name) == expected for name, expected in manifest.checksums.items()
             )

@@ -6,22 +6,34 @@ the cost of keeping up is that of the jobs at work, not of the idle ones or the 
 calls a projection; any number may read its snapshots meanwhile.
 """
 
+import logging
 import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
+import duckdb
 from duckdb import DuckDBPyConnection
 
 from roost.events.commits import Batch, Cursor, Message
 from roost.projections import ingest, manifest, statements
-from roost.projections.copies import Copy, write_table
+from roost.projections.censoring import censored
+from roost.projections.copies import Copy, Stamp, stamp_of, write_table
 from roost.projections.ingest import Arrivals
 from roost.projections.manifest import Manifest
 from roost.projections.snapshot import JobSegment, Needs, Snapshot
-from roost.projections.statements import LIVE_TABLES, SEALED_TABLES, STEP_TABLES, parquet, parsed, statement
+from roost.projections.statements import (
+    LIVE_TABLES,
+    SEALED_TABLES,
+    STEP_TABLES,
+    VIEWED_TABLES,
+    parquet,
+    parsed,
+    statement,
+)
 
 SEAL_EVENTS = 50_000
 
@@ -31,6 +43,8 @@ _SEALED_ROWS = {
     "runs": "SEMI JOIN gone USING (cluster, proc)",
     "submissions": "SEMI JOIN ended_clusters USING (cluster)",
 }
+
+logger = logging.getLogger(__name__)
 
 
 class Projection:
@@ -48,7 +62,7 @@ class Projection:
         self._segments: dict[str, list[str]] = {table: [] for table in SEALED_TABLES}
         self._sealed_jobs: tuple[JobSegment, ...] = ()
         self._checksums: dict[str, int] = {}
-        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._stamps: dict[Path, Stamp] = {}
         self._copy: Copy | None = None
         # With more threads, each statement takes more cpu from the jobs. Queries still run side by side.
         self._database = statements.connect(root / f"spill-{self.folder.name}", threads="1")
@@ -64,11 +78,18 @@ class Projection:
     @classmethod
     def resume(cls, root: Path, seal_events: int = SEAL_EVENTS) -> "Projection":
         """The furthest of the sound projections saved under `root`, or an empty one. The rest is deleted."""
+        # Taken now in any case: by the time of the first save, an upgrade may have replaced the code's files.
+        statements.fingerprint()
         folders = list(root.glob("*"))
         saved = [(found, folder) for folder in folders if (found := Manifest.read(folder))]
         projection = cls(root, seal_events)
-        if saved:
-            projection._load(*max(saved, key=lambda pair: pair[0].cursor.sequence))
+        try:
+            if saved:
+                projection._load(*max(saved, key=lambda pair: pair[0].cursor.sequence))
+        except (duckdb.Error, OSError) as error:
+            logger.warning("cannot resume from the files under %s: %s", root, error)
+            folders.append(projection.folder)
+            projection = cls(root, seal_events)
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
         return projection
@@ -115,13 +136,18 @@ class Projection:
             self._replace_touched("live.folded_jobs", fold)
             self._jobs_behind = None
 
-    def snapshot(self, now: float, needs: Needs = Needs.RUNS) -> Snapshot:
-        """The tables as they are, whatever is ingested later. Live runs have lasted until `now`."""
+    def snapshot(self, now: float, needs: Needs = Needs.RUNS, viewer: str | None = None) -> Snapshot:
+        """The tables as they are, whatever is ingested later. Live runs have lasted until `now`.
+
+        A `viewer` is a user from whom others' environments are hidden.
+        """
         self.fold(needs)
         connection = self._database.cursor()
+        if viewer is not None:
+            connection.execute(f"USE {self._censored_catalog}")
         # A transaction takes its view of a database when it first reads from it.
-        connection.execute("BEGIN; FROM live.machine_events LIMIT 0")
-        return Snapshot(connection, self.cursor.position, max(now, self.cursor.at), self._sealed_jobs)
+        connection.execute("BEGIN; FROM memory.live.machine_events LIMIT 0")
+        return Snapshot(connection, self.cursor.position, max(now, self.cursor.at), self._sealed_jobs, viewer)
 
     def copy(self) -> Copy:
         """The tables as they are, for another database to read."""
@@ -136,7 +162,7 @@ class Projection:
         """Whether the files that answers depend on are still as they were written."""
         try:
             copy_is_whole = self._copy is None or self._copy.is_whole()
-            unchanged = all(_stamp(path) == stamp for path, stamp in list(self._stamps.items()))
+            unchanged = all(stamp_of(path) == stamp for path, stamp in list(self._stamps.items()))
             return self.folder.is_dir() and copy_is_whole and unchanged
         except OSError:
             return False
@@ -165,6 +191,20 @@ class Projection:
         """Never resume from these files, and delete them once nobody holds this projection."""
         (self.folder / manifest.FILE_NAME).unlink(missing_ok=True)
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+
+    @cached_property
+    def _censored_catalog(self) -> str:
+        """Its views have the names of the tables, so the same statements answer every user."""
+        tables = {"kept": ("submitted",), "live": VIEWED_TABLES, "store": SEALED_TABLES}
+        with self._database.cursor() as connection:
+            connection.execute("ATTACH ':memory:' AS censored; USE censored")
+            for schema, names in tables.items():
+                connection.execute(f"CREATE SCHEMA {schema}")
+                for name in names:
+                    rows = censored(connection, name, f"memory.{schema}.{name}", "memory.store.submissions")
+                    connection.execute(f"CREATE VIEW {schema}.{name} AS {rows}")
+            connection.execute(f"{statement('store_views')}; {statements.public_views()}")
+        return "censored"
 
     def _load(self, saved: Manifest, folder: Path) -> None:
         folder.replace(self.folder)
@@ -236,7 +276,7 @@ class Projection:
     def _note_segment(self, name: str, checksum: int) -> None:
         self._checksums[name] = checksum
         path = self.folder / name
-        self._stamps[path] = _stamp(path)
+        self._stamps[path] = stamp_of(path)
         if name in self._segments["folded_jobs"]:
             [bounds] = self._database.execute(
                 f"SELECT min(cluster), max(cluster), count(*) FROM {parquet([path])}"
@@ -254,8 +294,3 @@ class Projection:
             # The latest rows come first, so that a query for those can skip the rest.
             sealed = f" UNION ALL FROM {parquet(reversed(paths))}" if paths else ""
             self._database.execute(f"CREATE OR REPLACE VIEW store.{table} AS FROM live.{table}{sealed}")
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns

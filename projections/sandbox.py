@@ -8,7 +8,7 @@ import duckdb
 
 from roost.events.errors import RoostError
 from roost.events.queries import Query, RunSql
-from roost.projections import answers, statements, user_sql
+from roost.projections import answers, censoring, statements, user_sql
 from roost.projections.snapshot import Files, Snapshot
 from roost.projections.statements import literal, parquet, statement
 
@@ -24,6 +24,8 @@ class Task(NamedTuple):
     position: int
     now: float | None
     output: Path
+    viewer: str | None = None
+    """The user from whom others' environments are hidden."""
 
 
 class Sandbox:
@@ -42,17 +44,17 @@ class Sandbox:
             "SET enable_external_access = false; SET lock_configuration = true; CREATE SCHEMA store"
         )
         self._has_public_views = False
-        self._shown: tuple[Files, int] | None = None
+        self._shown: tuple[Files, int, str | None] | None = None
         self._working = self._database
 
     def run(self, task: Task) -> None:
         """Write the answer to the task's output file."""
         try:
             with self._database.cursor() as self._working:
-                if self._shown != (task.files, task.position):
-                    self._show(task.files, task.position)
+                if self._shown != (task.files, task.position, task.viewer):
+                    self._show(task.files, task.position, task.viewer)
                 now = self._time_of(task.position) if task.now is None else task.now
-                snapshot = Snapshot(self._working, task.position, now)
+                snapshot = Snapshot(self._working, task.position, now, viewer=task.viewer)
                 if isinstance(task.request, RunSql):
                     user_sql.run(self._working, task.request, task.output)
                 else:
@@ -66,18 +68,27 @@ class Sandbox:
         with contextlib.suppress(duckdb.ConnectionException):
             self._working.interrupt()
 
-    def _show(self, files: Files, position: int) -> None:
+    def _show(self, files: Files, position: int, viewer: str | None) -> None:
         self._shown = None
+        if viewer is not None:
+            censoring.set_viewer(self._working, viewer)
+        whole = {table: parquet([*files.segments.get(table, []), path]) for table, path in files.live.items()}
+
+        def rows(table: str, source: str) -> str:
+            if viewer is None:
+                return f"FROM {source}"
+            return censoring.censored(self._working, table, source, whole["submissions"])
+
         script = [
             f"DROP SCHEMA IF EXISTS {name} CASCADE; CREATE SCHEMA {name}"
             for name in ("saved", "kept", "live")
         ]
         rewound = position != files.position
         for table, path in files.live.items():
-            whole = parquet([*files.segments.get(table, []), path])
-            script.append(f"CREATE OR REPLACE VIEW {'saved' if rewound else 'store'}.{table} AS FROM {whole}")
+            schema = "saved" if rewound else "store"
+            script.append(f"CREATE OR REPLACE VIEW {schema}.{table} AS {rows(table, whole[table])}")
             if not rewound:
-                script.append(f"CREATE VIEW live.{table} AS FROM {parquet([path])}")
+                script.append(f"CREATE VIEW live.{table} AS {rows(table, parquet([path]))}")
         if rewound:
             folds = {"fold_runs": statements.fold_runs(), "fold_jobs": statements.fold_jobs()}
             script.append(statement("rewind", position=position, **folds))
@@ -88,7 +99,7 @@ class Sandbox:
         if not self._has_public_views:
             self._working.execute(statements.public_views())
             self._has_public_views = True
-        self._shown = files, position
+        self._shown = files, position, viewer
 
     def _time_of(self, position: int) -> float:
         found = self._working.execute(

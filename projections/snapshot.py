@@ -10,6 +10,8 @@ from duckdb import DuckDBPyConnection
 
 from roost.events.errors import RoostError
 from roost.events.queries import Moment
+from roost.projections import censoring
+from roost.projections.statements import parquet
 
 
 class Needs(IntEnum):
@@ -46,12 +48,32 @@ class Snapshot:
         position: int,
         now: float,
         sealed_jobs: Sequence[JobSegment] = (),
+        viewer: str | None = None,
     ) -> None:
+        """With a `viewer`, the connection's catalog must be one whose tables are censored."""
+        self.viewer = viewer
         self.sealed_jobs = sealed_jobs
         self.connection = connection
         self.position = position
         self.now = now
         connection.execute(f"SET VARIABLE now_us = {round(now * 1e6)}")
+        if viewer is not None:
+            censoring.set_viewer(connection, viewer)
+            self._catalog = self.value("SELECT current_database()")
+
+    def another_connection(self) -> DuckDBPyConnection:
+        """To the same tables for the same viewer, but as they are when it is used."""
+        connection = self.connection.cursor()
+        if self.viewer is not None:
+            censoring.set_viewer(connection.execute(f"USE {self._catalog}"), self.viewer)
+        return connection
+
+    def jobs_in(self, segments: Sequence[JobSegment]) -> str:
+        """Selects the jobs in these files."""
+        files = parquet(segment.path for segment in segments)
+        if self.viewer is None:
+            return f"FROM {files}"
+        return censoring.censored(self.connection, "folded_jobs", files)
 
     def rows(self, query: str) -> list[Any]:
         return self.connection.execute(query).fetchall()

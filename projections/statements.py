@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
@@ -62,10 +63,19 @@ def public_views() -> str:
     return "".join(map(statement, ("views", "cloud_views", "app_views")))
 
 
+@cache
 def fingerprint() -> str:
-    """Differs whenever files written by other code might hold other rows."""
-    sources = [*sorted((_PACKAGE / "sql").iterdir(), key=str), _PACKAGE / "ingest.py", _PACKAGE / "known.py"]
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    """Differs whenever files written by other code might hold other rows.
+
+    The events' models decide what can be read, and they and the fold may use anything in the folders below.
+    """
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256(f"{duckdb.__version__} {version('pydantic')}".encode())
+    for folder in ("formats", "events", "projections"):
+        for source in sorted((package / folder).rglob("*")):
+            if source.suffix in (".py", ".sql"):
+                digest.update(source.read_bytes())
+    return digest.hexdigest()
 
 
 def literal(text: str) -> str:

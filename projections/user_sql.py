@@ -19,6 +19,7 @@ from roost.projections.statements import identifier, literal
 
 _ROWS_AT_ONCE = 1000
 _READ_ONLY = "only one statement that reads is allowed: SELECT, FROM, DESCRIBE, SHOW, SUMMARIZE or EXPLAIN"
+_ONLY_TABLES = "a query reads only the pool's tables"
 # The others read files, change settings, or run SQL given as text, which would escape these checks.
 _TABLE_FUNCTIONS = re.compile(
     "range|generate_series|unnest|repeat|repeat_row|json_each|json_tree|histogram|histogram_values"
@@ -83,8 +84,34 @@ def _check_node(node: dict[str, Any]) -> dict[str, Any]:
     if kind == "TABLE_FUNCTION" and not _TABLE_FUNCTIONS.fullmatch(
         name := node["function"]["function_name"].lower()
     ):
-        raise RoostError(f"the table function {name} is not allowed: a query reads only the pool's tables")
+        raise RoostError(f"the table function {name} is not allowed: {_ONLY_TABLES}")
+    if kind == "TABLE_FUNCTION" and name.startswith("histogram"):
+        _check_histogram(node["function"]["arguments"])
+    elif kind == "FUNCTION" and node["function_name"].lower() == "json_serialize_plan":
+        # It plans SQL that is given as text.
+        raise RoostError(f"the function json_serialize_plan is not allowed: {_ONLY_TABLES}")
+    elif kind in ("BASE_TABLE", "SHOW_REF"):
+        _check_table_name(node["qualified_name"].get("path", []))
     return node
+
+
+def _check_table_name(parts: list[str]) -> None:
+    """DuckDB takes a name that no table has for a file's. The sandbox's own can only be named by a path."""
+    if "/" in (name := ".".join(parts)) or "\\" in name:
+        raise RoostError(f"reading the file {name[:200]!r} is not allowed: {_ONLY_TABLES}")
+
+
+def _check_histogram(arguments: list[dict[str, Any]]) -> None:
+    """Its table is given as a value, which could otherwise be worked out to be a path."""
+    named = [each for each in arguments if each.get("name", "").lower() == "source"]
+    for argument in named or arguments[:1]:
+        match argument["expression"]:
+            case {"type": "COLUMN_REF", "column_names": parts}:
+                _check_table_name(parts)
+            case {"type": "VALUE_CONSTANT", "literal": {"kind": "STRING", "text": text}}:
+                _check_table_name([text])
+            case _:
+                raise RoostError("only a table's name is allowed as the first argument of histogram")
 
 
 def _words(query: str) -> list[tuple[int, str]]:

@@ -20,6 +20,8 @@ NICENESS = 5
 
 def main(root: str, spill_folder: str, memory_mb: str) -> None:
     os.nice(NICENESS)
+    # From here no file under `root` has a name without a slash, and users' SQL may name no other.
+    os.chdir("/")
     # Standard output is kept for answers, whatever a library prints.
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

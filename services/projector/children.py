@@ -14,15 +14,19 @@ from pathlib import Path
 import psutil
 
 from roost.events.errors import RoostError
+from roost.events.queries import RunSql
 from roost.projections.sandbox import SPILL_FACTOR, Task
 from roost.services.settings import Settings
 
+# So many for SQL, and as many again for listings of the past, which must not wait for it.
 MAX_CHILDREN = 4
 KEEP_WARM_S = 300
 WATCH_EVERY_S = 0.05
 # Python and DuckDB take this much before any query.
 OVERHEAD_MB = 200
 MAX_FAILURE_BYTES = 16 * 1024 * 1024
+# What Python needs to find its libraries. The head's other variables may hold its secrets.
+_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
 class Child:
@@ -42,12 +46,12 @@ class Children:
     def __init__(self, root: Path, settings: Settings) -> None:
         self._root = root
         self._settings = settings
-        self._room = asyncio.Semaphore(MAX_CHILDREN)
+        self._room = {is_sql: asyncio.Semaphore(MAX_CHILDREN) for is_sql in (False, True)}
         self._warm: dict[Child, asyncio.TimerHandle] = {}
 
     async def run(self, task: Task) -> None:
         """Have the answer written to the task's output file. If this is cancelled, the work ends too."""
-        async with self._room:
+        async with self._room[isinstance(task.request, RunSql)]:
             child = self._take_warm() or await self._start()
             try:
                 failure = await self._watch(child, task)
@@ -80,13 +84,19 @@ class Children:
         command = [
             sys.executable,
             "-P",
+            "-Xutf8",
             "-m",
             "roost.services.projector.child",
             str(self._root),
             str(spill_folder),
         ]
         process = await asyncio.create_subprocess_exec(
-            *command, str(self._settings.sql_memory), stdin=PIPE, stdout=PIPE, limit=MAX_FAILURE_BYTES
+            *command,
+            str(self._settings.sql_memory),
+            stdin=PIPE,
+            stdout=PIPE,
+            limit=MAX_FAILURE_BYTES,
+            env={name: os.environ[name] for name in _INHERITED if name in os.environ},
         )
         return Child(process, spill_folder)
 

@@ -18,6 +18,7 @@ from roost.events.errors import RoostError
 from roost.events.home import Home
 from roost.events.rows import RebuildProgress
 from roost.projections import answers, paging
+from roost.projections.censoring import LogCensor
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Task
 from roost.projections.snapshot import Snapshot
@@ -65,7 +66,7 @@ class Projector(Service):
     def __init__(self, home: Home, settings: Settings, address: Address) -> None:
         super().__init__(home, settings, address)
         self._children = Children(home.projections, settings)
-        self._turns = Turns()
+        self._listing_turns, self._sql_turns = Turns(), Turns()
         self._copying = asyncio.Lock()
         self._successor: Follower | None = None
         self._rebuilding: asyncio.Task[None] | None = None
@@ -108,18 +109,26 @@ class Projector(Service):
     async def _answer(
         self, follower: Follower, request: calls.Request, caller: Caller
     ) -> AsyncGenerator[bytes]:
-        if snapshot := await follower.call(lambda projection: _snapshot_for(projection, request)):
+        viewer = self._viewer(caller)
+        if snapshot := await follower.call(lambda projection: _snapshot_for(projection, request, viewer)):
             pages, most_s = paging.snapshot_pages(snapshot, request), self.settings.sql_timeout
         else:
             assert isinstance(request, queries.Query)
-            pages, most_s = self._answer_in_child(follower, request), None
+            pages, most_s = self._answer_in_child(follower, request, viewer), None
         if self.address.authority:
-            pages = self._turns.taken_by(caller.user, pages, most_s)
+            turns = self._sql_turns if isinstance(request, queries.RunSql) else self._listing_turns
+            pages = turns.taken_by(caller.user, pages, most_s)
         async with contextlib.aclosing(pages):
             async for page in pages:
                 yield page
 
-    async def _answer_in_child(self, follower: Follower, request: queries.Query) -> AsyncGenerator[bytes]:
+    def _viewer(self, caller: Caller) -> str | None:
+        """The user from whom others' environments are hidden; None for one who may see everything."""
+        return caller.user if self.address.authority and not caller.is_administrator else None
+
+    async def _answer_in_child(
+        self, follower: Follower, request: queries.Query, viewer: str | None
+    ) -> AsyncGenerator[bytes]:
         snapshot, copy = await follower.call(
             lambda projection: (projection.snapshot(time.time()), projection.copy())
         )
@@ -131,9 +140,8 @@ class Projector(Service):
                 lambda: snapshot.locate(request.at), snapshot.connection.interrupt
             )
         with tempfile.TemporaryDirectory(prefix="answer-", dir=self.home.projections) as folder:
-            task = Task(
-                request, files, position, snapshot.now if request.at is None else None, Path(folder, "answer")
-            )
+            now = snapshot.now if request.at is None else None
+            task = Task(request, files, position, now, Path(folder, "answer"), viewer)
             await self._children.run(task)
             async for page in paging.file_pages(task.output):
                 yield page
@@ -153,9 +161,13 @@ class Projector(Service):
         yield export.header(end.sequence, end.position)
         if end.sequence == 0:
             return
+        censor = None if (viewer := self._viewer(caller)) is None else LogCensor(viewer)
         async with contextlib.aclosing(log.LogReader(self.connection).read()) as arrivals:
             async for messages in arrivals:
-                for page in paging.to_pages(export.line(m) for m in messages if m.sequence <= end.sequence):
+                shown = [message for message in messages if message.sequence <= end.sequence]
+                if censor:
+                    shown = await asyncio.to_thread(list, map(censor.censor, shown))
+                for page in paging.to_pages(map(export.line, shown)):
                     yield page
                 if messages[-1].sequence >= end.sequence:
                     return
@@ -219,9 +231,11 @@ class Projector(Service):
         return agrees
 
 
-def _snapshot_for(projection: Projection, request: calls.Request) -> Snapshot | None:
+def _snapshot_for(projection: Projection, request: calls.Request, viewer: str | None) -> Snapshot | None:
     """None if the request is SQL or about the past, which a child answers."""
     at = request.at if isinstance(request, queries.Query) else None
     if isinstance(request, queries.RunSql) or at not in (None, projection.cursor.position):
         return None
-    return projection.snapshot(time.time() if at is None else projection.cursor.at, answers.needs(request))
+    return projection.snapshot(
+        time.time() if at is None else projection.cursor.at, answers.needs(request), viewer
+    )
