@@ -28,6 +28,7 @@ _TABLE_FUNCTIONS = re.compile(
 )
 _ISO_8601 = "'%Y-%m-%dT%H:%M:%S.%f+00:00'"
 _WORD = re.compile(rb"\w+|.", re.DOTALL)
+_PLAIN_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 _NUMBERS = re.compile("u?(tiny|small|big|huge)int|u?integer|float|double|decimal|bignum|boolean")
 
 
@@ -187,8 +188,11 @@ def _csv_cell(value: str, kind: DuckDBPyType) -> str:
     """A spreadsheet would run text that looks like a formula, but not after an apostrophe."""
     if _NUMBERS.fullmatch(kind.id):
         return value
-    return rf"regexp_replace({value}::VARCHAR, '^[=+\-@\t\r]', '''\0')"
+    text = f"{value}::VARCHAR"
+    guarded = rf"regexp_replace({text}, '^[=+\-@\t\r]', '''\0')"
+    return f"CASE WHEN regexp_full_match({text}, '{_PLAIN_NUMBER}') THEN {text} ELSE {guarded} END"
 
 
 def _as_text(name: str) -> str:
-    return f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name
+    is_formula = name.startswith(tuple("=+-@\t\r")) and not re.fullmatch(_PLAIN_NUMBER, name)
+    return f"'{name}" if is_formula else name

@@ -58,6 +58,7 @@ def add_workflow(log):
     log.add(ev.ManagerStarted, cluster=cluster, proc=0, owner="ann")
     inline = dag.Inline(f"environment = TOKEN={SECRET}\nqueue", "a.dag", 1)
     node = dag.Node("a", "/", inline=inline, vars={"key": SECRET + '"}'}, append_vars={"env": SETTING})
+    log.add(ev.WorkflowLoading, "access", cluster=cluster)
     log.add(ev.GraphExtended, "access", cluster=cluster, first_node=0, nodes=[node], edges=[])
     loaded = {"dag_files": ["a.dag"], "settings": dag.Settings(), "category_limits": {}}
     log.add(ev.WorkflowLoaded, "access", cluster=cluster, **loaded)

@@ -110,12 +110,16 @@ def test_json_is_one_array_of_objects(views):
 
 
 def test_csv_text_stays_text_in_a_spreadsheet(views):
-    texts = ["=1+1", "+1", "-1", "@a", "\tb", "\rc"]
+    texts = ["=1+1", "+1+1", "-1-1", "-1\n", "-", "@a", "\tb", "\rc"]
     cells = ", ".join(f"'{text}' AS c{number}" for number, text in enumerate(texts))
     content = download(views, f'SELECT -1 AS "=n", -1.5 AS d, \'a,"b\' AS t, {cells}', "csv").decode()
     header, row = csv.reader(io.StringIO(content, newline=""))
     assert header[0] == "'=n"
     assert row == ["-1", "-1.5", 'a,"b', *(f"'{text}" for text in texts)]
+
+
+def test_csv_text_that_is_a_plain_number_is_left_alone(views):
+    assert download(views, "SELECT '-3' AS \"-1\", '+1.5e-3' AS b", "csv") == b"-1,b\n-3,+1.5e-3\n"
 
 
 def test_parquet_holds_the_result(views, tmp_path):
