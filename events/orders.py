@@ -23,6 +23,8 @@ HEARTBEAT_SUBJECT = "heartbeat.machine"
 ROLL_CALL_SUBJECT = "rollcall"
 # In the offer of a VM's machine, and of no other.
 VM_ATTRIBUTE = "CloudVm"
+# In the offer of a machine that sees the users' files, and runs root's jobs as a spare uid.
+ROOT_UID_ATTRIBUTE = "RootJobUid"
 FULL_MESSAGE_BYTES = 64 * 1024
 QUICKEST_HEARTBEAT_S = 2.0
 

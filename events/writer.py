@@ -16,7 +16,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
 
-from roost.events.commits import MAX_COMMIT_BYTES, Cursor, Message, decode, encode_commit, encode_event
+from roost.events.commits import MAX_COMMIT_BYTES, Batch, Cursor, Message, decode, encode_commit, encode_event
 from roost.events.errors import RoostError
 from roost.events.link import RETRY_PAUSE_S
 from roost.events.log import SUBJECT_PREFIX, stored_message
@@ -31,6 +31,11 @@ logger = logging.getLogger(__name__)
 
 class FencedError(RoostError):
     """Another process has written to this writer's subject."""
+
+
+async def last_commit(connection: Nats, name: str) -> Batch | None:
+    last = await stored_message(connection, subject=SUBJECT_PREFIX + name)
+    return decode(Message(last.seq or 0, 0.0, name, last.data or b""), Cursor()) if last else None
 
 
 class _Group(NamedTuple):
@@ -50,6 +55,8 @@ class LogWriter:
         self._event_counts: dict[str, int] = {}
         # That of the subject's last event on opening, by which a restarted writer finds its place.
         self.last_occurred_at = 0.0
+        # Awaited before each commit, to put on disk what its events vouch for.
+        self.before_commit: Callable[[], Awaitable[None]] | None = None
         self._connection = connection
         self._publish = publish
         self._waiting: deque[_Group] = deque()
@@ -58,8 +65,7 @@ class LogWriter:
 
     async def open(self) -> None:
         """Take over the subject from where it ends now."""
-        if last := await self._last_message():
-            batch = decode(Message(last.seq or 0, 0.0, self.name, last.data or b""), Cursor())
+        if batch := await last_commit(self._connection, self.name):
             self.sequence, self.commit_id, self.epoch = (
                 batch.end.sequence,
                 batch.end.commit_id,
@@ -118,6 +124,8 @@ class LogWriter:
                     self._lingering.cancel()
                 self._lingering = None
             if events := [event for group in groups for event in group.events]:
+                if self.before_commit:
+                    await self.before_commit()
                 await self._store(events)
             for group in groups:
                 if group.then:

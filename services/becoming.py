@@ -17,10 +17,10 @@ _RLIMIT_LOCKS = 10
 _prctl = ctypes.CDLL(None).prctl
 
 
-def become(uid: int, gid: int, groups: Sequence[int], tag: int | None = None) -> None:
-    """The `tag` is a group; see `tags`."""
+def become(uid: int, gid: int, groups: Sequence[int], tag: int | None = None, limit: int = 0) -> None:
+    """The `tag` is a group, and the `limit` goes with it; see `tags`."""
     if tag is not None:
-        resource.setrlimit(_RLIMIT_LOCKS, (tag, tag))
+        resource.setrlimit(_RLIMIT_LOCKS, (limit, limit))
     os.setgroups(groups if tag is None else [*groups, tag])
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)

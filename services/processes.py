@@ -2,9 +2,12 @@
 
 import asyncio
 import ctypes
+import logging
 import os
 import signal
 import subprocess
+import time
+from collections.abc import Callable, Collection, Iterable
 
 import psutil
 
@@ -12,8 +15,11 @@ from roost.services import tags
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 KILL_AGAIN_S = 0.01
+WARN_AFTER_S = 30
 _SYS_PIDFD_OPEN = 434
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
+
+logger = logging.getLogger(__name__)
 
 
 async def wait(process: subprocess.Popen[bytes]) -> int:
@@ -30,8 +36,25 @@ async def wait(process: subprocess.Popen[bytes]) -> int:
 
 
 async def kill_all(tagged: set[int]) -> None:
-    while pids := [pid for found in tags.find(tagged).values() for pid in found if _is_alive(pid)]:
+    await _kill(lambda: (pid for found in tags.find(tagged).values() for pid in found))
+
+
+async def kill_family(family: tags.Family, spared: Collection[int] = ()) -> None:
+    """All that a worker has started, but those with the `spared` limits."""
+    await _kill(lambda: (pid for pid, limit in family.members().items() if limit not in spared))
+
+
+def living(pids: Iterable[int]) -> list[int]:
+    return [pid for pid in pids if _is_alive(pid)]
+
+
+async def _kill(find: Callable[[], Iterable[int]]) -> None:
+    warn_at = time.monotonic() + WARN_AFTER_S
+    while pids := living(find()):
         tags.signal_all(pids, signal.SIGKILL)
+        if time.monotonic() > warn_at:
+            warn_at = float("inf")
+            logger.warning("waiting for processes that do not end when killed, as on a hung mount: %s", pids)
         await asyncio.sleep(KILL_AGAIN_S)
 
 

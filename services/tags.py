@@ -10,12 +10,59 @@ The keeper loads this, so it uses the standard library alone.
 """
 
 import contextlib
+import itertools
 import os
 import resource
 from collections.abc import Collection, Iterator
 
 _RLIMIT_LOCKS = 10
 _FIRST_LIMIT = 2**40
+# Added to a run's tag for its hooks.
+HOOKS = 2**52
+_SERIALS = 2**30
+_FAMILY_BITS = (2**62 - _SERIALS) & ~HOOKS
+
+
+class Family:
+    """The tags of one worker: its keeper's and its runs'.
+
+    They follow from where its folder is, so its processes can be found when the folder is gone.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        # Not at the top, where it would add a third to the keeper's size.
+        import hashlib
+
+        path = above = os.path.realpath(folder)
+        while not os.path.exists(above):
+            above = os.path.dirname(above)
+        # A container's processes are seen from outside it, where the same path is another folder.
+        place = f"{os.readlink('/proc/self/ns/pid')} {os.stat(above).st_dev} {path}"
+        self.keeper = 2**62 | int.from_bytes(hashlib.sha256(os.fsencode(place)).digest()) & _FAMILY_BITS
+        self._serials = itertools.count(int.from_bytes(os.urandom(4)))
+
+    def new_tag(self, taken: Collection[int]) -> int:
+        return next(tag for each in self._serials if (tag := limit_under(self.keeper, each)) not in taken)
+
+    def members(self) -> dict[int, int]:
+        """The limit of each process that has one of the family's, and that this one may signal."""
+        found = {}
+        for pid in _all_pids():
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/limits", "rb") as limits:
+                soft = limits.read().partition(b"Max file locks")[2].split()[0]
+                if soft.isdigit() and int(soft) & ~(HOOKS | _SERIALS - 1) == self.keeper:
+                    os.kill(pid, 0)
+                    found[pid] = int(soft)
+        return found
+
+
+def limit_under(keeper: int, number: int) -> int:
+    """A limit in a keeper's family. A run whose tag is a group has the one that the group's number gives."""
+    return keeper + 1 + number % (_SERIALS - 1)
+
+
+def own_limit() -> int:
+    return resource.getrlimit(_RLIMIT_LOCKS)[0]
 
 
 def new_tag() -> int:
@@ -55,10 +102,14 @@ def find(tags: Collection[int]) -> dict[int, list[int]]:
     """The pids that carry each tag, zombies included."""
     found: dict[int, list[int]] = {}
     with_groups = any(map(is_group, tags))
-    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+    for pid in _all_pids():
         if (tag := tag_of(pid, tags, with_groups)) is not None:
             found.setdefault(tag, []).append(pid)
     return found
+
+
+def _all_pids() -> Iterator[int]:
+    return map(int, filter(str.isdecimal, os.listdir("/proc")))
 
 
 def signal_all(pids: Collection[int], number: int) -> None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from roost.formats import holds
 from roost.formats.classad import format_long
+from roost.services import tags
 from roost.services.worker import programs
 from roost.services.worker.live_run import LiveRun
 from roost.services.worker.plan import RunError
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 def tag_for(run: LiveRun) -> int:
     """Never a group, whatever the run's is."""
-    return run.tag + 2**52
+    return run.tag + tags.HOOKS
 
 
 async def call(

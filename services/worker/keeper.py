@@ -2,7 +2,7 @@
 
 It speaks lines of JSON on a Unix socket. All that it has noticed about a process is kept, and told again
 to each worker that connects, until the worker says to forget the run. It also holds the lease: when the
-worker stops renewing it, for whatever reason, the jobs are killed.
+worker stops renewing it, for whatever reason, the jobs are killed. So they are if its folder is deleted.
 
 It uses the standard library alone, to stay small, and has one thread.
 """
@@ -34,6 +34,7 @@ KILL_AGAIN_S = 0.01
 # The news of a start waits this long for that of the exit, so that a short job wakes the worker once.
 START_NEWS_S = 0.005
 FIRST_LEASE_S = 60
+LOOK_AT_FOLDER_S = 1.0
 _PR_SET_CHILD_SUBREAPER = 36
 
 Message = dict[str, Any]
@@ -74,9 +75,9 @@ class Keeper:
         self._unsent = bytearray()
         self._lease_ends = time.monotonic() + FIRST_LEASE_S
         self._quitting = False
-        self._send_at = self._own_peak_kb = 0.0
+        self._send_at = self._own_peak_kb = self._next_look = 0.0
 
-    def serve(self, listener: socket.socket) -> None:
+    def serve(self, listener: socket.socket, folder: str) -> None:
         wake_read, wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake_write, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -87,6 +88,10 @@ class Keeper:
             for key, _ in self._selector.select(self._longest_sleep_s()):
                 if self._selector.get_map().get(key.fd) is key:
                     key.data()
+            if time.monotonic() >= self._next_look:
+                self._next_look = time.monotonic() + LOOK_AT_FOLDER_S
+                if not os.path.isdir(folder):
+                    self._quit()
             if self._expired:
                 for pid, process in self._by_pid.items():
                     process.exit["lease_ended"] = True
@@ -99,7 +104,7 @@ class Keeper:
             return START_NEWS_S
         if self._expired:
             return KILL_AGAIN_S if self._ending or self._by_pid else None
-        return KILL_AGAIN_S if self._ending else self._lease_ends - time.monotonic()
+        return KILL_AGAIN_S if self._ending else min(self._lease_ends, self._next_look) - time.monotonic()
 
     @property
     def _expired(self) -> bool:
@@ -312,7 +317,7 @@ def main(folder: str) -> None:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(SOCKET_NAME)
         listener.listen()
-        Keeper().serve(listener)
+        Keeper().serve(listener, folder)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,8 @@ class Meter:
         self.load: int | None = None
         self.memory_kb = self.scratch_kb = 0
         self._sampled_at = self._next_page_walk = 0.0
+        self._pids: list[int] = []
+        self._walked_kb = 0
         self._reported = earlier
         self._reported_at_s = 0.0
         self._ended_cpu_s = (0.0, 0.0)
@@ -65,19 +67,34 @@ class Meter:
         period_s = now - self._sampled_at if self._sampled_at else running_s
         self.cpus, self._sampled_at = (sum(self._live_cpu_s) - before_s) / max(period_s, 0.01), now
         # That figure is cheap, but counts a page once for each process that shares it.
+        self._pids = pids
         if len(pids) > 1 and 0 < limit_kb < memory_kb:
-            if now < self._next_page_walk:
+            if not self._walk_pages():
                 return
-            memory_kb = _proportional_memory_kb(pids)
-            self._next_page_walk = now + (time.monotonic() - now) / PAGE_WALK_SHARE
+            memory_kb = self._walked_kb
         self.memory_kb = memory_kb
         self.peak_memory_kb = max(self.peak_memory_kb, memory_kb)
+
+    def memory_counted_once_kb(self) -> int:
+        if len(self._pids) <= 1:
+            return self.memory_kb
+        self._walk_pages()
+        return min(self.memory_kb, self._walked_kb)
+
+    def _walk_pages(self) -> bool:
+        """False if it is too soon after the last walk."""
+        if (began := time.monotonic()) < self._next_page_walk:
+            return False
+        self._walked_kb = _proportional_memory_kb(self._pids)
+        self._next_page_walk = began + (time.monotonic() - began) / PAGE_WALK_SHARE
+        return True
 
     def exited(self, notice: Message) -> None:
         user_s, system_s = self._ended_cpu_s
         self._ended_cpu_s = user_s + notice["user_cpu_s"], system_s + notice["system_cpu_s"]
         self._live_cpu_s = (0.0, 0.0)
         self.cpus = self.memory_kb = 0
+        self._pids = []
         self.peak_memory_kb = max(self.peak_memory_kb, notice["peak_memory_kb"])
 
     def news(self, elapsed_s: float) -> Usage | None:

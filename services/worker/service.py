@@ -15,30 +15,34 @@ from roost.events import commands, orders
 from roost.events import models as ev
 from roost.events.addresses import Address
 from roost.events.commits import encode_event
-from roost.events.errors import NotNowError, RefusedError
+from roost.events.connection import Connection
+from roost.events.errors import NotNowError, RefusedError, RoostError
 from roost.events.home import Home
-from roost.events.orders import Contact, Heartbeat, RunId, Start
-from roost.formats.classad import ClassAd
+from roost.events.orders import CommitId, Contact, Heartbeat, RunId, Start
+from roost.formats.classad import ClassAd, Stored
 from roost.services import cgroups, processes, tags, tracing
 from roost.services.answering import Caller
 from roost.services.deputies import Deputies
 from roost.services.settings import Settings
 from roost.services.shell import Service
-from roost.services.worker import admission, health, hooks, senses, tail
+from roost.services.worker import admission, health, hooks, lineage, memory, senses, tail
 from roost.services.worker.admission import Refusal
 from roost.services.worker.courier import Courier
-from roost.services.worker.journal import JOURNAL_NAME, Closed, Journal, TakenUp
+from roost.services.worker.journal import JOURNAL_NAME, Alive, Closed, Journal, TakenUp
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.lines import Lines
 from roost.services.worker.live_run import LiveRun, plan_ahead
 from roost.services.worker.owner_policy import OwnerPolicy
 from roost.services.worker.plan import Plan
 from roost.services.worker.portrait import Portrait
+from roost.services.worker.recovery import Recovery
 from roost.services.worker.runner import Runner
 from roost.services.worker.scratch_space import ScratchSpace
 from roost.services.worker.tenure import Tenure
 
 SAMPLE_S = 1.0
+# After a power cut, a run is known to have been alive until at most this long before.
+SYNC_ALIVE_S = 5.0
 # Nothing waits for the news of a start, so a short run's reports can all go in one commit.
 LINGER_S = 0.02
 # Nor for that of an exit, while this many runs are in line for the slot.
@@ -69,6 +73,10 @@ class Worker(Service):
         self._lines = Lines()
         self._orders: asyncio.Queue[Msg] = asyncio.Queue()
         self._last_order = 0, 0
+        self._last_commit: CommitId | None = None
+        self._has_reconnected = False
+        self._family = tags.Family(self._folder)
+        self._deleting_strays: dict[str, asyncio.Task[None]] = {}
         self._stopping = False
         self._tenure = Tenure(settings.lease)
         self._in_contact = asyncio.Event()
@@ -83,12 +91,10 @@ class Worker(Service):
         return self._portrait.ad
 
     async def serve(self) -> None:
-        # With the keeper gone nobody holds the lease, and the broker may be away for longer than that.
-        if (journal := self._folder / JOURNAL_NAME).exists() and not KeeperLink.is_there(self._folder):
-            stories = Journal(journal, 0).stories.values()
-            await processes.kill_all(
-                {each.taken_up.tag for each in stories if not each.count(ev.FinalReport)}
-            )
+        self.journal = Journal(self._folder / JOURNAL_NAME)
+        self.journal.tell_of_damage()
+        self._recovery = Recovery(self._folder, self.journal, self.settings.machine)
+        await self._recovery.kill_orphans()
         if self.settings.leave_after:
             self.spawn(self._leave_when_abandoned(self.settings.leave_after))
         await super().serve()
@@ -101,27 +107,59 @@ class Worker(Service):
     async def start(self) -> None:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_FILE_THREADS))
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        had_scratch = self.scratch_space.path.is_dir()
         self.scratch_space.make()
         self._cgroup_parent = cgroups.usable_parent() if self.settings.limits == "auto" else None
         # An engine's containers are made by root, or are out of the reach of the run's tag.
         may_use_engine = not self.deputies.are_processes
+        offered = self.settings.model_copy(update={"attributes": await self._attributes()})
         self._portrait = Portrait(
-            self.settings, self._folder, self.scratch_space.path, self.address.domain, may_use_engine
+            offered, self._folder, self.scratch_space.path, self.address.domain, may_use_engine
         )
         self.courier = Courier(self.home, self.settings, self.address, self._folder, self.deputies)
-        self._writer = await self._take_over_log()
-        self.journal = Journal(self._folder / JOURNAL_NAME, self._writer.last_occurred_at)
+        await self._open_log()
         self.keeper = await KeeperLink.connect(self._folder)
-        await self._recover()
+        await self._recover(had_scratch)
         self._portrait.sense(self._live_runs())
         await self.connection.subscribe(orders.order_subject(self.settings.machine), cb=self._orders.put)
         await self.connection.subscribe(orders.ROLL_CALL_SUBJECT, cb=self._heartbeat)
-        self.on_reconnect.append(lambda: self.spawn(self._heartbeat()))
+        self.on_reconnect.append(self._note_reconnection)
         self._listening = self.spawn(self._pass_notices())
         self._feeding = self.spawn(self._portrait.feed_attributes(self._has_news.set))
-        for work in (self._obey_orders(), self._keep_in_touch(), self._measure()):
+        for work in (self._obey_orders(), self._keep_in_touch(), self._measure(), self._sync_now_and_then()):
             self.spawn(work)
         await self._in_contact.wait()
+
+    async def _attributes(self) -> dict[str, Stored]:
+        """`roost run` as root must know whom to give its pipes to."""
+        with contextlib.suppress(OSError):
+            if self.settings.shared_files is not False and (root := await self.deputies.account_of("root")):
+                return {**self.settings.attributes, orders.ROOT_UID_ATTRIBUTE: root.uid}
+        return dict(self.settings.attributes)
+
+    async def _open_log(self) -> None:
+        position = self.journal.position
+        if await lineage.stored_through(self.connection, position) is None:
+            await lineage.until_whole(Connection(self.home, self.settings.machine, self.address))
+        self._writer = await self._take_over_log()
+        self._writer.before_commit = self._before_commit
+        stored_through = await lineage.stored_through(self.connection, position)
+        self._recovery.catch_up(stored_through, self._writer.last_occurred_at)
+        self._last_commit = self.journal.position.commit
+
+    async def _before_commit(self) -> None:
+        # What a job makes of a folder that is deleted under it is not its own doing.
+        self._require_folders()
+        await self.journal.sync()
+
+    def _require_folders(self) -> None:
+        self.journal.require_in_place()
+        if not self.scratch_space.path.is_dir():
+            raise RoostError(f"{self.scratch_space.path} was deleted, so the live runs are lost")
+
+    def _note_reconnection(self) -> None:
+        self._has_reconnected = True
+        self.spawn(self._heartbeat())
 
     async def stop(self) -> None:
         """Evict every run, and stay until the scheduler has closed them."""
@@ -150,22 +188,22 @@ class Worker(Service):
         self._send(text, now, LINE_LINGER_S if is_ample else LINGER_S if kind in _STARTING else 0)
 
     def _send(self, report: bytes, occurred_at: float, linger_s: float = 0) -> None:
-        self._writer.append_encoded([report], partial(self.journal.stored, occurred_at), linger_s)
+        self._writer.append_encoded(
+            [report], partial(self.journal.stored, self.settings.machine, occurred_at), linger_s
+        )
 
-    async def _recover(self) -> None:
+    async def _recover(self, had_scratch: bool) -> None:
+        endings = await self._recovery.end_what_cannot_go_on(self.keeper, had_scratch)
+        # Only now, since until its processes were gone the file had to name each run.
+        self.journal.rewrite()
+        for story in self._recovery.discarded:
+            self.deputies.release_tag(story.taken_up.tag)
         for report in list(self.journal.unsent):
             self._send(encode_event(report), report.occurred_at)
         runners = [Runner(self, story) for story in self.journal.stories.values()]
-        orphaned = [
-            runner
-            for runner, story in zip(runners, self.journal.stories.values(), strict=True)
-            if story.taken_up.keeper != self.keeper.identity and not runner.live.has_ended
-        ]
-        await processes.kill_all(
-            {tag for each in orphaned for tag in (each.live.tag, hooks.tag_for(each.live))}
-        )
-        for runner in orphaned:
-            runner.end(ev.RunLost, reason="the machine restarted or the worker's keeper died")
+        for runner in runners:
+            if ending := endings.get(runner.live.match.run_id):
+                runner.end(ending[0], **ending[1])
         for runner in runners:
             self._begin(runner)
         for notice in self.keeper.earlier_notices:
@@ -173,8 +211,8 @@ class Worker(Service):
                 self._by_tag[notice["tag"]].recall(notice)
             else:
                 self.keeper.send("forget", tag=notice["tag"])
-        for stray in self.scratch_space.strays({runner.live.scratch.path for runner in runners}):
-            self.spawn(self.scratch_space.delete(*stray))
+        for owner, stray in self.scratch_space.strays({runner.live.scratch.path for runner in runners}):
+            self._deleting_strays[stray.path] = self.spawn(self.scratch_space.delete(owner, stray))
 
     def _begin(self, runner: Runner) -> None:
         self._runners[runner.live.match.run_id] = runner, self.spawn(self._run(runner))
@@ -190,6 +228,9 @@ class Worker(Service):
         self._busy.set()
 
     async def _run(self, runner: Runner) -> None:
+        # A run of another pool may have had the same number.
+        if deleting := self._deleting_strays.pop(runner.live.scratch.path, None):
+            await asyncio.shield(deleting)
         await runner.run()
         if not runner.live.keeps_its_slot:
             self._pass_slot_on(runner.live.match)
@@ -210,9 +251,14 @@ class Worker(Service):
 
     async def _obey_orders(self) -> None:
         while True:
-            for order in orders.unpack((await self._orders.get()).data):
+            message = await self._orders.get()
+            if self._has_reconnected and self._last_commit:
+                self._has_reconnected = False
+                if not await lineage.has_commit(self.connection, self._last_commit):
+                    raise RoostError("the pool's log was replaced or restored, so the worker starts anew")
+            for order in orders.unpack(message.data):
                 if (order.epoch, order.number) > self._last_order:
-                    self._last_order = order.epoch, order.number
+                    self._last_order, self._last_commit = (order.epoch, order.number), order.commit
                     self._obey(order.body)
 
     def _obey(self, order: Start | Contact | orders.Forwarded) -> None:
@@ -263,7 +309,7 @@ class Worker(Service):
         self._in_contact.set()
 
     def _take_up(self, order: Start, refusal: Refusal | None, plan: Plan | None = None) -> None:
-        tag = tags.new_tag()
+        tag = self._family.new_tag(self._by_tag)
         if self.deputies.are_processes and not refusal:
             try:
                 tag = self.deputies.claim_tag(f"{self._folder} {order.match.run_id}")
@@ -275,6 +321,7 @@ class Worker(Service):
             tag=tag,
             keeper=self.keeper.identity,
             cgroup_parent=self._cgroup_parent,
+            commit=self._last_commit,
         )
         self.journal.write(taken_up)
         tracing.note(*order.match.run_id[:2], "takes up run %d", order.match.run)
@@ -352,6 +399,7 @@ class Worker(Service):
     async def _keep_in_touch(self) -> None:
         while True:
             self._has_news.clear()
+            self._require_folders()
             await self._heartbeat()
             self._tenure.note_silence()
             with contextlib.suppress(TimeoutError):
@@ -361,6 +409,7 @@ class Worker(Service):
         while await self._busy.wait():
             seen = {tag for tag, runner in self._by_tag.items() if runner.live.is_executing}
             await asyncio.sleep(SAMPLE_S)
+            self.journal.note_alive(Alive(keeper=self.keeper.identity, monotonic_s=time.monotonic()))
             self._decline(self._lines.kept_waiting(), "the run ahead of it in the slot is not short")
             # Runs shorter than a sample are left to the totals at their exit, and cost no event.
             if not (lasting := seen & self._by_tag.keys()):
@@ -372,6 +421,14 @@ class Worker(Service):
                     runner.watch.look(pids)
                     if live is not None:
                         self._policy.apply(runner.live, runner.steering, live)
+            if self.settings.limits != "off":
+                memory.relieve(list(self._by_tag.values()), self._portrait.offer.memory_mb)
+
+    async def _sync_now_and_then(self) -> None:
+        """Also for reports that wait while the broker is away."""
+        while await self._busy.wait():
+            await asyncio.sleep(SYNC_ALIVE_S)
+            await self.journal.sync()
 
     async def _tail(self, request: commands.Tail, caller: Caller) -> bytes:
         for run in self._live_runs():

@@ -114,7 +114,7 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
             os.closerange(_FAULT_FD + 1, os.sysconf("SC_OPEN_MAX"))
         with _step("account"):
             uid, gid, groups = order["account"]
-            becoming.become(uid, gid, groups, order["tag"])
+            becoming.become(uid, gid, groups, order["tag"], tags.limit_under(tags.own_limit(), order["tag"]))
         _enter_and_open(order, opened := list[int]())
         with _step("executable"):
             for to, fd in enumerate(opened):

@@ -36,7 +36,12 @@ class Steering:
                 pending.cancel()
 
     def stop(
-        self, reason: str, cause: str, most_s: float | None = None, checkpoint_first: bool = False
+        self,
+        reason: str,
+        cause: str,
+        most_s: float | None = None,
+        checkpoint_first: bool = False,
+        used_memory_mb: int | None = None,
     ) -> None:
         """Tell the job to stop, and kill it if it is still there after its grace."""
         run, earlier = self._run, self._story.stopping
@@ -58,6 +63,7 @@ class Steering:
             kill_at=latest,
             removed=cause == "removed",
             finished=cause == "finished",
+            used_memory_mb=used_memory_mb or (earlier.used_memory_mb if earlier else None),
             signal=number,
             runs_on=run.is_executing and most_s != 0 and (number is None or hook_s > 0),
             grace_after_hook_s=grace_s if hook_s else None,
@@ -81,6 +87,15 @@ class Steering:
     def evict(self, reason: str, most_s: float | None = None) -> None:
         """For the machine's own reasons, which do not wait for a job's next checkpoint."""
         self.stop(reason, "evicted", most_s, self._run.is_executing and self.checkpoint_signal is not None)
+
+    def evict_for_memory(self, reason: str, used_mb: int, grace_s: float) -> None:
+        """The grace is only for a job that can save its state. A stop under way is hastened."""
+        earlier = self._story.stopping
+        cause = (
+            "removed" if earlier and earlier.removed else "finished" if earlier and earlier.finished else ""
+        )
+        most_s = grace_s if self._saves_state and not cause else 0
+        self.stop(reason, cause or "evicted", most_s, self.checkpoint_signal is not None, used_mb)
 
     def kill_for(self, exceeded: Exceeded, reason: str) -> None:
         if not (self._story.stopping and self._story.stopping.exceeded):
@@ -161,13 +176,16 @@ class Steering:
         self.has_killed |= self._run.is_executing
         self._run.send_signal(signal.SIGKILL)
 
+    @property
+    def _saves_state(self) -> bool:
+        return self._run.plan.saves_on_eviction or self._run.plan.checkpoint_exit_code is not None
+
     def _grace_s(self, cause: str) -> float:
         settings, plan = self._run.host.settings, self._run.plan
         if (asked_s := plan.number("JobMaxVacateTime")) is not None:
             return min(max(0.0, asked_s), max(settings.checkpoint_grace, settings.kill_grace))
-        saves_state = plan.saves_on_eviction or plan.checkpoint_exit_code is not None
         resumes = cause not in ("removed", "finished")
-        return settings.checkpoint_grace if saves_state and resumes else settings.kill_grace
+        return settings.checkpoint_grace if self._saves_state and resumes else settings.kill_grace
 
 
 def _catches(pid: int | None, number: int) -> bool:
