@@ -1,71 +1,21 @@
-"""`client.clouds`: the pool's clouds and VMs. Listings come from SQL, and so need no cloud service."""
+"""`client.clouds`: the pool's clouds and VMs. Listing them needs no cloud service."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
+from roost.client import answers
 from roost.client.blocking import Blocking, blocking
 from roost.events import clouds
 from roost.events.calls import Request
+from roost.events.clouds import Cloud as Cloud
+from roost.events.clouds import Vm as Vm
 from roost.events.connection import Connection
 from roost.events.errors import RefusedError
 
 if TYPE_CHECKING:
     from roost.client.pool import AsyncClient
-
-
-@dataclass(frozen=True)
-class Cloud:
-    """Part of a row of the table `clouds`."""
-
-    cloud: str
-    driver: str
-    enabled: bool
-    configured: bool
-    disabled_reason: str | None
-    priority: int
-    aliases: list[str]
-    vms: int
-    booting_vms: int
-    max_vms: int
-    cpus: int
-    max_cpus: int | None
-    memory_mb: int
-    max_memory_mb: int | None
-    disk_kb: int
-    price: float
-    backed_off_until: datetime | None
-    back_off_reason: str | None
-    vm_hours: float
-    cost: float
-
-
-@dataclass(frozen=True)
-class Vm:
-    """Part of a row of the table `vms`."""
-
-    id: str
-    cloud: str
-    state: str
-    vm_type: str
-    image: str | None
-    provider_id: str | None
-    spot: bool
-    cpus: int
-    memory_mb: int
-    disk_kb: int | None
-    gpus: int
-    requested_at: datetime
-    started_at: datetime | None
-    joined_at: datetime | None
-    ended_at: datetime | None
-    end_cause: str | None
-    reason: str
-    live_runs: int
-    price: float
-    hours: float
-    cost: float
 
 
 @dataclass(frozen=True)
@@ -93,9 +43,6 @@ class SpotPrice:
     price: float
 
 
-Row = TypeVar("Row", Cloud, Vm)
-
-
 class AsyncClouds:
     """Only an administrator may change anything."""
 
@@ -105,14 +52,15 @@ class AsyncClouds:
 
     async def status(self, *, at: int | datetime | None = None) -> list[Cloud]:
         """Each cloud that is in the settings or still has VMs, the most preferred first."""
-        return await self._select(Cloud, "clouds WHERE configured OR vms > 0 ORDER BY priority, cloud", at)
+        request = clouds.ListCloudRows("clouds", False, at=answers.moment_or_now(at))
+        return await answers.collect(self._connection, request, Cloud)
 
     async def vms(
         self, cloud: str | None = None, *, ended: bool = False, at: int | datetime | None = None
     ) -> list[Vm]:
         """The live VMs, oldest first, and with `ended` the others too."""
-        chosen = "vms" if ended else "vms WHERE state <> 'ended'"
-        found = await self._select(Vm, f"{chosen} ORDER BY requested_at, id", at)
+        request = clouds.ListCloudRows("vms", ended, at=answers.moment_or_now(at))
+        found = await answers.collect(self._connection, request, Vm)
         found = [vm for vm in found if cloud in (None, vm.cloud)]
         if cloud is not None and not found and all(each.cloud != cloud for each in await self.status(at=at)):
             raise RefusedError(f"there is no cloud {cloud}; `roost cloud status` lists them")
@@ -152,10 +100,6 @@ class AsyncClouds:
         return [
             SpotPrice(**_with_time(row, "at")) for row in await self._ask(clouds.ListPrices(cloud, last_s))
         ]
-
-    async def _select(self, kind: type[Row], rest: str, at: int | datetime | None) -> list[Row]:
-        columns = ", ".join(field.name for field in fields(kind))
-        return [kind(*row) for row in (await self._client.sql(f"SELECT {columns} FROM {rest}", at=at)).rows]
 
     async def _ask(self, request: Request) -> Any:
         # A pool with no clouds runs no such service, and the call would wait for one.

@@ -9,6 +9,7 @@ from typing import Any
 
 from roost.events import calls, queries
 from roost.events.apps import ListAppRows
+from roost.events.clouds import Cloud, ListCloudRows, Vm
 from roost.events.errors import RoostError
 from roost.events.queries import EventFilter, Scope
 from roost.events.rows import (
@@ -82,6 +83,12 @@ def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
             yield from _rows(snapshot, Edges, workflows.edges(request.workflow))
         case ListAppRows():
             yield from _rows(snapshot, *apps.listing(request))
+        case ListCloudRows(table="clouds"):
+            wanted = "true" if request.with_ended else "configured OR vms > 0"
+            yield from _rows(snapshot, Cloud, f"FROM main.clouds WHERE {wanted} ORDER BY priority, cloud")
+        case ListCloudRows():
+            wanted = "true" if request.with_ended else "state <> 'ended'"
+            yield from _rows(snapshot, Vm, f"FROM main.vms WHERE {wanted} ORDER BY requested_at, id")
         case queries.FindCriticalPath():
             yield from (
                 calls.encode(node) + b"\n" for node in workflows.critical_path(snapshot, request.workflow)

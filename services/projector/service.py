@@ -13,6 +13,7 @@ import duckdb
 from roost.events import calls, export, log, queries
 from roost.events.addresses import Address
 from roost.events.apps import ListAppRows
+from roost.events.clouds import ListCloudRows
 from roost.events.commits import Cursor
 from roost.events.errors import RoostError
 from roost.events.home import Home
@@ -46,6 +47,7 @@ _QUERIES = (
     queries.FindCriticalPath,
     queries.FindHoldUp,
     ListAppRows,
+    ListCloudRows,
     queries.RunSql,
     queries.ListTables,
     queries.Locate,

@@ -139,8 +139,9 @@ def test_listings_show_an_environment_to_its_owner_alone(tables, way):
 
 @pytest.mark.parametrize("back", [0, 1])
 def test_no_table_that_sql_can_name_holds_anothers_environment(tables, back):
-    listed = "SELECT schema_name || '.' || {0}_name AS name FROM duckdb_{0}s() WHERE NOT temporary AND NOT internal"
-    found = tables.sql(f"{listed.format('view')} UNION {listed.format('table')}", "bob", back)
+    listed = "SELECT schema_name || '.' || {0}_name AS name FROM duckdb_{0}s() WHERE {1}"
+    kept = "NOT temporary AND NOT internal"
+    found = tables.sql(f"{listed.format('view', kept)} UNION {listed.format('table', kept)}", "bob", back)
     rows = [f"SELECT to_json(it) FROM {each['name']} AS it" for each in json.loads(found)]
     assert len(rows) > 20
     assert [each for each in rows if SECRET in tables.sql(each, "bob", back)] == []

@@ -1,6 +1,7 @@
 """The projector in a real pool."""
 
 import asyncio
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import pytest
 
 from roost import AsyncClient
 from roost.events.errors import RoostError
+from roost.services.projector.children import MAX_CHILDREN
 from tests.pools import PATIENCE_S, is_alive, until
 from tests.projections.logs import views_of
 
@@ -125,6 +127,38 @@ async def test_a_query_stalls_nobody_and_ends_with_its_caller_or_the_projector(m
             if kills_projector:
                 pool.kill("projector")
             until(lambda child=child: not is_alive(child))
+
+
+async def test_listings_do_not_wait_while_sql_has_every_process(make_pool):
+    pool = make_pool()
+    pool.submit(HELD.format(1))
+    projector = psutil.Process(pool.pid("projector"))
+    async with AsyncClient(pool.home.path) as client:
+        queries = [asyncio.create_task(client.sql(ENDLESS)) for _ in range(MAX_CHILDREN)]
+        await asyncio.to_thread(until, lambda: len(projector.children()) == MAX_CHILDREN)
+        assert (len(await client.queue()), await client.queue(at=0), await client.clouds.vms()) == (1, [], [])
+        assert not any(query.done() for query in queries)
+        for query in queries:
+            query.cancel()
+
+
+def test_files_damaged_under_a_running_or_a_stopped_projector_change_no_answer(make_pool):
+    pool = make_pool()
+    finish_some_jobs(pool)
+    old = everything(pool.client)
+
+    def tear_every_file():
+        torn = list(pool.home.projections.rglob("*.parquet"))
+        assert torn
+        for path in torn:
+            os.truncate(path, path.stat().st_size // 2)
+
+    tear_every_file()
+    assert everything(pool.client) == old
+    pool.down()
+    tear_every_file()
+    pool.up()
+    assert (pool.client.jobs(), pool.client.runs()) == old[:2]
 
 
 def test_memory_that_a_large_fold_took_is_given_back_even_after_a_rebuild(make_pool):
