@@ -24,14 +24,14 @@ _CHAR = r'(?:[^"\\]|\\.)'
 _STRING = f'"{_CHAR}*"'
 _LIST = rf'\[(?:{_STRING}|[^\]"])*\]'
 _ENVIRONMENT = '"(?i:env|environment)"'
-_REASON = '"(?:reason|failure|problem)":"'
+_REASON = '"(?:reason|failure|problem|warning)":"'
 # What follows one of these in a reason is a variable's value, or what a program that had the variables said.
 _LEAD_INS = (
     "[A-Za-z0-9_]=",
     r"\b(?i:env|environment|insert_env): ",
     "quotes? in ",
     "cannot understand ",
-    '(?:script|command) (?:exited|was killed)[^:"\\\\]*: ',
+    "(?:script|command) (?:exited|was killed) [a-z0-9 ]{1,30}: ",
 )
 
 ATTRIBUTE_RULES = (

@@ -62,6 +62,7 @@ def add_workflow(log):
     log.add(ev.GraphExtended, "access", cluster=cluster, first_node=0, nodes=[node], edges=[])
     loaded = {"dag_files": ["a.dag"], "settings": dag.Settings(), "category_limits": {}}
     log.add(ev.WorkflowLoaded, "access", cluster=cluster, **loaded)
+    log.add(ev.WorkflowWarned, "access", cluster=cluster, warning=f"a could not start now: {SETTING}")
     log.add(ev.ScriptEnded, "access", cluster=cluster, node=0, step=1, returned=1, message=SECRET)
     said = f"its PRE script exited with code 1: {SECRET}"
     log.add(ev.NodeFailed, "workflow", cluster=cluster, node=0, name="a", returned=1, reason=said)
