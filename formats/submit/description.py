@@ -123,7 +123,11 @@ class Description:
 
     def check(self, context: Context) -> None:
         """Raise what `expand` would for the first job. `context.cluster` need not be the final number."""
-        self._expand(context, is_trial=True)
+        self._expand(context, is_trial=True, first_only=True)
+
+    def rehearse(self, context: Context) -> Submission:
+        """As `expand`, but a path with `context.cluster` in it is not judged, as that is only a stand-in."""
+        return self._expand(context, is_trial=True)
 
     def expand(self, context: Context) -> Submission:
         """All jobs, or a SubmitError. There may be none, as after `queue 0`, and a warning then says so."""
@@ -136,7 +140,14 @@ class Description:
         except NumberNeededError:
             return None
 
-    def _expand(self, context: Context, *, is_trial: bool, most_unnumbered: int | None = None) -> Submission:
+    def _expand(
+        self,
+        context: Context,
+        *,
+        is_trial: bool,
+        first_only: bool = False,
+        most_unnumbered: int | None = None,
+    ) -> Submission:
         with Place(self._name):
             check_text(context.cwd, "the name of the current folder")
         warnings, session = Warnings(), Session(context, self._submit_file, most_unnumbered is None)
@@ -157,13 +168,13 @@ class Description:
         ranks = jobs if any(batch.ranks for batch in batches) else 0
         expansion = Expansion(session, warnings, is_trial=is_trial, ranks=ranks)
         filled = [batch for batch in batches if batch.items.jobs]
-        for batch in [first.first_job() for first in filled[:1]] if is_trial else filled:
+        for batch in [first.first_job() for first in filled[:1]] if first_only else filled:
             expansion.add(batch)
         if not filled:
             warnings.add(
                 batches[-1].place, "no jobs are queued, as the count is 0 or the list of items is empty"
             )
-        elif not is_trial:
+        elif not first_only:
             self._lint(batches, script.definitions, session, warnings)
         return expansion.finish()
 

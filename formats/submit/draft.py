@@ -120,12 +120,17 @@ class Draft:
     def _read_resource(self, assignment: Assignment, macros: Macros) -> None:
         resource = assignment.name.partition("_")[2]
         attribute = self._spelling(f"Request{resource}")
-        with assignment.place:
-            values = each(_custom_request, _text(assignment, macros))
+        meant = closest(resource, ("cpus", "memory", "disk", "gpus", "ports"), cutoff=0.7)
+        text = _text(assignment, macros)
+        try:
+            values = each(_custom_request, text)
+        except FormatError as fault:
+            advice = f". Did you mean request_{meant}?" if meant else ""
+            raise assignment.place.error(f"{assignment.name}: {fault}{advice}") from None
         if values is not None:
             self.attributes[attribute], self._places[attribute] = values, assignment.place
             self.resources.append(attribute)
-            if meant := closest(resource, ("cpus", "memory", "disk", "gpus", "ports"), cutoff=0.7):
+            if meant:
                 self.warnings.add(
                     assignment.place,
                     f"{assignment.name} keeps the job idle until a machine has the resource {resource}. "

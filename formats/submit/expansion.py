@@ -11,6 +11,7 @@ from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.files import FileChecks
 from roost.formats.submit.items import Items
 from roost.formats.submit.macros import Definitions, Macros, Session
+from roost.formats.submit.overwrites import Overwrites
 from roost.formats.submit.submission import JobGroup, Submission, make_group, merge_small
 from roost.formats.submit.syntax import Assignment
 from roost.formats.submit.translate import complete, inherited
@@ -61,6 +62,7 @@ class Expansion:
         self._warnings = warnings
         self._is_trial = is_trial  # The cluster's number is only a stand-in.
         self._files = FileChecks(warnings)
+        self._overwrites = Overwrites(warnings)
         self._spellings: dict[str, str] = {}
         self._inherited: dict[str, dict[str, str]] = {}
         self._groups: list[JobGroup] = []
@@ -86,6 +88,7 @@ class Expansion:
         if self._is_trial and self._session.used & {"cluster", "clusterid", "jobid", "joblistid"}:
             self._files.pass_over(str(context.cluster))
         self._files.check(draft)
+        self._overwrites.check(draft, self._next_proc, items.jobs)
         self._groups += self._split(draft, items.jobs)
         self._next_proc += items.jobs
 

@@ -87,8 +87,18 @@ def unused_lines(
             warnings.add(place, f"{name} is neither a command nor a variable that is used{_suggest(meant)}")
     known = [*_JOB_MACROS, *(one.name for name, one in latest.items() if not _is_read(name, session))]
     for name, place in list(session.undefined.items())[:_MOST_REPORTED]:
-        if name.lower() not in latest and (meant := closest(name, known)):
-            warnings.add(place, f"$({name}) is not defined, so it is empty{_suggest(f'$({meant})')}")
+        if name.lower() in latest:
+            advice = ". Define it above the first queue statement that needs it"
+        else:
+            meant = closest(name, known)
+            advice = _suggest(meant and f"$({meant})") or f". Define it, or write $({name}:) to allow that"
+        # A node with no parents has none to name.
+        if name.lower() != "dag_parent_names":
+            warnings.add(place, f"$({name}) is not defined, so it is empty{advice}")
+    for name, place in list(session.unset.items())[:_MOST_REPORTED]:
+        warnings.add(
+            place, f"$ENV({name}) is not set, so it reads UNDEFINED. Set it, or write $ENV({name}:default)"
+        )
 
 
 def changed_executable(at_each_queue: list[Definitions], session: Session, warnings: Warnings) -> None:

@@ -56,6 +56,7 @@ class Session:
         self.submit_file = submit_file
         self.used: set[str] = set()
         self.undefined: dict[str, Place] = {}
+        self.unset: dict[str, Place] = {}  # Variables of the environment.
         now = time.time()
         self.predefined: dict[str, Callable[[], str]] = {
             "submit_file": lambda: submit_file,
@@ -239,6 +240,8 @@ class Macros:
         first, comma, rest = body.partition(",")
         if function == "ENV":
             name, colon, default = body.partition(":")
+            if not colon and name.strip() not in self._session.context.environ:
+                self._session.unset.setdefault(name.strip(), self._place)
             value = self._session.context.environ.get(name.strip(), default if colon else "UNDEFINED")
             return check_text(value, f"the environment variable {name}")
         if function in _FORMATTERS:
@@ -250,7 +253,7 @@ class Macros:
             if body.count(",") not in (1, 2):
                 raise FormatError(f"$SUBSTR({body}) needs a macro's name, a start and optionally a length")
             bounds = [self._argument(bound, jobs) for bound in rest.split(",")]
-            return each(functions.substring, self._lookup(first.strip(), jobs) or "", *bounds)
+            return each(functions.substring, self._refer(Reference((), None), first.strip(), jobs), *bounds)
         if function == "CHOICE":
             listed = rest if "," in rest else self._lookup(rest.strip(), jobs)
             if listed is None:

@@ -11,7 +11,7 @@ def write(tmp_path):
         path.write_bytes(text.encode())
         return path
 
-    write("step.sub", "executable = /bin/echo\narguments = $(words)\nqueue\n")
+    write("step.sub", "executable = /bin/echo\narguments = $(words:)\nqueue\n")
     return write
 
 

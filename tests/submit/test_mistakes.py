@@ -191,8 +191,8 @@ def test_sound_lines_get_no_warning(expand):
         "machine_count = 1",
         "+Limit = 5",
     ]
-    lines += ["periodic_remove = NumJobStarts > limit && CurrentTime > QDate", "arguments = $(optional)"]
-    lines += ["should_transfer_files = YES", "output = made/later", "queue $(n)"]
+    lines += ["periodic_remove = NumJobStarts > limit && CurrentTime > QDate", "arguments = $(optional:)"]
+    lines += ["should_transfer_files = YES", "output = made/later.$(Process)", "queue $(n)"]
     assert expand(*lines, before=["JOB = node"]).warnings == []
 
 
