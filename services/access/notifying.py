@@ -3,11 +3,10 @@
 import asyncio
 import logging
 import mailbox
-import smtplib
 import socket
-import ssl
 import subprocess
 import time
+from dataclasses import dataclass, field
 from email.message import EmailMessage
 from email.utils import formatdate, getaddresses, make_msgid
 from pathlib import Path
@@ -15,14 +14,33 @@ from pathlib import Path
 from roost.events.home import Home
 from roost.events.models import NotificationSent
 from roost.events.writer import LogWriter
+from roost.services.access import mailing
 from roost.services.access.notices import Notice, Notices
 from roost.services.settings import NotifySettings
 
 TIMEOUT_S = 60
 SEND_AGAIN_S = (1, 10, 60)
 MAX_SUBJECT_CHARS = 200
+MAX_PROBLEM_CHARS = 20_000
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Delivery:
+    """One message's way through one channel."""
+
+    channel: str
+    message: EmailMessage
+    is_over: bool = False
+    problem: str | None = None
+    # By SMTP: the last word on each recipient that does not have it.
+    refusals: dict[str, mailing.Refusal] = field(default_factory=dict)
+
+    @property
+    def problems(self) -> list[str]:
+        refused = [f"smtp: {address} was refused: {why}" for address, why in self.refusals.items()]
+        return [self.problem, *refused] if self.problem else refused
 
 
 class Notifier:
@@ -37,6 +55,7 @@ class Notifier:
         # With none chosen, messages go to a file, so that none is dropped.
         self._channels = [name for name, value in chosen.items() if value] or ["file"]
         self._failing: set[str] = set()
+        self._turns = {channel: asyncio.Lock() for channel in self._channels}
         self._wake = asyncio.Event()
 
     def look(self) -> None:
@@ -44,67 +63,88 @@ class Notifier:
             self._wake.set()
 
     async def run(self) -> None:
-        sent: set[Notice] = set()
-        while True:
-            self._wake.clear()
-            sent &= set(self._owed.values())
-            for notice in [each for each in self._owed.values() if each not in sent]:
-                problems = await self._send_everywhere(notice)
-                sent.add(notice)
-                event = NotificationSent(
-                    occurred_at=time.time(),
-                    cluster=notice.cluster,
-                    proc=notice.proc,
-                    cause=notice.cause,
-                    problem="; ".join(filter(None, problems)) or None,
-                )
-                self._writer.append([event])
-            await self._wake.wait()
+        begun: set[Notice] = set()
+        async with asyncio.TaskGroup() as later:
+            while True:
+                self._wake.clear()
+                begun &= set(self._owed.values())
+                for notice in [each for each in self._owed.values() if each not in begun]:
+                    begun.add(notice)
+                    await self._send(notice, later)
+                await self._wake.wait()
 
-    async def _send_everywhere(self, notice: Notice) -> list[str | None]:
+    async def _send(self, notice: Notice, later: asyncio.TaskGroup) -> None:
         try:
             message = _message(notice, self._settings)
         except Exception as error:
-            # An odd address makes `email` raise errors of any kind. Trying again would only delay the others.
-            logger.warning("cannot notify of %s: %s", notice.subject[:80], error)
-            return [str(error)]
-        return [await self._send(notice, message, channel) for channel in self._channels]
+            # An odd address makes `email` raise errors of any kind.
+            return self._record(notice, [str(error)])
+        deliveries = [_Delivery(channel, message) for channel in self._channels]
+        for delivery in deliveries:
+            await self._try(delivery)
+        if all(delivery.is_over for delivery in deliveries):
+            return self._record(notice, [problem for each in deliveries for problem in each.problems])
+        # The messages behind it do not wait.
+        later.create_task(self._send_again(notice, deliveries))
+        return None
 
-    async def _send(self, notice: Notice, message: EmailMessage, channel: str) -> str | None:
-        # A channel that is down is not waited for again with every message behind this one.
-        for pause_s in (0,) if channel in self._failing else (0, *SEND_AGAIN_S):
-            await asyncio.sleep(pause_s)
-            problem = await asyncio.to_thread(_send_once, message, channel, self._settings, self._file)
-            if problem is None:
-                self._failing.discard(channel)
-                return None
-            logger.warning("cannot notify of %s: %s", notice.subject[:80], problem)
-        self._failing.add(channel)
-        return problem
+    async def _send_again(self, notice: Notice, deliveries: list[_Delivery]) -> None:
+        for pause_s in SEND_AGAIN_S:
+            if left := [delivery for delivery in deliveries if not delivery.is_over]:
+                await asyncio.sleep(pause_s)
+                for delivery in left:
+                    await self._try(delivery)
+        self._failing |= {delivery.channel for delivery in deliveries if delivery.problem}
+        self._record(notice, [problem for each in deliveries for problem in each.problems])
+
+    async def _try(self, delivery: _Delivery) -> None:
+        async with self._turns[delivery.channel]:
+            await asyncio.to_thread(_try_once, delivery, self._settings, self._file)
+        if delivery.problem is None:
+            self._failing.discard(delivery.channel)
+        elif delivery.channel in self._failing:
+            # A channel that is down is not waited for four times with every message.
+            delivery.is_over = True
+
+    def _record(self, notice: Notice, problems: list[str]) -> None:
+        problem = "; ".join(problems)[:MAX_PROBLEM_CHARS].encode(errors="replace").decode() or None
+        if problem:
+            logger.warning("cannot notify of %s: %s", notice.subject[:80], _one_line(problem))
+        event = NotificationSent(
+            occurred_at=time.time(),
+            cluster=notice.cluster,
+            proc=notice.proc,
+            cause=notice.cause,
+            problem=problem,
+        )
+        self._writer.append([event])
 
 
-def _send_once(message: EmailMessage, channel: str, settings: NotifySettings, file: Path) -> str | None:
-    """Returns what went wrong, if anything did. Runs on a thread."""
+def _try_once(delivery: _Delivery, settings: NotifySettings, file: Path) -> None:
+    """Runs on a thread."""
+    delivery.problem = None
     try:
-        if channel == "file":
-            _append(message, file)
-        elif channel == "command":
+        if delivery.channel == "file":
+            _append(delivery.message, file)
+        elif delivery.channel == "command":
             subprocess.run(
                 settings.command,
-                input=message.as_bytes(),
+                input=delivery.message.as_bytes(),
                 capture_output=True,
                 check=True,
                 timeout=TIMEOUT_S,
             )
         else:
-            _send_by_smtp(message, settings)
+            final = {address: why for address, why in delivery.refusals.items() if why.is_final}
+            again = [address for address in delivery.refusals if address not in final]
+            delivery.refusals = final | mailing.send(delivery.message, again, settings, TIMEOUT_S)
+        delivery.is_over = all(why.is_final for why in delivery.refusals.values())
     except subprocess.CalledProcessError as error:
-        return (
-            f"command: exit status {error.returncode}: {error.stderr.decode(errors='replace')[-300:].strip()}"
-        )
-    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-        return f"{channel}: {error}"
-    return None
+        said = error.stderr.decode(errors="replace")[-300:].strip()
+        delivery.problem = f"command: exit status {error.returncode}: {said}"
+    except Exception as error:
+        delivery.problem = f"{delivery.channel}: {error}"
+        delivery.is_over = isinstance(error, mailing.UnsafeError)
 
 
 def _message(notice: Notice, settings: NotifySettings) -> EmailMessage:
@@ -133,16 +173,6 @@ def _append(message: EmailMessage, path: Path) -> None:
         box.add(message)
     finally:
         box.close()
-
-
-def _send_by_smtp(message: EmailMessage, settings: NotifySettings) -> None:
-    assert settings.smtp_host
-    with smtplib.SMTP(settings.smtp_host, settings.smtp_port, socket.gethostname(), TIMEOUT_S) as server:
-        if settings.smtp_starttls:
-            server.starttls(context=ssl.create_default_context())
-        if settings.smtp_user:
-            server.login(settings.smtp_user, settings.smtp_password)
-        server.send_message(message)
 
 
 def _one_line(text: str) -> str:
