@@ -23,7 +23,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -34,7 +33,6 @@ from roost.services.deputies.accounts import Account
 from roost.services.settings import Settings
 
 IDLE_S = 120
-LOOK_UP_AGAIN_S = 60
 MAX_CALLS_AT_ONCE = 128
 MAX_REPLY_BYTES = 1 << 30
 
@@ -50,25 +48,23 @@ class Deputies:
     def __init__(self, settings: Settings, address: Address, sees_files: bool = True) -> None:
         self.are_processes = accounts.keeps_users_apart(settings, bool(address.authority))
         self._policy = accounts.Policy(address.authority, settings.spare_uids, sees_files)
-        self._accounts: dict[str, tuple[Account, float]] = {}
+        self._accounts: dict[str, Account] = {}
         self._deputies: dict[str, _Deputy] = {}
 
     async def account_of(self, user: str) -> Account | None:
         """Whom the user's work runs as here. None stands for this process's own account."""
         if not self.are_processes:
             return None
-        known, found_at = self._accounts.get(user, (None, 0.0))
-        if known and time.monotonic() < found_at + LOOK_UP_AGAIN_S:
-            return known
+        # Each time, so that a group which the user has left or joined counts at once.
         found = await asyncio.to_thread(self._policy.account_of, user)
         # A directory server that is away must not take running jobs' folders from them.
-        account = known if known and found.is_spare else found
-        self._accounts[user] = account, time.monotonic()
-        return account
+        if not found.is_spare or user not in self._accounts:
+            self._accounts[user] = found
+        return self._accounts[user]
 
     def explained(self, user: str, reason: str) -> str:
         """A reason, with why it is that the user's own files are out of reach, if it is."""
-        account, _ = self._accounts.get(user, (None, 0.0))
+        account = self._accounts.get(user)
         if account and account.is_spare and os.strerror(errno.EACCES) in reason:
             return f"{reason}. {self._policy.why_spare(account)}"
         return reason
