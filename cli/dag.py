@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -85,7 +86,7 @@ def submit(
             rescue = f", from rescue file {submitted.rescue_number}" if submitted.rescue_number else ""
             output.say(f"Workflow {submitted.workflow} submitted{rescue}.")
         if wait:
-            _wait_for(client, submitted.workflow, quiet=as_json)
+            _wait_for(client, submitted.workflow, quiet=as_json, said=submitted.warnings)
 
 
 def check(file: File, use_dag_dir: UseDagDir = False, config: Config = None) -> None:
@@ -200,8 +201,11 @@ def _category_limit(text: str) -> tuple[str, int]:
     return name, int(limit)
 
 
-def _wait_for(client: Client, number: int, quiet: bool = False, timeout_s: float | None = None) -> None:
+def _wait_for(
+    client: Client, number: int, quiet: bool = False, timeout_s: float | None = None, said: Sequence[str] = ()
+) -> None:
     if held := _watch(client, number, timeout_s):
+        dag_tables.warn(client, number, said)
         fail_for_held(client, [str(number)], held)
     if not client.workflows(number):
         output.fail(f"{number} is not a workflow that has begun. {client.why(number).reason}")
@@ -212,6 +216,7 @@ def _wait_for(client: Client, number: int, quiet: bool = False, timeout_s: float
         if event.cluster == number
     )
     ended = client.workflow(number)
+    dag_tables.warn(client, number, said)
     dag_tables.name_failures(client, ended)
     if ended.exit_code:
         output.fail(f"workflow {number} {_verdict(ended)}", ended.exit_code)

@@ -71,3 +71,16 @@ def name_failures(source: Views, workflow: Workflow) -> None:
             output.note(f"{node.name} ", words.status("failed"), f": {node.reason}")
     if workflow.failed > MAX_NAMED:
         output.note(f"... and {workflow.failed - MAX_NAMED} more; see `roost dag nodes {workflow.id}`")
+
+
+def warn(source: Views, workflow: int, said: Iterable[str] = (), until: int | datetime | None = None) -> None:
+    """Show the warnings of a workflow and its sub-DAGs, but for those that were `said`."""
+    from roost.formats.dag.warnings import topic_of
+
+    shown = list(map(topic_of, said))
+    for event in source.events(workflow, types=["workflow_warned"], until=until):
+        # A sub-DAG names files from its own folder.
+        warning = event.data["warning"]
+        if not any(topic_of(warning) in earlier for earlier in shown):
+            shown.append(topic_of(warning))
+            output.warn(warning)

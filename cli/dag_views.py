@@ -138,6 +138,7 @@ def _show_status(source: Views, workflow: Workflow, moment: int | datetime | Non
     output.say(bar, " ", done, f"{goal}  {dag_tables.counts(workflow)}")
     for line in (workflow.reason or "").splitlines():
         output.say(line)
+    dag_tables.warn(source, workflow.id, until=moment)
     telling = [
         node
         for statuses in (["failed"], ["pre", "queued", "post"])

@@ -133,7 +133,9 @@ class AsyncDagClient:
             raise RefusedError(f"{workflow} is not a workflow that is running")
         graph = await rerunning.read_graph(self._client, workflow)
         known, settings = [node["name"] for node in graph.nodes], dag.Settings(**graph.loaded["settings"])
-        more = dag.parse_addition(text, known, os.path.abspath(cwd or "."), settings=settings, name=name)
+        more = dag.parse_addition(
+            text, known, os.path.abspath(cwd or "."), settings=settings, name=name, environ=os.environ
+        )
         if not (more.nodes or more.edges or more.category_limits):
             raise RefusedError(f"{name} has nothing to add")
         nodes = [asdict(node) for node in more.nodes]

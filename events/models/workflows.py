@@ -70,6 +70,7 @@ class WorkflowLoaded(FromAccess):
     category_limits: dict[str, int]
     goal: int | None = Field(default=None, description="The number of successes at which it stops.")
     rescue_number: int = 0
+    afresh: bool = Field(default=False, description="It goes on from no rescue file, save point or workflow.")
     rescue_file: str | None = Field(default=None, description="Where its rescue file goes if it fails.")
     status_file: StatusFile | None = None
     dot_file: DotFile | None = None

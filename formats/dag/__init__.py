@@ -19,10 +19,17 @@ from roost.formats.dag.model import (
 )
 from roost.formats.dag.options import Options
 from roost.formats.dag.progress import NodeProgress, NodeStatus
-from roost.formats.dag.rescue import next_rescue_path, rescue_text, save_point_text
+from roost.formats.dag.rescue import (
+    next_rescue_path,
+    rescue_text,
+    retire_rescue_files,
+    save_point_text,
+    set_rescue_files_aside,
+)
 from roost.formats.dag.running import LIVE_MANAGERS, refuse_if_running
 from roost.formats.dag.status import Outcome, metrics_text, node_status_text, status_table
 from roost.formats.dag.submitting import NodeFacts, script_argv
+from roost.formats.dag.warnings import NodeWarnings
 from roost.formats.dag.writing import write_file
 
 __all__ = [
@@ -38,6 +45,7 @@ __all__ = [
     "NodeKind",
     "NodeProgress",
     "NodeStatus",
+    "NodeWarnings",
     "Options",
     "Outcome",
     "Prepared",
@@ -55,8 +63,10 @@ __all__ = [
     "prepare",
     "refuse_if_running",
     "rescue_text",
+    "retire_rescue_files",
     "save_point_text",
     "script_argv",
+    "set_rescue_files_aside",
     "status_table",
     "subdag_options",
     "to_dot",

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -9,16 +10,23 @@ from roost.formats.dag.errors import Report
 from roost.formats.dag.limits import MAX_CHECKED_DESCRIPTIONS
 from roost.formats.dag.model import Edge, Node, Settings
 from roost.formats.dag.submitting import NodeFacts, describe
+from roost.formats.dag.warnings import NodeWarnings
 from roost.formats.errors import FormatError
-from roost.formats.submit import Context
+from roost.formats.submit import Context, Submission
 from roost.formats.submit.context import read_file
 from roost.formats.submit.errors import Place, show
 
-# Faults that lie in the files around a description, which may change before its node starts.
+# What lies in the files around a description, which may change before its node starts.
 _PASSING = re.compile(
     r"No such file or directory|Permission denied|is empty or not a file|no queue statement"
+    r"|matches nothing|no jobs are queued"
 )
 _RUNS_COMMAND = re.compile(r"^[ \t]*(?:include\b[^:\n]*\bcommand\b|(?:include|queue)\b.*\|\s*$)", re.I | re.M)
+_READS_FILE = re.compile(r"^[ \t]*(?:include\b|queue\b.*\bfrom\b)", re.I | re.M)
+# Of nodes that are alike, a few are tried, to find the files that they would all write.
+_MOST_REPEATS = 100
+# Each try has a cluster's number of its own, which no path has by chance.
+_FIRST_CLUSTER = 1_900_000_000
 
 
 def check_nodes(
@@ -27,14 +35,25 @@ def check_nodes(
     settings: Settings,
     context: Context,
     report: Report,
-    subdag_faults: Callable[[Node], list[str]],
+    warnings: NodeWarnings,
+    subdag_faults: Callable[[Node, bool, bool], list[str]],
+    is_preceded: bool = False,
 ) -> None:
-    """Of the nodes that share a description, a folder and the names of their VARS, only one is tried."""
-    waiting = {child for _, children in edges for child in children}
+    """`is_preceded` says that something runs before the whole workflow, and may change its files.
+
+    `subdag_faults` is told that of a subdag, and whether a parent is still to run.
+    """
+    nodes = list(nodes)
+    done = {index for index, node, _ in nodes if node.done}
+    awaited = [parents != children and not done.issuperset(parents) for parents, children in edges]
+    edges_to: dict[int, list[int]] = defaultdict(list)
+    for number, (_, children) in enumerate(edges):
+        for child in children:
+            edges_to[child].append(number)
     seen: set[object] = set()
     programs: set[tuple[str, str]] = set()
     faults: set[str] = set()
-    tried = 0
+    tried = repeats = 0
     for index, node, place in nodes:
         if node.done:
             continue
@@ -42,11 +61,15 @@ def check_nodes(
             if script and (program := (node.directory, script.argv[0])) not in programs:
                 programs.add(program)
                 _check_program(os.path.join(*program), place, report)
-        may_change = index in waiting or node.pre is not None or node.kind == "final"
+        waits = any(awaited[number] for number in edges_to.get(index, ()))
+        has_script_before = bool(node.pre or (node.post and node.retries))
+        may_change = is_preceded or waits or has_script_before or node.kind == "final"
         key = node.directory, node.submit_file, node.inline, may_change, *node.vars, None, *node.append_vars
-        if node.noop or key in seen:
+        is_repeat = key in seen
+        if node.noop or (is_repeat and (repeats >= _MOST_REPEATS or node.kind == "subdag")):
             continue
         seen.add(key)
+        repeats += is_repeat
         path = os.path.join(node.directory, node.submit_file)
         if node.inline is None and not os.path.exists(path):
             what = "DAG file" if node.kind == "subdag" else "submit file"
@@ -57,21 +80,36 @@ def check_nodes(
             continue
         if node.kind == "subdag":
             # A subdag's file is often written anew by what runs before it.
-            for inner in subdag_faults(node):
+            for inner in subdag_faults(node, may_change, waits):
                 (report.warn if may_change else report.fault)(place, f"subdag {node.name}: {inner}")
             continue
-        tried += 1
-        if tried == MAX_CHECKED_DESCRIPTIONS + 1:
+        if not is_repeat and (tried := tried + 1) == MAX_CHECKED_DESCRIPTIONS + 1:
             report.warn(place, f"only the first {tried - 1:,} different submit descriptions were checked")
-        fault = _fault(node, path, settings, context) if tried <= MAX_CHECKED_DESCRIPTIONS else None
-        if fault is None:
+        if tried > MAX_CHECKED_DESCRIPTIONS:
             continue
+        trial = replace(context, cluster=_FIRST_CLUSTER + tried + repeats, cwd=node.directory)
+        try:
+            if submission := _rehearse(node, path, settings, trial):
+                lasting = [one for one in submission.warnings if not (may_change and _PASSING.search(one))]
+                parents = (parent for number in edges_to.get(index, ()) for parent in edges[number][0])
+                report.relay(warnings.of(node.name, parents, replace(submission, warnings=lasting)))
+        except FormatError as error:
+            fault = str(error).removeprefix(os.path.join(context.cwd, ""))
+            if is_repeat:
+                continue
+            if _may_pass(node, fault, may_change, index in edges_to):
+                report.warn(place, f"node {node.name} could not start now: {fault}", "files that nodes need")
+            elif fault not in faults:
+                faults.add(fault)
+                report.fault(place, f"node {node.name}: {fault}")
+
+
+def _may_pass(node: Node, fault: str, may_change: bool, has_parents: bool) -> bool:
+    if _PASSING.search(fault):
         # A POST script may be there to forgive just this.
-        if _PASSING.search(fault) and (may_change or node.post or node.kind == "service"):
-            report.warn(place, f"node {node.name} could not start now: {fault}", "files that nodes need")
-        elif fault not in faults:
-            faults.add(fault)
-            report.fault(place, f"node {node.name}: {fault}")
+        return may_change or has_parents or node.post is not None or node.kind == "service"
+    # An inline description is fixed once the workflow begins, but not the files that it reads.
+    return may_change and (node.inline is None or bool(_READS_FILE.search(node.inline.text)))
 
 
 def _check_program(path: str, place: Place, report: Report) -> None:
@@ -80,14 +118,10 @@ def _check_program(path: str, place: Place, report: Report) -> None:
         report.warn(place, f"the script {show(path)} {problem}", "scripts")
 
 
-def _fault(node: Node, path: str, settings: Settings, context: Context) -> str | None:
-    try:
-        description = describe(
-            node, NodeFacts(manager_id=context.cluster, settings=settings), node.submit_file
-        )
-        # A command may have effects, so it runs only when its node starts.
-        if not _RUNS_COMMAND.search(node.inline.text if node.inline else read_file(path)):
-            description.check(replace(context, cwd=node.directory))
-    except FormatError as fault:
-        return str(fault).removeprefix(os.path.join(context.cwd, ""))
-    return None
+def _rehearse(node: Node, path: str, settings: Settings, context: Context) -> Submission | None:
+    facts = NodeFacts(manager_id=1, settings=settings, batch_name="trial", batch_id="1.0")
+    description = describe(node, facts, node.submit_file)
+    # A command may have effects, so it runs only when its node starts.
+    if _RUNS_COMMAND.search(node.inline.text if node.inline else read_file(path)):
+        return None
+    return description.rehearse(context)

@@ -1,6 +1,7 @@
 """Faults in a workflow's files, gathered so that they are reported together."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from roost.formats.dag.limits import MAX_FAULTS
 from roost.formats.errors import FormatError
@@ -24,6 +25,7 @@ class Report:
     def __init__(self) -> None:
         self._faults: dict[str, Place] = {}
         self._warnings: dict[str, None] = {}
+        self._relayed: list[str] = []
         self._topics: Counter[str] = Counter()
 
     @property
@@ -44,13 +46,17 @@ class Report:
         if self._topics[topic] <= _WARNINGS_PER_TOPIC:
             self._warnings[place.say(message)] = None
 
+    def relay(self, warnings: Iterable[str]) -> None:
+        """Those that name their own place."""
+        self._relayed += warnings
+
     def finish(self) -> list[str]:
         """The warnings, unless there are faults to raise."""
         if self._faults:
             raise DagError(*self._in_order())
         unsaid = {topic: count - _WARNINGS_PER_TOPIC for topic, count in self._topics.items()}
         more = [f"{count:,} more warnings about {topic}" for topic, count in unsaid.items() if count > 0]
-        return [*self._warnings, *more]
+        return [*self._warnings, *self._relayed, *more]
 
     def _in_order(self) -> list[str]:
         return sorted(

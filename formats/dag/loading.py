@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from roost.formats.dag.building import Builder
 from roost.formats.dag.checking import check_nodes
@@ -14,7 +15,8 @@ from roost.formats.dag.model import Addition, Dag, Node, Settings
 from roost.formats.dag.options import Options
 from roost.formats.dag.properties import PROPERTIES
 from roost.formats.dag.reading import Reader, Source
-from roost.formats.dag.rescue import last_rescue_number, rescue_path, save_folder, save_point_path
+from roost.formats.dag.rescue import rescue_number_to_use, rescue_path, save_folder, save_point_path
+from roost.formats.dag.warnings import NodeWarnings
 from roost.formats.dag.words import goal, path_in
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context
@@ -36,29 +38,36 @@ def load_with_directives(
     if not options.dag_files:
         raise DagError("no DAG file is named")
     subdags = _Subdags(options, cwd, environ) if check_submit_files else None
-    return _load(options, cwd, environ, subdags)
+    dag, directives = _load(options, cwd, environ, subdags)
+    if subdags:
+        dag = replace(dag, warnings=list(dict.fromkeys([*dag.warnings, *subdags.warnings])))
+    return dag, directives
 
 
 class _Subdags:
     """Checks each subdag once, however many nodes run it."""
 
     def __init__(self, options: Options, cwd: str, environ: Mapping[str, str]) -> None:
+        self.warnings: list[str] = []
+        self.node_warnings = NodeWarnings(cwd)
         self._use_dag_dir = options.use_dag_dir
         self._environ = environ
-        self._faults: dict[tuple[str, str], list[str]] = {}
+        self._faults: dict[tuple[str, str, bool], list[str]] = {}
         self._open = {os.path.realpath(os.path.join(cwd, name)) for name in options.dag_files}
 
-    def faults(self, node: Node) -> list[str]:
+    def faults(self, node: Node, is_preceded: bool, is_afresh: bool) -> list[str]:
         path = os.path.realpath(os.path.join(node.directory, node.submit_file))
         if path in self._open:
             return [f"{node.submit_file} runs itself"]
-        key = path, os.path.realpath(node.directory)
+        key = path, os.path.realpath(node.directory), is_preceded
         if key not in self._faults and len(self._open) <= MAX_NESTING:
             self._faults[key] = []
             self._open.add(path)
             try:
-                options = Options([node.submit_file], use_dag_dir=self._use_dag_dir)
-                _load(options, node.directory, self._environ, self)
+                options = Options(
+                    [node.submit_file], use_dag_dir=self._use_dag_dir, autorescue=False if is_afresh else None
+                )
+                self.warnings += _load(options, node.directory, self._environ, self, is_preceded)[0].warnings
             except DagError as error:
                 self._faults[key] = error.faults
             self._open.remove(path)
@@ -66,7 +75,11 @@ class _Subdags:
 
 
 def _load(
-    options: Options, cwd: str, environ: Mapping[str, str], subdags: _Subdags | None
+    options: Options,
+    cwd: str,
+    environ: Mapping[str, str],
+    subdags: _Subdags | None,
+    is_preceded: bool = False,
 ) -> tuple[Dag, Directives]:
     """Without `subdags`, no node's own file is looked at."""
     report, directives, context = Report(), Directives(cwd), trial_context(cwd, environ)
@@ -87,9 +100,25 @@ def _load(
         _apply_progress(reader.file(progress_file, cwd, Place(options.dag_files[0])), builder, report)
 
     nodes = builder.nodes()
+    if progress_file and (done := sum(node.done for node in nodes)):
+        report.warn(
+            Place(progress_file.removeprefix(os.path.join(cwd, ""))),
+            f"going on from this file, so {done:,} of {len(nodes):,} node(s) count as done and keep their "
+            "earlier results, even if their inputs have changed. Use -force to run them all",
+            "earlier progress",
+        )
     if subdags:
         placed = zip(builder.drafts, nodes, builder.places.values(), strict=True)
-        check_nodes(placed, builder.edges, settings, context, report, subdags.faults)
+        check_nodes(
+            placed,
+            builder.edges,
+            settings,
+            context,
+            report,
+            subdags.node_warnings,
+            lambda node, may_change, waits: subdags.faults(node, may_change, waits or not progress_file),
+            is_preceded,
+        )
     dag = Dag(
         nodes=nodes,
         edges=builder.edges,
@@ -111,8 +140,12 @@ def parse_addition(
     *,
     settings: Settings | None = None,
     name: str = "<addition>",
+    environ: Mapping[str, str] | None = None,
 ) -> Addition:
-    """`known_names` are the workflow's nodes, in order. A cycle through its edges is not found here."""
+    """`known_names` are the workflow's nodes, in order. A cycle through its edges is not found here.
+
+    With `environ`, the nodes' own files are checked too.
+    """
     report = Report()
     reader = Reader(cwd, report)
     try:
@@ -125,10 +158,17 @@ def parse_addition(
     for command in source.commands:
         if command.keyword in DIRECTIVES or command.keyword in ("FINAL", "SERVICE"):
             report.fault(command.place, f"{command.keyword} cannot be added to a workflow that has started")
-    builder = Builder(settings or Settings(), report, os.path.join(cwd, "save_files"), known_names)
+    settings = settings or Settings()
+    builder = Builder(settings, report, os.path.join(cwd, "save_files"), known_names)
     builder.add(source)
     _check_cycles(builder, report)
-    return Addition(builder.nodes(), builder.edges, builder.category_limits, report.finish())
+    nodes = builder.nodes()
+    if environ is not None:
+        subdags, context = _Subdags(Options(), cwd, environ), trial_context(cwd, environ)
+        placed = zip(builder.drafts, nodes, builder.places.values(), strict=True)
+        check_nodes(placed, builder.edges, settings, context, report, subdags.node_warnings, subdags.faults)
+        report.relay(subdags.warnings)
+    return Addition(nodes, builder.edges, builder.category_limits, report.finish())
 
 
 def trial_context(cwd: str, environ: Mapping[str, str]) -> Context:
@@ -174,7 +214,9 @@ def _earlier_progress(options: Options, cwd: str, settings: Settings) -> tuple[i
         return 0, save_point_path(options.load_save, save_folder(options, cwd), cwd)
     if options.rescue_file:
         return 0, options.rescue_file
-    number = options.rescue_from or (last_rescue_number(options, cwd, settings) if settings.autorescue else 0)
+    number = options.rescue_from or (
+        rescue_number_to_use(options, cwd, settings) if settings.autorescue else 0
+    )
     return number, rescue_path(options, cwd, number) if number else None
 
 

@@ -10,7 +10,7 @@ from roost.formats.dag.errors import DagError
 from roost.formats.dag.loading import load_with_directives, trial_context
 from roost.formats.dag.model import Dag, Node
 from roost.formats.dag.options import Options
-from roost.formats.dag.rescue import rescue_numbers, rescue_path
+from roost.formats.dag.rescue import set_rescue_files_aside
 from roost.formats.dag.submitting import NodeFacts, describe, literal
 from roost.formats.dag.writing import write_file
 from roost.formats.errors import FormatError
@@ -113,10 +113,7 @@ def _clear_earlier_run(options: Options, cwd: str) -> None:
             with suppress(FileNotFoundError):
                 os.remove(os.path.join(cwd, options.file(suffix)))
     if options.force or options.rescue_from:
-        for number in rescue_numbers(options, cwd):
-            if number > options.rescue_from:
-                path = rescue_path(options, cwd, number)
-                os.replace(path, f"{path}.old")
+        set_rescue_files_aside(options, cwd, above=options.rescue_from)
 
 
 def _with_earlier_throttles(options: Options, context: Context) -> Options:

@@ -4,11 +4,17 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from roost.formats.dag.model import Node, Settings
 from roost.formats.dag.options import Options
 from roost.formats.dag.progress import NodeProgress, NodeStatus
 from roost.formats.dag.words import path_in
+from roost.formats.dag.writing import sync_folder, write_file
+
+# HTCondor leaves a rescue file where it is after a success, and scripts look for it there.
+_RETIRED = "# Retired: "
 
 
 def rescue_path(options: Options, cwd: str, number: int) -> str:
@@ -28,6 +34,32 @@ def rescue_numbers(options: Options, cwd: str) -> list[int]:
 
 def last_rescue_number(options: Options, cwd: str, settings: Settings) -> int:
     return max((one for one in rescue_numbers(options, cwd) if one <= settings.max_rescue_number), default=0)
+
+
+def rescue_number_to_use(options: Options, cwd: str, settings: Settings) -> int:
+    """That of the last rescue file. 0 if there is none, or if it is retired."""
+    number = last_rescue_number(options, cwd, settings)
+    # One that cannot be read is reported when it is loaded.
+    with suppress(OSError), open(rescue_path(options, cwd, number), "rb") as file:
+        if file.read(len(_RETIRED)) == _RETIRED.encode():
+            return 0
+    return number
+
+
+def retire_rescue_files(options: Options, cwd: str, reason: str) -> None:
+    """Mark them, so that no run goes on from one unless it is asked to."""
+    for number in rescue_numbers(options, cwd):
+        path = Path(rescue_path(options, cwd, number))
+        if not (text := path.read_text("utf-8-sig", "replace")).startswith(_RETIRED):
+            write_file(str(path), f"{_RETIRED}{reason}\n{text}", mode=path.stat().st_mode & 0o777)
+
+
+def set_rescue_files_aside(options: Options, cwd: str, above: int = 0) -> None:
+    paths = [rescue_path(options, cwd, number) for number in rescue_numbers(options, cwd) if number > above]
+    for path in paths:
+        os.replace(path, f"{path}.old")
+    if paths:
+        sync_folder(os.path.dirname(paths[0]))
 
 
 def next_rescue_path(options: Options, cwd: str, settings: Settings) -> str | None:

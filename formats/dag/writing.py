@@ -1,19 +1,43 @@
-"""Puts one of a workflow's files in place, whole or not at all."""
+"""Puts one of a workflow's files in place and on disk, whole or not at all."""
 
 import os
 from contextlib import suppress
 
 
-def write_file(path: str, text: str, *, keep_old: bool = False) -> None:
+def write_file(path: str, text: str, *, keep_old: bool = False, mode: int | None = None) -> None:
     """Makes the folder if need be. With `keep_old`, as for a save point, an earlier file becomes PATH.old."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    _make_folder(folder := os.path.dirname(path))
     draft = f"{path}.{os.getpid()}.tmp"
     try:
         with open(draft, "w", encoding="utf-8") as file:
+            if mode is not None:
+                # Some file systems have no modes.
+                with suppress(PermissionError):
+                    os.fchmod(file.fileno(), mode)
             file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
         if keep_old and os.path.isfile(path):
             os.replace(path, f"{path}.old")
         os.replace(draft, path)
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
+    sync_folder(folder)
+
+
+def sync_folder(folder: str) -> None:
+    # Not every folder can be read, nor can every file system sync one.
+    with suppress(OSError):
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)
+
+
+def _make_folder(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_folder(parent := os.path.dirname(folder) or ".")
+        os.makedirs(folder, exist_ok=True)
+        sync_folder(parent)

@@ -9,7 +9,7 @@ import pytest
 
 from roost.services.supervisor import sharing
 from tests.hosts.shared_pools import heads
-from tests.pools import until
+from tests.pools import is_alive, read, script, until, write
 
 LED = ("scheduler", "workflow", "access", "projector")
 
@@ -56,6 +56,27 @@ def test_standby_takes_over_from_a_paused_service_which_then_gives_way(three, na
     until(lambda: is_whole(head) and old.pid not in [each.pid for each in heard(head, name)])
     assert [run.outcome for run in head.client.runs(cluster)] == [None]
     head.client.remove(cluster)
+
+
+def test_script_of_a_paused_access_has_ended_when_the_standby_runs_it(three, tmp_path):
+    def pids():
+        return list(map(int, (read(tmp_path / "pids") or "").split()))
+
+    head = three[0]
+    script(tmp_path / "slow.sh", "echo $$ >>pids; exec sleep 600")
+    write(tmp_path / "flow.dag", "JOB a none NOOP\nSCRIPT PRE a slow.sh\n")
+    workflow = head.client.dag.submit("flow.dag", cwd=tmp_path).workflow
+    first, old = until(pids), leader(head, "access")
+    os.kill(old.pid, signal.SIGSTOP)
+    try:
+        until(lambda: pids() != first)
+        assert not any(map(is_alive, first))
+    finally:
+        os.kill(old.pid, signal.SIGCONT)
+    until(lambda: is_whole(head) and old.pid not in [each.pid for each in heard(head, "access")])
+    assert head.client.nodes(workflow)[0].status == "pre"
+    head.client.remove(workflow)
+    until(lambda: not any(map(is_alive, pids())))
 
 
 def test_pool_goes_on_with_a_head_frozen_and_lets_users_in_on_every_head(three, tmp_path):

@@ -5,6 +5,7 @@ import functools
 import logging
 import signal
 import traceback
+from types import SimpleNamespace
 from typing import get_args
 from unittest import mock
 
@@ -28,6 +29,7 @@ from tests.simulator.scenario import SHORT_LEASE_S
 HEAD_SERVICES = ("scheduler", "access", "workflow")
 KINDS = {name: launch.service_class(name) for name in (*HEAD_SERVICES, "worker")}
 DOMAIN = "pool"
+NO_GUARD = SimpleNamespace(has_killed=False)
 
 
 class Supervised:
@@ -143,6 +145,8 @@ class Pool:
             "roost.events.connection.connect_once": self._connect,
             "roost.services.worker.keeper_link.KeeperLink.connect": self._find_keeper,
             "roost.services.worker.keeper_link.KeeperLink.is_there": self._has_keeper,
+            "roost.services.access.workflows.guarding.Guard": lambda *_: contextlib.nullcontext(NO_GUARD),
+            "roost.services.syncing.sync_file_systems": lambda folders: None,
             "roost.services.tags.find": self._find,
             "roost.services.tags.signal_all": self._signal,
             "roost.services.tags.inherited_by_children": self._tagging,

@@ -55,5 +55,6 @@ async def test_a_late_reservation_does_not_fail_the_node(monkeypatch):
     workflow = SimpleNamespace(number=WORKFLOW, owner="ada", nodes=nodes)
     manager = SimpleNamespace(submit_host="host", environ={}, umask=0o022)
     asked = SimpleNamespace(node=NODE, step=1)
-    await submitting.Submitter(workflow, scheduler, SimpleNamespace(call=expand)).submit(asked, manager)
+    submitter = submitting.Submitter(workflow, scheduler, SimpleNamespace(call=expand), lambda *_: None)
+    await submitter.submit(asked, manager)
     assert [each.cluster for each in scheduler.events if isinstance(each, ev.JobsSubmitted)] == [WORKFLOW, 4]

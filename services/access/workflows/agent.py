@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Coroutine, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 from roost.events import models as ev
@@ -13,8 +13,12 @@ from roost.events.commands import MAX_REASON_CHARS
 from roost.events.connection import Connection
 from roost.events.errors import RefusedError, RoostError
 from roost.events.home import Home
+from roost.formats import dag
+from roost.formats.dag.warnings import MAX_WARNING_CHARS, MAX_WARNINGS
+from roost.formats.submit import Submission
+from roost.services import becoming
 from roost.services.access.state import ManagerJob, State
-from roost.services.access.workflows import files, loading, submitting
+from roost.services.access.workflows import files, loading, subdags, submitting
 from roost.services.access.workflows.files import Picture
 from roost.services.access.workflows.manager import Manager
 from roost.services.access.workflows.scripts import Scripts
@@ -51,11 +55,13 @@ class Agent:
         self._host = host
         self._workflow = workflow
         self._manager: Manager | None = None
-        self._scripts = Scripts(str(host.home.path), workflow.owner, host.deputies)
+        self._scripts = Scripts(str(host.home.path), workflow.owner, host.deputies, host.still_leading)
         # Work stays here after it is done, until the log says that it is no longer owed.
         self._begun: set[Hashable] = set()
         self._interruptions: dict[int, asyncio.Event] = {}
-        self._submitter = submitting.Submitter(workflow, host.scheduler_for(workflow.owner), host.deputies)
+        self._submitter = submitting.Submitter(
+            workflow, host.scheduler_for(workflow.owner), host.deputies, self._warn_of_node
+        )
         self._writing = asyncio.Lock()
         self._changed = asyncio.Event()
         host.spawn(self._begin(job))
@@ -69,6 +75,9 @@ class Agent:
             owed["load"] = self._load, None
         owed |= {step: (self._run_script, asked) for step, asked in workflow.scripts.items()}
         owed |= {step: (self._submit, asked) for step, asked in workflow.submissions.items()}
+        if workflow.held:
+            # What was asked for just before the hold, or before a restart, waits for the release.
+            owed = {key: work for key, work in owed.items() if key in self._begun or key == "load"}
         owed |= {point: (self._write_save_point, point) for point in workflow.save_points.items()}
         if workflow.ended and not workflow.save_points:
             owed["end"] = self._write_ending, None
@@ -92,6 +101,7 @@ class Agent:
         await self._scripts.end_earlier(self._workflow.scripts.values())
         home = None if self._host.address.authority else str(self._host.home.path)
         self._manager = manager = Manager(job, inherited, home)
+        self._node_warnings = dag.NodeWarnings(manager.folder, self._workflow.warnings)
         self.attend()
         await self._keep_files_current(manager)
 
@@ -99,14 +109,30 @@ class Agent:
         number, owner, deputies = self._workflow.number, self._workflow.owner, self._host.deputies
         try:
             found = await deputies.call(owner, loading.read, number, manager)
-            loaded = found[-1]
+            loaded, warnings = found[2:]
             events = await asyncio.to_thread(loading.as_events, number, found)
             self._refuse_if_running(loaded.dag_files[0])
             await deputies.call(owner, files.write_beginning, number, manager, loaded.settings.nodes_log)
+            self._warn(one for one in warnings[:MAX_WARNINGS] if one not in self._workflow.warnings)
         except Exception as error:
             reason = self._describe(error, MAX_REFUSAL_CHARS)
             events = [ev.WorkflowRefused(occurred_at=time.time(), cluster=number, reason=reason)]
         self._host.report(events)
+
+    def _warn_of_node(self, number: int, submission: Submission) -> None:
+        name, graph = self._workflow.nodes[number].name, self._workflow.graph
+        self._warn(self._node_warnings.of(name, graph.parents(number), submission))
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        now, number = time.time(), self._workflow.number
+        if texts := [warning[:MAX_WARNING_CHARS] for warning in warnings]:
+            self._host.report(
+                [ev.WorkflowWarned(occurred_at=now, cluster=number, warning=one) for one in texts]
+            )
+            self._host.spawn(self._say([f"WARNING: {one}" for one in texts]))
+
+    async def _say(self, lines: list[str]) -> None:
+        await self._write(files.say, self._manager, *lines)
 
     def _refuse_if_running(self, dag_file: str) -> None:
         """Another user's workflow does not count, as it can claim any file."""
@@ -120,9 +146,10 @@ class Agent:
         if self._is_interrupted(asked):
             interrupted.set()
         node = self._workflow.nodes[asked.node].definition
-        # After a pause, a standby may have run it already.
-        await self._host.still_leading()
-        returned, message = await self._scripts.run(asked, node, manager, interrupted)
+        try:
+            returned, message = await self._scripts.run(asked, node, manager, interrupted)
+        except Exception as error:
+            returned, message = becoming.CANNOT_START, self._describe(error, MAX_REASON_CHARS)
         del self._interruptions[asked.step]
         ended = ev.ScriptEnded(
             occurred_at=time.time(),
@@ -136,7 +163,7 @@ class Agent:
 
     def _is_interrupted(self, asked: ev.ScriptAsked) -> bool:
         attempt = self._workflow.nodes[asked.node].attempt
-        return attempt is not None and attempt.interruption is not None
+        return bool(self._workflow.ended or (attempt and attempt.interruption))
 
     async def _submit(self, manager: Manager, asked: ev.SubmissionAsked) -> None:
         try:
@@ -166,8 +193,22 @@ class Agent:
         )
 
     async def _write_ending(self, manager: Manager, _: None) -> None:
-        if self._workflow.loaded:
-            await self._write(Picture.write_ending, Picture(self._workflow, manager))
+        workflow = self._workflow
+        if workflow.loaded:
+            outdated = [
+                node.definition for node in workflow.nodes if subdags.must_start_afresh(workflow, node)
+            ]
+            picture = Picture(workflow, manager)
+            problems = [
+                await self._write(files.retire_rescue_files, workflow.number, outdated) if outdated else None,
+                await self._write(Picture.write_rescue_file, picture),
+            ]
+            self._warn(
+                f"the rescue files are not up to date, so submit with -force next time: {problem}"
+                for problem in problems
+                if problem
+            )
+            await self._write(Picture.write_ending, picture)
         await self._write(files.write_last_words, self._workflow.ended, self._workflow.refusal, manager)
         self._host.report([ev.WorkflowFilesWritten(occurred_at=time.time(), cluster=self._workflow.number)])
 
@@ -201,14 +242,16 @@ class Agent:
             # A picture of a very large workflow takes long enough to matter.
             await asyncio.sleep(max(1, every_s, 20 * (time.monotonic() - began)))
 
-    async def _write(self, write: Callable[..., None], *arguments: Any) -> None:
-        """One at a time and in order, so that an earlier picture never overwrites the last."""
+    async def _write(self, write: Callable[..., None], *arguments: Any) -> str | None:
+        """One at a time and in order, so that no earlier picture overwrites the last. Returns any fault."""
         async with self._writing:
             try:
                 await self._host.deputies.call(self._workflow.owner, write, *arguments)
             except Exception as error:
                 problem = self._describe(error, MAX_REASON_CHARS)
                 logger.warning("cannot write a file of workflow %d: %r", self._workflow.number, problem)
+                return problem
+        return None
 
     def _describe(self, error: Exception, most_chars: int) -> str:
         """One odd workflow must not take down access, which would meet it again after every restart."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from roost.events import models as ev
 from roost.formats import dag
 from roost.formats.dag import NodeProgress, NodeStatus
+from roost.services import syncing
 from roost.services.access.workflows.manager import Manager
 from roost.services.state.workflow import Node, Workflow
 
@@ -79,12 +80,22 @@ class Picture:
                 statuses = [state.status for state in self._progress] if wanted.update else at_start
                 self._write(path, dag.dagman_dot_text(names, self._edges, statuses, time.time(), header))
 
-    def write_ending(self) -> None:
-        ended, options, now = self._ended, self._manager.options, time.time()
+    def write_rescue_file(self) -> None:
+        """Unless a new one takes their place, the earlier ones are retired, as they describe an older run."""
+        ended, options, folder = self._ended, self._manager.options, self._manager.folder
         assert ended
-        if ended.exit_code != 0 or self._dag_status != 0:
-            text = dag.rescue_text(options, self._loaded.settings, self._nodes, self._progress, now)
-            self._write(self._loaded.rescue_file, text)
+        has_failed = ended.exit_code != 0 or self._dag_status != 0
+        if has_failed and self._loaded.rescue_file:
+            text = dag.rescue_text(options, self._loaded.settings, self._nodes, self._progress, time.time())
+            dag.write_file(self._loaded.rescue_file, text, mode=0o666 & ~self._manager.umask)
+        elif self._loaded.continues:
+            dag.set_rescue_files_aside(options, folder)
+        else:
+            dag.retire_rescue_files(options, folder, f"workflow {self._number} ran after it")
+
+    def write_ending(self) -> None:
+        ended = self._ended
+        assert ended
         parent = self._manager.ad.get("DAGManJobId")
         metrics = dag.metrics_text(
             self._nodes,
@@ -111,8 +122,7 @@ class Picture:
     def _write(self, path: str | None, text: str, keep_old: bool = False) -> None:
         if path:
             with _best_effort(path):
-                dag.write_file(path, text, keep_old=keep_old)
-                os.chmod(path, 0o666 & ~self._manager.umask)
+                dag.write_file(path, text, keep_old=keep_old, mode=0o666 & ~self._manager.umask)
 
 
 def write_beginning(number: int, manager: Manager, nodes_log: str) -> None:
@@ -128,6 +138,14 @@ def write_last_words(ended: ev.WorkflowEnded, refusal: str | None, manager: Mana
     if refusal:
         _append(os.path.join(manager.folder, manager.text("Err")), refusal + "\n")
     say(manager, ended.reason, f"**** Workflow {ended.cluster} EXITING WITH STATUS {ended.exit_code}")
+    appended = [manager.file(".dagman.out"), os.path.join(manager.folder, manager.text("Err"))]
+    syncing.sync([*appended, *map(os.path.dirname, appended)])
+
+
+def retire_rescue_files(number: int, subdags: list[dag.Node]) -> None:
+    for node in subdags:
+        reason = f"workflow {number} made the inputs of this sub-DAG anew"
+        dag.retire_rescue_files(dag.Options([node.submit_file]), node.directory, reason)
 
 
 def say(manager: Manager, *lines: str) -> None:

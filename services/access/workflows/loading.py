@@ -19,7 +19,7 @@ from roost.services.access.workflows.manager import Manager
 NODES_PER_EVENT = 1000
 NUMBERS_PER_EVENT = 20_000
 
-Found = tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded]
+Found = tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded, list[str]]
 
 
 def read(number: int, manager: Manager) -> Found:
@@ -29,7 +29,7 @@ def read(number: int, manager: Manager) -> Found:
 
 
 def as_events(number: int, found: Found) -> list[ev.Event]:
-    nodes, edges, loaded = found
+    nodes, edges, loaded, _ = found
     if len(encode_event(loaded)) > MAX_PART_BYTES:
         raise RefusedError("the workflow has too many categories")
     events: list[ev.Event] = [ev.WorkflowLoading(occurred_at=time.time(), cluster=number)]
@@ -50,11 +50,12 @@ def _from_dag_files(number: int, manager: Manager) -> Found:
         category_limits=found.category_limits,
         goal=found.goal,
         rescue_number=found.rescue_number,
+        afresh=not (found.rescue_number or options.load_save or options.rescue_file),
         rescue_file=dag.next_rescue_path(options, manager.folder, found.settings),
         status_file=found.status_file,
         dot_file=found.dot_file,
     )
-    return found.nodes, found.edges, loaded
+    return found.nodes, found.edges, loaded, found.warnings
 
 
 def _from_rerun(number: int, manager: Manager, path: str) -> Found:
@@ -65,8 +66,8 @@ def _from_rerun(number: int, manager: Manager, path: str) -> Found:
     if not all(0 <= node < len(nodes) for node in named) or dag.find_cycle(len(nodes), rerun.edges):
         raise RefusedError(f"{path} is damaged")
     rescue_file = dag.next_rescue_path(manager.options, manager.folder, earlier.settings)
-    update = {"occurred_at": time.time(), "cluster": number, "rescue_file": rescue_file}
-    return nodes, rerun.edges, earlier.model_copy(update=update)
+    update = {"occurred_at": time.time(), "cluster": number, "rescue_file": rescue_file, "afresh": False}
+    return nodes, rerun.edges, earlier.model_copy(update=update), []
 
 
 def _nodes(number: int, first: int, nodes: list[dag.Node]) -> list[ev.Event]:

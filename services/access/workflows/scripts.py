@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -16,16 +17,23 @@ from typing import IO, Any
 from roost.events import models as ev
 from roost.events.outbox import last_words
 from roost.formats import dag
-from roost.services import becoming, processes, tags
+from roost.services import becoming, processes, syncing, tags
+from roost.services.access.workflows import guarding
+from roost.services.access.workflows.guarding import StillLeading
 from roost.services.access.workflows.manager import Manager
 from roost.services.deputies import Deputies
 from roost.services.deputies.accounts import Account
+
+NOT_ON_DISK = os.EX_IOERR
+
+logger = logging.getLogger(__name__)
 
 
 class Scripts:
     """Those of one workflow."""
 
-    def __init__(self, home: str, owner: str, deputies: Deputies) -> None:
+    def __init__(self, home: str, owner: str, deputies: Deputies, still_leading: StillLeading) -> None:
+        self._still_leading = still_leading
         self._home = home
         self._owner = owner
         self._deputies = deputies
@@ -40,6 +48,15 @@ class Scripts:
         self, asked: ev.ScriptAsked, node: dag.Node, manager: Manager, interrupted: asyncio.Event
     ) -> tuple[int, str | None]:
         """What it returned, and if that is not 0, the end of what it said."""
+        while (outcome := await self._run_once(asked, node, manager, interrupted)) is None:
+            logger.warning("a script of workflow %d was killed, as access lost its lease", asked.cluster)
+        return outcome
+
+    async def _run_once(
+        self, asked: ev.ScriptAsked, node: dag.Node, manager: Manager, interrupted: asyncio.Event
+    ) -> tuple[int, str | None] | None:
+        # After a pause, a standby may have run it already.
+        until = await self._still_leading()
         if interrupted.is_set():
             return -signal.SIGKILL, None
         script: dag.Script = getattr(node, asked.script)
@@ -47,20 +64,31 @@ class Scripts:
             streams = stdout.fileno() if script.debug_file else subprocess.DEVNULL, stderr.fileno()
             try:
                 account, tag = await self._deputies.account_of(self._owner), self._tag_of(asked)
-                process = _start(asked.argv, node.directory, manager, account, tag, streams)
+                async with guarding.Guard(tag, until, self._still_leading) as guard:
+                    process = _start(asked.argv, node.directory, manager, account, tag, streams)
+                    returned = await _wait(process, tag, interrupted)
             except (OSError, ValueError) as error:
                 path = os.path.join(node.directory, asked.argv[0])
                 return becoming.CANNOT_START, becoming.why_it_cannot_start(path, error)
-            returned = await _wait(process, tag, interrupted)
-            if account:
+            if account or guard.has_killed:
                 await processes.kill_all({tag})
                 self._deputies.release_tag(tag)
+            if guard.has_killed:
+                return None
             if script.debug_file:
                 # The script's verdict must not be lost for want of a debug file.
                 with contextlib.suppress(OSError, ValueError):
                     await self._deputies.call(
                         self._owner, _append_debug, asked, node, returned, stdout, stderr
                     )
+            try:
+                # Nothing says which files it wrote.
+                await self._deputies.call(
+                    self._owner, syncing.sync_file_systems, [node.directory, manager.folder]
+                )
+            except OSError as error:
+                if not returned:
+                    return NOT_ON_DISK, f"it succeeded, but its files could not be put on disk: {error}"
             said = self._deputies.explained(self._owner, last_words(stderr)) if returned else ""
             return returned, said or None
 

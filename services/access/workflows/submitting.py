@@ -5,6 +5,7 @@ The scheduler knows which step each cluster is for, so trying again after a cras
 
 import asyncio
 import json
+from collections.abc import Callable
 from dataclasses import replace
 
 from roost.events import commands, parts
@@ -13,6 +14,7 @@ from roost.events.connection import Connection
 from roost.events.errors import RefusedError
 from roost.formats import dag
 from roost.formats.submit import Context, Submission
+from roost.services.access.workflows import files, subdags
 from roost.services.access.workflows.manager import Manager
 from roost.services.deputies import Deputies
 from roost.services.state.workflow import Workflow
@@ -28,7 +30,15 @@ class Submitter:
     Small ones gather while a call is under way, and share the next.
     """
 
-    def __init__(self, workflow: Workflow, scheduler: Connection, deputies: Deputies) -> None:
+    def __init__(
+        self,
+        workflow: Workflow,
+        scheduler: Connection,
+        deputies: Deputies,
+        warn: Callable[[int, Submission], None],
+    ) -> None:
+        """`warn` is shown each node's submission before the scheduler is."""
+        self._warn = warn
         self._workflow, self._scheduler, self._deputies = workflow, scheduler, deputies
         self._next_turn = asyncio.Event()
         self._next_turn.set()
@@ -57,10 +67,13 @@ class Submitter:
         facts = _facts(workflow, asked.node, manager)
         reserve = commands.Reserve(manager.submit_host, for_node=(workflow.number, asked.node, asked.step))
         context = Context(1, node.directory, manager.environ, manager.umask, manager.submit_host)
+        if subdags.must_start_afresh(workflow, workflow.nodes[asked.node]):
+            await self._deputies.call(workflow.owner, files.retire_rescue_files, workflow.number, [node])
         small = await self._deputies.call(workflow.owner, _expand_unnumbered, node, facts, context)
         if small and (whole := parts.whole(reserve, small)):
+            self._warn(asked.node, small)
             return whole
-        await self._submit_in_steps(reserve, node, facts, context, turn)
+        await self._submit_in_steps(reserve, asked.node, facts, context, turn)
         return None
 
     async def _submit_whole(self, whole: commands.Whole) -> None:
@@ -85,17 +98,19 @@ class Submitter:
     async def _submit_in_steps(
         self,
         reserve: commands.Reserve,
-        node: dag.Node,
+        number: int,
         facts: dag.NodeFacts,
         context: Context,
         turn: asyncio.Event,
     ) -> None:
         scheduler, owner = self._scheduler, self._workflow.owner
+        node = self._workflow.nodes[number].definition
         while (cluster := json.loads(await scheduler.ask(reserve, PATIENCE_S))["cluster"]) is not None:
             try:
                 submission = await self._deputies.call(
                     owner, _expand, node, facts, replace(context, cluster=cluster)
                 )
+                self._warn(number, submission)
                 *descriptions, last = parts.requests(cluster, submission)
                 for request in descriptions:
                     await scheduler.ask(request, PATIENCE_S)
