@@ -19,6 +19,9 @@ from roost.services.headers import INFO_HEADER
 FORGET_WAITING_S = 10
 FORGET_PAGING_S = 600
 LOOK_AHEAD_S = 0.05
+MAX_REFUSAL_CHARS = 100_000
+# The rest is for the headers.
+MAX_REPLY_BYTES = calls.MAX_MESSAGE_BYTES - 4096
 
 Answer = Awaitable[bytes] | AsyncGenerator[bytes, None]
 Reply = tuple[Status, bytes]
@@ -86,7 +89,7 @@ class _Call:
         try:
             answer = self._answer = self._answer or self._start()
             if not isinstance(answer, AsyncGenerator):
-                return Status.LAST, await answer
+                return Status.LAST, _fitting(await answer)
             page = await (self._ahead or anext(answer, None))
             if page is None:
                 return Status.LAST, b""
@@ -94,13 +97,21 @@ class _Call:
             ahead = self._ahead = asyncio.ensure_future(anext(answer, None))
             await asyncio.wait([ahead], timeout=LOOK_AHEAD_S)
             ended = ahead.done() and ahead.exception() is None and ahead.result() is None
-            return Status.LAST if ended else Status.MORE, page
+            return Status.LAST if ended else Status.MORE, _fitting(page)
         except (RoostError, FormatError) as error:
             status = Status.NOT_NOW if isinstance(error, NotNowError) else Status.REFUSED
-            return status, str(error).encode(errors="replace")
+            return status, str(error)[:MAX_REFUSAL_CHARS].encode(errors="replace")
         except Exception as error:
             logger.exception("a call failed")
-            return Status.REFUSED, f"internal error, recorded in the pool's logs folder: {error!r}".encode()
+            refusal = f"internal error, recorded in the pool's logs folder: {error!r}"
+            return Status.REFUSED, refusal[:MAX_REFUSAL_CHARS].encode(errors="replace")
+
+
+def _fitting(body: bytes) -> bytes:
+    """The broker drops the connection of a service that sends more than it takes."""
+    if len(body) > MAX_REPLY_BYTES:
+        raise RefusedError(f"the answer has more than {calls.MAX_MESSAGE_BYTES >> 20} MiB; ask for less")
+    return body
 
 
 class Calls:

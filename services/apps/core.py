@@ -1,15 +1,20 @@
 """The apps service without its I/O. Each event that a decider yields is applied at once."""
 
+import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from roost.events import models as ev
 from roost.events.apps import AppChange, ChangeApp
 from roost.services.answering import Caller
 from roost.services.apps import reconciling, steering
-from roost.services.apps.state import State
+from roost.services.apps.state import App, State
 from roost.services.settings.scheduler import SchedulerSettings
+
+AFTER_ERROR_S = 10
+
+logger = logging.getLogger(__name__)
 
 
 class Core:
@@ -33,15 +38,23 @@ class Core:
         events = []
         for name in [name for name, due in self._due.items() if due <= now]:
             app = self.state.apps[name]
-            # One step can open the way for another, as a stall does for the fallback.
-            while name in self.state.apps and (
-                more := self._record(reconciling.advance(app, now, self._awake_since))
-            ):
-                events += more
-            self._due[name] = reconciling.next_due(app, now, self._awake_since)
+            events += self._record(self._settle(app, now))
             if name not in self.state.apps:
                 del self._due[name]
         return events
+
+    def _settle(self, app: App, now: float) -> Iterator[ev.Event]:
+        """An app that makes a decider raise is tried again later, and holds up no other."""
+        try:
+            before = None
+            # One step can open the way for another, as a stall does for the fallback.
+            while app.name in self.state.apps and before != self.events_applied:
+                before = self.events_applied
+                yield from reconciling.advance(app, now, self._awake_since)
+            self._due[app.name] = reconciling.next_due(app, now, self._awake_since)
+        except Exception:
+            logger.exception("the app %s met an internal error", app.name)
+            self._due[app.name] = now + AFTER_ERROR_S
 
     def command(
         self, request: ChangeApp, caller: Caller, now: float, accounts: SchedulerSettings | None = None

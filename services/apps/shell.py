@@ -6,9 +6,11 @@ It follows the log only while there is an app, and then decodes only the commits
 
 import asyncio
 import contextlib
+import logging
 import math
 import re
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from roost.events import log
@@ -16,17 +18,18 @@ from roost.events import models as ev
 from roost.events.apps import ChangeApp
 from roost.events.calls import encode
 from roost.events.commits import Cursor, Message, decode
-from roost.events.errors import RefusedError
+from roost.events.errors import RefusedError, RoostError
 from roost.events.link import ANSWER_PATIENCE_S, insist
 from roost.events.writer import FencedError, LogWriter
-from roost.formats.errors import FormatError
 from roost.services.answering import Caller
-from roost.services.apps.core import Core
+from roost.services.apps.core import AFTER_ERROR_S, Core
 from roost.services.apps.state import State
 from roost.services.shell import Service
 from roost.services.snapshots import Snapshots
 
 _CLUSTER = re.compile(rb'"cluster":(\d+)')
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -50,12 +53,16 @@ class Shell:
         self._reader: log.LogReader | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._own_events_ahead = 0
+        self._fault: Exception | None = None
         self._snapshots = Snapshots(host.home, writer.name)
         host.on_reconnect.append(lambda: self._reader.restart() if self._reader else None)
-        host.spawn(self._run())
+        self._running = host.spawn(self._run())
+        host.spawn(self._snapshots.keep(self.save_snapshot))
 
     async def command(self, request: ChangeApp, caller: Caller) -> bytes:
         while not (self._is_caught_up.is_set() and (core := self._core)):
+            if self._fault:
+                raise RefusedError(f"internal error, recorded in the pool's logs folder: {self._fault!r}")
             self._is_needed.set()
             await self._is_caught_up.wait()
         host = self._host
@@ -65,10 +72,9 @@ class Shell:
             events, outcome = core.command(
                 request, caller, time.time(), host.settings.scheduler if keeps_users_apart else None
             )
-        except Exception as error:
-            # Half a command would leave events in the state that the log will never have.
-            if core.events_applied != before or not isinstance(error, RefusedError | FormatError):
-                host.fail(error)
+        except Exception:
+            if core.events_applied != before:
+                self._start_over(0)
             raise
         self._commit(events)
         await self._writer.flush()
@@ -80,10 +86,37 @@ class Shell:
             proof = decode(self._replica.last, Cursor()).end
             await self._snapshots.save(self._snapshots.freeze(self._replica), proof)
 
-    async def _run(self) -> None:
+    def _start_over(self, pause_s: float) -> None:
+        """Drop a state that has events which the log will never have. Workflows go on meanwhile."""
+        self._running.cancel()
+        self._replica, self._core, self._reader, self._own_events_ahead = Replica(), None, None, 0
+        self._is_caught_up.clear()
+        self._running = self._host.spawn(self._run(pause_s))
+
+    @contextlib.contextmanager
+    def _contained(self) -> Iterator[None]:
+        """Roost's own errors, such as a takeover or a damaged log, concern the whole process."""
+        try:
+            yield
+        except RoostError:
+            raise
+        except Exception as error:
+            logger.exception("the apps service met an internal error, and starts over")
+            # Commands that wait are woken, to be refused.
+            self._fault = error
+            self._is_caught_up.set()
+            self._start_over(AFTER_ERROR_S)
+
+    async def _run(self, pause_s: float = 0) -> None:
+        await asyncio.sleep(pause_s)
+        await self._writer.flush()
+        self._fault = None
+        with self._contained():
+            await self._follow_while_needed()
+
+    async def _follow_while_needed(self) -> None:
         host = self._host
         self._replica = await self._snapshots.load(host.connection) or Replica()
-        host.spawn(self._snapshots.keep(self.save_snapshot))
         while True:
             # With no app, nothing in the log matters but this service's own commits.
             if not self._replica.state.apps and self._writer.sequence <= self._replica.sequence:
@@ -162,7 +195,8 @@ class Shell:
             )
 
     async def _wake(self) -> None:
-        self._advance()
+        with self._contained():
+            self._advance()
 
 
 def may_concern(state: State, message: Message) -> bool:

@@ -1,6 +1,7 @@
 """The workflow service without its I/O. Each event that a decider yields is applied at once."""
 
 from collections.abc import Iterable
+from itertools import chain, islice
 from typing import Any
 
 from roost.events import models as ev
@@ -12,6 +13,7 @@ from roost.services.state.answers import Answers
 from roost.services.state.workflow import Workflow
 from roost.services.state.workflows import Workflows
 from roost.services.workflow import advancing
+from roost.services.workflow.containing import contained
 from roost.services.workflow.steering import plan
 
 Command = steering.Pause | steering.ActOnNodes | steering.AddToGraph | steering.Throttle
@@ -40,13 +42,13 @@ class Core:
         times = (
             until
             for workflow in self.live.values()
-            if not workflow.held
+            if not workflow.held and not workflow.ended
             for until in workflow.deferred.values()
         )
         return min(times, default=None)
 
     def advance_all(self, now: float) -> list[ev.Event]:
-        return self._record(*(advancing.advance(workflow, now) for workflow in self.live.values()))
+        return self._record(*(_advance(workflow, now) for workflow in self.live.values()))
 
     def observe(self, batches: Iterable[Batch], now: float) -> list[ev.Event]:
         concerned = {
@@ -55,7 +57,7 @@ class Core:
             for event in batch.events
             for workflow in self.state.apply(event, batch.end.at)
         }
-        return self._record(*(advancing.advance(workflow, now) for workflow in concerned.values()))
+        return self._record(*(_advance(workflow, now) for workflow in concerned.values()))
 
     def command(self, request: Command, caller: Caller, now: float) -> tuple[list[ev.Event], dict[str, Any]]:
         """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
@@ -67,12 +69,16 @@ class Core:
         if caller.user != workflow.owner and not caller.is_administrator:
             raise RefusedError(f"workflow {workflow.number} belongs to {workflow.owner}")
         events, changed = plan(workflow, request, caller.user, now)
+        # Until the first is applied, an error is only a refusal.
+        first = list(islice(events, 1))
         outcome = vars(steering.Steered(changed))
         name = f"workflow {getattr(request, 'action', request.subject.rpartition('.')[2])}"
         answered = ev.CommandAnswered(
             occurred_at=now, command_id=caller.call_id, command=name, by=caller.user, outcome=outcome
         )
-        return self._record(events, [answered], advancing.advance(workflow, now)), outcome
+        return self._record(
+            contained(workflow, chain(first, events), now), [answered], _advance(workflow, now)
+        ), outcome
 
     def _record(self, *deciders: Iterable[ev.Event]) -> list[ev.Event]:
         events = []
@@ -82,3 +88,7 @@ class Core:
                 self.events_applied += 1
                 self.state.apply(event, event.occurred_at)
         return events
+
+
+def _advance(workflow: Workflow, now: float) -> Iterable[ev.Event]:
+    return contained(workflow, advancing.advance(workflow, now), now)
