@@ -9,6 +9,7 @@ from roost.events import steering
 from roost.events.addresses import Address
 from roost.events.commits import Batch, Message
 from roost.events.home import Home
+from roost.events.privacy import censor_reasons
 from roost.services.answering import Caller
 from roost.services.apps.service import Apps
 from roost.services.deciding import DecidingService
@@ -73,8 +74,11 @@ class Workflow(DecidingService[State]):
         if workflow is None or workflow.ended:
             return await self.once_committed(None)
         if request.name is None:
-            return await self.once_committed(explaining.explain_workflow(workflow, now))
-        return await self.once_committed(explaining.explain(workflow, find(workflow, request.name), now))
+            found = explaining.explain_workflow(workflow, now)
+        else:
+            found = explaining.explain(workflow, find(workflow, request.name), now)
+        is_own = caller.is_administrator or caller.user == workflow.owner
+        return await self.once_committed(found if is_own else censor_reasons(found))
 
     async def _until_loaded(self, number: int) -> None:
         """A command may follow its workflow's submission at once."""
