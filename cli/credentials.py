@@ -114,5 +114,5 @@ def revoke(
     """Cut a user, a machine or a join token off at once."""
     with Client() as client:
         client.credentials.revoke(kind.value, name)
-    jobs = f" Their jobs stay; `roost rm --owner {name}` removes them." if kind == Kind.user else ""
+    jobs = f" Their jobs are held; `roost rm --owner {name}` removes them." if kind == Kind.user else ""
     output.say(f"The {kind.value} {name} can no longer connect.{jobs}")

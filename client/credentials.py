@@ -46,7 +46,7 @@ class AsyncCredentials:
         return make_token("worker", address._asdict())
 
     async def revoke(self, kind: Literal["user", "token", "machine"], name: str) -> None:
-        """Its connections are cut. A user's jobs stay in the queue."""
+        """Its connections are cut. A user's jobs are held, and a machine's runs are evicted first."""
         await self._connection.ask(roster.Revoke(kind, name))
 
     async def list(self) -> list[Credential]:

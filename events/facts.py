@@ -10,8 +10,9 @@ from roost.formats.classad import Stored
 
 JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
 
-# In an event's `by`, where no user or policy asked for it.
+# In an event's `by`, where no user asked for it.
 BY_POOL = "pool"
+BY_POLICY = "policy"
 
 STATUS_CODES: dict[str, int] = {
     "idle": 1,
@@ -52,7 +53,7 @@ class JobFacts(NamedTuple):
     hold_reason: str | None = None
     release_reason: str | None = None
     remove_reason: str | None = None
-    # Sums over closed runs: from match to close, and from job_suspended until the status changed again.
+    # Sums over closed runs: from match to end, and from job_suspended until the status changed again.
     run_time_s: float = 0.0
     suspended_s: float = 0.0
     # Sums and peaks over all runs, a live one included.

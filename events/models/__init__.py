@@ -75,11 +75,14 @@ from roost.events.models.jobs import (
     SubmissionAbandoned,
 )
 from roost.events.models.pool import (
+    ClockChecked,
     CommandAnswered,
     MachineAbsent,
     MachineJoined,
     MachineLeft,
     Offer,
+    Readmitted,
+    Revoked,
     SchedulerTookOver,
     Unreadable,
 )
@@ -184,6 +187,9 @@ from roost.events.models.workflows import (
 
 StoredEvent = (
     SchedulerTookOver
+    | ClockChecked
+    | Revoked
+    | Readmitted
     | CommandAnswered
     | MachineJoined
     | MachineAbsent
@@ -331,6 +337,7 @@ __all__ = [
     "CheckpointDiscarded",
     "CheckpointFailed",
     "CheckpointSaved",
+    "ClockChecked",
     "CloudBackedOff",
     "CloudConfigured",
     "CloudDisabled",
@@ -408,10 +415,12 @@ __all__ = [
     "ProcRanges",
     "QuarantineLifted",
     "RanksEnded",
+    "Readmitted",
     "RemovalAsked",
     "Report",
     "ReservationEnded",
     "RestartRules",
+    "Revoked",
     "Room",
     "RoomHeld",
     "RoomReleased",

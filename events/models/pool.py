@@ -15,6 +15,30 @@ class SchedulerTookOver(Event):
     half_life_s: float = Field(default=86400.0, description="That with which usage decays from here on.")
 
 
+class ClockChecked(Event):
+    """The scheduler's clock or the broker's jumped, and the scheduler compared them."""
+
+    type: Literal["clock_checked"] = "clock_checked"
+    step_s: float = Field(default=0.0, description="How far the broker's moved. No duration includes it.")
+
+
+class Revoked(Event):
+    """A user or a machine may connect no more. The user's jobs are held, and the machine's runs stopped."""
+
+    type: Literal["revoked"] = "revoked"
+    kind: Literal["user", "machine"]
+    name: str
+    by: str
+
+
+class Readmitted(Event):
+    """A revoked user or machine has new credentials. Held jobs stay held until they are released."""
+
+    type: Literal["readmitted"] = "readmitted"
+    kind: Literal["user", "machine"]
+    name: str
+
+
 class CommandAnswered(Event):
     """The outcome of a command, also of one that changed nothing. A repeat gets this answer."""
 
@@ -52,6 +76,7 @@ class MachineAbsent(Event):
     machine: str
     reason: str
     silent: bool | None = Field(default=None, description="Nothing is known of its runs any more.")
+    heard_at: float | None = Field(default=None, description="When a silent one was last heard.")
 
 
 class MachineLeft(Event):

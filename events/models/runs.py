@@ -60,6 +60,7 @@ class JobSuspended(RunEvent):
 
     type: Literal["job_suspended"] = "job_suspended"
     by: str
+    by_machine: bool | None = Field(default=None, description="The machine's policy has done it already.")
 
 
 class JobContinued(RunEvent):
@@ -67,6 +68,7 @@ class JobContinued(RunEvent):
 
     type: Literal["job_continued"] = "job_continued"
     by: str
+    by_machine: bool | None = Field(default=None, description="The machine's policy has done it already.")
 
 
 class SignalAsked(RunEvent):
@@ -113,3 +115,9 @@ class RunClosed(RunEvent):
     reason: str | None = None
     started: bool = Field(description="Whether the run reached user code.")
     usage: Usage
+    lasted_s: float | None = Field(
+        default=None, description="Its time from the match, if that did not go on until this event."
+    )
+    backoff_s: float | None = Field(
+        default=None, description="Set if it came to nothing at once: how long its job waits to run again."
+    )

@@ -12,7 +12,8 @@ WITH commits AS (
         "outbox": "VARCHAR", "slot": "BIGINT", "cpus": "BIGINT", "memory_mb": "BIGINT", "disk_kb": "BIGINT",
         "checkpoint": "JSON", "exit_code": "BIGINT", "exit_signal": "BIGINT", "outcome": "VARCHAR",
         "started": "BOOLEAN", "stays": "BOOLEAN", "account": "VARCHAR", "gpus": ["VARCHAR"], "ports": ["BIGINT"],
-        "borrowed_cpus": "BIGINT", "lenders": [["INTEGER"]], "count": "BIGINT", "earlier_exits": "BIGINT", "early": "BOOLEAN", "stopping": "BOOLEAN",
+        "borrowed_cpus": "BIGINT", "lenders": [["INTEGER"]], "count": "BIGINT", "early": "BOOLEAN", "stopping": "BOOLEAN",
+        "earlier_exits": "BIGINT", "lasted_s": "DOUBLE",
         "usage": {"user_cpu_s": "DOUBLE", "system_cpu_s": "DOUBLE", "peak_memory_kb": "BIGINT", "disk_kb": "BIGINT"}
     }') AS event
     FROM (SELECT it.at_us, it.writer, it.reporter, unnest(it.commit.events) AS data FROM commits)
@@ -48,5 +49,5 @@ SELECT position, make_timestamptz(at_us), type, cluster,
     elapsed_s * 1e6, packing_s * 1e6, outbox IS NOT NULL, slot, cpus, memory_mb, disk_kb, checkpoint IS NOT NULL,
     account, gpus, ports, borrowed_cpus, lenders, count,
     usage.user_cpu_s * 1e6, usage.system_cpu_s * 1e6, usage.peak_memory_kb, usage.disk_kb,
-    exit_code, exit_signal, outcome, started, stays, earlier_exits
+    exit_code, exit_signal, outcome, started, stays, earlier_exits, lasted_s * 1e6
 FROM followed

@@ -41,7 +41,7 @@ WITH turns AS (
         bool_or(owner IS NULL AND accepted_at IS NULL AND started) AS began_before_log,
         min(matched_at) AS first_matched_at, max(matched_at) AS matched_at,
         arg_max_null(started_at, run) AS started_at,
-        sum(epoch_us(closed_at) - epoch_us(matched_at)) AS run_time_us,
+        sum(coalesce(lasted_us, epoch_us(closed_at) - epoch_us(matched_at))) AS run_time_us,
         sum(user_cpu_us) AS user_cpu_us, sum(system_cpu_us) AS system_cpu_us,
         max(peak_memory_kb) AS peak_memory_kb, max(peak_disk_kb) AS peak_disk_kb
     FROM job_runs

@@ -18,7 +18,7 @@ WITH facts AS (
         min(CASE WHEN type = 'run_accepted' THEN "at" END) AS accepted_at,
         min(CASE WHEN type = 'run_staged' THEN "at" END) AS staged_at,
         min(CASE WHEN type = 'run_started' THEN "at" END) AS started_at,
-        min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at,
+        min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at, min(lasted_us) AS lasted_us,
         count(CASE WHEN type = 'checkpoint_accepted' THEN 1 END) AS checkpoints,
         count(CASE WHEN type = 'checkpoint_failed' THEN 1 END) AS failed_checkpoints,
         max(CASE WHEN type = 'checkpoint_failed' THEN elapsed_us END)

@@ -8,13 +8,14 @@ WITH ends AS (
         min(CASE WHEN type = 'run_accepted' THEN "at" END) AS accepted_at,
         max(CASE WHEN type = 'checkpoint_accepted' THEN elapsed_us END) AS kept_until_us,
         min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at,
+        epoch_us(min("at")) + min(lasted_us) AS ended_us,
         min(outcome) AS outcome
     FROM steps
     WHERE moves_run
     GROUP BY ALL
 ), marks AS (
     SELECT cluster, proc, run, position, "at", type, elapsed_us, packing_us, has_outbox, waits,
-        accepted_at, kept_until_us, closed_at, ends.outcome,
+        accepted_at, kept_until_us, closed_at, ended_us, ends.outcome,
         CASE
             WHEN type = 'run_healthy' THEN 'work_begun'
             WHEN type NOT IN ('run_measured', 'run_suspended', 'run_continued', 'run_unhealthy') THEN type
@@ -71,6 +72,8 @@ SELECT cluster, proc, run, position, "at", phase,
     coalesce(packing_us, 0) + greatest(0, CASE
         -- An early match is taken up the moment its room is free, and until then its job is idle.
         WHEN waits THEN 0
+        -- A run that was given up ends when it was last heard of.
+        WHEN lasts_until_close AND type <> 'run_exited' AND ended_us IS NOT NULL THEN ended_us - epoch_us("at")
         WHEN lasts_until_close THEN epoch_us(closed_at) - epoch_us("at")
         -- The first report may have waited for later ones, whose time is counted in their own stretches.
         WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at") - (committed_us - next_us)

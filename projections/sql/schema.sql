@@ -19,7 +19,8 @@ CREATE TABLE kept.parsed_events (
     slot BIGINT, cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, resumed BOOLEAN,
     account VARCHAR, gpus VARCHAR[], ports BIGINT[], borrowed_cpus BIGINT, lenders INTEGER[][], leftovers BIGINT,
     user_cpu_us BIGINT, system_cpu_us BIGINT, peak_memory_kb BIGINT, peak_disk_kb BIGINT,
-    exit_code BIGINT, exit_signal BIGINT, outcome VARCHAR, started BOOLEAN, stays BOOLEAN, earlier_exits BIGINT
+    exit_code BIGINT, exit_signal BIGINT, outcome VARCHAR, started BOOLEAN, stays BOOLEAN, earlier_exits BIGINT,
+    lasted_us BIGINT
 );
 
 -- Each job's first step. `description` is the position of its jobs_described, and `attributes` are its own.

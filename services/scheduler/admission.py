@@ -110,7 +110,7 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
         return Obstacle("earlier failures", "the job has failed there", True, fix="hold and release the job")
     for quarantine in world.healths.of(machine.name).quarantines.values():
         may_probe = quarantine.event.by == BY_POOL and quarantine.probe is None
-        is_time = now >= quarantine.last_probe_at + world.settings.probe_every
+        is_time = world.pool.steady(now) >= quarantine.last_probe_at + world.settings.probe_every
         if quarantine.covers(demand.owner, applicant.job[0]) and not (
             may_probe and is_time and not demand.avoids
         ):
@@ -143,8 +143,8 @@ def _awaits_comparison(world: World, applicant: Applicant, machine: Machine, now
     peers = health.failing.get(family)
     if peers is None or len(peers.streaks) > FEW_MACHINES:
         return []
-    streak = peers.streaks[machine.name]
-    if len(streak) < settings.quarantine_after or not 0 <= now - streak[-1].at < settings.quick_failure:
+    streak = peers.unlikely_streak(machine.name, settings.quarantine_after)
+    if not streak or world.pool.steady(now) - streak[-1].at >= settings.quick_failure:
         return []
     others = (other for other in world.pool.machines.values() if other.name not in peers.streaks)
     elsewhere = (clusters[number] for other in others for number, _ in other.runs)
@@ -224,7 +224,8 @@ def free_ports(
 ) -> list[int]:
     first, last = machine.offer.ports or (1, 0)
     taken = {port for run in machine.runs.values() if run not in without for port in run.match.ports or ()}
-    taken |= {port for port, until in world.claims.busy_ports.get(machine.name, {}).items() if now < until}
+    busy = world.claims.busy_ports.get(machine.name, {})
+    taken |= {port for port, until in busy.items() if world.pool.steady(now) < until}
     return sorted(set(range(first, last + 1)) - taken - set(share.fixed_ports))
 
 
@@ -244,7 +245,7 @@ def _port_holder(
             return f"job {run.id} of {run.owner}"
     return (
         "a program outside Roost"
-        if now < world.claims.busy_ports.get(machine.name, {}).get(port, 0)
+        if world.pool.steady(now) < world.claims.busy_ports.get(machine.name, {}).get(port, 0)
         else None
     )
 

@@ -7,6 +7,7 @@ from roost.events import models as ev
 from roost.events.commands import MAX_REASON_CHARS
 from roost.events.facts import JobStatus
 from roost.formats.classad import parse
+from roost.services.scheduler import closing
 from roost.services.scheduler.stretches import Stretch, event_ranges, split
 from roost.services.state.folds.steps import with_status
 from roost.services.state.pool import Pool
@@ -101,7 +102,7 @@ def release(jobs: Sequence[Stretch], cause: Cause) -> Iterator[ev.Event]:
 def remove(pool: Pool, jobs: Sequence[Stretch], cause: Cause, force: bool = False) -> Iterator[ev.Event]:
     if force:
         for run in filter(None, [live_run(pool, stretch) for stretch in jobs]):
-            yield close(run, "removed", cause.text, cause.now)
+            yield close(pool, run, "removed", cause.text, cause.now)
     yield from evict(pool, jobs, "removed", cause)
     staying: dict[bool, list[Stretch]] = {True: [], False: []}
     for stretch in jobs:
@@ -147,8 +148,19 @@ def left_in_queue(pool: Pool, stretch: Stretch, status: JobStatus, now: float) -
     ]
 
 
-def close(run: Run, outcome: ev.Outcome, reason: str | None, now: float) -> ev.RunClosed:
-    started = run.started_at is not None
+def resume(run: Run, by: str, now: float) -> Iterator[ev.Event]:
+    yield ev.JobContinued(**about_run(run, now), by=by)
+    if run.is_frozen_by_machine:
+        yield ev.JobSuspended(**about_run(run, now), by=run.match.machine, by_machine=True)
+
+
+def close(pool: Pool, run: Run, outcome: ev.Outcome, reason: str | None, now: float) -> ev.RunClosed:
     return ev.RunClosed(
-        **about_run(run, now), outcome=outcome, reason=reason, started=started, usage=run.usage
+        **about_run(run, now),
+        outcome=outcome,
+        reason=reason,
+        started=run.started_at is not None,
+        usage=run.usage,
+        lasted_s=closing.lasted_s(pool, run, outcome, now),
+        backoff_s=closing.backoff_s(pool, run, outcome),
     )

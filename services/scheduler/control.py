@@ -9,6 +9,7 @@ from roost.events import models as ev
 from roost.events.calls import encode
 from roost.events.commands import MAX_PART_BYTES, ActionResult
 from roost.events.errors import RefusedError
+from roost.events.privacy import censor_ad
 from roost.events.selection import NO_JOBS, JobRange, Selection, merge_ranges
 from roost.formats import holds
 from roost.formats.classad import Stored, parse
@@ -57,7 +58,13 @@ class Targets:
             ]
             if constraint:
                 samples = (each for stretch in found for each in split(pool, stretch, roots))
-                found = [alike for alike, sample in samples if constraint.holds(sample.ad, now=now)]
+                # Or the number of jobs denied would tell whether a guess at their environment is right.
+                is_own = may_change(cluster)
+                found = [
+                    alike
+                    for alike, sample in samples
+                    if constraint.holds(sample.ad if is_own else censor_ad(sample.ad), now=now)
+                ]
             if not may_change(cluster):
                 denied += _count(found)
                 continue
@@ -71,6 +78,12 @@ class Targets:
                     status = "workflow"
                 if statuses == _APPLIES_TO["continue"] and _has_lent_its_cpus(pool, stretch):
                     status = "making way for an urgent job"
+                if status == "suspended" and not pool.runs[cluster.number, stretch.first].is_told_to_freeze:
+                    # A user's suspension outlasts the machine's, and only the machine ends its own.
+                    if statuses == _APPLIES_TO["suspend"]:
+                        status = "running"
+                    elif statuses == _APPLIES_TO["continue"]:
+                        status = "suspended by its machine"
                 if statuses is None or status in statuses or _takes_over_hold(statuses, stretch):
                     self.jobs.setdefault(cluster, []).append(stretch)
                 else:
@@ -105,10 +118,12 @@ def act(pool: Pool, command: commands.Act, targets: Targets, user: str, now: flo
                 yield from changes.remove(pool, jobs, cause, command.force)
             case "vacate":
                 yield from changes.evict(pool, jobs, "evicted", cause, fast=command.force)
-            case "suspend" | "continue":
-                kind = ev.JobSuspended if command.action == "suspend" else ev.JobContinued
+            case "suspend":
                 for job in jobs:
-                    yield kind(**about_run(pool.runs[cluster.number, job.first], now), by=user)
+                    yield ev.JobSuspended(**about_run(pool.runs[cluster.number, job.first], now), by=user)
+            case "continue":
+                for job in jobs:
+                    yield from changes.resume(pool.runs[cluster.number, job.first], user, now)
 
 
 def send_signal(

@@ -28,6 +28,7 @@ from roost.services.scheduler import (
     parallel,
     policy,
     preemption,
+    revocation,
     submissions,
     suspicion,
     wholes,
@@ -70,15 +71,17 @@ class Core:
         self._closed_borrowers: list[Run] = []
 
     def take_over(self, host: str, now: float) -> Decision:
-        """Begin an epoch, and deal with the reports that the last scheduler left unanswered."""
-        began = ev.SchedulerTookOver(
-            occurred_at=now, host=host, half_life_s=float(self.world.settings.half_life)
-        )
+        """Begin an epoch."""
+        decision, half_life_s = Decision(), float(self.world.settings.half_life)
+        self._record(ev.SchedulerTookOver(occurred_at=now, host=host, half_life_s=half_life_s), decision)
+        return decision
+
+    def carry_on(self, now: float) -> Decision:
+        """Deal with the reports that the last scheduler left unanswered."""
         lines = [(machine, slot) for machine in self.pool.machines.values() for slot in machine.lines]
         passed_on = filter(None, (early.pass_slot_on(machine, slot, now) for machine, slot in lines))
         return self._decide(
             now,
-            [began],
             passed_on,
             *(outcomes.advance(self.world, run, now) for run in self.pool.runs.values()),
         )
@@ -89,17 +92,17 @@ class Core:
         for batch in batches:
             for event in batch.events:
                 if isinstance(event, ev.RunEvent) and (run := self.pool.live_run(event)):
-                    self.state.apply(event, batch.end.at)
+                    self.state.apply(event, now)
                     reported[run.job] = run
                     self._due.update([event.cluster] if run.match.hosts else [])
                 elif isinstance(event, ev.WorkflowEvent | ev.WorkflowFilesWritten):
-                    self.state.apply(event, batch.end.at)
+                    self.state.apply(event, now)
                     self._due.add(event.job_cluster if isinstance(event, ev.RemovalAsked) else event.cluster)
                 elif batch.writer == "apps":
-                    self.state.apply(event, batch.end.at)
+                    self.state.apply(event, now)
                     self._due.update([event.cluster] if isinstance(event, ev.InstanceStopAsked) else [])
                 elif isinstance(event, ev.CloudEvent):
-                    self.state.apply(event, batch.end.at)
+                    self.state.apply(event, now)
                     of_vms = [clouds.follow(self.world, now)]
         advanced = (outcomes.advance(self.world, run, now) for run in reported.values())
         return self._decide(now, *advanced, *of_vms)
@@ -156,6 +159,12 @@ class Core:
             return Decision(decision.events + matched.events, decision.orders + matched.orders)
         return decision
 
+    def check_clock(self, step_s: float, now: float) -> Decision:
+        return self._decide(now, [ev.ClockChecked(occurred_at=now, step_s=step_s)])
+
+    def follow_roster(self, standing: revocation.Standing, now: float) -> Decision:
+        return self._decide(now, revocation.follow(self.pool, standing, now))
+
     def go_on(self, now: float) -> Decision:
         """Take up a round of matching that was cut short."""
         self.matcher.begin_round()
@@ -192,7 +201,7 @@ class Core:
             return False
         if is_new := not machine.is_heard:
             self.matcher.openings.note(machine.name)
-        changed = machines.note_live_values(machine, heartbeat)
+        changed = machines.note_live_values(machine, heartbeat, now)
         return self.matcher.attributes_changed(machine, changed, now) or is_new
 
     def _apply_policies(self, now: float) -> Iterator[ev.Event]:
@@ -236,6 +245,7 @@ class Core:
     def _advance(self, cluster: Cluster, now: float) -> Iterator[ev.Event]:
         if cluster.instance and not cluster.records:
             yield from instances.finish_submission(self.world, cluster, now)
+        yield from revocation.hold_if_revoked(self.pool, cluster, now)
         yield from dependents.advance(self.pool, cluster, now)
         yield from submissions.materialize(self.pool, cluster, now)
         if cluster.records and cluster.is_parallel:
@@ -249,7 +259,8 @@ class Core:
         now = event.occurred_at
         if isinstance(event, Forwarded):
             run = self.pool.runs[event.cluster, event.proc]
-            decision.orders.append((run.match.machine, event))
+            if not getattr(event, "by_machine", None):
+                decision.orders.append((run.match.machine, event))
             self._closed_borrowers += [run] if run.lenders and isinstance(event, ev.RunClosed) else []
         self.state.apply(event, now)
         match event:
@@ -271,6 +282,10 @@ class Core:
                 self.matcher.offer(event.cluster, 0, MAX_NUMBER, now)
             case ev.MachineJoined():
                 self.matcher.machine_joined(self.pool.machines[event.machine], now)
+            case ev.Revoked(kind="user"):
+                self._due.update(n for n, each in self.pool.clusters.items() if each.owner == event.name)
+            case ev.ClockChecked() if event.step_s:
+                self.matcher.regroup(now)
             case ev.MachineUndrained():
                 self.matcher.openings.note(event.machine)
             case ev.MachineQuarantined() if event.scope.cluster is not None:
@@ -282,6 +297,7 @@ class Core:
                 cluster.withheld
                 or cluster.manager
                 or cluster.after
+                or ("user", cluster.owner) in self.pool.revoked
                 or (cluster.records and cluster.is_parallel)
             )
             self._due.update([cluster.number] if is_special else [])

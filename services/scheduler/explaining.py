@@ -1,5 +1,6 @@
 """`roost why`: the matcher's own tests, run for one job, with what they found put into words."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -7,7 +8,7 @@ from roost.events.commands import Explanation, FunnelStep
 from roost.events.facts import JobStatus
 from roost.events.selection import JobRange
 from roost.events.sharing import ShortReason
-from roost.services.scheduler import admission, clouds, fit, matching, placing, shares
+from roost.services.scheduler import admission, clouds, fit, matching, outcomes, placing, shares
 from roost.services.scheduler.admission import Applicant, Demand
 from roost.services.scheduler.fit import Fit, Obstacle
 from roost.services.scheduler.shapes import places_for
@@ -40,7 +41,7 @@ def explain(world: World, jobs: JobRange, now: float) -> Explanation | None:
 
 def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explanation:
     job, status = f"{cluster.number}.{proc}", cluster.facts(proc).status
-    if reason := _other_than_machines(world, cluster, proc):
+    if reason := _other_than_machines(world, cluster, proc, now):
         return Explanation(job, status, reason)
     applicant = _applicant(cluster, proc, now)
     obstacles = _obstacles(world, applicant, now)
@@ -65,6 +66,11 @@ def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explan
     outlook = clouds.outlook(world, applicant, now)
     if outlook.waits_for and not can_run:
         reason, can_run, suggestion = f"It is waiting for {outlook.waits_for}.", True, None
+    used_mb = cluster.value(proc, outcomes.MEMORY_AT_EVICTION)
+    if used_mb is not None and used_mb == cluster.value(proc, "RequestMemory"):
+        reason += f"\nIt asks for the {used_mb} MB of memory that it used when its machine ran short."
+        if not can_run and any(each.test == "request_memory" for each in obstacles.values()):
+            suggestion = "Make it use less memory, or add a machine that has more."
     reason = "\n".join([reason, *outlook.lines])
     return Explanation(
         job,
@@ -86,8 +92,8 @@ def short_reasons(
         if stretch.record.facts.status != "idle":
             continue
         for alike, sample in split(world.pool, stretch, roots):
-            if reason := _other_than_machines(world, cluster, alike.first):
-                reason = reason.removeprefix("It is ").removesuffix(".")
+            if reason := _other_than_machines(world, cluster, alike.first, now):
+                reason = reason.partition("\n")[0].removeprefix("It is ").removesuffix(".")
             elif sample.signature in known or len(known) < MAX_KINDS_EXPLAINED:
                 reason = known[sample.signature] = known.get(sample.signature) or _short_reason(
                     world, cluster, alike.first, now
@@ -280,16 +286,23 @@ def _place_in_line(world: World, applicant: Applicant, now: float) -> str:
     return f" By fair share, {', '.join(ahead[:5])} would be served before {account}." if ahead else ""
 
 
-def _other_than_machines(world: World, cluster: Cluster, proc: int) -> str | None:
+def _other_than_machines(world: World, cluster: Cluster, proc: int, now: float) -> str | None:
     facts, pool = cluster.facts(proc), world.pool
     if facts.status == "held":
         return f"It is held (code {facts.hold_code}): {facts.hold_reason}"
     if run := pool.runs.get((cluster.number, proc)):
-        return _explain_run(run, facts.status, pool.machines[run.match.machine].borrower_of(run))
+        return _explain_run(run, facts.status, pool.machines[run.match.machine])
     if cluster.manager and cluster.manager.is_at_work:
         return f"It manages a workflow; see `roost dag status {cluster.number}`."
     if facts.status != "idle":
         return f"It is {facts.status}; leave_in_queue keeps it in the queue."
+    record = cluster.queued_record(cluster.queued_ranges()[0][0] if cluster.is_parallel else proc)
+    if (backoff := record.backoff) and (left_s := pool.backoff_left_s(record, now)):
+        return (
+            f"It is backing off after {backoff.failures} quick failures in a row.\n"
+            f"It may run again in {math.ceil(left_s)} s, or at once if it is edited, or held and released.\n"
+            f"The last run: {backoff.reason}"
+        )
     if cluster.after:
         left = (
             jobs
@@ -304,8 +317,14 @@ def _other_than_machines(world: World, cluster: Cluster, proc: int) -> str | Non
     )
 
 
-def _explain_run(run: Run, status: JobStatus, borrower: Run | None) -> str:
-    where = f"Run {run.match.run} on {run.match.machine}"
+def _explain_run(run: Run, status: JobStatus, machine: Machine) -> str:
+    where, borrower = f"Run {run.match.run} on {machine.name}", machine.borrower_of(run)
+    if machine.is_silent and not run.final_report:
+        return (
+            f"{where} is out of reach: {machine.absent_reason}.\n"
+            "It may still be alive, so it is given up only when its lease ends. "
+            f"If the machine is gone, `roost machine give-up {machine.name}` does that now."
+        )
     if run.delay and not run.eviction:
         return f"{where} is waiting. {run.delay}."
     if run.exit:
@@ -316,6 +335,8 @@ def _explain_run(run: Run, status: JobStatus, borrower: Run | None) -> str:
         return f"{where} is in line for a slot, behind other short jobs of its cluster."
     if run.final_report:
         return f"{where} has exited, and waits for the other ranks."
+    if status == "suspended" and not run.is_told_to_freeze:
+        return f"{where} is suspended by that machine's own policy."
     if status == "suspended":
         return f"{where} is suspended" + (f" while the urgent job {borrower.id} runs." if borrower else ".")
     if run.started_at is not None:

@@ -22,9 +22,10 @@ def pace_s(pool: Pool) -> float:
     return max(QUICKEST_HEARTBEAT_S, present / HEARTBEATS_PER_S)
 
 
-def note_live_values(machine: Machine, heartbeat: Heartbeat) -> set[str]:
+def note_live_values(machine: Machine, heartbeat: Heartbeat, now: float) -> set[str]:
     """Returns the names of the attributes that have changed, in lower case."""
     machine.is_heard, machine.heartbeat_s, machine.used = True, heartbeat.every_s, dict(heartbeat.used)
+    machine.heard_at, machine.ended = now, heartbeat.runs - machine.used.keys()
     if machine.live_attributes == heartbeat.live_attributes:
         return set()
     changed = machine.live_attributes.items() ^ heartbeat.live_attributes.items()
@@ -34,6 +35,8 @@ def note_live_values(machine: Machine, heartbeat: Heartbeat) -> set[str]:
 
 def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
     known = pool.machines.get(heartbeat.machine)
+    if ("machine", heartbeat.machine) in pool.revoked:
+        return
     if heartbeat.stopping:
         if known and (known.absent_reason is None or known.is_silent):
             why = f": {known.drain_reason}" if known.is_to_stop else ""
@@ -50,19 +53,29 @@ def heard(pool: Pool, heartbeat: Heartbeat, now: float) -> Iterator[ev.Event]:
         yield ev.MachineJoined(occurred_at=now, machine=heartbeat.machine, offer=heartbeat.offer)
 
 
+def why_revoked(pool: Pool, machine: str) -> str | None:
+    by = pool.revoked.get(("machine", machine))
+    return by and f"it was revoked (by user {by})"
+
+
 def not_heard(
     pool: Pool, machine: Machine, silence_s: float, lease_s: float, every_s: float, now: float
 ) -> Iterator[ev.Event]:
+    revocation = why_revoked(pool, machine.name)
     # One that is absent for a full disk may still have runs, whose apps must hear that they are out of reach.
     is_news = machine.absent_reason is None or (machine.runs and not machine.is_silent)
     # It may still keep a slower pace than is now asked for.
     if is_news and silence_s > ABSENT_AFTER_HEARTBEATS * max(every_s, machine.heartbeat_s):
         yield ev.MachineAbsent(
-            occurred_at=now, machine=machine.name, reason="its worker fell silent", silent=True
+            occurred_at=now,
+            machine=machine.name,
+            reason=revocation or "its worker fell silent",
+            silent=True,
+            heard_at=machine.heard_at or None,
         )
     if silence_s > lease_s + LEASE_MARGIN_S:
         reason = f"{machine.name} was silent for longer than the lease of {lease_s:g} s"
-        yield from give_up_runs(pool, machine, reason, now)
+        yield from give_up_runs(pool, machine, f"{reason}: {revocation}" if revocation else reason, now)
 
 
 def give_up_runs(
@@ -93,7 +106,7 @@ def reconcile(
     machine = pool.machines.get(heartbeat.machine)
     live = {run.match.run_id: run for run in machine.all_runs()} if machine else {}
     known = set(heartbeat.runs)
-    suspended = [run_id for run_id in live if pool.clusters[run_id[0]].facts(run_id[1]).status == "suspended"]
+    suspended = [run_id for run_id, run in live.items() if run.is_told_to_freeze]
     # First, so that the room of closed runs is free before it is needed.
     yield Contact(
         closed=[run_id for run_id in heartbeat.runs if run_id not in live],

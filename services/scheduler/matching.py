@@ -63,6 +63,8 @@ class Matcher:
         self._unswept: list[Shape] = []
         self._read_by_shapes: set[str] = set()
         self._lanes: dict[str, Lane] = {}
+        # Jobs that back off, by when they may run again, as a cluster and its first and last procs.
+        self._resting: list[tuple[float, int, int, int]] = []
         for cluster in self._pool.clusters.values():
             self.offer(cluster.number, 0, len(cluster.records), now)
 
@@ -76,6 +78,9 @@ class Matcher:
             first = last = cluster.queued_ranges()[0][0]
         for stretch in stretches(cluster, first, last):
             if stretch.record.facts.status == "idle" and (number, stretch.first) not in self._pool.runs:
+                if left_s := self._pool.backoff_left_s(stretch.record, now):
+                    heapq.heappush(self._resting, (now + left_s, number, stretch.first, stretch.last))
+                    continue
                 for alike, example in split(self._pool, stretch, self.roots):
                     self._enqueue(alike, example, now)
 
@@ -98,6 +103,12 @@ class Matcher:
         return bool(shapes)
 
     def time_passed(self, now: float) -> None:
+        # A job may have been offered more than once while it rested.
+        rested = set()
+        while self._resting and self._resting[0][0] <= now:
+            rested.add(heapq.heappop(self._resting)[1:])
+        for jobs in sorted(rested):
+            self.offer(*jobs, now)
         is_any_volatile = self._interests.are_volatile
         for shape in list((self._shapes if is_any_volatile else self._watched).values()):
             if is_any_volatile or shape.sample.volatile:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from roost.events import models as ev
 from roost.events.facts import BY_POOL
 from roost.formats import holds
+from roost.formats.classad import Stored
 from roost.services.scheduler import changes, fit, parallel, policy, suspicion
 from roost.services.scheduler.changes import about_job, about_run
 from roost.services.scheduler.policy import Verdict
@@ -12,6 +13,7 @@ from roost.services.scheduler.world import World
 from roost.services.state.pool import Pool
 from roost.services.state.run import Run
 
+MEMORY_AT_EVICTION = "MemoryUsageAtEviction"
 _OUTCOMES: dict[str, ev.Outcome] = {"hold": "held", "remove": "removed", "retry": "retried"}
 
 
@@ -22,8 +24,12 @@ def advance(world: World, run: Run, now: float) -> Iterator[ev.Event]:
         yield ev.CheckpointAccepted(
             **about_run(run, now), checkpoint=saved.checkpoint, elapsed_s=saved.elapsed_s
         )
+    if report is None:
+        yield from _follow_machine(pool, run, now)
     if report is None or (run.exit and run.exit.outbox and run.landing is None):
         return
+    if isinstance(report, ev.RunEvicted) and (used_mb := report.used_memory_mb or 0) > run.match.memory_mb:
+        yield _ask_for_memory(pool, run, {"RequestMemory": used_mb, MEMORY_AT_EVICTION: used_mb}, now)
     if isinstance(report, ev.RunFailed) and report.checkpoint_unusable:
         yield ev.CheckpointDiscarded(**about_job(run, now), reason=report.reason)
     cluster = pool.clusters[run.match.cluster]
@@ -50,12 +56,28 @@ def give_up(pool: Pool, run: Run, outcome: ev.Outcome, reason: str, now: float) 
     """Close a run whose work since its last checkpoint is lost. A hold or removal under way is the cause."""
     if run.eviction and (cause := _cause_of_stop(run)):
         outcome, reason = cause, run.eviction.reason
-    yield changes.close(run, outcome, reason, now)
+    yield changes.close(pool, run, outcome, reason, now)
     job = changes.alone(pool, run)
     if job.record.facts.status in ("running", "suspended"):
         yield ev.JobRequeued(**about_job(run, now), reason=reason)
     elif job.record.facts.status == "removed" and not changes.left_in_queue(pool, job, "removed", now)[0][1]:
         yield from changes.leave([job], now)
+
+
+def _follow_machine(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
+    """Give a job the status that its machine's SUSPEND policy has put it in."""
+    status, machine = pool.clusters[run.match.cluster].facts(run.match.proc).status, run.match.machine
+    if status == "running" and run.is_frozen_by_machine:
+        yield ev.JobSuspended(**about_run(run, now), by=machine, by_machine=True)
+    elif status == "suspended" and not (run.is_frozen_by_machine or run.is_told_to_freeze):
+        yield ev.JobContinued(**about_run(run, now), by=machine, by_machine=True)
+
+
+def _ask_for_memory(pool: Pool, run: Run, attributes: dict[str, Stored], now: float) -> ev.JobsEdited:
+    cluster, proc = run.job
+    # The ranks of a parallel job are placed with one request for all.
+    procs = pool.clusters[cluster].queued_ranges() if run.match.hosts else [(proc, proc)]
+    return ev.JobsEdited(occurred_at=now, cluster=cluster, procs=procs, by=policy.BY, attributes=attributes)
 
 
 def _cause_of_stop(run: Run) -> ev.Outcome | None:
@@ -68,20 +90,9 @@ def _at_face_value(pool: Pool, run: Run, report: ev.FinalReport, now: float) -> 
         case ev.RunExited():
             yield from _accept_exit(pool, run, report.exit_code, report.exit_signal, report.outbox, now)
         case ev.RunFailed(exceeded="memory") if more_mb := _next_memory_mb(pool, run, now):
-            yield changes.close(run, "retried", report.reason, now)
-            cluster, proc = run.job
-            raised = ev.JobsEdited(
-                occurred_at=now,
-                cluster=cluster,
-                # The ranks of a parallel job are placed with one request for all.
-                procs=pool.clusters[cluster].queued_ranges() if run.match.hosts else [(proc, proc)],
-                by=policy.BY,
-                attributes={"RequestMemory": more_mb},
-            )
-            yield from (
-                raised,
-                ev.JobRequeued(**about_job(run, now), reason=f"to run again with {more_mb} MB of memory"),
-            )
+            yield changes.close(pool, run, "retried", report.reason, now)
+            yield _ask_for_memory(pool, run, {"RequestMemory": more_mb}, now)
+            yield ev.JobRequeued(**about_job(run, now), reason=f"to run again with {more_mb} MB of memory")
         case ev.RunFailed():
             yield from _close_with(
                 pool, run, Verdict("hold", report.reason, report.code, report.subcode), now
@@ -158,7 +169,7 @@ def _after_exit(pool: Pool, run: Run, accepted: ev.ExitAccepted, now: float) -> 
     if verdict:
         yield from _close_with(pool, run, verdict, now)
         return
-    yield changes.close(run, "completed", None, now)
+    yield changes.close(pool, run, "completed", None, now)
     if (job := changes.alone(pool, run)).record.facts.status == "held":
         yield from changes.release(
             [job], changes.Cause(BY_POOL, "it had exited before the hold reached it", now)
@@ -171,7 +182,7 @@ def _after_exit(pool: Pool, run: Run, accepted: ev.ExitAccepted, now: float) -> 
 
 def _close_with(pool: Pool, run: Run, verdict: Verdict, now: float) -> Iterator[ev.Event]:
     reason = changes.Cause(policy.BY, verdict.reason, now).text
-    yield changes.close(run, _OUTCOMES[verdict.action], reason, now)
+    yield changes.close(pool, run, _OUTCOMES[verdict.action], reason, now)
     # The verdict is the job's own, so whatever comes next may use any machine again.
     yield from suspicion.forgive([changes.alone(pool, run)], now)
     job = changes.alone(pool, run)

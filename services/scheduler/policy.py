@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from roost.events import models as ev
-from roost.events.facts import JobFacts
+from roost.events.facts import BY_POLICY, JobFacts
 from roost.formats import cron, holds
 from roost.formats.classad import ClassAd, unparse
 from roost.formats.errors import FormatError
-from roost.services.scheduler import changes
+from roost.services.scheduler import changes, closing
 from roost.services.scheduler.changes import Cause
 from roost.services.scheduler.stretches import Stretch, split, stretches
 from roost.services.state.cluster import Cluster
@@ -16,7 +16,7 @@ from roost.services.state.folds.steps import with_run
 from roost.services.state.pool import Pool
 from roost.services.state.run import Run
 
-BY = "policy"
+BY = BY_POLICY
 PERIODIC = ("PeriodicHold", "PeriodicRelease", "PeriodicRemove", "PeriodicVacate")
 LIMITS = ("AllowedJobDuration", "AllowedExecuteDuration")
 # A cluster with none of these is never looked at as time passes.
@@ -68,7 +68,7 @@ def periodic(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
                 kept = changes.left_in_queue(pool, stretch, facts.status, now)
                 leaving += [alike for alike, stays in kept if not stays]
         elif run is not None:
-            if run.final_report is None and (verdict := _while_running(stretch, run, now)):
+            if run.final_report is None and (verdict := _while_running(pool, stretch, run, now)):
                 verdicts.setdefault(verdict, []).append(stretch)
         elif stretch.has(*PERIODIC):
             for alike, sample in split(pool, stretch, _PERIODIC_ROOTS):
@@ -128,10 +128,13 @@ def _always_leaves(job: Stretch) -> bool:
     return value is None or value is True
 
 
-def _while_running(job: Stretch, run: Run, now: float) -> Verdict | None:
-    facts = job.record.facts
-    if facts.status not in ("running", "suspended"):
+def _while_running(pool: Pool, job: Stretch, run: Run, now: float) -> Verdict | None:
+    facts, machine = job.record.facts, pool.machines[run.match.machine]
+    if facts.status not in ("running", "suspended") or run.match.run_id in machine.ended:
         return None
+    # It may have ended long ago, as in a reboot, so it is judged as it was when last heard of.
+    if machine.is_silent or not machine.is_heard:
+        now = min(now, closing.last_heard_at(pool, run))
     ad = _ad_with_run(job, facts, run, now)
     limits = (
         ("AllowedJobDuration", "job", run.matched_at, holds.JOB_DURATION_EXCEEDED),

@@ -8,7 +8,7 @@ from roost.events.errors import RefusedError
 from roost.events.facts import BY_POOL
 from roost.services.scheduler import admission, fit, placing, shares
 from roost.services.scheduler.admission import Applicant, Demand
-from roost.services.scheduler.changes import about_run
+from roost.services.scheduler.changes import about_run, resume
 from roost.services.scheduler.places import Place
 from roost.services.scheduler.world import World
 from roost.services.state.run import Job, Machine, Run
@@ -104,7 +104,7 @@ def swap(world: World, running: Job, queued: Job, user: str, now: float) -> list
 def resume_lenders(world: World, closed: Run, now: float) -> Iterator[ev.Event]:
     for lender in closed.lenders:
         if world.pool.clusters[lender.match.cluster].facts(lender.match.proc).status == "suspended":
-            yield ev.JobContinued(**about_run(lender, now), by=f"job {closed.id}")
+            yield from resume(lender, f"job {closed.id}", now)
 
 
 def _plan(world: World, applicant: Applicant, place: Place, now: float, cost: Cost) -> Plan | None:

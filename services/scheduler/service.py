@@ -16,13 +16,15 @@ from roost.events import commands, orders, sharing
 from roost.events import models as ev
 from roost.events.addresses import Address
 from roost.events.calls import PAGE_BYTES, Request, encode
-from roost.events.commits import Batch
+from roost.events.commits import Batch, Message
 from roost.events.errors import RefusedError
 from roost.events.home import Home
 from roost.events.orders import Heartbeat, Order
+from roost.events.privacy import censor_reasons
 from roost.services import disks, objects, tracing
 from roost.services.answering import Caller
 from roost.services.deciding import DecidingService
+from roost.services.heads import read_head
 from roost.services.scheduler import (
     administration,
     dispatch,
@@ -33,10 +35,12 @@ from roost.services.scheduler import (
     submissions,
     waiting,
 )
+from roost.services.scheduler.clock import Clock
 from roost.services.scheduler.core import Core, Decision
 from roost.services.scheduler.heartbeats import Heartbeats
 from roost.services.scheduler.world import State
 from roost.services.settings import Settings
+from roost.services.supervisor import roster
 
 TICK_S = 1.0
 # Policies may take this share of the scheduler's time; with more to evaluate, ticks grow further apart.
@@ -82,6 +86,7 @@ class Scheduler(DecidingService[State]):
         self.answer(sharing.ReadCheckpoint, self._read_checkpoint)
         self._orders: asyncio.Queue[Decision] = asyncio.Queue()
         self._heartbeats = Heartbeats()
+        self._clock = Clock(time.time(), time.monotonic())
         self._last_heard: dict[str, float] = {}
         self._listening_since = 0.0
         self._something_ended = asyncio.Event()
@@ -94,8 +99,14 @@ class Scheduler(DecidingService[State]):
         # One may have died while no scheduler listened, and a job sent there would wait out its lease.
         for machine in state.pool.machines.values():
             machine.is_heard = False
-        self._core = Core(state, settings.lease, settings.scheduler, time.time())
-        self._commit(self._core.take_over(socket.gethostname(), time.time()))
+        self._core = Core(state, settings.lease, settings.scheduler, self._now())
+        self._commit(self._core.take_over(socket.gethostname(), self._now()))
+        # Reading that commit back sets the clock.
+        await self.writer.flush()
+        await self.reach_end_of_log()
+        if self.address.authority:
+            await self._follow_roster()
+        self._commit(self._core.carry_on(self._now()))
         await self.writer.flush()
         await self.connection.subscribe(orders.HEARTBEAT_SUBJECT, cb=self._heartbeat_arrived)
         self.on_reconnect.append(self._call_the_roll)
@@ -110,12 +121,27 @@ class Scheduler(DecidingService[State]):
         ):
             self.spawn(work)
 
+    def _now(self) -> float:
+        return self._clock.now(time.monotonic())
+
+    async def take_in(self, messages: list[Message]) -> None:
+        if self._deciding:
+            monotonic = time.monotonic()
+            steps = [
+                self._clock.read(each.stored_at, each.writer == self.name, monotonic) for each in messages
+            ]
+            if step_s := sum(steps):
+                self._commit(self._core.check_clock(step_s, self._now()))
+        await super().take_in(messages)
+
     def observe(self, batches: list[Batch]) -> None:
-        self._commit(self._core.observe(batches, time.time()))
+        self._commit(self._core.observe(batches, self._now()))
 
     def _commit(self, decision: Decision) -> None:
         if not decision.events and not decision.orders:
             return
+        if decision.events and not self._replica.own_events_ahead:
+            self._clock.sending(time.monotonic())
         self.commit(decision.events, lambda: self._orders.put_nowait(decision))
         if self._core.matcher.is_cut_short:
             self._has_more_to_match.set()
@@ -130,7 +156,7 @@ class Scheduler(DecidingService[State]):
         while await self._has_more_to_match.wait():
             await self.writer.flush()
             self._has_more_to_match.clear()
-            self._commit(self._core.go_on(time.time()))
+            self._commit(self._core.go_on(self._now()))
 
     async def _send_orders(self) -> None:
         numbers = itertools.count()
@@ -164,7 +190,7 @@ class Scheduler(DecidingService[State]):
         if keeps_users_apart:
             entitlements.check_account(request, caller.user, self.settings.scheduler)
         with self.all_or_nothing(lambda: self._core.events_applied):
-            decision, outcome = self._core.command(request, caller, time.time())
+            decision, outcome = self._core.command(request, caller, self._now())
         self._commit(decision)
         if keeps_users_apart and caller.user == "root" and outcome and "warnings" in outcome:
             outcome = outcome | {"warnings": [*outcome["warnings"], _NEVER_AS_ROOT]}
@@ -197,10 +223,13 @@ class Scheduler(DecidingService[State]):
         return await self._with_sequence(vars(waiting.progress(pool, request)))
 
     async def _why(self, request: commands.Why, caller: Caller) -> bytes:
-        return await self.once_committed(explaining.explain(self._core.world, request.jobs, time.time()))
+        found = explaining.explain(self._core.world, request.jobs, self._now())
+        owner = found and self._core.pool.clusters[int(found.job.partition(".")[0])].owner
+        is_own = caller.is_administrator or caller.user == owner
+        return await self.once_committed(found if is_own else censor_reasons(found))
 
     async def _reasons(self, request: sharing.ListReasons, caller: Caller) -> bytes:
-        core, now = self._core, time.time()
+        core, now = self._core, self._now()
         awaited = waiting.awaited(core.pool, request.selection)
         found = (
             each
@@ -210,7 +239,7 @@ class Scheduler(DecidingService[State]):
         return await self.once_committed(list(itertools.islice(found, MAX_SHORT_REASONS)))
 
     async def _accounts(self, request: sharing.ListAccounts, caller: Caller) -> bytes:
-        return await self.once_committed(inspecting.accounts(self._core.world, time.time()))
+        return await self.once_committed(inspecting.accounts(self._core.world, self._now()))
 
     async def _machines(self, request: sharing.InspectMachines, caller: Caller) -> bytes:
         return await self.once_committed(inspecting.machines(self._core.world, request.machine))
@@ -238,6 +267,39 @@ class Scheduler(DecidingService[State]):
             while page := await asyncio.to_thread(file.read, PAGE_BYTES):
                 yield page
 
+    async def _follow_roster(self) -> None:
+        registrar = roster.Registrar(self.connection, read_head(self.home), [])
+
+        async def heed() -> None:
+            current, _ = await registrar.read()
+            self._commit(self._core.follow_roster(current.standing(), self._now()))
+
+        async def answer(message: Msg) -> None:
+            """Once the log has the revocation, and the machine that it names, if any, has ended its runs."""
+            await heed()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(roster.EMPTYING_S):
+                    while self._is_emptying(message.data.decode()):
+                        await self._something_ended.wait()
+            await self.writer.flush()
+            await self.tell(message.reply, b"")
+
+        async def asked(message: Msg) -> None:
+            self.spawn(answer(message))
+
+        async def keep_up() -> None:
+            while True:
+                await asyncio.sleep(roster.HEED_EVERY_S)
+                await heed()
+
+        await self.connection.subscribe(roster.HEED_SUBJECT, cb=asked)
+        await heed()
+        self.spawn(keep_up())
+
+    def _is_emptying(self, name: str) -> bool:
+        machine = self._core.pool.machines.get(name)
+        return machine is not None and not machine.is_silent and bool(machine.all_runs())
+
     def _call_the_roll(self) -> None:
         self._listening_since = time.monotonic()
         self.spawn(self.tell(orders.ROLL_CALL_SUBJECT, b""))
@@ -250,7 +312,7 @@ class Scheduler(DecidingService[State]):
     async def _take_heartbeats(self) -> None:
         while True:
             for heartbeat in await self._heartbeats.take():
-                self._commit(self._core.heartbeat(heartbeat, time.time()))
+                self._commit(self._core.heartbeat(heartbeat, self._now()))
             await self.writer.flush()
 
     def _silence_s(self, machine: str) -> float:
@@ -265,7 +327,10 @@ class Scheduler(DecidingService[State]):
             # Silence counts only while we could have heard: not with the broker away or ourselves stalled.
             if not self.connection.is_connected or began - due > STALL_S:
                 self._listening_since = began
-            self._commit(self._core.tick(self._silence_s, time.time()))
+            if self._clock.wall_has_stepped(time.time(), began):
+                # The time at which this is stored tells whether the broker's clock moved too.
+                self._commit(self._core.check_clock(0.0, self._now()))
+            self._commit(self._core.tick(self._silence_s, self._now()))
             pause_s = max(TICK_S, (time.monotonic() - began) / TICK_SHARE)
 
     async def _sweep(self) -> None:

@@ -32,8 +32,17 @@ class State:
         self.claims = Claims()
         self.healths = Healths()
         self.fleet = Fleet()
+        # When the scheduler's last event was stored, and when it says that it happened.
+        self._last_times = 0.0, 0.0
 
     def apply(self, event: ev.Event, at: float) -> None:
+        # The scheduler applies its events before the log has dated them, so a replay goes by their own times
+        # too. It takes over before it has set its clock by the broker's.
+        if event.written_by == "scheduler" and type(event) is not ev.SchedulerTookOver:
+            self._last_times = at, event.occurred_at
+        # This also serves for others' events while the log's time stands still, after a step back.
+        if at == self._last_times[0]:
+            at = self._last_times[1]
         if type(event) in _FOR_THE_POOL_ALONE:
             pass
         elif isinstance(event, ev.CommandAnswered):
@@ -41,8 +50,9 @@ class State:
         elif event.written_by == "cloud":
             self.fleet.apply(event)  # type: ignore[arg-type]
         else:
-            for part in (self.accounts, self.claims, self.healths):
-                part.before(self.pool, event, at)
+            self.accounts.before(self.pool, event, at)
+            self.claims.before(self.pool, event, self.pool.steady(at))
+            self.healths.before(self.pool, event, self.pool.steady(at))
         self.pool.apply(event, at)
 
 

@@ -41,7 +41,12 @@ class Accounts:
                 self._charge(run.match, run.account, 1, at)
             case ev.RunClosed() if not (run := pool.runs[event.cluster, event.proc]).is_early:
                 self._charge(run.match, run.account, -1, at)
-            case ev.SchedulerTookOver():
+                if event.lasted_s is not None:
+                    self._refund(run.account, run.match.cpus, at - run.matched_at - event.lasted_s)
+            case ev.ClockChecked():
+                for ledger in self.ledgers.values():
+                    ledger.since += event.step_s
+            case ev.SchedulerTookOver() if event.half_life_s != self.half_life_s:
                 self.ledgers = {account: self.at(account, at) for account in self.ledgers}
                 self.half_life_s = event.half_life_s
             case ev.UsageReset():
@@ -50,6 +55,12 @@ class Accounts:
                 self.factors.pop(event.account, None)
             case ev.FactorSet(factor=float(factor)):
                 self.factors[event.account] = factor
+
+    def _refund(self, account: str, cpus: int, last_s: float) -> None:
+        """Take back the charge for the last seconds, in which a run turns out to have been gone."""
+        ledger, last_s = self.ledgers[account], max(0.0, last_s)
+        ledger.cpu_s = max(0.0, ledger.cpu_s - cpus * last_s)
+        ledger.usage = max(0.0, ledger.usage - cpus * (1 - 0.5 ** (last_s / self.half_life_s)))
 
     def _charge(self, match: ev.JobMatched, account: str, sign: int, at: float) -> None:
         ledger = self.ledgers[account] = self.at(account, at)

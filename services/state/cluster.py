@@ -23,10 +23,22 @@ NOT_IN_QUEUE = 0
 _QUEUED = re.compile(rb"[^\0]+")
 
 
+class Backoff(NamedTuple):
+    """Of a job whose last runs all came to nothing at once."""
+
+    failures: int
+    wait_s: float
+    """From when it became idle."""
+    reason: str | None
+    stepped_s: float
+    """The pool's at the time."""
+
+
 class Record(NamedTuple):
     facts: JobFacts
     edits: Mapping[str, Stored] = {}
     checkpoint: Checkpoint | None = None
+    backoff: Backoff | None = None
 
 
 class Part:

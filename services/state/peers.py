@@ -7,8 +7,8 @@ from roost.services.state.cluster import Cluster
 from roost.services.state.run import Job
 
 MAX_STRIKES_KEPT = 100
-# A streak of failures is put down to the jobs unless it would be rarer than this on the other machines.
-BY_CHANCE = 1e-4
+# A streak of failures is put down to the jobs unless luck would give one to fewer families than this.
+BY_CHANCE = 0.001
 
 # A cluster's number or, for jobs that are submitted one by one, their owner, program and requirements.
 Family = int | tuple[str, str, str]
@@ -48,22 +48,24 @@ class Peers:
         """Those of the machines on which the last of these jobs succeeded."""
         return [tally for machine, tally in self.tallies.items() if machine not in self.streaks]
 
-    def unshared(self, machine: str, least: int) -> list[Strike]:
-        """The machine's streak, if it is that long and as many successes elsewhere speak against it."""
+    def unlikely_streak(self, machine: str, least: int) -> list[Strike]:
+        """The machine's streak, if it is that long and the jobs' rate of failure does not explain it."""
         streak = self.streaks.get(machine, [])
         if len(streak) < least:
             return []
-        witnesses = self.witnesses()
-        is_current = any(each.last_success_at >= streak[0].at for each in witnesses)
-        if not is_current or sum(each.successes for each in witnesses) < least:
-            return []
         # Machines that never succeeded may be black holes too, and say nothing of the jobs.
         able = [tally for tally in self.tallies.values() if tally.successes]
-        failures = sum(each.failures for each in able) - (
-            len(streak) if self.tallies[machine].successes else 0
-        )
-        rate = failures / (failures + sum(each.successes for each in able))
-        return streak if rate ** len(streak) < BY_CHANCE else []
+        failures = sum(each.failures for each in able) - len(streak) * bool(self.tallies[machine].successes)
+        total = failures + sum(each.successes for each in able)
+        return streak if not total or total * (failures / total) ** len(streak) < BY_CHANCE else []
+
+    def unshared(self, machine: str, least: int) -> list[Strike]:
+        """An unlikely streak, once as many successes elsewhere speak against the machine."""
+        if not (streak := self.unlikely_streak(machine, least)):
+            return []
+        witnesses = self.witnesses()
+        is_current = any(each.last_success_at >= streak[0].at for each in witnesses)
+        return streak if is_current and sum(each.successes for each in witnesses) >= least else []
 
 
 def family_of(cluster: Cluster) -> Family:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from roost.events import models as ev
 from roost.events.facts import JobFacts
 from roost.events.selection import JobRange
-from roost.services.state.cluster import Cluster, Manager
+from roost.services.state.cluster import Cluster, Manager, Record
 from roost.services.state.folds.runs import note_report
 from roost.services.state.folds.steps import APPLY, with_run
 from roost.services.state.instances import Instances
@@ -28,6 +28,20 @@ class Pool:
         self.next_cluster = 1
         # Those that are queued, withheld, or described in an open submission.
         self.jobs_by_owner: Counter[str] = Counter()
+        # Who revoked each user and machine, by kind and name.
+        self.revoked: dict[tuple[str, str], str] = {}
+        self.stepped_s = 0.0
+
+    def steady(self, at: float) -> float:
+        """A time with the clock's steps taken out."""
+        return at - self.stepped_s
+
+    def backoff_left_s(self, record: Record, now: float) -> float:
+        """Of an idle job. A step of the clock ends the wait, which it might otherwise stretch by hours."""
+        backoff = record.backoff
+        if backoff is None or not backoff.wait_s or backoff.stepped_s != self.stepped_s:
+            return 0.0
+        return max(0.0, record.facts.status_since + backoff.wait_s - now)
 
     def apply(self, event: ev.Event, at: float) -> None:
         if apply := APPLY.get(type(event)):

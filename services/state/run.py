@@ -1,16 +1,17 @@
 """Machines, and the runs that are not closed yet."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from roost.events import models as ev
 from roost.events.facts import slot_name
-from roost.events.orders import QUICKEST_HEARTBEAT_S
+from roost.events.orders import QUICKEST_HEARTBEAT_S, RunId
 from roost.formats.classad import ClassAd
 
 NO_USAGE = ev.Usage()
+_MOMENTS = ("matched_at", "heard_at", "started_at", "executing_since", "checkpointed_at", "exit_accepted_at")
 
 Job = tuple[int, int]
 # Of "cpus", "memory_mb", "disk_kb", "gpus", "ports" and custom resources.
@@ -23,6 +24,9 @@ class Run:
     matched_at: float
     owner: str
     # What the worker and access have reported.
+    heard_at: float = 0.0
+    elapsed_s: float = 0.0
+    is_frozen_by_machine: bool = False
     accepted: bool = False
     staged: bool = False
     started_at: float | None = None
@@ -38,11 +42,15 @@ class Run:
     landing: ev.OutputsLanded | ev.OutputsFailed | None = None
     # What the scheduler has decided.
     is_early: bool = False
+    is_told_to_freeze: bool = False
     lenders: list["Run"] = field(default_factory=list)
     cleared: bool = False
     checkpointed_at: float | None = None
     eviction: ev.EvictionAsked | None = None
     exit: ev.ExitAccepted | None = None
+    exit_accepted_at: float = 0.0
+    # Whether the clock has been stepped since its match, so that the log's times do not give its length.
+    spans_a_step: bool = False
 
     def __post_init__(self) -> None:
         match = self.match
@@ -62,6 +70,13 @@ class Run:
     @property
     def slot_name(self) -> str:
         return slot_name(self.match.machine, self.match.slot)
+
+    def shift(self, step_s: float, now: float) -> None:
+        """Keep its durations as they are, across a step of the clock."""
+        self.spans_a_step = True
+        for name in _MOMENTS:
+            if moment := getattr(self, name):
+                setattr(self, name, min(moment + step_s, now))
 
     def at_risk_s(self, now: float) -> float:
         """The cpu-seconds of work that stopping it now would lose."""
@@ -85,6 +100,9 @@ class Machine:
     _lent_cpus: int = 0
     # These come from heartbeats and are not in the log: they change too often, and a new one soon comes.
     is_heard: bool = True
+    heard_at: float = 0.0
+    # Runs that have no process any more, whether or not their last report has come.
+    ended: Collection[RunId] = ()
     heartbeat_s: float = QUICKEST_HEARTBEAT_S
     live_attributes: dict[str, bool | int | float | str] = field(default_factory=dict)
     used: dict[tuple[int, int, int], dict[str, float]] = field(default_factory=dict)

@@ -4,10 +4,12 @@ It is kept out of the log, which every user can read, since it holds the hashes 
 """
 
 import asyncio
+import contextlib
 import itertools
 import re
 import time
 from collections.abc import Awaitable, Callable
+from typing import Literal
 
 import bcrypt
 import nats.errors
@@ -25,6 +27,12 @@ from roost.services.heads import Head
 
 BUCKET = KEY = "roster"
 CHANGED_SUBJECT = "roster.changed"
+# Asks the scheduler to act on the roster now. It also does so unasked, in case the asker has died.
+HEED_SUBJECT, HEED_EVERY_S = "roster.heed", 10.0
+# How long a revoked machine stays connected, to report that its runs are dead.
+EMPTYING_S = 8.0
+# The log keeps a revocation once the scheduler has seen it.
+REVOCATION_KEPT_S = 7 * 24 * 3600
 # Passwords are random and long, so the cheapest hash is as good as any.
 BCRYPT_ROUNDS = 4
 PASSWORD_CHARS = range(32, 65)
@@ -47,9 +55,26 @@ class Entry(BaseModel):
         return self.expires_at is not None and self.expires_at <= time.time()
 
 
+class Revocation(BaseModel):
+    kind: Literal["user", "machine"]
+    name: str
+    by: str
+    at: float
+
+
 class Roster(BaseModel):
     entries: dict[str, Entry] = {}
     """By the name known to the broker."""
+    revocations: list[Revocation] = []
+
+    def standing(self) -> dict[tuple[Literal["user", "machine"], str], str | None]:
+        """Who revoked each user and machine; None for one that has credentials."""
+        found: dict[tuple[Literal["user", "machine"], str], str | None] = {
+            ("machine" if entry.role == "machine" else "user", user.rpartition(":")[2]): None
+            for user, entry in self.entries.items()
+            if entry.role != "token"
+        }
+        return found | {(each.kind, each.name): each.by for each in self.revocations}
 
 
 def broker_user(role: requests.Role, name: str) -> str:
@@ -77,9 +102,10 @@ class Registrar:
             except nats.errors.Error:
                 await asyncio.sleep(RETRY_PAUSE_S)
             else:
-                entries = Roster.model_validate_json(stored.value or b"{}").entries
-                current = {user: entry for user, entry in entries.items() if not entry.has_expired}
-                return Roster(entries=current), stored.revision or 0
+                roster = Roster.model_validate_json(stored.value or b"{}")
+                current = {user: entry for user, entry in roster.entries.items() if not entry.has_expired}
+                recent = [each for each in roster.revocations if time.time() - each.at < REVOCATION_KEPT_S]
+                return Roster(entries=current, revocations=recent), stored.revision or 0
 
     async def enrol(self, request: requests.Enrol, caller: Caller) -> bytes:
         self._require_shared()
@@ -98,7 +124,9 @@ class Registrar:
             entries[user := broker_user(request.role, request.name)] = entry
             return user
 
-        return encode(requests.Enrolled(await self._update(change), self._head.urls))
+        user = await self._update(change)
+        await self._have_heeded()
+        return encode(requests.Enrolled(user, self._head.urls))
 
     async def join(self, request: requests.Join, caller: Caller) -> bytes:
         self._require_shared()
@@ -127,7 +155,9 @@ class Registrar:
                     raise RefusedError(f"a machine named {name} is in the pool now; choose another name")
             return user
 
-        return encode(requests.Enrolled(await self._update(change), self._head.urls))
+        user = await self._update(change)
+        await self._have_heeded()
+        return encode(requests.Enrolled(user, self._head.urls))
 
     async def revoke(self, request: requests.Revoke, caller: Caller) -> bytes:
         self._require_shared()
@@ -141,9 +171,21 @@ class Registrar:
         async def change(entries: dict[str, Entry]) -> str:
             for user in users:
                 entries.pop(user, None)
-            return request.name
+            return users[0]
 
-        return encode(await self._update(change))
+        async def keep(entries: dict[str, Entry]) -> str:
+            return users[0]
+
+        if request.kind == "token":
+            await self._update(change)
+            return encode(request.name)
+        revocation = Revocation(kind=request.kind, name=request.name, by=caller.user, at=time.time())
+        if request.kind == "machine":
+            await self._update(keep, revocation)
+            await self._have_heeded(request.name)
+        await self._update(change, revocation)
+        await self._have_heeded()
+        return encode(request.name)
 
     async def credentials(self, request: requests.ListCredentials, caller: Caller) -> bytes:
         self._require_shared()
@@ -157,10 +199,20 @@ class Registrar:
             ]
         )
 
-    async def _update(self, change: Callable[[dict[str, Entry]], Awaitable[str]]) -> str:
+    async def _have_heeded(self, emptying: str = "") -> None:
+        """Nobody keeps their credentials because the scheduler is away. It catches up when it is back."""
+        with contextlib.suppress(nats.errors.Error):
+            await self._connection.request(HEED_SUBJECT, emptying.encode(), timeout=EMPTYING_S + 2)
+
+    async def _update(
+        self, change: Callable[[dict[str, Entry]], Awaitable[str]], revocation: Revocation | None = None
+    ) -> str:
+        """`change` returns whom it concerns. Any earlier revocation of theirs ends."""
         while True:
             roster, revision = await self.read()
             user = await change(roster.entries)
+            others = [each for each in roster.revocations if user not in _users_named(each.kind, each.name)]
+            roster.revocations = [*others, revocation] if revocation else others
             try:
                 await self._bucket.update(KEY, roster.model_dump_json().encode(), last=revision)
                 await self._connection.publish(CHANGED_SUBJECT)

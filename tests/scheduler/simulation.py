@@ -87,7 +87,7 @@ class Simulation:
 
     def report(self, match, kind, **fields):
         if kind.written_by == "worker":
-            fields["elapsed_s"] = self.now - match.occurred_at
+            fields.setdefault("elapsed_s", self.now - match.occurred_at)
         event = kind(occurred_at=self.now, cluster=match.cluster, proc=match.proc, run=match.run, **fields)
         writer = f"{kind.written_by}.{match.machine}"
         self.log.append((writer, self.now, [event]))
@@ -206,6 +206,7 @@ class Simulation:
         assert snapshot(state.pool) == snapshot(self.core.pool)
         self.core = Core(state, 100, self.settings, self.now)
         self.record(self.core.take_over("host", self.now))
+        self.record(self.core.carry_on(self.now))
 
     def check(self):
         pool, facts = self.core.pool, snapshot(self.core.pool)

@@ -1,5 +1,7 @@
 """Black holes and poison jobs, step by step on the scheduler's core."""
 
+import random
+
 import pytest
 
 from roost.events import commands, sharing
@@ -180,7 +182,9 @@ def test_a_black_hole_is_found_from_jobs_with_no_retries_and_they_are_listed(one
     assert sorted((job.runs, job.exit_code) for job in pool.views().history()) == [(1, 0)] * 37 + [(1, 7)] * 3
 
 
-@pytest.mark.parametrize("fails", [lambda proc: True, lambda proc: proc % 2, lambda proc: proc * 7 % 11 < 6])
+@pytest.mark.parametrize(
+    "fails", [lambda proc: True, lambda proc: proc % 2, lambda proc: random.Random(proc).random() < 0.4]
+)
 def test_failures_that_machines_share_get_none_quarantined_or_held_back(fails):
     pool = Simulation(machines=THREE)
     pool.submit(300, {})

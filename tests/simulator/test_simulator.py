@@ -56,7 +56,7 @@ def test_it_finds_a_writer_with_no_fence(monkeypatch):
         make(self, connection, name, lambda body, headers: publish(body, headers | {fence: None}))
 
     monkeypatch.setattr(LogWriter, "__init__", unfenced)
-    failure = first_failure(range(20), FAILOVER | {"victim": "scheduler", "after": "run_exited"})
+    failure = first_failure(range(100), FAILOVER | {"victim": "scheduler", "after": "run_exited"})
     assert failure.violation == "two processes write as scheduler"
     assert "FAULT pause of scheduler" in failure.story
 

@@ -71,6 +71,7 @@ def test_typing_suspends_a_run_and_an_undefined_continue_lets_it_go_on(pool, des
     pid = int(until(lambda: read("pid")))
     until(lambda: os.utime(desk / "keyboard") or is_frozen(pid))
     until(lambda: list(pool.client.events(cluster, types=["run_continued"])) and not is_frozen(pid))
+    until(lambda: pool.client.queue(cluster)[0].status == "running")
     assert next(iter(pool.client.events(cluster, types=["run_suspended"]))).data["by_machine"]
 
 
@@ -79,6 +80,9 @@ def test_a_suspension_outlives_the_worker_and_preempt_evicts_until_start_holds(p
     pid = int(until(lambda: read("pid")))
     set_mood(pool, desk, "wary")
     until(lambda: is_frozen(pid))
+    until(lambda: pool.client.queue(cluster)[0].status == "suspended")
+    assert "suspended by that machine's own policy" in pool.client.why(cluster).reason
+    assert [ad["JobStatus"] for ad in pool.client.ads(cluster)] == [7]
     pool.kill("worker.owned")
     set_mood(pool, desk, "busy")
     until(lambda: pool.client.runs(cluster)[0].outcome == "evicted")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from roost.events import models as ev
-from roost.events.facts import JobFacts
+from roost.events.facts import BY_POLICY, BY_POOL, JobFacts
 from roost.events.selection import JobRange
 from roost.services.state.cluster import Cluster, Manager, Part, Record
 from roost.services.state.folds.steps import applies, change, change_all, with_status
@@ -26,6 +26,12 @@ def _note_failure(pool: Pool, number: int, procs: ev.ProcRanges, what: str) -> N
         for first, last in procs:
             if first <= jobs.last_proc and jobs.first_proc <= last and dependent.after_failure is None:
                 dependent.after_failure = f"job {number}.{max(first, jobs.first_proc)}, which {what}"
+
+
+def _end_backoff(pool: Pool, event: ev.JobsEvent) -> None:
+    """Whoever releases or edits a job may have mended it."""
+    if event.by not in (BY_POLICY, BY_POOL):
+        pool.clusters[event.cluster].change(event.procs, lambda record: record._replace(backoff=None))
 
 
 @applies(ev.ClusterReserved)
@@ -88,18 +94,20 @@ def _held(pool: Pool, event: ev.JobsHeld, at: float) -> None:
 @applies(ev.JobsReleased)
 def _released(pool: Pool, event: ev.JobsReleased, at: float) -> None:
     change_all(pool, event, lambda facts: with_status(facts, "idle", at, release_reason=event.reason))
+    _end_backoff(pool, event)
 
 
 @applies(ev.JobsEdited)
 def _edited(pool: Pool, event: ev.JobsEdited, at: float) -> None:
     cluster = pool.clusters[event.cluster]
-    if (step := cluster.for_node) and (manager := pool.manager(step.workflow)) and event.by == "policy":
+    if (step := cluster.for_node) and (manager := pool.manager(step.workflow)) and event.by == BY_POLICY:
         memory_mb = event.attributes.get("RequestMemory")
         manager.learned_memory_mb |= {step.node: memory_mb} if isinstance(memory_mb, int) else {}
     cluster.edited_names.update(event.attributes)
     if event.whole_cluster:
         cluster.edits |= event.attributes
     cluster.change(event.procs, lambda record: record._replace(edits={**record.edits, **event.attributes}))
+    _end_backoff(pool, event)
 
 
 @applies(ev.JobsRemoved)
@@ -136,11 +144,13 @@ def _requeued(pool: Pool, event: ev.JobRequeued, at: float) -> None:
 @applies(ev.JobSuspended)
 def _suspended(pool: Pool, event: ev.JobSuspended, at: float) -> None:
     change(pool, event, lambda facts: with_status(facts, "suspended", at))
+    pool.runs[event.cluster, event.proc].is_told_to_freeze = not event.by_machine
 
 
 @applies(ev.JobContinued)
 def _continued(pool: Pool, event: ev.JobContinued, at: float) -> None:
     change(pool, event, lambda facts: with_status(facts, "running", at))
+    pool.runs[event.cluster, event.proc].is_told_to_freeze = False
 
 
 @applies(ev.DependenciesEnded)

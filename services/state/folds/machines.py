@@ -1,4 +1,4 @@
-"""Machines join, leave and are drained."""
+"""What happens to the pool itself: its machines, who is shut out of it, and its clock."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ def _joined(pool: Pool, event: ev.MachineJoined, at: float) -> None:
 def _absent(pool: Pool, event: ev.MachineAbsent, at: float) -> None:
     pool.machines[event.machine].absent_reason = event.reason
     pool.machines[event.machine].is_silent = bool(event.silent)
+    if event.heard_at:
+        pool.machines[event.machine].heard_at = event.heard_at
     pool.instances.regroup()
 
 
@@ -42,3 +44,25 @@ def _drained(pool: Pool, event: ev.MachineDrained, at: float) -> None:
 def _undrained(pool: Pool, event: ev.MachineUndrained, at: float) -> None:
     pool.machines[event.machine].drain_reason = None
     pool.machines[event.machine].is_to_stop = False
+
+
+@applies(ev.Revoked)
+def _revoked(pool: Pool, event: ev.Revoked, at: float) -> None:
+    pool.revoked[event.kind, event.name] = event.by
+
+
+@applies(ev.Readmitted)
+def _readmitted(pool: Pool, event: ev.Readmitted, at: float) -> None:
+    del pool.revoked[event.kind, event.name]
+
+
+@applies(ev.ClockChecked)
+def _clock_checked(pool: Pool, event: ev.ClockChecked, at: float) -> None:
+    if step_s := event.step_s:
+        pool.stepped_s += step_s
+        for run in pool.runs.values():
+            run.shift(step_s, at)
+        for machine in pool.machines.values():
+            machine.heard_at = machine.heard_at and machine.heard_at + step_s
+        for cluster in pool.clusters.values():
+            cluster.reserved_at += step_s

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from roost.events import models as ev
 from roost.events.facts import JobFacts
+from roost.services.state.cluster import Backoff, Record
 from roost.services.state.folds.steps import applies, change, with_run, with_status
 from roost.services.state.run import Run
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 
 def note_report(run: Run, report: ev.RunEvent, at: float) -> None:
+    if isinstance(report, ev.Report) and run.final_report is None:
+        run.heard_at, run.elapsed_s = at, max(run.elapsed_s, report.elapsed_s)
     match report:
         case ev.OutputsLanded() | ev.OutputsFailed():
             run.landing = run.landing or report
@@ -36,6 +39,10 @@ def note_report(run: Run, report: ev.RunEvent, at: float) -> None:
             run.executing_since = at
         case ev.CheckpointSaved():
             run.checkpoint_to_accept = report
+        case ev.RunSuspended():
+            run.is_frozen_by_machine = report.by_machine
+        case ev.RunContinued():
+            run.is_frozen_by_machine = False
         case ev.RunMeasured():
             run.usage = report.usage
 
@@ -97,7 +104,7 @@ def _checkpoint_discarded(pool: Pool, event: ev.CheckpointDiscarded, at: float) 
 @applies(ev.ExitAccepted)
 def _exit_accepted(pool: Pool, event: ev.ExitAccepted, at: float) -> None:
     run = pool.runs[event.cluster, event.proc]
-    run.exit = event
+    run.exit, run.exit_accepted_at = event, at
     step = pool.clusters[event.cluster].for_node
     if event.quick_failure and step and (manager := pool.manager(step.workflow)):
         manager.failed_on[step.node] = run.match.machine
@@ -119,7 +126,16 @@ def _closed(pool: Pool, event: ev.RunClosed, at: float) -> None:
     if instance := pool.clusters[event.cluster].instance:
         pool.instances.discard(run, instance)
     started_at = (run.started_at or at) if event.started else None
-    change(pool, event, lambda facts: with_run(facts, started_at, event.usage, at - run.matched_at))
+    lasted_s = at - run.matched_at if event.lasted_s is None else event.lasted_s
+    cluster = pool.clusters[event.cluster]
+    facts, edits, checkpoint, earlier = cluster.queued_record(event.proc)
+    backoff = None
+    if event.backoff_s is not None:
+        failures = earlier.failures + 1 if earlier else 1
+        backoff = Backoff(failures, event.backoff_s, event.reason, pool.stepped_s)
+    cluster.put(
+        event.proc, Record(with_run(facts, started_at, event.usage, lasted_s), edits, checkpoint, backoff)
+    )
 
 
 @applies(ev.RunCleared)

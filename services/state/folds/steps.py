@@ -41,8 +41,8 @@ def applies(kind: type[E]) -> Callable[[Callable[[Pool, E, float], None]], None]
 
 def change(pool: Pool, event: ev.JobEvent, changed: Callable[[JobFacts], JobFacts]) -> None:
     cluster, proc = pool.clusters[event.cluster], event.proc
-    facts, edits, checkpoint = cluster.queued_record(proc)
-    cluster.put(proc, Record(changed(facts), edits, checkpoint))
+    facts, edits, checkpoint, backoff = cluster.queued_record(proc)
+    cluster.put(proc, Record(changed(facts), edits, checkpoint, backoff))
 
 
 def change_all(pool: Pool, event: ev.JobsEvent, changed: Callable[[JobFacts], JobFacts]) -> None:
