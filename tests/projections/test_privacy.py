@@ -2,11 +2,12 @@
 
 import contextlib
 import json
+from pathlib import Path
 
 import pytest
 
+from roost.events import export, privacy, queries
 from roost.events import models as ev
-from roost.events import privacy, queries
 from roost.events.apps import ListAppRows
 from roost.events.privacy import HIDDEN
 from roost.events.selection import Selection
@@ -99,11 +100,11 @@ def log():
 
 
 class Tables:
-    def __init__(self, folder, messages):
+    def __init__(self, folder, messages, batch=22):
         self.projection = Projection(folder, seal_events=20)
         self.projection.snapshot(0, viewer="bob").close()
-        for start in range(0, len(messages), 22):
-            self.projection.ingest(messages[start : start + 22])
+        for start in range(0, len(messages), batch):
+            self.projection.ingest(messages[start : start + batch])
         assert list(self.projection.folder.glob("folded_jobs-*"))
         self.end, self.output = self.projection.cursor.position, folder / "answer"
         self.sandbox = Sandbox(folder, folder / "spill")
@@ -232,3 +233,14 @@ def test_other_reasons_stay_whole():
         "its PRE script exited with code 1",
     ]
     assert privacy.censor_reasons(reasons) == reasons
+
+
+def test_a_released_log_looks_the_same_to_its_owner_and_opens_for_others(tmp_path):
+    for path in (Path(__file__).parents[1] / "fixtures").glob("log-v*.jsonl"):
+        messages = list(export.read(path))
+        tables, jobs = Tables(tmp_path, messages, batch=len(messages)), views_of(messages).jobs()
+        [owner] = {job.owner for job in jobs}
+        for request in LISTINGS:
+            assert tables.live(request, owner) == tables.live(request, None)
+        exported = views_of(map(LogCensor("stranger").censor, messages))
+        assert [job.status for job in exported.jobs()] == [job.status for job in jobs]
