@@ -223,13 +223,18 @@ class Explanation:
 
 @dataclass(frozen=True)
 class SyncUserLogs(Request):
-    """Answer once the user logs hold every event that is in the log now."""
+    """Answer once the user logs hold every event that is in the log now, or cannot.
+
+    The answer has a list of `warnings`, about the logs of the `jobs`.
+    """
 
     subject = "roost.access.sync"
     through: int | None = None
     """The last commit that matters, from an answer's `sequence`."""
     submitted: int | None = None
     """The cluster that has just been submitted."""
+    jobs: tuple[JobRange, ...] | None = None
+    """Those that were changed or waited for; empty for all. A query gives None, and causes no mark."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from roost.events import commands, log, transfers
+from roost.events import calls, commands, log, transfers
 from roost.events import models as ev
 from roost.events.addresses import Address
 from roost.events.commits import Cursor, Message, decode
@@ -116,15 +116,15 @@ class Access(FollowingService):
     async def _sync(self, request: commands.SyncUserLogs, caller: Caller) -> bytes:
         has_arrived = request.through is not None and request.through <= self.state.cursor.sequence
         end = self.state.cursor.sequence if has_arrived else await log.last_sequence(self.connection)
-        await self._user_logs.reach(end, caller.user)
+        await self._user_logs.reach(end, caller.user, request.jobs, request.submitted)
         # Marked at once, so that the log stands still when the caller's work is over.
-        if (request.submitted, 0) not in self.state.pool.runs:
-            await self._user_logs.mark_now()
-        return b"{}"
+        if request.jobs is not None and (request.submitted, 0) not in self.state.pool.runs:
+            await self._user_logs.mark_now(caller.user, request.submitted)
+        return calls.encode({"warnings": self._user_logs.problems(caller.user, request.jobs)})
 
     async def _catch_up_user_logs(self) -> None:
         await self._user_logs.reach(await log.last_sequence(self.connection), None)
-        await self._user_logs.mark_now()
+        await self._user_logs.mark_now(None)
 
     async def save_snapshot(self) -> None:
         await self.snapshots.save(self.snapshots.freeze(self.state), self.state.cursor)

@@ -7,6 +7,7 @@ from roost.events.commits import Batch, Cursor
 from roost.formats.classad import Stored
 from roost.services.access.notices import Notices
 from roost.services.access.records import Recorder
+from roost.services.access.user_log_arrears import Arrears
 from roost.services.state.pool import Pool
 from roost.services.state.workflows import Workflows
 
@@ -26,6 +27,7 @@ class State:
         self.workflows = Workflows()
         self.managers: dict[int, ManagerJob] = {}
         self.recorder = Recorder(self.pool, self.workflows)
+        self.arrears = Arrears()
         self.notices = Notices()
 
     def apply(self, batch: Batch) -> set[int]:
@@ -33,6 +35,10 @@ class State:
         concerned: set[int] = set()
         self.cursor, at = batch.end, batch.end.at
         for position, event in enumerate(batch.events, batch.first_position):
+            if isinstance(event, ev.UserLogsWritten):
+                self.arrears.apply(event, self.recorder)
+                if event.user_log is not None:
+                    continue
             # These two first, since a job that leaves the queue takes its attributes with it.
             self.recorder.before(event, position, at)
             self.notices.before(self.pool, event, position, at)
