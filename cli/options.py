@@ -77,8 +77,10 @@ Timeout = Annotated[
 ]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why; it is kept in the log.")]
 From = Annotated[
-    Path | None,
-    typer.Option("--from", metavar="FILE", help="Read an exported log or an HTCondor user log, not a pool."),
+    list[Path] | None,
+    typer.Option(
+        "--from", metavar="FILE", help="Read an exported log, or HTCondor user logs (repeat it), not a pool."
+    ),
 ]
 WorkflowId = Annotated[
     int,
@@ -102,9 +104,9 @@ _SPAN = re.compile(
 
 
 @contextlib.contextmanager
-def views(file: Path | None) -> Iterator[Views]:
-    if file is not None:
-        yield roost.open_log(file)
+def views(files: list[Path] | None) -> Iterator[Views]:
+    if files:
+        yield roost.open_log(*files)
     else:
         with Client() as client:
             yield client

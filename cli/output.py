@@ -38,6 +38,18 @@ def say(*parts: Text) -> None:
     write(_line(parts, sys.stdout))
 
 
+def confirm(done: str, row: object = None) -> None:
+    """Say what a command did, or give `row` as JSON. It stands even if that cannot be written."""
+    try:
+        if row is None:
+            say(done)
+        else:
+            json_array([[row]])
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        warn(f"cannot write to standard output: {error.strerror}. {done}")
+
+
 def note(*parts: Text) -> None:
     """One line on standard error."""
     print(_line(parts, sys.stderr), end="", file=sys.stderr, flush=True)

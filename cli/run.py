@@ -14,12 +14,15 @@ from roost.cli import output
 from roost.client import running
 from roost.client.pool import Client
 from roost.events.commands import Explanation
+from roost.events.errors import NoPoolError
 from roost.events.home import Home
 from roost.events.rows import Job
 from roost.formats.classad import unparse
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126
 EXPLAIN_AFTER_S = 1.5
+# A pipe is left to the job for this long.
+EXPLAIN_IN_PIPE_AFTER_S = 30
 
 
 def run(
@@ -41,7 +44,12 @@ def run(
         description |= {name: value for name, value in requests.items() if value is not None}
         submitted = client.submit(description)
         output.warn(*submitted.warnings)
-        job = _see_through(client, f"{submitted.cluster}.0", signals)
+        try:
+            job = _see_through(client, job_id := f"{submitted.cluster}.0", signals)
+        except NoPoolError as error:
+            output.fail(
+                f"{error}\nJob {job_id} was submitted, and may run or have run: see `roost why {job_id}`"
+            )
     if signals:
         raise typer.Exit(128 + signals[0])
     if job.status == "held":
@@ -79,14 +87,15 @@ def _catch_signals() -> list[int]:
 
 def _see_through(client: Client, job_id: str, signals: list[int]) -> Job:
     """The job as it was when it ended or was given up. It does not stay in the queue."""
-    explain_at = time.monotonic() + EXPLAIN_AFTER_S
+    began = time.monotonic()
+    looks = [(EXPLAIN_AFTER_S, sys.stderr.isatty())]
+    looks += [] if sys.stderr.isatty() else [(EXPLAIN_IN_PIPE_AFTER_S, True)]
     for progress in client.watch(job_id):
         if signals:
             break
-        if progress.idle and time.monotonic() > explain_at:
-            explain_at = float("inf")
-            if not _is_worth_waiting(client.why(job_id)):
-                break
+        is_due = progress.idle and looks and time.monotonic() > began + looks[0][0]
+        if is_due and not _is_worth_waiting(client.why(job_id), aloud=looks.pop(0)[1]):
+            break
     [job] = client.jobs(job_id)
     if job.in_queue:
         client.remove(job_id, reason=f"`roost run` {'was interrupted' if signals else 'gave it up'}")
@@ -94,10 +103,10 @@ def _see_through(client: Client, job_id: str, signals: list[int]) -> Job:
     return job
 
 
-def _is_worth_waiting(why: Explanation) -> bool:
-    """Also says what the job waits for, unless standard error is a pipe, which is left to the job."""
+def _is_worth_waiting(why: Explanation, aloud: bool) -> bool:
+    """Also says what the job waits for, if it is to be said `aloud` or the wait is hopeless."""
     is_hopeless = why.can_run is False and bool(why.machines)
-    if why.status == "idle" and (is_hopeless or sys.stderr.isatty()):
+    if why.status == "idle" and (is_hopeless or aloud):
         output.note(f"roost: job {why.job} has not started. {why.reason}")
         for machine, obstacle in why.machines.items():
             output.note(f"  {machine}: {obstacle}")

@@ -12,7 +12,7 @@ from roost.cli import options, output, words
 from roost.cli.options import Reason
 from roost.client.pool import Client
 from roost.events.commands import ActionResult
-from roost.events.errors import RoostError
+from roost.events.errors import NoPoolError, RoostError
 from roost.events.selection import JobRange, merge_ranges
 from roost.formats.classad import ClassAdError, Expr, Value, parse
 from roost.formats.classad.core import simplest
@@ -119,7 +119,11 @@ def edit(
     every: options.All = False,
 ) -> None:
     """Set attributes of queued jobs."""
-    attributes = dict(_assignment(each) for each in arguments if "=" in each)
+    assignments = [_assignment(each) for each in arguments if "=" in each]
+    for name, times in Counter(name.lower() for name, _ in assignments).items():
+        if times > 1:
+            raise RoostError(f"{name} is set {times} times, and takes one value")
+    attributes = dict(assignments)
     if not attributes:
         raise RoostError("say what to set, as in `roost edit 12.3 RequestMemory=4096`")
     jobs = [each for each in arguments if "=" not in each]
@@ -150,7 +154,7 @@ def swap(
     """Have a running job checkpoint and go back to the queue, and run an idle one in its place."""
     with Client() as client:
         client.swap(running, queued)
-    output.say(f"Job {running} is making way for job {queued}.")
+    output.confirm(f"Job {running} is making way for job {queued}.")
 
 
 def checkpoint(
@@ -193,7 +197,7 @@ def _steer(
     if not (result.changed or faults) and (jobs or constraint is not None):
         faults.append(f"no job was {done}: none in the queue meets the constraint")
     if result.changed or not faults:
-        output.say(f"{result.changed} job(s) {done}.")
+        output.confirm(f"{result.changed} job(s) {done}.")
     if result.of_apps and done == "removed":
         output.note(
             f"Apps will replace {result.of_apps} of them. `roost app scale` and `delete` stop instances."
@@ -205,7 +209,11 @@ def _steer(
 
 
 def _explain_missing(client: Client, job: str) -> str:
-    if ended := words.counts(words.totals(client.summary(job, scope="history"), "completed", "removed")):
+    try:
+        history = client.summary(job, scope="history")
+    except NoPoolError:
+        return f"job {job} is not in the queue"
+    if ended := words.counts(words.totals(history, "completed", "removed")):
         return f"job {job} has already left the queue ({ended})"
     return f"there is no job {job}"
 
@@ -226,10 +234,11 @@ def _shift(
     for batch in client.stream_jobs(jobs, owner=owner, constraint=constraint):
         for job in batch:
             procs[job.priority or 0][job.cluster].append((job.proc, job.proc))
+    # Asked first, so that nothing can fail once the change is made.
+    missing = [job for job in jobs or [] if not client.queue(job, limit=1)]
     total = Counter[str]()
     for priority, clusters in procs.items():
         ranges = [JobRange(each, each, *span) for each in clusters for span in merge_ranges(clusters[each])]
         result = client.edit(ranges, {"JobPrio": priority + by})
         total.update(changed=result.changed, denied=result.denied)
-    missing = [job for job in jobs or [] if not client.queue(job, limit=1)]
     return ActionResult(total["changed"], {}, total["denied"], missing)

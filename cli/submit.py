@@ -72,10 +72,8 @@ def submit(
     with Client() as client:
         submitted = client.submit(description, after=options.listed(after))
         output.warn(*submitted.warnings)
-        if as_json:
-            output.json_array([[submitted]])
-        else:
-            output.say(f"{submitted.count} job(s) submitted to cluster {submitted.cluster}.")
+        done = f"{submitted.count} job(s) submitted to cluster {submitted.cluster}."
+        output.confirm(done, submitted if as_json else None)
         if wait:
             wait_for(client, [str(submitted.cluster)], check=True, quiet=as_json)
 

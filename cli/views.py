@@ -72,7 +72,7 @@ def history(
     _sum_up(counted, limit, "No job in the history matches." if is_narrowed else "The history is empty.")
 
 
-def shown_time(source: Views, moment: int | datetime | None, file: Path | None) -> datetime:
+def shown_time(source: Views, moment: int | datetime | None, file: list[Path] | None) -> datetime:
     """The time that a table is as of. Unless that is now, it is announced."""
     return datetime.now(UTC) if moment is None and file is None else announce(source, moment)
 

@@ -1,6 +1,7 @@
 """`roost wait`, and the waiting of `roost submit --wait`."""
 
 import sys
+import time
 from collections.abc import Iterator
 from typing import Annotated, NoReturn
 
@@ -9,9 +10,11 @@ import typer
 from roost.cli import options, output, words
 from roost.client.pool import Client
 from roost.events.commands import Progress
+from roost.events.errors import NoPoolError, RoostError
 from roost.events.rows import Job
 
 MAX_NAMED = 10
+EXPLAIN_AFTER_S, REASON_PATIENCE_S = 15, 5
 NOT_OF_AN_APP = "RoostApp is undefined"
 
 
@@ -39,7 +42,7 @@ def wait_for(
     quiet: bool = False,
 ) -> None:
     owner = None if jobs else client.user
-    updates = client.watch(jobs, timeout_s=timeout_s, through_holds=through_holds)
+    updates = _explained(client, jobs, client.watch(jobs, timeout_s=timeout_s, through_holds=through_holds))
     for progress in _with_bar(updates, _size(client, jobs)) if sys.stderr.isatty() else updates:
         held = progress.held
     if held:
@@ -47,19 +50,22 @@ def wait_for(
     if not (jobs or check):
         output.say("All of your jobs have ended.")
         return
-    constraint = _without_apps(client, jobs)
-    ended = words.totals(
-        client.summary(jobs, owner=owner, constraint=constraint, scope="all"),
-        "succeeded",
-        "failed",
-        "removed",
-    )
+    try:
+        constraint = _without_apps(client, jobs)
+        rows = client.summary(jobs, owner=owner, constraint=constraint, scope="all")
+    except NoPoolError as error:
+        unknown = f"the jobs have ended, but how is not known: {error}. `roost history` will show it"
+        if check:
+            output.fail(unknown)
+        output.warn(unknown)
+        return
+    ended = words.totals(rows, "succeeded", "failed", "removed")
     verdict = f"{sum(ended.values())} job(s) ended: {words.counts(ended)}".removesuffix(": ")
     if check and (bad := ended["failed"] + ended["removed"]):
         _name(_first_failures(client, jobs, owner, constraint), bad)
         output.fail(verdict)
     if not quiet:
-        output.say(f"{verdict}.")
+        output.confirm(f"{verdict}.")
 
 
 def fail_for_held(client: Client, jobs: list[str] | None, count: int) -> NoReturn:
@@ -84,6 +90,27 @@ def _without_apps(client: Client, jobs: list[str] | None) -> str | None:
 
 def _size(client: Client, jobs: list[str] | None) -> int:
     return sum(row.jobs for row in client.summary(jobs, scope="all")) if jobs else 0
+
+
+def _explained(client: Client, jobs: list[str] | None, updates: Iterator[Progress]) -> Iterator[Progress]:
+    """Says once why nothing happens, when none of the jobs has run or changed for a while."""
+    last, explain_at, has_explained = None, 0.0, False
+    for progress in updates:
+        if progress != last or progress.running:
+            last, explain_at = progress, time.monotonic() + EXPLAIN_AFTER_S
+        elif not (has_explained or progress.settled) and time.monotonic() > explain_at:
+            has_explained = True
+            left = words.counts({"idle": progress.idle, "held": progress.held})
+            output.note(f"Waiting for {progress.remaining} job(s): {left}.", _first_reason(client, jobs))
+        yield progress
+
+
+def _first_reason(client: Client, jobs: list[str] | None) -> str:
+    try:
+        reasons = client.reasons(jobs, owner=None if jobs else client.user, timeout_s=REASON_PATIENCE_S)
+    except RoostError:
+        reasons = []
+    return f" `roost why {reasons[0].cluster}` says more: {reasons[0].reason}" if reasons else ""
 
 
 def _with_bar(updates: Iterator[Progress], total: int) -> Iterator[Progress]:

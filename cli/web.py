@@ -26,7 +26,7 @@ def web(
     # Imported late, since `roost --help` loads this module too.
     from roost.web.server import Dashboard
 
-    dashboard = Dashboard(AsyncClient() if file is None else roost.open_log_async(file), port)
+    dashboard = Dashboard(AsyncClient() if file is None else roost.open_log_async(*file), port)
     output.say(dashboard.url(link))
     output.note("Keep this address to yourself; the page's own links hold no token. Ctrl-C stops it.")
     dashboard.run()

@@ -1,6 +1,7 @@
-"""Turning the projections' answers into rows."""
+"""Taking the pool's answers: the projections' as rows, and warnings as lines for the user."""
 
 import json
+import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import fields
 from datetime import date, datetime
@@ -8,12 +9,17 @@ from functools import cache
 from typing import Any, Protocol, TypeVar, cast, get_args
 
 from roost.events.calls import Request
-from roost.events.errors import RefusedError
+from roost.events.commands import SyncUserLogs
+from roost.events.connection import Connection
+from roost.events.errors import RefusedError, RoostError
 from roost.events.queries import Moment
 from roost.events.rows import Column
 
 Row = TypeVar("Row")
 At = int | datetime | None
+
+# How long access may be silent before a command answers without it.
+USER_LOGS_PATIENCE_S = 5
 
 _ATTEMPTS = 3
 _SQL_TIMES: dict[str, Callable[[str], object]] = {
@@ -29,6 +35,24 @@ class Source(Protocol):
     async def ask(self, request: Request, /) -> bytes: ...
 
     def pages(self, request: Request, /) -> AsyncIterator[bytes]: ...
+
+
+def tell(text: str) -> None:
+    """On standard error, unless the program has set up logging."""
+    logging.getLogger("roost").warning("%s", text)
+
+
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        tell(f"warning: {warning}")
+
+
+async def user_logs_caught_up(connection: Connection, request: SyncUserLogs, patience_s: float) -> list[str]:
+    """Returns warnings. It never fails, since what came before it has taken effect."""
+    try:
+        return list(json.loads(await connection.ask(request, patience_s)).get("warnings", ()))
+    except RoostError as error:
+        return [f"user logs may be behind, and will catch up: {error}"]
 
 
 def moment(at: int | datetime) -> Moment:

@@ -7,6 +7,8 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+CANCEL_AGAIN_S = 0.1
+
 Inner = TypeVar("Inner")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -45,12 +47,15 @@ class LoopThread:
         if not self._loop.is_closed():
             # A call cut short by Ctrl-C may still be unwinding, which the loop would complain of.
             self._loop.set_exception_handler(lambda loop, context: None)
-            if last_work:
-                self.run(last_work())
-            self.run(self._loop.shutdown_asyncgens())
+            self.run(_wind_up(last_work))
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._by_process[os.getpid()][1].join()
             self._loop.close()
+
+    def settle(self) -> None:
+        """Wait until the thread has nothing left to do, such as closing an answer that was not read out."""
+        if os.getpid() in self._by_process and not self._loop.is_closed():
+            self.run(_other_tasks_ended())
 
 
 class Blocking(Generic[Inner]):
@@ -79,6 +84,26 @@ def blocking_iterator(
         return self._loop.iterate(method(self._inner, *args, **kwargs))
 
     return call
+
+
+async def _wind_up(last_work: Callable[[], Coroutine[Any, Any, None]] | None) -> None:
+    """A task that outlived its loop would fail noisily when it is collected."""
+    if last_work:
+        await last_work()
+    # One may swallow a cancellation, or connect again before it gets one.
+    while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=CANCEL_AGAIN_S)
+    await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+async def _other_tasks_ended() -> None:
+    while True:
+        await asyncio.sleep(0)
+        if not (tasks := asyncio.all_tasks() - {asyncio.current_task()}):
+            return
+        await asyncio.wait(tasks)
 
 
 async def _next_of(items: AsyncIterator[Result]) -> tuple[Result] | None:

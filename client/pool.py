@@ -14,7 +14,6 @@ from roost.client import answers
 from roost.client.blocking import blocking, blocking_iterator
 from roost.client.sharing import AsyncSharing, Sharing
 from roost.events import commands, queries
-from roost.events.calls import Request
 from roost.events.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
 from roost.events.connection import Connection
 from roost.events.errors import NotNowError, WaitTimeoutError
@@ -28,29 +27,8 @@ if TYPE_CHECKING:
 
 PROGRESS_EVERY_S = 0.25
 HOLD_UP_EVERY_S = 1
-USER_LOGS_PATIENCE_S = 3
-
-
-class _InStepWithUserLogs:
-    """Holds each answer back until the user logs have caught up with it, since tools read both."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    async def ask(self, request: Request) -> bytes:
-        return b"".join([page async for page in self.pages(request)])
-
-    async def pages(self, request: Request) -> AsyncIterator[bytes]:
-        pages = self._connection.pages(request)
-        first = await anext(pages, None)
-        # A folder that hangs must not take the queue out of sight.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(USER_LOGS_PATIENCE_S):
-                await self._connection.ask(commands.SyncUserLogs())
-        if first is not None:
-            yield first
-        async for page in pages:
-            yield page
+# After a wait, access has the time to restart.
+USER_LOGS_AFTER_WAIT_S = 20
 
 
 class AsyncClient(AsyncSharing):
@@ -60,8 +38,8 @@ class AsyncClient(AsyncSharing):
     """
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        self._connection = Connection(Home(home))
-        super().__init__(_InStepWithUserLogs(self._connection))
+        self._connection = Connection(Home(home), tell=answers.tell)
+        super().__init__(self._connection)
 
     # `roost` loads each of these at its first use, so that commands which need none start sooner.
     @cached_property
@@ -114,11 +92,11 @@ class AsyncClient(AsyncSharing):
         held if one does not.
         """
         # Loaded here so that commands which only look at the pool start sooner.
-        from roost.client import submitting
+        from roost.client import python_values, submitting
         from roost.formats.submit import Description
 
         if isinstance(description, Mapping):
-            description = Description.from_mapping(description, count=count, items=items)
+            description = python_values.describe(description, count, items)
         elif count != 1 or items is not None:
             raise TypeError("count and items go with a mapping; a submit file has its own queue statement")
         elif not isinstance(description, Description):
@@ -137,7 +115,7 @@ class AsyncClient(AsyncSharing):
         checkpoint: bool = False,
     ) -> ActionResult:
         """Keep jobs from running until they are released. Running ones stop, or `checkpoint` and stop."""
-        selection = Selection.of(jobs, owner, constraint)
+        selection = await self._select(jobs, owner, constraint)
         return await self._change(
             commands.Act("hold", selection, reason, subcode, checkpoint_first=checkpoint)
         )
@@ -151,7 +129,7 @@ class AsyncClient(AsyncSharing):
         reason: str | None = None,
     ) -> ActionResult:
         """Let held jobs run."""
-        return await self._act("release", Selection.of(jobs, owner, constraint), reason)
+        return await self._act("release", await self._select(jobs, owner, constraint), reason)
 
     async def remove(
         self,
@@ -163,7 +141,7 @@ class AsyncClient(AsyncSharing):
         force: bool = False,
     ) -> ActionResult:
         """End jobs. With `force` they are killed and leave the queue at once, despite `leave_in_queue`."""
-        return await self._act("remove", Selection.of(jobs, owner, constraint), reason, force=force)
+        return await self._act("remove", await self._select(jobs, owner, constraint), reason, force=force)
 
     async def vacate(
         self,
@@ -175,25 +153,25 @@ class AsyncClient(AsyncSharing):
         fast: bool = False,
     ) -> ActionResult:
         """Evict running jobs, to run again from their last checkpoint. `fast` skips the soft signal."""
-        return await self._act("vacate", Selection.of(jobs, owner, constraint), reason, force=fast)
+        return await self._act("vacate", await self._select(jobs, owner, constraint), reason, force=fast)
 
     async def suspend(
         self, jobs: JobIds | None, *, owner: str | None = None, constraint: str | None = None
     ) -> ActionResult:
         """Freeze running jobs. They keep their share of the machine."""
-        return await self._act("suspend", Selection.of(jobs, owner, constraint))
+        return await self._act("suspend", await self._select(jobs, owner, constraint))
 
     async def resume(
         self, jobs: JobIds | None, *, owner: str | None = None, constraint: str | None = None
     ) -> ActionResult:
         """Let suspended jobs go on."""
-        return await self._act("continue", Selection.of(jobs, owner, constraint))
+        return await self._act("continue", await self._select(jobs, owner, constraint))
 
     async def signal(
         self, jobs: JobIds | None, number: int, *, owner: str | None = None, constraint: str | None = None
     ) -> ActionResult:
         """Send a signal to the main process of running jobs."""
-        return await self._change(commands.Signal(Selection.of(jobs, owner, constraint), int(number)))
+        return await self._change(commands.Signal(await self._select(jobs, owner, constraint), int(number)))
 
     async def edit(
         self,
@@ -207,7 +185,7 @@ class AsyncClient(AsyncSharing):
         from roost.formats.classad import to_stored
 
         stored = {name: to_stored(value) for name, value in attributes.items()}
-        return await self._change(commands.Edit(Selection.of(jobs, owner, constraint), stored))
+        return await self._change(commands.Edit(await self._select(jobs, owner, constraint), stored))
 
     async def wait(
         self, jobs: JobIds | None = None, *, timeout_s: float | None = None, through_holds: bool = False
@@ -238,7 +216,10 @@ class AsyncClient(AsyncSharing):
                     sequence, progress = None, Progress(0, progress.running, held, settled=True)
                 looked_at = time.monotonic()
             if progress.settled:
-                await self._connection.ask(commands.SyncUserLogs(sequence))
+                logs = commands.SyncUserLogs(sequence, jobs=selection.ranges)
+                answers.warn(
+                    *await answers.user_logs_caught_up(self._connection, logs, USER_LOGS_AFTER_WAIT_S)
+                )
                 yield progress
                 return
             yield progress
@@ -295,8 +276,14 @@ class AsyncClient(AsyncSharing):
     ) -> ActionResult:
         return await self._change(commands.Act(action, selection, reason, force=force))
 
-    async def _change(self, request: Request) -> ActionResult:
-        return ActionResult(**json.loads(await self._source.ask(request)))
+    async def _change(self, request: commands.Act | commands.Signal | commands.Edit) -> ActionResult:
+        result = ActionResult(**json.loads(await self._source.ask(request)))
+        if result.changed:
+            logs = commands.SyncUserLogs(jobs=request.selection.ranges)
+            answers.warn(
+                *await answers.user_logs_caught_up(self._connection, logs, answers.USER_LOGS_PATIENCE_S)
+            )
+        return result
 
 
 class Client(Sharing):

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from roost.client import answers
 from roost.client.views import AsyncViews
 from roost.events import commands, parts
 from roost.events.addresses import read_address
@@ -22,6 +23,8 @@ from roost.events.selection import JobRange
 from roost.formats.submit import Context, Description, Submission
 
 ABANDON_PATIENCE_S = 2
+# Access is silent while it takes in a large submission.
+JOBS_LOGGED_A_SECOND = 20_000
 
 
 class NothingToSubmitError(RefusedError):
@@ -73,9 +76,8 @@ async def submit(
     if small and (whole := parts.whole(commands.Reserve(connection.address.domain), small)):
         answer = json.loads(await connection.ask(commands.SubmitWhole([whole])))
         [cluster] = answer["clusters"]
-        if _has_user_log(small):
-            await connection.ask(commands.SyncUserLogs(answer["sequence"], cluster))
-        return Submitted(cluster, small.count, (*small.warnings, *answer["warnings"]))
+        late = await _await_user_logs(connection, cluster, small, answer["sequence"])
+        return Submitted(cluster, small.count, (*small.warnings, *answer["warnings"], *late))
     description.check(context)
     cluster = await reserve(connection, after)
     try:
@@ -117,13 +119,18 @@ async def reserve(connection: Connection, after: tuple[JobRange, ...] = ()) -> i
 
 
 async def send(connection: Connection, cluster: int, submission: Submission) -> list[str]:
-    """Returns the scheduler's warnings."""
+    """Returns the pool's warnings."""
     for request in parts.requests(cluster, submission):
         answer = await connection.ask(request)
-    if _has_user_log(submission):
-        await connection.ask(commands.SyncUserLogs(submitted=cluster))
-    return list(json.loads(answer).get("warnings", ()))
+    late = await _await_user_logs(connection, cluster, submission, None)
+    return [*json.loads(answer).get("warnings", ()), *late]
 
 
-def _has_user_log(submission: Submission) -> bool:
-    return any("UserLog" in group.shared or "UserLog" in group.columns for group in submission.groups)
+async def _await_user_logs(
+    connection: Connection, cluster: int, submission: Submission, sequence: int | None
+) -> list[str]:
+    if not any("UserLog" in group.shared or "UserLog" in group.columns for group in submission.groups):
+        return []
+    request = commands.SyncUserLogs(sequence, cluster, (JobRange(cluster, cluster),))
+    patience_s = answers.USER_LOGS_PATIENCE_S + submission.count / JOBS_LOGGED_A_SECOND
+    return await answers.user_logs_caught_up(connection, request, patience_s)

@@ -1,10 +1,13 @@
 """Looking at a pool, or at an exported log, now or as of any event."""
 
+import asyncio
+import contextlib
 import gzip
 import json
 import os
 from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,6 +38,12 @@ from roost.events.selection import JobIds, Selection
 if TYPE_CHECKING:
     from roost.formats.classad import ClassAd
 
+LOOK_FOR_NAMES_S = 5
+
+
+class OwnConstraint(str):
+    """One that Roost wrote, whose names need no check."""
+
 
 class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
     """The views of a log. Each sees every command that was acknowledged before it was asked for.
@@ -54,7 +63,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         at: At = None,
     ) -> list[Job]:
         """The jobs in the queue, by id."""
-        return await self._jobs(Selection.of(jobs, owner, constraint), "queue", "id", limit, at)
+        return await self._jobs(await self._select(jobs, owner, constraint), "queue", "id", limit, at)
 
     async def history(
         self,
@@ -67,7 +76,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         at: At = None,
     ) -> list[Job]:
         """The jobs that have left the queue, by default the last to leave first."""
-        return await self._jobs(Selection.of(jobs, owner, constraint), "history", order, limit, at)
+        return await self._jobs(await self._select(jobs, owner, constraint), "history", order, limit, at)
 
     async def jobs(
         self,
@@ -79,7 +88,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         at: At = None,
     ) -> list[Job]:
         """The queue and the history at one moment, by id, so that no job is missed or seen twice."""
-        return await self._jobs(Selection.of(jobs, owner, constraint), "all", "id", limit, at)
+        return await self._jobs(await self._select(jobs, owner, constraint), "all", "id", limit, at)
 
     async def stream_jobs(
         self,
@@ -97,7 +106,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         `newest` and `oldest` order them by when they left the queue; those still in it count as newest.
         """
         request = queries.ListJobs(
-            Selection.of(jobs, owner, constraint), scope, order, limit, at=moment_or_now(at)
+            await self._select(jobs, owner, constraint), scope, order, limit, at=moment_or_now(at)
         )
         async for rows in answers.stream(self._source, request, Job):
             yield rows
@@ -118,7 +127,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         # Imported late, since most commands need no ClassAds.
         from roost.formats.classad import ClassAd
 
-        selection = Selection.of(jobs, owner, constraint)
+        selection = await self._select(jobs, owner, constraint)
         names = None if attributes is None else answers.names(attributes)
         request = queries.ListAds(selection, scope, order, limit, names, at=moment_or_now(at))
         shared = ClassAd()
@@ -167,7 +176,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         at: At = None,
     ) -> list[Summary]:
         """The jobs counted by status, with a row for each cluster and batch name."""
-        request = queries.Summarize(Selection.of(jobs, owner, constraint), scope, at=moment_or_now(at))
+        request = queries.Summarize(await self._select(jobs, owner, constraint), scope, at=moment_or_now(at))
         return await answers.collect(self._source, request, Summary)
 
     async def runs(
@@ -183,7 +192,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
     ) -> list[Run]:
         """The jobs' runs, by job and number. `live` leaves out those that are closed."""
         request = queries.ListRuns(
-            Selection.of(jobs, owner, constraint), machine, live, limit, at=moment_or_now(at)
+            await self._select(jobs, owner, constraint), machine, live, limit, at=moment_or_now(at)
         )
         return await answers.collect(self._source, request, Run)
 
@@ -202,7 +211,9 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         at: At = None,
     ) -> list[Goodput]:
         """Where the time of the jobs' runs went. By `pool` there is always exactly one row."""
-        request = queries.SumGoodput(Selection.of(jobs, owner, constraint), machine, by, at=moment_or_now(at))
+        request = queries.SumGoodput(
+            await self._select(jobs, owner, constraint), machine, by, at=moment_or_now(at)
+        )
         return await answers.collect(self._source, request, Goodput)
 
     async def events(
@@ -285,6 +296,29 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
                     header = header or page.partition(b"\n")[0]
                     file.write(page)
         return int(json.loads(header)["events"])
+
+    @cached_property
+    def _names_looked_for(self) -> set[str]:
+        return set()
+
+    async def _select(self, jobs: JobIds | None, owner: str | None, constraint: str | None) -> Selection:
+        """Warns, once for each, of attributes in the constraint that no job has."""
+        selection = Selection.of(jobs, owner, constraint)
+        if constraint is None or isinstance(constraint, OwnConstraint):
+            return selection
+        from roost.client import constraints
+
+        # A command must work while the views are away.
+        with contextlib.suppress(TimeoutError, RoostError):
+            async with asyncio.timeout(LOOK_FOR_NAMES_S):
+                for name in constraints.names_to_look_for(constraint):
+                    if name not in self._names_looked_for:
+                        self._names_looked_for.add(name)
+                        having = Selection(constraint=f"{name} isnt undefined")
+                        found = await self._jobs(having, "all", "id", 1, None)
+                        if not found and (doubt := constraints.doubt(name, constraint)):
+                            answers.warn(doubt)
+        return selection
 
     async def _jobs(
         self, selection: Selection, scope: Scope, order: Order, limit: int | None, at: At

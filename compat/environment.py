@@ -44,6 +44,8 @@ def shell_lines(home: Home) -> list[str]:
 
 def _launcher(name: str, packages: Path) -> str:
     code = (
+        # Ctrl-C then ends it quietly, even while it loads. Where it is ignored, that stays so.
+        "import signal as s; s.getsignal(s.SIGINT) == s.SIG_IGN or s.signal(s.SIGINT, s.SIG_DFL); "
         f"import sys; sys.path.append({str(packages)!a}); "
         f"from roost.compat.commands.main import main; main({name!r}, {str(packages.parent)!a})"
     )

@@ -5,7 +5,8 @@ import contextlib
 import os
 import ssl
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -14,7 +15,7 @@ from nats.aio.msg import Msg
 from roost.events import calls, link
 from roost.events.addresses import Address, read_address
 from roost.events.calls import Request, Status
-from roost.events.errors import CredentialsError, NoPoolError, NotNowError, RefusedError
+from roost.events.errors import CredentialsError, NoPoolError, NotNowError, OutcomeUnknownError, RefusedError
 from roost.events.home import Home
 
 PATIENCE_S = 60.0
@@ -29,16 +30,67 @@ SLOW_LINK_BYTES_PER_S = 32_000
 # How long a broker has to take the connection before the next is tried beside it, and then to find a service.
 HEAD_START_S = 0.5
 STAY_S = 1.0
+# A person is told of a service that is silent, or that is still at work, after this long.
+TELL_OF_SILENCE_S, TELL_OF_WORK_S = 5.0, 15.0
+# How long a service may work at one page for a person. A query may have to wait for a whole replay.
+MAX_WORK_S, MAX_QUERY_S = 300.0, 3600.0
+
+_WAITS_FOR_NEWS = ("projector.follow", "supervisor.problems", "supervisor.trace")
+# The requests that change something, by the command that shows whether they did.
+_SHOWN_BY = {
+    "`roost q` and `roost history`": "scheduler.whole scheduler.submit",
+    "`roost log --last 20`": "scheduler.act scheduler.edit scheduler.signal scheduler.swap",
+    "`roost status`": "scheduler.machine",
+    "`roost users`": "scheduler.account",
+    "`roost machine reservations`": "scheduler.reservation.make scheduler.reservation.cancel",
+    "`roost dag status`": "workflow.add workflow.nodes workflow.pause workflow.throttle",
+    "`roost app status`": "apps.change",
+    "`roost cloud status`": "cloud.enable cloud.end cloud.quota",
+    "`roost credentials`": "supervisor.enrol supervisor.revoke",
+}
+HOW_TO_CHECK = {name: command for command, names in _SHOWN_BY.items() for name in names.split()}
+
+
+@dataclass
+class _Call:
+    subject: str
+    body: bytes
+    patience_s: float
+    tell: Callable[[str], None] | None
+    id: str = field(default_factory=lambda: os.urandom(12).hex())
+    may_have_arrived: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.subject.removeprefix(calls.SUBJECT_PREFIX)
+
+    @property
+    def service(self) -> str:
+        return self.name.partition(".")[0]
+
+    def tell_once(self, state: str) -> None:
+        if tell := self.tell:
+            self.tell = None
+            tell(f"waiting for the pool's {self.service}, which {state}")
 
 
 class Connection:
     """Connects at the first call, and again whenever it must.
 
-    A service calls `on_behalf_of` a user. With an `address`, the home's own are not used.
+    A service calls `on_behalf_of` a user. With an `address`, the home's own are not used. With `tell`, a
+    person is waiting: they are told of a long wait, and it does not last for ever.
     """
 
-    def __init__(self, home: Home, on_behalf_of: str | None = None, address: Address | None = None) -> None:
+    def __init__(
+        self,
+        home: Home,
+        on_behalf_of: str | None = None,
+        address: Address | None = None,
+        *,
+        tell: Callable[[str], None] | None = None,
+    ) -> None:
         self.home = home
+        self._tell = tell
         self._address = address
         self._is_service = on_behalf_of is not None
         self._headers = {calls.BEHALF_HEADER: on_behalf_of} if on_behalf_of else {}
@@ -70,18 +122,24 @@ class Connection:
 
     async def pages(self, request: Request, patience_s: float = PATIENCE_S) -> AsyncIterator[bytes]:
         """The answer, as it arrives."""
-        body = calls.encode_request(request)
-        call_id, page = os.urandom(12).hex(), 0
+        # A caller with less patience than usual has its own words for a failure.
+        tell = self._tell if patience_s >= PATIENCE_S else None
+        call, page = _Call(request.subject, calls.encode_request(request), patience_s, tell), 0
         while True:
-            headers = {calls.ID_HEADER: call_id, calls.PAGE_HEADER: str(page), **self._headers}
-            reply = await self._exchange(request.subject, body, headers, patience_s)
+            try:
+                reply = await self._page(call, page)
+            except NoPoolError as error:
+                if call.may_have_arrived and (command := HOW_TO_CHECK.get(call.name)):
+                    raise OutcomeUnknownError(
+                        f"{str(error).rstrip('.')}. The command was sent, and may have been carried out or "
+                        f"may yet be: check with {command} before you send it again"
+                    ) from None
+                raise
             status = (reply.headers or {})[calls.STATUS_HEADER]
             if status == Status.REFUSED:
                 raise RefusedError(reply.data.decode())
             if status == Status.NOT_NOW:
                 raise NotNowError(reply.data.decode())
-            if status == Status.PENDING:
-                continue
             if reply.data:
                 yield reply.data
             if status == Status.LAST:
@@ -94,23 +152,43 @@ class Connection:
             connection, self._nats = self._nats, None
             await _close(connection)
 
-    async def _exchange(self, subject: str, body: bytes, headers: dict[str, str], patience_s: float) -> Msg:
-        began, silence_s = time.monotonic(), RESEND_AFTER_S
+    async def _page(self, call: _Call, page: int) -> Msg:
+        headers = {calls.ID_HEADER: call.id, calls.PAGE_HEADER: str(page), **self._headers}
+        began, limit_s = time.monotonic(), MAX_QUERY_S if call.service == "projector" else MAX_WORK_S
         while True:
-            connection = None
+            reply = await self._exchange(call, headers)
+            if (reply.headers or {})[calls.STATUS_HEADER] != Status.PENDING:
+                return reply
+            if self._tell and call.name not in _WAITS_FOR_NEWS:
+                if (waited_s := time.monotonic() - began) > limit_s:
+                    raise NoPoolError(
+                        f"the pool's {call.service} gave no result in {limit_s:.0f} s; {self._where_to_look}"
+                    )
+                if waited_s > TELL_OF_WORK_S:
+                    call.tell_once("is still at work on the answer")
+
+    async def _exchange(self, call: _Call, headers: dict[str, str]) -> Msg:
+        began, silence_s, body = time.monotonic(), RESEND_AFTER_S, call.body
+        while True:
+            connection, had_arrived = None, call.may_have_arrived
             try:
                 connection = await self._connected()
-                return await _request(connection, subject, body, headers, silence_s)
+                call.may_have_arrived = True
+                return await _request(connection, call.subject, body, headers, silence_s)
             except (nats.errors.Error, OSError) as error:
+                if isinstance(error, nats.errors.NoRespondersError):
+                    call.may_have_arrived = had_arrived
                 self._require_pool()
-                waited_s, is_remote = time.monotonic() - began, self._is_remote
-                if is_remote and not self._has_connected and waited_s > FIRST_CONNECTION_PATIENCE_S:
+                waited_s = time.monotonic() - began
+                if self._is_remote and not self._has_connected and waited_s > FIRST_CONNECTION_PATIENCE_S:
                     raise NoPoolError(f"cannot reach the pool at {self.address.url}: {error}") from None
-                if waited_s > patience_s:
-                    where = "run `roost doctor`" if is_remote else f"see {self.home.logs}"
-                    raise NoPoolError(
-                        f"the pool's {subject.split('.')[1]} has not answered for {patience_s:.0f} s; {where}"
-                    ) from None
+                if waited_s > call.patience_s:
+                    silent = f"the pool's {call.service} has not answered for {call.patience_s:.0f} s"
+                    raise NoPoolError(f"{silent}; {self._where_to_look}") from None
+                if waited_s > TELL_OF_SILENCE_S:
+                    call.tell_once(
+                        "does not answer" if connection else "cannot be reached: the broker is away"
+                    )
                 if isinstance(error, TimeoutError) and self._has_tls:
                     silence_s = RESEND_AFTER_S + len(body) / SLOW_LINK_BYTES_PER_S
                 await self._turn_from(connection)
@@ -142,6 +220,10 @@ class Connection:
 
     def _read_address(self) -> Address:
         return read_address(self.home.service_address_file if self._is_service else self.home.address_file)
+
+    @property
+    def _where_to_look(self) -> str:
+        return "run `roost doctor`" if self._is_remote else f"see {self.home.logs}"
 
     @property
     def _is_remote(self) -> bool:

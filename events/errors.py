@@ -9,6 +9,10 @@ class NoPoolError(RoostError):
     """No pool is running in this folder, or it does not answer."""
 
 
+class OutcomeUnknownError(NoPoolError):
+    """A command was sent and no answer came. It may have been carried out; the message says how to check."""
+
+
 class RefusedError(RoostError):
     """The pool understood the request and turned it down."""
 

@@ -65,7 +65,9 @@ class Selection:
         """`None` names every job, and an empty list none, so that an empty search result removes nothing."""
         if jobs is None:
             return cls((), owner, constraint)
-        ids = [jobs] if isinstance(jobs, str | int | JobRange) else list(jobs)
+        ids = [jobs] if isinstance(jobs, str | int | float | JobRange) else list(jobs)
+        if any(isinstance(job, float) for job in ids):
+            raise RoostError('name a job with a string, as in "12.10": as a number, that would be 12.1')
         ranges = tuple(job if isinstance(job, JobRange) else JobRange.parse(str(job)) for job in ids)
         return cls(ranges or (NO_JOBS,), owner, constraint)
 

@@ -24,11 +24,13 @@ BATCH_EVENTS = 100_000
 
 
 class LogFile:
-    """A source for `AsyncViews`: an exported log, a user log, or commits. "Now" is its last event."""
+    """A source for `AsyncViews`: an exported log, user logs, or commits. "Now" is its last event."""
 
-    def __init__(self, log: str | os.PathLike[str] | Iterable[Message]) -> None:
+    def __init__(
+        self, log: str | os.PathLike[str] | Iterable[Message], *more: str | os.PathLike[str]
+    ) -> None:
         self._log = Path(log) if isinstance(log, str | os.PathLike) else list(log)
-        self._is_user_log = isinstance(self._log, Path) and userlog.is_user_log(self._log)
+        self._user_logs = _user_logs([self._log, *map(Path, more)]) if isinstance(self._log, Path) else []
         self._root = Path(tempfile.mkdtemp(prefix="roost-log-"))
         self._remove_files = weakref.finalize(self, shutil.rmtree, self._root, ignore_errors=True)
         self._sandbox_in_use = asyncio.Lock()
@@ -50,7 +52,7 @@ class LogFile:
         match request:
             case queries.AwaitEvents():
                 raise RoostError("an exported log gets no new events, so it cannot be followed")
-            case queries.ExportLog() if self._is_user_log:
+            case queries.ExportLog() if self._user_logs:
                 raise RoostError("a user log cannot be exported, as it lacks much that a pool's log has")
             case queries.Rebuild():
                 return self._rebuild()
@@ -64,8 +66,8 @@ class LogFile:
         return export.read(self._log) if isinstance(self._log, Path) else iter(self._log)
 
     def _project(self) -> Projection:
-        if self._is_user_log and isinstance(self._log, Path):
-            return self._project_user_log(self._log)
+        if self._user_logs:
+            return self._project_user_logs()
         projection = Projection(self._root)
         batch: list[Message] = []
         size = 0
@@ -80,9 +82,11 @@ class LogFile:
         projection.ingest(batch)
         return projection
 
-    def _project_user_log(self, path: Path) -> Projection:
+    def _project_user_logs(self) -> Projection:
         projection = Projection(self._root)
-        for _, batches in groupby(userlog.batches(path), lambda batch: batch.end.position // BATCH_EVENTS):
+        for _, batches in groupby(
+            userlog.batches(*self._user_logs), lambda batch: batch.end.position // BATCH_EVENTS
+        ):
             projection.ingest_batches(batches)
         return projection
 
@@ -110,3 +114,17 @@ class LogFile:
         yield export.header(sum(1 for _ in self._messages()), self._projection.cursor.position)
         for page in paging.to_pages(map(export.line, self._messages())):
             yield page
+
+
+def _user_logs(paths: list[Path]) -> list[Path]:
+    """None for an exported log, which is a pool's whole history and so is read alone."""
+    paths = list({os.path.realpath(path): path for path in paths}.values())
+    others = [path for path in paths if not userlog.is_user_log(path)]
+    if len(paths) == 1:
+        return [] if others else paths
+    for path in others:
+        # An empty file is a user log that has no record yet.
+        if not (path.is_file() and path.stat().st_size == 0):
+            next(export.read(path), None)
+            raise RoostError(f"{path} is an exported log, which is read alone. Only user logs can be joined")
+    return paths

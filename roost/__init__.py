@@ -3,6 +3,7 @@
 The names in `__all__` are the public Python API; docs/python.md describes it.
 """
 
+import atexit
 import importlib
 import os
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,13 @@ if TYPE_CHECKING:
     )
     from roost.events.apps import App, AppChange, AppVersion, Endpoint, Instance
     from roost.events.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
-    from roost.events.errors import NoPoolError, RefusedError, RoostError, WaitTimeoutError
+    from roost.events.errors import (
+        NoPoolError,
+        OutcomeUnknownError,
+        RefusedError,
+        RoostError,
+        WaitTimeoutError,
+    )
     from roost.events.rows import (
         Edges,
         Goodput,
@@ -66,7 +73,7 @@ _MODULES = {
     ),
     "events.apps": ("App", "AppChange", "AppVersion", "Endpoint", "Instance"),
     "events.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
-    "events.errors": ("NoPoolError", "RefusedError", "RoostError", "WaitTimeoutError"),
+    "events.errors": ("NoPoolError", "OutcomeUnknownError", "RefusedError", "RoostError", "WaitTimeoutError"),
     "events.rows": (
         "Edges",
         "Goodput",
@@ -123,6 +130,7 @@ __all__ = [
     "NoPoolError",
     "Node",
     "Operations",
+    "OutcomeUnknownError",
     "PathNode",
     "Progress",
     "RefusedError",
@@ -151,19 +159,23 @@ __all__ = [
 ]
 
 
-def open_log(path: str | os.PathLike[str]) -> "Views":
-    """The views of an exported log, or of an HTCondor user log. It needs no pool."""
+def open_log(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "Views":
+    """The views of an exported log, or of one or more HTCondor user logs. It needs no pool."""
+    from roost.client.blocking import LoopThread
     from roost.client.views import Views
 
-    return Views(open_log_async(path))
+    views = Views(open_log_async(path, *more), loop := LoopThread())
+    # Python kills a daemon thread as it exits, and the process aborts if that thread is inside DuckDB.
+    atexit.register(loop.settle)
+    return views
 
 
-def open_log_async(path: str | os.PathLike[str]) -> "AsyncViews":
+def open_log_async(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "AsyncViews":
     """As `open_log`, for asynchronous code."""
     from roost.client.views import AsyncViews
     from roost.projections.offline import LogFile
 
-    return AsyncViews(LogFile(path))
+    return AsyncViews(LogFile(path, *more))
 
 
 def __getattr__(name: str) -> Any:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roost.client.blocking import blocking
-from roost.client.pool import AsyncClient, Client
+from roost.client.pool import Client
 from roost.client.views import Views
+from roost.compat.in_step import AsyncClient
 from roost.events import commands
 from roost.events.errors import RoostError
 
@@ -21,10 +22,10 @@ class _AsyncPool(AsyncClient):
 
         return await submitting.reserve(self._connection)
 
-    async def send(self, submission: "Submission") -> None:
+    async def send(self, submission: "Submission") -> list[str]:
         from roost.client import submitting
 
-        await submitting.send(self._connection, submission.cluster, submission)
+        return await submitting.send(self._connection, submission.cluster, submission)
 
     async def abandon(self, cluster: int, reason: str) -> None:
         from roost.client import submitting

@@ -83,8 +83,10 @@ class Pending:
                 for warning in submission.warnings:
                     warn(warning)
                 if submission.count:
-                    self._pool.send(submission)
+                    warnings = self._pool.send(submission)
                     self._clusters = [each for each in self._clusters if each.number != submission.cluster]
+                    for warning in warnings:
+                        warn(warning)
 
     def abandon(self, reason: str) -> None:
         """Give up whatever is not committed."""

@@ -87,7 +87,7 @@ class Submit(MutableMapping[str, str]):
         return entry[1]
 
     def __setitem__(self, key: str, value: object) -> None:
-        name, text = _name(key), _text(value)
+        name, text = _name(key), _text(key, value)
         if name.lower() == "queue":
             raise HTCondorValueError("queue is not a value. Give it to setQArgs, or a count to submit")
         if earlier := self._entries.get(name.lower()):
@@ -186,6 +186,7 @@ class Submit(MutableMapping[str, str]):
 
     def _step(self, count: int, itemdata: Iterable["Item"] | None) -> "Step":
         """A count or items, where given, replace those of the queue statement."""
+        from roost.client.python_values import item_texts
         from roost.compat.bindings.queueing import Step
 
         method = {"MY.JobSubmitMethod": str(int(self._method))} if self._method >= 0 else {}
@@ -193,7 +194,8 @@ class Submit(MutableMapping[str, str]):
         if itemdata is None and not count:
             return Step(values, queue=self._queue or None)
         items = self._items(self._queue) if itemdata is None else itemdata
-        return Step(values, count or 1, None if items is None else list(items))
+        with translated():
+            return Step(values, count or 1, None if items is None else list(item_texts(items)))
 
 
 class SubmitResult:
@@ -247,9 +249,14 @@ def _name(key: object) -> str:
     return f"MY.{key[1:]}" if key.startswith("+") else key
 
 
-def _text(value: object) -> str:
+def _text(name: str, value: object) -> str:
     if isinstance(value, bytes | os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, ClassAd | ExprTree):
         return repr(value)
-    return "undefined" if value is None else str(value)
+    if isinstance(value, str | int | float | None):
+        return "undefined" if value is None else str(value)
+    from roost.client.python_values import command_text
+
+    with translated():
+        return command_text(name, value)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from roost.client.pool import Client
 from roost.compat.commands.options import ANY_POOL, REFUSED, Options, Table, command
 from roost.compat.commands.restrictions import Wanted, as_constraint, job_id, narrowed, restrict
-from roost.compat.commands.terminal import complain, say
+from roost.compat.commands.terminal import complain, confirm
 from roost.events.commands import ActionResult
 from roost.events.errors import RoostError
 from roost.events.selection import JobIds
@@ -107,18 +107,18 @@ def _apply(options: Options, act: _Act, words: _Words, only: str | None = None) 
     for job in dict.fromkeys(singles):
         results.append(result := change(restrict([job])))
         if result.changed:
-            say(f"Job {job} {words.done}")
+            confirm(f"Job {job} {words.done}")
         else:
             complain(("\n" if len(results) == 1 else "") + _refusal(job, result, words))
     if others or constraints or options.has("all"):
         results.append(result := change(group))
         which = _describe(others, constraints, group)
         if result.changed:
-            say(f"All jobs{which} have been {words.done}")
+            confirm(f"All jobs{which} have been {words.done}")
         else:
             complain(f"\nCouldn't find/{words.verb} all jobs{which}")
     if options.has("totals"):
-        say(_totals(results, words))
+        confirm(_totals(results, words))
     return 0 if any(result.changed for result in results) else 1
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from roost.client.pool import Client
+from roost.client.views import OwnConstraint
 from roost.compat.commands.listing import number
 from roost.compat.commands.restrictions import Wanted, job_id, restrict
 from roost.formats.classad import ClassAd
@@ -16,7 +17,7 @@ _ATTRIBUTES = ["ClusterId", "DAGManJobId", "DAG_NodesDone", "DAG_NodesTotal"]
 
 def managers_in_queue(client: Client) -> Managers:
     """By cluster."""
-    ads = client.ads(constraint=_IS_MANAGER, attributes=_ATTRIBUTES)
+    ads = client.ads(constraint=OwnConstraint(_IS_MANAGER), attributes=_ATTRIBUTES)
     return {int(number(ad, "ClusterId")): ad for ad in ads}
 
 

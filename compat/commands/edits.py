@@ -7,7 +7,7 @@ from roost.client.pool import Client
 from roost.compat.commands.listing import number
 from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command, whole_number
 from roost.compat.commands.restrictions import Wanted, expression, job_id, narrowed, restrict
-from roost.compat.commands.terminal import complain, say
+from roost.compat.commands.terminal import complain, confirm
 from roost.events.errors import RoostError
 from roost.formats.classad import Expr, quote
 
@@ -54,7 +54,9 @@ def condor_qedit(options: Options) -> int:
                 complain(f"Job {job} not found")
     if not count:
         raise RoostError("no job of yours matches. No attributes were set.")
-    say(*(f'{verb} attribute "{name}" for {count} matching jobs.' for name in sorted(edits, key=str.lower)))
+    confirm(
+        *(f'{verb} attribute "{name}" for {count} matching jobs.' for name in sorted(edits, key=str.lower))
+    )
     return 0
 
 

@@ -66,7 +66,11 @@ class Options:
         return [value for option in self.given if option.name in names for value in option.values]
 
     def last(self, *names: str) -> str | None:
-        return next(reversed(self.all(*names)), None)
+        """As in HTCondor, a later value replaces an earlier one, but not in silence."""
+        values = self.all(*names)
+        if len(set(values)) > 1:
+            complain(f"WARNING: -{self.choice(*names)} takes one value, so only {values[-1]!r} counts")
+        return values[-1] if values else None
 
     def choice(self, *names: str) -> str | None:
         """The last given of options that exclude each other."""

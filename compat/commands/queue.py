@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from roost.client.pool import Client
 from roost.compat.commands import dags, job_tables
 from roost.compat.commands.batches import batch_table, count_statuses, totals
 from roost.compat.commands.job_tables import JobTable
@@ -14,6 +13,7 @@ from roost.compat.commands.listing import OUTPUT, Listing, number
 from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command
 from roost.compat.commands.restrictions import Wanted, narrowed
 from roost.compat.commands.terminal import say
+from roost.compat.in_step import Client
 from roost.events.addresses import read_address
 from roost.events.facts import STATUS_CODES
 from roost.events.home import Home

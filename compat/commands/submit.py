@@ -11,7 +11,7 @@ from itertools import chain
 from roost.client.pool import Client
 from roost.client.submitting import NothingToSubmitError, Submitted, local_context
 from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command
-from roost.compat.commands.terminal import complain, say, write
+from roost.compat.commands.terminal import complain, confirm, say, write
 from roost.compat.commands.whole_ads import by_name
 from roost.events.errors import RoostError
 from roost.events.facts import JobFacts, pool_attributes
@@ -82,14 +82,18 @@ def _description(options: Options) -> Description:
 def _report(client: Client, submitted: Submitted, style: str | None) -> None:
     cluster, count = submitted.cluster, submitted.count
     if style == "terse":
-        say(f"{cluster}.0 - {cluster}.{count - 1}")
+        confirm(f"{cluster}.0 - {cluster}.{count - 1}")
     elif style == "verbose":
         write("Submitting job(s)")
-        for ad in chain.from_iterable(client.stream_ads(cluster, scope="all")):
-            write(f"\n** Proc {cluster}.{ad['ProcId']}:\n{format_long(by_name(ad))}")
-        say("")
+        try:
+            for ad in chain.from_iterable(client.stream_ads(cluster, scope="all")):
+                write(f"\n** Proc {cluster}.{ad['ProcId']}:\n{format_long(by_name(ad))}")
+            confirm("")
+        except (RoostError, OSError) as error:
+            confirm("", f"{count} job(s) submitted to cluster {cluster}.")
+            _warn([f"the jobs' ads cannot be shown: {error}"])
     else:
-        say(
+        confirm(
             f"Submitting job(s){'.' * min(count, _MOST_DOTS)}",
             f"{count} job(s) submitted to cluster {cluster}.",
         )

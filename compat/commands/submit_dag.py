@@ -3,7 +3,7 @@
 import os
 
 from roost.client.pool import Client
-from roost.compat.commands.terminal import complain, say
+from roost.compat.commands.terminal import complain, confirm, say
 from roost.events.home import Home
 from roost.formats import dag
 
@@ -63,7 +63,9 @@ def condor_submit_dag(arguments: list[str]) -> int:
             complain(f"WARNING: {warning}")
         if not options.no_submit:
             submitted = client.submit(prepared.submit_file)
-            say("Submitting job(s).", f"{submitted.count} job(s) submitted to cluster {submitted.cluster}.")
+            confirm(
+                "Submitting job(s).", f"{submitted.count} job(s) submitted to cluster {submitted.cluster}."
+            )
             for warning in submitted.warnings:
                 complain(f"WARNING: {warning}")
     say("", *([f"Running rescue DAG {prepared.rescue_number}"] if prepared.rescue_number else []))

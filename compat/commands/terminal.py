@@ -1,5 +1,6 @@
 """Printing. A pipe gets text as it is; a terminal is sent no control codes, whatever a job's text holds."""
 
+import os
 import sys
 import time
 from typing import TextIO
@@ -13,6 +14,16 @@ def write(text: str) -> None:
 
 def say(*lines: str) -> None:
     write("".join(f"{line}\n" for line in lines))
+
+
+def confirm(*lines: str) -> None:
+    """Say what a command did. It stands even if that cannot be written."""
+    try:
+        say(*lines)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        complain(f"WARNING: cannot write to standard output: {error.strerror}. {lines[-1]}")
 
 
 def complain(message: str) -> None:
