@@ -22,7 +22,17 @@ from roost.formats.errors import FormatError
 GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Pool": {"pool": ("up", "down", "services", "serve", "env", "version")},
     "Keep it well": {
-        "operations": ("doctor", "problems", "trace", "reload", "metrics", "backup", "restore", "report")
+        "operations": (
+            "doctor",
+            "problems",
+            "trace",
+            "reload",
+            "metrics",
+            "backup",
+            "restore",
+            "repair",
+            "report",
+        )
     },
     "Run jobs": {"submit": ("submit",), "run": ("run",), "wait": ("wait",)},
     "Look": {

@@ -25,7 +25,7 @@ _COLOURS = {
 
 
 def doctor(as_json: options.Json = False) -> None:
-    """Check the broker, services, disks, clocks, credentials and versions. Exits with 1 on a fault."""
+    """Check the broker, store, services, disks, clocks, credentials and versions. Exits with 1 on a fault."""
     from roost.services.supervisor.doctor import examine
 
     findings = sorted(asyncio.run(examine(Home())), key=lambda each: each.check)
@@ -106,12 +106,14 @@ def metrics() -> None:
 
 def backup(target: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it.")]) -> None:
     """Copy a running pool into one file: its log, stored files, users, secrets and settings."""
+    from roost.services import syncing
     from roost.services.supervisor.backup import write
 
     with replacing(target, 0o600) as file:
         commits, object_bytes = asyncio.run(write(Home(), file))
         file.flush()
         os.fsync(file.fileno())
+    syncing.sync([str(target.resolve().parent)])
     files = words.size(object_bytes / 1024, "KB")
     output.say(
         f"Wrote {commits} commits and {files} of files to {target}. It holds secrets: keep it private."
@@ -135,6 +137,20 @@ def restore(source: Annotated[Path, typer.Argument(metavar="FILE", help="From `r
         output.say(f"It was shared at {', '.join(header.head.urls)}; `roost up --shared` moves it.")
     if had_settings and header.settings is not None:
         output.warn(f"{home.settings_file} is kept, so the backup's settings are not used")
+
+
+def repair() -> None:
+    """Cut the damage out of the store of a pool that is down, and keep all that is whole.
+
+    A damaged log loses every commit from the damage on, so `roost doctor` first says how many are before it.
+    """
+    from roost.services.supervisor import control
+
+    home = Home()
+    done = control.repair(home, output.note)
+    for text in done:
+        output.say(f"{text[0].upper()}{text[1:]}.")
+    output.say("`roost up` starts the pool." if done else f"Nothing in {home.store} is damaged.")
 
 
 def report(

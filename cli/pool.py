@@ -16,12 +16,19 @@ if TYPE_CHECKING:
     from roost.services.settings import Settings
     from roost.services.supervisor.control import Started
 
-Cpus = Annotated[int | None, typer.Option(metavar="N", help="Cpus to offer. Default: all.")]
+Cpus = Annotated[int | None, typer.Option(metavar="N", help="Cpus to offer. It is remembered. Default: all.")]
 Memory = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="Memory to offer, such as 8GB. Default: all.")
+    str | None,
+    typer.Option(metavar="SIZE", help="Memory to offer, such as 8GB. It is remembered. Default: all."),
 ]
 Config = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Settings. Default: roost.toml in the pool's folder.")
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Settings. It is remembered. Default: roost.toml in the pool's folder."
+    ),
+]
+Forget = Annotated[
+    bool, typer.Option("--forget", help="Forget the --cpus, --memory and --config of earlier starts.")
 ]
 
 
@@ -44,6 +51,7 @@ def up(
     foreground: Annotated[
         bool, typer.Option("--foreground", help="Stay until stopped, as systemd and containers want.")
     ] = False,
+    forget: Forget = False,
 ) -> None:
     """Start the pool in the background, and return when it is ready."""
     from roost.services import settings
@@ -54,26 +62,32 @@ def up(
             "with --foreground, every job could read the token in `ps`; name a file that holds it"
         )
     home, flags = Home(), {"cpus": cpus, "memory": memory}
-    started = control.up(home, config, flags, output.note, shared, join)
+    started = control.up(home, config, flags, output.note, shared, join, forget)
     _show_started(home, started)
     if started.broker is None:
         _note_differences(settings.load(config, flags), started.settings)
+        if forget:
+            output.warn("--forget applies only to a start; run `roost down` first")
     if foreground and not control.stay_with(home):
-        raise RoostError(f"the pool has ended; see {home.logs}")
+        has_failed = home.failure_file.exists()
+        raise RoostError(home.why_not_running() if has_failed else f"the pool has ended; see {home.logs}")
 
 
 def _show_started(home: Home, started: "Started") -> None:
-    used, file, broker, head, is_ready = started
+    used, file, broker, head, is_ready, remembered = started
     offer = f"{used.cpus} cpu(s) and {words.size(used.memory, 'MB')}"
     if broker is None:
         output.say(f"The pool in {home.path} is already running, with {offer}.")
         return
     what = "The pool" if head.replicas == 1 else f"Head {head.number} of {head.replicas}"
     output.say(Styled(f"{what} is up", "green"), f", with {offer} on {used.machine}.")
+    kept = [f"--{key} {each.value}" for key, each in remembered.limits.items()] if remembered else []
+    kept += [f"--config {remembered.config}"] if remembered and remembered.config else []
     Table(indent="  ").show(
         [
             ["folder", str(home.path)],
             ["configuration", str(file.absolute()) if file else f"defaults (no {home.settings_file})"],
+            *([["remembered", f"{' '.join(kept)} (until changed, or `roost up --forget`)"]] if kept else []),
             ["broker", f"{broker.path}, version {broker.version_text}"],
             *([["shared at", ", ".join(head.urls)]] if head.places else []),
         ]
@@ -82,6 +96,11 @@ def _show_started(home: Home, started: "Started") -> None:
         output.say(
             "It waits for the other heads. A new head N runs `roost up --join` with `roost token --head N`."
         )
+        if head.number == 1:
+            output.say(
+                "If this head has lost its disk and the pool exists, run `roost down`, empty the folder, "
+                "and join with `roost token --head 1` from another head."
+            )
     elif head.places:
         output.say("`roost token` lets machines in, and `roost users add NAME` a user.")
 

@@ -15,6 +15,7 @@ from nats.js import api
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from roost.events.commits import Cursor, Message
+from roost.events.errors import RoostError
 from roost.events.link import ANSWER_PATIENCE_S, RETRY_PAUSE_S, insist
 
 STREAM = "ROOST_LOG"
@@ -36,6 +37,13 @@ NO_ELECTION_WITHIN_S = 3
 NO_MESSAGE_CODE = 10037
 
 logger = logging.getLogger(__name__)
+
+
+class LogDamagedError(RoostError):
+    def __init__(self, sequence: int) -> None:
+        super().__init__(
+            f"the log is damaged: commit {sequence} cannot be read. Run `roost doctor` on the head."
+        )
 
 
 async def create_stream(connection: Nats, replicas: int = 1) -> None:
@@ -114,7 +122,8 @@ class LogReader:
     """Yields every commit after a sequence, once and in order, across broker restarts.
 
     nats-py's ordered consumer can drop messages or start again from 1, so this pulls instead: the reader
-    sets the pace, checks each sequence itself, and makes a new consumer at any doubt.
+    sets the pace, checks each sequence itself, and makes a new consumer at any doubt. It raises
+    `LogDamagedError` at a commit that the broker cannot give.
     """
 
     def __init__(self, connection: Nats, after_sequence: int = 0) -> None:
@@ -144,7 +153,16 @@ class LogReader:
                         yield messages
             except (nats.errors.Error, TimeoutError) as error:
                 logger.info("reading the log again from %d after %r", self._sequence + 1, error)
+            await self._require_next()
             await asyncio.sleep(RETRY_PAUSE_S)
+
+    async def _require_next(self) -> None:
+        """A consumer passes over a commit that is missing or fails its checksum, or stops at it."""
+        wanted = self._sequence + 1
+        if await last_sequence(self._connection) >= wanted and not await stored_message(
+            self._connection, wanted
+        ):
+            raise LogDamagedError(wanted)
 
     async def _read_with_one_consumer(self) -> AsyncGenerator[list[Message]]:
         inbox = self._inbox = asyncio.Queue()

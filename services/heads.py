@@ -8,7 +8,7 @@ import secrets
 import socket
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from roost.events.addresses import Address
 from roost.events.errors import RoostError
@@ -67,7 +67,13 @@ class Head(BaseModel):
 
 
 def read_head(home: Home) -> Head:
-    return Head.model_validate_json(home.head_file.read_bytes()) if home.head_file.exists() else Head()
+    try:
+        return Head.model_validate_json(home.head_file.read_bytes()) if home.head_file.exists() else Head()
+    except ValidationError:
+        raise RoostError(
+            f"{home.head_file} is damaged. Delete it. One of several heads then joins again with "
+            "`roost up --join`; a single one needs `roost up --shared`, and new tokens for everyone."
+        ) from None
 
 
 def heartbeat_subject(home: Home) -> str:

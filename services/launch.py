@@ -1,16 +1,19 @@
 """Running one service in this process: `python -m roost.services.launch NAME HOME`, or `roost serve NAME`."""
 
 import asyncio
+import contextlib
 import gc
 import importlib
 import logging
 import os
+import stat
 import sys
 from typing import TYPE_CHECKING
 
 from roost.events.addresses import read_address
 from roost.events.errors import RoostError
 from roost.events.home import Home
+from roost.events.log import LogDamagedError
 from roost.services.settings import Settings
 
 if TYPE_CHECKING:
@@ -19,9 +22,11 @@ if TYPE_CHECKING:
 SERVICES = ("scheduler", "worker", "access", "workflow", "projector")
 # It runs only in a pool that has clouds, or VMs left of one.
 CLOUD = "cloud"
-READY, WAITING = "ready", "waiting"
 # The exit status of a worker that an administrator stopped, and that is not to be started again.
 RETIRED = 64
+# That of a service that cannot read a commit.
+LOG_DAMAGED = 65
+REOPEN_LOG_S = 2
 
 
 def workers(settings: Settings) -> list[str]:
@@ -72,20 +77,35 @@ def serve(name: str, home: Home) -> None:
             await service.has_connected.wait()
             await diagnostics.serve(service.connection)
 
+        async def keep_log() -> None:
+            while True:
+                await asyncio.sleep(REOPEN_LOG_S)
+                reopen_log(home, name)
+
         try:
             service = kind(home, settings, read_address(home.service_address_file))
             # Not the service's own task, so that it can still say why the service failed.
-            _telling = asyncio.create_task(tell_of(service))  # noqa: RUF006
+            _beside = [asyncio.create_task(each) for each in (tell_of(service), keep_log())]
             await service.serve()
             status = RETIRED if service.is_retired else 0
         except Exception as error:
             logging.error("%s failed: %s", name, error, exc_info=not isinstance(error, RoostError))
-            status = 1
+            status = LOG_DAMAGED if isinstance(error, LogDamagedError) else 1
             await diagnostics.problems.last_words()
         # Not a normal exit, which would wait for threads that a hung mount may hold for ever.
         os._exit(status)
 
     uvloop.run(run())
+
+
+def reopen_log(home: Home, name: str) -> None:
+    """If the file that this process logs to has been deleted."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((status := os.fstat(2)).st_mode) and not status.st_nlink:
+            with (home.logs / f"{name}.log").open("ab") as log:
+                for stream in (1, 2):
+                    if os.path.sameopenfile(stream, 2):
+                        os.dup2(log.fileno(), stream)
 
 
 def log_to_stderr() -> None:

@@ -7,6 +7,7 @@ import logging
 import math
 import os
 import signal
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, TypeVar
@@ -85,6 +86,7 @@ class Service(ABC):
         self._lease: Lease | None = None
         self._beating: asyncio.Task[None] | None = None
         self._last_error: Exception | None = None
+        self._reached_log_at = -math.inf
         self._calls = Calls()
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Event()
@@ -220,11 +222,7 @@ class Service(ABC):
         failures = 0
         while True:
             await asyncio.sleep(PROBE_S)
-            try:
-                await log.ask_last_sequence(self.connection, log.REQUEST_TIMEOUT_S)
-                failures = 0
-            except nats.errors.Error:
-                failures += 1
+            failures = 0 if await self._reaches_log() else failures + 1
             if failures >= CUT_OFF_PROBES:
                 failures = 0
                 with contextlib.suppress(nats.errors.Error):
@@ -248,8 +246,19 @@ class Service(ABC):
     async def _reply(self, message: Msg, start: Start) -> None:
         await self.still_leading()
         body, headers = await self._calls.reply_to(message, start)
-        if message.reply:
+        # A caller waits for as long as it hears that the work goes on, and none does without the log.
+        is_stuck = headers[calls.STATUS_HEADER] == calls.Status.PENDING and not await self._reaches_log()
+        if message.reply and not is_stuck:
             await self.tell(message.reply, body, headers)
+
+    async def _reaches_log(self) -> bool:
+        if time.monotonic() - self._reached_log_at >= PROBE_S:
+            try:
+                await log.ask_last_sequence(self.connection, log.REQUEST_TIMEOUT_S)
+            except nats.errors.Error:
+                return False
+            self._reached_log_at = time.monotonic()
+        return True
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

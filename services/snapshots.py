@@ -82,7 +82,7 @@ class Snapshots:
         self._size_bytes, digest = len(pickled), hashlib.sha256(pickled).hexdigest()
         header = f"{_code_fingerprint()} {digest} {proof.sequence} {proof.commit_id}\n"
         self._file.parent.mkdir(0o700, exist_ok=True)
-        write_private(self._file, header.encode() + pickled)
+        write_private(self._file, header.encode() + pickled, sync=False)
 
 
 def _freeze_in_child(state: object) -> Frozen:

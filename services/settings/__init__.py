@@ -128,17 +128,24 @@ def every_key(model: type[BaseModel] = Settings, prefix: str = "") -> Iterator[t
                 yield from every_key(table, f"{key}.NAME.")
 
 
-def load(file: Path | None, flags: dict[str, Any]) -> Settings:
-    """Read the settings. A fault names the key, and where it was set."""
+def written(file: Path | None) -> dict[str, Any]:
+    """What the file and the variables say, unchecked."""
+    return functools.reduce(_override, _sources(file).values())
+
+
+def _sources(file: Path | None) -> dict[str, dict[str, Any]]:
     try:
-        sources = {
-            str(file): _read_file(file) if file else {},
-            "the environment": EnvSettingsSource(Settings)(),
-            "the command line": {name: value for name, value in flags.items() if value is not None},
-        }
-        return Settings(**functools.reduce(_override, sources.values()))
+        return {str(file): _read_file(file) if file else {}, "the environment": EnvSettingsSource(Settings)()}
     except SettingsError as error:
         raise RoostError(f"bad setting in the environment: {error}") from None
+
+
+def load(file: Path | None, flags: dict[str, Any]) -> Settings:
+    """Read the settings. A fault names the key, and where it was set."""
+    sources = _sources(file)
+    sources["the command line"] = {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings(**functools.reduce(_override, sources.values()))
     except ValidationError as error:
         raise RoostError("\n".join(_describe(fault, sources) for fault in error.errors())) from None
 

@@ -20,9 +20,9 @@ from roost.events.addresses import read_address
 from roost.events.connection import connect_once
 from roost.events.errors import NoPoolError, RoostError
 from roost.events.home import Home
-from roost.services import objects
+from roost.services import launch, objects
 from roost.services.heads import read_head
-from roost.services.supervisor import backup_file
+from roost.services.supervisor import backup_file, damage, find_broker
 from roost.services.supervisor.backup_file import Header, Writer
 from roost.services.supervisor.reloading import Sources
 from roost.services.supervisor.roster import Registrar
@@ -40,7 +40,8 @@ class Copied(NamedTuple):
 
 async def write(home: Home, file: BinaryIO) -> Copied:
     if not home.is_running() or not home.supervisor_address_file.exists():
-        raise NoPoolError(f"no pool is running in {home.path}. A backup is made on a head, while it is up.")
+        raise NoPoolError(f"{home.why_not_running()} A backup is made on a head, while it is up.")
+    await _require_whole(home)
     _, connection = await connect_once(read_address(home.supervisor_address_file))
     try:
         return await _write(home, connection, file)
@@ -49,6 +50,13 @@ async def write(home: Home, file: BinaryIO) -> Copied:
     finally:
         with contextlib.suppress(nats.errors.Error, OSError):
             await connection.close()
+
+
+async def _require_whole(home: Home) -> None:
+    """The broker passes over a bad record in silence."""
+    broker = find_broker.find(launch.settings_in_use(home).broker, lambda text: None)
+    if faults := (await damage.find(home, broker)).beyond_writes_under_way():
+        raise RoostError(f"{'; '.join(faults)}. {damage.remedy(home, read_head(home).replicas)}")
 
 
 async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
@@ -77,7 +85,7 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
     async for message in _messages(connection, log.STREAM, end):
         commits += 1
         if message.metadata.sequence.stream != commits:
-            raise RoostError(f"the broker's copy of the log lacks commit {commits}")
+            raise log.LogDamagedError(commits)
         stored_at = {log.STORED_AT_HEADER: repr(log.stored_at(message))}
         writer.add(log.STREAM, message.subject, _lasting(message) | stored_at, message.data)
     for name in [each.config.name or "" for each in await streams.streams_info()]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import re
 import shutil
@@ -13,15 +12,15 @@ from urllib.parse import urlsplit
 import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
-from nats.js.errors import BucketNotFoundError
+from nats.js.errors import BucketNotFoundError, KeyWrongLastSequenceError
 
 from roost.events import log
 from roost.events.home import Home, write_private
 from roost.events.operations import Level
-from roost.services import disks, leases, objects, problems
+from roost.services import disks, leases, objects, problems, syncing
 from roost.services.heads import SERVICE_USER, SUPERVISOR_USER, Head
 from roost.services.settings import Settings
-from roost.services.supervisor import broker_config, roster, watching
+from roost.services.supervisor import blocks, broker_config, damage, roster, starter, watching
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.find_broker import Broker
 from roost.services.supervisor.roster import Registrar, Roster
@@ -49,10 +48,19 @@ class Brokering:
         self.program = program
         self._config_file = home.run / "broker.conf"
         self._port = broker_config.ANY_FREE_PORT
-        is_known = head.authority and home.roster_file.exists()
-        self._roster = Roster.model_validate_json(home.roster_file.read_bytes()) if is_known else Roster()
+        self._roster = Roster()
+        # It is a copy, which the broker's own replaces within moments.
+        with contextlib.suppress(OSError, ValueError):
+            self._roster = Roster.model_validate_json(
+                home.roster_file.read_bytes() if head.authority else b"{}"
+            )
         self.child = Child("broker", [program.path, "-c", str(self._config_file)], home.logs, self._heard)
         self.on_problem: Callable[[object, Level, str, str], None] = lambda *_: None
+        self.child.prepare = self._mend_store
+        # Called while no broker runs, when sequences that the services have seen may be given out again.
+        self.on_log_cut: Callable[[str], None] = lambda text: None
+        self._has_streams = self._may_lack_roster = False
+        self._noted_end = 0
         # The last broker's process of which each was true.
         self._ran_out_of_space: int | None = None
         self._has_served: int | None = None
@@ -88,11 +96,15 @@ class Brokering:
     async def create_streams(self, settings: Settings, pause: Pause) -> None:
         """With several heads, this waits until enough of them are up."""
         room, replicas = settings.object_store, self._head.replicas
-        half_of_disk = shutil.disk_usage(self._home.store).free // 2
+        # A bucket whose description was lost is made again over its blocks, and must have room for them.
+        stored = self._stored_bytes(objects.STREAM)
+        half_of_disk = (shutil.disk_usage(self._home.store).free + stored) // 2
         while True:
             try:
                 await log.create_stream(self.connection, replicas)
-                await objects.create_bucket(self.connection, room and room * 2**20, half_of_disk, replicas)
+                await objects.create_bucket(
+                    self.connection, room and room * 2**20, max(stored, half_of_disk), replicas
+                )
                 await problems.create_stream(self.connection, replicas)
                 await self._create_bucket(watching.BUCKET)
                 for bucket in (roster.BUCKET, leases.BUCKET) if self._head.authority else ():
@@ -103,7 +115,47 @@ class Brokering:
                 await asyncio.sleep(RETRY_PAUSE_S)
                 await pause()
             else:
+                break
+        self._has_streams = True
+        if self._may_lack_roster:
+            with contextlib.suppress(KeyWrongLastSequenceError):
+                bucket = await self.connection.jetstream().key_value(roster.BUCKET)
+                await bucket.create(roster.KEY, self._roster.model_dump_json().encode())
+            self._may_lack_roster = False
+        # The broker syncs its files, and not the folders that it makes for them.
+        folders = [
+            each for stream in blocks.streams(self._home.store).values() for each in (stream / "msgs", stream)
+        ]
+        folders += [
+            self._home.store / each
+            for each in ("jetstream/SERVICES/streams", "jetstream/SERVICES", "jetstream", "")
+        ]
+        await asyncio.to_thread(syncing.sync, map(str, folders))
+
+    async def look_at_log(self, is_suspect: bool = False) -> None:
+        """Raises if it is damaged: what the pool acknowledged from then on could never be read back."""
+        home, pid = self._home, self.child.pid
+        if self._head.replicas > 1:
+            has_lost_files = not (home.store / "jetstream").exists() and self.child.is_steady
+        else:
+            try:
+                state = (await log.current_info(self.connection, log.STREAM, log.REQUEST_TIMEOUT_S)).state
+            except nats.errors.Error:
                 return
+            is_suspect = is_suspect or state.messages != state.last_seq
+            has_lost_files = self._stored_bytes(log.STREAM) < state.bytes
+            if not has_lost_files and not is_suspect and state.last_seq != self._noted_end:
+                with contextlib.suppress(OSError):
+                    damage.note_end(home, state.last_seq)
+                    self._noted_end = state.last_seq
+        if has_lost_files and pid == self.child.pid:
+            logger.warning("files of the log were deleted or cut short, so the broker is started again")
+            self.child.send_signal(signal.SIGKILL)
+        elif is_suspect and (found := (await damage.find(home, self.program, other_bytes=0)).log):
+            if not found.is_torn_tail:
+                raise damage.refusal(home, found, self._head.replicas)
+            if found.last_known > found.last_whole:
+                self.child.send_signal(signal.SIGKILL)
 
     async def follow_roster(self, registrar: Registrar) -> None:
         changed = asyncio.Event()
@@ -119,6 +171,13 @@ class Brokering:
                 self._adopt(current)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), READ_ROSTER_S)
+
+    def write_missing_files(self) -> None:
+        if not self._config_file.exists():
+            self._write_certificates()
+            self._configure()
+        if self._roster.entries and not self._home.roster_file.exists():
+            self._adopt(self._roster)
 
     def restart_if_stuck(self, log_answers: bool) -> None:
         """When a write finds no room, a broker may switch JetStream off, or hang and say nothing."""
@@ -138,6 +197,29 @@ class Brokering:
                 "the broker %s, so it is started again", "hangs" if hangs else "has met a full disk"
             )
             self.child.send_signal(signal.SIGKILL)
+
+    async def _mend_store(self) -> None:
+        home, self._noted_end = self._home, 0
+        home.store.mkdir(0o700, exist_ok=True)
+        if self._has_streams and self._head.replicas == 1 and not blocks.streams(home.store):
+            home.store.chmod(0o700)
+            self.on_log_cut(f"{home.store} was deleted, so the pool is empty")
+        try:
+            found, done = await damage.mend_before_start(home, self.program, self._head.replicas)
+        except blocks.CannotCheckError as error:
+            logger.warning("%s", error)
+            return
+        self._may_lack_roster |= any(
+            blocks.stream_of(path) == f"KV_{roster.BUCKET}" for path, _ in found.others
+        )
+        if found.log:
+            self.on_log_cut(done.pop(0))
+        for text in done:
+            starter.report(text)
+
+    def _stored_bytes(self, stream: str) -> int:
+        folder = blocks.streams(self._home.store).get(stream)
+        return sum(blocks.sizes(folder).values()) if folder else 0
 
     def _heard(self, line: str) -> None:
         if _OUT_OF_SPACE.search(line):
@@ -179,12 +261,8 @@ class Brokering:
         write_private(self._config_file, config)
 
     def _port_in_use(self) -> int | None:
-        try:
-            ports = json.loads(next(self._home.run.glob(f"*_{self.child.pid}.ports")).read_bytes())
-        except (StopIteration, ValueError, OSError):
-            return None
-        url: str = ports["nats"][0]
-        return urlsplit(url).port
+        url = blocks.listening_url(self._home.run, self.child.pid)
+        return urlsplit(url).port if url else None
 
 
 async def ignore(error: Exception) -> None:

@@ -7,7 +7,7 @@ import logging
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import IO
 
@@ -38,7 +38,10 @@ class Child:
         self.restarts = 0
         self.quick_deaths = 0
         self.last_heard: float | None = None
-        self.standing_by = False
+        self.standing_by = self.is_preparing = False
+        self.last_status: int | None = None
+        # Before each start. If it raises, there is none, and `raise_failure` says why.
+        self.prepare: Callable[[], Awaitable[None]] | None = None
         self.retired = asyncio.Event()
         self._died = asyncio.Event()
         self._command = command
@@ -67,12 +70,19 @@ class Child:
         self.last_heard = None
         self.start()
 
+    def raise_failure(self) -> None:
+        if self._keeping and self._keeping.done() and not self._keeping.cancelled():
+            self._keeping.result()
+
     async def next_death(self) -> None:
         await self._died.wait()
         self._died.clear()
 
     def why_it_does_not_start(self) -> str:
-        said = self.log_file.read_text(errors="replace")[-LOG_EXCERPT_CHARS:].partition("\n")[2]
+        try:
+            said = self.log_file.read_text(errors="replace")[-LOG_EXCERPT_CHARS:].partition("\n")[2]
+        except OSError as error:
+            return f"the {self.name} does not start, and {self.log_file} cannot be read: {error.strerror}"
         return f"the {self.name} does not start. {self.log_file} ends:\n{said}"
 
     def send_signal(self, number: int) -> None:
@@ -103,15 +113,20 @@ class Child:
 
     async def _keep_running(self) -> None:
         while True:
-            self._began, self.last_heard = time.monotonic(), None
+            self.last_heard = None
+            if self.prepare:
+                self.is_preparing = True
+                await self.prepare()
+                self.is_preparing = False
+            self._began = time.monotonic()
             try:
-                with self.log_file.open("ab") as log:
+                with self._open_log() as log:
                     self._process = subprocess.Popen(
                         self._command,
                         stdin=subprocess.DEVNULL,
                         stdout=subprocess.PIPE if self._on_line else log,
                         stderr=subprocess.STDOUT,
-                        preexec_fn=_die_with_parent,
+                        preexec_fn=die_with_parent,
                     )
                 if self._process.stdout:
                     await self._pass_lines(self._process.stdout)
@@ -122,6 +137,7 @@ class Child:
                 if self._process.returncode == launch.RETIRED:
                     self.retired.set()
                     return
+                self.last_status = self._process.returncode
                 logger.warning("%s ended with status %s", self.name, self._process.returncode)
             except OSError as error:
                 logger.warning("cannot start %s: %s", self.name, error)
@@ -132,13 +148,17 @@ class Child:
             self.quick_deaths = self.quick_deaths + 1 if failed_to_start else 0
             await asyncio.sleep(min(LONGEST_PAUSE_S, FIRST_PAUSE_S * 2 ** min(self.quick_deaths, 10)))
 
+    def _open_log(self) -> IO[bytes]:
+        self.log_file.parent.mkdir(0o700, exist_ok=True)
+        return self.log_file.open("ab")
+
     async def _pass_lines(self, pipe: IO[bytes]) -> None:
         """Returns at once. The lines are passed on until the pipe ends, also while the process is stopped."""
-        unfinished, on_line, log_file = bytearray(), self._on_line, self.log_file
+        unfinished, on_line, open_log = bytearray(), self._on_line, self._open_log
 
         class Lines(asyncio.Protocol):
             def data_received(self, data: bytes) -> None:
-                with contextlib.suppress(OSError), log_file.open("ab") as log:
+                with contextlib.suppress(OSError), open_log() as log:
                     log.write(data)
                 *lines, unfinished[:] = (unfinished + data).split(b"\n")
                 for line in lines:
@@ -148,6 +168,6 @@ class Child:
         await asyncio.get_running_loop().connect_read_pipe(Lines, pipe)
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     """So that the next `roost up` finds no half of a pool. Jobs are the keeper's, and live on."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

@@ -1,5 +1,6 @@
 """`roost up` and `roost down`: starting and stopping the supervisor of a folder."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
@@ -13,18 +14,23 @@ from typing import Any, NamedTuple
 
 from roost.events.errors import NoPoolError, RoostError
 from roost.events.home import Home, is_locked, write_private
-from roost.services import launch
+from roost.services import launch, syncing
 from roost.services.deputies import accounts
 from roost.services.heads import Head, read_head
 from roost.services.settings import Settings
 from roost.services.settings.clouds import require_reachable
-from roost.services.supervisor import find_broker, reloading, sharing
+from roost.services.supervisor import damage, find_broker, reloading, sharing, starter
 from roost.services.supervisor.find_broker import Broker
 from roost.services.supervisor.reloading import Outcome, Sources
-from roost.services.worker import keeper
+from roost.services.supervisor.remembering import Remembered
+from roost.services.worker import keeper, keeper_link
 
 POLL_S = 0.02
 STOP_PATIENCE_S = 300
+TURN_PATIENCE_S = 900
+# For a supervisor to write `run/` again, or for the processes of one that was killed to end.
+FOLDER_PATIENCE_S = 20
+NOTE_AFTER_S = 20
 
 
 class Started(NamedTuple):
@@ -35,6 +41,7 @@ class Started(NamedTuple):
     head: Head
     is_ready: bool = True
     """If not, it starts by itself once enough other heads are up."""
+    remembered: Remembered | None = None
 
 
 def up(
@@ -44,22 +51,25 @@ def up(
     say: Callable[[str], None],
     shared: str | None = None,
     head_token: str | None = None,
+    forget: bool = False,
 ) -> Started:
     """Start the pool, unless it runs, and return when it is ready."""
     sources = Sources.of(home, config, flags)
+    sources = sources if forget else sources.remembering(home)
     wanted = sources.load()
     if home.login_file.exists():
         raise RoostError(
             f"{home.path} is logged in to a shared pool. Run `roost logout`, or set another ROOST_HOME."
         )
-    with one_at_a_time(home):
+    with one_at_a_time(home), _claim(home) as claim:
         head = sharing.head_to_be(home, shared, head_token)
-        if home.is_running():
+        if claim is None:
             if head.places != read_head(home).places:
                 raise RoostError(
                     f"the pool in {home.path} is running; to change its address, run `roost down` first"
                 )
             return Started(launch.settings_in_use(home), None, None, head)
+        sharing.require_new_pool_is_meant(home, head, head_token)
         for machine in (wanted, *wanted.machines.values()):
             accounts.keeps_users_apart(machine, is_shared=bool(head.authority))
         require_reachable(wanted.clouds, len(head.places))
@@ -71,24 +81,46 @@ def up(
             )
         for folder in (home.store, home.worker, home.logs):
             folder.mkdir(0o700, exist_ok=True)
+        syncing.sync([str(home.path), str(home.path.parent)])
         if head.places:
             write_private(home.head_file, head.model_dump_json().encode())
         write_private(home.settings_in_use_file, wanted.model_dump_json().encode())
         sources.save(home)
-        return Started(wanted, sources.file, broker, head, _start_supervisor(home, broker))
+        is_ready = _start_supervisor(home, broker, claim, say)
+        return Started(wanted, sources.file, broker, head, is_ready, sources.to_remember())
 
 
 def down(home: Home) -> bool:
     """Stop the pool, evicting its jobs, and return when all its processes are gone. False if none ran."""
     ended = [down(Home(folder)) for folder in home.joined.glob("*")]
-    if home.run.is_dir():
-        with one_at_a_time(home):
+    if home.run.is_dir() or home.worker.is_dir():
+        # A `roost up` keeps its turn until the pool has started.
+        ended.append(_end_holder(home.lock_file))
+        with one_at_a_time(home), _claim(home):
             ended += [_end_holder(home.lock_file), end_keepers(home)]
             if home.local_vms.is_dir():
                 from roost.services.cloud.drivers import local
 
                 ended.append(local.destroy_all(home))
     return any(ended)
+
+
+def repair(home: Home, say: Callable[[str], None]) -> list[str]:
+    """Cut all damage out of the store of a pool that is down. Returns what was done."""
+    if not home.store.is_dir():
+        raise NoPoolError(f"{home.path} holds no pool")
+    if (replicas := read_head(home).replicas) > 1:
+        raise RoostError(f"one of several heads is repaired from the others. {damage.remedy(home, replicas)}")
+    with one_at_a_time(home), _claim(home) as claim:
+        if claim is None:
+            raise RoostError(f"the pool in {home.path} is running; run `roost down` first")
+        broker = find_broker.find(Sources.of(home, None, {}).remembering(home).load().broker, say)
+        try:
+            done = asyncio.run(damage.mend(home, broker, asyncio.run(damage.find(home, broker))))
+        except OSError as error:
+            raise RoostError(f"cannot repair {home.store}: {error}") from None
+        home.failure_file.unlink(missing_ok=True)
+        return done
 
 
 def reload(home: Home) -> dict[Path, Outcome]:
@@ -105,9 +137,12 @@ def reload(home: Home) -> dict[Path, Outcome]:
 
 
 def end_keepers(home: Home) -> bool:
-    """A keeper outlives a worker that was killed."""
-    ended = [_end_holder(folder / keeper.LOCK_NAME) for folder in (home.worker, *home.machines.glob("*"))]
-    return any(ended)
+    """A keeper outlives a worker that was killed, and jobs outlive a keeper. Their folder may be gone."""
+    folders = {home.worker, *home.machines.glob("*")}
+    with contextlib.suppress(OSError, ValueError):
+        folders.update(home.machines / name for name in launch.settings_in_use(home).machines)
+    ended = [_end_holder(folder / keeper.LOCK_NAME) for folder in folders]
+    return any([*ended, *map(keeper_link.end_leftovers, folders)])
 
 
 def stay_with(home: Home) -> bool:
@@ -133,14 +168,48 @@ def one_at_a_time(home: Home) -> Iterator[None]:
             f"cannot use {home.path} for a pool: {error.strerror}. Set ROOST_HOME to another."
         ) from None
     with turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+        other = f"another `roost` command in {home.path}"
+        if not _wait_for(other, lambda: _try_lock(turn.fileno()), TURN_PATIENCE_S):
+            raise RoostError(f"{other} has not ended in {TURN_PATIENCE_S} s; stop it, and try again")
         yield
 
 
-def _start_supervisor(home: Home, broker: Broker) -> bool:
+@contextlib.contextmanager
+def _claim(home: Home) -> Iterator[int | None]:
+    """A lock on the folder itself, which nobody can delete from it. None if the pool runs."""
+    folder = os.open(home.path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if not _wait_for("the supervisor", lambda: home.is_running() or _try_lock(folder), FOLDER_PATIENCE_S):
+            raise RoostError(f"a supervisor still runs in {home.path}, and does not answer; `kill -9` it")
+        yield folder if _try_lock(folder) and not home.is_running() else None
+    finally:
+        os.close(folder)
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _wait_for(what: str, has_happened: Callable[[], bool], patience_s: float) -> bool:
+    began, notes = time.monotonic(), 0
+    while not has_happened():
+        if (waited_s := time.monotonic() - began) > patience_s:
+            return False
+        if waited_s > NOTE_AFTER_S * 2**notes:
+            notes += 1
+            print(f"Still waiting for {what}, after {waited_s:.0f} s.", file=sys.stderr, flush=True)
+        time.sleep(POLL_S)
+    return True
+
+
+def _start_supervisor(home: Home, broker: Broker, claim: int, say: Callable[[str], None]) -> bool:
     """Whether the pool is ready, as against waiting for other heads."""
     log_file = home.logs / "supervisor.log"
-    for stale in (home.user_address_file, home.service_address_file):
+    for stale in (home.user_address_file, home.service_address_file, home.failure_file):
         stale.unlink(missing_ok=True)
     # The supervisor inherits the lock, which then says for as long as it lives that the pool runs.
     with home.lock_file.open("w") as lock, log_file.open("ab") as log:
@@ -152,28 +221,41 @@ def _start_supervisor(home: Home, broker: Broker) -> bool:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
-            pass_fds=[lock.fileno()],
+            pass_fds=[lock.fileno(), claim],
             start_new_session=True,
         )
         lock.write(str(supervisor.pid))
     assert supervisor.stdout
     with supervisor.stdout:
-        said = supervisor.stdout.read().decode()
-    if said not in (launch.READY, launch.WAITING):
+        outcome = starter.listen(supervisor.stdout.fileno(), say)
+    kind, text = outcome or ("failed", f"the pool did not start; see {log_file}")
+    if kind == "failed":
+        if not outcome or not _wait_for(
+            "the pool to stop", lambda: supervisor.poll() is not None, STOP_PATIENCE_S
+        ):
+            supervisor.kill()
         supervisor.wait()
-        raise RoostError(said or f"the pool did not start; see {log_file}")
-    return said == launch.READY
+        raise RoostError(text)
+    return kind == "ready"
 
 
 def _end_holder(lock_file: Path) -> bool:
+    def holder() -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return lock_file.read_text()
+        return ""
+
+    # It writes its number just after it has the lock.
+    _wait_for("a process to start", lambda: not is_locked(lock_file) or bool(holder()), FOLDER_PATIENCE_S)
     if not is_locked(lock_file):
         return False
-    pid, began = int(lock_file.read_text()), time.monotonic()
+    if not (pid := holder()).isdecimal():
+        raise RoostError(f"{lock_file} does not name the process that holds it")
     with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGTERM)
-        os.kill(pid, signal.SIGCONT)
-    while is_locked(lock_file):
-        if time.monotonic() - began > STOP_PATIENCE_S:
-            raise RoostError(f"process {pid} is still stopping; `roost down` again waits on")
-        time.sleep(POLL_S)
+        os.kill(int(pid), signal.SIGTERM)
+        os.kill(int(pid), signal.SIGCONT)
+    if not _wait_for(
+        f"process {pid} to stop", lambda: not is_locked(lock_file) or holder() != pid, STOP_PATIENCE_S
+    ):
+        raise RoostError(f"process {pid} is still stopping; `roost down` again waits on")
     return True

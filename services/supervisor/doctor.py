@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from roost.events import sharing
 from roost.events.addresses import Address, read_address
 from roost.events.commands import ServiceInfo
 from roost.events.connection import Connection, until_accepted
@@ -17,16 +18,21 @@ from roost.events.home import Home
 from roost.events.operations import Examination, Examine, Vitals, clock_ahead_s
 from roost.services import disks, launch
 from roost.services.diagnostics import VERSION
+from roost.services.heads import read_head
 from roost.services.settings import Settings
-from roost.services.supervisor import find_broker
+from roost.services.supervisor import damage, find_broker
 from roost.services.supervisor.reloading import Sources
 
-Check = Literal["settings", "broker", "services", "machines", "disk", "clocks", "credentials", "versions"]
+Check = Literal[
+    "settings", "broker", "store", "services", "machines", "disk", "clocks", "credentials", "versions"
+]
 
 MAX_CLOCK_DIFFERENCE_S = 2.0
 SILENT_AFTER_S = 10
 PATIENCE_S = 10
 CONNECT_PATIENCE_S = 5
+# An object has a checksum of its own, which is checked at each use.
+CHECKED_OBJECT_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -45,11 +51,14 @@ async def examine(home: Home) -> list[Finding]:
         found += await _pool(home, home.login_file, "ask an administrator for a token, and `roost login`")
     elif home.is_running():
         found += _folder(home, home, is_head=True)
+        found += await _store(home)
         found += await _pool(home, home.user_address_file, "`roost down`, then `roost up`")
     elif home.store.exists() or not joined:
         found += _folder(home, home, is_head=True)
+        found += await _store(home)
         fix = f"run `roost up`; if it ended by itself, {home.logs / 'supervisor.log'} says why"
-        found.append(Finding("services", "fault", f"no pool is running in {home.path}", fix))
+        text = home.why_not_running() if home.failure_file.exists() else f"no pool is running in {home.path}"
+        found.append(Finding("services", "fault", text, fix))
     for worker in joined:
         found += _folder(home, worker, is_head=False)
         if not worker.is_running():
@@ -85,13 +94,37 @@ def judge(pool: Examination, own_clock_ahead_s: float) -> Iterator[Finding]:
     yield Finding("versions", "ok", f"Roost {VERSION} everywhere")
 
 
+def _sources(outer: Home, home: Home) -> Sources:
+    with contextlib.suppress(OSError, ValueError):
+        if home.is_running() or home is not outer:
+            return Sources.read(home)
+    return Sources.of(outer, None, {}).remembering(home)
+
+
+async def _store(home: Home) -> list[Finding]:
+    try:
+        broker = find_broker.installed(_sources(home, home).load().broker)
+    except RoostError:
+        broker = None
+    if broker is None or not home.store.exists():
+        return []
+    try:
+        fix = damage.remedy(home, read_head(home).replicas)
+        found = await damage.find(home, broker, other_bytes=CHECKED_OBJECT_BYTES)
+    except RoostError as error:
+        return [Finding("store", "fault", str(error), "put that right, and run `roost doctor` again")]
+    if faults := found.beyond_writes_under_way():
+        return [Finding("store", "fault", text, fix) for text in faults]
+    if (found.log or found.others) and not home.is_running():
+        return [Finding("store", "warning", "a write was cut short", "`roost up` cuts it off")]
+    return [Finding("store", "ok", "the log is whole")]
+
+
 def _folder(outer: Home, home: Home, is_head: bool) -> Iterator[Finding]:
     """What can be known with no pool."""
-    sources = Sources.of(outer, None, {})
-    with contextlib.suppress(OSError, ValueError):
-        sources = Sources.read(home) if home.is_running() or home is not outer else sources
     settings = Settings.model_construct()
     try:
+        sources = _sources(outer, home)
         settings = sources.load()
         yield Finding("settings", "ok", str(sources.file or "the defaults"))
     except RoostError as error:
@@ -152,7 +185,15 @@ async def _pool(home: Home, address_file: Path, to_renew: str) -> list[Finding]:
         said["services"] = [ServiceInfo(**row) for row in said["services"]]
         said["vitals"] = [Vitals(**row) for row in said["vitals"]]
         pool = Examination(**said)
-        return [*found, *judge(pool, -clock_ahead_s(pool.at, asked_at, time.time()))]
+        found += judge(pool, -clock_ahead_s(pool.at, asked_at, time.time()))
+        # A scheduler that does not answer is a finding already.
+        with contextlib.suppress(TimeoutError, RoostError):
+            async with asyncio.timeout(CONNECT_PATIENCE_S):
+                machines = json.loads(await connection.ask(sharing.InspectMachines(None)))
+            found += _stranded_runs(
+                machines, {each.machine for each in pool.vitals if each.service == "worker"}
+            )
+        return found
     except (TimeoutError, RoostError):
         fix = "it may wait for other heads, or be taking in a backup; see logs/supervisor.log on the head"
         return [*found, Finding("services", "fault", "the supervisor does not answer", fix)]
@@ -174,6 +215,17 @@ async def _try(address: Address, to_renew: str) -> Finding | None:
         text = f"cannot reach {address.url}: {str(error) or 'it does not answer'}"
         return Finding("broker", "fault", text, fix if address.authority else "logs/broker.log says why")
     return None
+
+
+def _stranded_runs(machines: list[dict[str, Any]], answering: set[str]) -> Iterator[Finding]:
+    for each in machines:
+        absence = next((note for note in each["notes"] if note.startswith("absent")), None)
+        # One that is absent for a full disk still answers.
+        if absence and each["runs"] and each["machine"] not in answering:
+            name = each["machine"]
+            text = f"{len(each['runs'])} run(s) wait for the lease on {name}, which is {absence}"
+            fix = f"start its worker; if it is gone, `roost machine give-up {name}` requeues them now"
+            yield Finding("machines", "fault", text, fix)
 
 
 def _brokers(pool: Examination) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """`roost worker`: joining a shared pool, and keeping this machine's worker running in the foreground."""
 
 import asyncio
+import contextlib
 import fcntl
 import json
 import os
@@ -15,26 +16,31 @@ from roost.events.connection import NEW_CREDENTIALS_PATIENCE_S, Connection, unti
 from roost.events.errors import CredentialsError, RoostError
 from roost.events.home import Home, write_private
 from roost.events.roster import Enrolled, Join
-from roost.services import cgroups, launch
+from roost.services import cgroups, launch, syncing
 from roost.services.deputies import accounts
 from roost.services.settings import Settings
 from roost.services.supervisor import control, rotation
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.reloading import Reloader, Sources
+from roost.services.supervisor.upkeep import Upkeep
 from roost.services.worker.journal import JOURNAL_NAME, Journal
 
 UNNAMED = "worker"
 STOP_PATIENCE_S = 30
-ROTATE_S = 5
+LOOK_S = 2
 
 
-def work(outer: Home, token: str | None, config: Path | None, flags: dict[str, Any]) -> NoReturn:
+def work(
+    outer: Home, token: str | None, config: Path | None, flags: dict[str, Any], forget: bool = False
+) -> NoReturn:
     """Join with the token, or else go on as a machine that has joined before."""
     sources = Sources.of(outer, config, flags)
     wanted = sources.load()
-    accounts.keeps_users_apart(wanted, is_shared=True)
     is_named = "machine" in wanted.model_fields_set
     home = Home(outer.joined / (wanted.machine if is_named else UNNAMED))
+    sources = sources if forget else sources.remembering(home)
+    wanted = sources.load()
+    accounts.keeps_users_apart(wanted, is_shared=True)
     invitation = None if token is None else address_in_token("worker", token)
     if invitation is None and not home.service_address_file.exists():
         raise RoostError("this machine has not joined a pool. Add --join TOKEN; `roost token` prints one.")
@@ -49,6 +55,7 @@ def work(outer: Home, token: str | None, config: Path | None, flags: dict[str, A
             )
         write_private(home.settings_in_use_file, _as_joined(home, wanted).model_dump_json().encode())
         sources.save(home)
+        syncing.sync(map(str, (outer.joined, outer.path, outer.path.parent, home.path)))
         # Until the next program is ready for it.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         home.logs.mkdir(0o700, exist_ok=True)
@@ -72,7 +79,7 @@ async def _join(home: Home, invitation: Address, machine: str, is_named: bool) -
         moved = known._replace(url=invitation.url, other_urls=invitation.other_urls)
         if not await _is_refused(moved, 0):
             return moved
-    elif known and home.worker.exists() and Journal(home.worker / JOURNAL_NAME, 0).stories:
+    elif known and home.worker.exists() and Journal(home.worker / JOURNAL_NAME).stories:
         raise RoostError(f"{home.path} holds runs of another pool. Delete it, or set another ROOST_HOME.")
     password, connection = secrets.token_hex(24), Connection(home, address=invitation)
     try:
@@ -104,19 +111,23 @@ async def _supervise(home: Home) -> int:
     reloader = Reloader(home, {"worker": worker}, heard=False, adjust=lambda new: _as_joined(home, new))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     worker.start()
-    upkeep = [asyncio.create_task(each) for each in (reloader.run(), _rotate_logs(home, reloader))]
+    upkeep = [asyncio.create_task(each) for each in (reloader.run(), _look_after(home, reloader))]
     print(
         f"{used.machine} works for the pool at {address.url}, with {used.cpus} cpu(s).",
         f"Its log is {worker.log_file}.",
         flush=True,
     )
     refusal = asyncio.create_task(_until_refused(worker, address))
-    endings = [refusal, *(asyncio.create_task(event.wait()) for event in (stopped, worker.retired))]
+    endings = [refusal, *upkeep, *(asyncio.create_task(event.wait()) for event in (stopped, worker.retired))]
     await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+    failure = next((task.exception() for task in upkeep if task.done()), None)
     for task in upkeep:
         task.cancel()
     await worker.stop(0 if refusal.done() else reloader.settings.shutdown_grace + STOP_PATIENCE_S)
     await asyncio.to_thread(control.end_keepers, home)
+    if failure:
+        print(f"error: {used.machine} has stopped: {failure}", file=sys.stderr)
+        return 1
     if refusal.done():
         print(f"error: the pool has revoked {used.machine}. Join again with a new token.", file=sys.stderr)
         return 1
@@ -127,9 +138,14 @@ async def _supervise(home: Home) -> int:
     return 0
 
 
-async def _rotate_logs(home: Home, reloader: Reloader) -> None:
+async def _look_after(home: Home, reloader: Reloader) -> None:
+    upkeep = Upkeep(home)
     while True:
-        await asyncio.sleep(ROTATE_S)
+        with contextlib.suppress(OSError):
+            upkeep.look(reloader.settings)
+        await asyncio.sleep(LOOK_S)
+        if not home.path.exists():
+            raise RoostError(f"{home.path} was deleted, so its runs are lost. Join again.")
         rotation.rotate(home.logs, reloader.settings.logs)
 
 

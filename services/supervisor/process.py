@@ -19,17 +19,18 @@ from roost.events import calls, operations
 from roost.events import roster as requests
 from roost.events.commands import ListServices, ServiceInfo
 from roost.events.errors import RoostError
-from roost.events.home import Home
+from roost.events.home import Home, write_private
 from roost.services import cgroups, launch
 from roost.services.answering import Answer, Caller, Calls, R, validating
 from roost.services.heads import heartbeat_subject, read_head
 from roost.services.settings import Settings
-from roost.services.supervisor import restoring
+from roost.services.supervisor import former_heads, restoring, starter
 from roost.services.supervisor.brokering import Brokering
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.find_broker import Broker
 from roost.services.supervisor.operating import Operations
 from roost.services.supervisor.roster import Registrar
+from roost.services.supervisor.upkeep import Upkeep
 
 HEADS_SUBJECT = "heartbeat.head"
 POLL_S = 0.01
@@ -59,6 +60,8 @@ class Supervisor:
         self._other_heads: dict[int, tuple[float, list[ServiceInfo]]] = {}
         # While `roost up` waits, a process that does not start is an error; after that it is tried for ever.
         self._is_awaited = True
+        self._brokering.on_log_cut = self._log_was_cut
+        self._upkeep = Upkeep(home)
         self._calls = Calls()
         self._tasks: set[asyncio.Task[None]] = set()
         self.operations = Operations(home, self._head, self._brokering, self._services, self._all_processes)
@@ -67,31 +70,83 @@ class Supervisor:
     def _settings(self) -> Settings:
         return self.operations.settings
 
-    async def start(self, on_waiting: Callable[[], None]) -> None:
+    async def start(self) -> None:
+        minding = asyncio.create_task(starter.until_stalled(self._awaited))
+        starting = asyncio.create_task(self._start())
+        try:
+            await asyncio.wait([starting, minding], return_when=asyncio.FIRST_COMPLETED)
+            if not starting.done() and self._head.replicas == 1:
+                raise RoostError("\n".join(each.why_it_does_not_start() for each in minding.result()))
+            if not starting.done():
+                self._wait_for_other_heads()
+            await starting
+        finally:
+            minding.cancel()
+            starting.cancel()
+
+    def _awaited(self) -> list[Child]:
+        return [each for each in self._services.values() if each.is_kept and not each.last_heard] or [
+            self._broker
+        ]
+
+    def _wait_for_other_heads(self) -> None:
+        self._is_awaited = False
+        starter.tell("waiting")
+
+    async def _start(self) -> None:
         if any(each.limits == "auto" for each in (self._settings, *self._settings.machines.values())):
             cgroups.step_aside()
         # The process is started by a task, so only after the next line has written its configuration.
         self._broker.start()
         await self._brokering.serve(self._pause_unless_failing)
         if not await self._other_heads_listen():
-            self._is_awaited = False
-            on_waiting()
+            self._wait_for_other_heads()
         await self._brokering.create_streams(self._settings, self._pause_unless_failing)
         await restoring.finish(self._home, self._head, self._brokering.connection)
+        await self._brokering.look_at_log()
         await self._listen()
         for service in self._services.values():
             if not service.retired.is_set():
                 service.start()
         while not all(each.last_heard or each.retired.is_set() for each in self._services.values()):
             await self._pause_unless_failing()
+        self._upkeep.look(self._settings)
 
     async def watch(self) -> None:
+        """Raises what the pool cannot go on with."""
+        served_by = self._broker.pid
+        if self._home.restored_file.exists():
+            self._spawn(former_heads.give_up(self._home, self._registrar, self.operations.watcher.hearing))
         while True:
             if self._head.replicas > 1:
                 await self._tell(HEADS_SUBJECT, calls.encode(self._own_processes()))
             await asyncio.sleep(WATCH_S)
+            if not self._home.path.exists():
+                raise RoostError(f"{self._home.path} was deleted")
+            with contextlib.suppress(OSError):
+                self._upkeep.look(self._settings)
+                self._brokering.write_missing_files()
+            await self._check_store()
             if self._broker.quick_deaths >= MAX_QUICK_DEATHS and not self._head.places:
                 await self._move_broker()
+            # A broker that has started again may lack a stream.
+            if (pid := self._broker.pid) and pid != served_by and self._head.replicas == 1:
+                with contextlib.suppress(nats.errors.Error, OSError):
+                    await self._brokering.create_streams(self._settings, self._pause_unless_failing)
+                    served_by = pid
+            await self._brokering.look_at_log()
+
+    async def _check_store(self) -> None:
+        self._broker.raise_failure()
+        for service in self._services.values():
+            if service.last_status == launch.LOG_DAMAGED:
+                service.last_status = None
+                await self._brokering.look_at_log(is_suspect=True)
+
+    def _log_was_cut(self, text: str) -> None:
+        starter.report(text)
+        for service in self._services.values():
+            service.send_signal(signal.SIGKILL)
 
     async def stop(self) -> None:
         await self.operations.stop()
@@ -105,12 +160,20 @@ class Supervisor:
             *(self._services[name].stop(patience_s) for name in self._workers),
         )
         await asyncio.gather(*(service.stop(STOP_PATIENCE_S) for service in self._services.values()))
+        if self.operations.has_started and self._broker.pid:
+            with contextlib.suppress(RoostError):
+                await self._brokering.look_at_log()
         await self._broker.stop(STOP_PATIENCE_S)
 
     async def _move_broker(self) -> None:
         """Another program has taken a personal pool's port while its broker was down."""
+
+        async def pause() -> None:
+            self._broker.raise_failure()
+            await asyncio.sleep(WATCH_S)
+
         await self._brokering.connection.close()
-        await self._brokering.serve(lambda: asyncio.sleep(WATCH_S))
+        await self._brokering.serve(pause)
         await self._listen()
         for service in self._services.values():
             service.send_signal(signal.SIGKILL)
@@ -128,7 +191,9 @@ class Supervisor:
         connection = self._brokering.connection
         await connection.subscribe(heartbeat_subject(self._home), cb=self._heard)
         await connection.subscribe(HEADS_SUBJECT, cb=self._heard_head)
-        registrar = Registrar(connection, self._head, [self._settings.machine, *self._settings.machines])
+        registrar = self._registrar = Registrar(
+            connection, self._head, [self._settings.machine, *self._settings.machines]
+        )
         self.operations.connect(connection)
         await self._answer(ListServices, self._list_services)
         await self._answer(operations.ReadProblems, self.operations.inquiries.read_problems)
@@ -164,6 +229,7 @@ class Supervisor:
         task.add_done_callback(self._tasks.discard)
 
     async def _pause_unless_failing(self) -> None:
+        await self._check_store()
         for child in (self._broker, *self._services.values()):
             if child.restarts >= MAX_QUICK_DEATHS and child.last_heard is None and self._is_awaited:
                 raise RoostError(child.why_it_does_not_start())
@@ -221,14 +287,8 @@ async def supervise(home: Home, broker: Broker) -> None:
     supervisor = Supervisor(home, launch.settings_in_use(home), broker)
 
     async def run() -> None:
-        try:
-            await supervisor.start(lambda: _tell_starter(launch.WAITING))
-        except Exception as error:
-            _tell_starter(
-                str(error) if isinstance(error, RoostError) else f"the pool did not start: {error!r}"
-            )
-            raise
-        _tell_starter(launch.READY)
+        await supervisor.start()
+        starter.tell("ready")
         supervisor.operations.has_started = True
         await supervisor.watch()
 
@@ -241,20 +301,30 @@ async def supervise(home: Home, broker: Broker) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     await asyncio.wait([running])
-    if not running.cancelled():
-        logger.error("the supervisor failed", exc_info=running.exception())
-    await supervisor.stop()
     # Not a normal exit, which would wait for nats-py's reconnecting task, and that can ignore cancellation.
-    os._exit(0)
-
-
-def _tell_starter(text: str) -> None:
-    """`roost up` reads our standard output to its end; it may have been interrupted meanwhile."""
+    status = 1
     try:
-        os.write(sys.stdout.fileno(), text.encode(errors="replace"))
-    except BrokenPipeError:
-        logger.info("nobody waits for the pool to start")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        if not running.cancelled():
+            _tell_failure(home, running.exception())
+        # After a failure, as after a crash, the keepers hold the jobs for the next start.
+        if running.cancelled() or not supervisor.operations.has_started or not home.path.exists():
+            await supervisor.stop()
+        status = 0 if running.cancelled() else 1
+    except Exception:
+        logger.exception("the supervisor failed to stop the pool")
+    finally:
+        os._exit(status)
+
+
+def _tell_failure(home: Home, error: BaseException | None) -> None:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    is_foreseen = isinstance(error, RoostError)
+    text = str(error) if is_foreseen else f"the supervisor met {error!r}; see {home.logs}"
+    logger.error("the supervisor failed: %s", text, exc_info=None if is_foreseen else error)
+    with contextlib.suppress(OSError):
+        write_private(home.failure_file, text.encode(errors="replace"))
+    starter.tell("failed", text)
 
 
 if __name__ == "__main__":

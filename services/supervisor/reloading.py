@@ -18,6 +18,7 @@ from roost.services import launch, settings
 from roost.services.settings import Settings
 from roost.services.settings.machine import MachineSettings
 from roost.services.supervisor.child import Child
+from roost.services.supervisor.remembering import Remembered
 
 # Live runs, or the supervisor itself, depend on these.
 NEED_RESTART = ("broker", "object_store", "machine", "limits", "scratch", "spare_uids", "trust_users")
@@ -46,6 +47,7 @@ class Sources(BaseModel):
     default_file: Path
     flags: dict[str, Any]
     folder: Path
+    remembered: Remembered = Remembered()
 
     @classmethod
     def of(cls, home: Home, config: Path | None, flags: dict[str, Any]) -> "Sources":
@@ -60,16 +62,31 @@ class Sources(BaseModel):
     def read(cls, home: Home) -> "Sources":
         return cls.model_validate_json(home.sources_file.read_bytes())
 
+    def remembering(self, home: Home) -> "Sources":
+        """With the options that `home` was last started with, where these do not change them."""
+        before = Remembered.read(home)
+        if before.config and not self.config and not before.config.exists():
+            raise RoostError(
+                f"the settings file that was last given, {before.config}, is gone. "
+                "Name another with --config, or add --forget."
+            )
+        return self.model_copy(update={"config": self.config or before.config, "remembered": before})
+
     @property
     def file(self) -> Path | None:
         return self.config or (self.default_file if self.default_file.exists() else None)
 
     def save(self, home: Home) -> None:
         write_private(home.sources_file, self.model_dump_json().encode())
+        self.to_remember().save(home)
+
+    def to_remember(self) -> Remembered:
+        return self.remembered.after(self.config, self.flags, settings.written(self.file))
 
     def load(self) -> Settings:
         with contextlib.chdir(self.folder if self.folder.is_dir() else "/"):
-            return settings.load(self.file, self.flags)
+            limits = {key: each.value for key, each in self.to_remember().limits.items()}
+            return settings.load(self.file, self.flags | limits)
 
 
 class Outcome(BaseModel):

@@ -20,7 +20,7 @@ from nats.js import api
 
 from roost.events.errors import RoostError
 from roost.events.home import Home, write_private
-from roost.services import objects
+from roost.services import objects, syncing
 from roost.services.heads import Head
 from roost.services.supervisor import backup_file, roster, sharing, watching
 from roost.services.supervisor.backup_file import Header, Message
@@ -57,6 +57,7 @@ def prepare(home: Home, source: Path) -> Header:
         if header.roster:
             write_private(home.roster_file, header.roster.model_dump_json().encode())
         os.link(copy.name, home.restore_file)
+    syncing.sync([str(home.path), str(home.path.parent)])
     return header
 
 
@@ -81,7 +82,9 @@ async def finish(home: Home, head: Head, connection: Nats) -> None:
             logger.info("the restore goes on after %r", error)
             await asyncio.sleep(RETRY_PAUSE_S)
         else:
-            home.restore_file.unlink(missing_ok=True)
+            if home.restore_file.exists():
+                write_private(home.restored_file, b"")
+                home.restore_file.unlink()
             return
 
 

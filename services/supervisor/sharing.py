@@ -1,21 +1,35 @@
 """Making a folder a head of a shared pool."""
 
+import contextlib
+import socket
+
 from pydantic import ValidationError
 
 from roost.events.addresses import make_token, read_token
 from roost.events.errors import RoostError
 from roost.events.home import Home
-from roost.services.heads import Head, parse_places, read_head
+from roost.services.heads import Head, join_place, parse_places, read_head
+
+GREETING_PATIENCE_S = 3
+HOW_TO_REJOIN = "run `roost token --head {number}` on another head, and then `roost up --join TOKEN` here"
 
 
 def head_to_be(home: Home, places: str | None, token: str | None) -> Head:
     """What `roost up` with these options makes of the folder. Nothing is written yet."""
     now = wanted = read_head(home)
+    # Its store says that it is one of several, and only they know the pool's secrets.
+    is_orphan = not home.head_file.exists() and any(home.store.glob("jetstream/$SYS/_js_"))
+    if is_orphan and token is None:
+        raise RoostError(
+            f"{home.head_file} is gone, and this is one of several heads. To rejoin as head N, "
+            + HOW_TO_REJOIN.format(number="N")
+        )
     if token is not None:
         try:
             wanted = Head.model_validate(read_token("head", token))
         except ValidationError:
             raise RoostError("the token is damaged, or a newer Roost made it") from None
+        now = wanted if is_orphan else now
         if has_log(home) and (wanted.secret, wanted.number) != (now.secret, now.number):
             raise RoostError(
                 f"{home.path} holds another pool, or another head's copy. Set ROOST_HOME to a new folder."
@@ -36,6 +50,25 @@ def head_to_be(home: Home, places: str | None, token: str | None) -> Head:
 
         wanted.authority, wanted.authority_key = certificates.make_authority()
     return wanted
+
+
+def require_new_pool_is_meant(home: Home, head: Head, token: str | None) -> None:
+    """A new pool's other heads need tokens from its first, so one that runs already is an older pool's."""
+    if token is None and not home.head_file.exists():
+        for number, (host, port) in enumerate(head.places[1:], 2):
+            if f'"server_name":"head-{number}"'.encode() in _greeting(host, port):
+                raise RoostError(
+                    f"head {number} of a pool runs at {join_place(host, port)} already, and {home.path} "
+                    f"is not part of that pool. To rejoin it, {HOW_TO_REJOIN.format(number=1)}. "
+                    "To make a new pool, stop the other heads first."
+                )
+
+
+def _greeting(host: str, port: int) -> bytes:
+    """A broker sends it in the clear, before TLS begins."""
+    with contextlib.suppress(OSError), socket.create_connection((host, port), GREETING_PATIENCE_S) as link:
+        return link.recv(4096)
+    return b""
 
 
 def has_log(home: Home) -> bool:
