@@ -22,7 +22,7 @@ def test_a_revoked_users_workflow_and_jobs_are_held_until_they_are_let_in_and_re
     write("node.sub", "executable = wait.sh\nperiodic_release = true\nqueue")
     write("flow.dag", "JOB A node.sub\nJOB B node.sub\nSCRIPT PRE B /bin/touch pre\nPARENT A CHILD B")
     with head.log_in("daemon", tmp_path / "home") as user:
-        workflow = user.submit_dag("flow.dag").cluster
+        workflow = user.dag.submit("flow.dag").workflow
     until(Path("started").exists)
     head.client.credentials.revoke("user", "daemon")
     held = head.client.queue(owner="daemon")
