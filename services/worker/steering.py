@@ -103,7 +103,12 @@ class Steering:
             self._begin(Stopping(run_id=run_id, reason=reason, kill_at=now, removed=False, exceeded=exceeded))
 
     def suspend(self, wanted: bool) -> None:
-        self._suspended_by_user = wanted
+        was_wanted, self._suspended_by_user = self._suspended_by_user, wanted
+        stays_frozen = self.is_frozen and self._story.suspended_by_machine and not self._story.stopping
+        if was_wanted and not wanted and stays_frozen and self._run.is_executing:
+            # The scheduler must learn that the machine's policy is why.
+            self._run.report(ev.RunContinued)
+            self._run.report(ev.RunSuspended, by_machine=True)
         self.settle()
 
     def suspend_for_machine(self, wanted: bool) -> None:
