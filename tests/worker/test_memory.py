@@ -52,10 +52,11 @@ def eviction(pool, cluster):
 def test_a_job_with_no_request_is_evicted_and_forks_that_share_pages_are_not(pool):
     forked = hold(pool, "forked", 80, forks=6)
     pid = int(until(lambda: read("forked")))
-    evicted = eviction(pool, hold(pool, "hog", 330))
+    evicted = eviction(pool, hog := hold(pool, "hog", 330))
     assert 290 <= evicted["used_memory_mb"] <= 360 and "the machine ran short" in evicted["reason"]
     assert is_alive(pid) and len(pool.client.runs(forked)) == 1
     assert read("asked") is None
+    until(lambda: pool.client.jobs(hog)[0].request_memory_mb >= evicted["used_memory_mb"])
 
 
 def test_a_job_that_could_checkpoint_gets_a_short_grace(pool):
