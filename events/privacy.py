@@ -24,7 +24,7 @@ _CHAR = r'(?:[^"\\]|\\.)'
 _STRING = f'"{_CHAR}*"'
 _LIST = rf'\[(?:{_STRING}|[^\]"])*\]'
 _ENVIRONMENT = '"(?i:env|environment)"'
-_REASON = '"(?:reason|failure|problem|warning)":"'
+_REASON = '"(?:reason|failure|problem)":"'
 # What follows one of these in a reason is a variable's value, or what a program that had the variables said.
 _LEAD_INS = (
     "[A-Za-z0-9_]=",
@@ -54,6 +54,7 @@ RULES_BY_EVENT_TYPE = {
         Rule(rf'("inline":\{{"text":){_STRING}', rf'\1"{HIDDEN}"'),
     ),
     "script_ended": (Rule(f'("message":){_STRING}', rf'\1"{HIDDEN}"'),),
+    "workflow_warned": (Rule(f'("warning":){_STRING}', rf'\1"{HIDDEN}"'),),
     "command_answered": (Rule(rf'("warnings":)\[{_STRING}(?:,{_STRING})*\]', r"\1[]"),),
 }
 

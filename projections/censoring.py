@@ -85,7 +85,7 @@ def _change(column: str, kind: str) -> tuple[str, str] | None:
         return "starts_with(outcome, '{')", "NULL"
     if kind == "JSON":
         return _matches(ATTRIBUTE_RULES, column), f"{_replaced(ATTRIBUTE_RULES, column)}::JSON"
-    if column.endswith("reason") or column in ("doubt", "warning"):
+    if column.endswith("reason") or column == "doubt":
         return _text_change(REASON_RULES, "reason", column)
     return _text_change(ATTRIBUTE_RULES, column, column) if column in ("arguments", "args") else None
 
