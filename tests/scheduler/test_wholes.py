@@ -111,7 +111,7 @@ async def test_nodes_keep_their_order_and_a_refused_one_fails_alone(pool, monkey
     nodes = [SimpleNamespace(definition=dag.Node(str(number), "/")) for number in range(len(lines))]
     workflow = SimpleNamespace(number=1, owner="ada", nodes=nodes)
     manager = SimpleNamespace(submit_host="host", environ={}, umask=0o022)
-    submitter = submitting.Submitter(workflow, SimpleNamespace(ask=ask), SimpleNamespace(call=call))
+    submitter = submitting.Submitter(workflow, SimpleNamespace(ask=ask), SimpleNamespace(call=call), print)
     asked = [SimpleNamespace(node=number, step=number + 1) for number in range(len(lines))]
     results = await asyncio.gather(
         *(submitter.submit(each, manager) for each in asked), return_exceptions=True
