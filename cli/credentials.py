@@ -8,7 +8,7 @@ import typer
 
 from roost.cli import options, output, words
 from roost.cli.output import Table
-from roost.cli.pool import Config, Cpus, Memory
+from roost.cli.pool import Config, Cpus, Forget, Memory
 from roost.client.credentials import log_in
 from roost.client.pool import Client
 from roost.events.errors import RoostError
@@ -53,11 +53,12 @@ def worker(
     cpus: Cpus = None,
     memory: Memory = None,
     config: Config = None,
+    forget: Forget = False,
 ) -> None:
     """Offer this machine to a shared pool, in the foreground, until it is stopped."""
     from roost.services.supervisor import joining
 
-    joining.work(Home(), join, config, {"machine": name, "cpus": cpus, "memory": memory})
+    joining.work(Home(), join, config, {"machine": name, "cpus": cpus, "memory": memory}, forget)
 
 
 def add(
