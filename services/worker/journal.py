@@ -135,11 +135,11 @@ class Story:
 class Journal:
     """The file is only read until `rewrite` or the first write."""
 
-    def __init__(self, path: Path, stored_through: float = 0.0) -> None:
+    def __init__(self, path: Path) -> None:
         self.stories: dict[RunId, Story] = {}
         self.unsent: deque[Report] = deque()
-        self.last_report_time = stored_through
-        self.position = Position(stored_through=stored_through)
+        self.last_report_time = 0.0
+        self.position = Position()
         self._written_position = self.position
         self.alive: Alive | None = None
         self.early_losses = EarlyLosses()
@@ -290,12 +290,9 @@ class Journal:
         ]
         entries += filter(None, (self.position, self.alive, self.early_losses))
         report_lines = (_REPORTED % encode_event(reports[time]) for time in sorted(reports))
-        # Whole on disk before it takes the name, and named on disk before anything is added to it.
-        fresh, folder = self._path.with_suffix(".next"), self._path.parent
-        write_private(fresh, b"".join([*map(_line, entries), *report_lines]))
-        syncing.sync([str(fresh)])
-        fresh.replace(self._path)
-        syncing.sync(map(str, (folder, folder.parent)))
+        write_private(self._path, b"".join([*map(_line, entries), *report_lines]))
+        # The folder may be new too.
+        syncing.sync(map(str, self._path.parents[:2]))
         if self._fd >= 0:
             os.close(self._fd)
         self._fd = os.open(self._path, os.O_WRONLY | os.O_APPEND)

@@ -66,7 +66,7 @@ def test_a_rewritten_journal_is_on_disk_before_it_replaces_the_old_one(path):
     synced = []
     with mock.patch.object(os, "fsync", lambda fd: synced.append(os.readlink(f"/proc/self/fd/{fd}"))):
         journal.rewrite()
-    assert synced[:2] == [str(path.with_suffix(".next")), str(path.parent)]
+    assert synced[:2] == [f"{path}.new", str(path.parent)]
     assert recovered(path, 0.0) == ([0], [0])
 
 

@@ -135,7 +135,7 @@ def test_memory_is_switched_on_above_the_subgroup_that_systemd_made(tmp_path):
 
 async def run_in_cgroup(folder, command):
     """Carry out one run with a real keeper and no broker, and return its last report."""
-    journal, keeper = Journal(folder / "journal", 0), await KeeperLink.connect(folder)
+    journal, keeper = Journal(folder / "journal"), await KeeperLink.connect(folder)
     order = Start(match=match(0, memory_mb=200), job={"Cmd": command, "Iwd": str(folder)})
     taken_up = {"monotonic_s": time.monotonic(), "tag": tags.new_tag(), "keeper": keeper.identity}
     journal.write(TakenUp(order=order, cgroup_parent=str(folder), **taken_up))

@@ -139,7 +139,7 @@ def _destroy(vm: Home) -> None:
     # The keeper kills its runs as it ends. The journal names them in case it has died.
     _end(vm.worker / keeper.LOCK_NAME, signal.SIGTERM)
     if (journal := vm.worker / JOURNAL_NAME).exists():
-        stories = Journal(journal, 0).stories.values()
+        stories = Journal(journal).stories.values()
         live = {each.taken_up.tag for each in stories if not each.count(ev.FinalReport)}
         asyncio.run(processes.kill_all(live))
     if _has_begun(vm) and (scratch := services.settings_in_use(vm).scratch):
