@@ -55,6 +55,8 @@ class Stopping(Model):
     run_id: RunId
     reason: str
     kill_at: float
+    asked_at: float = 0.0
+    """By the monotonic clock. An exit before then is the job's own, though the news of it came later."""
     removed: bool
     finished: bool = False
     """Its parallel job is over, so its end counts as an exit."""

@@ -61,6 +61,7 @@ class Steering:
             run_id=run.match.run_id,
             reason=reason,
             kill_at=latest,
+            asked_at=earlier.asked_at if earlier else kill_at,
             removed=cause == "removed",
             finished=cause == "finished",
             used_memory_mb=used_memory_mb or (earlier.used_memory_mb if earlier else None),
