@@ -62,7 +62,7 @@ SELECT cluster, proc, run, position, "at", phase,
     CASE
         WHEN phase <> 'work' THEN phase
         -- An app's instance does its work by being healthy, which no end undoes. A lost one's silence is no work.
-        WHEN serving AND (outcome IS NULL OR next_at IS NOT NULL) THEN 'goodput'
+        WHEN serving AND (outcome IS NULL OR next_at IS NOT NULL OR ended_us IS NOT NULL) THEN 'goodput'
         WHEN serving IS NOT NULL AND outcome IS NOT NULL THEN 'badput'
         WHEN outcome = 'completed' OR greatest(begin_us, next_us) <= kept_until_us AND next_us IS NOT NULL
             THEN 'goodput'

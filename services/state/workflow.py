@@ -75,6 +75,8 @@ class Workflow:
         self.owner = owner
         self.started_at = started_at
         self.held = self.paused = False
+        # Nothing more may run as its owner, not even on its removal.
+        self.is_revoked = False
         self.removal: str | None = None
         self.edited_limits: dict[str, int] = {}
         self.refusal: str | None = None

@@ -46,6 +46,10 @@ class Workflows:
         """Returns the workflows that the event concerns. A sub-DAG's manager job belongs to two."""
         if self.is_empty and not isinstance(event, ev.ManagerStarted):
             return []
+        if isinstance(event, ev.Revoked | ev.Readmitted) and event.kind == "user":
+            for each in self.live.values():
+                if each.owner == event.name:
+                    each.is_revoked = isinstance(event, ev.Revoked)
         if not isinstance(event, ev.ClusterEvent) or isinstance(event, ev.Report):
             return []
         concerned = []
@@ -213,7 +217,7 @@ def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.
         case ev.RunClosed() | ev.WorkflowFilesWritten():
             attempt.live_runs -= 1
         case ev.JobsHeld() if event.code != holds.SUBMITTED_ON_HOLD and node.definition.hold:
-            attempt.holds_unhandled += 1
+            attempt.holds_unhandled += not workflow.is_revoked
         case ev.JobCompleted():
             code = attempt.exit_codes[event.proc] = event.exit_code or -(event.exit_signal or 0)
             how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"

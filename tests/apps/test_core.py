@@ -222,7 +222,7 @@ def test_the_silence_of_a_lost_instance_is_not_goodput():
     pool.now += 200
     pool.record(pool.core.tick(lambda machine: 200, pool.now))
     [run] = pool.views().runs(1)
-    assert (run.outcome, run.goodput_s, run.badput_s) == ("lost", 7, 200)
+    assert (run.outcome, run.goodput_s, run.badput_s) == ("lost", 7, 0)
 
 
 def test_a_lost_instance_is_replaced_long_before_its_lease_ends():
