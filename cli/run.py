@@ -35,11 +35,19 @@ def run(
     """Run one command as a job, here and with your environment, and return its output and status."""
     executable = _find(command[0])
     requests = {"request_cpus": cpus, "request_memory": memory}
+    writer_uid = None
     if Home().head_file.exists() or Home().login_file.exists():
         # Its output comes through pipes, which work on this host alone.
         requests["requirements"] = f"TARGET.UtsnameNodename == {unparse(platform.node())}"
+        if os.geteuid() == 0:
+            with Client() as client:
+                writer_uid = running.uid_for_root(client.machines()) if client.user == "root" else None
     signals = _catch_signals()
-    with Client() as client, running.pipe_to(1) as stdout, running.pipe_to(2) as stderr:
+    with (
+        Client() as client,
+        running.pipe_to(1, writer_uid) as stdout,
+        running.pipe_to(2, writer_uid) as stderr,
+    ):
         description = running.describe(executable, command[1:], stdout, stderr)
         description |= {name: value for name, value in requests.items() if value is not None}
         submitted = client.submit(description)

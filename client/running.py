@@ -6,11 +6,13 @@ nothing when the job is restarted or reopens `/dev/stderr`.
 
 import contextlib
 import os
+import platform
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from roost.events.rows import Machine
 from roost.formats.submit import quote_arguments
 from roost.formats.submit.macros import ESCAPES
 
@@ -33,12 +35,27 @@ def describe(executable: str, arguments: Sequence[str], stdout: Path, stderr: Pa
     }
 
 
+def uid_for_root(machines: Sequence[Machine]) -> int | None:
+    """The spare uid as which this host runs root's jobs, if it keeps users apart."""
+    from roost.events.orders import ROOT_UID_ATTRIBUTE
+
+    for machine in sorted(machines, key=lambda each: not each.present):
+        uid = machine.attributes.get(ROOT_UID_ATTRIBUTE)
+        if isinstance(uid, int) and machine.attributes.get("UtsnameNodename") == platform.node():
+            return uid
+    return None
+
+
 @contextlib.contextmanager
-def pipe_to(descriptor: int) -> Iterator[Path]:
+def pipe_to(descriptor: int, writer_uid: int | None = None) -> Iterator[Path]:
     """A named pipe that is copied to a descriptor. Leaving waits until every writer has closed it."""
-    with tempfile.TemporaryDirectory(prefix="roost-run-") as folder:
+    # Another account may be unable to enter the caller's TMPDIR.
+    with tempfile.TemporaryDirectory(prefix="roost-run-", dir="/tmp" if writer_uid else None) as folder:
         path = Path(folder, "pipe")
         os.mkfifo(path, 0o600)
+        if writer_uid:
+            os.chown(path, writer_uid, -1)
+            os.chmod(folder, 0o711)
         reading = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         os.set_blocking(reading, True)
         faults: list[OSError] = []

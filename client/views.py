@@ -289,7 +289,8 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
     async def export(self, path: str | os.PathLike[str]) -> int:
         """Write the log to a file, gzipped if its name ends in `.gz`. Returns the number of events."""
         header = b""
-        with replacing(path) as plain:
+        # It holds the environments that its maker may see.
+        with replacing(path, 0o600) as plain:
             is_gzipped = Path(path).suffix == ".gz"
             with gzip.GzipFile("", "wb", 3, plain) if is_gzipped else plain as file:
                 async for page in self._source.pages(queries.ExportLog()):
