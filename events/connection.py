@@ -237,7 +237,7 @@ class Connection:
 
     def _require_pool(self) -> None:
         if self._address is None and not self.home.has_pool():
-            raise NoPoolError(f"no pool is running in {self.home.path}. Start one with `roost up`.")
+            raise NoPoolError(self.home.why_not_running())
 
 
 async def _request(
