@@ -137,20 +137,24 @@ def _record_at(data: bytes, start: int) -> Record | None:
     return Record(start, end, sequence & ~_DELETED, bool(sequence & _DELETED))
 
 
+def read(path: Path) -> Block:
+    """No checksum is looked at."""
+    data, records = path.read_bytes(), list[Record]()
+    while record := _record_at(data, records[-1].end if records else 0):
+        records.append(record)
+    return Block(path, data, records)
+
+
 def _read_batch(paths: Iterator[Path]) -> list[Block]:
     batch, size_bytes = [], 0
     while size_bytes < AT_ONCE_BYTES and (path := next(paths, None)):
         try:
-            data = path.read_bytes()
+            batch.append(read(path))
         except FileNotFoundError:
             continue
         except OSError as error:
             raise RoostError(f"cannot read {path}: {error.strerror}") from None
-        records: list[Record] = []
-        while record := _record_at(data, records[-1].end if records else 0):
-            records.append(record)
-        batch.append(Block(path, data, records))
-        size_bytes += len(data)
+        size_bytes += len(batch[-1].data)
     return batch
 
 

@@ -119,8 +119,8 @@ class Brokering:
         self._has_streams = True
         if self._may_lack_roster:
             with contextlib.suppress(KeyWrongLastSequenceError):
-                bucket = await self.connection.jetstream().key_value(roster.BUCKET)
-                await bucket.create(roster.KEY, self._roster.model_dump_json().encode())
+                stored_roster = await self.connection.jetstream().key_value(roster.BUCKET)
+                await stored_roster.create(roster.KEY, self._roster.model_dump_json().encode())
             self._may_lack_roster = False
         # The broker syncs its files, and not the folders that it makes for them.
         folders = [

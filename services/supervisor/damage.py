@@ -86,18 +86,28 @@ def note_end(home: Home, sequence: int, sync: bool = False) -> None:
     write_private(home.log_end_file, b"%d\n" % sequence, sync=sync)
 
 
+def note_end_of_copy(home: Home) -> None:
+    """For one of several heads, once its broker has stopped. Until then only the leader's end is known."""
+    if (folder := blocks.streams(home.store).get(log.STREAM)) and (paths := blocks.newest(folder, 1)):
+        stored = [each.sequence for each in blocks.read(paths[0]).records if not each.is_deletion]
+        note_end(home, max(stored, default=0))
+
+
+def _noted_end(home: Home) -> int:
+    with contextlib.suppress(OSError, ValueError):
+        return int(home.log_end_file.read_bytes())
+    return 0
+
+
 async def find(
     home: Home, broker: Broker, log_bytes: float = math.inf, other_bytes: float = math.inf
 ) -> Found:
     """Checks about so much of the newest part of each stream."""
-    last_known = 0
-    with contextlib.suppress(OSError, ValueError):
-        last_known = int(home.log_end_file.read_bytes())
     streams = blocks.streams(home.store)
     folder = streams.pop(log.STREAM, home.store / "jetstream/SERVICES/streams" / log.STREAM)
     of_log = blocks.newest(folder, log_bytes)
     of_others = [blocks.newest(each, other_bytes) for each in streams.values()]
-    reading = _LogReading(folder, last_known, is_from_start=len(of_log) >= len(blocks.sizes(folder)))
+    reading = _LogReading(folder, _noted_end(home), is_from_start=len(of_log) >= len(blocks.sizes(folder)))
     others, last_blocks = [], {each[-1] for each in of_others if each}
     async for block in blocks.checked([*of_log, *(path for each in of_others for path in each)], broker):
         if blocks.stream_of(block.path) == log.STREAM:
@@ -112,8 +122,14 @@ async def mend_before_start(home: Home, broker: Broker, replicas: int) -> tuple[
     log_bytes = math.inf if home.damaged_file.exists() else CHECKED_AT_START_BYTES
     # Several brokers mend their other streams from each other.
     found = await find(home, broker, log_bytes, CHECKED_AT_START_BYTES * (replicas == 1))
-    if found.log and not found.log.is_torn_tail:
-        raise refusal(home, found.log, replicas)
+    # A copy that lacks commits which it once had could be elected, and would write others in their place.
+    if found.log and (
+        not found.log.is_torn_tail or (replicas > 1 and found.log.last_whole < _noted_end(home))
+    ):
+        # It may begin in an older block.
+        raise refusal(home, (await find(home, broker, other_bytes=0)).log or found.log, replicas)
+    if replicas > 1:
+        home.log_end_file.unlink(missing_ok=True)
     return found, await mend(home, broker, found)
 
 

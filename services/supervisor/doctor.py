@@ -190,7 +190,7 @@ async def _pool(home: Home, address_file: Path, to_renew: str) -> list[Finding]:
         with contextlib.suppress(TimeoutError, RoostError):
             async with asyncio.timeout(CONNECT_PATIENCE_S):
                 machines = json.loads(await connection.ask(sharing.InspectMachines(None)))
-            found += _stranded_runs(
+            found += stranded_runs(
                 machines, {each.machine for each in pool.vitals if each.service == "worker"}
             )
         return found
@@ -217,7 +217,7 @@ async def _try(address: Address, to_renew: str) -> Finding | None:
     return None
 
 
-def _stranded_runs(machines: list[dict[str, Any]], answering: set[str]) -> Iterator[Finding]:
+def stranded_runs(machines: list[dict[str, Any]], answering: set[str]) -> Iterator[Finding]:
     for each in machines:
         absence = next((note for note in each["notes"] if note.startswith("absent")), None)
         # One that is absent for a full disk still answers.

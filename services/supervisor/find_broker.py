@@ -50,7 +50,7 @@ def installed(chosen: Path | None) -> Broker | None:
     """The chosen one, or else the first that will do."""
     if chosen:
         return _inspect(str(chosen))
-    for folder in (*os.get_exec_path(), *OTHER_FOLDERS, _cache()):
+    for folder in (*os.get_exec_path(), *OTHER_FOLDERS, str(_cache())):
         if path := shutil.which(NAME, path=folder):
             with contextlib.suppress(RoostError):
                 return _inspect(os.path.abspath(path))

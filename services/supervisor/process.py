@@ -24,7 +24,7 @@ from roost.services import cgroups, launch
 from roost.services.answering import Answer, Caller, Calls, R, validating
 from roost.services.heads import heartbeat_subject, read_head
 from roost.services.settings import Settings
-from roost.services.supervisor import former_heads, restoring, starter
+from roost.services.supervisor import damage, former_heads, restoring, starter
 from roost.services.supervisor.brokering import Brokering
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.find_broker import Broker
@@ -164,6 +164,9 @@ class Supervisor:
             with contextlib.suppress(RoostError):
                 await self._brokering.look_at_log()
         await self._broker.stop(STOP_PATIENCE_S)
+        if self._head.replicas > 1 and not self._home.log_end_file.exists():
+            with contextlib.suppress(OSError):
+                damage.note_end_of_copy(self._home)
 
     async def _move_broker(self) -> None:
         """Another program has taken a personal pool's port while its broker was down."""

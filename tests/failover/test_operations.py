@@ -1,4 +1,4 @@
-"""Alerts and backups with three heads. `ROOST_BROKER` must name a broker of 2.10.23 or later."""
+"""Alerts and backups with three heads."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Transfers outlive the leading access and a broker. `ROOST_BROKER` must be 2.10.23 or later."""
+"""Transfers outlive the leading access and a broker."""
 
 import os
 import signal

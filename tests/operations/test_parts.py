@@ -141,3 +141,14 @@ def test_rotation_keeps_so_many_files_and_an_open_one_goes_on(tmp_path):
         ("worker.log.1", "cc"),
         ("worker.log.2", "bb"),
     ]
+
+
+def test_doctor_is_not_content_with_runs_on_a_machine_that_does_not_answer():
+    machines = [
+        {"machine": "dead", "notes": ["absent: its worker fell silent"], "runs": [{}, {}]},
+        {"machine": "empty", "notes": ["absent: its worker fell silent"], "runs": []},
+        {"machine": "full", "notes": ["absent: its disk is full"], "runs": [{}]},
+        {"machine": "busy", "notes": [], "runs": [{}]},
+    ]
+    [found] = doctor.stranded_runs(machines, {"full"})
+    assert found.status == "fault" and "2 run(s)" in found.text and "give-up dead" in found.fix
