@@ -40,9 +40,9 @@ logger = logging.getLogger(__name__)
 
 
 class LogDamagedError(RoostError):
-    def __init__(self, sequence: int) -> None:
+    def __init__(self, which: int | str) -> None:
         super().__init__(
-            f"the log is damaged: commit {sequence} cannot be read. Run `roost doctor` on the head."
+            f"the log is damaged: commit {which} cannot be read. Run `roost doctor` on the head."
         )
 
 
@@ -107,7 +107,14 @@ async def stored_message(
                 raise
             return None
 
-    return await insist(ask)
+    async def is_counted() -> bool:
+        return bool((await current_info(connection, STREAM, ANSWER_PATIENCE_S, subject)).state.subjects)
+
+    stored = await insist(ask)
+    # The broker also says that there is none when it fails its checksum. It may have been stored just now.
+    if stored is None and subject and await insist(is_counted) and (stored := await insist(ask)) is None:
+        raise LogDamagedError(f"last written to {subject}")
+    return stored
 
 
 async def agrees_with(connection: Nats, cursor: Cursor) -> bool:
