@@ -68,9 +68,11 @@ class Broker:
             return self.log[sequence - 1]
         raise NotFoundError(err_code=log.NO_MESSAGE_CODE)
 
-    def describe_log(self):
+    def describe_log(self, subject):
+        subjects = {subject: 1} if subject in self._last_by_subject else None
         return SimpleNamespace(
-            state=SimpleNamespace(last_seq=len(self.log)), config=SimpleNamespace(num_replicas=1)
+            state=SimpleNamespace(last_seq=len(self.log), subjects=subjects),
+            config=SimpleNamespace(num_replicas=1),
         )
 
     def add_consumer(self, first_sequence):
@@ -115,7 +117,7 @@ class Streams:
         return await self.call(self.broker.find_message, seq, subject)
 
     def stream_info(self, stream, subjects=None):
-        return self.call(self.broker.describe_log)
+        return self.call(self.broker.describe_log, subjects)
 
     def add_consumer(self, stream, opt_start_seq, **_):
         return self.call(self.broker.add_consumer, opt_start_seq)
