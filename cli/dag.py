@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from roost.cli import dag_tables, options, output, prompt, words
+from roost.cli.fetch import name_left_behind
 from roost.cli.wait import fail_for_held
 from roost.client.pool import Client
 from roost.client.workflows import check_dag
@@ -80,11 +81,8 @@ def submit(
             load_save=load_save,
         )
         output.warn(*submitted.warnings)
-        if as_json:
-            output.json_array([[submitted]])
-        else:
-            rescue = f", from rescue file {submitted.rescue_number}" if submitted.rescue_number else ""
-            output.say(f"Workflow {submitted.workflow} submitted{rescue}.")
+        rescue = f", from rescue file {submitted.rescue_number}" if submitted.rescue_number else ""
+        output.confirm(f"Workflow {submitted.workflow} submitted{rescue}.", submitted if as_json else None)
         if wait:
             _wait_for(client, submitted.workflow, quiet=as_json, said=submitted.warnings)
 
@@ -204,7 +202,9 @@ def _category_limit(text: str) -> tuple[str, int]:
 def _wait_for(
     client: Client, number: int, quiet: bool = False, timeout_s: float | None = None, said: Sequence[str] = ()
 ) -> None:
-    if held := _watch(client, number, timeout_s):
+    held = _watch(client, number, timeout_s)
+    name_left_behind(client, [str(number)])
+    if held:
         dag_tables.warn(client, number, said)
         fail_for_held(client, [str(number)], held)
     if not client.workflows(number):

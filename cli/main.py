@@ -34,7 +34,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
             "report",
         )
     },
-    "Run jobs": {"submit": ("submit",), "run": ("run",), "wait": ("wait",)},
+    "Run jobs": {"submit": ("submit",), "run": ("run",), "wait": ("wait",), "fetch": ("fetch",)},
     "Look": {
         "views": ("q", "history"),
         "status": ("status",),

@@ -1,5 +1,6 @@
 """`roost wait`, and the waiting of `roost submit --wait`."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from roost.cli import options, output, words
+from roost.cli.fetch import name_left_behind
 from roost.client.pool import Client
 from roost.events.commands import Progress
 from roost.events.errors import NoPoolError, RoostError
@@ -45,6 +47,9 @@ def wait_for(
     updates = _explained(client, jobs, client.watch(jobs, timeout_s=timeout_s, through_holds=through_holds))
     for progress in _with_bar(updates, _size(client, jobs)) if sys.stderr.isatty() else updates:
         held = progress.held
+    # What cannot be looked up is still named by `roost why`, and must not fail the wait.
+    with contextlib.suppress(NoPoolError):
+        name_left_behind(client, jobs)
     if held:
         fail_for_held(client, jobs, held)
     if not (jobs or check):

@@ -1,9 +1,11 @@
 """Why a job, a workflow or a node is where it is: from the services while it is live, then from the views."""
 
+import asyncio
+import contextlib
 import json
 from dataclasses import replace
 
-from roost.client import app_explaining
+from roost.client import app_explaining, fetching
 from roost.client.answers import Source
 from roost.client.views import AsyncViews
 from roost.events import commands, steering
@@ -11,6 +13,8 @@ from roost.events.commands import Explanation, FunnelStep
 from roost.events.errors import RefusedError
 from roost.events.rows import Node
 from roost.events.selection import JobRange
+
+NOTES_PATIENCE_S = 3
 
 
 async def why(source: Source, views: AsyncViews, subject: str) -> Explanation:
@@ -26,6 +30,11 @@ async def why(source: Source, views: AsyncViews, subject: str) -> Explanation:
     cluster, proc = map(int, found.job.split("."))
     if proc == 0 and found.status not in ("idle", "held") and await views.workflows(cluster):
         return replace(found, reason=await _workflow(source, views, cluster))
+    # The scheduler's word on a queued job must not wait for the views.
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(NOTES_PATIENCE_S):
+            notes = await fetching.notes_for_why(views, found.job)
+            return replace(found, reason="\n".join([found.reason, *notes]))
     return found
 
 

@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import roost
@@ -21,6 +22,7 @@ from roost.events.home import Home
 from roost.events.selection import NO_JOBS, JobIds, JobRange, Selection
 
 if TYPE_CHECKING:
+    from roost.client.fetching import LeftBehind
     from roost.client.submitting import Submitted
     from roost.formats.classad import Expr, Value
     from roost.formats.submit import Description
@@ -251,6 +253,28 @@ class AsyncClient(AsyncSharing):
         end, _, data = (await self._connection.ask(request)).partition(b"\n")
         return data, int(end)
 
+    async def left_behind(self, jobs: JobIds | None = None) -> list["LeftBehind"]:
+        """The files that runs made and did not send back, and how long their machines keep them."""
+        from roost.client import fetching
+
+        return await fetching.left_behind(self, jobs)
+
+    async def fetch(
+        self,
+        jobs: JobIds,
+        *,
+        to: str | os.PathLike[str] = ".",
+        run: int | None = None,
+        overwrite: bool = False,
+    ) -> list[Path]:
+        """Bring those files, or outputs that could not land, from the machine that keeps them.
+
+        They are of the last run that left any, unless `run` says which. Several jobs get a folder each.
+        """
+        from roost.client import fetching
+
+        return await fetching.fetch(self._connection, self, jobs, Path(to), run, overwrite)
+
     async def services(self) -> list[ServiceInfo]:
         """The pool's processes."""
         return [ServiceInfo(**row) for row in json.loads(await self._connection.ask(commands.ListServices()))]
@@ -341,4 +365,6 @@ class Client(Sharing):
     watch = blocking_iterator(AsyncClient.watch)
     why = blocking(AsyncClient.why)
     tail = blocking(AsyncClient.tail)
+    left_behind = blocking(AsyncClient.left_behind)
+    fetch = blocking(AsyncClient.fetch)
     services = blocking(AsyncClient.services)

@@ -31,6 +31,10 @@ def size(amount: float | None, unit: str) -> str:
     return f"{amount:.{0 if amount >= 100 else 1}f}".removesuffix(".0") + units[index]
 
 
+def byte_size(size_bytes: int) -> str:
+    return f"{size_bytes}B" if size_bytes < 1024 else size(size_bytes / 1024, "KB")
+
+
 def signal_name(number: int) -> str:
     return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 

@@ -9,8 +9,10 @@ services validate them.
 """
 
 import json
+from dataclasses import dataclass, make_dataclass
 from enum import StrEnum
-from typing import Any, ClassVar
+from functools import cache
+from typing import Any, ClassVar, Self
 
 from roost.events.errors import RefusedError
 
@@ -38,6 +40,18 @@ class Request:
     """Base of the dataclasses that services answer."""
 
     subject: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class MachineRequest(Request):
+    """One that a machine's worker answers."""
+
+    @classmethod
+    @cache
+    def at(cls, machine: str) -> type[Self]:
+        """The request as one machine's worker takes it, on a subject of its own."""
+        namespace = {"subject": f"{cls.subject}.{machine}", "__doc__": cls.__doc__}
+        return make_dataclass(cls.__name__, [], bases=(cls,), namespace=namespace, frozen=True)
 
 
 def encode(value: Any, *, as_ascii: bool = True) -> bytes:

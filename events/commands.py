@@ -1,10 +1,9 @@
 """What clients ask of the scheduler, of access and of the supervisor, and the answers."""
 
-from dataclasses import dataclass, field, make_dataclass
-from functools import cache
+from dataclasses import dataclass, field
 from typing import Literal
 
-from roost.events.calls import Request
+from roost.events.calls import MachineRequest, Request
 from roost.events.selection import JobRange, Selection
 
 Stored = str | int | bool | float | dict[str, str]
@@ -256,7 +255,7 @@ class ServiceInfo:
 
 
 @dataclass(frozen=True)
-class Tail(Request):
+class Tail(MachineRequest):
     """Read a running job's output. The answer is the offset of its end, a newline, and the bytes."""
 
     subject = "roost.worker.tail"
@@ -265,10 +264,3 @@ class Tail(Request):
     file: str
     offset: int | None
     max_bytes: int
-
-    @staticmethod
-    @cache
-    def at(machine: str) -> "type[Tail]":
-        """The request as one machine's worker takes it, on a subject of its own."""
-        namespace = {"subject": f"{Tail.subject}.{machine}", "__doc__": Tail.__doc__}
-        return make_dataclass("Tail", [], bases=(Tail,), namespace=namespace, frozen=True)

@@ -19,6 +19,16 @@ class Outbox:
     missing: list[str] = field(default_factory=list)
     """Outputs that the job names and did not make."""
     last_words: str = ""
+    links: list[tuple[str, str]] = field(default_factory=list)
+    """The text of each link, and where it is to go."""
+    folder_modes: dict[str, int] = field(default_factory=dict)
+    """Of the folders that do not have `folder_mode`."""
+    unsendable: list[tuple[str, int]] = field(default_factory=list)
+    """Where each output that cannot be sent was to go, and the number of the error."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.files or self.folders or self.links or self.missing or self.unsendable)
 
     def write(self, path: str) -> None:
         Path(path).write_text(json.dumps(vars(self)))

@@ -13,19 +13,24 @@ class Source:
     path: str
     name: str
     """Where it arrives."""
-    role: Literal["input", "stdin", "image", "first_checkpoint", "state"] = "input"
-    """`stdin` is a streamed one, and `state` is part of a checkpoint that was left in place."""
+    role: Literal["input", "stdin", "image", "first_checkpoint", "state", "folders"] = "input"
+    """`stdin` is a streamed one, and `state` is part of a checkpoint that was left in place.
+
+    Of `folders`, only the folders in it arrive, empty.
+    """
     url: str = ""
 
 
 @dataclass
 class Stream:
-    """A file that is written while its job runs."""
+    """The file of a job's `output` or `error`."""
 
     kind: Literal["output", "error"]
     path: str
     keep_bytes: int
     mode: int
+    is_live: bool = True
+    """Whether it is written while the job runs. If not, it lands with the outputs."""
 
 
 @dataclass
@@ -35,7 +40,7 @@ class AboutRun(Request):
 
 @dataclass
 class StoreInputs(AboutRun):
-    """Put a run's inputs in the Object Store, and begin the files that it streams."""
+    """Put a run's inputs in the Object Store, and check or begin the files of its streams."""
 
     subject: ClassVar[str] = "roost.access.inputs"
     sources: list[Source] | None

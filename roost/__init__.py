@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from roost.client.apps import AppClient, AsyncAppClient
     from roost.client.clouds import AsyncClouds, Cloud, CloudImage, Clouds, SpotPrice, Vm
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
+    from roost.client.fetching import LeftBehind
     from roost.client.operations import AsyncOperations, LogLine, Operations
     from roost.client.pool import AsyncClient, Client
     from roost.client.replay import AsyncReplay, Replay, State
@@ -57,6 +58,7 @@ _MODULES = {
     "client.clouds": ("AsyncClouds", "Cloud", "CloudImage", "Clouds", "SpotPrice", "Vm"),
     "client.apps": ("AppClient", "AsyncAppClient"),
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
+    "client.fetching": ("LeftBehind",),
     "client.operations": ("AsyncOperations", "LogLine", "Operations"),
     "client.pool": ("AsyncClient", "Client"),
     "client.replay": ("AsyncReplay", "Replay", "State"),
@@ -123,6 +125,7 @@ __all__ = [
     "Goodput",
     "Instance",
     "Job",
+    "LeftBehind",
     "LogLine",
     "LoggedEvent",
     "Machine",

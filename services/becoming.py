@@ -14,7 +14,8 @@ from collections.abc import Sequence
 CANNOT_START = 127
 _PR_SET_DUMPABLE = 4
 _RLIMIT_LOCKS = 10
-_prctl = ctypes.CDLL(None).prctl
+_CLONE_NEWNS, _MS_BIND, _MS_REC, _MS_SLAVE = 0x20000, 0x1000, 0x4000, 0x80000
+_libc = ctypes.CDLL(None)
 
 
 def become(uid: int, gid: int, groups: Sequence[int], tag: int | None = None, limit: int = 0) -> None:
@@ -25,7 +26,13 @@ def become(uid: int, gid: int, groups: Sequence[int], tag: int | None = None, li
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
     # Until it starts another program, the user can neither trace this process nor read its memory.
-    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def see_as_passwd(path: str) -> None:
+    """For this process and its children alone. It does nothing where root may not mount."""
+    if not _libc.unshare(_CLONE_NEWNS) and not _libc.mount(None, b"/", None, _MS_REC | _MS_SLAVE, None):
+        _libc.mount(os.fsencode(path), b"/etc/passwd", None, _MS_BIND, None)
 
 
 def why_it_cannot_start(path: str, error: Exception) -> str:

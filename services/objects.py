@@ -33,6 +33,8 @@ MAX_CACHED_ENVIRONMENTS = 64
 STORE_FULL_CODES = (10023, 10077)
 CONSUMER_IDLE_S = 60
 PULL_EXPIRES_S = 5
+# A broker counts a chunk that fails its checksum, and never sends it.
+MAX_EMPTY_PULLS = 3
 _CHUNKS, _DESCRIPTIONS = f"$O.{BUCKET}.C", f"$O.{BUCKET}.M"
 
 
@@ -223,7 +225,7 @@ class _Download:
         self._subject = f"{_CHUNKS}.{info.nuid}"
         self._chunks = self.chunks_left = info.chunks or 0
         self._consumer: str | None = None
-        self._last_sequence = self._deliveries = 0
+        self._last_sequence = self._deliveries = self._empty_pulls = 0
 
     async def next_chunks(self, most: int, connection: Nats) -> list[bytes]:
         streams = _streams(connection)
@@ -237,6 +239,9 @@ class _Download:
         messages = await self._pull(connection, consumer, count)
         if len(messages) < count and await _count(self._subject, connection) < self._chunks:
             raise ObjectError("part of it is not in the Object Store")
+        self._empty_pulls = 0 if messages else self._empty_pulls + 1
+        if self._empty_pulls >= MAX_EMPTY_PULLS:
+            raise ObjectError("part of it is damaged in the Object Store; run `roost doctor` on the head")
         if len(messages) == self.chunks_left:
             await connection.publish(f"$JS.API.CONSUMER.DELETE.{STREAM}.{consumer}")
         # Nothing is awaited from here on, so chunks are never counted and then lost.

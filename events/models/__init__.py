@@ -74,6 +74,7 @@ from roost.events.models.jobs import (
     NodeStep,
     SubmissionAbandoned,
 )
+from roost.events.models.outputs import DeliveryAsked, FilesKept
 from roost.events.models.pool import (
     ClockChecked,
     CommandAnswered,
@@ -247,6 +248,8 @@ StoredEvent = (
     | RunEvicted
     | RunLost
     | RunExited
+    | FilesKept
+    | DeliveryAsked
     | InputsStored
     | TransferDelayed
     | OutputsLanded
@@ -349,12 +352,14 @@ __all__ = [
     "ClusterEvent",
     "ClusterReserved",
     "CommandAnswered",
+    "DeliveryAsked",
     "DependenciesEnded",
     "Event",
     "EvictionAsked",
     "EvictionCause",
     "ExitAccepted",
     "FactorSet",
+    "FilesKept",
     "FinalReport",
     "FromAccess",
     "GraphExtended",

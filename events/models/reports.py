@@ -106,6 +106,9 @@ class FinalReport(Report):
     """A run's last report: none of its processes is left."""
 
     usage: Usage = Usage()
+    outbox: str | None = Field(
+        default=None, description="The path or object where its outputs wait; none if there are none."
+    )
 
 
 class RunDeclined(FinalReport):
@@ -152,9 +155,6 @@ class RunExited(FinalReport):
     type: Literal["run_exited"] = "run_exited"
     exit_code: Code | None = None
     exit_signal: Code | None = None
-    outbox: str | None = Field(
-        default=None, description="The path or object where its outputs wait; none if there are none."
-    )
     packing_s: Seconds = Field(default=0.0, description="From the exit until the outputs were ready to land.")
 
 
@@ -175,7 +175,7 @@ class TransferDelayed(RunEvent):
 
 
 class OutputsLanded(RunEvent):
-    """An accepted run's outputs are in place."""
+    """A run's outputs are in place, and on disk."""
 
     written_by = "access"
     type: Literal["outputs_landed"] = "outputs_landed"
@@ -184,12 +184,17 @@ class OutputsLanded(RunEvent):
 
 
 class OutputsFailed(RunEvent):
-    """Some of an accepted run's outputs are missing or could not be written; the rest are in place."""
+    """Some of a run's outputs are missing or could not be written."""
 
     written_by = "access"
     type: Literal["outputs_failed"] = "outputs_failed"
     reason: str
     errno: Code
+    outputs: Literal["incomplete", "kept", "gone"] = Field(
+        default="incomplete",
+        description="`incomplete`: all that there is has landed. `kept`: nothing has, and all can be "
+        "tried again. `gone`: they were lost on their way.",
+    )
 
 
 class NotificationSent(ClusterEvent):
@@ -208,7 +213,13 @@ class UserLogsWritten(Event):
     written_by = "access"
     type: Literal["user_logs_written"] = "user_logs_written"
     through: Count
-    user_log: str | None = Field(None, description="If given, the event is about this one file.")
-    written_as: str | None = Field(None, description="Whose account writes that file, if not the pool's.")
-    problem: str | None = Field(None, description="Why it is left behind. With none, it is in step again.")
-    begun: bool | None = Field(None, description="Whether it held text, so is not made again if deleted.")
+    user_log: str | None = Field(default=None, description="If given, the event is about this one file.")
+    written_as: str | None = Field(
+        default=None, description="Whose account writes that file, if not the pool's."
+    )
+    problem: str | None = Field(
+        default=None, description="Why it is left behind. With none, it is in step again."
+    )
+    begun: bool | None = Field(
+        default=None, description="Whether it held text, so is not made again if deleted."
+    )

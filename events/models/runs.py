@@ -118,6 +118,9 @@ class RunClosed(RunEvent):
     lasted_s: float | None = Field(
         default=None, description="Its time from the match, if that did not go on until this event."
     )
+    keeps_outputs: bool | None = Field(
+        default=None, description="Not all that it sent back has landed, so its machine is to keep it."
+    )
     backoff_s: float | None = Field(
         default=None, description="Set if it came to nothing at once: how long its job waits to run again."
     )

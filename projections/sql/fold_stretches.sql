@@ -26,8 +26,8 @@ WITH ends AS (
     WHERE moves_run AND (
         type = 'job_matched'
         OR position >= accepted_position AND elapsed_us IS NOT NULL
-            -- Leftovers are killed after the exit, but reported before it.
-            AND type NOT IN ('checkpoint_accepted', 'leftovers_killed')
+            -- Leftovers are killed, and files kept, after the exit, but they are reported before it.
+            AND type NOT IN ('checkpoint_accepted', 'leftovers_killed', 'files_kept')
     )
 ), spans AS (
     SELECT *,

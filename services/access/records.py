@@ -96,6 +96,8 @@ class Recorder:
                     event.exit_code, None, nothing, nothing, Resources(0, 0, 0, 0, 0, 0), self._at
                 )
                 self._add(cluster, 0, [ending])
+            case ev.JobCompleted() if run := self.pool.undelivered.get((event.cluster, event.proc)):
+                self._add(cluster, event.proc, [self._terminated(cluster, event, run, run.exit_accepted_at)])
             case ev.JobCompleted() if self._last_closed and self._logs(cluster, event.proc):
                 self._add(cluster, event.proc, [self._terminated(cluster, event, *self._last_closed)])
             case ev.RunEvent() if (run := self.pool.live_run(event)) and self._logs(cluster, event.proc):

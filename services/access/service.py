@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from roost.events import calls, commands, log, transfers
 from roost.events import models as ev
@@ -21,6 +22,7 @@ from roost.services.deputies import Deputies
 from roost.services.following import FollowingService
 from roost.services.objects import Objects
 from roost.services.settings import Settings
+from roost.services.state.run import Run
 
 STOP_PATIENCE_S = 10.0
 MAX_THREADS = 80
@@ -39,6 +41,7 @@ class Access(FollowingService):
         self.answer(transfers.WriteStream, lambda *call: self._transfers.write_stream(*call))
         self.answer(transfers.MakeRoom, lambda *call: self._transfers.make_room(*call))
         self._acting = False
+        self._landing: set[Run] = set()
         self._agents: dict[int, Agent] = {}
         self._schedulers: dict[str, Connection] = {}
 
@@ -57,9 +60,7 @@ class Access(FollowingService):
             self.state, self.writer, self.deputies, self.still_leading, self.spawn
         )
         self._notifier = Notifier(self.state.notices, self.writer, self.settings.notify, self.home)
-        for run in self.state.pool.runs.values():
-            if run.exit and run.exit.outbox and run.landing is None:
-                self.spawn(self._transfers.land(run, again=True))
+        self._land([*self.state.pool.runs.values(), *self.state.pool.undelivered.values()], again=True)
         self._attend(self.state.workflows.live)
         for work in (
             self._user_logs.write(),
@@ -93,16 +94,23 @@ class Access(FollowingService):
             batch = decode(message, self.state.cursor)
             concerned |= self.state.apply(batch)
             for event in batch.events if self._acting else ():
-                if (
-                    isinstance(event, ev.ExitAccepted)
-                    and event.outbox
-                    and (run := self.state.pool.live_run(event))
-                ):
-                    self.spawn(self._transfers.land(run, again=False))
+                if isinstance(event, ev.ExitAccepted | ev.DeliveryAsked) and event.outbox:
+                    self._land(filter(None, [self.state.pool.live_run(event)]), again=False)
+                elif isinstance(event, ev.JobsReleased):
+                    self._land(self.state.pool.undelivered_among(event.cluster, event.procs), again=True)
         if self._acting:
             self._attend(concerned)
             self._user_logs.news.set()
             self._notifier.look()
+
+    def _land(self, runs: Iterable[Run], again: bool) -> None:
+        for run in runs:
+            if run.awaits_landing and run not in self._landing:
+                self._landing.add(run)
+                self.spawn(self._transfers.land(run, again)).add_done_callback(partial(self._landed, run))
+
+    def _landed(self, run: Run, _: object) -> None:
+        self._landing.discard(run)
 
     def _attend(self, workflows: Iterable[int]) -> None:
         for number in workflows:

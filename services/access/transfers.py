@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import contextlib
 import errno
 import io
 import logging
+import os
 import random
 import threading
 import time
@@ -98,45 +100,52 @@ class Transfers:
 
     async def land(self, run: Run, again: bool) -> None:
         """`again` says that an earlier access may have begun to."""
-        assert run.exit
+        assert run.outbox
+        exit_status = (run.exit.exit_code, run.exit.exit_signal) if run.exit else (None, None)
+        host, delivery = self._host, landing.Delivery(run.match.run_id, run.outbox, *exit_status)
+        is_retry = run.is_closed
         tracing.current_job.set(run.job)
         tracing.note(*run.job, "lands the outputs of run %d", run.match.run)
         async with self._landings.setdefault(run.owner, asyncio.Semaphore(MAX_LANDINGS_FOR_EACH_OWNER)):
             for tried in range(LANDING_TRIES):
                 try:
-                    outcome = await self._land(run, run.exit, again or tried > 0)
+                    outcome = await self._land(run, delivery, again or tried > 0)
                     break
                 except DeputyLostError as error:
-                    outcome = landing.failed(
-                        run.exit, f"Cannot land the outputs: {error.strerror}", error.errno
-                    )
+                    reason = f"Cannot land the outputs: {error.strerror}"
+                    outcome = landing.failed(delivery, reason, error.errno, "kept")
                 except Exception as error:
                     # Access would meet the same outbox again after every restart.
                     logger.exception("cannot land the outputs of run %s", run.match.run_id)
                     number = getattr(error, "errno", None)
-                    outcome = landing.failed(run.exit, f"Cannot land the outputs: {error}", number)
+                    outcome = landing.failed(delivery, f"Cannot land the outputs: {error}", number, "kept")
                     break
         if isinstance(outcome, ev.OutputsFailed):
-            reason = self._host.deputies.explained(run.owner, outcome.reason)
-            outcome = landing.failed(run.exit, reason, outcome.errno)
-        self._host.report([outcome])
+            reason = host.deputies.explained(run.owner, outcome.reason)
+            outcome = landing.failed(delivery, reason, outcome.errno, outcome.outputs)
+        host.report([outcome])
+        if is_retry and isinstance(outcome, ev.OutputsLanded) and os.path.isabs(delivery.outbox):
+            # This tells the worker that it may drop its copy when it needs the room.
+            await host.settle()
+            with contextlib.suppress(OSError):
+                await host.deputies.call(run.owner, landing.discard, delivery.outbox)
 
-    async def _land(self, run: Run, accepted: ev.ExitAccepted, again: bool) -> landing.Outcome:
-        host, name, cancelled = self._host, objects.outputs_name(*accepted.run_id), threading.Event()
-        if accepted.outbox != name:
-            return await host.deputies.call(run.owner, landing.land, accepted, None, again, cancelled)
+    async def _land(self, run: Run, delivery: landing.Delivery, again: bool) -> landing.Outcome:
+        host, name, cancelled = self._host, objects.outputs_name(*delivery.run_id), threading.Event()
+        if delivery.outbox != name:
+            return await host.deputies.call(run.owner, landing.land, delivery, None, again, cancelled)
         while True:
             try:
                 with self._spool.for_download() as bundle:
                     await host.objects.get(name, bundle)
                     await host.still_leading()
-                    if host.state.pool.live_run(accepted) is None:
-                        return landing.failed(accepted, "The run was closed first", errno.ECANCELED)
+                    if host.state.pool.run_with_outputs(*delivery.run_id) is None:
+                        return landing.failed(delivery, "The run was closed first", errno.ECANCELED, "gone")
                     return await host.deputies.call(
-                        run.owner, landing.land, accepted, bundle, again, cancelled
+                        run.owner, landing.land, delivery, bundle, again, cancelled
                     )
             except ObjectError as error:
-                return landing.failed(accepted, f"Cannot fetch the job's outputs: {error}", errno.EIO)
+                return landing.failed(delivery, f"Cannot fetch the job's outputs: {error}", errno.EIO, "gone")
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     raise

@@ -162,5 +162,6 @@ def close(pool: Pool, run: Run, outcome: ev.Outcome, reason: str | None, now: fl
         started=run.started_at is not None,
         usage=run.usage,
         lasted_s=closing.lasted_s(pool, run, outcome, now),
+        keeps_outputs=closing.keeps_outputs(run) or None,
         backoff_s=closing.backoff_s(pool, run, outcome),
     )

@@ -34,6 +34,11 @@ def lasted_s(pool: Pool, run: Run, outcome: ev.Outcome, now: float) -> float | N
     return open_s if run.spans_a_step else None
 
 
+def keeps_outputs(run: Run) -> bool:
+    has_outputs = run.final_report is not None and run.final_report.outbox is not None
+    return has_outputs and not isinstance(run.landing, ev.OutputsLanded)
+
+
 def backoff_s(pool: Pool, run: Run, outcome: ev.Outcome) -> float | None:
     """None unless the run is one more in a row that came to nothing."""
     report, cluster, proc = run.final_report, pool.clusters[run.match.cluster], run.match.proc

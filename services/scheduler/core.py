@@ -69,6 +69,8 @@ class Core:
         self._timed = {number for number, cluster in self.pool.clusters.items() if _is_timed(cluster)}
         self._due = set(self.pool.clusters)
         self._closed_borrowers: list[Run] = []
+        # Jobs whose kept outputs there is news of.
+        self._delivered = set(self.pool.undelivered)
 
     def take_over(self, host: str, now: float) -> Decision:
         """Begin an epoch."""
@@ -95,6 +97,9 @@ class Core:
                     self.state.apply(event, now)
                     reported[run.job] = run
                     self._due.update([event.cluster] if run.match.hosts else [])
+                elif isinstance(event, ev.RunEvent) and (run := self.pool.run_with_outputs(*event.run_id)):
+                    self.state.apply(event, now)
+                    self._delivered.add(run.job)
                 elif isinstance(event, ev.WorkflowEvent | ev.WorkflowFilesWritten):
                     self.state.apply(event, now)
                     self._due.add(event.job_cluster if isinstance(event, ev.RemovalAsked) else event.cluster)
@@ -233,6 +238,9 @@ class Core:
                 due, self._due = self._due, set()
                 for cluster in filter(None, map(self.pool.clusters.get, sorted(due))):
                     yield from self._advance(cluster, now)
+            while self._delivered:
+                if run := self.pool.undelivered.get(self._delivered.pop()):
+                    yield from outcomes.after_delivery(self.pool, run, now)
             while self._closed_borrowers:
                 yield from preemption.resume_lenders(self.world, self._closed_borrowers.pop(), now)
             while self.world.healths.with_news:
@@ -290,6 +298,8 @@ class Core:
                 self.matcher.openings.note(event.machine)
             case ev.MachineQuarantined() if event.scope.cluster is not None:
                 self.matcher.regroup(now)
+        if isinstance(event, ev.JobsReleased):
+            self._delivered |= {each.job for each in self.pool.undelivered_among(event.cluster, event.procs)}
         if isinstance(event, ev.ClusterReserved | ev.JobsEdited):
             self._timed.add(event.cluster)
         if isinstance(event, ev.ClusterEvent) and (cluster := self.pool.clusters.get(event.cluster)):

@@ -292,6 +292,8 @@ def _other_than_machines(world: World, cluster: Cluster, proc: int, now: float) 
         return f"It is held (code {facts.hold_code}): {facts.hold_reason}"
     if run := pool.runs.get((cluster.number, proc)):
         return _explain_run(run, facts.status, pool.machines[run.match.machine])
+    if (cluster.number, proc) in pool.undelivered:
+        return "It has run, and the outputs that were kept are being delivered."
     if cluster.manager and cluster.manager.is_at_work:
         return f"It manages a workflow; see `roost dag status {cluster.number}`."
     if facts.status != "idle":

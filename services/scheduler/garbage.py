@@ -9,7 +9,7 @@ def is_needed(pool: Pool, name: str) -> bool:
         case "environment", [cluster, _]:
             return cluster in pool.clusters
         case "outputs" | "sources", [cluster, proc, run]:
-            return (cluster, proc) in pool.runs and pool.runs[cluster, proc].match.run == run
+            return pool.run_with_outputs(cluster, proc, run) is not None
         case "checkpoint", [cluster, proc, run, number]:
             record = pool.clusters[cluster].record(proc) if cluster in pool.clusters else None
             if record is None:

@@ -77,7 +77,7 @@ class Matcher:
             # Its first rank stands in line for all.
             first = last = cluster.queued_ranges()[0][0]
         for stretch in stretches(cluster, first, last):
-            if stretch.record.facts.status == "idle" and (number, stretch.first) not in self._pool.runs:
+            if stretch.record.facts.status == "idle" and self._pool.may_run(number, stretch.first):
                 if left_s := self._pool.backoff_left_s(stretch.record, now):
                     heapq.heappush(self._resting, (now + left_s, number, stretch.first, stretch.last))
                     continue
@@ -302,8 +302,8 @@ def is_whole(world: World, cluster: Cluster) -> bool:
     """A parallel job can start only when every rank is idle and none is still stopping."""
     if not cluster.is_parallel:
         return True
-    return cluster.count("idle") == cluster.queued and not any(
-        (cluster.number, proc) in world.pool.runs for proc in range(len(cluster.records))
+    return cluster.count("idle") == cluster.queued and all(
+        world.pool.may_run(cluster.number, proc) for proc in range(len(cluster.records))
     )
 
 

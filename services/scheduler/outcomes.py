@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
+from roost.events.commands import MAX_REASON_CHARS
 from roost.events.facts import BY_POOL
 from roost.formats import holds
 from roost.formats.classad import Stored
@@ -26,26 +27,30 @@ def advance(world: World, run: Run, now: float) -> Iterator[ev.Event]:
         )
     if report is None:
         yield from _follow_machine(pool, run, now)
-    if report is None or (run.exit and run.exit.outbox and run.landing is None):
+    if report is None or run.awaits_landing:
+        return
+    stop, has_exited = _cause_of_stop(run), isinstance(report, ev.RunExited)
+    if (stop == "removed" or not has_exited) and (asked := _ask_for_delivery(run, now)):
+        yield asked
         return
     if isinstance(report, ev.RunEvicted) and (used_mb := report.used_memory_mb or 0) > run.match.memory_mb:
         yield _ask_for_memory(pool, run, {"RequestMemory": used_mb, MEMORY_AT_EVICTION: used_mb}, now)
     if isinstance(report, ev.RunFailed) and report.checkpoint_unusable:
         yield ev.CheckpointDiscarded(**about_job(run, now), reason=report.reason)
     cluster = pool.clusters[run.match.cluster]
-    stop, has_exited = _cause_of_stop(run), isinstance(report, ev.RunExited) or cluster.ranks_ended
     # A job that exits just as it is vacated or held has done its work, and must not do it again.
-    if stop == "removed" or (stop and not has_exited):
+    if stop == "removed" or (stop and not has_exited and not cluster.ranks_ended):
         yield from give_up(pool, run, "evicted", "", now)
     elif run.exit:
-        yield from _after_exit(pool, run, run.exit, now)
+        yield from _after_exit(pool, run, now)
     elif run.match.hosts and (ended := cluster.ranks_ended):
         outbox = report.outbox if isinstance(report, ev.RunExited) else None
         yield from _accept_exit(pool, run, ended.exit_code, ended.exit_signal, outbox, now)
     elif run.match.hosts and isinstance(report, ev.RunExited):
         # Its exit counts only with the others', so that the ranks can still be run again as a whole.
         if parallel.lacks_a_rank(pool, cluster):
-            yield from give_up(pool, run, "evicted", parallel.LACKS_A_RANK, now)
+            asked = _ask_for_delivery(run, now)
+            yield from [asked] if asked else give_up(pool, run, "evicted", parallel.LACKS_A_RANK, now)
     elif doubt := suspicion.doubt(world, run, report):
         yield from _after_doubt(world, run, report, doubt, now)
     else:
@@ -62,6 +67,28 @@ def give_up(pool: Pool, run: Run, outcome: ev.Outcome, reason: str, now: float) 
         yield ev.JobRequeued(**about_job(run, now), reason=reason)
     elif job.record.facts.status == "removed" and not changes.left_in_queue(pool, job, "removed", now)[0][1]:
         yield from changes.leave([job], now)
+
+
+def after_delivery(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
+    """Go on with a released job once access has tried again to land its kept outputs."""
+    job = changes.alone(pool, run)
+    is_held = job.record.facts.status == "held"
+    match run.landing:
+        case ev.OutputsFailed(outputs="kept") if not is_held:
+            yield from policy.enforce(pool, [job], _hold_for(run.landing), now)
+        case ev.OutputsFailed(outputs="gone" | "incomplete") | ev.OutputsLanded() if not is_held:
+            verdict = _verdict(pool, run, now)
+            if verdict and verdict.action == "hold":
+                # This ends the delivery, so that the next release runs the job.
+                yield ev.JobRequeued(**about_job(run, now), reason="its kept outputs have been dealt with")
+            yield from _enforce(pool, run, verdict, now) if verdict else _complete(pool, run, now)
+
+
+def _ask_for_delivery(run: Run, now: float) -> ev.DeliveryAsked | None:
+    """What a run has sent back lands before it is closed, even if it has no exit that counts."""
+    if run.final_report and (outbox := run.final_report.outbox) and run.outbox is None:
+        return ev.DeliveryAsked(**about_run(run, now), outbox=outbox)
+    return None
 
 
 def _follow_machine(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
@@ -113,7 +140,10 @@ def _after_doubt(
     pool = world.pool
     exited = report if isinstance(report, ev.RunExited) and not doubt.is_exception else None
     may_rerun = exited is None or suspicion.is_owed_another_try(world, run, exited, now)
-    if may_rerun and suspicion.may_ask_elsewhere(world, run, now):
+    goes_elsewhere = may_rerun and suspicion.may_ask_elsewhere(world, run, now)
+    if (goes_elsewhere or not exited) and (asked := _ask_for_delivery(run, now)):
+        yield asked
+    elif goes_elsewhere:
         yield from suspicion.record(world, run, doubt.reason, now)
         yield from give_up(
             pool,
@@ -156,33 +186,57 @@ def _accept_exit(
 
 def _accept(pool: Pool, run: Run, accepted: ev.ExitAccepted, now: float) -> Iterator[ev.Event]:
     yield accepted
-    if not accepted.outbox:
-        yield from _after_exit(pool, run, accepted, now)
+    if not run.awaits_landing:
+        yield from _after_exit(pool, run, now)
 
 
-def _after_exit(pool: Pool, run: Run, accepted: ev.ExitAccepted, now: float) -> Iterator[ev.Event]:
-    verdict: Verdict | None
-    if isinstance(run.landing, ev.OutputsFailed):
-        verdict = Verdict("hold", run.landing.reason, holds.TRANSFER_OUTPUT_ERROR, run.landing.errno)
-    else:
-        verdict = policy.at_exit(pool, run, now)
-    if verdict:
+def _after_exit(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
+    if isinstance(failed := run.landing, ev.OutputsFailed) and failed.outputs == "gone":
+        yield from give_up(pool, run, "lost", failed.reason, now)
+    elif isinstance(failed, ev.OutputsFailed) and failed.outputs == "kept":
+        # Its work is done and safe, so it is the job that waits, and not the run.
+        yield changes.close(pool, run, "completed", None, now)
+        yield from policy.enforce(pool, [changes.alone(pool, run)], _hold_for(failed), now)
+    elif verdict := _verdict(pool, run, now):
         yield from _close_with(pool, run, verdict, now)
-        return
-    yield changes.close(pool, run, "completed", None, now)
+    else:
+        yield changes.close(pool, run, "completed", None, now)
+        yield from _complete(pool, run, now)
+
+
+def _verdict(pool: Pool, run: Run, now: float) -> Verdict | None:
+    if isinstance(failed := run.landing, ev.OutputsFailed):
+        return Verdict("retry", failed.reason) if failed.outputs == "gone" else _hold_for(failed)
+    return policy.at_exit(pool, run, now)
+
+
+def _hold_for(failed: ev.OutputsFailed) -> Verdict:
+    kept = ". The outputs are kept: a release delivers them, or `roost fetch` brings them to another folder"
+    reason = (
+        failed.reason[: MAX_REASON_CHARS - len(kept)] + kept if failed.outputs == "kept" else failed.reason
+    )
+    return Verdict("hold", reason, holds.TRANSFER_OUTPUT_ERROR, failed.errno)
+
+
+def _complete(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
+    assert run.exit
     if (job := changes.alone(pool, run)).record.facts.status == "held":
         yield from changes.release(
             [job], changes.Cause(BY_POOL, "it had exited before the hold reached it", now)
         )
     [(_, stays)] = changes.left_in_queue(pool, changes.alone(pool, run), "completed", now)
     yield ev.JobCompleted(
-        **about_job(run, now), exit_code=accepted.exit_code, exit_signal=accepted.exit_signal, stays=stays
+        **about_job(run, now), exit_code=run.exit.exit_code, exit_signal=run.exit.exit_signal, stays=stays
     )
 
 
 def _close_with(pool: Pool, run: Run, verdict: Verdict, now: float) -> Iterator[ev.Event]:
     reason = changes.Cause(policy.BY, verdict.reason, now).text
     yield changes.close(pool, run, _OUTCOMES[verdict.action], reason, now)
+    yield from _enforce(pool, run, verdict, now)
+
+
+def _enforce(pool: Pool, run: Run, verdict: Verdict, now: float) -> Iterator[ev.Event]:
     # The verdict is the job's own, so whatever comes next may use any machine again.
     yield from suspicion.forgive([changes.alone(pool, run)], now)
     job = changes.alone(pool, run)

@@ -77,7 +77,7 @@ def swap(world: World, running: Job, queued: Job, user: str, now: float) -> list
         raise RefusedError("job {}.{} is not running in a slot, or is already stopping".format(*running))
     if (
         cluster.facts(queued[1]).status != "idle"
-        or queued in world.pool.runs
+        or not world.pool.may_run(*queued)
         or cluster.manager
         or cluster.after
         or cluster.is_parallel

@@ -90,6 +90,9 @@ class MachineSettings(BaseModel):
         default=10240,
         description="Room for the inputs that it keeps for later jobs, if it does not see those folders.",
     )
+    keep_files: Duration = Field(
+        default=7 * 86400, description="How long it keeps files that a job made and did not send back."
+    )
     attributes: Attributes = Field({}, description="A table of further attributes for the machine's ad.")
     attribute_script: list[Text] = Field([], description="A command that prints more, as `Name = value`.")
     attribute_script_every: Duration = Field(60, description="How often it runs, and how long it may take.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from roost.events import models as ev
 from roost.events.facts import JobFacts
-from roost.events.selection import JobRange
+from roost.events.selection import JobRange, from_ranges
 from roost.services.state.cluster import Cluster, Manager, Record
 from roost.services.state.folds.runs import note_report
 from roost.services.state.folds.steps import APPLY, with_run
@@ -22,6 +22,8 @@ class Pool:
         self.machines: dict[str, Machine] = {}
         # A job has at most one live run.
         self.runs: dict[tuple[int, int], Run] = {}
+        # Closed runs whose outputs could not land. Releasing the job delivers them.
+        self.undelivered: dict[tuple[int, int], Run] = {}
         # Clusters that wait for other jobs.
         self.dependents: dict[int, Cluster] = {}
         self.instances = Instances(self.machines)
@@ -48,6 +50,23 @@ class Pool:
             apply(self, event, at)
         elif isinstance(event, ev.RunEvent) and (run := self.live_run(event)):
             note_report(run, event, at)
+        elif isinstance(event, ev.OutputsLanded | ev.OutputsFailed) and (
+            run := self.run_with_outputs(*event.run_id)
+        ):
+            run.landing = event
+
+    def run_with_outputs(self, cluster: int, proc: int, number: int) -> Run | None:
+        """A run whose outputs may still land: a live one, or one whose outputs are undelivered."""
+        run = self.runs.get((cluster, proc)) or self.undelivered.get((cluster, proc))
+        return run if run is not None and run.match.run == number else None
+
+    def may_run(self, cluster: int, proc: int) -> bool:
+        """Whether its last run is over and done with."""
+        return (cluster, proc) not in self.runs and (cluster, proc) not in self.undelivered
+
+    def undelivered_among(self, cluster: int, procs: ev.ProcRanges) -> list[Run]:
+        jobs = ((cluster, proc) for proc in from_ranges(procs)) if self.undelivered else ()
+        return [self.undelivered[job] for job in jobs if job in self.undelivered]
 
     def live_run(self, event: ev.RunEvent) -> Run | None:
         run = self.runs.get((event.cluster, event.proc))

@@ -49,6 +49,9 @@ class Run:
     eviction: ev.EvictionAsked | None = None
     exit: ev.ExitAccepted | None = None
     exit_accepted_at: float = 0.0
+    # What access has been asked to land.
+    outbox: str | None = None
+    is_closed: bool = False
     # Whether the clock has been stepped since its match, so that the log's times do not give its length.
     spans_a_step: bool = False
 
@@ -70,6 +73,10 @@ class Run:
     @property
     def slot_name(self) -> str:
         return slot_name(self.match.machine, self.match.slot)
+
+    @property
+    def awaits_landing(self) -> bool:
+        return self.outbox is not None and self.landing is None
 
     def shift(self, step_s: float, now: float) -> None:
         """Keep its durations as they are, across a step of the clock."""

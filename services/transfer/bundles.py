@@ -3,12 +3,14 @@
 Unlike a tar file, it can be read in any order, keeps times exactly, and costs little for each file.
 """
 
+import contextlib
 import errno
 import io
 import json
 import os
 import stat
 import threading
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 BLOCK_BYTES = 1024 * 1024
@@ -31,6 +33,22 @@ def require_plain_file(path: str, status: os.stat_result) -> None:
     """Anything else may never end."""
     if not stat.S_ISREG(status.st_mode) and not os.path.samestat(status, os.stat(os.devnull)):
         raise OSError(errno.EINVAL, NOT_PLAIN, path)
+
+
+@contextlib.contextmanager
+def made_readable(path: str) -> Iterator[int]:
+    """For a file that a job made unreadable, and that is to arrive so. Gives its mode."""
+    status = os.stat(path)
+    is_locked = (
+        not status.st_mode & stat.S_IRUSR and status.st_uid == os.geteuid() and not os.path.islink(path)
+    )
+    if is_locked:
+        os.chmod(path, status.st_mode | stat.S_IRUSR)
+    try:
+        yield status.st_mode & 0o777
+    finally:
+        if is_locked:
+            os.chmod(path, status.st_mode)
 
 
 def add(bundle: Bundle, path: str, cancelled: threading.Event) -> Content:

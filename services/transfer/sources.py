@@ -3,24 +3,31 @@
 import contextlib
 import errno
 import hashlib
+import itertools
 import os
 import shutil
 import stat
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from roost.events.transfers import Source
 from roost.formats import holds
-from roost.services.transfer import bundles
+from roost.services.transfer import bundles, trees
 from roost.services.transfer.bundles import Bundle, Content
+from roost.services.transfer.resting import read_at_rest
+from roost.services.transfer.trees import Entry
 
 # With more sources than this, only the large ones travel alone, and are cached apart from the rest.
 MAX_SOURCES_ALONE = 32
 LARGE_BYTES = 1024 * 1024
 # How long a file's change time may stand still, where it has fractions of a second and where it has none.
 FINE_TICK_S, COARSE_TICK_S = 0.02, 2.0
+# How much of a submit folder is looked at, and made again empty, for a job with no transfer commands.
+MAX_NAMES_SEEN, MAX_FOLDERS_MADE = 10_000, 200
 
 _FAULTS = {
     "stdin": ("Cannot open the job's input file", holds.UNABLE_TO_OPEN_INPUT),
@@ -30,13 +37,6 @@ _FAULTS = {
 
 class TransferError(Exception):
     """Its arguments are a hold's reason, code and subcode."""
-
-
-class Entry(NamedTuple):
-    kind: Literal["file", "folder", "link"]
-    path: str
-    name: str
-    status: os.stat_result
 
 
 class Parcel(NamedTuple):
@@ -66,9 +66,8 @@ def blaming(source: Source) -> Iterator[None]:
 def copy(source: Source, folder: str, cancelled: threading.Event) -> None:
     with blaming(source):
         for entry in _walk(source, cancelled):
-            link = os.readlink(entry.path) if entry.kind == "link" else None
-            if target := _make_place(folder, entry.kind, entry.name, link):
-                shutil.copy2(entry.path, target)
+            if target := _make_place(folder, entry.kind, entry.name, entry.link):
+                read_at_rest(entry.path, partial(_copy_file, entry.path, target), cancelled)
 
 
 def survey(sources: list[Source], cancelled: threading.Event) -> list[Parcel]:
@@ -77,8 +76,11 @@ def survey(sources: list[Source], cancelled: threading.Event) -> list[Parcel]:
     for number, source in enumerate(sources):
         digest, size_bytes = hashlib.sha256(), 0
         with blaming(source):
-            for kind, path, name, status in _walk(source, cancelled):
-                digest.update(ascii((kind, name)).encode())
+            for kind, path, name, status, link in _walk(source, cancelled):
+                # A stored copy must not serve an owner who has since left the file's group.
+                if kind == "file" and not os.access(path, os.R_OK):
+                    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+                digest.update(ascii((kind, name, link)).encode())
                 # A folder's own times change with each output that lands in it and is deleted again.
                 if kind != "folder":
                     facts = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
@@ -95,24 +97,35 @@ def survey(sources: list[Source], cancelled: threading.Event) -> list[Parcel]:
 
 
 def pack(sources: list[Source], bundle: Bundle, cancelled: threading.Event) -> None:
-    index: list[tuple[str, str, Content | str | None]] = []
+    index: list[tuple[str, str, Content | str]] = []
     for source in sources:
         with blaming(source):
-            for kind, path, name, _ in _walk(source, cancelled):
-                if kind == "file":
-                    index.append((kind, name, bundles.add(bundle, path, cancelled)))
-                else:
-                    index.append((kind, name, os.readlink(path) if kind == "link" else None))
+            for kind, path, name, _, link in _walk(source, cancelled):
+                add = partial(_add_at, bundle, bundle.tell(), path, cancelled)
+                index.append((kind, name, read_at_rest(path, add, cancelled) if kind == "file" else link))
     bundles.seal(bundle, index)
 
 
 def unpack(bundle: Bundle, folder: str, cancelled: threading.Event) -> None:
     for kind, name, content in bundles.read_index(bundle):
         try:
-            if target := _make_place(folder, kind, name, content if kind == "link" else None):
+            if target := _make_place(folder, kind, name, content):
                 bundles.extract(bundle, Content(*content), target, cancelled)
         except OSError as error:
             raise fault(Source(name, name), error) from None
+
+
+def _copy_file(path: str, target: str) -> None:
+    # A first try may have left a read-only copy.
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(target)
+    shutil.copy2(path, target)
+
+
+def _add_at(bundle: Bundle, offset: int, path: str, cancelled: threading.Event) -> Content:
+    if bundle.tell() != offset:
+        bundle.truncate(bundle.seek(offset))
+    return bundles.add(bundle, path, cancelled)
 
 
 def _unannounced_content(path: str) -> bytes:
@@ -135,18 +148,20 @@ def _grouped(singles: list[Parcel]) -> list[Parcel]:
     return parcels
 
 
-def _make_place(folder: str, kind: str, name: str, link: str | None) -> str | None:
+def _make_place(folder: str, kind: str, name: str, link: str) -> str | None:
     """Make a folder or a link, or else return where a file is to be made."""
     target = os.path.normpath(os.path.join(folder, name))
     if kind == "folder":
-        os.makedirs(target, exist_ok=True)
+        # An input of that name comes before one of the submit folder's empty folders.
+        if not os.path.lexists(target):
+            os.makedirs(target)
         return None
     if not os.path.isdir(parent := os.path.dirname(target)):
         os.makedirs(parent)
     # The last of two inputs with one name wins, and is never written through a link.
     with contextlib.suppress(FileNotFoundError):
         os.unlink(target)
-    if link is None:
+    if kind == "file":
         return target
     os.symlink(link, target)
     return None
@@ -157,20 +172,28 @@ def _walk(source: Source, cancelled: threading.Event) -> Iterator[Entry]:
         return
     if source.role == "first_checkpoint" and not stat.S_ISREG(os.stat(source.path).st_mode):
         raise ValueError("it is not a file")
-    waiting = [(source.path, source.name, False)]
-    while waiting:
-        if cancelled.is_set():
-            raise InterruptedError(errno.EINTR, "the run was stopped")
-        path, name, is_kept_link = waiting.pop()
-        status = os.lstat(path) if is_kept_link else os.stat(path)
-        if is_kept_link:
-            yield Entry("link", path, name, status)
-        elif stat.S_ISDIR(status.st_mode):
-            yield Entry("folder", path, name, status)
-            for inner in sorted(os.scandir(path), key=lambda each: each.name, reverse=True):
-                # A link to a folder may lead in a circle, and one in an image means a file of the image's.
-                stays_link = inner.is_symlink() and (source.role == "image" or inner.is_dir())
-                waiting.append((inner.path, f"{name}/{inner.name}", stays_link))
-        elif stat.S_ISREG(status.st_mode) or source.role != "image":
-            bundles.require_plain_file(path, status)
-            yield Entry("file", path, name, status)
+    if source.role == "folders":
+        yield from itertools.islice(_folders_in(source.path), MAX_FOLDERS_MADE)
+        return
+    # A link in an image means a file of the image's.
+    for entry in trees.walk(source.path, source.name, cancelled, keeps_links=source.role == "image"):
+        if entry.kind == "file" and not stat.S_ISREG(entry.status.st_mode):
+            if source.role == "image":
+                continue
+            bundles.require_plain_file(entry.path, entry.status)
+        yield entry
+
+
+def _folders_in(top: str) -> Iterator[Entry]:
+    """The shallowest first. Hidden ones are programs' own, and a link's target may be anything."""
+    waiting, names_left = deque([(top, ".")]), MAX_NAMES_SEEN
+    while waiting and names_left:
+        path, name = waiting.popleft()
+        with contextlib.suppress(OSError), os.scandir(path) as listing:
+            seen = list(itertools.islice(listing, names_left))
+            names_left -= len(seen)
+            for inner in sorted(seen, key=lambda each: each.name):
+                is_folder = os.path.isdir(inner) if inner.is_symlink() else inner.is_dir()
+                if is_folder and not inner.name.startswith("."):
+                    yield Entry("folder", inner.path, f"{name}/{inner.name}", inner.stat())
+                    waiting += [] if inner.is_symlink() else [(inner.path, f"{name}/{inner.name}")]

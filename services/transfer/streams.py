@@ -9,16 +9,18 @@ from collections.abc import Iterator
 
 from roost.events.transfers import Stream
 from roost.formats import holds
+from roost.services import syncing
 from roost.services.transfer.sources import TransferError
 
 
 def begin(streams: list[Stream]) -> None:
+    """A file that cannot be written holds the job before it starts, as it would in place."""
     for stream in streams:
         try:
-            with _opened(stream) as file:
-                status = os.fstat(file.fileno())
-                if stat.S_ISREG(status.st_mode) and status.st_size > stream.keep_bytes:
-                    file.truncate(stream.keep_bytes)
+            if stream.is_live:
+                _cut_back(stream)
+            elif os.path.isfile(stream.path):
+                os.close(os.open(stream.path, os.O_WRONLY))
         except OSError as error:
             reason = f"Cannot open the job's {stream.kind} file {stream.path}: {error.strerror}"
             raise TransferError(reason, holds.UNABLE_TO_OPEN_OUTPUT, error.errno) from None
@@ -30,6 +32,8 @@ def write(stream: Stream, offset: int, data: bytes) -> None:
         if file.seekable():
             file.seek(offset)
         file.write(data)
+        file.flush()
+        syncing.sync_descriptor(file.fileno())
 
 
 def read(path: str, offset: int, most_bytes: int) -> tuple[bytes, int]:
@@ -47,6 +51,14 @@ def pad(path: str, size_bytes: int) -> None:
     """Stand in for what an earlier run wrote in place, so that the offsets agree."""
     with open(path, "ab") as file:
         file.truncate(size_bytes)
+
+
+def _cut_back(stream: Stream) -> None:
+    with _opened(stream) as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode) and status.st_size > stream.keep_bytes:
+            file.truncate(stream.keep_bytes)
+    syncing.sync([stream.path, os.path.dirname(stream.path)])
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable
 from io import BufferedRandom
+from typing import NamedTuple
 
 from roost.events.models import Checkpoint
 from roost.formats import holds
@@ -14,8 +15,14 @@ from roost.services.transfer.sources import TransferError
 from roost.services.worker import checkpoints, inputs, outputs
 from roost.services.worker.live_run import LiveRun
 from roost.services.worker.plan import RunError
-from roost.services.worker.relay import Relay, streams_of
+from roost.services.worker.relay import Relay
 from roost.services.worker.scratch import Scratch
+
+
+class Sent(NamedTuple):
+    outbox: str | None
+    """Where the outputs wait for access."""
+    left_behind: outputs.LeftBehind
 
 
 class Carrier:
@@ -34,7 +41,7 @@ class Carrier:
         plan = self._plan
         try:
             if plan.is_remote:
-                sources, streams = inputs.sources_of(plan), list(streams_of(plan).values())
+                sources, streams = inputs.sources_of(plan), list(plan.streams().values())
                 if sources or streams:
                     await self._courier.fetch_inputs(plan, sources, streams)
             return await self._call(self._owner, inputs.copy_in, plan, threading.Event())
@@ -58,18 +65,23 @@ class Carrier:
     async def save_checkpoint(self, number: int) -> Checkpoint:
         plan = self._plan
         if not plan.transfers:
+            await self.put_on_disk()
             return await self._call(self._owner, checkpoints.note_in_place, plan)
         # The next run counts on finding all the output up to the checkpoint in the user's file.
         if self._relay and (unwritten := await self._relay.flush()):
             raise OSError(f"{unwritten[0][1]} cannot be written")
+        if not self._relay and (plan.flag("StreamOut") or plan.flag("StreamErr")):
+            await self.put_on_disk()
         with self._spool() as archive:
             checkpoint = await self._call(self._owner, checkpoints.pack, plan, number, archive)
             assert checkpoint.object
             await self._courier.put(plan, checkpoint.object, archive, "a checkpoint", gives_up=lambda: True)
         return checkpoint
 
-    async def send_outputs(self, status: int, gives_up: Callable[[], bool]) -> str | None:
-        """Returns where they wait for access. Raises `StoreFullError` if it `gives_up` waiting for room."""
+    async def send_outputs(
+        self, status: int | None, streams_only: bool, gives_up: Callable[[], bool]
+    ) -> Sent:
+        """Raises `StoreFullError` if it `gives_up` waiting for room."""
         plan, meter = self._plan, self._run.meter
         unstreamed = await self._relay.flush() if self._relay else []
         # Landing it whole is the second chance, unless an earlier run wrote its beginning.
@@ -79,17 +91,23 @@ class Carrier:
             size_bytes = await self._call(self._owner, Scratch.size_bytes, plan.scratch)
             meter.disk_kb = max(meter.disk_kb, -(-size_bytes // 1024))
             with self._spool() if self._courier.carries_outputs else contextlib.nullcontext() as bundle:
-                arguments = (plan, status, unstreamed, bundle, threading.Event())
-                if not await self._call(self._owner, outputs.pack, *arguments):
-                    return None
-                if bundle is None:
-                    return plan.scratch.outbox
+                arguments = (plan, status, streams_only, unstreamed, bundle, threading.Event())
+                has_outbox, left_behind = await self._call(self._owner, outputs.pack, *arguments)
+                if not has_outbox or bundle is None:
+                    return Sent(plan.scratch.outbox if has_outbox else None, left_behind)
                 name = objects.outputs_name(*plan.match.run_id)
                 await self._courier.put(plan, name, bundle, "the outputs", gives_up)
-                return name
+                return Sent(name, left_behind)
         except OSError as error:
             reason = f"Cannot collect the job's outputs: {error}"
             raise RunError(reason, holds.TRANSFER_OUTPUT_ERROR, error.errno) from None
+
+    async def keep_all(self) -> Sent:
+        return Sent(None, await self._call(self._owner, outputs.leave_all, self._plan))
+
+    async def put_on_disk(self, linger_s: float = 0) -> None:
+        """All that the job has written on this machine, and the notes beside its scratch folder."""
+        await self._run.host.group_sync.wait(self._owner, self._plan.folders_written, linger_s)
 
     def _spool(self) -> BufferedRandom:
         return tempfile.TemporaryFile(dir=self._run.host.scratch_space.path)

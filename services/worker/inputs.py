@@ -10,9 +10,11 @@ from urllib.parse import unquote, urlsplit
 from roost.events.transfers import Source
 from roost.formats import submit
 from roost.services.transfer import sources as reading
+from roost.services.transfer import streams
 from roost.services.worker import checkpoints
 from roost.services.worker.containers import ContainerError
 from roost.services.worker.plan import HOSTFILE, Plan, RunError
+from roost.services.worker.scratch import TEMPORARY
 
 URL_TIMEOUT_S = 60
 CHUNK_BYTES = 1024 * 1024
@@ -30,12 +32,15 @@ def sources_of(plan: Plan) -> list[Source]:
         elif listed.lower().startswith("file://"):
             path = unquote(_path_in(listed))
             found.append(Source(path, arrival_name(path, False), url=listed))
-    return found + _otherwise_in_place(plan, {each.name for each in found}) if plan.is_remote else found
+    found += _otherwise_in_place(plan, {each.name for each in found}) if plan.is_remote else []
+    # In place, it could count on a folder such as `results` being there.
+    return [*found, Source(plan.iwd, ".", "folders")] if plan.as_in_place else found
 
 
 def copy_in(plan: Plan, cancelled: threading.Event) -> int:
     """Do all that a courier has not done. Returns the size of the inputs."""
     folder = Path(plan.scratch.path)
+    streams.begin([] if plan.is_remote else list(plan.streams().values()))
     for source in [] if plan.is_remote else sources_of(plan):
         reading.copy(source, plan.scratch.path, cancelled)
     for url in _listed(plan):
@@ -53,6 +58,8 @@ def copy_in(plan: Plan, cancelled: threading.Event) -> int:
         if plan.is_remote and os.path.lexists(folder / name):
             os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
             os.rename(folder / name, place)
+    if plan.as_in_place:
+        (folder / TEMPORARY).mkdir(0o700, exist_ok=True)
     if plan.transfers:
         plan.scratch.note_baseline()
     if plan.first_checkpoint:

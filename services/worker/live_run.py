@@ -13,6 +13,7 @@ from roost.services.deputies import Deputies
 from roost.services.settings import Settings
 from roost.services.state.run import NO_USAGE
 from roost.services.worker.courier import Courier
+from roost.services.worker.group_sync import GroupSync
 from roost.services.worker.journal import Journal, Story
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.meter import Meter
@@ -29,11 +30,14 @@ class Host(Protocol):
     keeper: KeeperLink
     courier: Courier
     deputies: Deputies
+    group_sync: GroupSync
 
     @property
     def machine_ad(self) -> ClassAd: ...
 
     def report(self, kind: type[ev.Report], run_id: tuple[int, int, int], **fields: Any) -> None: ...
+
+    def pass_slot_on_early(self, run: "LiveRun") -> bool: ...
 
 
 class Times(NamedTuple):
@@ -59,6 +63,8 @@ class LiveRun:
         measured = [report.usage for report in story.reports if isinstance(report, ev.RunMeasured)]
         self.meter = Meter(measured[-1] if measured else NO_USAGE)
         self.is_executing = False
+        # Its processes are gone, and it only waits for the disk.
+        self.has_left_its_slot = False
         self.pid: int | None = None
 
     @cached_property

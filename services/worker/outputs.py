@@ -1,83 +1,194 @@
-"""Listing what a finished run is to send back. Access lands it, once the scheduler accepts the exit."""
+"""Listing what a run that has ended is to send back, and what it leaves behind. Access lands the first."""
 
 import contextlib
 import errno
 import os
 import stat
 import threading
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from roost.events.outbox import Outbox, last_words
 from roost.formats import submit
-from roost.services.transfer import bundles
+from roost.services.transfer import bundles, trees
 from roost.services.worker.inputs import arrival_name
-from roost.services.worker.plan import Plan
+from roost.services.worker.plan import SCRATCH_STREAMS, Plan
+
+MAX_NAMED, MAX_NAME_CHARS = 10, 200
+
+
+class LeftBehind(NamedTuple):
+    files: int
+    size_bytes: int
+    largest: list[tuple[str, int]]
+    names: int
+
+
+class Packed(NamedTuple):
+    has_outbox: bool
+    left_behind: LeftBehind
 
 
 def pack(
     plan: Plan,
-    status: int,
+    status: int | None,
+    streams_only: bool,
     unstreamed: list[tuple[str, str]],
     bundle: bundles.Bundle | None,
     cancelled: threading.Event,
-) -> bool:
-    """Write the outbox beside the scratch folder, or in a bundle with its files. False if it is empty."""
-    outbox = _outbox(plan, status)
+) -> Packed:
+    """Write the outbox beside the scratch folder, or in a bundle. A stopped run has no `status`."""
+    listing = _Listing(plan, status, streams_only, cancelled)
+    outbox = listing.outbox
     outbox.files += unstreamed
-    if not (outbox.files or outbox.folders or outbox.missing):
-        return False
-    if bundle is None:
+    plan.scratch.note_left_behind(list(left := listing.left_behind()))
+    if not outbox.is_empty and bundle is None:
         outbox.write(plan.scratch.outbox)
-        return True
-    contents = {source: _content(bundle, source, cancelled) for source in dict(outbox.files)}
-    bundles.seal(bundle, [vars(outbox), contents])
-    return True
+    elif not outbox.is_empty and bundle is not None:
+        contents = {source: _content(bundle, source, cancelled) for source in dict(outbox.files)}
+        bundles.seal(bundle, [vars(outbox), contents])
+    return Packed(not outbox.is_empty, _summary(left))
 
 
-def _content(bundle: bundles.Bundle, source: str, cancelled: threading.Event) -> bundles.Content | int:
-    """Or the number of the error that keeps this one file from being sent."""
-    try:
-        status = os.stat(source)
-        bundles.require_plain_file(source, status)
-    except OSError as error:
-        return error.errno or 0
-    with contextlib.suppress(PermissionError):
-        return bundles.add(bundle, source, cancelled)
-    if os.path.islink(source) or status.st_uid != os.geteuid():
-        return errno.EACCES
-    # The job made it unreadable, and it is to arrive so.
-    os.chmod(source, status.st_mode | stat.S_IRUSR)
-    try:
-        return bundles.add(bundle, source, cancelled)._replace(mode=status.st_mode & 0o777)
-    finally:
-        os.chmod(source, status.st_mode)
-
-
-def _outbox(plan: Plan, status: int) -> Outbox:
-    umask = plan.number("JobUmask")
-    outbox = Outbox(folder_mode=0o777 & ~int(0o022 if umask is None else umask))
-    remaps = submit.remaps(plan.text("TransferOutputRemaps"))
-    failed = status != (plan.number("JobSuccessExitCode") or 0)
-    if failed and plan.text("WhenToTransferOutput").upper() == "ON_SUCCESS":
-        listed = []
-    elif "TransferOutput" in plan.job:
-        listed = submit.file_list(plan.text("TransferOutput"))
-    else:
-        listed = [name for name in plan.made_names() if os.path.isfile(plan.scratch / name)]
-    keeps_paths = plan.flag("PreserveRelativePaths")
-    for name in listed:
-        source = os.path.normpath(plan.scratch / name)
-        if os.path.exists(source):
-            arrival = remaps.get(name) or _remapped(arrival_name(name, keeps_paths), remaps)
-            _add(outbox, plan, source, arrival, remaps)
-        else:
-            outbox.missing.append(name)
-    streams = {
-        plan.stream_path(each): plan.destination(each) for each in ("Out", "Err") if plan.is_transferred(each)
+def leave_all(plan: Plan) -> LeftBehind:
+    """For a run of which nothing can be sent, not even the streams."""
+    found = plan.scratch.made().items()
+    is_empty_stream = {name: not status.st_size for name, status in found if name in SCRATCH_STREAMS.values()}
+    made = {
+        name: status for name, status in found if _is_worth_keeping(status) and not is_empty_stream.get(name)
     }
-    outbox.files += [(source, target) for source, target in streams.items() if os.path.exists(source)]
-    if outbox.missing:
-        outbox.last_words = _last_words(plan.stream_path("Err"))
-    return outbox
+    plan.scratch.note_left_behind(list(made))
+    return _summary(made)
+
+
+def _summary(left: dict[str, os.stat_result]) -> LeftBehind:
+    sizes: Counter[str] = Counter()
+    for name, status in left.items():
+        top, slash, _ = name.partition("/")
+        sizes[top + slash] += status.st_size
+    largest = [
+        (name[:MAX_NAME_CHARS].encode(errors="replace").decode(), size)
+        for name, size in sizes.most_common(MAX_NAMED)
+    ]
+    return LeftBehind(len(left), sizes.total(), largest, len(sizes))
+
+
+def _is_worth_keeping(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+
+
+def _content(bundle: bundles.Bundle, source: str, cancelled: threading.Event) -> bundles.Content:
+    with bundles.made_readable(source) as mode:
+        return bundles.add(bundle, source, cancelled)._replace(mode=mode)
+
+
+class _Listing:
+    def __init__(
+        self, plan: Plan, status: int | None, streams_only: bool, cancelled: threading.Event
+    ) -> None:
+        self._plan, self._cancelled = plan, cancelled
+        self._made = plan.made()
+        self._remaps = submit.remaps(plan.text("TransferOutputRemaps"))
+        self._sent: set[str] = set()
+        self.outbox = outbox = Outbox(folder_mode=0o777 & ~plan.umask)
+        is_failure = status != (plan.number("JobSuccessExitCode") or 0)
+        if streams_only or (is_failure and plan.text("WhenToTransferOutput").upper() == "ON_SUCCESS"):
+            pass
+        elif plan.as_in_place:
+            self._add_all()
+        elif status is not None:
+            self._add_listed()
+        for source, stream in plan.streams().items():
+            if not stream.is_live and os.path.exists(source):
+                outbox.files.append((source, stream.path))
+        if outbox.missing:
+            outbox.last_words = _last_words(plan.stream_path("Err"))
+
+    def left_behind(self) -> dict[str, os.stat_result]:
+        scratch = self._plan.scratch
+        return {
+            name: status
+            for name, status in self._made.items()
+            if _is_worth_keeping(status) and scratch / name not in self._sent
+        }
+
+    def _add_all(self) -> None:
+        top = self._plan.scratch.path
+        for name, status in self._made.items():
+            path, arrival = os.path.join(top, name), self._remapped(name)
+            with self._noting_faults(arrival):
+                if name.endswith("/"):
+                    raise OSError(errno.ENAMETOOLONG, "a folder cannot be listed")
+                if stat.S_ISLNK(status.st_mode):
+                    for entry in trees.walk_inside(top, name, self._cancelled):
+                        self._add(entry, self._remapped(entry.name))
+                else:
+                    kind: Literal["folder", "file"] = "folder" if stat.S_ISDIR(status.st_mode) else "file"
+                    self._add(trees.Entry(kind, path, name, status), arrival)
+                self._sent.add(path)
+
+    def _add_listed(self) -> None:
+        plan = self._plan
+        if "TransferOutput" in plan.job:
+            listed = submit.file_list(plan.text("TransferOutput"))
+        else:
+            listed = [name for name in self._made if "/" not in name and os.path.isfile(plan.scratch / name)]
+        for name in listed:
+            source = os.path.normpath(plan.scratch / name)
+            if not os.path.exists(source):
+                self.outbox.missing.append(name)
+                continue
+            top = arrival_name(name, plan.flag("PreserveRelativePaths"))
+            top = self._remaps.get(name) or self._remapped(top)
+            with self._noting_faults(top):
+                if not os.path.isdir(source):
+                    bundles.require_plain_file(source, os.stat(source))
+                for entry in trees.walk(source, top, self._cancelled):
+                    with self._noting_faults(arrival := self._remapped(entry.name.removeprefix("./"), top)):
+                        self._add(entry, arrival)
+                self._sent.add(source)
+
+    def _add(self, entry: trees.Entry, arrival: str) -> None:
+        outbox, target = self.outbox, self._target(arrival)
+        if not os.path.isabs(target):
+            raise OSError(errno.EPROTONOSUPPORT, "it is a URL")
+        if entry.kind == "folder":
+            outbox.folders.append(target)
+            if (mode := entry.status.st_mode & 0o777) != outbox.folder_mode:
+                outbox.folder_modes[target] = mode
+        elif entry.kind == "link":
+            outbox.links.append((entry.link, target))
+        # A pipe or a socket holds nothing, and an output that is linked to /dev/null is empty.
+        elif stat.S_ISREG(entry.status.st_mode) or os.path.islink(entry.path):
+            with bundles.made_readable(entry.path):
+                os.close(os.open(entry.path, os.O_RDONLY | os.O_NONBLOCK))
+            name = os.path.basename(entry.path) if target.endswith("/") else ""
+            outbox.files.append((entry.path, target + name))
+        self._sent.add(entry.path)
+
+    def _remapped(self, name: str, done: str = "") -> str:
+        """A remap of a folder also moves what is in it. The beginning that is `done` has been remapped."""
+        head = name
+        while self._remaps and head and head not in (done, done.removeprefix("./")):
+            if head in self._remaps:
+                return self._remaps[head] + name.removeprefix(head)
+            head = head.rpartition("/")[0]
+        return name
+
+    def _target(self, arrival: str) -> str:
+        is_url = "://" in arrival and not arrival.startswith("file://")
+        return arrival if is_url else self._plan.in_iwd(arrival.removeprefix("file://"))
+
+    @contextlib.contextmanager
+    def _noting_faults(self, arrival: str) -> Iterator[None]:
+        """One odd file must not keep the others from landing."""
+        try:
+            yield
+        except InterruptedError:
+            raise
+        except OSError as error:
+            self.outbox.unsendable.append((self._target(arrival), error.errno or 0))
 
 
 def _last_words(path: str) -> str:
@@ -85,33 +196,3 @@ def _last_words(path: str) -> str:
         return ""
     with open(path, "rb") as stderr:
         return last_words(stderr)
-
-
-def _add(outbox: Outbox, plan: Plan, source: str, arrival: str, remaps: dict[str, str]) -> None:
-    target = (
-        arrival
-        if "://" in arrival and not arrival.startswith("file://")
-        else plan.in_iwd(arrival.removeprefix("file://"))
-    )
-    if not os.path.isdir(source):
-        outbox.files.append(
-            (source, os.path.join(target, os.path.basename(source)) if target.endswith("/") else target)
-        )
-        return
-    outbox.folders.append(target)
-    for entry in os.scandir(source):
-        if entry.is_file() or entry.is_dir(follow_symlinks=False):
-            inner = (
-                os.path.normpath(os.path.join(arrival, entry.name))
-                if arrival == "."
-                else f"{arrival}/{entry.name}"
-            )
-            _add(outbox, plan, entry.path, remaps.get(inner, inner), remaps)
-
-
-def _remapped(name: str, remaps: dict[str, str]) -> str:
-    """A remap of a folder also moves what is in it."""
-    if name in remaps:
-        return remaps[name]
-    folder, _, leaf = name.rpartition("/")
-    return f"{_remapped(folder, remaps)}/{leaf}" if folder else name

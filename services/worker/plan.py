@@ -6,19 +6,21 @@ import signal
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from roost.events.facts import slot_name
 from roost.events.orders import Start
+from roost.events.transfers import Stream
 from roost.formats import submit
 from roost.formats.classad import ClassAd, format_long
 from roost.services.processes import DEFAULT_PATH
 from roost.services.settings.machine import MachineSettings
 from roost.services.worker.containers import Container, ContainerError, Wish, container_for
-from roost.services.worker.scratch import JOB_AD, MACHINE_AD, Scratch
+from roost.services.worker.scratch import HOME, JOB_AD, MACHINE_AD, TEMPORARY, Scratch
 from roost.services.worker.spawning import MARK_FD
 
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
+_STREAM_KINDS: tuple[Literal["output", "error"], ...] = ("output", "error")
 HOSTFILE = ".hostfile"
 JAVA_UNIVERSE = 10
 _THREAD_VARIABLES = (
@@ -70,6 +72,8 @@ class Plan:
         in_place = shares_files and not (match.checkpoint and match.checkpoint.object)
         self.transfers = bool(match.slot) and (mode == "YES" or (mode != "NO" and not in_place))
         self.is_remote = self.transfers and settings.shared_files is False
+        # It could as well have run in place, and names no outputs, so all that it makes comes back.
+        self.as_in_place = self.transfers and mode != "YES" and "TransferOutput" not in self.job
         self.cwd = self.scratch.path if self.transfers else self.iwd
         self.checkpoint_exit_code = self.number("SuccessCheckpointExitCode")
         self.saves_on_eviction = (
@@ -242,13 +246,36 @@ class Plan:
         joined = self.destination("Out") == self.destination("Err") and is_sent_alike("Out")
         return self.scratch / SCRATCH_STREAMS["Out" if joined else stream]
 
+    def made(self) -> dict[str, os.stat_result]:
+        """What the job made or changed in its scratch folder, but for its streams."""
+        executable = os.path.basename(self.executable) if self.copies_executable else ""
+        ours = (*SCRATCH_STREAMS.values(), executable)
+        return {name: status for name, status in self.scratch.made().items() if name not in ours}
+
     def made_names(self) -> list[str]:
-        """What the job made or changed at the top of its scratch folder."""
-        ours = [
-            *SCRATCH_STREAMS.values(),
-            os.path.basename(self.executable) if self.copies_executable else "",
-        ]
-        return [name for name in self.scratch.changed_names() if name not in ours]
+        """The same, by the names at the top of the folder."""
+        return sorted({name.partition("/")[0] for name in self.made()})
+
+    def streams(self) -> dict[str, Stream]:
+        """Those that are sent, by the file in the scratch folder that stands in for each."""
+        checkpoint, found = self.match.checkpoint, dict[str, Stream]()
+        kept = (checkpoint.stdout_bytes, checkpoint.stderr_bytes) if checkpoint else (0, 0)
+        for name, kind, keep_bytes in zip(("Out", "Err"), _STREAM_KINDS, kept, strict=True):
+            if (is_live := self.is_relayed(name)) or self.is_transferred(name):
+                stream = Stream(kind, self.destination(name), keep_bytes, 0o666 & ~self.umask, is_live)
+                found.setdefault(self.stream_path(name), stream)
+        return found
+
+    @property
+    def umask(self) -> int:
+        umask = self.number("JobUmask")
+        return 0o022 if umask is None else int(umask) & 0o777
+
+    @property
+    def folders_written(self) -> set[str]:
+        """Where the job is known to write on this machine."""
+        streams = {self.stream_path("Out"), self.stream_path("Err")} - {os.devnull}
+        return {self.cwd, *map(os.path.dirname, streams)}
 
     def soft_signal(self, cause: str) -> int:
         specific = {"removed": "RemoveKillSig", "held": "HoldKillSig"}.get(cause, "KillSig")
@@ -262,7 +289,7 @@ class Plan:
 
     def spawn_order(self, inherited: dict[str, str], first_start: bool) -> dict[str, Any]:
         """What the keeper needs. A resumed run keeps the output that its checkpoint had."""
-        checkpoint, umask = self.match.checkpoint, self.number("JobUmask")
+        checkpoint = self.match.checkpoint
         kept = (checkpoint.stdout_bytes, checkpoint.stderr_bytes) if checkpoint else (0, 0)
         if self.first_checkpoint:
             kept = (self._size_in_scratch("Out"), self._size_in_scratch("Err"))
@@ -273,7 +300,7 @@ class Plan:
             "argv": argv,
             "env": variables,
             "cwd": self.cwd,
-            "umask": 0o022 if umask is None else int(umask) & 0o777,
+            "umask": self.umask,
             "stdin": self.stream_path("In"),
             "stdout": self.stream_path("Out"),
             "stderr": self.stream_path("Err"),
@@ -312,19 +339,26 @@ class Plan:
             # The submitter's say nothing about the image, which has its own.
             inherited = {name: value for name, value in inherited.items() if name not in ("PATH", "HOME")}
         threads = dict.fromkeys(_THREAD_VARIABLES, str(self.match.cpus)) if self.match.slot else {}
-        return {
-            **({} if self.image else {"PATH": DEFAULT_PATH}),
+        found = {
+            **({} if self.image else {"PATH": DEFAULT_PATH, "HOME": os.path.expanduser("~")}),
+            **dict.fromkeys(("USER", "LOGNAME") if self.owner else (), self.owner),
             **threads,
             **self.settings.environment,
             **inherited,
-            **self._variables,
         }
+        # The submitter's home, or the account's, may not exist on this machine.
+        if not self.image and not os.access(found["HOME"], os.W_OK):
+            found["HOME"] = self.scratch / HOME
+            os.makedirs(found["HOME"], 0o700, exist_ok=True)
+        return found | self._variables
 
     @cached_property
     def _variables(self) -> dict[str, str]:
         scratch = self._scratch_inside
         return {
-            **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), scratch),
+            **dict.fromkeys(
+                ("TMPDIR", "TMP", "TEMP"), f"{scratch}/{TEMPORARY}" if self.as_in_place else scratch
+            ),
             **submit.environment(self.job),
             "BATCH_SYSTEM": "HTCondor",
             "_CONDOR_SCRATCH_DIR": scratch,

@@ -10,31 +10,16 @@ from roost.events.errors import RefusedError
 from roost.events.transfers import Stream, WriteStream
 from roost.services.transfer import streams
 from roost.services.worker.live_run import LiveRun
-from roost.services.worker.plan import Plan
 
 LOOK_S = 1.0
-LAST_WORDS_S = 3.0
 MIN_PART_BYTES, MAX_PART_BYTES = 16 * 1024, 512 * 1024
 BRISK_S = 0.25
-
-
-def streams_of(plan: Plan) -> dict[str, Stream]:
-    """By the file in the scratch folder that stands in for each."""
-    checkpoint, umask = plan.match.checkpoint, plan.number("JobUmask")
-    kept = (checkpoint.stdout_bytes, checkpoint.stderr_bytes) if checkpoint else (0, 0)
-    mode = 0o666 & ~int(0o022 if umask is None else umask)
-    both = {
-        "Err": Stream("error", plan.destination("Err"), kept[1], mode),
-        "Out": Stream("output", plan.destination("Out"), kept[0], mode),
-    }
-    found = {plan.stream_path(each): stream for each, stream in both.items() if plan.is_relayed(each)}
-    return dict(reversed(found.items()))
 
 
 class Relay:
     def __init__(self, run: LiveRun) -> None:
         self._run = run
-        self._streams = streams_of(run.plan)
+        self._streams = {path: stream for path, stream in run.plan.streams().items() if stream.is_live}
         self._sent = {path: stream.keep_bytes for path, stream in self._streams.items()}
         self._part_bytes = MIN_PART_BYTES
         self._sending = asyncio.Lock()
@@ -49,10 +34,6 @@ class Relay:
         task = asyncio.create_task(self._follow())
         try:
             yield
-        except Exception:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self.flush(), LAST_WORDS_S)
-            raise
         finally:
             task.cancel()
 

@@ -18,7 +18,7 @@ from roost.events.errors import RefusedError
 from roost.formats import holds
 from roost.formats.errors import FormatError
 from roost.services import tracing
-from roost.services.objects import ObjectError, StoreFullError
+from roost.services.objects import ObjectError
 from roost.services.worker import checkpoints, hooks, limits, start_faults, starting
 from roost.services.worker.carrying import Carrier
 from roost.services.worker.checkpoints import IncompleteCheckpointError
@@ -27,17 +27,16 @@ from roost.services.worker.keeper import Message
 from roost.services.worker.limits import Limits
 from roost.services.worker.live_run import Host, LiveRun
 from roost.services.worker.plan import RunError
+from roost.services.worker.sending import Ending, Sender
 from roost.services.worker.steering import Steering
 from roost.services.worker.watching import Watch
 
 MAX_INCOMPLETE_CHECKPOINTS = 3
 # A deferral time is whole seconds, and starting takes a moment.
 DEFERRAL_SLACK_S = 2
-REMOVAL_LOOK_S = 1.0
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
-Ending = tuple[type[ev.FinalReport], dict[str, Any]]
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ class _StoppedError(Exception):
 
 
 class _LeaseEndedError(Exception):
-    pass
+    """Its argument is when the process was killed, which may be long before a worker hears of it."""
 
 
 class Runner:
@@ -95,6 +94,9 @@ class Runner:
         try:
             kind, fields = await self._ending()
             self.live.is_executing = False
+            fields["moment"] = fields.get("moment") or time.monotonic()
+            if self._story.count(ev.RunStarted):
+                kind, fields = await Sender(self.live, self.carrier).conclude(kind, fields)
             if self.steering.eviction_hook:
                 await self.steering.eviction_hook
             if self.owes_after_run:
@@ -104,6 +106,10 @@ class Runner:
             self.end(kind, **fields)
         finally:
             self.steering.close()
+
+    async def keep_all(self) -> bool:
+        """For a run that was closed before its files could land. False if it made none."""
+        return self.live.plan.transfers and await Sender(self.live, self.carrier).keep_all()
 
     def end(self, kind: type[ev.FinalReport], moment: float | None = None, **fields: Any) -> None:
         self.live.is_executing = False
@@ -122,8 +128,9 @@ class Runner:
             return ev.RunEvicted, {"reason": stopping.reason, "used_memory_mb": stopping.used_memory_mb}
         except JournalError:
             raise
-        except _LeaseEndedError:
-            return ev.RunLost, {"reason": "the scheduler was silent for longer than the lease"}
+        except _LeaseEndedError as error:
+            reason = "the scheduler was silent for longer than the lease"
+            return ev.RunLost, {"reason": reason, "moment": error.args[0]}
         except RunError as error:
             return ev.RunFailed, {
                 "reason": str(error),
@@ -169,7 +176,8 @@ class Runner:
         while True:
             ended = await self._execute(story.count(ev.CheckpointSaved, ev.CheckpointFailed) + 1, inherited)
             status, stopping, killed = ended["status"], story.stopping, self.steering.has_killed
-            if stopping and stopping.finished:
+            is_an_exit = status >= 0 and status != plan.checkpoint_exit_code
+            if stopping and (stopping.finished or (is_an_exit and ended["time"] < stopping.asked_at)):
                 break
             if stopping and (killed or not stopping.runs_on or status == plan.checkpoint_exit_code):
                 resumes = not (stopping.removed or stopping.exceeded or killed)
@@ -183,7 +191,6 @@ class Runner:
             "moment": ended["time"],
             "exit_code": status if status >= 0 else None,
             "exit_signal": -status if status < 0 else None,
-            "outbox": await self._send_outputs(status) if plan.transfers else None,
         }
 
     async def _inherited(self) -> dict[str, str]:
@@ -221,6 +228,7 @@ class Runner:
             order = await self._briefly(starting.spawn_order, plan, inherited, attempt == 1, is_new)
             if account := await deputies.account_of(plan.owner):
                 order["account"] = account.ids
+                order |= {"passwd": self._host.scratch_space.passwd_for(account)} if account.is_spare else {}
         if story.stopping and not reported:
             self.live.send_signal(signal.SIGKILL)
             raise _StoppedError
@@ -233,7 +241,7 @@ class Runner:
             if notice["attempt"] < attempt:
                 continue
             if notice.get("step") == "lease" or notice.get("lease_ended"):
-                raise _LeaseEndedError
+                raise _LeaseEndedError(notice.get("time"))
             match notice["kind"]:
                 case "failed":
                     self.live.is_executing = False
@@ -293,23 +301,6 @@ class Runner:
             if sum(isinstance(each, ev.CheckpointFailed) for each in recent) == MAX_INCOMPLETE_CHECKPOINTS:
                 reason = f"The job failed to checkpoint {MAX_INCOMPLETE_CHECKPOINTS} times in a row: {error}"
                 raise RunError(reason, holds.FAILED_TO_CHECKPOINT, -1) from None
-
-    async def _send_outputs(self, status: int) -> str | None:
-        """The job's work is done, so only a removal cuts this short, or any stop while the store is full."""
-        story = self._story
-        sending = asyncio.ensure_future(
-            self.carrier.send_outputs(status, lambda: bool(story.stopping and not story.stopping.finished))
-        )
-        try:
-            while not sending.done():
-                await asyncio.wait([sending], timeout=REMOVAL_LOOK_S)
-                if story.stopping and story.stopping.removed and not sending.done():
-                    raise _StoppedError
-            return sending.result()
-        except StoreFullError:
-            raise _StoppedError from None
-        finally:
-            sending.cancel()
 
     async def _briefly(self, function: Callable[[*Arguments], T], *args: *Arguments) -> T:
         """As the job's owner. Without deputies it is done on the spot, as a thread would cost more."""

@@ -4,10 +4,15 @@ import contextlib
 import errno
 import json
 import os
-import shutil
+import re
 import stat
+import subprocess
+from collections.abc import Iterator
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
+# A job's home and temporary folder, where it needs them. What it puts there is no output.
+HOME, TEMPORARY = ".roost-home", ".roost-tmp"
+_NOT_THE_JOBS = (JOB_AD, MACHINE_AD, HOME, TEMPORARY)
 _OVERWRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 
 
@@ -17,11 +22,12 @@ class Scratch:
         self.outbox = f"{path}-outbox"
         self.unpacked_image = f"{path}-image"
         self._baseline = f"{path}-baseline"
+        self._left_behind = f"{path}-left"
 
     @classmethod
     def owning(cls, path: str) -> "Scratch":
         """The scratch folder that this one, or this note, belongs to."""
-        return cls(path.removesuffix("-outbox").removesuffix("-baseline").removesuffix("-image"))
+        return cls(re.sub(r"-(outbox|baseline|image|left)$", "", path))
 
     def __truediv__(self, name: str) -> str:
         return os.path.join(self.path, name)
@@ -52,14 +58,38 @@ class Scratch:
 
     def note_baseline(self) -> None:
         with open(self._baseline, "w") as file:
-            json.dump(self._fingerprints(), file)
+            json.dump({name: _fingerprint(status) for name, status in _below(self.path, _NOT_THE_JOBS)}, file)
 
-    def changed_names(self) -> list[str]:
-        """What was made or changed at the top of the folder since the baseline."""
-        with open(self._baseline) as file:
-            baseline = json.load(file) | {JOB_AD: None, MACHINE_AD: None}
-        now = self._fingerprints() | {JOB_AD: None, MACHINE_AD: None}
-        return sorted(name for name in now if now[name] != baseline.get(name))
+    def made(self) -> dict[str, os.stat_result]:
+        """What was made or changed since the baseline, at any depth. Ask once the job's processes are gone.
+
+        A folder comes before what is in it. One that cannot be listed also has a name that ends in a slash.
+        """
+        try:
+            with open(self._baseline) as file:
+                baseline = json.load(file)
+        except FileNotFoundError:
+            return {}
+        found = _below(self.path, _NOT_THE_JOBS, unlocks=True)
+        return {name: status for name, status in found if baseline.get(name) != _fingerprint(status)}
+
+    def note_left_behind(self, names: list[str]) -> None:
+        if names:
+            with open(self._left_behind, "w") as file:
+                json.dump(names, file)
+
+    def prune(self) -> int:
+        """Delete the inputs, and the outputs that have landed. Returns the KB that are left."""
+        with open(self._left_behind) as file:
+            kept = set(json.load(file))
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.outbox)
+        for name, status in _below(self.path):
+            if name not in kept and not stat.S_ISDIR(status.st_mode):
+                with contextlib.suppress(OSError):
+                    os.unlink(self / name)
+        _delete_folder(self.unpacked_image)
+        return self.occupied_kb()
 
     def size_bytes(self) -> int:
         """Of the job's own files."""
@@ -87,7 +117,7 @@ class Scratch:
         return False
 
     def delete(self) -> None:
-        for note in (self.outbox, self._baseline):
+        for note in (self.outbox, self._baseline, self._left_behind):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(note)
         _delete_folder(self.unpacked_image)
@@ -96,44 +126,50 @@ class Scratch:
     def _has_notes(self) -> bool:
         return os.access(self._baseline, os.F_OK) or os.access(self.unpacked_image, os.F_OK)
 
-    def _fingerprints(self) -> dict[str, list[int] | None]:
-        """For each name, a value that changes whenever something in or below it is written."""
-        found: dict[str, list[int] | None] = {}
-        for entry in os.scandir(self.path):
-            below = _files_below(entry.path) if entry.is_dir(follow_symlinks=False) else []
-            statuses = [entry.stat(follow_symlinks=False), *below]
-            found[entry.name] = [
-                sum(each.st_mtime_ns for each in statuses),
-                sum(each.st_size for each in statuses),
-            ]
-        return found
-
 
 def _is_plain(file: os.stat_result) -> bool:
     return stat.S_ISREG(file.st_mode) and file.st_mode & 0o600 == 0o600 and file.st_nlink == 1
 
 
+def _fingerprint(status: os.stat_result) -> list[int]:
+    return [] if stat.S_ISDIR(status.st_mode) else [status.st_ino, status.st_size, status.st_mtime_ns]
+
+
 def _delete_folder(folder: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.exists(folder):
-        # Jobs leave read-only folders behind, as Go's module cache does.
-        _make_writable(folder)
-        for parent, names, _ in os.walk(folder):
-            for name in names:
-                _make_writable(os.path.join(parent, name))
-        shutil.rmtree(folder, ignore_errors=True)
+    for name, status in reversed([("", None), *_below(folder, unlocks=True)]):
+        with contextlib.suppress(OSError):
+            (os.unlink if status and not stat.S_ISDIR(status.st_mode) else os.rmdir)(
+                os.path.join(folder, name)
+            )
+    if os.path.lexists(folder):
+        # Read-only folders, as Go's module cache leaves, or a tree deeper than a path can be long.
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"])[os.path.islink(folder) :]:
+            subprocess.run([*command, "--", folder], capture_output=True, env={"PATH": os.defpath})
 
 
-def _make_writable(folder: str) -> None:
-    with contextlib.suppress(OSError):
-        if not os.path.islink(folder):
-            os.chmod(folder, 0o700)
+def _below(
+    top: str, passed_over: tuple[str, ...] = (), unlocks: bool = False
+) -> Iterator[tuple[str, os.stat_result]]:
+    """With no recursion, since a job's tree may be of any depth. `unlocks` opens folders that it locked."""
+    try:
+        waiting = [("", status)] if stat.S_ISDIR((status := os.lstat(top)).st_mode) else []
+    except OSError:
+        return
+    while waiting:
+        prefix, folder = waiting.pop()
+        try:
+            if unlocks and folder.st_mode & 0o500 != 0o500:
+                os.chmod(f"{top}/{prefix}", folder.st_mode | 0o500)
+            with os.scandir(f"{top}/{prefix}") as listing:
+                for entry in listing:
+                    if (name := prefix + entry.name) not in passed_over:
+                        with contextlib.suppress(FileNotFoundError):
+                            yield name, (status := entry.stat(follow_symlinks=False))
+                            waiting += [(f"{name}/", status)] if stat.S_ISDIR(status.st_mode) else []
+        except OSError:
+            if prefix:
+                yield prefix, folder
 
 
 def _files_below(folder: str) -> list[os.stat_result]:
-    statuses = []
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(OSError):
-                statuses.append(os.lstat(os.path.join(parent, name)))
-    return statuses
+    return [status for _, status in _below(folder) if not stat.S_ISDIR(status.st_mode)]

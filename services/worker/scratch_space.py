@@ -13,8 +13,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from roost.events.errors import RoostError
+from roost.events.home import write_private
 from roost.events.orders import RunId
 from roost.services.deputies import Deputies
+from roost.services.deputies.accounts import Account
 from roost.services.worker.scratch import Scratch
 
 # Not in the pool's folder, which jobs cannot enter, nor in /var/tmp, from which old files are cleared.
@@ -25,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 class ScratchSpace:
     def __init__(self, worker_folder: Path, chosen: Path | None, deputies: Deputies) -> None:
-        self._deputies = deputies
+        self._worker_folder, self._deputies = worker_folder, deputies
         base = chosen or (DEFAULT_FOR_OTHER_ACCOUNTS if deputies.are_processes else None)
         # Several workers may be given one place.
         name = hashlib.sha256(os.fsencode(worker_folder)).hexdigest()[:12]
@@ -59,6 +61,16 @@ class ScratchSpace:
         if account := await self._deputies.account_of(owner):
             (self.path / owner).mkdir(0o700, exist_ok=True)
             os.chown(self.path / owner, account.uid, account.gid)
+
+    def passwd_for(self, account: Account) -> str:
+        """A copy of /etc/passwd that gives a spare uid its owner's name, which `whoami` and ssh need."""
+        path = self._worker_folder / f"passwd.{account.uid}"
+        entry = f"{account.name}:x:{account.uid}:{account.gid}::{self.path / account.name}:/bin/sh\n"
+        text = b"%s\n%s" % (Path("/etc/passwd").read_bytes().rstrip(), os.fsencode(entry))
+        if not path.exists() or path.read_bytes() != text:
+            write_private(path, text)
+            path.chmod(0o644)
+        return str(path)
 
     async def delete(self, owner: str, scratch: Scratch) -> None:
         if self._deputies.are_processes or not scratch.delete_if_bare():

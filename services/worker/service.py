@@ -18,6 +18,7 @@ from roost.events.commits import encode_event
 from roost.events.connection import Connection
 from roost.events.errors import NotNowError, RefusedError, RoostError
 from roost.events.home import Home
+from roost.events.kept import ListKept, ReadKept
 from roost.events.orders import CommitId, Contact, Heartbeat, RunId, Start
 from roost.formats.classad import ClassAd, Stored
 from roost.services import cgroups, processes, tags, tracing
@@ -28,8 +29,10 @@ from roost.services.shell import Service
 from roost.services.worker import admission, health, hooks, lineage, memory, senses, tail
 from roost.services.worker.admission import Refusal
 from roost.services.worker.courier import Courier
+from roost.services.worker.group_sync import GroupSync
 from roost.services.worker.journal import JOURNAL_NAME, Alive, Closed, Journal, TakenUp
 from roost.services.worker.keeper_link import KeeperLink
+from roost.services.worker.kept_files import Keeping, KeptFiles, what_to_keep
 from roost.services.worker.lines import Lines
 from roost.services.worker.live_run import LiveRun, plan_ahead
 from roost.services.worker.owner_policy import OwnerPolicy
@@ -68,6 +71,10 @@ class Worker(Service):
         self._take_over_log = self.declare_writer(f"worker.{settings.machine}")
         self.answer(commands.Tail.at(settings.machine), self._tail)
         self.scratch_space = ScratchSpace(self._folder, settings.scratch, self.deputies)
+        self.group_sync = GroupSync(self.deputies)
+        self._kept = KeptFiles(self._folder, settings, self.scratch_space, self.deputies)
+        self.answer(ListKept.at(settings.machine), self._kept.listing)
+        self.answer(ReadKept.at(settings.machine), self._kept.read)
         self._runners: dict[RunId, tuple[Runner, asyncio.Task[None]]] = {}
         self._by_tag: dict[int, Runner] = {}
         self._lines = Lines()
@@ -128,7 +135,11 @@ class Worker(Service):
         self._feeding = self.spawn(self._portrait.feed_attributes(self._has_news.set))
         for work in (self._obey_orders(), self._keep_in_touch(), self._measure(), self._sync_now_and_then()):
             self.spawn(work)
+        self.spawn(self._kept.sweep(self._promised_kb))
         await self._in_contact.wait()
+
+    def _promised_kb(self) -> int:
+        return sum(max(0, run.match.disk_kb - run.meter.scratch_kb) for run in self._live_runs())
 
     async def _attributes(self) -> dict[str, Stored]:
         """`roost run` as root must know whom to give its pipes to."""
@@ -211,7 +222,9 @@ class Worker(Service):
                 self._by_tag[notice["tag"]].recall(notice)
             else:
                 self.keeper.send("forget", tag=notice["tag"])
-        for owner, stray in self.scratch_space.strays({runner.live.scratch.path for runner in runners}):
+        for owner, stray in self.scratch_space.strays(
+            {*self._kept.paths(), *(each.live.scratch.path for each in runners)}
+        ):
             self._deleting_strays[stray.path] = self.spawn(self.scratch_space.delete(owner, stray))
 
     def _begin(self, runner: Runner) -> None:
@@ -234,6 +247,13 @@ class Worker(Service):
         await runner.run()
         if not runner.live.keeps_its_slot:
             self._pass_slot_on(runner.live.match)
+
+    def pass_slot_on_early(self, run: LiveRun) -> bool:
+        """Let the next in line start while this run's writes go to disk. False if none waits."""
+        if is_awaited := self._lines.length(run.match.slot) > 0:
+            run.has_left_its_slot = True
+            self._pass_slot_on(run.match)
+        return is_awaited
 
     def _pass_slot_on(self, match: ev.JobMatched) -> None:
         self._lines.release(match)
@@ -283,7 +303,7 @@ class Worker(Service):
             runner, _ = self._runners[order.run_id]
             match order:
                 case ev.RunClosed():
-                    self._close(order.run_id)
+                    self._close(order.run_id, order)
                 case ev.RunCleared():
                     runner.cleared.set()
                 case ev.EvictionAsked():
@@ -323,6 +343,8 @@ class Worker(Service):
             cgroup_parent=self._cgroup_parent,
             commit=self._last_commit,
         )
+        # Its number may have been another run's, before the pool was restored.
+        self._kept.forget(order.match.run_id)
         self.journal.write(taken_up)
         tracing.note(*order.match.run_id[:2], "takes up run %d", order.match.run)
         runner = Runner(self, self.journal.stories[order.match.run_id])
@@ -338,7 +360,7 @@ class Worker(Service):
     def _refusal(self, order: Start) -> Refusal | None:
         if self._stopping:
             return Refusal("the worker is stopping")
-        runs = self._live_runs()
+        runs = [run for run in self._live_runs() if not run.has_left_its_slot]
         if order.match.slot and self._policy.start_can_change:
             live = self._portrait.sensed | senses.of_runs(runs)
             if reason := self._policy.start_refusal(order, self.machine_ad, live):
@@ -349,14 +371,17 @@ class Worker(Service):
     def _live_runs(self) -> list[LiveRun]:
         return [runner.live for runner, _ in self._runners.values() if not runner.live.story.has_ended]
 
-    def _close(self, run_id: RunId) -> None:
+    def _close(self, run_id: RunId, closed: ev.RunClosed | None = None) -> None:
         runner, task = self._runners.pop(run_id)
+        keeping = what_to_keep(runner.live.story, closed)
+        if keeping:
+            self._kept.add(runner.live.owner, run_id, runner.live.meter.disk_kb)
         del self._by_tag[runner.live.tag]
         task.cancel()
         self.keeper.send("forget", tag=runner.live.tag)
         self.journal.write(Closed(run_id=run_id))
         tracing.note(*run_id[:2], "closes run %d, and deletes %s", run_id[2], runner.live.scratch.path)
-        self.spawn(self._clean_up(runner, task))
+        self.spawn(self._clean_up(runner, task, keeping))
         self._pass_slot_on(runner.live.match)
         if self._policy.start_counts_runs:
             self._has_news.set()
@@ -364,7 +389,7 @@ class Worker(Service):
             self._busy.clear()
             self._idle.set()
 
-    async def _clean_up(self, runner: Runner, task: asyncio.Task[None]) -> None:
+    async def _clean_up(self, runner: Runner, task: asyncio.Task[None], keeping: Keeping | None) -> None:
         if runner.live.is_executing:
             await processes.kill_all({runner.live.tag})
         if runner.owes_after_run:
@@ -374,7 +399,12 @@ class Worker(Service):
         if runner.live.story.taken_up.cgroup_parent:
             runner.limits.release()
         self.deputies.release_tag(runner.live.tag)
-        if not (self._lines and self.scratch_space.keep_as_spare(runner.live.scratch)):
+        if keeping == "unsent" and not await runner.keep_all():
+            self._kept.forget(runner.live.match.run_id)
+            keeping = None
+        if keeping in ("unsent", "left behind"):
+            await self._kept.prune(runner.live.match.run_id)
+        if not keeping and not (self._lines and self.scratch_space.keep_as_spare(runner.live.scratch)):
             await self.scratch_space.delete(runner.live.owner, runner.live.scratch)
         if not self._lines:
             await self.scratch_space.delete_spares()

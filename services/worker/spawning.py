@@ -112,6 +112,8 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
                 os.dup2(fd, to)
             fault_fd = os.dup2(fault_fd, _FAULT_FD, inheritable=False)
             os.closerange(_FAULT_FD + 1, os.sysconf("SC_OPEN_MAX"))
+        if "passwd" in order:
+            becoming.see_as_passwd(order["passwd"])
         with _step("account"):
             uid, gid, groups = order["account"]
             becoming.become(uid, gid, groups, order["tag"], tags.limit_under(tags.own_limit(), order["tag"]))

@@ -111,7 +111,7 @@ def _wind_up(workflow: Workflow, now: float) -> Iterator[ev.Event]:
     if any(workflow.statuses[status] for status in ("ready", *UNDER_WAY)):
         return
     final = next(iter(workflow.special_nodes("final")), None)
-    if final and final.status == "waiting":
+    if final and final.status == "waiting" and not workflow.is_revoked:
         yield from nodes.all_of(ev.NodesReadied, workflow, [final.number], now)
     if final and final.status in ("ready", *UNDER_WAY):
         return

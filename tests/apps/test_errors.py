@@ -1,6 +1,5 @@
 """An unexpected error among apps is a refusal, and the workflow service's process goes on."""
 
-
 import pytest
 
 from roost import RefusedError

@@ -53,3 +53,17 @@ def test_a_revoked_machines_run_is_dead_and_requeued_when_the_command_returns(he
     assert "it was revoked" in head.client.why(cluster).machines["far"]
     head.join(tmp_path / "again", "far", "--cpus", 1)
     until(lambda: head.client.jobs(cluster)[0].starts == 2)
+
+
+def test_removing_a_revoked_users_workflow_runs_none_of_its_scripts(head, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("node.sub", "executable = /bin/sleep\narguments = 600\nqueue")
+    scripts = "SCRIPT HOLD A /bin/touch ran\nSCRIPT POST A /bin/touch ran\nSCRIPT PRE Z /bin/touch ran"
+    write("flow.dag", f"JOB A node.sub\nFINAL Z node.sub\n{scripts}")
+    with head.log_in("bin", tmp_path / "home") as user:
+        user.dag.submit("flow.dag")
+    until(lambda: [job.status for job in head.client.queue(owner="bin")] == ["running"] * 2)
+    head.client.credentials.revoke("user", "bin")
+    head.client.remove(None, owner="bin")
+    until(lambda: not head.client.queue(owner="bin"))
+    assert read("ran") is None

@@ -202,7 +202,7 @@ def test_repeated_input_crosses_once_until_it_or_the_cache_is_changed(head):
 
 def test_damaged_input_is_stored_again(head):
     write("in", "good\n")
-    lines = "shell = cat in\ntransfer_input_files = in\noutput = out"
+    lines = "shell = cat in\nshould_transfer_files = YES\ntransfer_input_files = in\noutput = out"
     submit(head, "shell = true\nhold = true")  # While its owner has a job, an input is kept.
     head.finish(cluster := submit(head, lines))
     [event] = head.client.events(cluster, types=["inputs_stored"])

@@ -154,6 +154,7 @@ class Pool:
             "roost.services.processes.wait": programs.wait,
             "roost.services.worker.meter.Meter.sample": lambda *_, **__: None,
             "roost.services.worker.senses.Senses.read": lambda _, runs: senses.of_runs(runs),
+            "roost.services.worker.group_sync.sync_disks": lambda folders: None,
             "roost.services.disks.free_mb": lambda folder: 2**20,
             "roost.services.snapshots.AFTER_S": self.snapshot_after_s,
             "roost.events.connection.FIRST_CONNECTION_PATIENCE_S": float("inf"),

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from roost import RefusedError
 from tests.hosts.far_machines import far_machine
 from tests.users.conftest import SECRET
 
@@ -48,3 +49,37 @@ def test_checkpoints_streams_and_odd_names_pass_through_deputies(link, alice):
     commands = {"checkpoint_exit_code": "85", "stream_output": "true", "transfer_input_files": "data"}
     assert alice.output_of(shell, **commands, **FAR) == "first\nodd\n"
     assert {(alice.folder / name).stat().st_uid for name in ("out", os.fsdecode(b"\xff"))} == {alice.uid}
+
+
+@pytest.mark.parametrize("getenv", ["false", "true"])
+def test_far_job_has_a_name_and_a_home(link, alice, getenv):
+    shell = 'echo "$USER $(whoami)"; mkdir ~/.cache && echo c >~/.cache/c && echo written'
+    assert alice.output_of(shell, getenv=getenv, **FAR).split()[1:] == ["daemon", "written"]
+    assert (alice.folder / "out").read_text().split()[0] in ("daemon", os.environ.get("USER"))
+    assert sorted(os.listdir(alice.folder)) == ["err", "job.sh", "out"]
+
+
+@pytest.mark.parametrize("where", [{}, {"should_transfer_files": "YES"}, FAR])
+def test_private_file_stays_private_and_a_read_only_one_is_not_replaced(link, alice, where):
+    for name, mode in {"err": 0o600, "out": 0o444, "result": 0o444}.items():
+        os.chown(alice.write(name, "old\n", mode), alice.uid, -1)
+    job = alice.run("echo new >&2; echo new >result", **where)
+    assert (job.hold_code, job.starts) == (7, 0)
+    (alice.folder / "out").chmod(0o644)
+    alice.client.release(job.cluster)
+    job = alice.finish(job.cluster)
+    assert (alice.folder / "result").read_text() == "old\n"
+    if where:
+        assert job.hold_code == 12 and (alice.folder / "err").read_text() == "old\n"
+        (alice.folder / "result").chmod(0o640)
+        alice.client.release(job.cluster)
+        assert (alice.finish(job.cluster).succeeded, (alice.folder / "result").read_text()) == (True, "new\n")
+        assert (alice.folder / "result").stat().st_mode & 0o777 == 0o640
+    assert (alice.folder / "err").stat().st_mode & 0o777 == 0o600 and alice.finish(job.cluster).starts == 1
+
+
+def test_kept_files_are_their_owners_alone(link, alice, bob):
+    job = alice.run("mkdir d; echo hers >d/x", should_transfer_files="YES", **FAR)
+    with pytest.raises(RefusedError, match="only its owner"):
+        bob.client.fetch(job.id, to=bob.folder)
+    assert [path.read_text() for path in alice.client.fetch(job.id, to=alice.folder)] == ["hers\n"]

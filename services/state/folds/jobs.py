@@ -17,8 +17,14 @@ if TYPE_CHECKING:
 def _leave(pool: Pool, number: int, procs: ev.ProcRanges) -> None:
     cluster = pool.clusters[number]
     cluster.change(procs, lambda _: None)
+    _end_deliveries(pool, number, procs)
     pool.jobs_by_owner[cluster.owner] -= sum(last - first + 1 for first, last in procs)
     pool.drop_if_over(cluster)
+
+
+def _end_deliveries(pool: Pool, number: int, procs: ev.ProcRanges) -> None:
+    for run in pool.undelivered_among(number, procs):
+        del pool.undelivered[run.job]
 
 
 def _note_failure(pool: Pool, number: int, procs: ev.ProcRanges, what: str) -> None:
@@ -93,6 +99,8 @@ def _held(pool: Pool, event: ev.JobsHeld, at: float) -> None:
 
 @applies(ev.JobsReleased)
 def _released(pool: Pool, event: ev.JobsReleased, at: float) -> None:
+    for run in pool.undelivered_among(event.cluster, event.procs):
+        run.landing = run.landing if isinstance(run.landing, ev.OutputsLanded) else None
     change_all(pool, event, lambda facts: with_status(facts, "idle", at, release_reason=event.reason))
     _end_backoff(pool, event)
 
@@ -115,6 +123,7 @@ def _removed(pool: Pool, event: ev.JobsRemoved, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     unended = [procs for procs in event.procs if pool.dependents and cluster.has_unended(*procs)]
     _note_failure(pool, event.cluster, unended, "was removed")
+    _end_deliveries(pool, event.cluster, event.procs)
     if event.stays:
         change_all(pool, event, lambda facts: with_status(facts, "removed", at, remove_reason=event.reason))
     else:
@@ -123,6 +132,7 @@ def _removed(pool: Pool, event: ev.JobsRemoved, at: float) -> None:
 
 @applies(ev.JobCompleted)
 def _completed(pool: Pool, event: ev.JobCompleted, at: float) -> None:
+    pool.undelivered.pop((event.cluster, event.proc), None)
     if pool.dependents and not pool.clusters[event.cluster].is_success(event.proc, event.exit_code):
         _note_failure(pool, event.cluster, [(event.proc, event.proc)], "failed")
     if event.stays:
@@ -138,6 +148,7 @@ def _left(pool: Pool, event: ev.JobsLeftQueue, at: float) -> None:
 
 @applies(ev.JobRequeued)
 def _requeued(pool: Pool, event: ev.JobRequeued, at: float) -> None:
+    pool.undelivered.pop((event.cluster, event.proc), None)
     change(pool, event, lambda facts: with_status(facts, "idle", at))
 
 

@@ -104,7 +104,7 @@ def _checkpoint_discarded(pool: Pool, event: ev.CheckpointDiscarded, at: float) 
 @applies(ev.ExitAccepted)
 def _exit_accepted(pool: Pool, event: ev.ExitAccepted, at: float) -> None:
     run = pool.runs[event.cluster, event.proc]
-    run.exit, run.exit_accepted_at = event, at
+    run.exit, run.exit_accepted_at, run.outbox = event, at, event.outbox
     step = pool.clusters[event.cluster].for_node
     if event.quick_failure and step and (manager := pool.manager(step.workflow)):
         manager.failed_on[step.node] = run.match.machine
@@ -119,10 +119,18 @@ def _exit_accepted(pool: Pool, event: ev.ExitAccepted, at: float) -> None:
     )
 
 
+@applies(ev.DeliveryAsked)
+def _delivery_asked(pool: Pool, event: ev.DeliveryAsked, at: float) -> None:
+    pool.runs[event.cluster, event.proc].outbox = event.outbox
+
+
 @applies(ev.RunClosed)
 def _closed(pool: Pool, event: ev.RunClosed, at: float) -> None:
     run = pool.runs.pop((event.cluster, event.proc))
     pool.machines[run.match.machine].discard(run)
+    run.is_closed = True
+    if event.keeps_outputs and event.outcome == "completed":
+        pool.undelivered[run.job] = run
     if instance := pool.clusters[event.cluster].instance:
         pool.instances.discard(run, instance)
     started_at = (run.started_at or at) if event.started else None

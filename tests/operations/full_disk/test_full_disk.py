@@ -1,6 +1,7 @@
 """Real ENOSPC, on a small tmpfs. Mounting it needs root."""
 
 import contextlib
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -83,3 +84,40 @@ def test_joined_worker_with_a_full_disk_takes_no_runs_and_loses_none(disk, tmp_p
         (disk / "filler").unlink()
         assert [(job.exit_code, job.starts) for job in head.finish(cluster)] == [(0, 1)] * 20
         assert read("ran") == "ran\n" * 20
+
+
+def test_outputs_for_a_full_folder_land_all_or_none_and_the_job_runs_once(disk, tmp_path):
+    program = script("job.sh", "echo small >a; head -c 5000000 /dev/zero >big; echo small >z")
+    job = {"executable": program.absolute(), "should_transfer_files": "YES", "output": "out"}
+    with Pool(tmp_path / "pool") as pool:
+        fill(disk)
+        os.truncate(disk / "filler", (disk / "filler").stat().st_size - 2**20)
+        [held] = pool.finish(cluster := pool.client.submit(job, cwd=disk).cluster)
+        assert "No space left" in held.hold_reason and os.listdir(disk) == ["filler"]
+        (disk / "filler").unlink()
+        pool.client.release(cluster)
+        assert [(job.succeeded, job.runs) for job in pool.finish(cluster)] == [(True, 1)]
+        assert (
+            sorted(os.listdir(disk)) == ["a", "big", "out", "z"]
+            and (disk / "big").stat().st_size == 5_000_000
+        )
+
+
+def test_kept_files_go_when_the_disk_needs_the_room_or_their_time_is_up(disk, tmp_path):
+    def is_kept(cluster):
+        try:
+            return bool(pool.client.fetch(cluster, overwrite=True))
+        except RefusedError as error:
+            assert "no longer has" in str(error)
+            return False
+
+    job = {"shell": "mkdir d; head -c 30000000 /dev/zero >d/x", "should_transfer_files": "YES"}
+    with Pool(tmp_path / "pool", scratch=str(disk), disk_reserve=8, keep_files=20) as pool:
+        pool.finish(first := pool.client.submit(job).cluster)
+        pool.kill("worker")
+        assert is_kept(first)
+        pool.finish(second := pool.client.submit(job).cluster)
+        until(lambda: not is_kept(first))
+        assert is_kept(second)
+        until(lambda: not is_kept(second))
+        until(lambda: not list(disk.rglob("x")))
