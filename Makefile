@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs surface bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
-.PHONY: test-clouds test-containers test-mpi test-users test-full-disk test-failover test-deploy test-chaos test-slow test-web screenshot
+.PHONY: test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
 
@@ -97,6 +97,11 @@ test-users: setup
 # Fills a small tmpfs, which needs root to mount.
 test-full-disk: setup
 	$(BIN)/pytest tests/operations/full_disk
+
+# Cuts the power of ext4 on a loop device, which needs root to mount.
+POWER_CUTS ?= 4
+test-power: setup
+	POWER_CUTS=$(POWER_CUTS) $(BIN)/pytest -s tests/power
 
 SEEDS ?= 10000
 simulate: setup
