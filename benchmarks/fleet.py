@@ -19,16 +19,17 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js.api import PubAck
 
-from roost.events import log, orders
+from roost.events import log
 from roost.events import models as ev
-from roost.events.addresses import read_address
-from roost.events.home import Home
-from roost.events.orders import Contact, Heartbeat, RunId, Start
 from roost.events.writer import LogWriter
-from roost.services.settings import Settings
-from roost.services.worker.meter import REPORT_EVERY_S
-from roost.services.worker.offer import make_offer
-from roost.services.worker.senses import Senses
+from roost.protocol import orders
+from roost.protocol.addresses import read_address
+from roost.protocol.home import Home
+from roost.protocol.orders import Contact, Heartbeat, RunId, Start
+from roost.services.model.settings import Settings
+from roost.services.worker.machine.live_attributes import Senses
+from roost.services.worker.machine.offer import make_offer
+from roost.services.worker.process.meter import REPORT_EVERY_S
 
 CPUS = 20
 JOINS_PER_S = 500

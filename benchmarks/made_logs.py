@@ -20,8 +20,8 @@ from benchmarks.pools import Pool, pool_in
 from roost.events import commits, log
 from roost.events import models as ev
 from roost.events.commits import Message
-from roost.events.home import Home
-from roost.services.supervisor import backup_file, restoring
+from roost.protocol.home import Home
+from roost.services.supervisor.backups import backup_file, restoring
 
 MACHINE = "node1"
 OWNERS = 50

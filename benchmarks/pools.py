@@ -14,11 +14,11 @@ import psutil
 from benchmarks.measuring import JOB, SLOTS, expect, seconds, wait_until
 from benchmarks.tables import number
 from roost import Client
-from roost.events.connection import Connection
-from roost.events.home import Home
-from roost.events.sharing import ListReservations
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
+from roost.protocol.sharing import ListReservations
 from roost.services.supervisor import control
-from roost.services.worker import keeper
+from roost.services.worker.process import keeper
 
 # As in the peers' workloads, jobs run in place.
 TRIVIAL = {"executable": JOB, "transfer_executable": "false", "should_transfer_files": "no"}

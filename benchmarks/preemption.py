@@ -13,17 +13,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.measuring import Bench, Row
-from roost.events import commands
 from roost.events import models as ev
-from roost.events.calls import Request
 from roost.events.commits import Batch, Cursor
-from roost.events.orders import Heartbeat
-from roost.services.answering import Caller
+from roost.protocol import commands
+from roost.protocol.calls import Request
+from roost.protocol.orders import Heartbeat
+from roost.services.model.run import Run
+from roost.services.model.settings.scheduler import SchedulerSettings
+from roost.services.model.world import State
+from roost.services.runtime.answering import Caller
 from roost.services.scheduler.core import Core
-from roost.services.scheduler.preemption import Cost
-from roost.services.scheduler.world import State
-from roost.services.settings.scheduler import SchedulerSettings
-from roost.services.state.run import Run
+from roost.services.scheduler.runs.preemption import Cost
 
 STEP_S = 60
 HOUR_S = 3600

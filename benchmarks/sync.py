@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.measuring import SLOTS, Bench, Row
 from benchmarks.pools import temporary_pool
-from roost.services.supervisor import find_broker
+from roost.services.supervisor.broker import find_broker
 
 JOBS, SAMPLES = 3000, 30
 WRAPPER = """#!/bin/sh\n[ "$1" = -c ] && sed -i 's/"always"/"2m"/' "$2"\nexec {} "$@"\n"""

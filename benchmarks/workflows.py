@@ -15,8 +15,8 @@ from pathlib import Path
 from benchmarks.measuring import Bench, Row
 from benchmarks.pools import temporary_pool
 from roost.compat.environment import shell_lines
-from roost.events.home import Home
 from roost.formats import dag
+from roost.protocol.home import Home
 
 NODES = (1000, 10_000, 100_000)
 SIDE = 1000

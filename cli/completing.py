@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from roost.cli.output import safe
+from roost.cli.terminal.output import safe
 from roost.client.pool import AsyncClient
 from roost.events.errors import RoostError
 

@@ -13,16 +13,16 @@ from typing import Annotated
 
 import typer
 
-from roost.cli import output
 from roost.cli.repeats import Command
+from roost.cli.terminal import output
 from roost.events.errors import RoostError
 from roost.formats.errors import FormatError
 
 # For each heading of the help, its modules and their commands.
 GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
-    "Pool": {"pool": ("up", "down", "services", "serve", "env", "version")},
+    "Pool": {"pool.processes": ("up", "down", "services", "serve", "env", "version")},
     "Keep it well": {
-        "operations": (
+        "pool.operations": (
             "doctor",
             "problems",
             "trace",
@@ -34,18 +34,23 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
             "report",
         )
     },
-    "Run jobs": {"submit": ("submit",), "run": ("run",), "wait": ("wait",), "fetch": ("fetch",)},
+    "Run jobs": {
+        "jobs.submit": ("submit",),
+        "jobs.run": ("run",),
+        "jobs.wait": ("wait",),
+        "jobs.fetch": ("fetch",),
+    },
     "Look": {
-        "views": ("q", "history"),
-        "status": ("status",),
-        "top": ("top",),
-        "why": ("why",),
-        "goodput": ("goodput",),
-        "tail": ("tail",),
-        "web": ("web",),
+        "jobs.views": ("q", "history"),
+        "pool.status": ("status",),
+        "pool.top": ("top",),
+        "jobs.why": ("why",),
+        "jobs.goodput": ("goodput",),
+        "jobs.tail": ("tail",),
+        "pool.web": ("web",),
     },
     "Steer jobs": {
-        "steer": (
+        "jobs.steer": (
             "hold",
             "release",
             "rm",
@@ -60,21 +65,25 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         )
     },
     "Share the pool": {
-        "users": ("users",),
-        "machine": ("machine",),
-        "cloud": ("cloud",),
-        "credentials": ("token", "worker", "login", "logout", "credentials", "revoke"),
+        "pool.users": ("users",),
+        "pool.machine": ("machine",),
+        "clouds.cloud": ("cloud",),
+        "pool.credentials": ("token", "worker", "login", "logout", "credentials", "revoke"),
     },
-    "Workflows": {"dag": ("dag",)},
-    "Apps": {"app": ("app",)},
-    "The log": {"log": ("log", "export", "rebuild"), "replay": ("replay",), "sql": ("sql",)},
+    "Workflows": {"workflows.dag": ("dag",)},
+    "Apps": {"apps.app": ("app",)},
+    "The log": {
+        "history.log": ("log", "export", "rebuild"),
+        "history.replay": ("replay",),
+        "history.sql": ("sql",),
+    },
 }
 # For each command that has commands of its own, its help, and its modules and their commands.
 FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
     "dag": (
         "Run, steer and look at workflows, from DAGMan's files.",
         {
-            "dag": (
+            "workflows.dag": (
                 "submit",
                 "check",
                 "wait",
@@ -86,31 +95,31 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
                 "add",
                 "throttle",
             ),
-            "dag_views": ("list", "status", "nodes", "graph", "critical-path"),
+            "workflows.dag_views": ("list", "status", "nodes", "graph", "critical-path"),
         },
     ),
     "app": (
         "Keep instances of a command running, from a TOML file.",
         {
-            "app": ("apply", "check", "scale", "restart", "rollback", "delete", "wait"),
-            "app_views": ("list", "status", "instances", "endpoints", "versions"),
+            "apps.app": ("apply", "check", "scale", "restart", "rollback", "delete", "wait"),
+            "apps.app_views": ("list", "status", "instances", "endpoints", "versions"),
         },
     ),
     "users": (
         "List the accounts that share the pool, and change their shares.",
-        {"users": ("factor", "reset"), "credentials": ("add",)},
+        {"pool.users": ("factor", "reset"), "pool.credentials": ("add",)},
     ),
     "cloud": (
         "Look at the clouds and their VMs, and steer them.",
         {
-            "cloud_views": ("status", "vms", "aliases", "images", "prices"),
-            "cloud": ("enable", "disable", "quota", "retire", "kill", "forget"),
+            "clouds.cloud_views": ("status", "vms", "aliases", "images", "prices"),
+            "clouds.cloud": ("enable", "disable", "quota", "retire", "kill", "forget"),
         },
     ),
     "machine": (
         "Drain, stop, quarantine and reserve machines.",
         {
-            "machine": (
+            "pool.machine": (
                 "drain",
                 "undrain",
                 "stop",
@@ -147,7 +156,7 @@ def _prepare(arguments: list[str]) -> Callable[[], None]:
     match arguments:
         # To parse anything typer loads pydantic, which would be a third of the cost of these.
         case ["q" | "history" | "status" as name, *rest] if rest in ([], ["--json"]):
-            command = _command("status" if name == "status" else "views", name)
+            command = _command("pool.status" if name == "status" else "jobs.views", name)
             return functools.partial(command, as_json=bool(rest))
     return functools.partial(build_app(arguments), prog_name="roost")
 
@@ -200,12 +209,12 @@ def _list_users_by_default(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON array of objects.")] = False,
 ) -> None:
     if context.invoked_subcommand is None:
-        _command("users", "list")(as_json=as_json)
+        _command("pool.users", "list")(as_json=as_json)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from roost.cli.pool import version
+        from roost.cli.pool.processes import version
 
         version()
         raise typer.Exit

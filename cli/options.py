@@ -10,11 +10,11 @@ from typing import Annotated
 import typer
 
 import roost
-from roost.cli import output
+from roost.cli.terminal import output
 from roost.client.pool import Client
 from roost.client.views import Views
 from roost.events.errors import RoostError
-from roost.events.selection import JobRange
+from roost.protocol.selection import JobRange
 
 
 def _check_constraint(text: str | None) -> str | None:

@@ -8,12 +8,12 @@ from datetime import date, datetime
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast, get_args
 
-from roost.events.calls import Request
-from roost.events.commands import SyncUserLogs
-from roost.events.connection import Connection
 from roost.events.errors import RefusedError, RoostError
-from roost.events.queries import Moment
-from roost.events.rows import Column
+from roost.protocol.calls import Request
+from roost.protocol.commands import SyncUserLogs
+from roost.protocol.connection import Connection
+from roost.protocol.queries import Moment
+from roost.protocol.rows import Column
 
 Row = TypeVar("Row")
 At = int | datetime | None

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from roost.client.views import AsyncViews
-from roost.events.apps import App, Instance
-from roost.events.commands import Explanation
 from roost.events.errors import RefusedError
+from roost.protocol.apps import App, Instance
+from roost.protocol.commands import Explanation
 
 ExplainJob = Callable[[str], Awaitable[Explanation]]
 

@@ -4,8 +4,8 @@ from typing import TypeVar
 
 from roost.client import answers
 from roost.client.answers import At, Source
-from roost.events.apps import App, AppTable, AppVersion, Endpoint, Instance, ListAppRows
 from roost.events.errors import RefusedError
+from roost.protocol.apps import App, AppTable, AppVersion, Endpoint, Instance, ListAppRows
 
 Row = TypeVar("Row")
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
-from roost.events.apps import App, AppChange, ChangeApp
 from roost.events.errors import WaitTimeoutError
+from roost.protocol.apps import App, AppChange, ChangeApp
 
 if TYPE_CHECKING:
     from roost.client.views import AsyncViews
-    from roost.events.home import Home
+    from roost.protocol.home import Home
 
 # The events after which an app may have settled.
 _NEWS = ("app_scaled", "app_update_done", "app_update_stalled", "app_deleted", "instance_changed")

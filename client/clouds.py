@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from roost.client import answers
 from roost.client.blocking import Blocking, blocking
-from roost.events import clouds
-from roost.events.calls import Request
-from roost.events.clouds import Cloud as Cloud
-from roost.events.clouds import Vm as Vm
-from roost.events.connection import Connection
 from roost.events.errors import RefusedError
+from roost.protocol import clouds
+from roost.protocol.calls import Request
+from roost.protocol.clouds import Cloud as Cloud
+from roost.protocol.clouds import Vm as Vm
+from roost.protocol.connection import Connection
 
 if TYPE_CHECKING:
     from roost.client.pool import AsyncClient

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from roost.client.blocking import Blocking, blocking
-from roost.events import roster
-from roost.events.addresses import Address, address_in_token, make_token
-from roost.events.commands import ListServices
-from roost.events.connection import Connection, until_accepted
 from roost.events.errors import RoostError
-from roost.events.home import Home, write_private
+from roost.protocol import roster
+from roost.protocol.addresses import Address, address_in_token, make_token
+from roost.protocol.commands import ListServices
+from roost.protocol.connection import Connection, until_accepted
+from roost.protocol.home import Home, write_private
 
 JOIN_TOKEN_LIFETIME_S = 24 * 3600
 

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 
 from roost.client import words
-from roost.events.rows import LoggedEvent
+from roost.protocol.rows import LoggedEvent
 
 # Shown elsewhere on the line, or too bulky for one. `--json` has them.
 _LEFT_OUT = {"type", "occurred_at", "cluster", "proc", "procs", "run", "shared", "columns", "text", "usage"}

@@ -8,11 +8,11 @@ from dataclasses import replace
 from roost.client import app_explaining, fetching
 from roost.client.answers import Source
 from roost.client.views import AsyncViews
-from roost.events import commands, steering
-from roost.events.commands import Explanation, FunnelStep
 from roost.events.errors import RefusedError
-from roost.events.rows import Node
-from roost.events.selection import JobRange
+from roost.protocol import commands, steering
+from roost.protocol.commands import Explanation, FunnelStep
+from roost.protocol.rows import Node
+from roost.protocol.selection import JobRange
 
 NOTES_PATIENCE_S = 3
 

@@ -11,8 +11,8 @@ from roost.client.answers import Source
 from roost.client.files import replacing
 from roost.client.views import AsyncViews
 from roost.events.errors import RoostError
-from roost.events.kept import KeptFile, ListKept, ReadKept
-from roost.events.selection import JobIds
+from roost.protocol.kept import KeptFile, ListKept, ReadKept
+from roost.protocol.selection import JobIds
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from typing import Any
 
 from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.views import AsyncViews
-from roost.events import operations
-from roost.events.connection import Connection
 from roost.events.errors import NotNowError, RefusedError
-from roost.events.rows import LoggedEvent
-from roost.events.selection import JobRange
+from roost.protocol import operations
+from roost.protocol.connection import Connection
+from roost.protocol.rows import LoggedEvent
+from roost.protocol.selection import JobRange
 
 RETRY_PAUSE_S = 1.0
 # Lines about a job's end follow its last event closely.

@@ -14,12 +14,12 @@ import roost
 from roost.client import answers
 from roost.client.blocking import blocking, blocking_iterator
 from roost.client.sharing import AsyncSharing, Sharing
-from roost.events import commands, queries
-from roost.events.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
-from roost.events.connection import Connection
 from roost.events.errors import NotNowError, WaitTimeoutError
-from roost.events.home import Home
-from roost.events.selection import NO_JOBS, JobIds, JobRange, Selection
+from roost.protocol import commands, queries
+from roost.protocol.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
+from roost.protocol.selection import NO_JOBS, JobIds, JobRange, Selection
 
 if TYPE_CHECKING:
     from roost.client.fetching import LeftBehind

@@ -6,9 +6,9 @@ from datetime import datetime
 from roost.client import answers
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
-from roost.events import queries
-from roost.events.rows import Job, LoggedEvent, Machine, Node, Run, Step, Summary, Workflow
-from roost.events.selection import JobIds, Selection
+from roost.protocol import queries
+from roost.protocol.rows import Job, LoggedEvent, Machine, Node, Run, Step, Summary, Workflow
+from roost.protocol.selection import JobIds, Selection
 
 
 @dataclass(frozen=True)

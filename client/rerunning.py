@@ -5,8 +5,8 @@ from typing import Any
 
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
-from roost.events.selection import merge_ranges
-from roost.events.steering import Rerun
+from roost.protocol.selection import merge_ranges
+from roost.protocol.steering import Rerun
 
 Edge = tuple[list[int], list[int]]
 

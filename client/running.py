@@ -12,9 +12,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from roost.events.rows import Machine
 from roost.formats.submit import quote_arguments
 from roost.formats.submit.macros import ESCAPES
+from roost.protocol.rows import Machine
 
 CHUNK_BYTES = 64 * 1024
 # A worker points these at the run's scratch folder unless the job sets them.
@@ -37,7 +37,7 @@ def describe(executable: str, arguments: Sequence[str], stdout: Path, stderr: Pa
 
 def uid_for_root(machines: Sequence[Machine]) -> int | None:
     """The spare uid as which this host runs root's jobs, if it keeps users apart."""
-    from roost.events.orders import ROOT_UID_ATTRIBUTE
+    from roost.protocol.orders import ROOT_UID_ATTRIBUTE
 
     for machine in sorted(machines, key=lambda each: not each.present):
         uid = machine.attributes.get(ROOT_UID_ATTRIBUTE)

@@ -12,11 +12,11 @@ from roost.client import answers
 from roost.client.blocking import blocking
 from roost.client.files import replacing
 from roost.client.views import AsyncViews, Views
-from roost.events import sharing
-from roost.events.calls import Request
 from roost.events.errors import NoPoolError, RoostError
-from roost.events.selection import JobIds, JobRange, Selection
-from roost.events.sharing import Account, ActOnMachine, MachineDetail, RunDetail, ShortReason
+from roost.protocol import sharing
+from roost.protocol.calls import Request
+from roost.protocol.selection import JobIds, JobRange, Selection
+from roost.protocol.sharing import Account, ActOnMachine, MachineDetail, RunDetail, ShortReason
 
 
 @dataclass(frozen=True)

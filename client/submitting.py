@@ -14,13 +14,13 @@ from pathlib import Path
 
 from roost.client import answers
 from roost.client.views import AsyncViews
-from roost.events import commands, parts
-from roost.events.addresses import read_address
-from roost.events.connection import Connection
 from roost.events.errors import RefusedError, RoostError
-from roost.events.home import Home
-from roost.events.selection import JobRange
 from roost.formats.submit import Context, Description, Submission
+from roost.protocol import commands, parts
+from roost.protocol.addresses import read_address
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
+from roost.protocol.selection import JobRange
 
 ABANDON_PATIENCE_S = 2
 # Access is silent while it takes in a large submission.

@@ -18,10 +18,10 @@ from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.files import replacing
 from roost.client.replay import AsyncReplay, Replay
 from roost.client.workflow_views import AsyncWorkflowViews
-from roost.events import queries
 from roost.events.errors import RefusedError, RoostError
-from roost.events.queries import Grouping, Order, Scope, SqlFormat
-from roost.events.rows import (
+from roost.protocol import queries
+from roost.protocol.queries import Grouping, Order, Scope, SqlFormat
+from roost.protocol.rows import (
     Column,
     Goodput,
     Job,
@@ -33,7 +33,7 @@ from roost.events.rows import (
     Summary,
     Table,
 )
-from roost.events.selection import JobIds, Selection
+from roost.protocol.selection import JobIds, Selection
 
 if TYPE_CHECKING:
     from roost.formats.classad import ClassAd

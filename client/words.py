@@ -2,7 +2,7 @@
 
 import signal
 
-from roost.events.rows import Job
+from roost.protocol.rows import Job
 
 UNKNOWN = "?"
 

@@ -5,10 +5,10 @@ from typing import Literal, get_args
 
 from roost.client import answers
 from roost.client.answers import At, Source
-from roost.events import queries
 from roost.events.errors import RefusedError
-from roost.events.rows import Edges, Node, NodeStatus, PathNode, Workflow
-from roost.events.selection import JobIds, Selection
+from roost.protocol import queries
+from roost.protocol.rows import Edges, Node, NodeStatus, PathNode, Workflow
+from roost.protocol.selection import JobIds, Selection
 
 GraphFormat = Literal["dot", "mermaid"]
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from roost.client import answers, explaining, rerunning
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
-from roost.events import calls, steering
 from roost.events.errors import RefusedError
-from roost.events.selection import JobIds
+from roost.protocol import calls, steering
+from roost.protocol.selection import JobIds
 
 if TYPE_CHECKING:
     from roost.client.pool import AsyncClient

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from roost.compat.commands import COMMANDS
 from roost.events.errors import RoostError
-from roost.events.home import Home
+from roost.protocol.home import Home
 
 # All that the commands and the HTCondor modules import. Being pure Python, they suit any interpreter.
 _PACKAGES = ("roost", "nats")

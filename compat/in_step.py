@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 
 from roost.client import answers, pool
 from roost.client.views import Views
-from roost.events import commands, queries
-from roost.events.calls import Request
-from roost.events.connection import Connection
+from roost.protocol import commands, queries
+from roost.protocol.calls import Request
+from roost.protocol.connection import Connection
 
 PATIENCE_S = 2.5
 # A command asks several things, and must not wait for a silent service at each.

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from roost.events.facts import slot_name
-from roost.events.rows import Machine, Run
 from roost.formats.classad import ClassAd, Value
+from roost.protocol.rows import Machine, Run
 
 if TYPE_CHECKING:
     from roost.client.views import Views

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from roost.client import submitting
-from roost.events.connection import Connection
 from roost.formats.submit import Description
+from roost.protocol.connection import Connection
 from tests.pools import Pool, script
 from tests.web import dashboards
 

@@ -1,1 +1,1 @@
-"""The log: its events, its commits, and the requests that lead to them."""
+"""What is stored: the log, its commits and its events."""

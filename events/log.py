@@ -16,7 +16,7 @@ from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from roost.events.commits import Cursor, Message
 from roost.events.errors import RoostError
-from roost.events.link import ANSWER_PATIENCE_S, RETRY_PAUSE_S, insist
+from roost.events.retrying import ANSWER_PATIENCE_S, RETRY_PAUSE_S, insist
 
 STREAM = "ROOST_LOG"
 SUBJECT_PREFIX = "log."

@@ -18,9 +18,9 @@ from nats.js import api
 
 from roost.events.commits import MAX_COMMIT_BYTES, Batch, Cursor, Message, decode, encode_commit, encode_event
 from roost.events.errors import RoostError
-from roost.events.link import RETRY_PAUSE_S
 from roost.events.log import SUBJECT_PREFIX, stored_message
 from roost.events.models import Event
+from roost.events.retrying import RETRY_PAUSE_S
 
 MAX_EVENTS_BYTES = MAX_COMMIT_BYTES - 1024
 

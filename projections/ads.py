@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from roost.events import calls
 from roost.events.facts import JobFacts, pool_attributes
 from roost.formats.classad import ClassAd, Stored, parse
 from roost.projections.snapshot import Snapshot
+from roost.protocol import calls
 
 _ROWS_AT_ONCE = 1000
 _FACTS = ", ".join(

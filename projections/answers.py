@@ -7,12 +7,15 @@ from dataclasses import fields
 from importlib.resources import files
 from typing import Any
 
-from roost.events import calls, queries
-from roost.events.apps import ListAppRows
-from roost.events.clouds import Cloud, ListCloudRows, Vm
 from roost.events.errors import RoostError
-from roost.events.queries import EventFilter, Scope
-from roost.events.rows import (
+from roost.projections import ads, apps, choosing, workflows
+from roost.projections.snapshot import JobSegment, Needs, Snapshot
+from roost.projections.statements import identifier, literal, statement
+from roost.protocol import calls, queries
+from roost.protocol.apps import ListAppRows
+from roost.protocol.clouds import Cloud, ListCloudRows, Vm
+from roost.protocol.queries import EventFilter, Scope
+from roost.protocol.rows import (
     Column,
     Edges,
     Goodput,
@@ -25,10 +28,7 @@ from roost.events.rows import (
     Table,
     Workflow,
 )
-from roost.events.selection import MAX_NUMBER, JobRange, Selection
-from roost.projections import ads, apps, choosing, workflows
-from roost.projections.snapshot import JobSegment, Needs, Snapshot
-from roost.projections.statements import identifier, literal, statement
+from roost.protocol.selection import MAX_NUMBER, JobRange, Selection
 
 _EVENTS_AT_ONCE = 10_000
 _ROWS_AT_ONCE = 256

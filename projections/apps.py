@@ -1,7 +1,7 @@
 """The queries behind the listings of apps."""
 
-from roost.events.apps import App, AppTable, AppVersion, Endpoint, Instance, ListAppRows
 from roost.projections.statements import literal
+from roost.protocol.apps import App, AppTable, AppVersion, Endpoint, Instance, ListAppRows
 
 # For each table: its row, the column that names the app, which rows have not ended, and the order.
 _TABLES: dict[AppTable, tuple[type, str, str, str]] = {

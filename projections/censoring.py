@@ -9,10 +9,10 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from roost.events import privacy
 from roost.events.commits import Message
-from roost.events.privacy import ATTRIBUTE_RULES, REASON_RULES, RULES_BY_EVENT_TYPE, Rule
 from roost.projections.statements import identifier, literal
+from roost.protocol import privacy
+from roost.protocol.privacy import ATTRIBUTE_RULES, REASON_RULES, RULES_BY_EVENT_TYPE, Rule
 
 _VIEWER = "getvariable('viewer')::VARCHAR"
 

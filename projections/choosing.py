@@ -11,12 +11,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
-from roost.events.selection import MAX_NUMBER, JobRange, Selection
 from roost.formats.classad import Expr, parse
 from roost.projections.ads import job_ads
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
 from roost.projections.translating import translate
+from roost.protocol.selection import MAX_NUMBER, JobRange, Selection
 
 JOB_ID = "((cluster::BIGINT << 32) + proc)"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from roost.events.commits import Cursor
-from roost.events.home import write_private
 from roost.projections import statements
+from roost.protocol.home import write_private
 
 FILE_NAME = "manifest.json"
 _READ_BYTES = 1024 * 1024

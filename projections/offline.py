@@ -11,13 +11,14 @@ from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
-from roost.events import calls, commits, export, queries
+from roost.events import commits, export
 from roost.events.commits import Cursor, Message
 from roost.events.errors import RoostError
-from roost.events.rows import RebuildProgress
 from roost.projections import answers, paging, userlog
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
+from roost.protocol import calls, queries
+from roost.protocol.rows import RebuildProgress
 
 BATCH_BYTES = 32 * 1024 * 1024
 BATCH_EVENTS = 100_000

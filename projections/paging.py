@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from roost.events.calls import PAGE_BYTES, Request
 from roost.projections import answers
 from roost.projections.snapshot import Snapshot
+from roost.protocol.calls import PAGE_BYTES, Request
 
 Result = TypeVar("Result")
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import duckdb
 
 from roost.events.errors import RoostError
-from roost.events.queries import Query, RunSql
 from roost.projections import answers, censoring, statements, user_sql
 from roost.projections.snapshot import Files, Snapshot
 from roost.projections.statements import literal, parquet, statement
+from roost.protocol.queries import Query, RunSql
 
 # What does not fit in memory may take this many times as much of the disk.
 SPILL_FACTOR = 4

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from duckdb import DuckDBPyConnection
 
 from roost.events.errors import RoostError
-from roost.events.queries import Moment
 from roost.projections import censoring
 from roost.projections.statements import parquet
+from roost.protocol.queries import Moment
 
 
 class Needs(IntEnum):

@@ -71,7 +71,7 @@ def fingerprint() -> str:
     """
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(f"{duckdb.__version__} {version('pydantic')}".encode())
-    for folder in ("formats", "events", "projections"):
+    for folder in ("formats", "events", "protocol", "projections"):
         for source in sorted((package / folder).rglob("*")):
             if source.suffix in (".py", ".sql"):
                 digest.update(source.read_bytes())

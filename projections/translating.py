@@ -7,10 +7,10 @@ NULL, which SQL's logic takes for "unknown" just as is needed here.
 from typing import NamedTuple
 
 from roost.events.facts import STATUS_CODES
-from roost.events.selection import MAX_NUMBER
 from roost.formats.classad import Expr, syntax
 from roost.formats.classad.syntax import Node
 from roost.projections.statements import literal
+from roost.protocol.selection import MAX_NUMBER
 
 MAX_NODES = 200
 

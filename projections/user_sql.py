@@ -11,11 +11,11 @@ import duckdb
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from duckdb.sqltypes import DuckDBPyType
 
-from roost.events import calls
 from roost.events.errors import RoostError
-from roost.events.queries import MAX_QUERY_CHARS, RunSql
-from roost.events.rows import Column
 from roost.projections.statements import identifier, literal
+from roost.protocol import calls
+from roost.protocol.queries import MAX_QUERY_CHARS, RunSql
+from roost.protocol.rows import Column
 
 _ROWS_AT_ONCE = 1000
 _READ_ONLY = "only one statement that reads is allowed: SELECT, FROM, DESCRIBE, SHOW, SUMMARIZE or EXPLAIN"

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from roost.events import queries
-from roost.events.rows import PathNode
-from roost.events.selection import Selection
 from roost.projections import choosing
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
+from roost.protocol import queries
+from roost.protocol.rows import PathNode
+from roost.protocol.selection import Selection
 
 # A workflow with any of these will go on by itself.
 _BUSY_COUNTS = ("DAG_NodesPrerun", "DAG_NodesPostrun", "DAG_NodesHoldrun", "DAG_JobsIdle")

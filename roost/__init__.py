@@ -19,38 +19,12 @@ if TYPE_CHECKING:
     from roost.client.sharing import Reservation
     from roost.client.submitting import Submitted
     from roost.client.views import AsyncViews, Views
-    from roost.client.workflows import (
-        AsyncDagClient,
-        CheckedDag,
-        DagClient,
-        SubmittedDag,
-        WorkflowResult,
-        check_dag,
-    )
-    from roost.events.apps import App, AppChange, AppVersion, Endpoint, Instance
-    from roost.events.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
-    from roost.events.errors import (
-        NoPoolError,
-        OutcomeUnknownError,
-        RefusedError,
-        RoostError,
-        WaitTimeoutError,
-    )
-    from roost.events.rows import (
-        Edges,
-        Goodput,
-        Job,
-        LoggedEvent,
-        Machine,
-        Node,
-        PathNode,
-        Run,
-        SqlResult,
-        Step,
-        Summary,
-        Workflow,
-    )
-    from roost.events.sharing import Account, MachineDetail, RunDetail, ShortReason
+    from roost.client.workflows import AsyncDagClient, CheckedDag, DagClient, SubmittedDag, WorkflowResult, check_dag
+    from roost.protocol.apps import App, AppChange, AppVersion, Endpoint, Instance
+    from roost.protocol.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
+    from roost.events.errors import NoPoolError, OutcomeUnknownError, RefusedError, RoostError, WaitTimeoutError
+    from roost.protocol.rows import Edges, Goodput, Job, LoggedEvent, Machine, Node, PathNode, Run, SqlResult, Step, Summary, Workflow
+    from roost.protocol.sharing import Account, MachineDetail, RunDetail, ShortReason
     from roost.formats.errors import FormatError
 
 # Loaded at first use: every command and the keeper import this package, and most need few of these.

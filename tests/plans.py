@@ -1,12 +1,12 @@
 """A worker's plan for a submit file, with no pool."""
 
 from roost.events import models as ev
-from roost.events.orders import Start
 from roost.formats.classad import ClassAd, to_stored
 from roost.formats.submit import Context, Description
-from roost.services import settings
+from roost.protocol.orders import Start
+from roost.services.model import settings
+from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.plan import Plan
-from roost.services.worker.scratch import Scratch
 
 
 def plan_of(folder, text, **given):

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from roost import Client
-from roost.events.home import Home
+from roost.protocol.home import Home
 from roost.services.supervisor import control
 
 PATIENCE_S = 60

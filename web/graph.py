@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
 
-from roost.events.rows import Edges, Node
+from roost.protocol.rows import Edges, Node
 
 MAX_COLUMNS = 40
 MAX_ROWS = 12

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 from roost.client.pool import AsyncClient
 from roost.client.views import AsyncViews
 from roost.events.errors import RoostError
-from roost.events.rows import LoggedEvent
+from roost.protocol.rows import LoggedEvent
 
 ROWS_A_PAGE = 50
 

@@ -11,8 +11,8 @@ from roost.compat.bindings.errors import HTCondorLocateError, translated
 from roost.compat.bindings.selecting import Constraint, constraint_text
 from roost.compat.classad import ClassAd
 from roost.compat.hosts import is_this_host
-from roost.events.home import Home
 from roost.formats import classad as language
+from roost.protocol.home import Home
 
 if TYPE_CHECKING:
     from roost.compat.bindings.pool import Pool

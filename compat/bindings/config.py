@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, MutableMapping
 from functools import cached_property
 
-from roost.events.home import Home
+from roost.protocol.home import Home
 
 _OVERRIDE_PREFIX = "_CONDOR_"
 

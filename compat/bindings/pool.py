@@ -9,8 +9,8 @@ from roost.client.blocking import blocking
 from roost.client.pool import Client
 from roost.client.views import Views
 from roost.compat.in_step import AsyncClient
-from roost.events import commands
 from roost.events.errors import RoostError
+from roost.protocol import commands
 
 if TYPE_CHECKING:
     from roost.formats.submit import Submission

@@ -18,7 +18,7 @@ from roost.formats import classad as language
 if TYPE_CHECKING:
     from roost.compat.bindings.pool import Pool
     from roost.compat.bindings.queueing import Item, Step
-    from roost.events.commands import ActionResult
+    from roost.protocol.commands import ActionResult
 
 _OWN_ITEMS: Any = object()
 # As in HTCondor, a spooled job waits ten days for its owner to see that it is complete.

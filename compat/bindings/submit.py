@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from roost.compat.bindings.enums import SubmitMethod
 from roost.compat.bindings.errors import HTCondorIOError, HTCondorValueError, translated
 from roost.compat.classad import ClassAd, ExprTree
-from roost.events.home import Home
+from roost.protocol.home import Home
 
 if TYPE_CHECKING:
     from roost.compat.bindings.queueing import Item, Queued, Step

@@ -11,9 +11,9 @@ from roost.client.pool import Client
 from roost.compat.commands.options import ANY_POOL, REFUSED, Options, Table, command
 from roost.compat.commands.restrictions import Wanted, as_constraint, job_id, narrowed, restrict
 from roost.compat.commands.terminal import complain, confirm
-from roost.events.commands import ActionResult
 from roost.events.errors import RoostError
-from roost.events.selection import JobIds
+from roost.protocol.commands import ActionResult
+from roost.protocol.selection import JobIds
 
 _REASON: Table = {"r|eason TEXT": "the reason to record"}
 _OPTIONS: Table = {

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from roost.client.pool import Client
 from roost.compat.commands.restrictions import Wanted, narrowed
 from roost.compat.commands.terminal import one_line
-from roost.events.commands import Explanation
 from roost.events.facts import STATUS_CODES
 from roost.formats.classad import ClassAd, Expr, Style, parse, unparse
+from roost.protocol.commands import Explanation
 
 _UNITS = {"requestdisk": " (kb)", "requestmemory": " (mb)"}
 _REQUIREMENTS = parse("Requirements")

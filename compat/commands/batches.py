@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from roost.compat.commands.listing import number
 from roost.compat.commands.terminal import date, one_line
-from roost.events.rows import Summary
 from roost.formats.classad import ClassAd
+from roost.protocol.rows import Summary
 
 _EMPTY = "OWNER BATCH_NAME      SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS"
 _STATUSES = ("completed", "removed", "idle", "running", "held", "suspended")

@@ -9,8 +9,8 @@ from roost.compat.commands.options import ANY_POOL, REFUSED, Options, command
 from roost.compat.commands.restrictions import as_constraint, expression, restrict
 from roost.compat.commands.terminal import say
 from roost.compat.in_step import Client
-from roost.events.queries import Order
 from roost.formats.classad import ClassAd, Expr, parse
+from roost.protocol.queries import Order
 
 _OPTIONS = {
     **OUTPUT,

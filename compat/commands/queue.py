@@ -14,10 +14,10 @@ from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, c
 from roost.compat.commands.restrictions import Wanted, narrowed
 from roost.compat.commands.terminal import say
 from roost.compat.in_step import Client
-from roost.events.addresses import read_address
 from roost.events.facts import STATUS_CODES
-from roost.events.home import Home
 from roost.formats.classad import ClassAd
+from roost.protocol.addresses import read_address
+from roost.protocol.home import Home
 
 _OPTIONS = {
     **OUTPUT,

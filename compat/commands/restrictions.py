@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
 from roost.events.errors import RoostError
-from roost.events.selection import JobRange
 from roost.formats.classad import ClassAdError, Expr, parse_old, quote
+from roost.protocol.selection import JobRange
 
 
 class Wanted(TypedDict):

@@ -4,8 +4,8 @@ import os
 
 from roost.client.pool import Client
 from roost.compat.commands.terminal import complain, confirm, say
-from roost.events.home import Home
 from roost.formats import dag
+from roost.protocol.home import Home
 
 _HELP = """\
 Usage: condor_submit_dag [options] DAG_FILE...

@@ -11,8 +11,8 @@ from roost.compat.commands.options import ANY_POOL, REFUSED, Options, command
 from roost.compat.commands.restrictions import expression
 from roost.compat.commands.terminal import date, one_line, say
 from roost.events.errors import RoostError
-from roost.events.sharing import Account
 from roost.formats.classad import ClassAd
+from roost.protocol.sharing import Account
 
 _OPTIONS = {
     **ANY_POOL,

@@ -1,6 +1,6 @@
 """Compiling a function call, and the functions that take an expression rather than its value."""
 
-from roost.formats.classad import functions, regexp, scopes, syntax  # noqa: F401 (`functions` fills the table)
+from roost.formats.classad import regexp, scopes, syntax
 from roost.formats.classad.compiler import compile_tree, conditional
 from roost.formats.classad.core import ClassAd, Code, Expr, Value, parse, tree_of, unparse
 from roost.formats.classad.functions.conversion import to_string

@@ -6,16 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from roost.formats.classad.core import ClassAd, Value
-from roost.formats.classad.values import (
-    ERROR,
-    INT_MAX,
-    UNDEFINED,
-    AbsTime,
-    RelTime,
-    Special,
-    fold_case,
-    wrap,
-)
+from roost.formats.classad.values import ERROR, INT_MAX, UNDEFINED, AbsTime, RelTime, Special, fold_case, wrap
 
 Binary = Callable[[Any, Any], Value]
 

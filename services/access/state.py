@@ -5,11 +5,11 @@ from typing import NamedTuple
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor
 from roost.formats.classad import Stored
-from roost.services.access.notices import Notices
-from roost.services.access.records import Recorder
-from roost.services.access.user_log_arrears import Arrears
-from roost.services.state.pool import Pool
-from roost.services.state.workflows import Workflows
+from roost.services.access.notifications.notices import Notices
+from roost.services.access.user_logs.arrears import Arrears
+from roost.services.access.user_logs.records import Recorder
+from roost.services.model.pool import Pool
+from roost.services.model.workflows import Workflows
 
 
 class ManagerJob(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from roost.events import models as ev
-from roost.events.apps import AppChange, ChangeApp
-from roost.services.answering import Caller
+from roost.protocol.apps import AppChange, ChangeApp
 from roost.services.apps import reconciling, steering
 from roost.services.apps.state import App, State
-from roost.services.settings.scheduler import SchedulerSettings
+from roost.services.model.settings.scheduler import SchedulerSettings
+from roost.services.runtime.answering import Caller
 
 AFTER_ERROR_S = 10
 

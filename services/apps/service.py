@@ -5,9 +5,9 @@ Until a pool has had an app, this is all of it that is loaded, and it reads noth
 
 from typing import TYPE_CHECKING
 
-from roost.events.apps import ChangeApp
-from roost.services.answering import Caller
-from roost.services.shell import Service
+from roost.protocol.apps import ChangeApp
+from roost.services.runtime.answering import Caller
+from roost.services.runtime.service import Service
 
 if TYPE_CHECKING:
     from roost.services.apps.shell import Shell

@@ -15,17 +15,17 @@ from dataclasses import dataclass, field
 
 from roost.events import log
 from roost.events import models as ev
-from roost.events.apps import ChangeApp
-from roost.events.calls import encode
 from roost.events.commits import Cursor, Message, decode
 from roost.events.errors import RefusedError, RoostError
-from roost.events.link import ANSWER_PATIENCE_S, insist
+from roost.events.retrying import ANSWER_PATIENCE_S, insist
 from roost.events.writer import FencedError, LogWriter
-from roost.services.answering import Caller
+from roost.protocol.apps import ChangeApp
+from roost.protocol.calls import encode
 from roost.services.apps.core import AFTER_ERROR_S, Core
 from roost.services.apps.state import State
-from roost.services.shell import Service
-from roost.services.snapshots import Snapshots
+from roost.services.runtime.answering import Caller
+from roost.services.runtime.service import Service
+from roost.services.runtime.snapshots import Snapshots
 
 _CLUSTER = re.compile(rb'"cluster":(\d+)')
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.services.apps.jobs import Job
-from roost.services.state.answers import Answers
+from roost.services.model.answers import Answers
 
 ENDED = ("stopped", "failed", "lost")
 _OF_MACHINES = (ev.MachineJoined, ev.MachineAbsent, ev.MachineDrained, ev.MachineUndrained)

@@ -5,16 +5,16 @@ from collections import Counter
 
 from pydantic import ValidationError
 
-from roost.events import commands
 from roost.events import models as ev
-from roost.events.apps import MAX_APPS_PER_USER, MAX_INSTANCES, MAX_SPEC_BYTES, ChangeApp
-from roost.events.calls import encode
 from roost.events.errors import RefusedError
 from roost.formats.app.keys import NAME_PATTERN
-from roost.services.answering import Caller
+from roost.protocol import commands
+from roost.protocol.apps import MAX_APPS_PER_USER, MAX_INSTANCES, MAX_SPEC_BYTES, ChangeApp
+from roost.protocol.calls import encode
 from roost.services.apps.state import App, State
-from roost.services.scheduler import attributes, entitlements
-from roost.services.settings.scheduler import SchedulerSettings
+from roost.services.model.settings.scheduler import SchedulerSettings
+from roost.services.runtime.answering import Caller
+from roost.services.scheduler.commands import attributes, entitlements
 
 # A user may not give these, in any spelling, since placement and `roost wait` go by them.
 _SET_FOR_EACH = frozenset(["roostapp", "roostappversion", "roostappinstance"])

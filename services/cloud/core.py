@@ -8,15 +8,15 @@ from typing import Any
 from roost.events import models as ev
 from roost.events.commits import Batch
 from roost.events.facts import BY_POOL
-from roost.services.answering import Caller
 from roost.services.cloud import steering
 from roost.services.cloud.planning import Plan, Planner
 from roost.services.cloud.steering import Command
 from roost.services.cloud.tending import PRICES_LAST_S, Step, Tender, Terms
-from roost.services.scheduler.world import State, World
-from roost.services.settings.scheduler import SchedulerSettings
-from roost.services.state.fleet import Vm
-from roost.services.state.run import Machine
+from roost.services.model.fleet import Vm
+from roost.services.model.run import Machine
+from roost.services.model.settings.scheduler import SchedulerSettings
+from roost.services.model.world import State, World
+from roost.services.runtime.answering import Caller
 
 PRICES_PATIENCE_S = 10.0
 WORKER_PATIENCE_S = 5.0

@@ -3,7 +3,7 @@
 from typing import Any
 
 from roost.services.cloud.drivers import Driver, Image
-from roost.services.state.fleet import Cloud, Scope
+from roost.services.model.fleet import Cloud, Scope
 
 
 def images(driver: Driver, cloud: Cloud, now: float) -> list[dict[str, Any]]:

@@ -12,15 +12,15 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from roost.events import models as ev
-from roost.services.scheduler import admission, fit, matching, shares
-from roost.services.scheduler.admission import Applicant, Demand
-from roost.services.scheduler.clouds import allowances, copies
-from roost.services.scheduler.fit import Fit, Interests
-from roost.services.scheduler.stretches import Sample, Stretch, split, stretches
-from roost.services.scheduler.world import World
-from roost.services.state.cluster import Cluster, Record
-from roost.services.state.fleet import Cloud
-from roost.services.state.run import Amounts, Machine
+from roost.services.model.cluster import Cluster, Record
+from roost.services.model.fleet import Cloud
+from roost.services.model.job_spans import Sample, Stretch, split, stretches
+from roost.services.model.matching import admission, fair_share, fit, matcher
+from roost.services.model.matching.admission import Applicant, Demand
+from roost.services.model.matching.fit import Fit, Interests
+from roost.services.model.run import Amounts, Machine
+from roost.services.model.world import World
+from roost.services.scheduler.machines.clouds import allowances, copies
 
 # Of each cluster, so many idle jobs are looked at, or as many as the quotas have cpus.
 MIN_JOBS_SEEN = 10_000
@@ -114,7 +114,7 @@ class Planner:
         return sorted(
             (group for group in groups.values() if fit.takes_slot(group.applicant.demand.ad)),
             key=lambda group: (
-                shares.standing(world, group.applicant.demand.account, now),
+                fair_share.standing(world, group.applicant.demand.account, now),
                 -group.applicant.demand.priority,
                 group.applicant.job,
             ),
@@ -243,12 +243,12 @@ class _Packing:
 
     def _rivalry(self, group: _Group) -> Hashable:
         demand = group.applicant.demand
-        return frozenset(demand.licences), shares.group_of(self._world, demand.account)
+        return frozenset(demand.licences), fair_share.group_of(self._world, demand.account)
 
 
 def _idle_stretches(world: World, cluster: Cluster, most: int) -> Iterator[Stretch]:
     proc = cluster.first("idle")
-    if proc is None or cluster.manager or cluster.after or not matching.is_whole(world, cluster):
+    if proc is None or cluster.manager or cluster.after or not matcher.is_whole(world, cluster):
         return
     # A job that is matched early is still idle.
     while proc is not None and (most > 0 or cluster.is_parallel):

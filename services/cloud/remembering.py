@@ -6,8 +6,8 @@ until its last VM is gone. For as long as the file exists, the pool runs a cloud
 
 from pydantic import TypeAdapter
 
-from roost.events.home import Home, write_private
-from roost.services.settings.clouds import CloudSettings
+from roost.protocol.home import Home, write_private
+from roost.services.model.settings.clouds import CloudSettings
 
 _TABLES = TypeAdapter(dict[str, CloudSettings])
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from roost.events import clouds
 from roost.events import models as ev
-from roost.events.commands import MAX_REASON_CHARS
 from roost.events.errors import RefusedError
-from roost.services.settings.clouds import MAX_VMS
-from roost.services.state.fleet import Cloud, Fleet, Vm
-from roost.services.state.pool import Pool
+from roost.protocol import clouds
+from roost.protocol.commands import MAX_REASON_CHARS
+from roost.services.model.fleet import Cloud, Fleet, Vm
+from roost.services.model.pool import Pool
+from roost.services.model.settings.clouds import MAX_VMS
 
 Command = clouds.EnableCloud | clouds.SetQuota | clouds.EndVms
 How = Literal["retire", "evict", "kill", "forget"]

@@ -16,9 +16,9 @@ from roost.events import models as ev
 from roost.events.facts import BY_POOL
 from roost.services.cloud.drivers import Blame, CloudError, Found, Price
 from roost.services.cloud.planning import Wish
-from roost.services.settings.clouds import CloudSettings
-from roost.services.state.fleet import Cloud, Scope, Vm
-from roost.services.state.pool import Pool
+from roost.services.model.fleet import Cloud, Scope, Vm
+from roost.services.model.pool import Pool
+from roost.services.model.settings.clouds import CloudSettings
 
 PRICES_LAST_S = 300
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 1.0, 60.0

@@ -4,12 +4,12 @@ import contextlib
 import json
 from collections.abc import Callable
 
-from roost.events import roster
-from roost.events.addresses import Address, make_token
-from roost.events.connection import Connection
 from roost.events.errors import RefusedError
-from roost.events.home import Home
-from roost.services.heads import read_head
+from roost.protocol import roster
+from roost.protocol.addresses import Address, make_token
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
+from roost.services.runtime.heads import read_head
 
 
 class Tokens:

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 
 from roost.events.errors import RoostError
-from roost.events.queries import RunSql
 from roost.projections.sandbox import SPILL_FACTOR, Task
-from roost.services.settings import Settings
+from roost.protocol.queries import RunSql
+from roost.services.model.settings import Settings
 
 # So many for SQL, and as many again for listings of the past, which must not wait for it.
 MAX_CHILDREN = 4

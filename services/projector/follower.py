@@ -15,7 +15,7 @@ from roost.events.log import LogReader
 from roost.projections.ingest import Arrivals
 from roost.projections.projection import Projection
 from roost.projections.snapshot import Needs
-from roost.services.shell import Service
+from roost.services.runtime.service import Service
 
 QUIET_S = 0.5
 # Nobody asks a standby, so it can wait for a longer lull.

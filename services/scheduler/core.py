@@ -8,36 +8,23 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from roost.events import commands
 from roost.events import models as ev
-from roost.events.calls import Request
 from roost.events.commits import Batch
-from roost.events.orders import Contact, Forwarded, Heartbeat, Start
-from roost.events.selection import MAX_NUMBER
-from roost.services.answering import Caller
-from roost.services.scheduler import (
-    administration,
-    clouds,
-    dependents,
-    dispatch,
-    early,
-    explaining,
-    instances,
-    machines,
-    outcomes,
-    parallel,
-    policy,
-    preemption,
-    revocation,
-    submissions,
-    suspicion,
-    wholes,
-)
-from roost.services.scheduler.matching import Matcher
-from roost.services.scheduler.world import State, World
-from roost.services.settings.scheduler import SchedulerSettings
-from roost.services.state.cluster import Cluster
-from roost.services.state.run import Run
+from roost.protocol import commands
+from roost.protocol.calls import Request
+from roost.protocol.orders import Contact, Forwarded, Heartbeat, Start
+from roost.protocol.selection import MAX_NUMBER
+from roost.services.model.cluster import Cluster
+from roost.services.model.matching.matcher import Matcher
+from roost.services.model.run import Run
+from roost.services.model.settings.scheduler import SchedulerSettings
+from roost.services.model.world import State, World
+from roost.services.runtime.answering import Caller
+from roost.services.scheduler.commands import administration, bulk_submit, dispatch, revocation, submissions
+from roost.services.scheduler.jobs import dependents, instances, policy
+from roost.services.scheduler.machines import clouds, contact
+from roost.services.scheduler.queries import explaining
+from roost.services.scheduler.runs import black_holes, early_matching, outcomes, parallel, preemption
 
 _ENDINGS = (ev.JobCompleted, ev.JobsRemoved, ev.SubmissionAbandoned)
 _DEFAULTS = SchedulerSettings()
@@ -61,10 +48,10 @@ class Core:
         self.pool = state.pool
         self.world = World.of(state, settings)
         self.matcher = Matcher(self.world, now)
-        self._early = early.EarlyMatcher(self.world, self.matcher)
+        self._early = early_matching.EarlyMatcher(self.world, self.matcher)
         self.victim_cost: preemption.Cost = Run.at_risk_s
         self.events_applied = 0
-        self._lease_s, self._heartbeat_s = lease_s, machines.pace_s(self.pool)
+        self._lease_s, self._heartbeat_s = lease_s, contact.pace_s(self.pool)
         # Clusters that time alone can change, and those that an event may have given something to do.
         self._timed = {number for number, cluster in self.pool.clusters.items() if _is_timed(cluster)}
         self._due = set(self.pool.clusters)
@@ -81,7 +68,7 @@ class Core:
     def carry_on(self, now: float) -> Decision:
         """Deal with the reports that the last scheduler left unanswered."""
         lines = [(machine, slot) for machine in self.pool.machines.values() for slot in machine.lines]
-        passed_on = filter(None, (early.pass_slot_on(machine, slot, now) for machine, slot in lines))
+        passed_on = filter(None, (early_matching.pass_slot_on(machine, slot, now) for machine, slot in lines))
         return self._decide(
             now,
             passed_on,
@@ -143,7 +130,7 @@ class Core:
 
         # The answer comes before the matches, so that it shares a commit with the submission.
         def submitted() -> Iterator[ev.Event]:
-            yield from wholes.submit(self.world, request, caller, now, clusters)
+            yield from bulk_submit.submit(self.world, request, caller, now, clusters)
             for number in () if caller.is_service else filter(None, clusters):
                 warnings.extend(
                     explaining.hopeless(self.world, self.pool.clusters[number], self.matcher.roots, now)
@@ -155,9 +142,9 @@ class Core:
     def heartbeat(self, heartbeat: Heartbeat, now: float) -> Decision:
         if clouds.is_of_ended_vm(self.world, heartbeat):
             return Decision()
-        missed = machines.reconcile(self.pool, heartbeat, self._lease_s, self._heartbeat_s)
+        missed = contact.reconcile(self.pool, heartbeat, self._lease_s, self._heartbeat_s)
         decision = Decision(orders=[(heartbeat.machine, order) for order in missed])
-        for event in machines.heard(self.pool, heartbeat, now):
+        for event in contact.heard(self.pool, heartbeat, now):
             self._record(event, decision)
         if self._note_live_values(heartbeat, now) or decision.events:
             matched = self._decide(now, clouds.follow(self.world, now) if decision.events else ())
@@ -179,7 +166,7 @@ class Core:
         """Let time pass. `silence_s` says for how long a machine has not been heard."""
         self.matcher.begin_round()
         self.matcher.time_passed(now)
-        self._heartbeat_s = machines.pace_s(self.pool)
+        self._heartbeat_s = contact.pace_s(self.pool)
         healths = self.world.healths
         healths.forget_finished(self.pool)
         self._early.forget_finished()
@@ -188,13 +175,13 @@ class Core:
         }
         self._timed = {n for n in self._timed if n in self.pool.clusters and _is_timed(self.pool.clusters[n])}
         silent = (
-            machines.not_heard(
+            contact.not_heard(
                 self.pool, machine, silence_s(machine.name), self._lease_s, self._heartbeat_s, now
             )
             for machine in self.pool.machines.values()
         )
         reserved = administration.keep_reservations(self.world, now)
-        forgiven = (event for job in self.matcher.stranded(now) for event in suspicion.forgive([job], now))
+        forgiven = (event for job in self.matcher.stranded(now) for event in black_holes.forgive([job], now))
         of_vms = clouds.forget(self.world, now), clouds.follow(self.world, now)
         return self._decide(
             now, *silent, *of_vms, self._apply_policies(now), reserved, forgiven, self._preempt(now)
@@ -206,7 +193,7 @@ class Core:
             return False
         if is_new := not machine.is_heard:
             self.matcher.openings.note(machine.name)
-        changed = machines.note_live_values(machine, heartbeat, now)
+        changed = contact.note_live_values(machine, heartbeat, now)
         return self.matcher.attributes_changed(machine, changed, now) or is_new
 
     def _apply_policies(self, now: float) -> Iterator[ev.Event]:
@@ -244,7 +231,7 @@ class Core:
             while self._closed_borrowers:
                 yield from preemption.resume_lenders(self.world, self._closed_borrowers.pop(), now)
             while self.world.healths.with_news:
-                yield from suspicion.review(self.world, self.world.healths.with_news.pop(), now)
+                yield from black_holes.review(self.world, self.world.healths.with_news.pop(), now)
             yield from self.matcher.matches(now)
             yield from self._early.matches(now)
             if not self._due:
@@ -274,7 +261,7 @@ class Core:
         match event:
             case ev.JobMatched():
                 run = self.pool.runs[event.cluster, event.proc]
-                decision.orders.append((event.machine, machines.start_order(self.pool, run)))
+                decision.orders.append((event.machine, contact.start_order(self.pool, run)))
             case ev.JobsSubmitted() | ev.JobsReleased() | ev.JobsEdited():
                 for first, last in event.procs:
                     self.matcher.offer(event.cluster, first, last, now)
@@ -284,7 +271,9 @@ class Core:
                 self.matcher.offer(event.cluster, event.proc, event.proc, now)
                 self.matcher.openings.note(run.match.machine)
                 self._early.note_closed(run)
-                if taken := early.pass_slot_on(self.pool.machines[run.match.machine], run.match.slot, now):
+                if taken := early_matching.pass_slot_on(
+                    self.pool.machines[run.match.machine], run.match.slot, now
+                ):
                     self._record(taken, decision)
             case ev.DependenciesEnded():
                 self.matcher.offer(event.cluster, 0, MAX_NUMBER, now)

@@ -1,7 +1,7 @@
 """Which objects in the Object Store a job in the queue still needs. Access looks after inputs itself."""
 
-from roost.services import objects
-from roost.services.state.pool import Pool
+from roost.services.model.pool import Pool
+from roost.services.runtime import objects
 
 
 def is_needed(pool: Pool, name: str) -> bool:

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import IO
 
-from roost.services import launch, processes
+from roost.services.platform import processes
+from roost.services.runtime import launch
 
 FIRST_PAUSE_S = 0.05
 LONGEST_PAUSE_S = 10.0

@@ -13,17 +13,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from roost.events.errors import NoPoolError, RoostError
-from roost.events.home import Home, is_locked, write_private
-from roost.services import launch, syncing
-from roost.services.deputies import accounts
-from roost.services.heads import Head, read_head
-from roost.services.settings import Settings
-from roost.services.settings.clouds import require_reachable
-from roost.services.supervisor import damage, find_broker, reloading, sharing, starter
-from roost.services.supervisor.find_broker import Broker
+from roost.protocol.home import Home, is_locked, write_private
+from roost.services.model.settings import Settings
+from roost.services.model.settings.clouds import require_reachable
+from roost.services.platform import accounts, syncing
+from roost.services.runtime import launch
+from roost.services.runtime.heads import Head, read_head
+from roost.services.supervisor import reloading, sharing, starter
+from roost.services.supervisor.broker import damage, find_broker
+from roost.services.supervisor.broker.find_broker import Broker
 from roost.services.supervisor.reloading import Outcome, Sources
 from roost.services.supervisor.remembering import Remembered
-from roost.services.worker import keeper, keeper_link
+from roost.services.worker.process import keeper, keeper_link
 
 POLL_S = 0.02
 STOP_PATIENCE_S = 300

@@ -11,16 +11,17 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from roost.events.addresses import Address, address_in_token, read_address
-from roost.events.connection import NEW_CREDENTIALS_PATIENCE_S, Connection, until_accepted
 from roost.events.errors import CredentialsError, RoostError
-from roost.events.home import Home, write_private
-from roost.events.roster import Enrolled, Join
-from roost.services import cgroups, launch, syncing
-from roost.services.deputies import accounts
-from roost.services.settings import Settings
-from roost.services.supervisor import control, rotation
+from roost.protocol.addresses import Address, address_in_token, read_address
+from roost.protocol.connection import NEW_CREDENTIALS_PATIENCE_S, Connection, until_accepted
+from roost.protocol.home import Home, write_private
+from roost.protocol.roster import Enrolled, Join
+from roost.services.model.settings import Settings
+from roost.services.platform import accounts, cgroups, syncing
+from roost.services.runtime import launch
+from roost.services.supervisor import control
 from roost.services.supervisor.child import Child
+from roost.services.supervisor.health import rotation
 from roost.services.supervisor.reloading import Reloader, Sources
 from roost.services.supervisor.upkeep import Upkeep
 from roost.services.worker.journal import JOURNAL_NAME, Journal

@@ -8,23 +8,23 @@ from typing import TYPE_CHECKING, Any
 
 from nats.aio.client import Client as Nats
 
-from roost.events.commands import ServiceInfo
-from roost.events.home import Home
-from roost.events.operations import ReadMetrics
-from roost.services import launch
-from roost.services.answering import Caller
-from roost.services.diagnostics import Diagnostics
-from roost.services.heads import Head
-from roost.services.settings import Settings
-from roost.services.settings.clouds import require_reachable
-from roost.services.settings.operations import MetricsSettings
-from roost.services.supervisor import rotation
-from roost.services.supervisor.alerts import Alerts
-from roost.services.supervisor.brokering import Brokering
+from roost.protocol.commands import ServiceInfo
+from roost.protocol.home import Home
+from roost.protocol.operations import ReadMetrics
+from roost.services.model.settings import Settings
+from roost.services.model.settings.clouds import require_reachable
+from roost.services.model.settings.operations import MetricsSettings
+from roost.services.runtime import launch
+from roost.services.runtime.answering import Caller
+from roost.services.runtime.diagnostics import Diagnostics
+from roost.services.runtime.heads import Head
+from roost.services.supervisor.broker.brokering import Brokering
 from roost.services.supervisor.child import Child
-from roost.services.supervisor.inquiries import Inquiries
+from roost.services.supervisor.health import rotation
+from roost.services.supervisor.health.alerts import Alerts
+from roost.services.supervisor.health.inquiries import Inquiries
+from roost.services.supervisor.health.watching import LOOK_S, Watcher
 from roost.services.supervisor.reloading import Reloader
-from roost.services.supervisor.watching import LOOK_S, Watcher
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
@@ -83,7 +83,7 @@ class Operations:
             )
 
     async def read_metrics(self, request: ReadMetrics, caller: Caller) -> bytes:
-        from roost.services.supervisor import metrics
+        from roost.services.supervisor.health import metrics
 
         return metrics.as_text(await self._collect())
 
@@ -109,7 +109,7 @@ class Operations:
                 self._brokering.restart_if_stuck(log_answers)
 
     async def _collect(self) -> "list[Metric]":
-        from roost.services.supervisor import metrics
+        from roost.services.supervisor.health import metrics
 
         return await metrics.collect(self._home, await self.inquiries.examination())
 
@@ -119,7 +119,7 @@ class Operations:
             self._stop_metrics()
             self._metrics, self._stop_metrics = MetricsSettings(), lambda: None
             if settings.metrics.port:
-                from roost.services.supervisor import metrics
+                from roost.services.supervisor.health import metrics
 
                 self._stop_metrics = metrics.serve(settings.metrics, self._collect)
             self._metrics = settings.metrics

@@ -15,21 +15,24 @@ from typing import Any
 import nats.errors
 from nats.aio.msg import Msg
 
-from roost.events import calls, operations
-from roost.events import roster as requests
-from roost.events.commands import ListServices, ServiceInfo
 from roost.events.errors import RoostError
-from roost.events.home import Home, write_private
-from roost.services import cgroups, launch
-from roost.services.answering import Answer, Caller, Calls, R, validating
-from roost.services.heads import heartbeat_subject, read_head
-from roost.services.settings import Settings
-from roost.services.supervisor import damage, former_heads, restoring, starter
-from roost.services.supervisor.brokering import Brokering
+from roost.protocol import calls, operations
+from roost.protocol import roster as requests
+from roost.protocol.commands import ListServices, ServiceInfo
+from roost.protocol.home import Home, write_private
+from roost.services.model.settings import Settings
+from roost.services.platform import cgroups
+from roost.services.runtime import launch
+from roost.services.runtime.answering import Answer, Caller, Calls, R, validating
+from roost.services.runtime.heads import heartbeat_subject, read_head
+from roost.services.supervisor import starter
+from roost.services.supervisor.backups import former_heads, restoring
+from roost.services.supervisor.broker import damage
+from roost.services.supervisor.broker.brokering import Brokering
+from roost.services.supervisor.broker.find_broker import Broker
+from roost.services.supervisor.broker.roster import Registrar
 from roost.services.supervisor.child import Child
-from roost.services.supervisor.find_broker import Broker
 from roost.services.supervisor.operating import Operations
-from roost.services.supervisor.roster import Registrar
 from roost.services.supervisor.upkeep import Upkeep
 
 HEADS_SUBJECT = "heartbeat.head"

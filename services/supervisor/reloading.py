@@ -13,10 +13,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from roost.events.errors import RoostError
-from roost.events.home import Home, write_private
-from roost.services import launch, settings
-from roost.services.settings import Settings
-from roost.services.settings.machine import MachineSettings
+from roost.protocol.home import Home, write_private
+from roost.services.model import settings
+from roost.services.model.settings import Settings
+from roost.services.model.settings.machine import MachineSettings
+from roost.services.runtime import launch
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.remembering import Remembered
 

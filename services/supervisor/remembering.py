@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from roost.events.errors import RoostError
-from roost.events.home import Home, write_private
+from roost.protocol.home import Home, write_private
 
 LIMITS = ("cpus", "memory")
 

@@ -5,10 +5,10 @@ import socket
 
 from pydantic import ValidationError
 
-from roost.events.addresses import make_token, read_token
 from roost.events.errors import RoostError
-from roost.events.home import Home
-from roost.services.heads import Head, join_place, parse_places, read_head
+from roost.protocol.addresses import make_token, read_token
+from roost.protocol.home import Home
+from roost.services.runtime.heads import Head, join_place, parse_places, read_head
 
 GREETING_PATIENCE_S = 3
 HOW_TO_REJOIN = "run `roost token --head {number}` on another head, and then `roost up --join TOKEN` here"
@@ -46,7 +46,7 @@ def head_to_be(home: Home, places: str | None, token: str | None) -> Head:
             "Make a new pool from a backup: see `roost restore --help`."
         )
     if wanted.places and not wanted.authority:
-        from roost.services.supervisor import certificates
+        from roost.services.supervisor.broker import certificates
 
         wanted.authority, wanted.authority_key = certificates.make_authority()
     return wanted

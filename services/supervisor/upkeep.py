@@ -5,9 +5,9 @@ import logging
 import os
 from pathlib import Path
 
-from roost.events.home import Home, write_private
-from roost.services import launch
-from roost.services.settings import Settings
+from roost.protocol.home import Home, write_private
+from roost.services.model.settings import Settings
+from roost.services.runtime import launch
 
 logger = logging.getLogger(__name__)
 

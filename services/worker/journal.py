@@ -21,10 +21,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from roost.events.commits import TaggedEvent, encode_event
 from roost.events.errors import RoostError
-from roost.events.home import write_private
 from roost.events.models import FinalReport, Model, Report
-from roost.events.orders import CommitId, RunId, Start
-from roost.services import syncing
+from roost.protocol.home import write_private
+from roost.protocol.orders import CommitId, RunId, Start
+from roost.services.platform import syncing
 
 JOURNAL_NAME = "journal.jsonl"
 COMPACT_AFTER_BYTES = 8 * 1024 * 1024

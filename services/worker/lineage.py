@@ -5,11 +5,12 @@ import contextlib
 
 from nats.aio.client import Client as Nats
 
-from roost.events import log, sharing, writer
+from roost.events import log, writer
 from roost.events.commits import Cursor
-from roost.events.connection import Connection
 from roost.events.errors import NoPoolError
-from roost.events.orders import CommitId
+from roost.protocol import sharing
+from roost.protocol.connection import Connection
+from roost.protocol.orders import CommitId
 from roost.services.worker.journal import Position
 
 RETRY_PAUSE_S = 1.0

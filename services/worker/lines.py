@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
-from roost.events.orders import RunId, Start
+from roost.protocol.orders import RunId, Start
 from roost.services.worker.live_run import LiveRun
 from roost.services.worker.plan import Plan
 

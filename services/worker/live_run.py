@@ -6,19 +6,19 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from roost.events import models as ev
-from roost.events.commands import MAX_REASON_CHARS
-from roost.events.orders import Start
 from roost.formats.classad import ClassAd
-from roost.services.deputies import Deputies
-from roost.services.settings import Settings
-from roost.services.state.run import NO_USAGE
-from roost.services.worker.courier import Courier
-from roost.services.worker.group_sync import GroupSync
+from roost.protocol.commands import MAX_REASON_CHARS
+from roost.protocol.orders import Start
+from roost.services.model.run import NO_USAGE
+from roost.services.model.settings import Settings
+from roost.services.runtime.deputies import Deputies
+from roost.services.worker.files.courier import Courier
+from roost.services.worker.files.group_sync import GroupSync
+from roost.services.worker.files.scratch_space import ScratchSpace
 from roost.services.worker.journal import Journal, Story
-from roost.services.worker.keeper_link import KeeperLink
-from roost.services.worker.meter import Meter
 from roost.services.worker.plan import Plan
-from roost.services.worker.scratch_space import ScratchSpace
+from roost.services.worker.process.keeper_link import KeeperLink
+from roost.services.worker.process.meter import Meter
 
 
 class Host(Protocol):

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from roost.events.facts import slot_name
-from roost.events.orders import Start
-from roost.events.transfers import Stream
 from roost.formats import submit
 from roost.formats.classad import ClassAd, format_long
-from roost.services.processes import DEFAULT_PATH
-from roost.services.settings.machine import MachineSettings
-from roost.services.worker.containers import Container, ContainerError, Wish, container_for
-from roost.services.worker.scratch import HOME, JOB_AD, MACHINE_AD, TEMPORARY, Scratch
-from roost.services.worker.spawning import MARK_FD
+from roost.protocol.orders import Start
+from roost.protocol.transfers import Stream
+from roost.services.model.settings.machine import MachineSettings
+from roost.services.platform.processes import DEFAULT_PATH
+from roost.services.worker.containers.launching import Container, ContainerError, Wish, container_for
+from roost.services.worker.files.scratch import HOME, JOB_AD, MACHINE_AD, TEMPORARY, Scratch
+from roost.services.worker.process.spawning import MARK_FD
 
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 _STREAM_KINDS: tuple[Literal["output", "error"], ...] = ("output", "error")

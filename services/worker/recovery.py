@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from roost.events import models as ev
-from roost.events.orders import RunId
 from roost.formats import holds
-from roost.services import processes, tags
+from roost.protocol.orders import RunId
+from roost.services.platform import processes, tags
 from roost.services.worker.journal import EarlyLosses, Journal, Position, Story
-from roost.services.worker.keeper_link import KeeperLink
+from roost.services.worker.process.keeper_link import KeeperLink
 
 # A job is held when this many keepers in a row have died within this time of taking it up.
 MAX_EARLY_LOSSES, EARLY_S = 5, 60

@@ -17,19 +17,20 @@ from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.formats import holds
 from roost.formats.errors import FormatError
-from roost.services import tracing
-from roost.services.objects import ObjectError
-from roost.services.worker import checkpoints, hooks, limits, start_faults, starting
-from roost.services.worker.carrying import Carrier
-from roost.services.worker.checkpoints import IncompleteCheckpointError
+from roost.services.runtime import tracing
+from roost.services.runtime.objects import ObjectError
+from roost.services.worker.files import checkpoints
+from roost.services.worker.files.carrying import Carrier
+from roost.services.worker.files.checkpoints import IncompleteCheckpointError
+from roost.services.worker.files.sending import Ending, Sender
 from roost.services.worker.journal import JournalError, Story
-from roost.services.worker.keeper import Message
-from roost.services.worker.limits import Limits
 from roost.services.worker.live_run import Host, LiveRun
 from roost.services.worker.plan import RunError
-from roost.services.worker.sending import Ending, Sender
+from roost.services.worker.process import hooks, limits, start_faults, starting
+from roost.services.worker.process.keeper import Message
+from roost.services.worker.process.limits import Limits
+from roost.services.worker.process.watching import Watch
 from roost.services.worker.steering import Steering
-from roost.services.worker.watching import Watch
 
 MAX_INCOMPLETE_CHECKPOINTS = 3
 # A deferral time is whole seconds, and starting takes a moment.

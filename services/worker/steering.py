@@ -8,9 +8,9 @@ from functools import cached_property
 
 from roost.events import models as ev
 from roost.formats import submit
-from roost.services.worker import hooks
 from roost.services.worker.journal import Exceeded, MachineSuspension, Stopping
 from roost.services.worker.live_run import LiveRun
+from roost.services.worker.process import hooks
 
 
 class Steering:

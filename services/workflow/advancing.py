@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
-from roost.events.selection import from_ranges
-from roost.services.state.workflow import REMOVED, UNDER_WAY, Line, Workflow
-from roost.services.state.workflows import THROTTLE_ATTRIBUTES
+from roost.protocol.selection import from_ranges
+from roost.services.model.workflow import REMOVED, UNDER_WAY, Line, Workflow
+from roost.services.model.workflows import THROTTLE_ATTRIBUTES
 from roost.services.workflow import nodes, throttles
 
 MAX_FAILURES_NAMED = 3

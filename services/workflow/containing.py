@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from roost.events import models as ev
-from roost.events.commands import MAX_REASON_CHARS
 from roost.events.commits import encode_event
 from roost.events.errors import RefusedError
 from roost.events.writer import MAX_EVENTS_BYTES
-from roost.services.state.workflow import Workflow
+from roost.protocol.commands import MAX_REASON_CHARS
+from roost.services.model.workflow import Workflow
 from roost.services.workflow import nodes
 
 # These hold text of any length from a workflow's files.

@@ -5,13 +5,13 @@ from itertools import chain, islice
 from typing import Any
 
 from roost.events import models as ev
-from roost.events import steering
 from roost.events.commits import Batch
 from roost.events.errors import RefusedError
-from roost.services.answering import Caller
-from roost.services.state.answers import Answers
-from roost.services.state.workflow import Workflow
-from roost.services.state.workflows import Workflows
+from roost.protocol import steering
+from roost.services.model.answers import Answers
+from roost.services.model.workflow import Workflow
+from roost.services.model.workflows import Workflows
+from roost.services.runtime.answering import Caller
 from roost.services.workflow import advancing
 from roost.services.workflow.containing import contained
 from roost.services.workflow.steering import plan

@@ -1,7 +1,7 @@
 """Why a node, or a whole workflow, is where it is."""
 
-from roost.events.steering import NodeExplanation
-from roost.services.state.workflow import Node, Workflow
+from roost.protocol.steering import NodeExplanation
+from roost.services.model.workflow import Node, Workflow
 from roost.services.workflow import throttles
 
 MAX_NAMED = 5

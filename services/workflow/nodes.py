@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, TypedDict
 
 from roost.events import models as ev
-from roost.events.commands import MAX_REASON_CHARS
-from roost.events.selection import merge_ranges
 from roost.formats import dag
-from roost.services.state.workflow import (
+from roost.protocol.commands import MAX_REASON_CHARS
+from roost.protocol.selection import merge_ranges
+from roost.services.model.workflow import (
     NOT_SUBMITTED,
     PRE_FAILED,
     REMOVED,

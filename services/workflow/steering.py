@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pydantic import TypeAdapter, ValidationError
 
 from roost.events import models as ev
-from roost.events import steering
-from roost.events.calls import Request, encode
-from roost.events.commands import MAX_PART_BYTES
 from roost.events.errors import RefusedError
 from roost.formats import dag
-from roost.services.state.workflow import UNDER_WAY, Node, Workflow
+from roost.protocol import steering
+from roost.protocol.calls import Request, encode
+from roost.protocol.commands import MAX_PART_BYTES
+from roost.services.model.workflow import UNDER_WAY, Node, Workflow
 from roost.services.workflow import nodes
 
 Plan = tuple[Iterator[ev.Event], int]

@@ -1,6 +1,6 @@
 """Whether a node that is in line may take its next step. The code that says no also says why."""
 
-from roost.services.state.workflow import Line, Workflow
+from roost.services.model.workflow import Line, Workflow
 
 # Enough to keep access busy; more would only let nodes of lower priority get ahead.
 MAX_SUBMISSIONS_UNDER_WAY = 32

@@ -5,18 +5,18 @@ import pickle
 import tempfile
 from pathlib import Path
 
-from roost.events import commands, sharing
 from roost.events import models as ev
-from roost.events.apps import ChangeApp
 from roost.events.commits import Batch, Cursor
-from roost.events.selection import Selection
 from roost.formats import app
 from roost.formats.submit import Context
-from roost.services.answering import Caller
+from roost.protocol import commands, sharing
+from roost.protocol.apps import ChangeApp
+from roost.protocol.selection import Selection
 from roost.services.apps.core import Core
 from roost.services.apps.state import State
+from roost.services.model import world
+from roost.services.runtime.answering import Caller
 from roost.services.scheduler import core as scheduling
-from roost.services.scheduler import world
 from tests.scheduler.simulation import Simulation
 
 CONTEXT = Context(cluster=1, cwd="/", environ={"PATH": "/bin"}, umask=0o022, host="host")

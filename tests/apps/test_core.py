@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from roost.events import commands
 from roost.events import models as ev
 from roost.events.errors import RefusedError
-from roost.events.selection import Selection
-from roost.services.scheduler import waiting
+from roost.protocol import commands
+from roost.protocol.selection import Selection
+from roost.services.scheduler.queries import waiting
 from tests.apps.harness import Harness
 
 ONE_EACH = "[placement]\none_per_host = true\n"

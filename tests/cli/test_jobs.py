@@ -109,7 +109,7 @@ def test_following_output_misses_nothing_at_the_end(pool, roost, transfer, monke
     roost("edit", cluster, "Requirements=false")
     roost("release", cluster)
     # The job runs from start to end between two looks.
-    monkeypatch.setattr("roost.cli.tail.time", Pause(pool, cluster))
+    monkeypatch.setattr("roost.cli.jobs.tail.time", Pause(pool, cluster))
     assert roost("tail", cluster, "--follow").stdout == "1\n2\n3\n"
 
 

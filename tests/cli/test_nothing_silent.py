@@ -16,10 +16,10 @@ from roost.client import python_values
 from roost.client.submitting import local_context
 from roost.compat import environment
 from roost.compat.bindings.submit import Submit
-from roost.events import calls, connection
 from roost.formats.classad import parse
 from roost.formats.submit import argv, file_list, remaps
 from roost.formats.userlog import writing
+from roost.protocol import calls, connection
 from tests.pools import read, script, until, write
 
 ROOST = [sys.executable, "-m", "roost.cli"]
@@ -180,7 +180,7 @@ async def test_a_service_that_never_finishes_is_named_and_given_up(monkeypatch, 
 
 
 def test_a_wait_for_a_job_that_cannot_start_says_why(pool, roost, monkeypatch):
-    monkeypatch.setattr("roost.cli.wait.EXPLAIN_AFTER_S", 0)
+    monkeypatch.setattr("roost.cli.jobs.wait.EXPLAIN_AFTER_S", 0)
     cluster = pool.client.submit({"executable": "/bin/true", "request_cpus": 99}).cluster
     said = roost.error("wait", cluster, "--timeout", 3)
     assert f"Waiting for 1 job(s): 1 idle. `roost why {cluster}`" in said

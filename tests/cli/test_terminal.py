@@ -14,7 +14,7 @@ from pathlib import Path
 import typer
 
 from roost.cli.main import build_app
-from roost.cli.top import Pace
+from roost.cli.pool.top import Pace
 from tests.pools import script, until
 
 ROOST = str(Path(sys.executable).with_name("roost"))

@@ -6,14 +6,14 @@ from unittest import mock
 
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor
-from roost.events.orders import VM_ATTRIBUTE, Heartbeat
-from roost.services.answering import Caller
+from roost.protocol.orders import VM_ATTRIBUTE, Heartbeat
 from roost.services.cloud import catalogue
 from roost.services.cloud.core import Core
 from roost.services.cloud.drivers import CloudError, Found
 from roost.services.cloud.tending import AskPrices, Create, Destroy, Look, Terms
-from roost.services.scheduler.world import State
-from roost.services.settings.clouds import CloudSettings
+from roost.services.model.settings.clouds import CloudSettings
+from roost.services.model.world import State
+from roost.services.runtime.answering import Caller
 from tests.scheduler.simulation import Simulation
 
 SETTLE_S = 30

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from roost.events import clouds, sharing
 from roost.events import models as ev
+from roost.protocol import clouds, sharing
 from roost.services.cloud.drivers import CloudError
 from roost.services.cloud.tending import Create, Destroy, Look
 from tests.clouds.simulation import SETTLE_S, CloudPool, Crash

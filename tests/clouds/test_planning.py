@@ -5,10 +5,10 @@ import math
 import pytest
 
 from roost import RefusedError
-from roost.events import clouds, commands, sharing
 from roost.events import models as ev
 from roost.events.models import apps
-from roost.events.selection import Selection
+from roost.protocol import clouds, commands, sharing
+from roost.protocol.selection import Selection
 from roost.services.cloud.drivers import Price
 from tests.clouds.simulation import CloudPool
 

@@ -7,10 +7,10 @@ import tomllib
 import pytest
 
 from roost import RoostError
-from roost.services import settings
 from roost.services.cloud import catalogue
 from roost.services.cloud.drivers import scrubbed
-from roost.services.settings.clouds import require_reachable
+from roost.services.model import settings
+from roost.services.model.settings.clouds import require_reachable
 from tests.clouds.simulation import cloud_settings
 from tests.pools import script
 

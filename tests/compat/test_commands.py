@@ -16,8 +16,8 @@ from roost.compat.bindings import Submit
 from roost.compat.commands.job_tables import jobs_table
 from roost.compat.environment import shell_lines
 from roost.compat.slots import slot_ads
-from roost.events.home import Home
 from roost.formats.classad import ClassAd
+from roost.protocol.home import Home
 from tests.pools import PATIENCE_S, script, until, write
 
 USER = getpass.getuser()

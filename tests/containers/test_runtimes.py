@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from roost.services.worker import container_runtimes, inputs
-from roost.services.worker.container_runtimes import Runtime, Runtimes
+from roost.services.worker.containers import runtimes
+from roost.services.worker.containers.runtimes import Runtime, Runtimes
+from roost.services.worker.files import inputs
 from roost.services.worker.plan import RunError
 from tests.plans import plan_of
 from tests.pools import read, script, until
@@ -25,7 +26,7 @@ def install(tmp_path, monkeypatch):
     def install(name, cases="", apptainer=None):
         path = script(tmp_path / name, f'echo "$*" >> {tmp_path}/calls\ncase $1 in {cases} esac')
         engine = Runtime(name, str(path))
-        monkeypatch.setattr(container_runtimes, "find", lambda: Runtimes(apptainer, engine))
+        monkeypatch.setattr(runtimes, "find", lambda: Runtimes(apptainer, engine))
 
     return install
 
@@ -105,8 +106,8 @@ def test_a_machine_advertises_only_what_works(tmp_path, monkeypatch):
     script(tmp_path / "podman", "exit 0")
     script(tmp_path / "apptainer", "echo no user namespaces >&2; exit 255")
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(container_runtimes, "find", container_runtimes.find.__wrapped__)
-    assert container_runtimes.attributes() == {"HasContainer": True, "HasDockerURL": True, "HasDocker": True}
+    monkeypatch.setattr(runtimes, "find", runtimes.find.__wrapped__)
+    assert runtimes.attributes() == {"HasContainer": True, "HasDockerURL": True, "HasDocker": True}
 
 
 def test_an_image_that_cannot_be_pulled_holds_the_job(install, tmp_path):

@@ -10,7 +10,7 @@ import typer
 import roost
 from roost.cli.main import build_app
 from roost.events.models import EVENT_TYPES
-from roost.services import settings
+from roost.services.model import settings
 from roost.web.app import PAGES
 
 PROJECT = Path(__file__).parents[2]

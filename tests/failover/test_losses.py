@@ -6,8 +6,10 @@ import shutil
 import pytest
 
 from roost import RoostError
-from roost.events.home import Home
-from roost.services.supervisor import doctor, restoring, sharing
+from roost.protocol.home import Home
+from roost.services.supervisor import sharing
+from roost.services.supervisor.backups import restoring
+from roost.services.supervisor.health import doctor
 from tests.hosts.shared_pools import HeadPool, heads
 from tests.operations.test_damage import block_of, flip
 from tests.pools import script, until, write

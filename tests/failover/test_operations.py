@@ -6,8 +6,9 @@ import signal
 
 from roost import Client
 from roost.client.credentials import log_in
-from roost.events.home import Home
-from roost.services.supervisor import doctor, restoring
+from roost.protocol.home import Home
+from roost.services.supervisor.backups import restoring
+from roost.services.supervisor.health import doctor
 from tests.hosts.shared_pools import HeadPool, heads
 from tests.operations.receivers import has_recovered, states, webhook
 from tests.operations.test_backup import FORMAT_1

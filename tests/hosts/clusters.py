@@ -9,8 +9,8 @@ import nats.errors
 
 from roost import Client
 from roost.events import log
-from roost.events.home import Home, write_private
-from roost.services.heads import DEFAULT_PORT, SUPERVISOR_USER, read_head
+from roost.protocol.home import Home, write_private
+from roost.services.runtime.heads import DEFAULT_PORT, SUPERVISOR_USER, read_head
 from tests.hosts.namespaces import eventually, network
 from tests.pools import is_alive
 

@@ -8,7 +8,7 @@ import threading
 import time
 from urllib.parse import urlsplit
 
-from roost.events.addresses import make_token, read_token
+from roost.protocol.addresses import make_token, read_token
 from tests.hosts.shared_pools import ROOST
 from tests.pools import until
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from roost.events.home import Home
+from roost.protocol.home import Home
 from tests.pools import PATIENCE_S
 
 CLONE_NEWNET = 0x40000000
@@ -25,7 +25,7 @@ INIT = ("env", "--ignore-signal=CHLD", "cat")
 MODULES = {
     "roost.services.supervisor.process": "supervisor",
     "roost.services.supervisor.joining": "supervisor",
-    "roost.services.worker.keeper": "keeper",
+    "roost.services.worker.process.keeper": "keeper",
 }
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -102,7 +102,7 @@ class Host:
                 words = process.cmdline()
                 if words[0].endswith("nats-server"):
                     found.setdefault("broker", process)
-                elif words[3] == "roost.services.launch":
+                elif words[3] == "roost.services.runtime.launch":
                     found.setdefault(words[4], process)
                 elif words[3] in MODULES:
                     found.setdefault(MODULES[words[3]], process)

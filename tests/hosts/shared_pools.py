@@ -11,7 +11,7 @@ from pathlib import Path
 
 from roost import Client
 from roost.client.credentials import log_in
-from roost.events.home import Home
+from roost.protocol.home import Home
 from roost.services.supervisor import control, sharing
 from tests.pools import PATIENCE_S, Pool, until
 

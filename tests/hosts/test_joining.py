@@ -10,10 +10,11 @@ import pytest
 
 from roost import Client, NoPoolError, RefusedError, RoostError
 from roost.client.credentials import log_in
-from roost.events.addresses import address_in_token, make_token, read_token
-from roost.events.home import Home
-from roost.services.heads import parse_places
-from roost.services.supervisor import certificates, control
+from roost.protocol.addresses import address_in_token, make_token, read_token
+from roost.protocol.home import Home
+from roost.services.runtime.heads import parse_places
+from roost.services.supervisor import control
+from roost.services.supervisor.broker import certificates
 from tests.hosts.shared_pools import free_place, heads
 from tests.pools import PATIENCE_S, until, write
 

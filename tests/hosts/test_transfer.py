@@ -14,12 +14,12 @@ import nats
 import psutil
 import pytest
 
-from roost.events.addresses import read_address
-from roost.events.connection import Connection
 from roost.events.errors import RefusedError
-from roost.events.transfers import Source, StoreInputs
 from roost.formats.classad import parse
-from roost.services.objects import BUCKET, Objects
+from roost.protocol.addresses import read_address
+from roost.protocol.connection import Connection
+from roost.protocol.transfers import Source, StoreInputs
+from roost.services.runtime.objects import BUCKET, Objects
 from tests.hosts.far_machines import far_machine
 from tests.hosts.shared_pools import heads
 from tests.pools import read, script, until, write

@@ -7,9 +7,10 @@ import threading
 from pathlib import Path
 
 from roost.events import models as ev
-from roost.events.transfers import Source
-from roost.services.transfer import sources
-from roost.services.worker import container_runtimes, containers, inputs
+from roost.protocol.transfers import Source
+from roost.services.runtime.transfer import sources
+from roost.services.worker.containers import launching, runtimes
+from roost.services.worker.files import inputs
 from tests.plans import plan_of
 from tests.pools import read, write
 
@@ -29,9 +30,9 @@ def deliver(folder, text, **given):
 
 
 def test_image_arrives_beside_the_scratch_folder_with_its_links(tmp_path, monkeypatch):
-    apptainer = container_runtimes.Runtime("apptainer", "/bin/true", [])
-    monkeypatch.setattr(container_runtimes, "find", lambda: (apptainer, None))
-    monkeypatch.setattr(containers.Apptainer, "prepare", lambda *_: None)
+    apptainer = runtimes.Runtime("apptainer", "/bin/true", [])
+    monkeypatch.setattr(runtimes, "find", lambda: (apptainer, None))
+    monkeypatch.setattr(launching.Apptainer, "prepare", lambda *_: None)
     write(tmp_path / "user/root/bin/busybox", "program")
     os.symlink("/bin/busybox", tmp_path / "user/root/bin/sh")
     plan = deliver(tmp_path, "container_image = root/")

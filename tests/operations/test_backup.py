@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from roost import RoostError
-from roost.events.home import Home
-from roost.services.supervisor import restoring
+from roost.protocol.home import Home
+from roost.services.supervisor.backups import restoring
 from tests.pools import read, script, until, write
 
 FORMAT_1 = Path(__file__).with_name("format-1.backup")

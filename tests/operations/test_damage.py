@@ -11,9 +11,11 @@ import pytest
 
 from roost import NoPoolError, RoostError
 from roost.events import log
-from roost.events.home import Home
-from roost.services import objects
-from roost.services.supervisor import blocks, control, damage, doctor, find_broker
+from roost.protocol.home import Home
+from roost.services.runtime import objects
+from roost.services.supervisor import control
+from roost.services.supervisor.broker import blocks, damage, find_broker
+from roost.services.supervisor.health import doctor
 from tests.pools import until
 
 # Written by the first release on nats-server 2.9.10: 20 completed jobs, and a held one with an environment.

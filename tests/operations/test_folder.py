@@ -11,9 +11,10 @@ import psutil
 import pytest
 
 from roost import RoostError
-from roost.events.home import Home
-from roost.services import launch
-from roost.services.supervisor import control, find_broker, starter
+from roost.protocol.home import Home
+from roost.services.runtime import launch
+from roost.services.supervisor import control, starter
+from roost.services.supervisor.broker import find_broker
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.reloading import Sources
 from tests.hosts.shared_pools import heads

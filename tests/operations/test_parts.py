@@ -10,14 +10,16 @@ from dataclasses import replace
 import pytest
 
 from roost import RoostError, ServiceInfo
-from roost.events.home import Home
-from roost.events.operations import Examination, Vitals, clock_ahead_s
-from roost.services import launch, problems, settings
-from roost.services.diagnostics import VERSION
-from roost.services.settings.operations import AlertSettings, LogSettings
-from roost.services.supervisor import doctor, reloading, rotation
-from roost.services.supervisor.alerts import Alerts
+from roost.protocol.home import Home
+from roost.protocol.operations import Examination, Vitals, clock_ahead_s
+from roost.services.model import settings
+from roost.services.model.settings.operations import AlertSettings, LogSettings
+from roost.services.runtime import launch, problems
+from roost.services.runtime.diagnostics import VERSION
+from roost.services.supervisor import reloading
 from roost.services.supervisor.child import Child
+from roost.services.supervisor.health import doctor, rotation
+from roost.services.supervisor.health.alerts import Alerts
 from tests.operations.receivers import webhook
 from tests.pools import read, until
 

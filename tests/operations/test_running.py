@@ -17,12 +17,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from roost import LogLine, RefusedError
-from roost.events.addresses import read_address
-from roost.events.home import Home
-from roost.services import launch
-from roost.services.heads import read_head
-from roost.services.objects import Objects
-from roost.services.supervisor import backup, control, doctor, report
+from roost.protocol.addresses import read_address
+from roost.protocol.home import Home
+from roost.services.runtime import launch
+from roost.services.runtime.heads import read_head
+from roost.services.runtime.objects import Objects
+from roost.services.supervisor import control
+from roost.services.supervisor.backups import backup
+from roost.services.supervisor.health import doctor, report
 from tests.hosts.shared_pools import free_place, heads
 from tests.operations.receivers import has_recovered, states, webhook
 from tests.pools import PATIENCE_S, read, script, until

@@ -2,9 +2,9 @@
 
 import pytest
 
-from roost.events import commands
 from roost.events import models as ev
-from roost.events.selection import Selection
+from roost.protocol import commands
+from roost.protocol.selection import Selection
 from tests.scheduler.simulation import Simulation, snapshot
 
 PARALLEL = {"JobUniverse": 11}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from roost.events.addresses import read_address
-from roost.services.objects import Objects
+from roost.protocol.addresses import read_address
+from roost.services.runtime.objects import Objects
 from tests.pools import read, script, until, write
 
 CHECKPOINTING = """

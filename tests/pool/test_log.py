@@ -9,12 +9,13 @@ import nats
 import nats.errors
 import pytest
 
-from roost.events import calls, commands, log
-from roost.events.addresses import read_address
+from roost.events import log
 from roost.events.commits import MAX_COMMIT_BYTES
 from roost.events.models import RunLost
-from roost.events.selection import Selection
 from roost.events.writer import FencedError, LogWriter
+from roost.protocol import calls, commands
+from roost.protocol.addresses import read_address
+from roost.protocol.selection import Selection
 from tests.pools import until
 
 

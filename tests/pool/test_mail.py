@@ -9,10 +9,10 @@ import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from roost.services.access import mailing, notifying
-from roost.services.access.notices import Notice, Notices
-from roost.services.settings import NotifySettings
-from roost.services.supervisor import certificates
+from roost.services.access.notifications import mailing, notifying
+from roost.services.access.notifications.notices import Notice, Notices
+from roost.services.model.settings import NotifySettings
+from roost.services.supervisor.broker import certificates
 from tests.pools import until, write
 
 LOGIN = {"smtp_user": "roost", "smtp_password": "hunter2"}

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from roost.events.commits import Cursor
-from roost.events.home import Home
-from roost.services import snapshots
-from roost.services.snapshots import Snapshots
+from roost.protocol.home import Home
+from roost.services.runtime import snapshots
+from roost.services.runtime.snapshots import Snapshots
 
 
 class PickledBy:

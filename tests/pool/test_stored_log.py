@@ -14,7 +14,7 @@ import pytest
 import roost
 from roost.events import export, log
 from roost.events.commits import Cursor, decode
-from roost.services.supervisor import find_broker
+from roost.services.supervisor.broker import find_broker
 from tests.pools import read, until, write
 
 LOGS = sorted((Path(__file__).parents[1] / "fixtures").glob("log-v*.jsonl"))

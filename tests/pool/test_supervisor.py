@@ -10,10 +10,12 @@ import psutil
 import pytest
 
 from roost import Client, NoPoolError, RoostError
-from roost.events.addresses import Address, read_address
-from roost.events.home import Home
-from roost.services import launch, settings
-from roost.services.supervisor import control, find_broker
+from roost.protocol.addresses import Address, read_address
+from roost.protocol.home import Home
+from roost.services.model import settings
+from roost.services.runtime import launch
+from roost.services.supervisor import control
+from roost.services.supervisor.broker import find_broker
 from tests.pools import Pool, is_alive, read, script, until, write
 
 

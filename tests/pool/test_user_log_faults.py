@@ -13,10 +13,10 @@ import pytest
 from roost.compat import in_step
 from roost.events.commits import Batch, Cursor
 from roost.formats.userlog import writing
-from roost.services.access import user_log_keeping, user_log_turns, user_logs
-from roost.services.access.records import Record
 from roost.services.access.state import State
-from roost.services.access.user_log_keeping import UserLogKeeper
+from roost.services.access.user_logs import appending, keeping, turns
+from roost.services.access.user_logs.keeping import UserLogKeeper
+from roost.services.access.user_logs.records import Record
 from tests.pools import read, until
 
 
@@ -48,15 +48,15 @@ class Access:
         return math.inf
 
     async def call(self, account, function, *args):
-        paths = args[0] if function is user_logs.put_on_disk else [args[0][0].path]
+        paths = args[0] if function is appending.put_on_disk else [args[0][0].path]
         self.calls[function.__name__] += 1
         fault = self.faults.get((function.__name__, os.path.dirname(paths[0])))
         if fault == "hangs":
             self.calls["hung"] += 1
             await self.mended.wait()
         elif fault:
-            return user_logs.Outcome(os.strerror(errno.ENOSPC), True, begun=bool(read(paths[0])))
-        if function is user_logs.put_on_disk:
+            return appending.Outcome(os.strerror(errno.ENOSPC), True, begun=bool(read(paths[0])))
+        if function is appending.put_on_disk:
             self.on_disk |= {path: read(path) for path in paths}
         return function(*args)
 
@@ -92,9 +92,9 @@ class Access:
 
 @pytest.fixture
 async def access(monkeypatch):
-    monkeypatch.setattr(user_log_keeping, "STUCK_S", 0.2)
-    monkeypatch.setattr(user_log_keeping, "FIRST_RETRY_S", 0)
-    monkeypatch.setattr(user_log_turns, "SLOW_S", 0.05)
+    monkeypatch.setattr(keeping, "STUCK_S", 0.2)
+    monkeypatch.setattr(keeping, "FIRST_RETRY_S", 0)
+    monkeypatch.setattr(turns, "SLOW_S", 0.05)
     (running := Access()).start()
     yield running
     running.stop()
@@ -144,7 +144,7 @@ async def test_a_log_that_never_mends_is_given_up(access, tmp_path, monkeypatch)
     access.faults["append", str(tmp_path)] = "full"
     await access.log(tmp_path / "log")
     assert access.state.arrears.logs
-    monkeypatch.setattr(user_log_keeping, "MAX_BEHIND_S", 0)
+    monkeypatch.setattr(keeping, "MAX_BEHIND_S", 0)
     await access.settle()
     tries = access.calls["append"]
     await access.settle()
@@ -157,7 +157,7 @@ async def test_a_stuck_mount_takes_few_threads_and_stalls_no_other_log(access, t
     access.faults = {("append", str(path.parent)): "hangs" for path in stuck}
     text = await access.log(*stuck, good := tmp_path / "log")
     assert read(good) == text
-    assert access.calls["hung"] <= user_log_turns.MAX_SLOW_IN_FOLDER + user_log_turns.AT_ONCE
+    assert access.calls["hung"] <= turns.MAX_SLOW_IN_FOLDER + turns.AT_ONCE
     assert "does not answer" in access.keeper.problems("ada", ())[0]
     assert len(access.state.arrears.logs) == len(stuck)
     access.mended.set()
@@ -200,7 +200,7 @@ def test_the_owner_is_told_and_other_logs_are_left_alone(pool, caplog):
 
 
 def test_with_access_paused_commands_succeed_and_queries_do_not_ask_it(pool, caplog, monkeypatch):
-    monkeypatch.setattr("roost.events.connection.RESEND_AFTER_S", 1.2)
+    monkeypatch.setattr("roost.protocol.connection.RESEND_AFTER_S", 1.2)
     monkeypatch.setattr("roost.client.pool.USER_LOGS_AFTER_WAIT_S", 0.1)
     monkeypatch.setattr("roost.client.answers.USER_LOGS_PATIENCE_S", 0.1)
     client = pool.client

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from roost.events import commits, queries
+from roost.events import commits
 from roost.events.errors import RoostError
 from roost.projections import statements
 from roost.projections.manifest import Manifest
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
+from roost.protocol import queries
 from tests.projections.logs import Log, random_log
 
 
@@ -82,7 +83,7 @@ def test_an_unreadable_event_is_read_again_by_a_release_that_has_its_model(tmp_p
     log.raw("worker.m1", commits.encode_commit("w", "worker.m1", 1, [event]))
     projection = projected(tmp_path / "projections", log.messages)
     assert projection.snapshot(0).rows("SELECT type FROM events") == [("unreadable",)]
-    for name in ("formats", "events", "projections"):
+    for name in ("formats", "events", "protocol", "projections"):
         shutil.copytree(Path(statements.__file__).parents[1] / name, tmp_path / "roost" / name)
     (tmp_path / "roost/__init__.py").touch()
 

@@ -6,11 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from roost.events import export, privacy, queries
+from roost.events import export
 from roost.events import models as ev
-from roost.events.apps import ListAppRows
-from roost.events.privacy import HIDDEN
-from roost.events.selection import Selection
 from roost.formats import dag
 from roost.formats.classad import ClassAd, parse
 from roost.formats.errors import FormatError
@@ -19,6 +16,10 @@ from roost.projections import answers
 from roost.projections.censoring import LogCensor
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
+from roost.protocol import privacy, queries
+from roost.protocol.apps import ListAppRows
+from roost.protocol.privacy import HIDDEN
+from roost.protocol.selection import Selection
 from tests.projections.logs import SHARED, Log, views_of
 
 ALL = Selection()

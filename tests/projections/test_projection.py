@@ -8,16 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from roost.events import commits, export, queries
+from roost.events import commits, export
 from roost.events import models as ev
 from roost.events.errors import RoostError
 from roost.events.facts import pool_attributes
-from roost.events.selection import Selection, from_ranges
 from roost.projections import answers, ingest, statements
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
 from roost.projections.snapshot import Needs
-from roost.services.state.pool import Pool
+from roost.protocol import queries
+from roost.protocol.selection import Selection, from_ranges
+from roost.services.model.pool import Pool
 from tests.projections.logs import SHARED, Log, random_log
 
 ALL = Selection()

@@ -9,8 +9,8 @@ import pytest
 
 from roost.events import models as ev
 from roost.events.errors import RoostError
-from roost.events.rows import Job, LoggedEvent, Machine, Run, Step
 from roost.formats.classad import ClassAdError, parse
+from roost.protocol.rows import Job, LoggedEvent, Machine, Run, Step
 from tests.projections.logs import EPOCH, SHARED, Log, random_log
 
 

@@ -1,11 +1,11 @@
 """Workflows in the projections, from logs built by hand."""
 
 from roost.events import models as ev
-from roost.events import queries
 from roost.events.models.jobs import NodeStep
-from roost.events.selection import Selection
 from roost.formats import dag
 from roost.projections.projection import Projection
+from roost.protocol import queries
+from roost.protocol.selection import Selection
 from tests.projections.logs import Log
 from tests.projections.test_projection import answers_of, projected
 

@@ -4,18 +4,18 @@ import contextlib
 import random
 
 from roost import AsyncViews, Views
-from roost.events import commands, sharing
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor, Message, encode_commit, encode_event
 from roost.events.errors import RefusedError
-from roost.events.orders import Heartbeat
-from roost.events.selection import JobRange, Selection
 from roost.projections.offline import LogFile
-from roost.services.answering import Caller
-from roost.services.scheduler import explaining
+from roost.protocol import commands, sharing
+from roost.protocol.orders import Heartbeat
+from roost.protocol.selection import JobRange, Selection
+from roost.services.model.settings.scheduler import SchedulerSettings
+from roost.services.model.world import State
+from roost.services.runtime.answering import Caller
 from roost.services.scheduler.core import Core
-from roost.services.scheduler.world import State
-from roost.services.settings.scheduler import SchedulerSettings
+from roost.services.scheduler.queries import explaining
 
 POLICIES = [
     {},

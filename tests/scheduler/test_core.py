@@ -4,11 +4,11 @@ from collections import Counter
 
 import pytest
 
-from roost.events import commands
 from roost.events import models as ev
 from roost.events.errors import RefusedError
-from roost.events.selection import Selection
-from roost.services.scheduler import early
+from roost.protocol import commands
+from roost.protocol.selection import Selection
+from roost.services.scheduler.runs import early_matching
 from tests.scheduler.simulation import SETTINGS, Simulation, snapshot
 
 
@@ -16,7 +16,7 @@ from tests.scheduler.simulation import SETTINGS, Simulation, snapshot
 def test_nothing_is_overcommitted_why_agrees_with_the_matcher_and_sql_agrees_with_the_scheduler(
     seed, monkeypatch
 ):
-    monkeypatch.setattr(early, "SHORT_RUNS", 1)
+    monkeypatch.setattr(early_matching, "SHORT_RUNS", 1)
     simulation = Simulation(seed, **SETTINGS, short_run=seed % 2 * 1e6)
     for _ in range(400):
         simulation.step()

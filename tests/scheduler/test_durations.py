@@ -3,8 +3,8 @@
 import pytest
 
 from roost.events import models as ev
+from roost.services.model.world import State
 from roost.services.scheduler.clock import Clock
-from roost.services.scheduler.world import State
 from tests.scheduler.simulation import Simulation, snapshot
 
 ONE = [("a", 1)]

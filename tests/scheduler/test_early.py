@@ -2,10 +2,10 @@
 
 import pytest
 
-from roost.events import commands
 from roost.events import models as ev
-from roost.events.selection import Selection
-from roost.services.scheduler import early
+from roost.protocol import commands
+from roost.protocol.selection import Selection
+from roost.services.scheduler.runs import early_matching
 from tests.scheduler.simulation import Simulation
 
 
@@ -14,7 +14,7 @@ def pool():
     """One slot, whose job 1.8 has a line behind it."""
     pool = Simulation(machines=[("a", 1)], short_run=0.1)
     pool.submit(100, {})
-    for proc in range(early.SHORT_RUNS):
+    for proc in range(early_matching.SHORT_RUNS):
         assert pool.running() == [f"1.{proc}"]
         pool.exit(f"1.{proc}")
     return pool
@@ -25,7 +25,7 @@ def statuses(pool, jobs):
 
 
 def test_early_match_holds_nothing_and_is_idle_until_the_run_ahead_is_closed(pool):
-    assert pool.running() == [f"1.{proc}" for proc in range(8, 9 + early.MAX_IN_LINE)]
+    assert pool.running() == [f"1.{proc}" for proc in range(8, 9 + early_matching.MAX_IN_LINE)]
     assert statuses(pool, "1.8-10") == ["running", "idle", "idle"]
     assert "in line for a slot" in pool.why("1.9").reason
     pool.exit("1.8")

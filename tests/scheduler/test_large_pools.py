@@ -4,12 +4,15 @@ from collections import Counter
 
 import pytest
 
-from roost.events import commands, sharing
 from roost.events import models as ev
-from roost.events.orders import Heartbeat
-from roost.events.selection import Selection
-from roost.services.scheduler import admission, fit, machines, matching, preemption, waiting
-from roost.services.scheduler.heartbeats import TAKEN_AT_ONCE, Heartbeats
+from roost.protocol import commands, sharing
+from roost.protocol.orders import Heartbeat
+from roost.protocol.selection import Selection
+from roost.services.model.matching import admission, fit, matcher
+from roost.services.scheduler.machines import contact
+from roost.services.scheduler.machines.heartbeats import TAKEN_AT_ONCE, Heartbeats
+from roost.services.scheduler.queries import waiting
+from roost.services.scheduler.runs import preemption
 from tests.scheduler.simulation import Simulation
 
 MACHINES = 50
@@ -114,7 +117,7 @@ def test_a_machine_is_used_once_it_has_answered_a_new_scheduler():
 
 
 def test_a_long_round_is_cut_short_and_preempts_nothing_meanwhile(monkeypatch):
-    monkeypatch.setattr(matching, "MAX_STARTS_PER_ROUND", 30)
+    monkeypatch.setattr(matcher, "MAX_STARTS_PER_ROUND", 30)
     pool = large_pool()
     pool.submit(2, {})
     pool.submit(50, {"Urgent": True})
@@ -126,7 +129,7 @@ def test_a_long_round_is_cut_short_and_preempts_nothing_meanwhile(monkeypatch):
 
 
 def test_a_large_pool_asks_for_fewer_heartbeats_and_waits_longer_for_them(monkeypatch):
-    monkeypatch.setattr(machines, "HEARTBEATS_PER_S", 5)
+    monkeypatch.setattr(contact, "HEARTBEATS_PER_S", 5)
     pool = large_pool()
     pool.tick()
     assert beat(pool, "m0").every_s == 10
@@ -137,7 +140,7 @@ def test_a_large_pool_asks_for_fewer_heartbeats_and_waits_longer_for_them(monkey
         return [event.machine for event in pool.events(ev.MachineAbsent)]
 
     assert absent_after(39) == []
-    monkeypatch.setattr(machines, "HEARTBEATS_PER_S", 500)
+    monkeypatch.setattr(contact, "HEARTBEATS_PER_S", 500)
     assert absent_after(39) == ["m1"], "m0 has not heard of the quicker pace"
     assert absent_after(41) == ["m1", "m0"]
 

@@ -1,9 +1,9 @@
 """What the scheduler makes of a machine's own suspensions and evictions."""
 
-from roost.events import commands
 from roost.events import models as ev
-from roost.events.orders import Heartbeat
-from roost.events.selection import Selection
+from roost.protocol import commands
+from roost.protocol.orders import Heartbeat
+from roost.protocol.selection import Selection
 from tests.scheduler.simulation import Simulation
 
 

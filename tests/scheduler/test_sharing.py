@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from roost import RefusedError
-from roost.events import commands, sharing
 from roost.events import models as ev
-from roost.events.selection import JobRange, Selection
-from roost.services.scheduler import inspecting
+from roost.protocol import commands, sharing
+from roost.protocol.selection import JobRange, Selection
+from roost.services.scheduler.queries import inspecting
 from tests.scheduler.simulation import Simulation
 
 

@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from roost.events import commands, parts
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.formats import dag
 from roost.formats.submit import Context, Description
+from roost.protocol import commands, parts
 from roost.services.access.workflows import submitting
-from roost.services.answering import Caller
-from roost.services.scheduler import early
+from roost.services.runtime.answering import Caller
+from roost.services.scheduler.runs import early_matching
 from tests.scheduler.simulation import Simulation
 
 REQUESTS = {"RequestCpus": 1, "RequestMemory": 1, "RequestDisk": 1}
@@ -123,10 +123,10 @@ async def test_nodes_keep_their_order_and_a_refused_one_fails_alone(pool, monkey
 
 
 def test_short_nodes_are_matched_early_as_far_as_they_have_one_executable(pool):
-    programs = ["short"] * (early.SHORT_RUNS + 3) + ["other", "short"]
+    programs = ["short"] * (early_matching.SHORT_RUNS + 3) + ["other", "short"]
     clusters = send(
         pool, "x", *(whole(node, Cmd=name) for node, name in enumerate(programs)), is_service=True
     )
-    for cluster in clusters[: early.SHORT_RUNS]:
+    for cluster in clusters[: early_matching.SHORT_RUNS]:
         pool.exit(f"{cluster}.0")
-    assert pool.running() == [f"{cluster}.0" for cluster in clusters[early.SHORT_RUNS : -2]]
+    assert pool.running() == [f"{cluster}.0" for cluster in clusters[early_matching.SHORT_RUNS : -2]]

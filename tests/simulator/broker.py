@@ -10,7 +10,7 @@ from nats.js.errors import APIError, NotFoundError
 
 from roost.events import log
 from roost.events.commits import Message
-from roost.services import objects
+from roost.services.runtime import objects
 from tests.simulator.kernel import START
 from tests.simulator.network import Network, message
 

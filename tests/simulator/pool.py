@@ -12,13 +12,14 @@ from unittest import mock
 import nats.errors
 from pydantic import TypeAdapter
 
-from roost.events.addresses import Address
 from roost.events.errors import RoostError
-from roost.events.home import Home
 from roost.events.writer import FencedError
-from roost.services import heads, launch
-from roost.services.settings import Settings
-from roost.services.worker import container_runtimes, senses
+from roost.protocol.addresses import Address
+from roost.protocol.home import Home
+from roost.services.model.settings import Settings
+from roost.services.runtime import heads, launch
+from roost.services.worker.containers import runtimes
+from roost.services.worker.machine import live_attributes
 from tests.simulator import programs
 from tests.simulator.broker import Broker, ObjectStore
 from tests.simulator.kernel import Host, Process
@@ -138,32 +139,37 @@ class Pool:
             "os.urandom": kernel.random.randbytes,
             "secrets.token_bytes": kernel.random.randbytes,
             "subprocess.Popen": self._start_script,
-            "roost.services.shell.NatsBroker": lambda **options: ServiceBroker(broker, **options),
-            "roost.services.shell.FastStream": lambda broker, **_: broker,
-            "roost.services.shell.AsyncAPI": lambda *_, **__: None,
-            **{f"roost.services.objects.Objects.{name}": getattr(store, name) for name in store.OPERATIONS},
-            "roost.events.connection.connect_once": self._connect,
-            "roost.services.worker.keeper_link.KeeperLink.connect": self._find_keeper,
-            "roost.services.worker.keeper_link.KeeperLink.is_there": self._has_keeper,
+            "roost.services.runtime.service.NatsBroker": lambda **options: ServiceBroker(broker, **options),
+            "roost.services.runtime.service.FastStream": lambda broker, **_: broker,
+            "roost.services.runtime.service.AsyncAPI": lambda *_, **__: None,
+            **{
+                f"roost.services.runtime.objects.Objects.{name}": getattr(store, name)
+                for name in store.OPERATIONS
+            },
+            "roost.protocol.connection.connect_once": self._connect,
+            "roost.services.worker.process.keeper_link.KeeperLink.connect": self._find_keeper,
+            "roost.services.worker.process.keeper_link.KeeperLink.is_there": self._has_keeper,
             "roost.services.access.workflows.guarding.Guard": lambda *_: contextlib.nullcontext(NO_GUARD),
-            "roost.services.syncing.sync_file_systems": lambda folders: None,
-            "roost.services.tags.find": self._find,
-            "roost.services.tags.signal_all": self._signal,
-            "roost.services.tags.inherited_by_children": self._tagging,
-            "roost.services.processes._is_alive": lambda pid: True,
-            "roost.services.processes.wait": programs.wait,
-            "roost.services.worker.meter.Meter.sample": lambda *_, **__: None,
-            "roost.services.worker.senses.Senses.read": lambda _, runs: senses.of_runs(runs),
-            "roost.services.worker.group_sync.sync_disks": lambda folders: None,
-            "roost.services.disks.free_mb": lambda folder: 2**20,
-            "roost.services.snapshots.AFTER_S": self.snapshot_after_s,
-            "roost.events.connection.FIRST_CONNECTION_PATIENCE_S": float("inf"),
+            "roost.services.platform.syncing.sync_file_systems": lambda folders: None,
+            "roost.services.platform.tags.find": self._find,
+            "roost.services.platform.tags.signal_all": self._signal,
+            "roost.services.platform.tags.inherited_by_children": self._tagging,
+            "roost.services.platform.processes._is_alive": lambda pid: True,
+            "roost.services.platform.processes.wait": programs.wait,
+            "roost.services.worker.process.meter.Meter.sample": lambda *_, **__: None,
+            "roost.services.worker.machine.live_attributes.Senses.read": lambda _, runs: (
+                live_attributes.of_runs(runs)
+            ),
+            "roost.services.worker.files.group_sync.sync_disks": lambda folders: None,
+            "roost.services.platform.disks.free_mb": lambda folder: 2**20,
+            "roost.services.runtime.snapshots.AFTER_S": self.snapshot_after_s,
+            "roost.protocol.connection.FIRST_CONNECTION_PATIENCE_S": float("inf"),
             # These only save time.
-            "roost.events.connection.RETRY_PAUSE_S": 0.5,
-            "roost.services.leases.LOOK_S": 1.0,
-            "roost.services.answering.TypeAdapter": _adapter,
+            "roost.protocol.connection.RETRY_PAUSE_S": 0.5,
+            "roost.services.runtime.leases.LOOK_S": 1.0,
+            "roost.services.runtime.answering.TypeAdapter": _adapter,
             "roost.services.worker.journal.TypeAdapter": _adapter,
-            "roost.services.worker.container_runtimes.attributes": _runtimes,
+            "roost.services.worker.containers.runtimes.attributes": _runtimes,
         }
         logger = logging.getLogger("roost")
         with contextlib.ExitStack() as patches:
@@ -223,7 +229,7 @@ class _Storyteller(logging.Handler):
 
 _MACHINE = {"memory": 1024, "disk": 1024, "gpus": 0, "limits": "sampling", "machine": "none"}
 _MACHINE |= {"kill_grace": 1, "checkpoint_grace": 2, "shutdown_grace": 2}
-_runtimes = functools.cache(container_runtimes.attributes)
+_runtimes = functools.cache(runtimes.attributes)
 _adapters = {}
 
 

@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 from roost.events.errors import RoostError
-from roost.services.worker import keeper
+from roost.services.worker.process import keeper
 from tests.simulator.kernel import Process
 
 # Above any that Linux gives out, so that no real process can be meant.

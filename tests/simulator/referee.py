@@ -4,10 +4,10 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
-from roost.events import calls, commands, steering
 from roost.events import models as ev
 from roost.events.commits import decode
-from roost.events.selection import from_ranges
+from roost.protocol import calls, commands, steering
+from roost.protocol.selection import from_ranges
 from tests.simulator.replay import Replay
 
 RECORDED_COMMANDS = {

@@ -9,8 +9,8 @@ import pytest
 from nats.js.api import Header
 
 from roost.events.writer import LogWriter
-from roost.services.access import user_logs
-from roost.services.state.pool import Pool
+from roost.services.access.user_logs import appending
+from roost.services.model.pool import Pool
 from tests.simulator.scenario import LONG, MANY_SHORT, MEDIUM, SHORT_LEASE_S
 from tests.simulator.simulation import simulate
 
@@ -72,7 +72,7 @@ def test_it_finds_user_logs_that_are_not_asked_what_they_hold(monkeypatch):
     def everything(path, records, written_through):
         return "".join(each.text for each in records if each.position > written_through).encode()
 
-    monkeypatch.setattr(user_logs, "_missing", everything)
+    monkeypatch.setattr(appending, "_missing", everything)
     failure = first_failure(range(20), {"victim": "access", "after": "run_exited", "faults": ["crash"]})
     assert "has an event twice" in failure.violation
 

@@ -5,13 +5,13 @@ import math
 import traceback
 
 from roost.client import submitting
-from roost.events import commands, sharing, steering
-from roost.events.connection import Connection
 from roost.events.errors import RefusedError
-from roost.events.home import Home
-from roost.events.selection import Selection
 from roost.formats import dag
 from roost.formats.submit import Description
+from roost.protocol import commands, sharing, steering
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
+from roost.protocol.selection import Selection
 from tests.simulator.kernel import Process
 from tests.simulator.programs import CHECKPOINT_EXIT
 from tests.simulator.referee import FORCED

@@ -5,9 +5,9 @@ import pytest
 from roost.events import models as ev
 from roost.formats.classad import ClassAd
 from roost.formats.submit import SubmitError
-from roost.services.scheduler import fit
-from roost.services.scheduler.admission import Demand
-from roost.services.state.run import Machine
+from roost.services.model.matching import fit
+from roost.services.model.matching.admission import Demand
+from roost.services.model.run import Machine
 
 
 @pytest.mark.parametrize(

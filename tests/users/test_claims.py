@@ -8,15 +8,16 @@ import psutil
 import pytest
 
 from roost import AsyncClient, RefusedError, RoostError
-from roost.events import commands
-from roost.events.addresses import Address
-from roost.events.connection import Connection
-from roost.events.home import Home
-from roost.services import settings
-from roost.services.deputies import Deputies, accounts
+from roost.protocol import commands
+from roost.protocol.addresses import Address
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
+from roost.services.model import settings
+from roost.services.platform import accounts
 from roost.services.projector.children import MAX_CHILDREN
+from roost.services.runtime.deputies import Deputies
 from roost.services.supervisor import control, joining
-from roost.services.worker.scratch_space import ScratchSpace
+from roost.services.worker.files.scratch_space import ScratchSpace
 from tests.hosts.shared_pools import free_place
 from tests.pools import PATIENCE_S, until
 from tests.users.conftest import SECRET
@@ -116,8 +117,8 @@ async def test_one_users_queries_leave_room_for_anothers(head, alice, bob):
 
 def test_another_unix_user_cannot_use_the_heads_folder(head):
     program = (
-        "import sys, roost.cli.main, roost.cli.views; from roost.services import becoming;"
-        "becoming.become(2, 2, []); sys.argv = ['roost', 'q']; roost.cli.main.main()"
+        "import sys, roost.cli.main, roost.cli.jobs.views; from roost.services.platform import switch_user;"
+        "switch_user.become(2, 2, []); sys.argv = ['roost', 'q']; roost.cli.main.main()"
     )
     variables = {"ROOST_HOME": str(head.home.path)}
     done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True, text=True)

@@ -11,10 +11,10 @@ import threading
 import psutil
 import pytest
 
-from roost.events.addresses import Address
-from roost.services import deputies as module
-from roost.services import settings
-from roost.services.deputies import Deputies, DeputyLostError
+from roost.protocol.addresses import Address
+from roost.services.model import settings
+from roost.services.runtime import deputies as module
+from roost.services.runtime.deputies import Deputies, DeputyLostError
 from roost.services.worker.plan import RunError
 from tests.pools import PATIENCE_S, until
 

@@ -10,8 +10,7 @@ import psutil
 import pytest
 
 from roost import RefusedError
-from roost.services import tags
-from roost.services.deputies import accounts
+from roost.services.platform import accounts, tags
 from tests.pools import is_alive, read, until
 from tests.users.conftest import SECRET
 

@@ -1,6 +1,6 @@
 """`roost run` by root, whose jobs run as a spare uid."""
 
-from roost.events.orders import ROOT_UID_ATTRIBUTE
+from roost.protocol.orders import ROOT_UID_ATTRIBUTE
 
 
 def test_the_job_writes_to_pipes_that_no_other_account_can_open(head, place):

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from roost.events.rows import Edges, Node
+from roost.protocol.rows import Edges, Node
 from roost.web import graph
 
 BLANK = dict.fromkeys(field.name for field in fields(Node))

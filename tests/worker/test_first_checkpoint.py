@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from roost.services.worker import inputs
+from roost.services.worker.files import inputs
 from roost.services.worker.plan import RunError
 from tests.plans import plan_of
 

@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 
 from roost.events import models as ev
-from roost.events.orders import Start
 from roost.events.writer import LogWriter
-from roost.services import tags
+from roost.protocol.orders import Start
+from roost.services.platform import tags
 from roost.services.worker.journal import Alive, Closed, Journal, JournalError, TakenUp
 from roost.services.worker.recovery import Recovery
 

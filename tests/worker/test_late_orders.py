@@ -6,11 +6,11 @@ from unittest import mock
 import pytest
 
 from roost.events import models as ev
-from roost.events.addresses import Address
-from roost.events.home import Home
-from roost.events.orders import Contact, Start
-from roost.services.settings import Settings
-from roost.services.worker.service import Worker
+from roost.protocol.addresses import Address
+from roost.protocol.home import Home
+from roost.protocol.orders import Contact, Start
+from roost.services.model.settings import Settings
+from roost.services.worker.shell import Worker
 
 BEGAN, LEASE_S = 1000.0, 60.0
 SHARE = {"slot": 1, "cpus": 1, "memory_mb": 1, "disk_kb": 1}

@@ -3,8 +3,8 @@
 import pytest
 
 from roost.events.errors import RoostError
-from roost.events.home import is_locked
-from roost.services import settings
+from roost.protocol.home import is_locked
+from roost.services.model import settings
 from tests.pools import is_alive, read, script, until
 
 

@@ -9,20 +9,22 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from roost.events.addresses import Address
 from roost.events.models import JobMatched, Offer
-from roost.events.orders import Start
 from roost.formats.classad import ClassAd
-from roost.services import cgroups, settings, tags
-from roost.services.deputies import Deputies
-from roost.services.worker import admission, gpus, programs
-from roost.services.worker.attribute_script import AttributeScript
+from roost.protocol.addresses import Address
+from roost.protocol.orders import Start
+from roost.services.model import settings
+from roost.services.platform import cgroups, tags
+from roost.services.runtime.deputies import Deputies
+from roost.services.worker.files.scratch_space import ScratchSpace
 from roost.services.worker.journal import Journal, TakenUp
-from roost.services.worker.keeper_link import KeeperLink
-from roost.services.worker.offer import make_offer
+from roost.services.worker.machine import admission, gpus
+from roost.services.worker.machine.attribute_script import AttributeScript
+from roost.services.worker.machine.live_attributes import Senses
+from roost.services.worker.machine.offer import make_offer
+from roost.services.worker.process import programs
+from roost.services.worker.process.keeper_link import KeeperLink
 from roost.services.worker.runner import Runner
-from roost.services.worker.scratch_space import ScratchSpace
-from roost.services.worker.senses import Senses
 from tests.pools import is_alive, read, script, write
 
 OFFER = Offer(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from roost.services.worker.scratch import JOB_AD, MACHINE_AD, Scratch
+from roost.services.worker.files.scratch import JOB_AD, MACHINE_AD, Scratch
 
 TRACES = {
     "a file": lambda folder: (folder / "result").touch(),

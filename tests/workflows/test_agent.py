@@ -12,12 +12,13 @@ from types import SimpleNamespace
 import pytest
 
 from roost.events import models as ev
-from roost.events.addresses import Address
-from roost.services import settings, syncing, tags
+from roost.protocol.addresses import Address
 from roost.services.access.state import ManagerJob
 from roost.services.access.workflows import warden
 from roost.services.access.workflows.agent import Agent
-from roost.services.deputies import Deputies
+from roost.services.model import settings
+from roost.services.platform import syncing, tags
+from roost.services.runtime.deputies import Deputies
 from roost.services.workflow import advancing
 from roost.services.workflow.core import Core, State
 from tests.pools import PATIENCE_S, is_alive, read, script, until, write

@@ -7,15 +7,15 @@ from collections import Counter
 import pytest
 
 from roost import RefusedError
-from roost.events import commands, steering
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor, decode_event, encode_event
-from roost.events.orders import Heartbeat
-from roost.events.selection import Selection
 from roost.formats import dag
-from roost.services.answering import Caller
+from roost.protocol import commands, steering
+from roost.protocol.orders import Heartbeat
+from roost.protocol.selection import Selection
+from roost.services.model.world import State
+from roost.services.runtime.answering import Caller
 from roost.services.scheduler import core as scheduler
-from roost.services.scheduler.world import State
 from roost.services.workflow import core as workflow
 from roost.services.workflow import explaining
 

@@ -3,14 +3,14 @@
 import json
 from types import SimpleNamespace
 
-from roost.events import commands
 from roost.events import models as ev
 from roost.formats import dag
 from roost.formats.submit import Description
+from roost.protocol import commands
 from roost.services.access.workflows import submitting
-from roost.services.answering import Caller
+from roost.services.model.world import State
+from roost.services.runtime.answering import Caller
 from roost.services.scheduler.core import Core
-from roost.services.scheduler.world import State
 
 WORKFLOW, NODE = 1, 0
 

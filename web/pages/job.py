@@ -5,9 +5,9 @@ from collections import defaultdict
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from roost.events.commands import Explanation
 from roost.events.errors import RoostError
-from roost.events.selection import JobRange
+from roost.protocol.commands import Explanation
+from roost.protocol.selection import JobRange
 from roost.web import output
 from roost.web.look import ROWS_A_PAGE, Look, Row
 from roost.web.pages.listing import shown_columns

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from roost.events.errors import RoostError
-from roost.events.selection import JobRange
+from roost.protocol.selection import JobRange
 from roost.web.look import Look, Row, quoted
 
 # A job's status or, once it has completed, how that went.

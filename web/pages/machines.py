@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from roost.events.errors import RoostError
-from roost.events.sharing import MachineDetail
+from roost.protocol.sharing import MachineDetail
 from roost.web.look import Look, quoted
 
 STATES = {

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from typing import Any
 
-from roost.events.selection import MAX_NUMBER
+from roost.protocol.selection import MAX_NUMBER
 from roost.web import graph
 from roost.web.look import Look, quoted
 

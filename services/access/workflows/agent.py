@@ -8,23 +8,23 @@ from collections.abc import Callable, Coroutine, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 from roost.events import models as ev
-from roost.events.addresses import Address
-from roost.events.commands import MAX_REASON_CHARS
-from roost.events.connection import Connection
 from roost.events.errors import RefusedError, RoostError
-from roost.events.home import Home
 from roost.formats import dag
 from roost.formats.dag.warnings import MAX_WARNING_CHARS, MAX_WARNINGS
 from roost.formats.submit import Submission
-from roost.services import becoming
+from roost.protocol.addresses import Address
+from roost.protocol.commands import MAX_REASON_CHARS
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
 from roost.services.access.state import ManagerJob, State
 from roost.services.access.workflows import files, loading, subdags, submitting
 from roost.services.access.workflows.files import Picture
 from roost.services.access.workflows.manager import Manager
 from roost.services.access.workflows.scripts import Scripts
-from roost.services.deputies import Deputies
-from roost.services.objects import ObjectError, Objects
-from roost.services.state.workflow import Workflow
+from roost.services.model.workflow import Workflow
+from roost.services.platform import switch_user
+from roost.services.runtime.deputies import Deputies
+from roost.services.runtime.objects import ObjectError, Objects
 
 TABLE_EVERY_S = 5
 MAX_REFUSAL_CHARS = 20_000
@@ -149,7 +149,7 @@ class Agent:
         try:
             returned, message = await self._scripts.run(asked, node, manager, interrupted)
         except Exception as error:
-            returned, message = becoming.CANNOT_START, self._describe(error, MAX_REASON_CHARS)
+            returned, message = switch_user.CANNOT_START, self._describe(error, MAX_REASON_CHARS)
         del self._interruptions[asked.step]
         ended = ev.ScriptEnded(
             occurred_at=time.time(),

@@ -12,9 +12,9 @@ from pathlib import Path
 from roost.events import models as ev
 from roost.formats import dag
 from roost.formats.dag import NodeProgress, NodeStatus
-from roost.services import syncing
 from roost.services.access.workflows.manager import Manager
-from roost.services.state.workflow import Node, Workflow
+from roost.services.model.workflow import Node, Workflow
+from roost.services.platform import syncing
 
 _STATUSES = {
     "waiting": NodeStatus.NOT_READY,

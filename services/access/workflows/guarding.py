@@ -9,8 +9,8 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import Self
 
-from roost.services import processes
 from roost.services.access.workflows import warden
+from roost.services.platform import processes
 
 TELL_EVERY_S = 0.2
 

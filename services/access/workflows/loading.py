@@ -9,11 +9,11 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from roost.events import models as ev
-from roost.events.commands import MAX_PART_BYTES
 from roost.events.commits import encode_event
 from roost.events.errors import RefusedError
-from roost.events.steering import RERUN_ATTRIBUTE, Rerun
 from roost.formats import dag
+from roost.protocol.commands import MAX_PART_BYTES
+from roost.protocol.steering import RERUN_ATTRIBUTE, Rerun
 from roost.services.access.workflows.manager import Manager
 
 NODES_PER_EVENT = 1000

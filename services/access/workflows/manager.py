@@ -6,7 +6,7 @@ from functools import cached_property
 from roost.formats import dag, submit
 from roost.formats.classad import ClassAd
 from roost.services.access.state import ManagerJob
-from roost.services.processes import DEFAULT_PATH
+from roost.services.platform.processes import DEFAULT_PATH
 
 
 class Manager:

@@ -15,14 +15,14 @@ from collections.abc import Iterable
 from typing import IO, Any
 
 from roost.events import models as ev
-from roost.events.outbox import last_words
 from roost.formats import dag
-from roost.services import becoming, processes, syncing, tags
+from roost.protocol.outbox import last_words
 from roost.services.access.workflows import guarding
 from roost.services.access.workflows.guarding import StillLeading
 from roost.services.access.workflows.manager import Manager
-from roost.services.deputies import Deputies
-from roost.services.deputies.accounts import Account
+from roost.services.platform import processes, switch_user, syncing, tags
+from roost.services.platform.accounts import Account
+from roost.services.runtime.deputies import Deputies
 
 NOT_ON_DISK = os.EX_IOERR
 
@@ -69,7 +69,7 @@ class Scripts:
                     returned = await _wait(process, tag, interrupted)
             except (OSError, ValueError) as error:
                 path = os.path.join(node.directory, asked.argv[0])
-                return becoming.CANNOT_START, becoming.why_it_cannot_start(path, error)
+                return switch_user.CANNOT_START, switch_user.why_it_cannot_start(path, error)
             if account or guard.has_killed:
                 await processes.kill_all({tag})
                 self._deputies.release_tag(tag)
@@ -120,7 +120,7 @@ def _start(
         json.dump([(*account.ids, tag), folder, argv, manager.environ], order)
         order.seek(0)
         return subprocess.Popen(
-            [sys.executable, "-I", "-S", becoming.__file__], cwd="/", stdin=order, **common
+            [sys.executable, "-I", "-S", switch_user.__file__], cwd="/", stdin=order, **common
         )
 
 

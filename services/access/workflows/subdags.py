@@ -1,6 +1,6 @@
 """When a sub-DAG's rescue file speaks of results that its inputs have outdated."""
 
-from roost.services.state.workflow import Node, Workflow
+from roost.services.model.workflow import Node, Workflow
 
 
 def must_start_afresh(workflow: Workflow, node: Node) -> bool:

@@ -8,16 +8,16 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from roost.events import commands, parts
 from roost.events import models as ev
-from roost.events.connection import Connection
 from roost.events.errors import RefusedError
 from roost.formats import dag
 from roost.formats.submit import Context, Submission
+from roost.protocol import commands, parts
+from roost.protocol.connection import Connection
 from roost.services.access.workflows import files, subdags
 from roost.services.access.workflows.manager import Manager
-from roost.services.deputies import Deputies
-from roost.services.state.workflow import Workflow
+from roost.services.model.workflow import Workflow
+from roost.services.runtime.deputies import Deputies
 
 # A service outlasts any absence of the scheduler.
 PATIENCE_S = float("inf")

@@ -12,7 +12,7 @@ import struct
 import sys
 import time
 
-from roost.services import tags
+from roost.services.platform import tags
 
 TIME = struct.Struct("d")
 KILL_AGAIN_S = 0.1

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from roost.events.addresses import TOKEN_PREFIX
 from roost.events.errors import RoostError
-from roost.events.home import Home
-from roost.services.settings.clouds import CloudSettings, TypeSettings
+from roost.protocol.addresses import TOKEN_PREFIX
+from roost.protocol.home import Home
+from roost.services.model.settings.clouds import CloudSettings, TypeSettings
 
 if TYPE_CHECKING:
-    from roost.services.settings import Settings
+    from roost.services.model.settings import Settings
 
 POOL_TAG, VM_TAG = "roost-pool", "roost-vm"
 CALL_TIMEOUT_S = 60

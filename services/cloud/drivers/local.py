@@ -16,15 +16,16 @@ from pathlib import Path
 from typing import Any
 
 from roost.events import models as ev
-from roost.events.addresses import read_address
-from roost.events.home import Home, is_locked, write_private
-from roost.services import launch as services
-from roost.services import processes
+from roost.protocol.addresses import read_address
+from roost.protocol.home import Home, is_locked, write_private
 from roost.services.cloud.drivers import CloudError, Driver, Found, Launch, Place, is_vm_of
-from roost.services.settings import Settings
-from roost.services.worker import keeper, offer
+from roost.services.model.settings import Settings
+from roost.services.platform import processes
+from roost.services.runtime import launch as services
+from roost.services.worker.files.scratch_space import DEFAULT_FOR_OTHER_ACCOUNTS
 from roost.services.worker.journal import JOURNAL_NAME, Journal
-from roost.services.worker.scratch_space import DEFAULT_FOR_OTHER_ACCOUNTS
+from roost.services.worker.machine import offer
+from roost.services.worker.process import keeper
 
 POLL_S = 0.01
 KEEPER_PATIENCE_S = 10

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from roost.events.home import Home
+from roost.protocol.home import Home
 from roost.services.cloud.drivers import Launch, Place, driver_class
-from roost.services.settings import Settings
-from roost.services.settings.clouds import CloudSettings
+from roost.services.model.settings import Settings
+from roost.services.model.settings.clouds import CloudSettings
 from tests.pools import script, until
 
 PATH = f"{Path(sys.executable).parent}:{os.defpath}"

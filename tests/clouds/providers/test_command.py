@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from roost.services import settings
 from roost.services.cloud.drivers import CloudError
+from roost.services.model import settings
 from tests.clouds.providers.guests import (
     PATH,
     SMALL,

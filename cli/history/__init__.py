@@ -1,0 +1,1 @@
+"""Commands that read the log: as events, as a replay, or in SQL."""

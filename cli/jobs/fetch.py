@@ -1,0 +1,63 @@
+"""`roost fetch`, and the naming of what it can bring at the end of a wait."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roost.cli.terminal import output
+from roost.client import words
+from roost.client.pool import Client
+from roost.protocol.selection import MAX_NUMBER
+
+MAX_NAMED = 10
+
+
+def fetch(
+    jobs: Annotated[list[str], typer.Argument(metavar="JOB...", help="Jobs, such as 12.3, or clusters.")],
+    to: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to put the files.")] = Path("."),
+    run: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Which run's. Default: the last that left any.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that are in the way.")] = False,
+) -> None:
+    """Bring the files that a job made, and that were not sent back, from the machine that keeps them.
+
+    The files of several jobs go in a folder for each, named after it.
+    """
+    with Client() as client:
+        paths = client.fetch(jobs, to=to, run=run, overwrite=force)
+    for path in paths[:MAX_NAMED]:
+        output.say(str(path))
+    size = words.byte_size(sum(path.lstat().st_size for path in paths))
+    output.say(f"Fetched {len(paths)} file(s), {size} in all.")
+
+
+def name_left_behind(client: Client, jobs: list[str] | None) -> None:
+    """What the last runs of these jobs, or of these workflows' nodes, did not send back."""
+    found = client.left_behind(jobs)
+    of_nodes = []
+    if workflows := {each.id for each in client.workflows(jobs, nested=True)} if jobs else set():
+        of_nodes = client.left_behind(f"{min(workflows) + 1}-{MAX_NUMBER}")
+    kept = {each.job: each for each in (*of_nodes, *found) if each.until > datetime.now(UTC)}
+    if not kept:
+        return
+    named = {each.job for each in found}
+    clusters = list({job.partition(".")[0] for job in kept})
+    last = [
+        kept[job.id]
+        for job in client.jobs(clusters, owner=None if jobs else client.user)
+        if job.id in kept and job.runs == kept[job.id].run and (job.id in named or job.workflow in workflows)
+    ]
+    for each in last[:MAX_NAMED]:
+        output.note(f"{each.job} made files that were not sent back: {each.listing()}")
+    if len(last) > MAX_NAMED:
+        size = words.byte_size(sum(each.size_bytes for each in last[MAX_NAMED:]))
+        output.note(f"... and so did {len(last) - MAX_NAMED} more job(s): {size} in all")
+    if last:
+        until = min(each.until for each in last).astimezone()
+        output.note(
+            f"They are kept until {until:%Y-%m-%d %H:%M}, while there is room. `roost fetch {last[0].job}` "
+            "brings a job's here, and transfer_output_files names what is to come back."
+        )

@@ -1,0 +1,101 @@
+"""`roost why`."""
+
+import re
+from collections import defaultdict
+
+from roost.cli import options
+from roost.cli.terminal import output, words
+from roost.cli.terminal.output import Styled, Table, Text
+from roost.client.pool import Client
+from roost.events.errors import RoostError
+from roost.protocol.commands import Explanation, FunnelStep
+from roost.protocol.selection import JobRange
+
+MAX_NAMED = 3
+MAX_REASONS = 20
+
+
+def why(
+    jobs: options.Jobs = None,
+    owner: options.Owner = None,
+    constraint: options.Constraint = None,
+    every: options.All = False,
+    as_json: options.Json = False,
+) -> None:
+    """Say why jobs are idle, held or ended. For a cluster, its first job that waits.
+
+    A workflow's id explains the workflow, and `12:NAME` or `12 NAME` one of its nodes.
+    An app's name explains the app, and `web:3` one of its instances.
+    """
+    with Client() as client:
+        owner = options.chosen_owner(client, jobs, owner, constraint, every)
+        if jobs and constraint is None and owner is None:
+            ids = [each for named in _with_workflows(jobs) for each in _spell_out(client, named)]
+        else:
+            ids = [job.id for job in client.queue(jobs, owner=owner, constraint=constraint)]
+        if not ids:
+            raise RoostError("no job in the queue matches")
+        explanations = [client.why(each) for each in ids]
+    if as_json:
+        output.json_array([explanations])
+        return
+    for each in explanations:
+        _show(each)
+
+
+def _show(why: Explanation) -> None:
+    first, *rest = why.reason.split("\n")
+    output.say(f"{why.job} ", words.status(why.status), f": {first}")
+    Table(indent="  ").show([line] for line in rest)
+    if why.funnel:
+        output.say()
+        Table("TURNED AWAY", "LEFT", "VERDICT", "TEST", right=(0, 1), indent="  ").show(
+            [["", str(len(why.machines)), "", "all machines"], *map(_funnel_row, why.funnel)]
+        )
+    _section("Machines", _alike_together(why.machines))
+    _section("Who holds what it needs", [[line] for line in why.holders])
+    _section("Smallest change", [[why.suggestion]] if why.suggestion else [])
+
+
+def _funnel_row(step: FunnelStep) -> list[Text]:
+    verdict = Styled(step.verdict, "red" if step.lasting else "yellow")
+    return [str(step.turned_away), str(step.left), verdict, step.test]
+
+
+def _alike_together(machines: dict[str, str]) -> list[list[str]]:
+    by_reason = defaultdict(list)
+    for machine, reason in machines.items():
+        by_reason[reason].append(machine)
+    rows = [
+        [", ".join(names) if len(names) <= MAX_NAMED else f"{names[0]} and {len(names) - 1} more", reason]
+        for reason, names in sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    ]
+    more = [["...", "`--json` has every machine"]] if len(rows) > MAX_REASONS else []
+    return rows[:MAX_REASONS] + more
+
+
+def _section(title: str, rows: list[list[str]]) -> None:
+    if rows:
+        output.say()
+        output.say(Styled(f"  {title}:", "bold"))
+        Table(indent="    ").show(rows)
+
+
+def _with_workflows(names: list[str]) -> list[str]:
+    """After a plain number, a word that cannot be a job is a node of that workflow."""
+    is_node = [re.fullmatch(r"[0-9.-]+|[0-9]+:.*", name) is None for name in names]
+    if len(names) > 1 and names[0].isdigit() and all(is_node[1:]):
+        return [f"{names[0]}:{name}" for name in names[1:]]
+    return names
+
+
+def _spell_out(client: Client, named: str) -> list[str]:
+    if ":" in named or named[:1].isalpha():
+        return [named]
+    span = JobRange.parse(named)
+    if span.first_cluster != span.last_cluster:
+        clusters = {row.cluster: None for row in client.summary(span, scope="all")}
+        return list(map(str, clusters)) or [named]
+    if span.whole_clusters or span.first_proc == span.last_proc:
+        return [named]
+    return [job.id for job in client.jobs(span)] or [named]

@@ -1,0 +1,1 @@
+"""Commands about the pool, its machines and its users."""

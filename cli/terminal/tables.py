@@ -1,0 +1,114 @@
+"""The tables of jobs, runs and machines, which the views and the replay share."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from roost.cli.terminal import words
+from roost.cli.terminal.output import Styled, Table, Text
+from roost.protocol.rows import Job, Machine, Run
+
+MANAGER_COMMAND = "condor_dagman"
+_GROUPED = re.compile(r"(?<![^ ])[^ ']+(?:' +'[^ ']+)+(?![^ ])")
+_OUTCOME_COLOURS = {"completed": "green", "lost": "red", "held": "red"}
+
+
+def queue_table() -> Table:
+    return Table("JOB", "OWNER", "SUBMITTED", "STATUS", "RUN TIME", "COMMAND", right=[4])
+
+
+def queue_row(job: Job, now: datetime, waits: str | None = None) -> list[Text]:
+    run_time_s = job.run_time_s
+    if job.status in ("running", "suspended") and job.matched_at:
+        run_time_s = (run_time_s or 0) + max(0, (now - job.matched_at).total_seconds())
+    return _job_row(job, job.submitted_at, run_time_s, waits)
+
+
+def history_table() -> Table:
+    return Table("JOB", "OWNER", "ENDED", "RESULT", "RUN TIME", "COMMAND", right=[4])
+
+
+def history_row(job: Job) -> list[Text]:
+    return _job_row(job, job.completed_at or job.left_at, job.run_time_s)
+
+
+def show_runs(runs: Iterable[Run]) -> None:
+    headings = ("JOB", "RUN", "MACHINE", "WALL", "GOODPUT", "BADPUT", "CKPTS", "OUTCOME")
+    Table(*headings, right=(1, 3, 4, 5, 6)).show(
+        [
+            f"{run.cluster}.{run.proc}",
+            str(run.run),
+            words.known(run.machine),
+            *map(words.duration, (run.wall_s, run.goodput_s, run.badput_s)),
+            words.known(run.checkpoints),
+            _outcome(run),
+        ]
+        for run in runs
+    )
+
+
+def show_machines(machines: Sequence[Machine]) -> None:
+    has_gpus = any(machine.gpus for machine in machines)
+    amounts = ["RUNS", "CPUS FREE", "MEMORY FREE", "DISK FREE", *["GPUS FREE"] * has_gpus]
+    Table("MACHINE", *amounts, "STATE", right=range(1, len(amounts) + 1)).show(
+        [
+            machine.machine,
+            words.known(machine.live_runs),
+            f"{words.known(machine.free_cpus)}/{words.known(machine.cpus)}",
+            f"{words.size(machine.free_memory_mb, 'MB')}/{words.size(machine.memory_mb, 'MB')}",
+            f"{words.size(machine.free_disk_kb, 'KB')}/{words.size(machine.disk_kb, 'KB')}",
+            *[f"{machine.free_gpus}/{machine.gpus}"] * has_gpus,
+            machine_state(machine),
+        ]
+        for machine in machines
+    )
+
+
+def _job_row(
+    job: Job, moment: datetime | None, run_time_s: float | None, waits: str | None = None
+) -> list[Text]:
+    command = " ".join(filter(None, [os.path.basename(job.command or words.UNKNOWN), _arguments(job)]))
+    if os.path.basename(job.command or "") == MANAGER_COMMAND:
+        command = " ".join(
+            ["workflow", *re.findall(r"(?i)(?<!\S)-Dag ((?:[^ ']|'[^']*')+)", _arguments(job) or "")]
+        )
+    if job.node:
+        command = f"[{job.workflow}:{job.node}] {command}" if job.workflow else f"[{job.node}] {command}"
+    elif job.batch_name:
+        command = f"[{job.batch_name}] {command}"
+    if reason := waits or words.reason(job):
+        command += f"  <- {reason}"
+    run_time = "-" if job.runs == 0 else words.duration(run_time_s)
+    return [job.id, words.known(job.owner), words.clock(moment), words.state(job), run_time, command]
+
+
+def _arguments(job: Job) -> str | None:
+    """An ad writes two words in one argument as `a' 'b`, which people know as `'a b'`."""
+    return job.arguments and _GROUPED.sub(lambda word: "'" + word[0].replace("'", "") + "'", job.arguments)
+
+
+def _outcome(run: Run) -> Styled:
+    if run.outcome is None:
+        doing = f"live: {words.known(run.phase).replace('_', ' ')}"
+        if run.eviction_reason:
+            return Styled(f"{doing}, stopping: {run.eviction_reason}", "yellow")
+        return Styled(doing if run.started else f"{doing}, before user code", "cyan")
+    text = run.outcome if run.started else f"{run.outcome}, NEVER REACHED USER CODE"
+    if run.resumed and run.started:
+        text = f"resumed, {text}"
+    colour = _OUTCOME_COLOURS.get(run.outcome, "yellow") if run.started else "red"
+    return Styled(f"{text}: {run.reason}" if run.reason else text, colour)
+
+
+def machine_state(machine: Machine) -> Styled:
+    if not machine.present:
+        return Styled(f"absent: {words.known(machine.absent_reason)}", "red")
+    closed = [
+        f"quarantined for {words.scope(each['owner'], each['cluster'])}" for each in machine.quarantines
+    ]
+    if machine.drain_reason is not None:
+        closed.append(f"{'draining' if machine.live_runs else 'drained'}: {machine.drain_reason}")
+    if closed:
+        return Styled("; ".join(closed), "yellow")
+    return Styled("busy", "cyan") if machine.live_runs else Styled("idle", "green")

@@ -1,0 +1,77 @@
+"""Numbers, times and states as people read them. A log that does not record something gives None."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from roost.cli.terminal.output import Styled
+from roost.client.words import UNKNOWN as UNKNOWN
+from roost.client.words import duration as duration
+from roost.client.words import reason as reason
+from roost.client.words import scope as scope
+from roost.client.words import signal_name as signal_name
+from roost.client.words import size as size
+from roost.protocol.rows import Job
+
+COLOURS = {
+    "idle": "dim",
+    "running": "cyan",
+    "suspended": "magenta",
+    "held": "yellow",
+    "completed": "green",
+    "removed": "magenta",
+    # Of workflows and nodes.
+    **dict.fromkeys(("waiting", "ready", "futile", "loading"), "dim"),
+    **dict.fromkeys(("pre", "queued", "post"), "cyan"),
+    **dict.fromkeys(("paused", "stopping", "stopped"), "yellow"),
+    **dict.fromkeys(("done", "succeeded"), "green"),
+    **dict.fromkeys(("failed", "aborted"), "red"),
+    # Of apps and instances.
+    **dict.fromkeys(("off", "deleted"), "dim"),
+    **dict.fromkeys(("starting", "updating"), "cyan"),
+    **dict.fromkeys(("degraded", "unhealthy", "unreachable", "deleting"), "yellow"),
+    **dict.fromkeys(("stalled", "lost"), "red"),
+    "healthy": "green",
+}
+
+
+def known(value: object) -> str:
+    return UNKNOWN if value is None else str(value)
+
+
+def clock(moment: datetime | None) -> str:
+    return UNKNOWN if moment is None else f"{moment.astimezone():%m-%d %H:%M}"
+
+
+def timestamp(moment: datetime) -> str:
+    """Local time, in a form that `--at` reads."""
+    return moment.astimezone().replace(tzinfo=None).isoformat(" ", "milliseconds")
+
+
+def counts(counted: Mapping[str, int]) -> str:
+    return ", ".join(f"{number} {name}" for name, number in counted.items() if number)
+
+
+def totals(rows: Iterable[object], *names: str) -> dict[str, int]:
+    listed = list(rows)
+    return {name: sum(getattr(row, name) or 0 for row in listed) for name in names}
+
+
+def gauge(share: float, width: int) -> str:
+    return ("█" * round(share * width)).ljust(width, "░")
+
+
+def status(name: str) -> Styled:
+    return Styled(name, COLOURS[name])
+
+
+def state(job: Job) -> Styled:
+    """The job's status or, once it has completed, how that went."""
+    if job.status != "completed":
+        return status(job.status)
+    if job.succeeded:
+        return Styled("ok" + (f" (exit {job.exit_code})" if job.exit_code else ""), "green")
+    if job.exit_signal is not None:
+        return Styled(f"FAILED ({signal_name(job.exit_signal)})", "red")
+    if job.exit_code is not None:
+        return Styled(f"FAILED (exit {job.exit_code})", "red")
+    return Styled(f"completed (exit {UNKNOWN})", "dim")

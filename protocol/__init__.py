@@ -1,0 +1,1 @@
+"""What is said: requests, answers, rows and orders, and the connection that carries them."""

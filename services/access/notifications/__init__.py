@@ -1,0 +1,1 @@
+"""Telling owners of their jobs."""

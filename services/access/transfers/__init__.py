@@ -1,0 +1,1 @@
+"""Reading inputs and landing outputs, as their owner."""

@@ -1,0 +1,292 @@
+"""Landing a run's outputs: all of them or none, and on disk before it is said. Landing twice does no harm.
+
+Each is first made under a temporary name beside its place. Only when all are there are they renamed.
+"""
+
+import contextlib
+import errno
+import filecmp
+import glob
+import os
+import shutil
+import signal
+import stat
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from roost.events import models as ev
+from roost.protocol.commands import MAX_REASON_CHARS
+from roost.protocol.orders import RunId
+from roost.protocol.outbox import Outbox
+from roost.services.platform import syncing
+from roost.services.runtime.transfer import bundles
+from roost.services.runtime.transfer.bundles import Bundle, Content
+
+MAX_MISSING_NAMED = 5
+_UNSENDABLE = {
+    errno.EINVAL: bundles.NOT_PLAIN,
+    errno.EPROTONOSUPPORT: "outputs can go to paths and file:// URLs only",
+}
+
+Outcome = ev.OutputsLanded | ev.OutputsFailed
+
+
+class Delivery(NamedTuple):
+    run_id: RunId
+    outbox: str
+    exit_code: int | None = None
+    exit_signal: int | None = None
+
+
+class _TargetError(Exception):
+    """Its arguments are the path that cannot be written, and the `OSError`."""
+
+
+class _OnThisHost:
+    """The files of a scratch folder, which the worker has put on disk."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        for source, _ in outbox.files:
+            os.stat(source)
+
+    def write(self, source: str, device: Bundle) -> int:
+        with bundles.made_readable(source), open(source, "rb") as content:
+            shutil.copyfileobj(content, device)
+            return content.tell()
+
+    def make(self, source: str, temporary: str) -> None:
+        if not _linked(source, temporary):
+            os.close(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+            with bundles.made_readable(source) as mode:
+                shutil.copy2(source, temporary)
+            os.chmod(temporary, mode)
+
+
+class _InBundle:
+    """The files that a worker sent. No path in it is ever read here."""
+
+    def __init__(
+        self, bundle: Bundle, outbox: Outbox, contents: dict[str, Any], cancelled: threading.Event
+    ) -> None:
+        self._bundle, self._contents, self._cancelled = bundle, contents, cancelled
+        # A stored bundle may have the number of an error in the place of a file.
+        outbox.unsendable += [(to, contents[of]) for of, to in outbox.files if isinstance(contents[of], int)]
+        outbox.files = [(of, to) for of, to in outbox.files if not isinstance(contents[of], int)]
+
+    def write(self, source: str, device: Bundle) -> int:
+        bundles.copy_out(self._bundle, content := Content(*self._contents[source]), device, self._cancelled)
+        return content.size_bytes
+
+    def make(self, source: str, temporary: str) -> None:
+        bundles.extract(self._bundle, Content(*self._contents[source]), temporary, self._cancelled)
+
+
+def land(delivery: Delivery, bundle: Bundle | None, again: bool, cancelled: threading.Event) -> Outcome:
+    """It runs as the job's owner. `again` says that an earlier try may have left temporary files."""
+    files: _OnThisHost | _InBundle
+    try:
+        if bundle is None:
+            files = _OnThisHost(outbox := Outbox.read(delivery.outbox))
+        else:
+            fields, contents = bundles.read_index(bundle)
+            files = _InBundle(bundle, outbox := Outbox(**fields), contents, cancelled)
+    except (OSError, ValueError, TypeError) as error:
+        reason, number = f"The job's outputs are gone from the worker: {error}", getattr(error, "errno", 0)
+        return failed(delivery, reason, number, "kept" if isinstance(error, PermissionError) else "gone")
+    # An access that was paused and replaced may still be writing a temporary file of its own.
+    stem = ".roost-{}.{}.{}-".format(*delivery.run_id)
+    if again:
+        _remove_temporaries(outbox, stem)
+    try:
+        output_bytes = _Landing(outbox, files, stem + os.urandom(4).hex()).carry_out()
+    except _TargetError as error:
+        target, fault = error.args
+        return failed(
+            delivery, f"Cannot write the output {target}: {fault.strerror or fault}", fault.errno, "kept"
+        )
+    if outbox.missing:
+        return failed(delivery, _missing_reason(delivery, outbox), errno.ENOENT, "incomplete")
+    for target, number in outbox.unsendable:
+        problem = _UNSENDABLE.get(number) or os.strerror(number)
+        return failed(delivery, f"Cannot send the output {target}: {problem}", number, "incomplete")
+    return ev.OutputsLanded(**_about(delivery), files=len(outbox.files), output_bytes=output_bytes)
+
+
+def discard(outbox: str) -> None:
+    os.unlink(outbox)
+
+
+def failed(
+    delivery: Delivery, reason: str, number: int | None, outputs: Literal["incomplete", "kept", "gone"]
+) -> ev.OutputsFailed:
+    text = reason[:MAX_REASON_CHARS].encode(errors="replace").decode()
+    return ev.OutputsFailed(**_about(delivery), reason=text, errno=number or 0, outputs=outputs)
+
+
+class _Landing:
+    def __init__(self, outbox: Outbox, files: _OnThisHost | _InBundle, stem: str) -> None:
+        self._outbox, self._files, self._stem = outbox, files, stem
+        self._made_folders: list[str] = []
+        self._targets: dict[str, str] = {}
+        self._devices: list[tuple[str, str]] = []
+        self._size_bytes = 0
+
+    def carry_out(self) -> int:
+        """Returns the size of the files."""
+        try:
+            self._prepare()
+            self._put_in_place()
+        except BaseException:
+            self._remove_temporaries()
+            for folder in reversed(self._made_folders):
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+            raise
+        return self._size_bytes
+
+    def _prepare(self) -> None:
+        for folder in self._outbox.folders:
+            with _blaming(folder):
+                self._make_folder(folder)
+        for source, target in self._outbox.files:
+            with _blaming(target):
+                self._make_folder(os.path.dirname(target))
+                self._prepare_file(source, os.path.realpath(target))
+        for text, target in self._outbox.links:
+            with _blaming(target):
+                self._make_folder(os.path.dirname(target))
+                if not os.path.islink(target):
+                    _require_no_folder(target)
+                os.symlink(text, self._temporary_for(target))
+        copies = [
+            path
+            for path in self._targets
+            if (status := os.lstat(path)).st_nlink == 1 and stat.S_ISREG(status.st_mode)
+        ]
+        with _blaming(self._targets[copies[0]] if copies else ""):
+            syncing.sync(copies)
+        for source, target in self._devices:
+            with _blaming(target), open(os.open(target, os.O_WRONLY | os.O_NONBLOCK), "wb") as device:
+                os.set_blocking(device.fileno(), True)
+                self._size_bytes += self._files.write(source, device)
+
+    def _prepare_file(self, source: str, target: str) -> None:
+        _require_no_folder(target)
+        if os.path.exists(target) and not os.path.isfile(target):
+            # A device such as /dev/null must be written to, never replaced.
+            self._devices.append((source, target))
+            return
+        self._files.make(source, temporary := self._temporary_for(target))
+        self._size_bytes += os.path.getsize(temporary)
+        if os.path.exists(target):
+            _take_the_place_of(target, temporary, self._outbox.folder_mode & 0o666)
+
+    def _put_in_place(self) -> None:
+        for temporary, target in self._targets.items():
+            with _blaming(target):
+                os.replace(temporary, target)
+        # A rename does nothing where both names are of one file already.
+        self._remove_temporaries()
+        for folder in reversed(self._made_folders):
+            if (mode := self._outbox.folder_modes.get(folder)) is not None:
+                with _blaming(folder):
+                    os.chmod(folder, mode | os.stat(folder).st_mode & stat.S_ISGID)
+        changed = [os.path.dirname(path.rstrip("/")) for path in (*self._targets, *self._made_folders)]
+        with _blaming(changed[0] if changed else ""):
+            syncing.sync(changed)
+
+    def _temporary_for(self, target: str) -> str:
+        temporary = os.path.join(os.path.dirname(target), f"{self._stem}-{len(self._targets)}")
+        self._targets[temporary] = target
+        return temporary
+
+    def _remove_temporaries(self) -> None:
+        for temporary in self._targets:
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
+
+    def _make_folder(self, path: str) -> None:
+        absent = []
+        while not os.path.isdir(path):
+            # Making a folder that is only out of reach would say that it exists.
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                os.stat(path)
+            absent.append(path)
+            path = os.path.dirname(path.rstrip("/"))
+        for folder in reversed(absent):
+            # Each gets the mode that the job's umask gives, not ours.
+            os.makedirs(folder, self._outbox.folder_mode, exist_ok=True)
+            self._made_folders.append(folder)
+            os.chmod(folder, self._outbox.folder_mode | os.stat(folder).st_mode & stat.S_ISGID)
+
+
+def _take_the_place_of(target: str, temporary: str, new_file_mode: int) -> None:
+    """Leave what a job that wrote to the file in place would: its mode and group, or no change at all."""
+    if not os.access(target, os.W_OK) and not filecmp.cmp(target, temporary, shallow=False):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    old = os.stat(target)
+    with contextlib.suppress(PermissionError):
+        os.chown(temporary, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+    # Any other mode is the job's own choice.
+    if os.stat(temporary).st_mode & 0o777 == new_file_mode:
+        os.chmod(temporary, old.st_mode & 0o777)
+
+
+def _require_no_folder(target: str) -> None:
+    if os.path.isdir(target):
+        raise IsADirectoryError(errno.EISDIR, "a folder of that name is in the way")
+
+
+@contextlib.contextmanager
+def _blaming(target: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _TargetError(target, error) from None
+
+
+def _remove_temporaries(outbox: Outbox, stem: str) -> None:
+    targets = [
+        *(os.path.realpath(target) for _, target in outbox.files),
+        *(target for _, target in outbox.links),
+    ]
+    for folder in set(map(os.path.dirname, targets)):
+        for name in glob.glob(f"{stem}*", root_dir=folder):
+            with contextlib.suppress(OSError):
+                os.unlink(os.path.join(folder, name))
+
+
+def _linked(source: str, temporary: str) -> bool:
+    """On one file system a hard link saves the copy, unless the file would then be unlike one made there."""
+    try:
+        status = os.lstat(source)
+        gives_group = os.stat(os.path.dirname(temporary)).st_mode & stat.S_ISGID
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1 or gives_group:
+            return False
+        os.link(source, temporary)
+    except OSError:
+        return False
+    return True
+
+
+def _missing_reason(delivery: Delivery, outbox: Outbox) -> str:
+    names = ", ".join(outbox.missing[:MAX_MISSING_NAMED])
+    if len(outbox.missing) > MAX_MISSING_NAMED:
+        names += f" and {len(outbox.missing) - MAX_MISSING_NAMED} more"
+    if delivery.exit_code == 0:
+        return f"The job exited with code 0 but did not make {names}, which transfer_output_files lists"
+    if delivery.exit_signal is None:
+        ending = f"The job exited with code {delivery.exit_code}"
+    else:
+        ending = (
+            f"The job was killed by signal {delivery.exit_signal} ({signal.strsignal(delivery.exit_signal)})"
+        )
+    if outbox.last_words:
+        ending += f", and its stderr ends: {outbox.last_words}"
+    return f"{ending}. It did not make {names}, which transfer_output_files lists"
+
+
+def _about(delivery: Delivery) -> dict[str, Any]:
+    return {"occurred_at": time.time(), **dict(zip(("cluster", "proc", "run"), delivery.run_id, strict=True))}

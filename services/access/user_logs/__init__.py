@@ -1,0 +1,1 @@
+"""Writing HTCondor's user logs."""

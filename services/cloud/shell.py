@@ -1,0 +1,282 @@
+"""The cloud service's shell: it commits what the core decides, and only then calls a provider."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import math
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, get_args
+
+from roost.events import models as ev
+from roost.events.commits import Batch
+from roost.events.errors import RefusedError, RoostError
+from roost.protocol import clouds
+from roost.protocol.addresses import Address
+from roost.protocol.calls import encode
+from roost.protocol.home import Home
+from roost.services.cloud import catalogue, inquiring, remembering
+from roost.services.cloud.core import Core
+from roost.services.cloud.drivers import CloudError, Driver, Launch, Place, driver_class, is_vm_of, scrubbed
+from roost.services.cloud.steering import Command, find_cloud
+from roost.services.cloud.tending import AskPrices, Create, Destroy, Look, Step, Tender, Terms
+from roost.services.cloud.tokens import Tokens
+from roost.services.model.fleet import Vm
+from roost.services.model.settings import Settings
+from roost.services.model.settings.clouds import CloudSettings
+from roost.services.model.world import State
+from roost.services.runtime.answering import Caller
+from roost.services.runtime.deciding import DecidingService
+
+# Reviews may take this share of the service's time; with a longer queue, they grow further apart.
+REVIEW_SHARE = 0.05
+SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.2, 30.0
+# On `roost down`: for runs to leave, beyond `shutdown_grace`; and then for the providers.
+LEAVING_MARGIN_S, DESTROYING_PATIENCE_S = 5, 60
+REVOKE_AGAIN_S = 5
+MAX_PRICE_HISTORY_S = 90 * 86400
+MAX_SCRIPT_BYTES = 16 * 1024
+
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+
+class Cloud(DecidingService[State]):
+    """Starts VMs for the jobs that no machine can take, and destroys those that are idle or have failed."""
+
+    name = "cloud"
+
+    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
+        super().__init__(home, settings, address)
+        for kind in get_args(Command):
+            self.answer(kind, self._command)
+        self.answer(clouds.ListImages, self._images)
+        self.answer(clouds.ListPrices, self._prices)
+        self._tokens = Tokens(home)
+        self._drivers: dict[str, Driver] = {}
+        self._alarms: dict[str, asyncio.Event] = {}
+        self._has_news, self._may_revoke, self._vm_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        # Users' questions must not take the threads that VMs are destroyed on.
+        self._inquirers = ThreadPoolExecutor(2)
+
+    async def start(self) -> None:
+        # A standby, too, must know a cloud that later leaves the settings.
+        self._known = self.settings.clouds | remembering.read(self.home)
+        remembering.write(self.home, self._known)
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(len(self._known) + 2))
+        state = await self.catch_up(State())
+        self.log_reader.unhurried = True
+        self._core = Core(state, self.settings.scheduler, lambda: secrets.token_hex(2))
+        for name in dict.fromkeys([*self._known, *state.fleet.clouds]):
+            self._take_up(name)
+        await self.writer.flush()
+        self.spawn(self._review())
+        if self.address.authority:
+            self.spawn(self._revoke())
+
+    async def stop(self) -> None:
+        # A reload restarts the service, and another head takes over from one that stops.
+        if self.home.stopping_file.exists() and not self.address.other_urls:
+            for kill, patience_s in (
+                (False, self.settings.shutdown_grace + LEAVING_MARGIN_S),
+                (True, DESTROYING_PATIENCE_S),
+            ):
+                self._commit(self._core.wind_down(kill, time.time()))
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(patience_s):
+                        while self._core.vms_to_wind_down():
+                            self._vm_ended.clear()
+                            await self._vm_ended.wait()
+            if left := self._core.vms_to_wind_down():
+                logger.error("these VMs may outlive the pool: %s", ", ".join(vm.id for vm in left))
+        await super().stop()
+
+    def observe(self, batches: list[Batch]) -> None:
+        self._core.observe(batches, time.time())
+        self._has_news.set()
+
+    def _commit(self, events: list[ev.Event]) -> None:
+        self.commit(events)
+        for event in events:
+            self._has_news.set()
+            if isinstance(event, ev.VmJoined | ev.VmEnded):
+                self._may_revoke.set()
+            if isinstance(event, ev.VmEnded):
+                self._vm_ended.set()
+            elif isinstance(event, ev.CloudBackedOff):
+                logger.warning("cloud %s is backed off: %s", event.cloud, event.reason)
+            elif isinstance(event, ev.StrayDestroyed):
+                logger.warning("destroyed %s, a stray VM of cloud %s", event.provider_id, event.cloud)
+
+    def _take_up(self, name: str) -> None:
+        """A cloud that has left the settings, or moved, keeps its old ones until its VMs are gone."""
+        core, now = self._core, time.time()
+        old, new, cloud = self._known.get(name), self.settings.clouds.get(name), core.fleet.clouds.get(name)
+        for each in (core.tenders, self._drivers):
+            each.pop(name, None)
+        if cloud and cloud.vms and old and (new is None or new.place != old.place):
+            settings = old
+            self._commit(core.remove(name, _terms(old), now))
+        elif new:
+            settings = self._known[name] = new
+            remembering.write(self.home, self._known)
+            with_engines = not self.address.authority or self.settings.trust_users
+            types = catalogue.vm_types(name, new, self.address.domain, with_engines)
+            self._commit(core.configure(name, types, _terms(new), now, is_changed=new != old))
+        else:
+            self._commit(core.remove(name, None, now) if cloud else [])
+            if self._known.pop(name, None) and self._known:
+                remembering.write(self.home, self._known)
+            if cloud and cloud.vms:
+                logger.error("cloud %s has VMs and no settings; add them, or `roost cloud forget` it", name)
+            return
+        place = Place(name, core.fleet.clouds[name].config.tag, settings, self.home, self.settings)
+        self._drivers[name], self._alarms[name] = driver_class(settings.driver)(place), asyncio.Event()
+        self.spawn(self._tend(name))
+
+    async def _review(self) -> None:
+        while True:
+            self._has_news.clear()
+            # Nothing is scaled down on an old view of the queue.
+            await self.reach_end_of_log()
+            began = time.monotonic()
+            self._commit(self._core.review(time.time()))
+            for alarm in self._alarms.values():
+                alarm.set()
+            pause_s = (time.monotonic() - began) / REVIEW_SHARE
+            if not self._core.tenders and not self._core.fleet.vms:
+                return await self._finish()
+            await asyncio.sleep(min(max(SHORTEST_PAUSE_S, pause_s), LONGEST_PAUSE_S))
+            await _wait(self._has_news, self._core.due)
+
+    async def _finish(self) -> None:
+        await self.writer.flush()
+        if self.address.authority:
+            await self._tokens.revoke(self._is_shut_out)
+        remembering.write(self.home, {})
+        self.retire()
+
+    async def _tend(self, name: str) -> None:
+        tender, alarm = self._core.tenders[name], self._alarms[name]
+        while tender.cloud.vms or not tender.cloud.is_removed:
+            alarm.clear()
+            events, step = self._core.next_step(name, time.time())
+            self._commit(events)
+            if step is None:
+                await _wait(alarm, tender.next_due(time.time()))
+                continue
+            await self.writer.flush()
+            await self.still_leading()
+            try:
+                decided = await self._take(step, tender, self._drivers[name])
+            except CloudError as error:
+                # Other failures are told as back-offs.
+                if error.fault != "throttled" and isinstance(step, Destroy | AskPrices):
+                    logger.warning("cloud %s: %s", name, error)
+                decided = tender.failed(step, error, time.time())
+            self._commit(self._core.record(decided))
+            if isinstance(step, AskPrices):
+                self._has_news.set()
+        self._take_up(name)
+        self._has_news.set()
+
+    async def _take(self, step: Step, tender: Tender, driver: Driver) -> Iterable[ev.Event]:
+        match step:
+            case Look():
+                found = await _call(driver, driver.find)
+                found = [each._replace(reason=scrubbed(each.reason, driver.settings)) for each in found]
+                return tender.listed(step, found, time.time())
+            case Destroy():
+                await _call(driver, lambda: driver.destroy(step.provider_id))
+                return tender.destroyed(step, time.time())
+            case AskPrices():
+                return tender.priced(
+                    await _call(driver, lambda: driver.prices(step.types, time.time())), time.time()
+                )
+            case Create(vm):
+                launch = await self._launch(vm, driver.settings)
+                return tender.created(vm, await _call(driver, lambda: driver.create(launch)), time.time())
+
+    async def _launch(self, vm: Vm, settings: CloudSettings) -> Launch:
+        worker, script = catalogue.worker_settings(vm.asked.cloud, settings, vm.asked.vm_type, vm.id), ""
+        if settings.driver != "local":
+            try:
+                token = await self._tokens.issue(vm.id, settings.boot_timeout)
+            except RoostError as error:
+                logger.warning("cannot make a token for %s: %s", vm.id, error)
+                raise CloudError("throttled", "there is no token") from None
+            script = catalogue.boot_script(settings, vm.id, worker, token)
+            if len(script.encode()) > MAX_SCRIPT_BYTES:
+                raise CloudError(
+                    "cloud", f"`setup` and `worker` make more than {MAX_SCRIPT_BYTES} bytes of user data"
+                )
+        return Launch(vm.id, settings.vm_types()[vm.asked.vm_type], worker, script)
+
+    async def _revoke(self) -> None:
+        while True:
+            self._may_revoke.clear()
+            await self.writer.flush()
+            try:
+                await self._tokens.revoke(self._is_shut_out)
+            except RoostError as error:
+                logger.warning("cannot revoke the credentials of VMs: %s", error)
+                await asyncio.sleep(REVOKE_AGAIN_S)
+            else:
+                await self._may_revoke.wait()
+
+    def _is_shut_out(self, role: str, name: str) -> bool:
+        fleet = self._core.fleet
+        is_spent = name not in fleet.vms or (role == "token" and fleet.vms[name].has_joined)
+        return is_spent and any(is_vm_of(cloud, name) for cloud in fleet.clouds)
+
+    async def _command(self, request: Command, caller: Caller) -> bytes:
+        await self.reach_end_of_log()
+        with self.all_or_nothing(lambda: self._core.events_applied):
+            events, outcome = self._core.command(request, caller, time.time())
+        self._commit(events)
+        return await self.once_committed(outcome)
+
+    async def _images(self, request: clouds.ListImages, caller: Caller) -> bytes:
+        known = self._core.fleet.clouds
+        return await self._inquire(
+            request.cloud, lambda d: inquiring.images(d, known[d.place.cloud], time.time())
+        )
+
+    async def _prices(self, request: clouds.ListPrices, caller: Caller) -> bytes:
+        if not 0 <= request.last_s <= MAX_PRICE_HISTORY_S:
+            raise RefusedError("spot prices are kept for 90 days")
+        return await self._inquire(request.cloud, lambda d: inquiring.prices(d, time.time() - request.last_s))
+
+    async def _inquire(self, cloud: str | None, ask: Callable[[Driver], list[dict[str, Any]]]) -> bytes:
+        names = list(self._drivers) if cloud is None else [find_cloud(self._core.fleet, cloud).name]
+        rows = []
+        for driver in list(filter(None, map(self._drivers.get, names))):
+            try:
+                rows += await _call(driver, functools.partial(ask, driver), self._inquirers)
+            except CloudError as error:
+                raise RefusedError(f"cloud {driver.place.cloud}: {error}") from None
+        return encode(rows)
+
+
+def _terms(settings: CloudSettings) -> Terms:
+    kind = driver_class(settings.driver)
+    return Terms(settings, kind.repeats_safely, kind.settle_s)
+
+
+async def _call(driver: Driver, work: Callable[[], T], threads: ThreadPoolExecutor | None = None) -> T:
+    try:
+        return await asyncio.get_running_loop().run_in_executor(threads, work)
+    except CloudError as error:
+        raise CloudError(error.fault, scrubbed(str(error), driver.settings)) from None
+    # An SDK meets a strange answer with any exception at all, and the other clouds must go on.
+    except Exception as error:
+        raise CloudError("doubt", scrubbed(f"{type(error).__name__}: {error}", driver.settings)) from None
+
+
+async def _wait(event: asyncio.Event, until: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), None if until == math.inf else max(0.0, until - time.time()))

@@ -1,0 +1,156 @@
+"""A run is matched, reports, and is closed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from roost.events import models as ev
+from roost.events.facts import JobFacts
+from roost.services.model.cluster import Backoff, Record
+from roost.services.model.folds.steps import applies, change, with_run, with_status
+from roost.services.model.run import Run
+
+if TYPE_CHECKING:
+    from roost.services.model.pool import Pool
+
+
+def note_report(run: Run, report: ev.RunEvent, at: float) -> None:
+    if isinstance(report, ev.Report) and run.final_report is None:
+        run.heard_at, run.elapsed_s = at, max(run.elapsed_s, report.elapsed_s)
+    match report:
+        case ev.OutputsLanded() | ev.OutputsFailed():
+            run.landing = run.landing or report
+        case ev.TransferDelayed():
+            run.delay = report.reason
+        case _ if run.final_report is not None:
+            pass
+        case ev.RunAccepted():
+            run.accepted = True
+        case ev.InputsStored():
+            run.inputs, run.delay = report.objects, None
+        case ev.RunStaged():
+            run.staged, run.input_bytes, run.inputs = True, report.input_bytes, ()
+        case ev.RunStarted():
+            run.started_at = run.executing_since = at
+            run.started_elapsed_s = report.elapsed_s
+        case ev.FinalReport():
+            run.final_report, run.usage, run.delay = report, report.usage, None
+        case ev.RunRestarted():
+            run.executing_since = at
+        case ev.CheckpointSaved():
+            run.checkpoint_to_accept = report
+        case ev.RunSuspended():
+            run.is_frozen_by_machine = report.by_machine
+        case ev.RunContinued():
+            run.is_frozen_by_machine = False
+        case ev.RunMeasured():
+            run.usage = report.usage
+
+
+def _set_checkpoint(pool: Pool, event: ev.JobEvent, checkpoint: ev.Checkpoint | None) -> None:
+    cluster = pool.clusters[event.cluster]
+    cluster.put(event.proc, cluster.queued_record(event.proc)._replace(checkpoint=checkpoint))
+
+
+@applies(ev.JobMatched)
+def _matched(pool: Pool, event: ev.JobMatched, at: float) -> None:
+    cluster = pool.clusters[event.cluster]
+    run = pool.runs[event.cluster, event.proc] = Run(event, at, cluster.owner, is_early=bool(event.early))
+    pool.machines[event.machine].add(run)
+    cluster.ranks_ended = None
+    if cluster.instance:
+        pool.instances.add(run, cluster.instance)
+
+    def placed(facts: JobFacts) -> JobFacts:
+        place: dict[str, Any] = {"runs": event.run, "machine": event.machine, "slot": event.slot}
+        place |= {"matched_at": at, "first_matched_at": facts.first_matched_at or at}
+        return facts._replace(**place) if event.early else with_status(facts, "running", at, **place)
+
+    change(pool, event, placed)
+
+
+@applies(ev.SlotTaken)
+def _slot_taken(pool: Pool, event: ev.SlotTaken, at: float) -> None:
+    run = pool.runs[event.cluster, event.proc]
+    machine = pool.machines[run.match.machine]
+    machine.discard(run)
+    run.is_early = False
+    machine.add(run)
+    if not event.stopping:
+        change(pool, event, lambda facts: with_status(facts, "running", at))
+
+
+@applies(ev.EvictionAsked)
+def _eviction_asked(pool: Pool, event: ev.EvictionAsked, at: float) -> None:
+    pool.runs[event.cluster, event.proc].eviction = event
+
+
+@applies(ev.CheckpointAccepted)
+def _checkpoint_accepted(pool: Pool, event: ev.CheckpointAccepted, at: float) -> None:
+    run = pool.runs[event.cluster, event.proc]
+    run.checkpointed_at = at
+    # In a replay, a newer report may come before the acceptance of an older one.
+    if run.checkpoint_to_accept and run.checkpoint_to_accept.elapsed_s <= event.elapsed_s:
+        run.checkpoint_to_accept = None
+    change(pool, event, lambda facts: facts._replace(checkpoints=facts.checkpoints + 1))
+    _set_checkpoint(pool, event, event.checkpoint)
+
+
+@applies(ev.CheckpointDiscarded)
+def _checkpoint_discarded(pool: Pool, event: ev.CheckpointDiscarded, at: float) -> None:
+    _set_checkpoint(pool, event, None)
+
+
+@applies(ev.ExitAccepted)
+def _exit_accepted(pool: Pool, event: ev.ExitAccepted, at: float) -> None:
+    run = pool.runs[event.cluster, event.proc]
+    run.exit, run.exit_accepted_at, run.outbox = event, at, event.outbox
+    step = pool.clusters[event.cluster].for_node
+    if event.quick_failure and step and (manager := pool.manager(step.workflow)):
+        manager.failed_on[step.node] = run.match.machine
+    change(
+        pool,
+        event,
+        lambda facts: facts._replace(
+            exits=facts.exits + 1 + (event.earlier_exits or 0),
+            exit_code=event.exit_code,
+            exit_signal=event.exit_signal,
+        ),
+    )
+
+
+@applies(ev.DeliveryAsked)
+def _delivery_asked(pool: Pool, event: ev.DeliveryAsked, at: float) -> None:
+    pool.runs[event.cluster, event.proc].outbox = event.outbox
+
+
+@applies(ev.RunClosed)
+def _closed(pool: Pool, event: ev.RunClosed, at: float) -> None:
+    run = pool.runs.pop((event.cluster, event.proc))
+    pool.machines[run.match.machine].discard(run)
+    run.is_closed = True
+    if event.keeps_outputs and event.outcome == "completed":
+        pool.undelivered[run.job] = run
+    if instance := pool.clusters[event.cluster].instance:
+        pool.instances.discard(run, instance)
+    started_at = (run.started_at or at) if event.started else None
+    lasted_s = at - run.matched_at if event.lasted_s is None else event.lasted_s
+    cluster = pool.clusters[event.cluster]
+    facts, edits, checkpoint, earlier = cluster.queued_record(event.proc)
+    backoff = None
+    if event.backoff_s is not None:
+        failures = earlier.failures + 1 if earlier else 1
+        backoff = Backoff(failures, event.backoff_s, event.reason, pool.stepped_s)
+    cluster.put(
+        event.proc, Record(with_run(facts, started_at, event.usage, lasted_s), edits, checkpoint, backoff)
+    )
+
+
+@applies(ev.RunCleared)
+def _cleared(pool: Pool, event: ev.RunCleared, at: float) -> None:
+    pool.runs[event.cluster, event.proc].cleared = True
+
+
+@applies(ev.RanksEnded)
+def _ranks_ended(pool: Pool, event: ev.RanksEnded, at: float) -> None:
+    pool.clusters[event.cluster].ranks_ended = event

@@ -1,0 +1,1 @@
+"""Which job may start where. The scheduler decides by it, and the cloud service plans by it."""

@@ -1,0 +1,222 @@
+"""Whether a machine could run a job, were it empty. The code that says no also says why."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from roost.formats.classad import ClassAd, Expr, Value, parse, unparse
+from roost.services.model.cluster import SCHEDULER_UNIVERSE
+from roost.services.model.run import Amounts, Machine
+
+# The attributes of a job that the matcher reads, besides custom requests and those that machines refer to.
+JUDGED = frozenset(
+    """
+    requirements rank requestcpus requestmemory requestdisk requestgpus requiregpus requestports hostports
+    concurrencylimits jobuniverse filesystemdomain deferraltime deferralpreptime jobprio owner acctgroup
+    acctgroupuser niceuser urgent allowedjobduration allowedexecuteduration maxwalltime avoidmachines
+    checkpointedinplace transfercheckpoint roostapp roostappversion
+    """.split()  # noqa: SIM905
+)
+MAX_CLAUSE_CHARS = 300
+MAX_VALUES_SAID = 3
+LOCAL_UNIVERSE = 12
+# The requirements that a job's image implies.
+_RUNTIMES = {
+    "TARGET.HasDocker": "Podman or Docker",
+    **dict.fromkeys(("TARGET.HasContainer", "TARGET.HasDockerURL"), "a container runtime"),
+    **dict.fromkeys(("TARGET.HasSingularity", "TARGET.HasSIF", "TARGET.HasSandboxImage"), "Apptainer"),
+}
+_IMPLIED_BY_REQUEST = re.compile(r"\(?TARGET\.(\w+) >= Request\1\)?", re.IGNORECASE)
+
+
+class Resource(NamedTuple):
+    attribute: str
+    command: str
+    unit: str
+    least: int = 0
+
+    def amount(self, count: int) -> str:
+        is_one_thing = count == 1 and self.unit in ("cpus", "GPUs", "ports")
+        return f"{count:,} {self.unit.removesuffix('s') if is_one_thing else self.unit}"
+
+
+RESOURCES = {
+    "cpus": Resource("RequestCpus", "request_cpus", "cpus", least=1),
+    "memory_mb": Resource("RequestMemory", "request_memory", "MB of memory", least=1),
+    "disk_kb": Resource("RequestDisk", "request_disk", "KB of disk", least=1),
+    "gpus": Resource("RequestGPUs", "request_gpus", "GPUs"),
+    "ports": Resource("RequestPorts", "request_ports", "ports"),
+}
+
+
+class Fit(NamedTuple):
+    """What the job would hold of the machine."""
+
+    amounts: Amounts
+    suitable_gpus: tuple[str, ...] = ()
+    fixed_ports: tuple[int, ...] = ()
+    rank: float = 0.0
+
+
+class Obstacle(NamedTuple):
+    test: str
+    """What was tested, in a few words. It is the same for every machine."""
+    reason: str
+    passing: bool = False
+    """Whether it is so only now, as against for ever."""
+    lacks: str | None = None
+    """The resource, if it is one."""
+    fix: str | None = None
+    cost: float = 1.0
+    """How large a change the fix is, from 0 to 1."""
+
+
+class Interests:
+    """What the machines' own expressions depend on, all taken together."""
+
+    def __init__(self) -> None:
+        # The attributes of a job that can change a verdict, and every name that a machine reads.
+        self.roots = JUDGED
+        self.reads: set[str] = set()
+        self.are_volatile = self.rank_jobs = False
+
+    def add(self, machine: Machine) -> None:
+        expressions = [value for value in machine.ad.values() if isinstance(value, Expr)]
+        references = [each for expression in expressions for each in expression.references()]
+        self.roots |= {name for scope, name in references if scope != "my"}
+        self.roots |= {f"request{name}" for name in machine.offer.resources}
+        self.reads.update(name for _, name in references)
+        self.are_volatile |= any(expression.volatile for expression in expressions)
+        self.rank_jobs |= "Rank" in machine.ad
+
+
+def resource(name: str) -> Resource:
+    return RESOURCES.get(name) or Resource(f"Request{name}", f"request_{name}", name)
+
+
+def takes_slot(job: ClassAd) -> bool:
+    return job.get("JobUniverse") not in (SCHEDULER_UNIVERSE, LOCAL_UNIVERSE)
+
+
+def judge(job: ClassAd, machine: Machine, now: float) -> Fit | Obstacle:
+    return next(verdicts(job, machine, now))
+
+
+def verdicts(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obstacle]:
+    """Every obstacle, in the order of the tests, and last what the job would hold."""
+    if not takes_slot(job):
+        if job.get("FileSystemDomain") != machine.ad.get("FileSystemDomain"):
+            yield Obstacle("the submit host", "it is not the host the job was submitted from")
+        yield Fit({})
+        return
+    is_pinned = "CheckpointedInPlace" in job and "TransferCheckpoint" not in job
+    if is_pinned and job.get("FileSystemDomain") != machine.ad.get("FileSystemDomain"):
+        reason = "it does not see the submit folder, in which the job left its checkpoint"
+        yield Obstacle("its checkpoint", reason, fix="name the files in transfer_checkpoint_files")
+    amounts: Amounts = {}
+    yield from _amounts(job, machine, amounts, now)
+    suitable = _suitable_gpus(job, machine, now) if "gpus" in amounts else ()
+    if len(suitable) < amounts.get("gpus", 0) <= machine.total["gpus"]:
+        wanted = unparse(job["RequireGPUs"])[:MAX_CLAUSE_CHARS]
+        yield Obstacle(
+            "require_gpus", f"{len(suitable)} of its GPUs meet {wanted}", fix=f"loosen require_gpus, {wanted}"
+        )
+    fixed = tuple(dict.fromkeys(int(port) for port in re.findall(r"\d{1,5}", text(job, "HostPorts"))))
+    for clause, value in _failing_clauses(job, machine.ad, now):
+        if obstacle := _unmet_requirement(clause, value, job, machine, now):
+            yield obstacle
+    for clause, value in _failing_clauses(machine.ad, job, now):
+        reason = f"the machine requires {_brief(clause)}, which is {value}"
+        yield Obstacle("the machine's START", reason, passing=_depends_on_the_moment(machine))
+    yield Fit(amounts, suitable, fixed, number(job.evaluate("Rank", machine.ad, now)) or 0.0)
+
+
+def number(value: Value) -> float | None:
+    return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def text(job: ClassAd, name: str) -> str:
+    return value if isinstance(value := job.get(name), str) else ""
+
+
+def _amounts(job: ClassAd, machine: Machine, amounts: Amounts, now: float) -> Iterator[Obstacle]:
+    for name in (*RESOURCES, *machine.offer.resources):
+        attribute, command, _, least = kind = resource(name)
+        if not least and attribute not in job:
+            continue
+        value, total = job.evaluate(attribute, machine.ad, now), machine.total[name]
+        if (asked := number(value)) is None:
+            yield Obstacle(
+                command, f"{command} is {unparse(value)[:80]}, not a number", fix=f"make {command} a number"
+            )
+        elif amount := max(least, math.ceil(asked)):
+            amounts[name] = amount
+            if amount > total:
+                reason = f"the job asks for {kind.amount(amount)} and the machine has {total:,} in all"
+                fix = f"lower {command} to {total}" if total else None if least else f"drop {command}"
+                yield Obstacle(command, reason, lacks=name, fix=fix, cost=1 - total / amount)
+
+
+def _suitable_gpus(job: ClassAd, machine: Machine, now: float) -> tuple[str, ...]:
+    wanted = job.get("RequireGPUs", True)
+    return tuple(
+        str(gpu["Id"])
+        for gpu in machine.offer.gpus
+        if (wanted.holds(ClassAd.from_stored(gpu), job, now) if isinstance(wanted, Expr) else wanted)
+    )
+
+
+def _failing_clauses(ad: ClassAd, other: ClassAd, now: float) -> Iterator[tuple[Expr, str]]:
+    requirements = ad.get("Requirements", True)
+    if not isinstance(requirements, Expr):
+        if not number(requirements):
+            yield parse(unparse(requirements)), "false"
+    elif not requirements.holds(ad, other, now):
+        failing = [clause for clause in requirements.clauses() if not clause.holds(ad, other, now)]
+        for clause in failing or [requirements]:
+            yield clause, _brief(clause.evaluate(ad, other, now))
+
+
+def _brief(value: Value | Expr) -> str:
+    return (str(value) if isinstance(value, Expr) else unparse(value))[:MAX_CLAUSE_CHARS]
+
+
+def _unmet_requirement(
+    failing: Expr, value: str, job: ClassAd, machine: Machine, now: float
+) -> Obstacle | None:
+    """A clause that submit added is told in the words of the command behind it, which a user can change."""
+    clause = _brief(failing)
+    if runtime := _RUNTIMES.get(clause):
+        reason = f"the job needs {runtime}, and the machine has none that works"
+        return Obstacle(f"needs {runtime}", reason, fix=f"install {runtime}")
+    if (implied := _IMPLIED_BY_REQUEST.fullmatch(clause)) and f"Request{implied[1]}" in job:
+        name = implied[1].lower()
+        offered = {resource(each).attribute.lower(): total for each, total in machine.total.items()}
+        if (total := offered.get(f"request{name}")) is not None:
+            asked = number(job.evaluate(f"Request{name}", machine.ad, now))
+            if asked is None or asked > total:
+                return None  # `_amounts` has named it.
+        elif name not in machine.ad:
+            command = f"request_{name}"
+            return Obstacle(command, f"the machine has no resource called {name}", fix=f"drop {command}")
+    reason = f"the job requires {clause}, which is {value}{_machine_values(failing, job, machine, now)}"
+    return Obstacle(clause, reason, fix=f"drop the requirement {clause}")
+
+
+def _machine_values(clause: Expr, job: ClassAd, machine: Machine, now: float) -> str:
+    """What the machine has for the attributes in a clause. Not its name, so that alike machines group."""
+    said: dict[str, str] = {}
+    for scope, key in sorted(clause.references()):
+        is_the_machines = scope == "target" or (not scope and key not in job)
+        if is_the_machines and key not in ("machine", "name", "currenttime") and len(said) < MAX_VALUES_SAID:
+            typed = re.search(rf"\b{re.escape(key)}\b", str(clause), re.IGNORECASE)
+            name, value = typed[0] if typed else key, unparse(machine.ad.evaluate(key, job, now))[:80]
+            said[key] = f"its {name} is {value}" if key in machine.ad else f"it has no {name}"
+    return f": {', '.join(said.values())}" if said else ""
+
+
+def _depends_on_the_moment(machine: Machine) -> bool:
+    start = machine.ad.get("Requirements")
+    live = {name.lower() for name in machine.live_attributes}
+    return isinstance(start, Expr) and (start.volatile or any(name in live for _, name in start.references()))

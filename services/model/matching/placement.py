@@ -1,0 +1,126 @@
+"""Choosing where a job starts, and what it gets there."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from roost.events import models as ev
+from roost.services.model.cluster import Cluster
+from roost.services.model.matching import admission, fit, spreading
+from roost.services.model.matching.admission import Applicant
+from roost.services.model.matching.candidates import Place
+from roost.services.model.run import Run
+from roost.services.model.world import World
+
+
+def ranks(cluster: Cluster, proc: int) -> list[int]:
+    """The jobs that start together with this one, itself included."""
+    if not cluster.is_parallel:
+        return [proc]
+    return [each for first, last in cluster.queued_ranges() for each in range(first, last + 1)]
+
+
+def choose(
+    world: World, applicant: Applicant, places: Iterable[Place], now: float, if_empty: bool = False
+) -> list[Place] | None:
+    """A place for each rank, or None if any rank has none. `if_empty` ignores what machines run."""
+    number, proc = applicant.job
+    cluster = world.pool.clusters[number]
+    wanted, facts = len(ranks(cluster, proc)), cluster.facts(proc)
+    if is_barred(world, applicant, now):
+        return None
+    if facts.exits:
+        # A retry goes elsewhere if it can.
+        places = _with_last(places, facts.machine)
+    if cluster.instance:
+        places = spreading.emptiest_first(world.pool, cluster.instance, places)
+    chosen: list[Place] = []
+    for machine, share in places:
+        cpus = share.amounts.get("cpus", 0)
+        if admission.policy_obstacle(world, applicant, machine, now) or admission.pool_obstacle(
+            world, applicant.demand, cpus, now, wanted
+        ):
+            continue
+        without = list(machine.runs.values()) if if_empty else []
+        for copies in range(1, wanted - len(chosen) + 1):
+            if admission.room_obstacle(world, applicant, share, machine, now, without, copies):
+                break
+            chosen.append((machine, share))
+        if len(chosen) == wanted:
+            return chosen
+    return None
+
+
+def is_barred(world: World, applicant: Applicant, now: float) -> bool:
+    """Whether a deferral, a licence or a quota keeps it off every machine, so that none need be tried."""
+    least_cpus = int(fit.takes_slot(applicant.demand.ad))
+    return admission.pool_obstacle(world, applicant.demand, least_cpus, now) is not None
+
+
+def _with_last(places: Iterable[Place], machine: str | None) -> Iterator[Place]:
+    last = []
+    for place in places:
+        if place[0].name == machine:
+            last.append(place)
+        else:
+            yield place
+    yield from last
+
+
+def start(
+    world: World, applicant: Applicant, chosen: list[Place], now: float, lenders: Sequence[Run] = ()
+) -> Iterator[ev.JobMatched]:
+    """Each match must be applied before the next is asked for."""
+    cluster, demand = world.pool.clusters[applicant.job[0]], applicant.demand
+    hosts = [machine.name for machine, _ in chosen] if cluster.is_parallel else None
+    for proc, (machine, share) in zip(ranks(cluster, applicant.job[1]), chosen, strict=True):
+        record, amounts = cluster.queued_record(proc), dict(share.amounts)
+        taken = {run.match.slot for run in machine.runs.values()}
+        cpus, gpus, ports = (amounts.pop(name, 0) for name in ("cpus", "gpus", "ports"))
+        any_ports = admission.free_ports(world, share, machine, now)[:ports] if ports else []
+        yield ev.JobMatched(
+            occurred_at=now,
+            cluster=cluster.number,
+            proc=proc,
+            run=record.facts.runs + 1,
+            machine=machine.name,
+            slot=next(slot for slot in itertools.count(1) if slot not in taken) if cpus else 0,
+            cpus=cpus,
+            memory_mb=amounts.pop("memory_mb", 0),
+            disk_kb=amounts.pop("disk_kb", 0),
+            checkpoint=record.checkpoint,
+            account=None if demand.account == demand.owner else demand.account,
+            gpus=admission.free_gpus(share, machine)[:gpus] if gpus else None,
+            ports=[*share.fixed_ports, *any_ports] or None,
+            resources=amounts or None,
+            licences=demand.licences or None,
+            borrowed_cpus=min(cpus, sum(run.match.cpus for run in lenders)) or None,
+            lenders=[run.job for run in lenders] or None,
+            hosts=hosts,
+        )
+
+
+def behind(ahead: Run, job: tuple[int, int], now: float) -> ev.JobMatched:
+    """The first match of another job of its family, which is to have the same room next."""
+    changed = {
+        "occurred_at": now,
+        "cluster": job[0],
+        "proc": job[1],
+        "run": 1,
+        "checkpoint": None,
+        "early": True,
+    }
+    return ahead.match.model_copy(update=changed)
+
+
+def hold_room(
+    applicant: Applicant, chosen: list[Place], reason: str, backfill: bool, now: float
+) -> ev.RoomHeld:
+    amounts: dict[str, Counter[str]] = {}
+    for machine, share in chosen:
+        amounts.setdefault(machine.name, Counter()).update(share.amounts)
+    rooms = [ev.Room(machine=name, amounts=dict(each)) for name, each in amounts.items()]
+    cluster, proc = applicant.job
+    return ev.RoomHeld(
+        occurred_at=now, cluster=cluster, proc=proc, rooms=rooms, reason=reason, backfill=backfill
+    )

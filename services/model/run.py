@@ -1,0 +1,178 @@
+"""Machines, and the runs that are not closed yet."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from roost.events import models as ev
+from roost.events.facts import slot_name
+from roost.formats.classad import ClassAd
+from roost.protocol.orders import QUICKEST_HEARTBEAT_S, RunId
+
+NO_USAGE = ev.Usage()
+_MOMENTS = ("matched_at", "heard_at", "started_at", "executing_since", "checkpointed_at", "exit_accepted_at")
+
+Job = tuple[int, int]
+# Of "cpus", "memory_mb", "disk_kb", "gpus", "ports" and custom resources.
+Amounts = dict[str, int]
+
+
+@dataclass(eq=False)
+class Run:
+    match: ev.JobMatched
+    matched_at: float
+    owner: str
+    # What the worker and access have reported.
+    heard_at: float = 0.0
+    elapsed_s: float = 0.0
+    is_frozen_by_machine: bool = False
+    accepted: bool = False
+    staged: bool = False
+    started_at: float | None = None
+    started_elapsed_s: float = 0.0
+    executing_since: float | None = None
+    usage: ev.Usage = NO_USAGE
+    input_bytes: int = 0
+    # The objects that it has yet to fetch, and why its transfer waits, if it does.
+    inputs: Sequence[str] = ()
+    delay: str | None = None
+    checkpoint_to_accept: ev.CheckpointSaved | None = None
+    final_report: ev.FinalReport | None = None
+    landing: ev.OutputsLanded | ev.OutputsFailed | None = None
+    # What the scheduler has decided.
+    is_early: bool = False
+    is_told_to_freeze: bool = False
+    lenders: list["Run"] = field(default_factory=list)
+    cleared: bool = False
+    checkpointed_at: float | None = None
+    eviction: ev.EvictionAsked | None = None
+    exit: ev.ExitAccepted | None = None
+    exit_accepted_at: float = 0.0
+    # What access has been asked to land.
+    outbox: str | None = None
+    is_closed: bool = False
+    # Whether the clock has been stepped since its match, so that the log's times do not give its length.
+    spans_a_step: bool = False
+
+    def __post_init__(self) -> None:
+        match = self.match
+        self.job: Job = match.cluster, match.proc
+        amounts = {"cpus": match.cpus, "memory_mb": match.memory_mb, "disk_kb": match.disk_kb}
+        amounts |= {"gpus": len(match.gpus or ()), "ports": len(match.ports or ()), **(match.resources or {})}
+        self.amounts: Amounts = {name: amount for name, amount in amounts.items() if amount}
+
+    @property
+    def id(self) -> str:
+        return f"{self.match.cluster}.{self.match.proc}"
+
+    @property
+    def account(self) -> str:
+        return self.match.account or self.owner
+
+    @property
+    def slot_name(self) -> str:
+        return slot_name(self.match.machine, self.match.slot)
+
+    @property
+    def awaits_landing(self) -> bool:
+        return self.outbox is not None and self.landing is None
+
+    def shift(self, step_s: float, now: float) -> None:
+        """Keep its durations as they are, across a step of the clock."""
+        self.spans_a_step = True
+        for name in _MOMENTS:
+            if moment := getattr(self, name):
+                setattr(self, name, min(moment + step_s, now))
+
+    def at_risk_s(self, now: float) -> float:
+        """The cpu-seconds of work that stopping it now would lose."""
+        since = self.checkpointed_at or self.started_at
+        return 0.0 if since is None else max(0.0, now - since) * self.match.cpus
+
+
+@dataclass
+class Machine:
+    name: str
+    offer: ev.Offer
+    absent_reason: str | None = None
+    is_silent: bool = False
+    drain_reason: str | None = None
+    is_to_stop: bool = False
+    runs: dict[Job, Run] = field(default_factory=dict)
+    # For each slot, the runs that were matched early and wait for it. They are not among `runs`.
+    lines: dict[int, list[Run]] = field(default_factory=dict)
+    held: Counter[str] = field(default_factory=Counter)
+    # Cpus that a suspended run and the run it made way for both have. They are held once.
+    _lent_cpus: int = 0
+    # These come from heartbeats and are not in the log: they change too often, and a new one soon comes.
+    is_heard: bool = True
+    heard_at: float = 0.0
+    # Runs that have no process any more, whether or not their last report has come.
+    ended: Collection[RunId] = ()
+    heartbeat_s: float = QUICKEST_HEARTBEAT_S
+    live_attributes: dict[str, bool | int | float | str] = field(default_factory=dict)
+    used: dict[tuple[int, int, int], dict[str, float]] = field(default_factory=dict)
+
+    @cached_property
+    def ad(self) -> ClassAd:
+        """The whole machine, whatever its runs hold."""
+        return ClassAd.from_stored({**self.offer.attributes, **self.live_attributes})
+
+    @cached_property
+    def total(self) -> Amounts:
+        offer = self.offer
+        ports = offer.ports[1] - offer.ports[0] + 1 if offer.ports else 0
+        basics = {"cpus": offer.cpus, "memory_mb": offer.memory_mb, "disk_kb": offer.disk_kb}
+        return {**offer.resources, **basics, "gpus": len(offer.gpus), "ports": ports}
+
+    def free(self, name: str) -> int:
+        return self.total.get(name, 0) - self.held[name]
+
+    def set_live_attributes(self, attributes: dict[str, bool | int | float | str]) -> None:
+        self.live_attributes = attributes
+        self.__dict__.pop("ad", None)
+
+    def holder_of(self, slot: int) -> Run | None:
+        return next((run for run in self.runs.values() if run.match.slot == slot), None)
+
+    def borrower_of(self, lender: Run) -> Run | None:
+        return next((run for run in self.runs.values() if any(each is lender for each in run.lenders)), None)
+
+    def all_runs(self) -> list[Run]:
+        return [*self.runs.values(), *(run for line in self.lines.values() for run in line)]
+
+    def add(self, run: Run) -> None:
+        if run.is_early:
+            self.lines.setdefault(run.match.slot, []).append(run)
+            return
+        self.runs[run.job] = run
+        self._hold(run.amounts, 1)
+        if run.match.lenders:
+            run.lenders = [self.runs[job] for job in run.match.lenders]
+            self._count_lent_cpus()
+
+    def discard(self, run: Run) -> None:
+        if run.is_early:
+            self.lines[run.match.slot].remove(run)
+            if not self.lines[run.match.slot]:
+                del self.lines[run.match.slot]
+            return
+        del self.runs[run.job]
+        self._hold(run.amounts, -1)
+        if self._lent_cpus:
+            for other in self.runs.values():
+                other.lenders = [lender for lender in other.lenders if lender is not run]
+            self._count_lent_cpus()
+
+    def _hold(self, amounts: Amounts, sign: int) -> None:
+        for name, amount in amounts.items():
+            self.held[name] += sign * amount
+
+    def _count_lent_cpus(self) -> None:
+        lent = sum(
+            min(run.match.borrowed_cpus or 0, sum(lender.match.cpus for lender in run.lenders))
+            for run in self.runs.values()
+        )
+        self.held["cpus"] -= lent - self._lent_cpus
+        self._lent_cpus = lent

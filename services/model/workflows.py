@@ -1,0 +1,250 @@
+"""`Workflows.apply`: the one place where an event changes the state of live workflows.
+
+Only the workflow service's own events move a node. Those of access and the scheduler leave news on the node's
+attempt, and only for the step or cluster that the attempt is waiting on, so a late one changes nothing.
+"""
+
+from collections.abc import Iterable
+
+from roost.events import models as ev
+from roost.events.facts import JobStatus
+from roost.formats import holds
+from roost.protocol.selection import from_ranges
+from roost.protocol.steering import THROTTLES
+from roost.services.model.workflow import REMOVED, Attempt, Node, Workflow
+
+# Editing one of these on the manager job changes the throttle, as it does with DAGMan.
+THROTTLE_ATTRIBUTES = {
+    "DAGMan_MaxJobs": "max_jobs",
+    "DAGMan_MaxIdle": "max_idle",
+    "DAGMan_MaxPreScripts": "max_pre",
+    "DAGMan_MaxPostScripts": "max_post",
+    "DAGMan_MaxHoldScripts": "max_hold",
+}
+_JOB_STATUSES: dict[type[ev.Event], JobStatus] = {
+    ev.JobsReleased: "idle",
+    ev.JobRequeued: "idle",
+    ev.JobMatched: "running",
+    ev.SlotTaken: "running",
+    ev.ManagerStarted: "running",
+    ev.JobsHeld: "held",
+    ev.JobCompleted: "completed",
+    ev.JobsRemoved: "removed",
+}
+
+
+class Workflows:
+    def __init__(self) -> None:
+        self.live: dict[int, Workflow] = {}
+        self._node_clusters: dict[int, tuple[Workflow, Node, Attempt]] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.live or self._node_clusters)
+
+    def apply(self, event: ev.Event, at: float) -> list[Workflow]:
+        """Returns the workflows that the event concerns. A sub-DAG's manager job belongs to two."""
+        if self.is_empty and not isinstance(event, ev.ManagerStarted):
+            return []
+        if isinstance(event, ev.Revoked | ev.Readmitted) and event.kind == "user":
+            for each in self.live.values():
+                if each.owner == event.name:
+                    each.is_revoked = isinstance(event, ev.Revoked)
+        if not isinstance(event, ev.ClusterEvent) or isinstance(event, ev.Report):
+            return []
+        concerned = []
+        if isinstance(event, ev.ManagerStarted) and not event.resumed and event.cluster not in self.live:
+            self.live[event.cluster] = Workflow(event.cluster, event.owner, at)
+        elif isinstance(event, ev.ClusterReserved) and event.for_node:
+            self._link(event.cluster, event.for_node)
+        if link := self._node_clusters.get(event.cluster):
+            workflow, node, attempt = link
+            _note_job_event(workflow, node, attempt, event)
+            if attempt.jobs_are_over or (isinstance(event, ev.SubmissionAbandoned) and not attempt.jobs):
+                del self._node_clusters[event.cluster]
+            concerned.append(workflow)
+        if own := self.live.get(event.cluster):
+            _apply_to_workflow(own, event)
+            if isinstance(event, ev.WorkflowFilesWritten):
+                del self.live[event.cluster]
+            concerned.append(own)
+        return concerned
+
+    def _link(self, cluster: int, step: ev.NodeStep) -> None:
+        workflow = self.live.get(step.workflow)
+        if workflow and step.step in workflow.submissions:
+            node = workflow.nodes[step.node]
+            assert node.attempt
+            node.attempt.cluster, node.attempt.described = cluster, 0
+            self._node_clusters[cluster] = workflow, node, node.attempt
+
+
+def _apply_to_workflow(workflow: Workflow, event: ev.ClusterEvent) -> None:
+    match event:
+        case ev.NodeEvent():
+            _apply_to_node(workflow, workflow.nodes[event.node], event)
+        case ev.NodesEvent():
+            for number in from_ranges(event.nodes):
+                _apply_to_node(workflow, workflow.nodes[number], event)
+        case ev.ScriptEnded() | ev.SubmissionFailed():
+            _note_result(workflow, event)
+        case ev.WorkflowCounted():
+            workflow.counted = event.attributes
+        case ev.WorkflowLoading():
+            workflow.clear_graph()
+        case ev.GraphExtended():
+            for definition in event.nodes:
+                workflow.add_node(definition)
+            for edge in event.edges:
+                workflow.graph.add_edge(edge, lambda number: workflow.nodes[number].status == "done")
+        case ev.WorkflowLoaded():
+            workflow.loaded = event
+            workflow.limits = {name: getattr(event.settings, name) for name in THROTTLES}
+            workflow.category_limits = dict(event.category_limits)
+        case ev.WorkflowRefused():
+            workflow.refusal = event.reason
+        case ev.WorkflowWarned():
+            workflow.warnings.append(event.warning)
+        case ev.SavePointWritten():
+            workflow.save_points.pop(event.node, None)
+        case ev.WorkflowPaused() | ev.WorkflowResumed():
+            workflow.paused = isinstance(event, ev.WorkflowPaused)
+        case ev.ThrottlesChanged():
+            workflow.limits |= event.limits
+            workflow.category_limits |= event.category_limits
+            workflow.edited_limits = {}
+        case ev.WorkflowStopping():
+            workflow.stopping = event
+        case ev.WorkflowEnded():
+            workflow.ended = event
+        case ev.JobsHeld() | ev.ManagerStarted():
+            workflow.held = isinstance(event, ev.JobsHeld)
+        case ev.JobsRemoved():
+            workflow.removal, workflow.held = event.reason, False
+        case ev.JobsEdited():
+            edited = {name.lower(): value for name, value in event.attributes.items()}
+            for attribute, name in THROTTLE_ATTRIBUTES.items():
+                if isinstance(value := edited.get(attribute.lower()), int) and value >= 0:
+                    workflow.edited_limits[name] = int(value)
+
+
+def _apply_to_node(workflow: Workflow, node: Node, event: ev.NodeEvent | ev.NodesEvent) -> None:
+    attempt = node.attempt or Attempt()
+    match event:
+        case ev.NodesReadied():
+            _begin_attempt(workflow, node, "")
+            if node.definition.save_point_file:
+                workflow.save_points[node.number] = workflow.moves
+        case ev.NodeRetried():
+            node.retries_used += 1
+            _begin_attempt(workflow, node, event.reason)
+        case ev.NodesBlocked():
+            workflow.move(node, "futile")
+        case ev.NodesReset():
+            node.retries_used = 0
+            workflow.move(node, "waiting")
+        case ev.ScriptAsked():
+            workflow.steps, workflow.scripts[event.step] = event.step, event
+            if event.script == "hold":
+                attempt.holds_unhandled -= 1
+            else:
+                workflow.move(node, event.script)
+                attempt.step, attempt.result = event.step, None
+        case ev.ScriptDeferred():
+            attempt.step = attempt.result = None
+            workflow.deferred[node.number] = event.until
+        case ev.NodePrepared():
+            attempt.prepared, attempt.step, attempt.result = True, None, None
+            workflow.move(node, "ready")
+            workflow.get_in_line(node, "noop" if node.definition.noop else "submit")
+        case ev.SubmissionAsked():
+            workflow.steps, workflow.submissions[event.step] = event.step, event
+            workflow.move(node, "queued")
+            attempt.step = event.step
+        case ev.RemovalAsked():
+            attempt.removal_asked = True
+        case ev.NodeJobsEnded():
+            attempt.returned, attempt.step, attempt.result = event.returned, None, None
+            workflow.move(node, "post")
+            workflow.get_in_line(node, "post")
+        case ev.NodeInterrupted():
+            attempt.interruption, node.line = event, None
+            workflow.deferred.pop(node.number, None)
+            workflow.with_news.add(node.number)
+        case ev.NodeSucceeded():
+            workflow.move(node, "done", event.reason or "")
+        case ev.NodeFailed():
+            workflow.move(node, "failed", event.reason)
+        case ev.NodeStopped():
+            workflow.move(node, "stopped", event.reason)
+
+
+def _begin_attempt(workflow: Workflow, node: Node, reason: str) -> None:
+    workflow.move(node, "ready", reason)
+    node.attempt = Attempt()
+    workflow.get_in_line(node, "pre" if node.definition.pre else "noop" if node.definition.noop else "submit")
+
+
+def _note_result(workflow: Workflow, result: ev.ScriptEnded | ev.SubmissionFailed) -> None:
+    asked = workflow.scripts.pop(result.step, None) or workflow.submissions.pop(result.step, None)
+    node = workflow.nodes[result.node]
+    if asked and node.attempt and node.attempt.step == result.step:
+        node.attempt.result = result
+        if isinstance(result, ev.ScriptEnded) and node.status == "pre":
+            node.attempt.pre_returned = result.returned
+    workflow.with_news.add(node.number)
+
+
+def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.ClusterEvent) -> None:
+    workflow.with_news.add(node.number)
+    match event:
+        case ev.JobsDescribed():
+            attempt.described += event.count
+        case ev.SubmissionAbandoned():
+            attempt.described = len(attempt.jobs)
+        case ev.JobsSubmitted():
+            count = sum(last - first + 1 for first, last in event.procs)
+            attempt.jobs += ["idle"] * count
+            for counter in (attempt.statuses, workflow.job_statuses):
+                counter["idle"] += count
+            workflow.submissions.pop(attempt.step or 0, None)
+            node.submitted_at = workflow.moves
+        case ev.JobMatched():
+            attempt.live_runs += 1
+        case ev.ManagerStarted():
+            # A sub-DAG that is removed has its own jobs to stop, and a rescue file to write for a retry.
+            attempt.live_runs = 1
+        case ev.RunClosed() | ev.WorkflowFilesWritten():
+            attempt.live_runs -= 1
+        case ev.JobsHeld() if event.code != holds.SUBMITTED_ON_HOLD and node.definition.hold:
+            attempt.holds_unhandled += not workflow.is_revoked
+        case ev.JobCompleted():
+            code = attempt.exit_codes[event.proc] = event.exit_code or -(event.exit_signal or 0)
+            how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
+            _note_failure(attempt, code, f"job {event.cluster}.{event.proc} {how}")
+        case ev.JobsRemoved() if any(attempt.jobs[proc] != "completed" for proc in from_ranges(event.procs)):
+            _note_failure(
+                attempt, REMOVED, f"job {event.cluster}.{event.procs[0][0]} was removed: {event.reason}"
+            )
+    stays_as_it_is = getattr(event, "early", None) or getattr(event, "stopping", None)
+    if not stays_as_it_is and (status := _JOB_STATUSES.get(type(event))):
+        assert isinstance(event, ev.JobsEvent | ev.JobEvent)
+        _move_jobs(
+            workflow,
+            attempt,
+            from_ranges(event.procs) if isinstance(event, ev.JobsEvent) else [event.proc],
+            status,
+        )
+
+
+def _note_failure(attempt: Attempt, returned: int, failure: str) -> None:
+    if returned and not attempt.returned:
+        attempt.returned, attempt.failure = returned, failure
+
+
+def _move_jobs(workflow: Workflow, attempt: Attempt, procs: Iterable[int], status: JobStatus) -> None:
+    for proc in procs:
+        for counter in (attempt.statuses, workflow.job_statuses):
+            counter[attempt.jobs[proc]] -= 1
+            counter[status] += 1
+        attempt.jobs[proc] = status

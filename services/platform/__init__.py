@@ -1,0 +1,1 @@
+"""All that is Linux's: processes, their tags, cgroups, accounts and disks."""

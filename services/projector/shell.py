@@ -1,0 +1,244 @@
+"""The projector's shell."""
+
+import asyncio
+import contextlib
+import logging
+import tempfile
+import time
+from collections.abc import AsyncGenerator
+from pathlib import Path
+
+import duckdb
+
+from roost.events import export, log
+from roost.events.commits import Cursor
+from roost.events.errors import RoostError
+from roost.projections import answers, paging
+from roost.projections.censoring import LogCensor
+from roost.projections.projection import Projection
+from roost.projections.sandbox import Task
+from roost.projections.snapshot import Snapshot
+from roost.protocol import calls, queries
+from roost.protocol.addresses import Address
+from roost.protocol.apps import ListAppRows
+from roost.protocol.clouds import ListCloudRows
+from roost.protocol.home import Home
+from roost.protocol.rows import RebuildProgress
+from roost.services.model.settings import Settings
+from roost.services.projector.children import Children
+from roost.services.projector.follower import Follower
+from roost.services.projector.turns import Turns
+from roost.services.runtime.answering import Caller
+from roost.services.runtime.service import Service
+
+# Lets a burst of events reach a follower of the log as one answer.
+FOLLOW_PAUSE_S = 0.05
+PROGRESS_EVERY_S = 0.2
+
+_QUERIES = (
+    queries.ListJobs,
+    queries.ListAds,
+    queries.Summarize,
+    queries.ListRuns,
+    queries.ListMachines,
+    queries.SumGoodput,
+    queries.ListWorkflows,
+    queries.ListNodes,
+    queries.ListEdges,
+    queries.FindCriticalPath,
+    queries.FindHoldUp,
+    ListAppRows,
+    ListCloudRows,
+    queries.RunSql,
+    queries.ListTables,
+    queries.Locate,
+    queries.ListEvents,
+    queries.Seek,
+)
+
+logger = logging.getLogger(__name__)
+
+
+class Projector(Service):
+    """Folds the log into DuckDB tables, and answers queries from them. It writes no events."""
+
+    name = "projector"
+
+    _follower: Follower
+
+    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
+        super().__init__(home, settings, address)
+        self._children = Children(home.projections, settings)
+        self._listing_turns, self._sql_turns = Turns(), Turns()
+        self._copying = asyncio.Lock()
+        self._successor: Follower | None = None
+        self._rebuilding: asyncio.Task[None] | None = None
+        self._verifying: asyncio.Task[None] | None = None
+        for kind in _QUERIES:
+            self.answer(kind, self._query)
+        self.answer(queries.AwaitEvents, self._await_events)
+        self.answer(queries.Rebuild, self._rebuild_with_progress)
+        self.answer(queries.ExportLog, self._export)
+
+    async def start(self) -> None:
+        projection = await asyncio.to_thread(Projection.resume, self.home.projections)
+        if not await self._log_agrees_with(projection.cursor):
+            projection.discard()
+            projection = await asyncio.to_thread(Projection, self.home.projections)
+        self._follower = Follower(self, projection)
+        self.on_reconnect.append(self._broker_returned)
+        await self.take_lead()
+
+    async def stop(self) -> None:
+        self._children.close()
+        self._follower.close()
+        if self._follower.projection.is_intact():
+            await self._follower.call(Projection.save)
+
+    async def _query(self, request: calls.Request, caller: Caller) -> AsyncGenerator[bytes]:
+        follower, begun = await self._caught_up(), False
+        try:
+            async with contextlib.aclosing(self._answer(follower, request, caller)) as pages:
+                async for page in pages:
+                    begun = True
+                    yield page
+        except (duckdb.Error, OSError, RoostError):
+            # Files may be deleted at any moment, also just after they were checked.
+            if begun or follower.projection.is_intact():
+                raise
+            async for page in self._answer(await self._caught_up(), request, caller):
+                yield page
+
+    async def _answer(
+        self, follower: Follower, request: calls.Request, caller: Caller
+    ) -> AsyncGenerator[bytes]:
+        viewer = self._viewer(caller)
+        if snapshot := await follower.call(lambda projection: _snapshot_for(projection, request, viewer)):
+            pages, most_s = paging.snapshot_pages(snapshot, request), self.settings.sql_timeout
+        else:
+            assert isinstance(request, queries.Query)
+            pages, most_s = self._answer_in_child(follower, request, viewer), None
+        if self.address.authority:
+            turns = self._sql_turns if isinstance(request, queries.RunSql) else self._listing_turns
+            pages = turns.taken_by(caller.user, pages, most_s)
+        async with contextlib.aclosing(pages):
+            async for page in pages:
+                yield page
+
+    def _viewer(self, caller: Caller) -> str | None:
+        """The user from whom others' environments are hidden; None for one who may see everything."""
+        return caller.user if self.address.authority and not caller.is_administrator else None
+
+    async def _answer_in_child(
+        self, follower: Follower, request: queries.Query, viewer: str | None
+    ) -> AsyncGenerator[bytes]:
+        snapshot, copy = await follower.call(
+            lambda projection: (projection.snapshot(time.time()), projection.copy())
+        )
+        with contextlib.closing(snapshot):
+            # One at a time, so that the threads which answer other queries are never all taken.
+            async with self._copying:
+                files = await asyncio.to_thread(copy.files)
+            position = await paging.interruptible(
+                lambda: snapshot.locate(request.at), snapshot.connection.interrupt
+            )
+        with tempfile.TemporaryDirectory(prefix="answer-", dir=self.home.projections) as folder:
+            now = snapshot.now if request.at is None else None
+            task = Task(request, files, position, now, Path(folder, "answer"), viewer)
+            await self._children.run(task)
+            async for page in paging.file_pages(task.output):
+                yield page
+
+    async def _await_events(self, request: queries.AwaitEvents, caller: Caller) -> bytes:
+        while True:
+            follower = await self._caught_up()
+            cursor = follower.projection.cursor
+            if cursor.position != request.after:
+                break
+            await follower.receive(cursor.sequence + 1)
+            await asyncio.sleep(FOLLOW_PAUSE_S)
+        return b"".join([page async for page in self._query(request, caller)])
+
+    async def _export(self, request: queries.ExportLog, caller: Caller) -> AsyncGenerator[bytes]:
+        end = (await self._caught_up()).projection.cursor
+        yield export.header(end.sequence, end.position)
+        if end.sequence == 0:
+            return
+        censor = None if (viewer := self._viewer(caller)) is None else LogCensor(viewer)
+        async with contextlib.aclosing(log.LogReader(self.connection).read()) as arrivals:
+            async for messages in arrivals:
+                shown = [message for message in messages if message.sequence <= end.sequence]
+                if censor:
+                    shown = await asyncio.to_thread(list, map(censor.censor, shown))
+                for page in paging.to_pages(map(export.line, shown)):
+                    yield page
+                if messages[-1].sequence >= end.sequence:
+                    return
+
+    async def _rebuild_with_progress(self, request: queries.Rebuild, caller: Caller) -> AsyncGenerator[bytes]:
+        caller.require_administrator()
+        total, rebuilding = await log.last_sequence(self.connection), self._rebuild()
+        done = False
+        while not done:
+            done = bool((await asyncio.wait([rebuilding], timeout=PROGRESS_EVERY_S))[0])
+            follower = await self._caught_up() if done else self._successor
+            cursor = follower.projection.cursor if follower else Cursor()
+            total = max(total, cursor.sequence)
+            yield calls.encode(RebuildProgress(cursor.sequence, total, cursor.position)) + b"\n"
+
+    async def _caught_up(self) -> Follower:
+        """A sound projection that holds all that the log did when this was called."""
+        while True:
+            end = await log.last_sequence(self.connection)
+            if self._verifying:
+                await asyncio.shield(self._verifying)
+            follower = self._follower
+            if not follower.projection.is_intact():
+                logger.warning("files under %s were deleted or changed", self.home.projections)
+                await asyncio.shield(self._rebuild())
+            elif await follower.catch_up(end):
+                return follower
+
+    def _rebuild(self) -> asyncio.Task[None]:
+        """Start a rebuild, or join the one under way. It goes on if nobody waits for it."""
+        if self._rebuilding is None or self._rebuilding.done():
+            self._rebuilding = self.spawn(self._replace_projection())
+        return self._rebuilding
+
+    async def _replace_projection(self) -> None:
+        successor = self._successor = Follower(
+            self, await asyncio.to_thread(Projection, self.home.projections)
+        )
+        await successor.catch_up(await log.last_sequence(self.connection))
+        await successor.call(Projection.save)
+        old, self._follower, self._successor = self._follower, successor, None
+        old.close()
+        old.projection.discard()
+        logger.info("rebuilt the projections from %d events", successor.projection.cursor.position)
+
+    def _broker_returned(self) -> None:
+        last = self._follower.last_commit()
+        self._verifying = self.spawn(self._verify(last, self._verifying))
+        for follower in filter(None, (self._follower, self._successor)):
+            follower.reader.restart()
+
+    async def _verify(self, last: Cursor, earlier: asyncio.Task[None] | None) -> None:
+        if earlier:
+            await earlier
+        if not await self._log_agrees_with(last):
+            await self._rebuild()
+
+    async def _log_agrees_with(self, cursor: Cursor) -> bool:
+        if not (agrees := await log.agrees_with(self.connection, cursor)):
+            logger.warning("the log no longer holds commit %d as it was projected", cursor.sequence)
+        return agrees
+
+
+def _snapshot_for(projection: Projection, request: calls.Request, viewer: str | None) -> Snapshot | None:
+    """None if the request is SQL or about the past, which a child answers."""
+    at = request.at if isinstance(request, queries.Query) else None
+    if isinstance(request, queries.RunSql) or at not in (None, projection.cursor.position):
+        return None
+    return projection.snapshot(
+        time.time() if at is None else projection.cursor.at, answers.needs(request), viewer
+    )

@@ -1,0 +1,158 @@
+"""The service's side of a call: run it once, hand out its pages, and drop it when nobody asks any more."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+from nats.aio.msg import Msg
+from pydantic import TypeAdapter, ValidationError
+
+from roost.events.errors import NotNowError, RefusedError, RoostError
+from roost.formats.errors import FormatError
+from roost.protocol import calls
+from roost.protocol.calls import REPLY_WITHIN_S, Status
+from roost.services.runtime.headers import INFO_HEADER
+
+# A client that shows pages as they come may be stopped in a pager, so it gets longer than one that waits.
+FORGET_WAITING_S = 10
+FORGET_PAGING_S = 600
+LOOK_AHEAD_S = 0.05
+MAX_REFUSAL_CHARS = 100_000
+# The rest is for the headers.
+MAX_REPLY_BYTES = calls.MAX_MESSAGE_BYTES - 4096
+
+Answer = Awaitable[bytes] | AsyncGenerator[bytes, None]
+Reply = tuple[Status, bytes]
+R = TypeVar("R", bound=calls.Request)
+
+logger = logging.getLogger(__name__)
+
+
+class Caller(NamedTuple):
+    user: str
+    call_id: str
+    is_service: bool = False
+    is_administrator: bool = False
+
+    @classmethod
+    def of(cls, headers: dict[str, str]) -> "Caller":
+        call_id = headers[calls.ID_HEADER][:64]
+        # The broker writes this header on every request from the users' account.
+        if info := headers.get(INFO_HEADER):
+            user = json.loads(info)["user"]
+            return cls(user.removeprefix("admin:"), call_id, is_administrator=user.startswith("admin:"))
+        return cls(headers[calls.BEHALF_HEADER], call_id, is_service=True)
+
+    def require_administrator(self) -> None:
+        if not self.is_administrator:
+            raise RefusedError("only an administrator may do that")
+
+
+Start = Callable[[bytes, Caller], Answer]
+
+
+def validating(kind: type[R], handler: Callable[[R, Caller], Answer]) -> Start:
+    adapter = TypeAdapter(kind)
+
+    def start(body: bytes, caller: Caller) -> Answer:
+        try:
+            return handler(adapter.validate_json(body), caller)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise RefusedError(f"bad request: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+
+    return start
+
+
+class _Call:
+    def __init__(self, start: Callable[[], Answer]) -> None:
+        self.page = 0
+        self.expiry: asyncio.TimerHandle | None = None
+        self._start = start
+        self._answer: Answer | None = None
+        self._ahead: asyncio.Future[bytes | None] | None = None
+        self.reply = asyncio.create_task(self._next_reply())
+
+    def turn_page(self) -> None:
+        self.page += 1
+        self.reply = asyncio.create_task(self._next_reply())
+
+    def cancel(self) -> None:
+        # The event loop closes a suspended generator once nothing refers to it.
+        self.reply.cancel()
+        if self._ahead:
+            self._ahead.cancel()
+
+    async def _next_reply(self) -> Reply:
+        try:
+            answer = self._answer = self._answer or self._start()
+            if not isinstance(answer, AsyncGenerator):
+                return Status.LAST, _fitting(await answer)
+            page = await (self._ahead or anext(answer, None))
+            if page is None:
+                return Status.LAST, b""
+            # Most answers are one page, and knowing that saves the client a second round trip.
+            ahead = self._ahead = asyncio.ensure_future(anext(answer, None))
+            await asyncio.wait([ahead], timeout=LOOK_AHEAD_S)
+            ended = ahead.done() and ahead.exception() is None and ahead.result() is None
+            return Status.LAST if ended else Status.MORE, _fitting(page)
+        except (RoostError, FormatError) as error:
+            status = Status.NOT_NOW if isinstance(error, NotNowError) else Status.REFUSED
+            return status, str(error)[:MAX_REFUSAL_CHARS].encode(errors="replace")
+        except Exception as error:
+            logger.exception("a call failed")
+            refusal = f"internal error, recorded in the pool's logs folder: {error!r}"
+            return Status.REFUSED, refusal[:MAX_REFUSAL_CHARS].encode(errors="replace")
+
+
+def _fitting(body: bytes) -> bytes:
+    """The broker drops the connection of a service that sends more than it takes."""
+    if len(body) > MAX_REPLY_BYTES:
+        raise RefusedError(f"the answer has more than {calls.MAX_MESSAGE_BYTES >> 20} MiB; ask for less")
+    return body
+
+
+class Calls:
+    def __init__(self) -> None:
+        self._calls: dict[Caller, _Call] = {}
+
+    async def reply_to(self, message: Msg, start: Start) -> tuple[bytes, dict[str, str]]:
+        """The body and the headers of the reply."""
+        headers = message.headers or {}
+        try:
+            caller, page = Caller.of(headers), int(headers.get(calls.PAGE_HEADER, 0))
+        except (KeyError, ValueError):
+            status, body = Status.REFUSED, f"a call needs a user and a {calls.ID_HEADER} header".encode()
+        else:
+            status, body = await self.reply(caller, page, lambda: start(message.data, caller))
+        return body, {calls.STATUS_HEADER: status.value}
+
+    async def reply(self, caller: Caller, page: int, start: Callable[[], Answer]) -> Reply:
+        call = self._calls.get(caller)
+        if call is None and page == 0:
+            call = self._calls[caller] = _Call(start)
+        elif call is not None and page == call.page + 1 and call.reply.done():
+            call.turn_page()
+        elif call is None or page != call.page:
+            return Status.REFUSED, b"the service restarted or gave up in the middle of its answer; ask again"
+        self._forget_after(caller, FORGET_WAITING_S)
+        reply = call.reply
+        await asyncio.wait([reply], timeout=REPLY_WITHIN_S)
+        if not reply.done() or reply.cancelled():
+            return Status.PENDING, b""
+        if reply.result()[0] == Status.MORE:
+            self._forget_after(caller, FORGET_PAGING_S)
+        else:
+            self._forget_after(caller, FORGET_WAITING_S if page else 0)
+        return reply.result()
+
+    def _forget_after(self, caller: Caller, delay_s: float) -> None:
+        if call := self._calls.get(caller):
+            if call.expiry:
+                call.expiry.cancel()
+            call.expiry = asyncio.get_running_loop().call_later(delay_s, self._forget, caller)
+
+    def _forget(self, caller: Caller) -> None:
+        self._calls.pop(caller).cancel()

@@ -1,0 +1,91 @@
+"""A deputy. It imports what it will need as root, becomes its user for good, and only then takes calls."""
+
+import contextlib
+import importlib
+import json
+import logging
+import os
+import socket
+import threading
+
+from roost.services.platform import switch_user
+from roost.services.platform.accounts import Account
+from roost.services.runtime.deputies import wire
+
+LATE_IMPORTS = (
+    "bz2",
+    "difflib",
+    "encodings.ascii",
+    "encodings.idna",
+    "encodings.latin_1",
+    "encodings.utf_8_sig",
+    "encodings.utf_16",
+    "encodings.utf_32",
+    "glob",
+    "gzip",
+    "http.client",
+    "lzma",
+    "platform",
+    "random",
+    "roost.formats.classad.calls",
+    "roost.formats.classad.compiler",
+    "urllib.request",
+)
+MAX_GREETING_BYTES = 1 << 20
+MAX_WARNINGS = 100
+
+_call = threading.local()
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        getattr(_call, "warnings", []).append(record.getMessage())
+
+
+def main() -> None:
+    line = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    account, modules = json.loads(line.recv(MAX_GREETING_BYTES))
+    for name in (*modules, *LATE_IMPORTS):
+        importlib.import_module(name)
+    wire.success(main, None)  # Pydantic loads some of itself at first use.
+    _become(Account(*account))
+    while fds := socket.recv_fds(line, 1, 1 + wire.MAX_FILES)[1]:
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        threading.Thread(target=_serve, args=(socket.socket(fileno=fds[0]), fds[1:])).start()
+    os._exit(0)
+
+
+def _become(account: Account) -> None:
+    switch_user.become(*account.ids)
+    logging.root.addHandler(_Warnings())
+    os.umask(0o022)
+    os.environ.update(HOME=account.home or "/nonexistent", USER=account.name, LOGNAME=account.name)
+
+
+def _serve(caller: socket.socket, fds: list[int]) -> None:
+    _call.warnings = []
+    with contextlib.suppress(OSError), caller, caller.makefile("rb") as stream:
+        try:
+            with contextlib.ExitStack() as files:
+                unpacker = wire.Unpacker(stream, fds)
+                for file in unpacker.files:
+                    files.enter_context(file)
+                function, args = unpacker.load()
+                if unpacker.cancelled:
+                    threading.Thread(target=_watch, args=(caller.dup(), unpacker.cancelled)).start()
+                outcome = wire.success(function, function(*args))
+        except Exception as error:
+            outcome = wire.failure(error)
+        caller.sendall(wire.reply(outcome, _call.warnings[:MAX_WARNINGS]))
+
+
+def _watch(caller: socket.socket, cancelled: threading.Event) -> None:
+    with contextlib.suppress(OSError), caller:
+        caller.recv(1)
+    cancelled.set()
+
+
+if __name__ == "__main__":
+    main()

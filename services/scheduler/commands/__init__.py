@@ -1,0 +1,1 @@
+"""What users and administrators ask the scheduler to change."""

@@ -1,0 +1,1 @@
+"""What becomes of queued jobs: by command, by their policy, or by what they wait for."""

@@ -1,0 +1,1 @@
+"""Keeping in touch with machines and VMs."""

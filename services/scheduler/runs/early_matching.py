@@ -1,0 +1,127 @@
+"""Matching short jobs early, so that a slot never waits for the log between two of them.
+
+An early match lines up behind a run of its own family, in the same slot and with the same share, so it can
+over-commit nothing. The worker starts it when the run ahead has ended, and declines it if that takes long.
+No other job is passed over: the job must be first in line, with no other account waiting.
+A family is a cluster, or those nodes of a workflow that have one executable.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from roost.events import models as ev
+from roost.services.model.job_spans import Stretch
+from roost.services.model.matching import admission, placement
+from roost.services.model.matching.matcher import Matcher
+from roost.services.model.peers import family_of
+from roost.services.model.pool import Pool
+from roost.services.model.run import Machine, Run
+from roost.services.model.world import World
+from roost.services.scheduler.jobs import changes, policy
+from roost.services.scheduler.jobs.changes import about_run
+
+# A family is seen to be short once so many of its runs in a row were.
+SHORT_RUNS = 8
+MAX_IN_LINE = 24
+# A line holds this many times `short_run` of work, which is how long a newcomer may wait for the slot.
+LINE_IN_SHORT_RUNS = 4
+
+_PLAIN_AMOUNTS = {"cpus", "memory_mb", "disk_kb"}
+
+# A cluster's number or a workflow's, and for a workflow its nodes' executable.
+Family = tuple[int, str]
+
+
+class EarlyMatcher:
+    """What it has seen is not in the log: a new scheduler soon sees the same."""
+
+    def __init__(self, world: World, matcher: Matcher) -> None:
+        self._world, self._matcher = world, matcher
+        self._short_runs: dict[Family, int] = {}
+        # The slots in which a run of a short family has just ended, and how long that took.
+        self._turned_over: dict[tuple[str, int], float] = {}
+
+    def note_closed(self, run: Run) -> None:
+        report, family = run.final_report, self._family(run.match.cluster)
+        if run.exit and not run.exit.outbox and report and report.elapsed_s < self._world.settings.short_run:
+            self._short_runs[family] = self._short_runs.get(family, 0) + 1
+            if self._short_runs[family] >= SHORT_RUNS:
+                self._turned_over[run.match.machine, run.match.slot] = report.elapsed_s
+        else:
+            self._short_runs.pop(family, None)
+
+    def forget_finished(self) -> None:
+        clusters = self._world.pool.clusters
+        self._short_runs = {each: count for each, count in self._short_runs.items() if each[0] in clusters}
+
+    def _family(self, number: int) -> Family:
+        cluster = self._world.pool.clusters[number]
+        return (cluster.for_node.workflow, str(cluster.value(0, "Cmd"))) if cluster.for_node else (number, "")
+
+    def matches(self, now: float) -> Iterator[ev.Event]:
+        """Each event must be applied before the next is asked for."""
+        turned_over, self._turned_over = self._turned_over, {}
+        if turned_over and not self._world.claims.holds(self._world.pool):
+            for (name, slot), took_s in turned_over.items():
+                line_s = LINE_IN_SHORT_RUNS * self._world.settings.short_run
+                length = min(MAX_IN_LINE, int(line_s / max(took_s, 1e-3)))
+                yield from self._fill_line(self._world.pool.machines[name], slot, length, now)
+
+    def _fill_line(self, machine: Machine, slot: int, length: int, now: float) -> Iterator[ev.Event]:
+        world = self._world
+        ahead = machine.holder_of(slot)
+        if ahead is None or not self._may_be_followed(ahead, machine):
+            return
+        judged, family = None, self._family(ahead.match.cluster)
+        while len(machine.lines.get(slot, ())) < length and (first := self._matcher.first_in_line(now)):
+            applicant, places = first
+            number, proc = applicant.job
+            if world.pool.clusters[number].facts(proc).runs:
+                return
+            if number != ahead.match.cluster and not (
+                self._family(number) == family and self._is_plain(number)
+            ):
+                return
+            if applicant.demand is not judged:
+                judged, share = applicant.demand, places.on(machine, now)
+                is_alike = share and share.amounts == ahead.amounts and not share.fixed_ports
+                has_terms = judged.licences or judged.not_before or judged.account != ahead.account
+                if not is_alike or has_terms or admission.policy_obstacle(world, applicant, machine, now):
+                    return
+            yield placement.behind(ahead, applicant.job, now)
+
+    def _may_be_followed(self, ahead: Run, machine: Machine) -> bool:
+        match, pool, health = ahead.match, self._world.pool, self._world.healths.of(machine.name)
+        # A line would hand a black hole two dozen jobs at once.
+        if (
+            health.failing
+            and len(pool.machines) > 1
+            and family_of(pool.clusters[match.cluster]) in health.failing
+        ):
+            return False
+        return (
+            self._short_runs.get(self._family(match.cluster), 0) >= SHORT_RUNS
+            and ahead.amounts.keys() == _PLAIN_AMOUNTS
+            and not (ahead.eviction or ahead.final_report or match.hosts or match.lenders or match.licences)
+            and not (health.quarantines or machine.borrower_of(ahead))
+            and self._is_plain(match.cluster)
+        )
+
+    def _is_plain(self, number: int) -> bool:
+        cluster = self._world.pool.clusters[number]
+        return not (cluster.is_parallel or cluster.may_have(*policy.TIMED, "DeferralTime"))
+
+
+def pass_slot_on(machine: Machine, slot: int, now: float) -> ev.SlotTaken | None:
+    """To the first in its line, if nothing holds it."""
+    if slot not in machine.lines or machine.holder_of(slot):
+        return None
+    run = machine.lines[slot][0]
+    return ev.SlotTaken(**about_run(run, now), stopping=True if run.eviction else None)
+
+
+def take_back(pool: Pool, jobs: Iterable[Stretch], user: str, now: float) -> Iterator[ev.Event]:
+    """A job that is edited while idle must not then run as it was."""
+    early = [
+        job for job in jobs if (run := changes.live_run(pool, job)) and run.is_early and not run.eviction
+    ]
+    return changes.evict(pool, early, "evicted", changes.Cause(user, "the job was edited", now))

@@ -1,0 +1,1 @@
+"""Backing a pool up, and restoring it."""

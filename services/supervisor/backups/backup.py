@@ -1,0 +1,131 @@
+"""`roost backup`: copying a pool while it runs.
+
+First the log is read up to one commit, and then the Object Store. Nothing is deleted from the store
+meanwhile, so it holds every object that the pool needed as of that commit.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from typing import BinaryIO, NamedTuple
+
+import nats.errors
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+from nats.js import api
+
+from roost.events import log
+from roost.events.errors import NoPoolError, RoostError
+from roost.protocol.addresses import read_address
+from roost.protocol.connection import connect_once
+from roost.protocol.home import Home
+from roost.services.runtime import launch, objects
+from roost.services.runtime.heads import read_head
+from roost.services.supervisor.backups import backup_file
+from roost.services.supervisor.backups.backup_file import Header, Writer
+from roost.services.supervisor.broker import damage, find_broker
+from roost.services.supervisor.broker.roster import Registrar
+from roost.services.supervisor.reloading import Sources
+
+MESSAGES_AT_ONCE = 64
+PATIENCE_S = 30
+# For the other heads' brokers to learn that a backup runs.
+SPREAD_S = 0.5
+
+
+class Copied(NamedTuple):
+    commits: int
+    object_bytes: int
+
+
+async def write(home: Home, file: BinaryIO) -> Copied:
+    if not home.is_running() or not home.supervisor_address_file.exists():
+        raise NoPoolError(f"{home.why_not_running()} A backup is made on a head, while it is up.")
+    await _require_whole(home)
+    _, connection = await connect_once(read_address(home.supervisor_address_file))
+    try:
+        return await _write(home, connection, file)
+    except (nats.errors.Error, TimeoutError) as error:
+        raise RoostError(f"the broker did not see the backup through ({error!r}); try again") from None
+    finally:
+        with contextlib.suppress(nats.errors.Error, OSError):
+            await connection.close()
+
+
+async def _require_whole(home: Home) -> None:
+    """The broker passes over a bad record in silence."""
+    broker = find_broker.find(launch.settings_in_use(home).broker, lambda text: None)
+    if faults := (await damage.find(home, broker)).beyond_writes_under_way():
+        raise RoostError(f"{'; '.join(faults)}. {damage.remedy(home, read_head(home).replicas)}")
+
+
+async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
+    async def say_so(message: Msg) -> None:
+        await connection.publish(message.reply)
+
+    head, streams, settings_file = read_head(home), connection.jetstream(), Sources.read(home).file
+    await connection.subscribe(objects.BACKUP_SUBJECT, cb=say_so)
+    await asyncio.sleep(SPREAD_S * (head.replicas > 1))
+    async with asyncio.timeout(PATIENCE_S):
+        end = await log.last_sequence(connection)
+        roster = (await Registrar(connection, head, []).read())[0] if head.authority else None
+    try:
+        settings = settings_file.read_text("utf-8-sig", "surrogateescape") if settings_file else None
+    except OSError as error:
+        raise RoostError(f"cannot read the settings in {settings_file}: {error.strerror}") from None
+    header = Header(
+        format="roost-backup",
+        version=backup_file.VERSION,
+        made_at=time.time(),
+        settings=settings,
+        head=head if head.authority else None,
+        roster=roster,
+    )
+    writer, commits, object_bytes = Writer(file, header), 0, 0
+    async for message in _messages(connection, log.STREAM, end):
+        commits += 1
+        if message.metadata.sequence.stream != commits:
+            raise log.LogDamagedError(commits)
+        stored_at = {log.STORED_AT_HEADER: repr(log.stored_at(message))}
+        writer.add(log.STREAM, message.subject, _lasting(message) | stored_at, message.data)
+    for name in [each.config.name or "" for each in await streams.streams_info()]:
+        if name.startswith("OBJ_"):
+            async for message in _messages(
+                connection, name, (await streams.stream_info(name)).state.last_seq
+            ):
+                object_bytes += len(message.data)
+                headers = _lasting(message)
+                # An interrupted upload may have stored a chunk twice, and a restore would drop the second.
+                headers.pop(api.Header.MSG_ID, None)
+                writer.add(name, message.subject, headers, message.data)
+    writer.finish()
+    return Copied(commits, object_bytes)
+
+
+def _lasting(message: Msg) -> dict[str, str]:
+    """Without the conditions on which it was stored."""
+    return {key: value for key, value in (message.headers or {}).items() if "Nats-Expected" not in key}
+
+
+async def _messages(connection: Nats, stream: str, end: int) -> AsyncIterator[Msg]:
+    """What the stream holds up to the sequence `end`."""
+    streams = connection.jetstream(timeout=PATIENCE_S)
+    state = (await streams.stream_info(stream)).state
+    if not end or (stream != log.STREAM and not state.messages):
+        return
+    consumer = await streams.add_consumer(
+        stream, ack_policy=api.AckPolicy.NONE, inactive_threshold=log.CONSUMER_IDLE_S, mem_storage=True
+    )
+    inbox = connection.new_inbox().encode()
+    puller, count = await streams.pull_subscribe_bind(consumer.name, stream, inbox_prefix=inbox + b"."), 0
+    while True:
+        for message in await puller.fetch(max(1, min(MESSAGES_AT_ONCE, state.messages - count)), PATIENCE_S):
+            place, count = message.metadata, count + 1
+            if place.sequence.consumer != count:
+                raise RoostError("the broker dropped a message on its way to the backup; try again")
+            if place.sequence.stream <= end:
+                yield message
+            # An upload that fails takes its chunks away, and they may have been the last.
+            if place.sequence.stream >= end or (stream != log.STREAM and not place.num_pending):
+                return

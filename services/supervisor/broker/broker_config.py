@@ -1,0 +1,99 @@
+"""The broker's configuration.
+
+There are two accounts. JetStream, the services and the workers are in one. Users are in the other, and reach
+the services only by request and reply, with the broker saying who they are: inside one account, a user could
+steer the broker's own replies into the log.
+"""
+
+import json
+from typing import Any
+
+from roost.protocol.addresses import inbox_prefix
+from roost.protocol.calls import MAX_MESSAGE_BYTES, SUBJECT_PREFIX
+from roost.protocol.home import Home
+from roost.protocol.roster import Join
+from roost.services.runtime.heads import SERVICE_USER, SUPERVISOR_USER, Head, join_place
+from roost.services.supervisor.broker.roster import Roster
+
+ANY_FREE_PORT = -1
+# The broker would otherwise size its store by the space free at each start, and refuse a bucket made earlier.
+MAX_STORE_BYTES = 2**60
+TLS_FILES = {"cert_file": "broker.crt", "key_file": "broker.key", "ca_file": "authority.crt"}
+HANDSHAKE_S = 10
+
+_REQUESTS = SUBJECT_PREFIX + ">"
+# A service answers to subjects that others choose, so none may be able to destroy a stream.
+_STREAM_ADMINISTRATION = [f"$JS.API.STREAM.{verb}.>" for verb in ("CREATE", "UPDATE", "DELETE", "RESTORE")]
+
+
+def render(home: Home, head: Head, port: int, roster: Roster) -> bytes:
+    jetstream = {"store_dir": str(home.store), "max_file_store": MAX_STORE_BYTES, "sync_interval": "always"}
+    config: dict[str, Any] = {
+        "host": head.listens_on,
+        "port": port,
+        "ports_file_dir": str(home.run),
+        "max_payload": MAX_MESSAGE_BYTES,
+        "jetstream": jetstream,
+        "accounts": _accounts(head, roster),
+    }
+    if head.authority:
+        tls = {key: str(home.run / name) for key, name in TLS_FILES.items()} | {"timeout": HANDSHAKE_S}
+        config |= {"tls": tls, "authorization": {"timeout": HANDSHAKE_S}, "ping_interval": "20s"}
+        if head.replicas > 1:
+            config |= _cluster(head, port, tls)
+    # The broker reads JSON, but not its \u escapes.
+    return json.dumps(config, indent=2, ensure_ascii=False).encode(errors="surrogateescape")
+
+
+def _accounts(head: Head, roster: Roster) -> dict[str, Any]:
+    trusted = [
+        {"user": SUPERVISOR_USER, "password": head.password(SUPERVISOR_USER)},
+        _trusted(SERVICE_USER, head.password(SERVICE_USER), _STREAM_ADMINISTRATION),
+    ]
+    callers = [_caller(head.administrator_user, head.password(head.administrator_user), _REQUESTS)]
+    for user, entry in roster.entries.items():
+        if entry.role == "machine":
+            trusted.append(_trusted(user, entry.password_hash, [*_STREAM_ADMINISTRATION, "$KV.>"]))
+        else:
+            callers.append(
+                _caller(user, entry.password_hash, Join.subject if entry.role == "token" else _REQUESTS)
+            )
+    return {
+        "SERVICES": {"jetstream": "enabled", "users": trusted, "exports": [{"service": _REQUESTS}]},
+        "USERS": {
+            "users": callers,
+            "imports": [{"service": {"account": "SERVICES", "subject": _REQUESTS}, "share": True}],
+        },
+    }
+
+
+def _trusted(user: str, password: str, denied: list[str]) -> dict[str, Any]:
+    return {"user": user, "password": password, "permissions": {"publish": {"deny": denied}}}
+
+
+def _caller(user: str, password: str, subject: str) -> dict[str, Any]:
+    permissions = {"publish": [subject], "subscribe": [f"{inbox_prefix(user)}.>"]}
+    return {"user": user, "password": password, "permissions": permissions}
+
+
+def _cluster(head: Head, port: int, tls: dict[str, Any]) -> dict[str, Any]:
+    password, host = head.password("route"), head.places[head.number - 1][0]
+    cluster = {
+        "name": "roost",
+        "listen": join_place(head.listens_on, port + 1),
+        "advertise": join_place(host, port + 1),
+        "tls": tls,
+        # Until a silent broker is given up, the others go on placing readers on it.
+        "ping_interval": "2s",
+        "authorization": {"user": "route", "password": password, "timeout": HANDSHAKE_S},
+        "routes": [
+            f"nats-route://route:{password}@{join_place(other, its_port + 1)}"
+            for number, (other, its_port) in enumerate(head.places, 1)
+            if number != head.number
+        ],
+    }
+    return {
+        "server_name": f"head-{head.number}",
+        "client_advertise": join_place(host, port),
+        "cluster": cluster,
+    }

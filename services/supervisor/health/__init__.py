@@ -1,0 +1,1 @@
+"""Watching a pool, and telling its administrator."""

@@ -1,0 +1,1 @@
+"""A run's files: its scratch folder, inputs, checkpoints and outputs."""

@@ -1,0 +1,133 @@
+"""Saving a run's state as a tar file in the Object Store, and restoring it. It runs as the job's owner."""
+
+import contextlib
+import io
+import lzma
+import os
+import shutil
+import stat
+import tarfile
+import zlib
+from pathlib import Path, PurePosixPath
+
+from roost.events.models import Checkpoint
+from roost.formats import holds, submit
+from roost.services.runtime.objects import ObjectError, checkpoint_name, sha256_of
+from roost.services.worker.files.scratch import JOB_AD, MACHINE_AD
+from roost.services.worker.plan import HOSTFILE, SCRATCH_STREAMS, Plan, RunError
+
+
+class IncompleteCheckpointError(Exception):
+    """The job did not write the files that it says make up a checkpoint."""
+
+
+def state_files(plan: Plan) -> list[str]:
+    return submit.file_list(plan.text("TransferCheckpoint")) or plan.made_names()
+
+
+def is_inside(name: str) -> bool:
+    return not PurePosixPath(name).is_absolute() and ".." not in PurePosixPath(name).parts
+
+
+def note_in_place(plan: Plan) -> Checkpoint:
+    """With no file transfer, the job's files are already where its next run will find them."""
+    stdout_bytes, stderr_bytes = (_size(plan.stream_path(stream)) for stream in ("Out", "Err"))
+    return Checkpoint(stdout_bytes=stdout_bytes, stderr_bytes=stderr_bytes)
+
+
+def pack(plan: Plan, number: int, archive: io.BufferedIOBase) -> Checkpoint:
+    names = state_files(plan)
+    for name in names:
+        if not is_inside(name):
+            raise IncompleteCheckpointError(f"the checkpoint file {name} is outside the job's scratch folder")
+        if not os.path.lexists(plan.scratch / name):
+            raise IncompleteCheckpointError(f"the checkpoint file {name} does not exist")
+    streams = {plan.stream_path(each) for each in ("Out", "Err") if plan.is_transferred(each)}
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name in names + [os.path.basename(path) for path in sorted(streams) if os.path.exists(path)]:
+            tar.add(plan.scratch / name, arcname=name)
+    stored = {"object": checkpoint_name(*plan.match.run_id, number), "size_bytes": archive.tell()}
+    return note_in_place(plan).model_copy(update={**stored, "sha256": sha256_of(archive).hex()})
+
+
+def unpack(plan: Plan, archive: io.BufferedIOBase, sha256: str | None) -> None:
+    if sha256_of(archive).hex() != sha256:
+        raise ObjectError("its checksum is wrong")
+    archive.seek(0)
+    with tarfile.open(fileobj=archive) as tar:
+        # The archive is our own, and the job gets its files back exactly, links and modes included.
+        tar.extraction_filter = lambda member, _: member
+        for member in tar:
+            if not member.isdir():
+                Path(plan.scratch / member.name).unlink(missing_ok=True)
+        tar.extractall(plan.scratch.path)
+
+
+def unpack_first(plan: Plan, path: str) -> None:
+    """Unpack the file of `start_from_checkpoint`. Unlike a stored one, it may hold anything."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise ValueError("it is not a file")
+        with tarfile.open(path) as tar:
+            members = tar.getmembers()
+            _check_end(tar)
+            if sum(member.size for member in members) > shutil.disk_usage(plan.scratch.path).free:
+                raise ValueError("it is larger than the free scratch space")
+            for member in members:
+                _extract(tar, member, Path(plan.scratch.path).resolve())
+    except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error, lzma.LZMAError) as error:
+        problem = getattr(error, "strerror", None) or error
+        if isinstance(error, tarfile.ReadError):
+            problem = "it is damaged, or not a tar file"
+        reason = f"Cannot start from the checkpoint {plan.first_checkpoint}: {problem}"
+        raise RunError(reason, holds.TRANSFER_INPUT_ERROR, getattr(error, "errno", 0)) from None
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
+    """tarfile takes a missing or damaged header for the end of the archive."""
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(2 * tarfile.BLOCKSIZE) != bytes(2 * tarfile.BLOCKSIZE):
+        raise tarfile.ReadError
+
+
+def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+    """A link may point anywhere, as a virtual environment's do, but nothing is written through one."""
+    target = _place(folder, member.name)
+    if target == folder or target.relative_to(folder).parts[0] in (JOB_AD, MACHINE_AD, HOSTFILE):
+        return
+    if target.name in SCRATCH_STREAMS.values() and not member.isfile():
+        raise ValueError(f"{member.name} in it is not a file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_symlink() or not target.is_dir():
+        target.unlink(missing_ok=True)
+    if member.isdir():
+        target.mkdir(exist_ok=True)
+    elif member.issym():
+        target.symlink_to(member.linkname)
+    elif member.islnk():
+        os.link(_place(folder, member.linkname), target, follow_symlinks=False)
+    elif member.isfile() and (source := tar.extractfile(member)):
+        with target.open("xb") as file:
+            shutil.copyfileobj(source, file)
+        target.chmod(member.mode & 0o777)
+        with contextlib.suppress(OverflowError):
+            os.utime(target, (member.mtime, member.mtime))
+    elif member.isfifo():
+        os.mkfifo(target)
+    else:
+        raise ValueError(f"{member.name} in it is a device")
+
+
+def _place(folder: Path, name: str) -> Path:
+    target = folder / name
+    is_plain = ".." not in target.parts and Path(os.path.realpath(target.parent)) == target.parent
+    if not is_plain or not target.is_relative_to(folder):
+        raise ValueError(f"{name} in it leads outside the job's scratch folder, or through a link")
+    return target
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0

@@ -1,0 +1,99 @@
+"""A worker's dealings with access and the Object Store, for files that cannot be copied directly."""
+
+import asyncio
+import contextlib
+import io
+import json
+import random
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from roost.events.errors import NoPoolError
+from roost.formats import holds
+from roost.protocol import calls
+from roost.protocol.addresses import Address
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
+from roost.protocol.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, Stream
+from roost.services.model.settings import Settings
+from roost.services.runtime import objects
+from roost.services.runtime.deputies import Deputies
+from roost.services.runtime.objects import ObjectError, Objects, StoreFullError
+from roost.services.runtime.transfer import sources as reading
+from roost.services.runtime.transfer.sources import TransferError
+from roost.services.worker.files.input_cache import InputCache
+from roost.services.worker.plan import Plan
+
+# A request is sent again each second until it is answered, so it must be small.
+MAX_LISTED_BYTES = 8 * 1024
+FETCH_TRIES = 4
+RETRY_PAUSE_S = 1.0
+
+
+class Courier:
+    def __init__(
+        self, home: Home, settings: Settings, address: Address, folder: Path, deputies: Deputies
+    ) -> None:
+        self.objects = Objects(address)
+        # Access cannot read this worker's disk if it may be on another host.
+        is_joined = address.user.startswith("machine:")
+        self.carries_outputs = bool(address.other_urls) or is_joined or settings.shared_files is False
+        self._access = Connection(home, settings.machine, address)
+        self._cache = InputCache(folder / "inputs", settings.input_cache * 2**20, self.objects)
+        self._deputies = deputies
+
+    async def ask(self, request: AboutRun) -> bytes:
+        """Wait for as long as access is away."""
+        while True:
+            with contextlib.suppress(NoPoolError):
+                return await self._access.ask(request)
+            await asyncio.sleep(RETRY_PAUSE_S)
+
+    async def fetch_inputs(self, plan: Plan, sources: list[Source], streams: list[Stream]) -> None:
+        run_id, owner, listed = plan.match.run_id, plan.owner, calls.encode(sources)
+        if is_long := len(listed) > MAX_LISTED_BYTES:
+            await self.put(plan, objects.sources_name(*run_id), io.BytesIO(listed), "the list of inputs")
+        cached, damaged = self._cache.worth_offering(owner), list[str]()
+        for tries_left in reversed(range(FETCH_TRIES)):
+            request = StoreInputs(run_id, None if is_long else sources, streams, cached, damaged)
+            stored = StoredInputs(**json.loads(await self.ask(request)))
+            if stored.hold:
+                raise TransferError(*stored.hold)
+            try:
+                for name in stored.objects:
+                    async with self._cache.opened(name, owner) as bundle:
+                        await self._deputies.call(
+                            owner, reading.unpack, bundle, plan.scratch.path, threading.Event()
+                        )
+                return
+            except ObjectError as error:
+                # It may only have left the cache since it was offered, or been lost in a failover.
+                cached, damaged = [], [name]
+                if not tries_left:
+                    raise TransferError(
+                        f"Cannot fetch the inputs: {error}", holds.TRANSFER_INPUT_ERROR, 0
+                    ) from None
+
+    async def put(
+        self,
+        plan: Plan,
+        name: str,
+        source: io.BufferedIOBase,
+        what: str,
+        gives_up: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """If the store is full, have access make room, and then wait for more unless it `gives_up`."""
+        delay = None
+        while True:
+            try:
+                return await self.objects.put(name, source)
+            except StoreFullError as error:
+                if delay and gives_up():
+                    raise
+                size_mb = source.seek(0, io.SEEK_END) / 2**20
+                has_asked, delay = delay is not None, f"Cannot transfer {what}, of {size_mb:,.1f} MB: {error}"
+            if has_asked:
+                # Two that each took half of the room must not meet again.
+                await asyncio.sleep(RETRY_PAUSE_S * random.uniform(0.5, 2))
+            await self.ask(MakeRoom(plan.match.run_id, delay if has_asked else None))

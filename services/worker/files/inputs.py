@@ -1,0 +1,140 @@
+"""Putting a run's executable and inputs in its scratch folder, and readying its container."""
+
+import os
+import re
+import stat
+import threading
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from roost.formats import submit
+from roost.protocol.transfers import Source
+from roost.services.runtime.transfer import sources as reading
+from roost.services.runtime.transfer import streams
+from roost.services.worker.containers.launching import ContainerError
+from roost.services.worker.files import checkpoints
+from roost.services.worker.files.scratch import TEMPORARY
+from roost.services.worker.plan import HOSTFILE, Plan, RunError
+
+URL_TIMEOUT_S = 60
+CHUNK_BYTES = 1024 * 1024
+# These two are used in place on a machine that sees them. Elsewhere they arrive here, and are moved away.
+ARRIVED_IMAGE, ARRIVED_CHECKPOINT = ".roost-image", ".roost-checkpoint"
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+def sources_of(plan: Plan) -> list[Source]:
+    """All that comes from the user's folders, in the order in which it is put in place."""
+    keeps_paths, found = plan.flag("PreserveRelativePaths"), []
+    for listed in _listed(plan):
+        if not _URL.match(listed):
+            found.append(Source(plan.in_iwd(listed), arrival_name(listed, keeps_paths)))
+        elif listed.lower().startswith("file://"):
+            path = unquote(_path_in(listed))
+            found.append(Source(path, arrival_name(path, False), url=listed))
+    found += _otherwise_in_place(plan, {each.name for each in found}) if plan.is_remote else []
+    # In place, it could count on a folder such as `results` being there.
+    return [*found, Source(plan.iwd, ".", "folders")] if plan.as_in_place else found
+
+
+def copy_in(plan: Plan, cancelled: threading.Event) -> int:
+    """Do all that a courier has not done. Returns the size of the inputs."""
+    folder = Path(plan.scratch.path)
+    streams.begin([] if plan.is_remote else list(plan.streams().values()))
+    for source in [] if plan.is_remote else sources_of(plan):
+        reading.copy(source, plan.scratch.path, cancelled)
+    for url in _listed(plan):
+        if _URL.match(url) and not url.lower().startswith("file://"):
+            with reading.blaming(Source("", "", url=url)):
+                _download(url, folder, cancelled)
+    if cancelled.is_set():
+        return 0
+    if plan.copies_executable:
+        os.chmod(plan.executable, os.stat(plan.executable).st_mode | stat.S_IRWXU)
+    if plan.match.hosts:
+        (folder / HOSTFILE).write_text("".join(f"{host}\n" for host in plan.match.hosts))
+    first_checkpoint = f"{plan.scratch.unpacked_image}/first" if plan.is_remote else plan.first_checkpoint
+    for name, place in ((ARRIVED_IMAGE, plan.sent_image), (ARRIVED_CHECKPOINT, first_checkpoint)):
+        if plan.is_remote and os.path.lexists(folder / name):
+            os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
+            os.rename(folder / name, place)
+    if plan.as_in_place:
+        (folder / TEMPORARY).mkdir(0o700, exist_ok=True)
+    if plan.transfers:
+        plan.scratch.note_baseline()
+    if plan.first_checkpoint:
+        checkpoints.unpack_first(plan, first_checkpoint)
+        if plan.is_remote:
+            os.unlink(first_checkpoint)
+    if not cancelled.is_set() and plan.container:
+        try:
+            plan.container.prepare(plan.program_inside, cancelled)
+        except ContainerError as error:
+            raise RunError(str(error), error.code) from None
+    return plan.scratch.size_bytes()
+
+
+def arrival_name(path: str, keeps_paths: bool) -> str:
+    """Where a listed path arrives, in or out. For a folder with a trailing slash, only its contents do."""
+    pure = PurePosixPath(path)
+    if keeps_paths and not pure.is_absolute() and ".." not in pure.parts:
+        return str(pure)
+    return "." if path.endswith("/") or pure.name in ("", "..") else pure.name
+
+
+def _listed(plan: Plan) -> list[str]:
+    listed = [plan.command] if plan.copies_executable else []
+    if plan.transfers:
+        listed += [plan.destination("In")] if plan.is_transferred("In") and not plan.flag("StreamIn") else []
+        listed += submit.file_list(plan.text("TransferInput")) + submit.file_list(plan.text("JarFiles"))
+    return list(dict.fromkeys(listed))
+
+
+def _path_in(url: str) -> str:
+    with reading.blaming(Source("", "", url=url)):
+        return urlsplit(url).path
+
+
+def _otherwise_in_place(plan: Plan, arriving: set[str]) -> list[Source]:
+    """What a machine that sees the user's folders would use where it is."""
+    found, image = [], plan.image.removeprefix("file://")
+    if plan.is_transferred("In") and plan.flag("StreamIn"):
+        found.append(Source(plan.destination("In"), os.path.basename(plan.stream_path("In")), "stdin"))
+    if (checkpoint := plan.match.checkpoint) and checkpoint.object is None:
+        state = [
+            name for name in submit.file_list(plan.text("TransferCheckpoint")) if checkpoints.is_inside(name)
+        ]
+        found += [Source(plan.in_iwd(name), name, "state") for name in state]
+        for stream in filter(plan.is_transferred, ("Out", "Err") if state else ()):
+            found.append(
+                Source(plan.destination(stream), os.path.basename(plan.stream_path(stream)), "state")
+            )
+    if plan.first_checkpoint:
+        found.append(Source(plan.first_checkpoint, ARRIVED_CHECKPOINT, "first_checkpoint"))
+    is_everywhere = image.startswith("/cvmfs/") or not plan.flag("TransferContainer", True)
+    if image and "://" not in image and not is_everywhere and os.path.normpath(image) not in arriving:
+        found.append(Source(plan.in_iwd(image), ARRIVED_IMAGE, "image"))
+    return found
+
+
+def _download(url: str, folder: Path, cancelled: threading.Event) -> None:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https"):
+        raise ValueError(f"Roost fetches file, http and https URLs, not {parts.scheme}")
+    import http.client
+    import urllib.request
+
+    name = arrival_name(unquote(parts.path), False)
+    if name == ".":
+        raise ValueError("the URL does not end in a file's name")
+    try:
+        with (
+            urllib.request.urlopen(url, timeout=URL_TIMEOUT_S) as response,
+            (folder / name).open("wb") as file,
+        ):
+            while not cancelled.is_set() and (chunk := response.read(CHUNK_BYTES)):
+                file.write(chunk)
+            if response.length and not cancelled.is_set():
+                raise ValueError(f"the server stopped {response.length} bytes short")
+    except http.client.HTTPException as error:
+        raise ValueError(repr(error)) from None

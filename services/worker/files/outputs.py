@@ -1,0 +1,198 @@
+"""Listing what a run that has ended is to send back, and what it leaves behind. Access lands the first."""
+
+import contextlib
+import errno
+import os
+import stat
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from roost.formats import submit
+from roost.protocol.outbox import Outbox, last_words
+from roost.services.runtime.transfer import bundles, trees
+from roost.services.worker.files.inputs import arrival_name
+from roost.services.worker.plan import SCRATCH_STREAMS, Plan
+
+MAX_NAMED, MAX_NAME_CHARS = 10, 200
+
+
+class LeftBehind(NamedTuple):
+    files: int
+    size_bytes: int
+    largest: list[tuple[str, int]]
+    names: int
+
+
+class Packed(NamedTuple):
+    has_outbox: bool
+    left_behind: LeftBehind
+
+
+def pack(
+    plan: Plan,
+    status: int | None,
+    streams_only: bool,
+    unstreamed: list[tuple[str, str]],
+    bundle: bundles.Bundle | None,
+    cancelled: threading.Event,
+) -> Packed:
+    """Write the outbox beside the scratch folder, or in a bundle. A stopped run has no `status`."""
+    listing = _Listing(plan, status, streams_only, cancelled)
+    outbox = listing.outbox
+    outbox.files += unstreamed
+    plan.scratch.note_left_behind(list(left := listing.left_behind()))
+    if not outbox.is_empty and bundle is None:
+        outbox.write(plan.scratch.outbox)
+    elif not outbox.is_empty and bundle is not None:
+        contents = {source: _content(bundle, source, cancelled) for source in dict(outbox.files)}
+        bundles.seal(bundle, [vars(outbox), contents])
+    return Packed(not outbox.is_empty, _summary(left))
+
+
+def leave_all(plan: Plan) -> LeftBehind:
+    """For a run of which nothing can be sent, not even the streams."""
+    found = plan.scratch.made().items()
+    is_empty_stream = {name: not status.st_size for name, status in found if name in SCRATCH_STREAMS.values()}
+    made = {
+        name: status for name, status in found if _is_worth_keeping(status) and not is_empty_stream.get(name)
+    }
+    plan.scratch.note_left_behind(list(made))
+    return _summary(made)
+
+
+def _summary(left: dict[str, os.stat_result]) -> LeftBehind:
+    sizes: Counter[str] = Counter()
+    for name, status in left.items():
+        top, slash, _ = name.partition("/")
+        sizes[top + slash] += status.st_size
+    largest = [
+        (name[:MAX_NAME_CHARS].encode(errors="replace").decode(), size)
+        for name, size in sizes.most_common(MAX_NAMED)
+    ]
+    return LeftBehind(len(left), sizes.total(), largest, len(sizes))
+
+
+def _is_worth_keeping(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
+
+
+def _content(bundle: bundles.Bundle, source: str, cancelled: threading.Event) -> bundles.Content:
+    with bundles.made_readable(source) as mode:
+        return bundles.add(bundle, source, cancelled)._replace(mode=mode)
+
+
+class _Listing:
+    def __init__(
+        self, plan: Plan, status: int | None, streams_only: bool, cancelled: threading.Event
+    ) -> None:
+        self._plan, self._cancelled = plan, cancelled
+        self._made = plan.made()
+        self._remaps = submit.remaps(plan.text("TransferOutputRemaps"))
+        self._sent: set[str] = set()
+        self.outbox = outbox = Outbox(folder_mode=0o777 & ~plan.umask)
+        is_failure = status != (plan.number("JobSuccessExitCode") or 0)
+        if streams_only or (is_failure and plan.text("WhenToTransferOutput").upper() == "ON_SUCCESS"):
+            pass
+        elif plan.as_in_place:
+            self._add_all()
+        elif status is not None:
+            self._add_listed()
+        for source, stream in plan.streams().items():
+            if not stream.is_live and os.path.exists(source):
+                outbox.files.append((source, stream.path))
+        if outbox.missing:
+            outbox.last_words = _last_words(plan.stream_path("Err"))
+
+    def left_behind(self) -> dict[str, os.stat_result]:
+        scratch = self._plan.scratch
+        return {
+            name: status
+            for name, status in self._made.items()
+            if _is_worth_keeping(status) and scratch / name not in self._sent
+        }
+
+    def _add_all(self) -> None:
+        top = self._plan.scratch.path
+        for name, status in self._made.items():
+            path, arrival = os.path.join(top, name), self._remapped(name)
+            with self._noting_faults(arrival):
+                if name.endswith("/"):
+                    raise OSError(errno.ENAMETOOLONG, "a folder cannot be listed")
+                if stat.S_ISLNK(status.st_mode):
+                    for entry in trees.walk_inside(top, name, self._cancelled):
+                        self._add(entry, self._remapped(entry.name))
+                else:
+                    kind: Literal["folder", "file"] = "folder" if stat.S_ISDIR(status.st_mode) else "file"
+                    self._add(trees.Entry(kind, path, name, status), arrival)
+                self._sent.add(path)
+
+    def _add_listed(self) -> None:
+        plan = self._plan
+        if "TransferOutput" in plan.job:
+            listed = submit.file_list(plan.text("TransferOutput"))
+        else:
+            listed = [name for name in self._made if "/" not in name and os.path.isfile(plan.scratch / name)]
+        for name in listed:
+            source = os.path.normpath(plan.scratch / name)
+            if not os.path.exists(source):
+                self.outbox.missing.append(name)
+                continue
+            top = arrival_name(name, plan.flag("PreserveRelativePaths"))
+            top = self._remaps.get(name) or self._remapped(top)
+            with self._noting_faults(top):
+                if not os.path.isdir(source):
+                    bundles.require_plain_file(source, os.stat(source))
+                for entry in trees.walk(source, top, self._cancelled):
+                    with self._noting_faults(arrival := self._remapped(entry.name.removeprefix("./"), top)):
+                        self._add(entry, arrival)
+                self._sent.add(source)
+
+    def _add(self, entry: trees.Entry, arrival: str) -> None:
+        outbox, target = self.outbox, self._target(arrival)
+        if not os.path.isabs(target):
+            raise OSError(errno.EPROTONOSUPPORT, "it is a URL")
+        if entry.kind == "folder":
+            outbox.folders.append(target)
+            if (mode := entry.status.st_mode & 0o777) != outbox.folder_mode:
+                outbox.folder_modes[target] = mode
+        elif entry.kind == "link":
+            outbox.links.append((entry.link, target))
+        # A pipe or a socket holds nothing, and an output that is linked to /dev/null is empty.
+        elif stat.S_ISREG(entry.status.st_mode) or os.path.islink(entry.path):
+            with bundles.made_readable(entry.path):
+                os.close(os.open(entry.path, os.O_RDONLY | os.O_NONBLOCK))
+            name = os.path.basename(entry.path) if target.endswith("/") else ""
+            outbox.files.append((entry.path, target + name))
+        self._sent.add(entry.path)
+
+    def _remapped(self, name: str, done: str = "") -> str:
+        """A remap of a folder also moves what is in it. The beginning that is `done` has been remapped."""
+        head = name
+        while self._remaps and head and head not in (done, done.removeprefix("./")):
+            if head in self._remaps:
+                return self._remaps[head] + name.removeprefix(head)
+            head = head.rpartition("/")[0]
+        return name
+
+    def _target(self, arrival: str) -> str:
+        is_url = "://" in arrival and not arrival.startswith("file://")
+        return arrival if is_url else self._plan.in_iwd(arrival.removeprefix("file://"))
+
+    @contextlib.contextmanager
+    def _noting_faults(self, arrival: str) -> Iterator[None]:
+        """One odd file must not keep the others from landing."""
+        try:
+            yield
+        except InterruptedError:
+            raise
+        except OSError as error:
+            self.outbox.unsendable.append((self._target(arrival), error.errno or 0))
+
+
+def _last_words(path: str) -> str:
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return ""
+    with open(path, "rb") as stderr:
+        return last_words(stderr)

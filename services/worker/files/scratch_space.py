@@ -1,0 +1,108 @@
+"""Where a worker's scratch folders are.
+
+Where users are kept apart, each has a folder of their own there. Root makes that one, in a folder that only
+root can write, and everything below it is left to the user's deputy.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import stat
+from collections.abc import Collection
+from pathlib import Path
+
+from roost.events.errors import RoostError
+from roost.protocol.home import write_private
+from roost.protocol.orders import RunId
+from roost.services.platform.accounts import Account
+from roost.services.runtime.deputies import Deputies
+from roost.services.worker.files.scratch import Scratch
+
+# Not in the pool's folder, which jobs cannot enter, nor in /var/tmp, from which old files are cleared.
+DEFAULT_FOR_OTHER_ACCOUNTS = Path("/var/lib/roost-scratch")
+
+logger = logging.getLogger(__name__)
+
+
+class ScratchSpace:
+    def __init__(self, worker_folder: Path, chosen: Path | None, deputies: Deputies) -> None:
+        self._worker_folder, self._deputies = worker_folder, deputies
+        base = chosen or (DEFAULT_FOR_OTHER_ACCOUNTS if deputies.are_processes else None)
+        # Several workers may be given one place.
+        name = hashlib.sha256(os.fsencode(worker_folder)).hexdigest()[:12]
+        self.path = base.resolve() / name if base else worker_folder / "runs"
+        self._is_outside = base is not None
+        self._spares: list[Scratch] = []
+
+    def make(self) -> None:
+        is_for_others = self._deputies.are_processes
+        try:
+            for folder in reversed([self.path, *self.path.parents]):
+                if not folder.exists():
+                    folder.mkdir(0o700, exist_ok=True)
+                    folder.chmod(0o711 if is_for_others else 0o700)
+                if is_for_others:
+                    _check_safe(folder, may_be_sticky=folder != self.path)
+        except OSError as error:
+            raise RoostError(f"cannot keep scratch folders in {self.path}: {error}. Set `scratch`.") from None
+
+    def tidy(self) -> None:
+        """Leave no empty folder outside the pool's."""
+        for folder in (*self.path.iterdir(), self.path) if self._is_outside else ():
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+    def scratch_of(self, owner: str, run_id: RunId) -> Scratch:
+        folder = self.path / owner if self._deputies.are_processes else self.path
+        return Scratch("{}/{}.{}.{}".format(folder, *run_id))
+
+    async def admit(self, owner: str) -> None:
+        if account := await self._deputies.account_of(owner):
+            (self.path / owner).mkdir(0o700, exist_ok=True)
+            os.chown(self.path / owner, account.uid, account.gid)
+
+    def passwd_for(self, account: Account) -> str:
+        """A copy of /etc/passwd that gives a spare uid its owner's name, which `whoami` and ssh need."""
+        path = self._worker_folder / f"passwd.{account.uid}"
+        entry = f"{account.name}:x:{account.uid}:{account.gid}::{self.path / account.name}:/bin/sh\n"
+        text = b"%s\n%s" % (Path("/etc/passwd").read_bytes().rstrip(), os.fsencode(entry))
+        if not path.exists() or path.read_bytes() != text:
+            write_private(path, text)
+            path.chmod(0o644)
+        return str(path)
+
+    async def delete(self, owner: str, scratch: Scratch) -> None:
+        if self._deputies.are_processes or not scratch.delete_if_bare():
+            try:
+                await self._deputies.call(owner, Scratch.delete, scratch)
+            except (OSError, RuntimeError) as error:
+                logger.warning("cannot delete %s: %s", scratch.path, error)
+
+    def keep_as_spare(self, scratch: Scratch) -> bool:
+        """For a run that waits in line, where all jobs have one account anyway."""
+        if is_kept := not self._deputies.are_processes and scratch.is_as_made():
+            self._spares.append(scratch)
+        return is_kept
+
+    def take_spare(self) -> str | None:
+        return self._spares.pop().path if self._spares else None
+
+    async def delete_spares(self) -> None:
+        while self._spares:
+            await self.delete("", self._spares.pop())
+
+    def strays(self, live: Collection[str]) -> list[tuple[str, Scratch]]:
+        """The scratch folders of no live run, each with its owner."""
+        folders = self.path.iterdir() if self._deputies.are_processes else [self.path]
+        found = {(each.name, Scratch.owning(str(path)).path) for each in folders for path in each.iterdir()}
+        return [(owner, Scratch(path)) for owner, path in found if path not in live]
+
+
+def _check_safe(folder: Path, may_be_sticky: bool) -> None:
+    status = folder.lstat()
+    is_sticky = may_be_sticky and status.st_mode & stat.S_ISVTX
+    if status.st_uid != 0 or (status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not is_sticky):
+        raise OSError(f"users other than root can change {folder}")
+    if not status.st_mode & stat.S_IXOTH:
+        raise OSError(f"jobs could not pass through {folder}")

@@ -1,0 +1,1 @@
+"""The machine itself: what it offers, and its owner's policy."""

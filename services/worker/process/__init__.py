@@ -1,0 +1,1 @@
+"""A run's processes: starting, measuring, limiting and checking them."""

@@ -1,0 +1,100 @@
+"""The worker's end of the keeper's socket."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from roost.events.errors import RoostError
+from roost.protocol.home import is_locked
+from roost.services.platform import processes, tags
+from roost.services.worker.process import keeper
+from roost.services.worker.process.keeper import Message
+
+START_PATIENCE_S = 30
+RETRY_PAUSE_S = 0.01
+KILL_PATIENCE_S = 60
+MAX_LINE_BYTES = 1 << 30
+
+
+class KeeperLink:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, greeting: Message) -> None:
+        self._reader = reader
+        self._writer = writer
+        self._unsent: list[str] = []
+        self.identity: str = greeting["identity"]
+        self.earlier_notices: list[Message] = greeting["notices"]
+
+    @staticmethod
+    def is_there(folder: Path) -> bool:
+        family = tags.Family(folder)
+        keepers = (pid for pid, limit in family.members().items() if limit == family.keeper)
+        return is_locked(folder / keeper.LOCK_NAME) or bool(processes.living(keepers))
+
+    @classmethod
+    async def connect(cls, folder: Path) -> "KeeperLink":
+        """Find the keeper that an earlier worker left, or start one."""
+        try:
+            async with asyncio.timeout(START_PATIENCE_S):
+                if link := await cls._greet(folder):
+                    return link
+                # One whose socket is gone can never be reached again.
+                await processes.kill_family(family := tags.Family(folder))
+                started = _start_keeper(folder, family)
+                while not (link := await cls._greet(folder)):
+                    if started.poll() is not None:
+                        raise RoostError(f"the keeper ended as it started, with status {started.returncode}")
+                    await asyncio.sleep(RETRY_PAUSE_S)
+                return link
+        except TimeoutError:
+            raise RoostError(f"the keeper of {folder} has not answered for {START_PATIENCE_S} s") from None
+
+    @classmethod
+    async def _greet(cls, folder: Path) -> "KeeperLink | None":
+        # By way of a descriptor, since a socket's path may have only 107 bytes.
+        folder_fd = os.open(folder, os.O_PATH)
+        try:
+            path = f"/proc/self/fd/{folder_fd}/{keeper.SOCKET_NAME}"
+            reader, writer = await asyncio.open_unix_connection(path, limit=MAX_LINE_BYTES)
+            return cls(reader, writer, json.loads(await reader.readuntil()))
+        except (FileNotFoundError, ConnectionError, asyncio.IncompleteReadError):
+            return None
+        finally:
+            os.close(folder_fd)
+
+    def send(self, do: str, **details: Any) -> None:
+        """What is sent in one turn of the event loop wakes the keeper once."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent.append(json.dumps({"do": do, **details}) + "\n")
+
+    def _flush(self) -> None:
+        lines, self._unsent = self._unsent, []
+        if not self._writer.is_closing():
+            self._writer.write("".join(lines).encode())
+
+    async def notices(self) -> AsyncIterator[Message]:
+        while (line := await self._reader.readline()).endswith(b"\n"):
+            yield json.loads(line.decode())
+        raise RoostError("the keeper has ended")
+
+
+def end_leftovers(folder: Path) -> bool:
+    """Kill what a worker that is gone has left, with or without its keeper and folder. False if nothing."""
+    if not (pids := processes.living((family := tags.Family(folder)).members())):
+        return False
+    try:
+        asyncio.run(asyncio.wait_for(processes.kill_family(family), KILL_PATIENCE_S))
+    except TimeoutError:
+        raise RoostError(f"jobs' processes do not end when killed: {processes.living(pids)}") from None
+    return True
+
+
+def _start_keeper(folder: Path, family: tags.Family) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-m", keeper.__name__, str(folder.absolute())]
+    with tags.inherited_by_children(family.keeper):
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)

@@ -1,0 +1,185 @@
+"""How the keeper starts a job's process: as its own account, or as the job's owner.
+
+The keeper has one thread, so it may fork, and change its own folder, umask, limits and cgroup for a moment.
+"""
+
+import contextlib
+import errno
+import os
+import signal
+import stat
+import subprocess
+import traceback
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from roost.services.platform import switch_user, tags
+
+MARK_FD = 3
+STREAMS = ("stdin", "stdout", "stderr")
+_FAULT_FD = MARK_FD + 1
+_IGNORED_SIGNALS = [int(each) for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN]
+
+Order = dict[str, Any]
+
+
+class SpawnError(Exception):
+    def __init__(self, step: str, number: int) -> None:
+        self.step = step
+        self.number = number
+
+
+def prepare() -> None:
+    """Call before any file is opened."""
+    _occupy_mark_fd()
+    # A handled signal is reset by starting a program, but an ignored one would stay so.
+    for number in _IGNORED_SIGNALS:
+        signal.signal(number, lambda *_: None)
+
+
+def _occupy_mark_fd() -> None:
+    """A child inherits its pipe under the number that it has here, so nothing else may take that."""
+    os.dup2(0, MARK_FD, inheritable=False)
+
+
+def as_ourselves(order: Order, marks: int) -> int:
+    """Returns the pid."""
+    opened: list[int] = []
+    try:
+        _enter_and_open(order, opened)
+        with _step("executable"), _in_cgroup(order), tags.inherited_by_children(order["tag"]):
+            # Not `os.posix_spawn`, which cannot start a session in a Python built for an old C library.
+            os.dup2(marks, MARK_FD)
+            stdin, stdout, stderr = opened
+            child = subprocess.Popen(
+                order["argv"],
+                executable=os.path.join(order["cwd"], order["argv"][0]),
+                env=order["env"],
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                close_fds=False,
+                start_new_session=True,
+            )
+        # The keeper reaps it, which `subprocess` would otherwise try to do first.
+        child.returncode = 0
+        return child.pid
+    finally:
+        _occupy_mark_fd()
+        os.chdir("/")
+        for fd in opened:
+            os.close(fd)
+
+
+def as_owner(order: Order, marks: int) -> tuple[int, int]:
+    """Returns the pid, and a pipe for `outcome`.
+
+    The child alone touches the owner's paths, and is not waited for: its owner can stop it or make it hang.
+    """
+    with _step("executable"):
+        os.fchown(marks, *order["account"][:2])
+        outcome_fd, fault_fd = os.pipe2(os.O_CLOEXEC)
+        try:
+            with _in_cgroup(order):
+                if not (pid := os.fork()):
+                    _turn_into_job(order, marks, fault_fd)
+        except OSError:
+            os.close(outcome_fd)
+            raise
+        finally:
+            os.close(fault_fd)
+    return pid, outcome_fd
+
+
+def outcome(fd: int) -> SpawnError | None:
+    """None if the program has started. Ask once the pipe can be read."""
+    match os.read(fd, 100).decode().split():
+        case [step, number]:
+            return SpawnError(step, int(number))
+    return None
+
+
+def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
+    try:
+        with _step("executable"):
+            signal.set_wakeup_fd(-1)
+            for number in (*_IGNORED_SIGNALS, signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, signal.SIG_DFL)
+            os.setsid()
+            os.chdir("/")
+            # A path such as /proc/self/fd/2 must reach nothing of the keeper's, which is its log.
+            for to, fd in enumerate([*[os.open(os.devnull, os.O_RDWR)] * len(STREAMS), marks]):
+                os.dup2(fd, to)
+            fault_fd = os.dup2(fault_fd, _FAULT_FD, inheritable=False)
+            os.closerange(_FAULT_FD + 1, os.sysconf("SC_OPEN_MAX"))
+        if "passwd" in order:
+            switch_user.see_as_passwd(order["passwd"])
+        with _step("account"):
+            uid, gid, groups = order["account"]
+            switch_user.become(
+                uid, gid, groups, order["tag"], tags.limit_under(tags.own_limit(), order["tag"])
+            )
+        _enter_and_open(order, opened := list[int]())
+        with _step("executable"):
+            for to, fd in enumerate(opened):
+                os.dup2(fd, to)
+            os.execve(order["argv"][0], order["argv"], order["env"])
+    except SpawnError as error:
+        os.write(fault_fd, f"{error.step} {error.number}".encode())
+    finally:
+        os._exit(switch_user.CANNOT_START)
+
+
+def _enter_and_open(order: Order, opened: list[int]) -> None:
+    with _step("cwd"):
+        os.umask(order["umask"])
+        os.chdir(order["cwd"])
+    for stream in STREAMS:
+        with _step(stream):
+            opened.append(_open_stream(order[stream], order.get(f"{stream}_keep"), writing=stream != "stdin"))
+
+
+@contextlib.contextmanager
+def _step(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # Whatever it is, it fails this job. Were the keeper to die of it, every run would be lost with it.
+        if not isinstance(error, OSError | ValueError | TypeError):
+            traceback.print_exc()
+        raise SpawnError(name, getattr(error, "errno", None) or errno.EINVAL) from None
+
+
+def _open_stream(path: str, keep_bytes: int | None, writing: bool) -> int:
+    # O_NONBLOCK, or a named pipe with no other end would stall every job on the machine.
+    access = os.O_WRONLY | os.O_CREAT | os.O_APPEND if writing else os.O_RDONLY
+    fd = os.open(path, access | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    try:
+        os.set_blocking(fd, True)
+        status = os.fstat(fd)
+        if stat.S_ISDIR(status.st_mode):
+            raise IsADirectoryError(errno.EISDIR, "Is a directory")
+        if keep_bytes is not None and stat.S_ISREG(status.st_mode) and status.st_size > keep_bytes:
+            os.ftruncate(fd, keep_bytes)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+@contextlib.contextmanager
+def _in_cgroup(order: Order) -> Iterator[None]:
+    """A child is born in its parent's cgroup, so it has no moment outside it in which to fork."""
+    way_in, way_out = order.get("cgroup") or (None, None)
+    _move_to_cgroup(way_in)
+    try:
+        yield
+    finally:
+        _move_to_cgroup(way_out)
+
+
+def _move_to_cgroup(door: str | None) -> None:
+    if door:
+        # The worker's samples enforce the limit on a run that is not in its cgroup.
+        with contextlib.suppress(OSError), open(door, "w") as file:
+            file.write(str(os.getpid()))
