@@ -11,7 +11,8 @@ from roost.compat import environment
 LIMIT = "import typer, nats"
 TO_LOOK = {
     "client": "answers app_views blocking files pool replay sharing views workflow_views",
-    "events": "addresses apps calls commands connection errors home link queries rows selection sharing",
+    "events": "errors",
+    "protocol": "addresses apps calls commands connection home nats_patches queries rows selection sharing",
     "formats": "errors",
 }
 
