@@ -33,7 +33,8 @@ def test_personal_backup_becomes_three_heads_which_alert_once_and_become_one(tmp
             for pid in frozen:
                 os.kill(pid, signal.SIGCONT)
         until(lambda: all("recovered" in states(posted, *each) for each in subjects))
-        token, events = second.client.credentials.add_user("daemon"), list(second.client.events())
+        token = second.client.credentials.add_user("daemon", administrator=True)
+        events = list(second.client.events())
         second.roost("backup", tmp_path / "backup")
         until(lambda: all(has_recovered(posted, *each) for each in subjects))
         place = first.shared.partition(",")[0]

@@ -1,8 +1,11 @@
 """Backups of a live pool, and what is refused as one."""
 
 import gzip
+import os
 import random
 import re
+import shutil
+import signal
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -102,3 +105,27 @@ def test_damaged_or_cut_backup_is_refused_and_changes_nothing(tmp_path):
     with pytest.raises(RoostError, match="format version 2"):
         restoring.prepare(home, file)
     assert not home.path.exists()
+
+
+def test_job_whose_outputs_were_landing_runs_again_after_a_restore(make_pool):
+    old = make_pool()
+    script("job.sh", "echo $$ >$1/pid; until [ -e $1/go ]; do sleep 0.1; done; echo made >result")
+    cluster = old.submit(f"executable = job.sh\narguments = {Path.cwd()}\nshould_transfer_files = YES\nqueue")
+    until(lambda: read("pid"))
+    os.kill(access := old.pid("access"), signal.SIGSTOP)
+    try:
+        Path("go").touch()
+        until(lambda: any(each.type == "exit_accepted" for each in old.client.events()))
+        old.roost("backup", "pool.backup")
+    finally:
+        os.kill(access, signal.SIGCONT)
+    old.finish(cluster)
+    old.down()
+    shutil.rmtree(old.home.path)
+    Path("result").unlink()
+
+    new = make_pool(start=False)
+    restoring.prepare(new.home, Path("pool.backup"))
+    new.up()
+    assert new.finish(cluster)[0].succeeded and read("result") == "made\n"
+    assert [run.outcome for run in new.client.runs(cluster)] == ["lost", "completed"]

@@ -4,13 +4,16 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import tarfile
 from pathlib import Path
 
 import pytest
 
 from roost import NoPoolError, RoostError
-from roost.events import log
+from roost.events import log, queries
+from roost.events.addresses import read_address
+from roost.events.connection import Connection, connect_once
 from roost.events.home import Home
 from roost.services import objects
 from roost.services.supervisor import blocks, control, damage, doctor, find_broker
@@ -134,7 +137,7 @@ def test_pool_goes_on_from_a_torn_tail_and_names_any_other_damage(make_pool):
     assert "roost repair" in pool.roost("backup", "pool.backup", check=False).stderr
     # After a crash the broker would cut the log off there by itself.
     size_bytes = path.stat().st_size
-    os.kill(pool.pid("broker"), 9)
+    os.kill(pool.pid("broker"), signal.SIGKILL)
     until(lambda: not pool.home.is_running())
     assert "the log is damaged" in pool.home.why_not_running() and path.stat().st_size >= size_bytes
     with pytest.raises(NoPoolError):
@@ -171,3 +174,15 @@ def test_object_store_loses_only_its_bad_records(make_pool):
     pool.client.release(clusters)
     harmed, spared = pool.finish(clusters)
     assert "Object Store" in harmed.hold_reason and spared.succeeded and not faults(pool.home)
+
+
+async def test_call_gives_up_when_the_broker_lives_and_the_log_does_not_answer(make_pool):
+    pool = make_pool(cpus=0)
+    _, broker = await connect_once(read_address(pool.home.supervisor_address_file))
+    await broker.jetstream().delete_stream(log.STREAM)
+    await broker.close()
+    connection = Connection(pool.home)
+    with pytest.raises(NoPoolError, match="has not answered"):
+        await connection.ask(queries.ListMachines(), patience_s=1)
+    await connection.close()
+    os.kill(int(pool.home.lock_file.read_text()), signal.SIGKILL)
