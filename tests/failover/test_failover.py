@@ -1,4 +1,4 @@
-"""Three heads on loopback. `ROOST_BROKER` must name a broker of 2.10.23 or later."""
+"""Three heads on loopback."""
 
 import os
 import signal
@@ -82,7 +82,8 @@ def test_script_of_a_paused_access_has_ended_when_the_standby_runs_it(three, tmp
 def test_pool_goes_on_with_a_head_frozen_and_lets_users_in_on_every_head(three, tmp_path):
     lost = leader(three[0], "scheduler").head
     head = three[lost % 3]
-    frozen = [each.pid for each in head.client.services() if each.head == lost]
+    # Another head may still list a process that has just been replaced.
+    frozen = [each.pid for each in three[lost - 1].client.services() if each.head == lost]
     with head.log_in("daemon", tmp_path) as user:
         user.accounts()
         began = time.monotonic()
