@@ -86,7 +86,8 @@ def complete(line):
 
 def test_bash_completes_commands_options_and_what_is_in_the_pool(pool, monkeypatch):
     cluster = pool.client.submit({"executable": "/bin/true", "hold": "true"}).cluster
-    assert complete("roost re") == ["reload", "restore", "report", "release", "revoke", "rebuild", "replay"]
+    offered = ["reload", "restore", "repair", "report", "release", "revoke", "rebuild", "replay"]
+    assert complete("roost re") == offered
     assert complete("roost dag submit --st") == ["--stop-at"]
     until(lambda: str(cluster) in complete("roost release "))
     pool.client.remove(cluster)
