@@ -19,11 +19,11 @@ from roost.services.model.settings.clouds import require_reachable
 from roost.services.platform import accounts, syncing
 from roost.services.runtime import launch
 from roost.services.runtime.heads import Head, read_head
-from roost.services.supervisor import reloading, sharing, starter
+from roost.services.supervisor import reloading, sharing, start_progress
 from roost.services.supervisor.broker import damage, find_broker
 from roost.services.supervisor.broker.find_broker import Broker
-from roost.services.supervisor.reloading import Outcome, Sources
-from roost.services.supervisor.remembering import Remembered
+from roost.services.supervisor.reloading import Outcome
+from roost.services.supervisor.settings_sources import Remembered, Sources
 from roost.services.worker.process import keeper, keeper_link
 
 POLL_S = 0.02
@@ -228,7 +228,7 @@ def _start_supervisor(home: Home, broker: Broker, claim: int, say: Callable[[str
         lock.write(str(supervisor.pid))
     assert supervisor.stdout
     with supervisor.stdout:
-        outcome = starter.listen(supervisor.stdout.fileno(), say)
+        outcome = start_progress.listen(supervisor.stdout.fileno(), say)
     kind, text = outcome or ("failed", f"the pool did not start; see {log_file}")
     if kind == "failed":
         if not outcome or not _wait_for(

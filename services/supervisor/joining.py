@@ -22,8 +22,9 @@ from roost.services.runtime import launch
 from roost.services.supervisor import control
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.health import rotation
-from roost.services.supervisor.reloading import Reloader, Sources
-from roost.services.supervisor.upkeep import Upkeep
+from roost.services.supervisor.housekeeping import Upkeep
+from roost.services.supervisor.reloading import Reloader
+from roost.services.supervisor.settings_sources import Sources
 from roost.services.worker.journal import JOURNAL_NAME, Journal
 
 UNNAMED = "worker"

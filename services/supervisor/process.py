@@ -25,15 +25,15 @@ from roost.services.platform import cgroups
 from roost.services.runtime import launch
 from roost.services.runtime.answering import Answer, Caller, Calls, R, validating
 from roost.services.runtime.heads import heartbeat_subject, read_head
-from roost.services.supervisor import starter
+from roost.services.supervisor import start_progress
 from roost.services.supervisor.backups import former_heads, restoring
 from roost.services.supervisor.broker import damage
-from roost.services.supervisor.broker.brokering import Brokering
 from roost.services.supervisor.broker.find_broker import Broker
-from roost.services.supervisor.broker.roster import Registrar
+from roost.services.supervisor.broker.manager import BrokerManager
+from roost.services.supervisor.broker.registrar import Registrar
 from roost.services.supervisor.child import Child
-from roost.services.supervisor.operating import Operations
-from roost.services.supervisor.upkeep import Upkeep
+from roost.services.supervisor.health.monitor import Monitor
+from roost.services.supervisor.housekeeping import Upkeep
 
 HEADS_SUBJECT = "heartbeat.head"
 POLL_S = 0.01
@@ -49,7 +49,7 @@ class Supervisor:
     def __init__(self, home: Home, settings: Settings, broker: Broker) -> None:
         self._home = home
         self._head = read_head(home)
-        self._brokering = Brokering(home, self._head, broker)
+        self._brokering = BrokerManager(home, self._head, broker)
         self._broker = self._brokering.child
         self._workers = launch.workers(settings)
         self._services = {
@@ -67,14 +67,14 @@ class Supervisor:
         self._upkeep = Upkeep(home)
         self._calls = Calls()
         self._tasks: set[asyncio.Task[None]] = set()
-        self.operations = Operations(home, self._head, self._brokering, self._services, self._all_processes)
+        self.operations = Monitor(home, self._head, self._brokering, self._services, self._all_processes)
 
     @property
     def _settings(self) -> Settings:
         return self.operations.settings
 
     async def start(self) -> None:
-        minding = asyncio.create_task(starter.until_stalled(self._awaited))
+        minding = asyncio.create_task(start_progress.until_stalled(self._awaited))
         starting = asyncio.create_task(self._start())
         try:
             await asyncio.wait([starting, minding], return_when=asyncio.FIRST_COMPLETED)
@@ -94,7 +94,7 @@ class Supervisor:
 
     def _wait_for_other_heads(self) -> None:
         self._is_awaited = False
-        starter.tell("waiting")
+        start_progress.tell("waiting")
 
     async def _start(self) -> None:
         if any(each.limits == "auto" for each in (self._settings, *self._settings.machines.values())):
@@ -119,7 +119,9 @@ class Supervisor:
         """Raises what the pool cannot go on with."""
         served_by = self._broker.pid
         if self._home.restored_file.exists():
-            self._spawn(former_heads.give_up(self._home, self._registrar, self.operations.watcher.hearing))
+            self._spawn(
+                former_heads.give_up(self._home, self._brokering.connection, self.operations.watchdog.hearing)
+            )
         while True:
             if self._head.replicas > 1:
                 await self._tell(HEADS_SUBJECT, calls.encode(self._own_processes()))
@@ -147,7 +149,7 @@ class Supervisor:
                 await self._brokering.look_at_log(is_suspect=True)
 
     def _log_was_cut(self, text: str) -> None:
-        starter.report(text)
+        start_progress.report(text)
         for service in self._services.values():
             service.send_signal(signal.SIGKILL)
 
@@ -197,21 +199,19 @@ class Supervisor:
         connection = self._brokering.connection
         await connection.subscribe(heartbeat_subject(self._home), cb=self._heard)
         await connection.subscribe(HEADS_SUBJECT, cb=self._heard_head)
-        registrar = self._registrar = Registrar(
-            connection, self._head, [self._settings.machine, *self._settings.machines]
-        )
+        registrar = Registrar(connection, self._head, [self._settings.machine, *self._settings.machines])
         self.operations.connect(connection)
         await self._answer(ListServices, self._list_services)
-        await self._answer(operations.ReadProblems, self.operations.inquiries.read_problems)
-        await self._answer(operations.Trace, self.operations.inquiries.trace)
-        await self._answer(operations.Examine, self.operations.inquiries.examine)
+        await self._answer(operations.ReadProblems, self.operations.pool.read_problems)
+        await self._answer(operations.Trace, self.operations.pool.trace)
+        await self._answer(operations.Examine, self.operations.pool.examine)
         await self._answer(operations.ReadMetrics, self.operations.read_metrics)
         await self._answer(requests.Enrol, registrar.enrol)
         await self._answer(requests.Join, registrar.join)
         await self._answer(requests.Revoke, registrar.revoke)
         await self._answer(requests.ListCredentials, registrar.credentials)
         if self._head.authority:
-            self._spawn(self._brokering.follow_roster(registrar))
+            self._spawn(self._brokering.follow_roster())
 
     async def _answer(self, kind: type[R], handler: Callable[[R, Caller], Answer]) -> None:
         start = validating(kind, handler)
@@ -246,11 +246,11 @@ class Supervisor:
         self._broker.last_heard = time.monotonic()
         if (service := self._services.get(beat["name"])) and service.pid == beat["pid"]:
             service.last_heard, service.standing_by = time.monotonic(), beat["standby"]
-            self.operations.watcher.hearing.heard("service", service.name)
+            self.operations.watchdog.hearing.heard("service", service.name)
 
     async def _heard_head(self, message: Msg) -> None:
         rows = [ServiceInfo(**row) for row in json.loads(message.data)]
-        self.operations.watcher.hearing.heard("head", str(rows[0].head))
+        self.operations.watchdog.hearing.heard("head", str(rows[0].head))
         if rows[0].head != self._head.number:
             self._other_heads[rows[0].head] = time.monotonic(), rows
 
@@ -294,7 +294,7 @@ async def supervise(home: Home, broker: Broker) -> None:
 
     async def run() -> None:
         await supervisor.start()
-        starter.tell("ready")
+        start_progress.tell("ready")
         supervisor.operations.has_started = True
         await supervisor.watch()
 
@@ -330,7 +330,7 @@ def _tell_failure(home: Home, error: BaseException | None) -> None:
     logger.error("the supervisor failed: %s", text, exc_info=None if is_foreseen else error)
     with contextlib.suppress(OSError):
         write_private(home.failure_file, text.encode(errors="replace"))
-    starter.tell("failed", text)
+    start_progress.tell("failed", text)
 
 
 if __name__ == "__main__":

@@ -7,19 +7,17 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from roost.events.errors import RoostError
 from roost.protocol.home import Home, write_private
-from roost.services.model import settings
 from roost.services.model.settings import Settings
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.runtime import launch
 from roost.services.supervisor.child import Child
-from roost.services.supervisor.remembering import Remembered
+from roost.services.supervisor.settings_sources import Sources
 
 # Live runs, or the supervisor itself, depend on these.
 NEED_RESTART = ("broker", "object_store", "machine", "limits", "scratch", "spare_uids", "trust_users")
@@ -39,55 +37,6 @@ MAX_FAILED_STARTS = 3
 POLL_S = 0.05
 
 logger = logging.getLogger(__name__)
-
-
-class Sources(BaseModel):
-    """Where a process's settings came from, besides the variables that it still has."""
-
-    config: Path | None
-    default_file: Path
-    flags: dict[str, Any]
-    folder: Path
-    remembered: Remembered = Remembered()
-
-    @classmethod
-    def of(cls, home: Home, config: Path | None, flags: dict[str, Any]) -> "Sources":
-        folder = Path("/")
-        with contextlib.suppress(FileNotFoundError):
-            folder = Path.cwd()
-        return cls(
-            config=config and folder / config, default_file=home.settings_file, flags=flags, folder=folder
-        )
-
-    @classmethod
-    def read(cls, home: Home) -> "Sources":
-        return cls.model_validate_json(home.sources_file.read_bytes())
-
-    def remembering(self, home: Home) -> "Sources":
-        """With the options that `home` was last started with, where these do not change them."""
-        before = Remembered.read(home)
-        if before.config and not self.config and not before.config.exists():
-            raise RoostError(
-                f"the settings file that was last given, {before.config}, is gone. "
-                "Name another with --config, or add --forget."
-            )
-        return self.model_copy(update={"config": self.config or before.config, "remembered": before})
-
-    @property
-    def file(self) -> Path | None:
-        return self.config or (self.default_file if self.default_file.exists() else None)
-
-    def save(self, home: Home) -> None:
-        write_private(home.sources_file, self.model_dump_json().encode())
-        self.to_remember().save(home)
-
-    def to_remember(self) -> Remembered:
-        return self.remembered.after(self.config, self.flags, settings.written(self.file))
-
-    def load(self) -> Settings:
-        with contextlib.chdir(self.folder if self.folder.is_dir() else "/"):
-            limits = {key: each.value for key, each in self.to_remember().limits.items()}
-            return settings.load(self.file, self.flags | limits)
 
 
 class Outcome(BaseModel):

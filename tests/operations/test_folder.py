@@ -13,10 +13,10 @@ import pytest
 from roost import RoostError
 from roost.protocol.home import Home
 from roost.services.runtime import launch
-from roost.services.supervisor import control, starter
+from roost.services.supervisor import control, start_progress
 from roost.services.supervisor.broker import find_broker
 from roost.services.supervisor.child import Child
-from roost.services.supervisor.reloading import Sources
+from roost.services.supervisor.settings_sources import Sources
 from tests.hosts.shared_pools import heads
 from tests.pools import is_alive, read, script, until, write
 
@@ -85,13 +85,13 @@ def test_down_ends_a_start_that_hangs(tmp_path):
 
 async def test_start_waits_only_for_processes_that_work(tmp_path, monkeypatch):
     notes = []
-    monkeypatch.setattr(starter, "tell", lambda kind, text: notes.append(text))
-    monkeypatch.setattr(starter, "NOTE_EVERY_S", 0.05)
-    monkeypatch.setattr(starter, "STALL_S", 0.2)
+    monkeypatch.setattr(start_progress, "tell", lambda kind, text: notes.append(text))
+    monkeypatch.setattr(start_progress, "NOTE_EVERY_S", 0.05)
+    monkeypatch.setattr(start_progress, "STALL_S", 0.2)
     child = Child("scheduler", ["sleep", "300"], tmp_path)
     child.start()
     try:
-        assert await starter.until_stalled(lambda: [child]) == [child]
+        assert await start_progress.until_stalled(lambda: [child]) == [child]
     finally:
         await child.stop(1)
     assert notes[0].startswith("Still waiting for the scheduler")

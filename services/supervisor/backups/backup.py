@@ -20,13 +20,12 @@ from roost.events.errors import NoPoolError, RoostError
 from roost.protocol.addresses import read_address
 from roost.protocol.connection import connect_once
 from roost.protocol.home import Home
-from roost.services.runtime import launch, objects
+from roost.services.runtime import launch, objects, roster
 from roost.services.runtime.heads import read_head
 from roost.services.supervisor.backups import backup_file
 from roost.services.supervisor.backups.backup_file import Header, Writer
 from roost.services.supervisor.broker import damage, find_broker
-from roost.services.supervisor.broker.roster import Registrar
-from roost.services.supervisor.reloading import Sources
+from roost.services.supervisor.settings_sources import Sources
 
 MESSAGES_AT_ONCE = 64
 PATIENCE_S = 30
@@ -69,7 +68,7 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
     await asyncio.sleep(SPREAD_S * (head.replicas > 1))
     async with asyncio.timeout(PATIENCE_S):
         end = await log.last_sequence(connection)
-        roster = (await Registrar(connection, head, []).read())[0] if head.authority else None
+        admitted = (await roster.read(connection))[0] if head.authority else None
     try:
         settings = settings_file.read_text("utf-8-sig", "surrogateescape") if settings_file else None
     except OSError as error:
@@ -80,7 +79,7 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
         made_at=time.time(),
         settings=settings,
         head=head if head.authority else None,
-        roster=roster,
+        roster=admitted,
     )
     writer, commits, object_bytes = Writer(file, header), 0, 0
     async for message in _messages(connection, log.STREAM, end):

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 from roost.events.errors import RoostError
 from roost.protocol.calls import MAX_MESSAGE_BYTES
 from roost.services.runtime.heads import Head
-from roost.services.supervisor.broker.roster import Roster
+from roost.services.runtime.roster import Roster
 
 FORMAT, VERSION = "roost-backup", 1
 MAX_LINE_BYTES = 32 * 2**20

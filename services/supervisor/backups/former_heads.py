@@ -7,29 +7,31 @@ import asyncio
 import contextlib
 import json
 
+from nats.aio.client import Client as Nats
+
 from roost.events.errors import RoostError
 from roost.protocol import orders, queries, sharing
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
-from roost.services.supervisor.broker.roster import Registrar, broker_user
-from roost.services.supervisor.health.watching import Hearing
+from roost.services.runtime import roster
+from roost.services.supervisor.health.watchdog import Hearing
 
 LOOK_S = 1.0
 REASON = "it was a head before the pool was restored from a backup, and has not come back"
 
 
-async def give_up(home: Home, registrar: Registrar, hearing: Hearing) -> None:
+async def give_up(home: Home, broker: Nats, hearing: Hearing) -> None:
     """Returns once each of them has either come back or been given up."""
     connection = Connection(home)
     while home.restored_file.exists():
         await asyncio.sleep(LOOK_S)
         # The scheduler refuses until it counts the machine as absent.
         with contextlib.suppress(RoostError):
-            joined = (await registrar.read())[0].entries if home.head_file.exists() else {}
+            joined = (await roster.read(broker))[0].entries if home.head_file.exists() else {}
             for row in map(json.loads, (await connection.ask(queries.ListMachines())).splitlines()):
                 name = row["machine"]
                 is_head = (
-                    broker_user("machine", name) not in joined
+                    roster.broker_user("machine", name) not in joined
                     and orders.VM_ATTRIBUTE not in row["attributes"]
                 )
                 if is_head and row["live_runs"] and ("machine", name) not in hearing.last_heard:

@@ -21,13 +21,12 @@ from nats.js import api
 from roost.events.errors import RoostError
 from roost.protocol.home import Home, write_private
 from roost.services.platform import syncing
-from roost.services.runtime import objects
+from roost.services.runtime import objects, roster
 from roost.services.runtime.heads import Head
 from roost.services.supervisor import sharing
 from roost.services.supervisor.backups import backup_file
 from roost.services.supervisor.backups.backup_file import Header, Message
-from roost.services.supervisor.broker import roster
-from roost.services.supervisor.health import watching
+from roost.services.supervisor.health import watchdog
 
 DONE_KEY = "restored"
 MESSAGES_AT_ONCE = 64
@@ -75,7 +74,7 @@ async def finish(home: Home, head: Head, connection: Nats) -> None:
                     await asyncio.sleep(RETRY_PAUSE_S)
                     continue
                 await _fill(home, connection)
-                await watching.bucket(connection).put(DONE_KEY, b"")
+                await watchdog.bucket(connection).put(DONE_KEY, b"")
         except nats.errors.Error as error:
             failures += home.restore_file.exists()
             if getattr(error, "err_code", None) in objects.STORE_FULL_CODES or failures >= MAX_FAILURES:
@@ -100,7 +99,7 @@ def _require_empty(home: Home) -> None:
 
 async def _is_done(connection: Nats) -> bool:
     with contextlib.suppress(nats.js.errors.KeyNotFoundError):
-        await watching.bucket(connection).get(DONE_KEY)
+        await watchdog.bucket(connection).get(DONE_KEY)
         return True
     return False
 

@@ -13,7 +13,7 @@ from roost.protocol.calls import MAX_MESSAGE_BYTES, SUBJECT_PREFIX
 from roost.protocol.home import Home
 from roost.protocol.roster import Join
 from roost.services.runtime.heads import SERVICE_USER, SUPERVISOR_USER, Head, join_place
-from roost.services.supervisor.broker.roster import Roster
+from roost.services.runtime.roster import Roster
 
 ANY_FREE_PORT = -1
 # The broker would otherwise size its store by the space free at each start, and refuse a bucket made earlier.

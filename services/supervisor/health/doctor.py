@@ -22,7 +22,7 @@ from roost.services.runtime import launch
 from roost.services.runtime.diagnostics import VERSION
 from roost.services.runtime.heads import read_head
 from roost.services.supervisor.broker import damage, find_broker
-from roost.services.supervisor.reloading import Sources
+from roost.services.supervisor.settings_sources import Sources
 
 Check = Literal[
     "settings", "broker", "store", "services", "machines", "disk", "clocks", "credentials", "versions"

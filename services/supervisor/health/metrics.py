@@ -17,7 +17,7 @@ from roost.protocol.home import Home
 from roost.protocol.operations import Examination
 from roost.protocol.selection import Selection
 from roost.services.model.settings.operations import MetricsSettings
-from roost.services.supervisor.health.watching import RECENT_S
+from roost.services.supervisor.health.watchdog import RECENT_S
 
 VIEWS_PATIENCE_S = 5
 STATUSES = ("idle", "running", "suspended", "held")

@@ -26,7 +26,7 @@ from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.operations import Examine, ReadProblems
 from roost.services.supervisor.health import doctor
-from roost.services.supervisor.reloading import Sources
+from roost.services.supervisor.settings_sources import Sources
 
 HIDDEN = "[hidden]"
 LOG_TAIL_BYTES = 2**20

@@ -61,7 +61,7 @@ class Hearing:
         return True if now - self.listening_since >= after_s else None
 
 
-class Watcher:
+class Watchdog:
     def __init__(self, home: Home, head: Head, settings: Callable[[], Settings], alerts: Alerts) -> None:
         self._home = home
         self._head = head

@@ -19,14 +19,14 @@ from roost.protocol.home import Home, write_private
 from roost.protocol.operations import Level
 from roost.services.model.settings import Settings
 from roost.services.platform import disks, syncing
-from roost.services.runtime import leases, objects, problems
+from roost.services.runtime import leases, objects, problems, roster
 from roost.services.runtime.heads import SERVICE_USER, SUPERVISOR_USER, Head
-from roost.services.supervisor import starter
-from roost.services.supervisor.broker import blocks, broker_config, damage, roster
+from roost.services.runtime.roster import Roster
+from roost.services.supervisor import start_progress
+from roost.services.supervisor.broker import blocks, broker_config, damage
 from roost.services.supervisor.broker.find_broker import Broker
-from roost.services.supervisor.broker.roster import Registrar, Roster
 from roost.services.supervisor.child import Child
-from roost.services.supervisor.health import watching
+from roost.services.supervisor.health import watchdog
 
 # A head that missed the news of a change, or a token's expiry, catches up within this time.
 READ_ROSTER_S = 10.0
@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 Pause = Callable[[], Awaitable[None]]
 
 
-class Brokering:
+class BrokerManager:
     def __init__(self, home: Home, head: Head, program: Broker) -> None:
         self._home = home
         self._head = head
@@ -109,7 +109,7 @@ class Brokering:
                     self.connection, room and room * 2**20, max(stored, half_of_disk), replicas
                 )
                 await problems.create_stream(self.connection, replicas)
-                await self._create_bucket(watching.BUCKET)
+                await self._create_bucket(watchdog.BUCKET)
                 for bucket in (roster.BUCKET, leases.BUCKET) if self._head.authority else ():
                     await self._create_bucket(bucket)
             except nats.errors.Error:
@@ -122,8 +122,9 @@ class Brokering:
         self._has_streams = True
         if self._may_lack_roster:
             with contextlib.suppress(KeyWrongLastSequenceError):
-                stored_roster = await self.connection.jetstream().key_value(roster.BUCKET)
-                await stored_roster.create(roster.KEY, self._roster.model_dump_json().encode())
+                await roster.bucket(self.connection).create(
+                    roster.KEY, self._roster.model_dump_json().encode()
+                )
             self._may_lack_roster = False
         # The broker syncs its files, and not the folders that it makes for them.
         folders = [
@@ -160,7 +161,7 @@ class Brokering:
             if found.last_known > found.last_whole:
                 self.child.send_signal(signal.SIGKILL)
 
-    async def follow_roster(self, registrar: Registrar) -> None:
+    async def follow_roster(self) -> None:
         changed = asyncio.Event()
 
         async def note(message: Msg) -> None:
@@ -169,7 +170,7 @@ class Brokering:
         await self.connection.subscribe(roster.CHANGED_SUBJECT, cb=note)
         while True:
             changed.clear()
-            current, _ = await registrar.read()
+            current, _ = await roster.read(self.connection)
             if current != self._roster:
                 self._adopt(current)
             with contextlib.suppress(TimeoutError):
@@ -218,7 +219,7 @@ class Brokering:
         if found.log:
             self.on_log_cut(done.pop(0))
         for text in done:
-            starter.report(text)
+            start_progress.report(text)
 
     def _stored_bytes(self, stream: str) -> int:
         folder = blocks.streams(self._home.store).get(stream)

@@ -18,12 +18,12 @@ from roost.services.runtime import launch
 from roost.services.runtime.answering import Caller
 from roost.services.runtime.diagnostics import Diagnostics
 from roost.services.runtime.heads import Head
-from roost.services.supervisor.broker.brokering import Brokering
+from roost.services.supervisor.broker.manager import BrokerManager
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.health import rotation
 from roost.services.supervisor.health.alerts import Alerts
-from roost.services.supervisor.health.inquiries import Inquiries
-from roost.services.supervisor.health.watching import LOOK_S, Watcher
+from roost.services.supervisor.health.pool_diagnostics import PoolDiagnostics
+from roost.services.supervisor.health.watchdog import LOOK_S, Watchdog
 from roost.services.supervisor.reloading import Reloader
 
 if TYPE_CHECKING:
@@ -32,14 +32,14 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class Operations:
-    inquiries: Inquiries
+class Monitor:
+    pool: PoolDiagnostics
 
     def __init__(
         self,
         home: Home,
         head: Head,
-        brokering: Brokering,
+        brokering: BrokerManager,
         services: dict[str, Child],
         processes: Callable[[], list[ServiceInfo]],
     ) -> None:
@@ -51,7 +51,7 @@ class Operations:
         self._diagnostics = Diagnostics("supervisor", home, self.settings, self._more_vitals)
         brokering.on_problem = self._diagnostics.problems.add_unless_repeating
         self._alerts = Alerts(lambda: self.settings.alerts, self._diagnostics.problems, self.settings.machine)
-        self.watcher = Watcher(home, head, lambda: self.settings, self._alerts)
+        self.watchdog = Watchdog(home, head, lambda: self.settings, self._alerts)
         self._metrics = MetricsSettings()
         self._stop_metrics: Callable[[], None] = lambda: None
         self._serving: asyncio.Task[None] | None = None
@@ -65,7 +65,7 @@ class Operations:
         """Call with each new connection."""
         if self._serving:
             self._serving.cancel()
-        self.inquiries = Inquiries(self._home, connection, self.watcher, self._processes)
+        self.pool = PoolDiagnostics(self._home, connection, self.watchdog, self._processes)
         self._serving = asyncio.create_task(self._serve(connection))
         self._adopt(self.settings)
 
@@ -78,7 +78,7 @@ class Operations:
         """What falls silent from now on is not missing."""
         if self._serving:
             self._serving.cancel()
-            await self.watcher.excuse(
+            await self.watchdog.excuse(
                 self._brokering.connection, [self.settings.machine, *self.settings.machines]
             )
 
@@ -89,7 +89,7 @@ class Operations:
 
     async def _serve(self, connection: Nats) -> None:
         try:
-            await asyncio.gather(self._diagnostics.serve(connection), self.watcher.watch_others(connection))
+            await asyncio.gather(self._diagnostics.serve(connection), self.watchdog.watch_others(connection))
         except Exception:
             logger.exception("machines are no longer watched")
 
@@ -103,7 +103,7 @@ class Operations:
                 continue
             watched = [*services, launch.CLOUD] if self._cloud.is_kept else services
             with contextlib.suppress(OSError):
-                log_answers = await self.watcher.look_at_own(
+                log_answers = await self.watchdog.look_at_own(
                     self._brokering.connection, self._brokering.child.is_steady, watched
                 )
                 self._brokering.restart_if_stuck(log_answers)
@@ -111,7 +111,7 @@ class Operations:
     async def _collect(self) -> "list[Metric]":
         from roost.services.supervisor.health import metrics
 
-        return await metrics.collect(self._home, await self.inquiries.examination())
+        return await metrics.collect(self._home, await self.pool.examination())
 
     def _adopt(self, settings: Settings) -> None:
         require_reachable(settings.clouds, len(self._head.places))

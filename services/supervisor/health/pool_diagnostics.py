@@ -22,8 +22,8 @@ from roost.protocol.operations import Examination, Vitals, clock_ahead_s
 from roost.protocol.selection import Selection
 from roost.services.runtime import diagnostics, problems, tracing
 from roost.services.runtime.answering import Caller
-from roost.services.supervisor.health import watching
-from roost.services.supervisor.health.watching import Watcher
+from roost.services.supervisor.health import watchdog
+from roost.services.supervisor.health.watchdog import Watchdog
 
 GATHER_S = 2.0
 TRACE_AGAIN_S = 2.0
@@ -32,13 +32,13 @@ FOLLOW_S = 20.0
 STORING_S = 0.1
 
 
-class Inquiries:
+class PoolDiagnostics:
     def __init__(
-        self, home: Home, connection: Nats, watcher: Watcher, processes: Callable[[], list[ServiceInfo]]
+        self, home: Home, connection: Nats, watchdog: Watchdog, processes: Callable[[], list[ServiceInfo]]
     ) -> None:
         self._home = home
         self._connection = connection
-        self._watcher = watcher
+        self._watchdog = watchdog
         self._processes = processes
 
     async def read_problems(self, request: operations.ReadProblems, caller: Caller) -> bytes:
@@ -83,9 +83,9 @@ class Inquiries:
                 # A newer Roost may say more.
                 told = Vitals(**{key: said[key] for key in said.keys() & Vitals.__dataclass_fields__.keys()})
                 vitals.append(replace(told, ahead_s=clock_ahead_s(told.at, asked_at, time.time())))
-        if has_log := await watching.log_answers(self._connection):
+        if has_log := await watchdog.log_answers(self._connection):
             with contextlib.suppress(nats.errors.Error):
-                roll, _ = await watching.read_roll(self._connection)
+                roll, _ = await watchdog.read_roll(self._connection)
         missing = [
             name for (kind, name), is_missing in (roll or {}).items() if is_missing and kind == "machine"
         ]
@@ -110,9 +110,9 @@ class Inquiries:
         heard = [
             each
             for each in self._processes()
-            if each.heartbeat_age_s is not None and each.heartbeat_age_s < watching.RECENT_S
+            if each.heartbeat_age_s is not None and each.heartbeat_age_s < watchdog.RECENT_S
         ]
-        awaited = sum(not each.name.startswith("worker") for each in heard) + self._watcher.live_machines()
+        awaited = sum(not each.name.startswith("worker") for each in heard) + self._watchdog.live_machines()
         deadline = time.monotonic() + GATHER_S
         while awaited > 0 or not news.empty():
             try:
