@@ -25,6 +25,11 @@ ROLL_CALL_SUBJECT = "rollcall"
 VM_ATTRIBUTE = "CloudVm"
 # In the offer of a machine that sees the users' files, and runs root's jobs as a spare uid.
 ROOT_UID_ATTRIBUTE = "RootJobUid"
+# A heartbeat carries no lists, so an offer has these, which make them from the heartbeat's text.
+LIVE_LISTS = {
+    "ChildRemoteOwner": 'split(RemoteOwners, ",")',
+    "ChildAccountingGroup": 'split(AccountingGroups, ",")',
+}
 FULL_MESSAGE_BYTES = 64 * 1024
 QUICKEST_HEARTBEAT_S = 2.0
 

@@ -7,14 +7,15 @@ import hashlib
 import os
 import pwd
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from roost.events.errors import RoostError
-from roost.services.model.settings.machine import MachineSettings
 
 # A link for each spare id in use, which names its holder. Every pool and worker on the host shares them.
 CLAIMS = Path("/run/roost-uids")
 MAX_IDS_TRIED = 10_000
+# Not in the pool's folder, which jobs cannot enter, nor in /var/tmp, from which old files are cleared.
+DEFAULT_SCRATCH = Path("/var/lib/roost-scratch")
 
 
 class Account(NamedTuple):
@@ -34,7 +35,12 @@ class Account(NamedTuple):
         return self.uid, self.gid, self.groups
 
 
-def keeps_users_apart(settings: MachineSettings, is_shared: bool) -> bool:
+class _Settings(Protocol):
+    @property
+    def trust_users(self) -> bool: ...
+
+
+def keeps_users_apart(settings: _Settings, is_shared: bool) -> bool:
     """Raises if it should and cannot."""
     if not is_shared or settings.trust_users:
         return False

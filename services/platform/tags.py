@@ -15,6 +15,8 @@ import os
 import resource
 from collections.abc import Collection, Iterator
 
+# In a worker's folder. The keeper holds it, and it has the keeper's pid.
+KEEPER_LOCK_NAME = "keeper.lock"
 _RLIMIT_LOCKS = 10
 _FIRST_LIMIT = 2**40
 # Added to a run's tag for its hooks.

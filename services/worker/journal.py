@@ -301,5 +301,9 @@ class Journal:
         self._bytes_since_compaction = 0
 
 
+def holds_runs(folder: Path) -> bool:
+    return bool(Journal(folder / JOURNAL_NAME).stories)
+
+
 def _line(entry: Entry) -> bytes:
     return entry.__pydantic_serializer__.to_json(entry, exclude_none=True) + b"\n"

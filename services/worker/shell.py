@@ -5,7 +5,6 @@ import contextlib
 import logging
 import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -28,7 +27,8 @@ from roost.services.runtime.answering import Caller
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.service import Service
 from roost.services.worker import lineage
-from roost.services.worker.files import tail
+from roost.services.worker import runner as runner_module
+from roost.services.worker.files import kept_files, tail
 from roost.services.worker.files.courier import Courier
 from roost.services.worker.files.group_sync import GroupSync
 from roost.services.worker.files.kept_files import Keeping, KeptFiles, what_to_keep
@@ -55,7 +55,6 @@ LINGER_S = 0.02
 # Nor for that of an exit, while this many runs are in line for the slot.
 AMPLE_LINE, LINE_LINGER_S = 8, 0.05
 CLOSE_PATIENCE_S = 15
-MAX_FILE_THREADS = 64
 _STARTING = (ev.RunAccepted, ev.RunStaged, ev.RunStarted)
 
 logger = logging.getLogger(__name__)
@@ -71,7 +70,9 @@ class Worker(Service):
         if settings.machine in settings.machines:
             self.name, self._folder = f"worker.{settings.machine}", home.machines / settings.machine
         super().__init__(home, settings, address)
-        self.deputies = Deputies(settings, address, sees_files=settings.shared_files is not False)
+        self.deputies = Deputies(
+            settings, address, settings.shared_files is not False, [kept_files, health, tail, runner_module]
+        )
         self._take_over_log = self.declare_writer(f"worker.{settings.machine}")
         self.answer(commands.Tail.at(settings.machine), self._tail)
         self.scratch_space = ScratchSpace(self._folder, settings.scratch, self.deputies)
@@ -116,7 +117,6 @@ class Worker(Service):
         self.retire()
 
     async def start(self) -> None:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(MAX_FILE_THREADS))
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         had_scratch = self.scratch_space.path.is_dir()
         self.scratch_space.make()

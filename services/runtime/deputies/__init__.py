@@ -4,7 +4,8 @@ In a personal pool, or with `trust_users`, the function runs on a thread. Otherw
 user's *deputy*: a process that has the user's account, no credentials, and no way back to root. So the kernel
 decides what a path may reach, and a hung mount stalls one person. A function must work either way:
 
-- It is defined at the top of a module of Roost's, and keeps nothing in memory between calls.
+- It is defined in one of the modules named as `work`, or in one that they import, and keeps nothing in memory
+  between calls.
 - Its arguments are pickled, so a change to one is not seen by the caller. Two kinds are special:
   - An open binary file or pipe travels as its descriptor, and is the way to move much data. The two sides
     share its position, so open it with `buffering=0` or `seek` afterwards. The function leaves it open.
@@ -17,13 +18,16 @@ decides what a path may reach, and a hung mount stalls one person. A function mu
 """
 
 import asyncio
+import contextvars
 import errno
 import os
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 from typing import Any, TypeVar, TypeVarTuple
 
 from roost.protocol.addresses import Address
@@ -33,6 +37,7 @@ from roost.services.platform.accounts import Account
 from roost.services.runtime.deputies import wire
 
 IDLE_S = 120
+MAX_THREADS = 80
 MAX_CALLS_AT_ONCE = 128
 MAX_REPLY_BYTES = 1 << 30
 
@@ -45,18 +50,23 @@ class DeputyLostError(OSError):
 
 
 class Deputies:
-    def __init__(self, settings: Settings, address: Address, sees_files: bool = True) -> None:
+    def __init__(
+        self, settings: Settings, address: Address, sees_files: bool = True, work: Sequence[ModuleType] = ()
+    ) -> None:
         self.are_processes = accounts.keeps_users_apart(settings, bool(address.authority))
         self._policy = accounts.Policy(address.authority, settings.spare_uids, sees_files)
         self._accounts: dict[str, Account] = {}
         self._deputies: dict[str, _Deputy] = {}
+        self._modules = [module.__name__ for module in work]
+        # Its own, so that a user's hung mount starves nothing else in the process.
+        self._threads = ThreadPoolExecutor(MAX_THREADS)
 
     async def account_of(self, user: str) -> Account | None:
         """Whom the user's work runs as here. None stands for this process's own account."""
         if not self.are_processes:
             return None
         # Each time, so that a group which the user has left or joined counts at once.
-        found = await asyncio.to_thread(self._policy.account_of, user)
+        found = await self._on_thread(self._policy.account_of, user)
         # A directory server that is away must not take running jobs' folders from them.
         if not found.is_spare or user not in self._accounts:
             self._accounts[user] = found
@@ -80,10 +90,10 @@ class Deputies:
     async def call(self, user: str, function: Callable[[*Arguments], T], *args: *Arguments) -> T:
         try:
             if (account := await self.account_of(user)) is None:
-                return await asyncio.to_thread(function, *args)
+                return await self._on_thread(function, *args)
             deputy = self._deputies.get(user)
             if deputy is None or deputy.account != account or deputy.has_ended:
-                deputy = self._deputies[user] = _Deputy(account, function.__module__)
+                deputy = self._deputies[user] = _Deputy(account, [*self._modules, function.__module__])
             result: T = await deputy.call(function, args)
             return result
         except asyncio.CancelledError:
@@ -92,18 +102,23 @@ class Deputies:
                     event.set()
             raise
 
+    def _on_thread(self, function: Callable[[*Arguments], T], *args: *Arguments) -> asyncio.Future[T]:
+        context = contextvars.copy_context()
+        return asyncio.get_running_loop().run_in_executor(self._threads, lambda: context.run(function, *args))
+
 
 class _Deputy:
     """Each call has a socket of its own, handed over the line. The process ends when the line is closed."""
 
-    def __init__(self, account: Account, module: str) -> None:
+    def __init__(self, account: Account, modules: list[str]) -> None:
         self.account = account
         self._line, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._room = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
         self._calls = 0
         self._retirement: asyncio.TimerHandle | None = None
-        ours = [name for name in list(sys.modules) if name.startswith(("roost.", "pydantic."))]
-        modules = [name for name in ours if not name.endswith((".service", ".shell"))]
+        loaded_lazily = [
+            name for name in list(sys.modules) if name.startswith(("roost.formats.", "pydantic."))
+        ]
         with far_end:
             # Not our log as its stderr, which a path such as /proc/self/fd/2 would reach.
             self._process = subprocess.Popen(
@@ -115,7 +130,7 @@ class _Deputy:
                 cwd="/",
                 start_new_session=True,
             )
-        self._line.send(wire.greeting(account, [*modules, module]))
+        self._line.send(wire.greeting(account, [*loaded_lazily, *modules]))
         self._line.setblocking(False)
         self._reaping = asyncio.create_task(processes.wait(self._process))
 

@@ -25,7 +25,7 @@ from roost.services.worker.process import spawning
 from roost.services.worker.process.spawning import SpawnError
 
 SOCKET_NAME = "keeper.socket"
-LOCK_NAME = "keeper.lock"
+LOCK_NAME = tags.KEEPER_LOCK_NAME
 MARKS = (b"work", b"checkpoint")
 MAX_MARKS = 10_000
 MAX_LEFTOVERS_NAMED = 5
