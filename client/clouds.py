@@ -1,9 +1,10 @@
 """`client.clouds`: the pool's clouds and VMs. Listing them needs no cloud service."""
 
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from roost.client import answers
 from roost.client.blocking import Blocking, blocking
@@ -12,10 +13,8 @@ from roost.protocol import clouds
 from roost.protocol.calls import Request
 from roost.protocol.clouds import Cloud as Cloud
 from roost.protocol.clouds import Vm as Vm
+from roost.protocol.commands import ServiceInfo
 from roost.protocol.connection import Connection
-
-if TYPE_CHECKING:
-    from roost.client.pool import AsyncClient
 
 
 @dataclass(frozen=True)
@@ -46,9 +45,9 @@ class SpotPrice:
 class AsyncClouds:
     """Only an administrator may change anything."""
 
-    def __init__(self, connection: Connection, client: "AsyncClient") -> None:
+    def __init__(self, connection: Connection, services: Callable[[], Awaitable[list[ServiceInfo]]]) -> None:
         self._connection = connection
-        self._client = client
+        self._services = services
 
     async def status(self, *, at: int | datetime | None = None) -> list[Cloud]:
         """Each cloud that is in the settings or still has VMs, the most preferred first."""
@@ -103,7 +102,7 @@ class AsyncClouds:
 
     async def _ask(self, request: Request) -> Any:
         # A pool with no clouds runs no such service, and the call would wait for one.
-        if all(service.name != "cloud" for service in await self._client.services()):
+        if all(service.name != "cloud" for service in await self._services()):
             raise RefusedError(
                 "the pool has no clouds. Add [clouds.NAME] to its settings, then `roost reload`."
             )

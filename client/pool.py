@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-import roost
 from roost.client import answers
 from roost.client.blocking import blocking, blocking_iterator
 from roost.client.sharing import AsyncSharing, Sharing
@@ -22,8 +21,13 @@ from roost.protocol.home import Home
 from roost.protocol.selection import NO_JOBS, JobIds, JobRange, Selection
 
 if TYPE_CHECKING:
+    from roost.client.apps import AppClient, AsyncAppClient
+    from roost.client.clouds import AsyncClouds, Clouds
+    from roost.client.credentials import AsyncCredentials, Credentials
     from roost.client.fetching import LeftBehind
+    from roost.client.operations import AsyncOperations, Operations
     from roost.client.submitting import Submitted
+    from roost.client.workflows import AsyncDagClient, DagClient
     from roost.formats.classad import Expr, Value
     from roost.formats.submit import Description
 
@@ -43,26 +47,36 @@ class AsyncClient(AsyncSharing):
         self._connection = Connection(Home(home), tell=answers.tell)
         super().__init__(self._connection)
 
-    # `roost` loads each of these at its first use, so that commands which need none start sooner.
+    # Each of these is loaded at its first use, so that commands which need none start sooner.
     @cached_property
-    def dag(self) -> "roost.AsyncDagClient":
-        return roost.AsyncDagClient(self, self._source)
+    def dag(self) -> "AsyncDagClient":
+        from roost.client.workflows import AsyncDagClient
+
+        return AsyncDagClient(self, self._connection, self.submit, self.wait)
 
     @cached_property
-    def app(self) -> "roost.AsyncAppClient":
-        return roost.AsyncAppClient(self, self._connection, self._connection.home)
+    def app(self) -> "AsyncAppClient":
+        from roost.client.apps import AsyncAppClient
+
+        return AsyncAppClient(self, self._connection, self._connection.home)
 
     @cached_property
-    def credentials(self) -> "roost.AsyncCredentials":
-        return roost.AsyncCredentials(self._connection)
+    def credentials(self) -> "AsyncCredentials":
+        from roost.client.credentials import AsyncCredentials
+
+        return AsyncCredentials(self._connection)
 
     @cached_property
-    def clouds(self) -> "roost.AsyncClouds":
-        return roost.AsyncClouds(self._connection, self)
+    def clouds(self) -> "AsyncClouds":
+        from roost.client.clouds import AsyncClouds
+
+        return AsyncClouds(self._connection, self.services)
 
     @cached_property
-    def operations(self) -> "roost.AsyncOperations":
-        return roost.AsyncOperations(self._connection, self)
+    def operations(self) -> "AsyncOperations":
+        from roost.client.operations import AsyncOperations
+
+        return AsyncOperations(self._connection, self)
 
     async def __aenter__(self) -> Self:
         return self
@@ -319,24 +333,34 @@ class Client(Sharing):
         super().__init__(AsyncClient(home))
 
     @cached_property
-    def dag(self) -> "roost.DagClient":
-        return roost.DagClient(self._inner.dag, self._loop)
+    def dag(self) -> "DagClient":
+        from roost.client.workflows import DagClient
+
+        return DagClient(self._inner.dag, self._loop)
 
     @cached_property
-    def app(self) -> "roost.AppClient":
-        return roost.AppClient(self._inner.app, self._loop)
+    def app(self) -> "AppClient":
+        from roost.client.apps import AppClient
+
+        return AppClient(self._inner.app, self._loop)
 
     @cached_property
-    def credentials(self) -> "roost.Credentials":
-        return roost.Credentials(self._inner.credentials, self._loop)
+    def credentials(self) -> "Credentials":
+        from roost.client.credentials import Credentials
+
+        return Credentials(self._inner.credentials, self._loop)
 
     @cached_property
-    def clouds(self) -> "roost.Clouds":
-        return roost.Clouds(self._inner.clouds, self._loop)
+    def clouds(self) -> "Clouds":
+        from roost.client.clouds import Clouds
+
+        return Clouds(self._inner.clouds, self._loop)
 
     @cached_property
-    def operations(self) -> "roost.Operations":
-        return roost.Operations(self._inner.operations, self._loop)
+    def operations(self) -> "Operations":
+        from roost.client.operations import Operations
+
+        return Operations(self._inner.operations, self._loop)
 
     def __enter__(self) -> Self:
         return self

@@ -4,19 +4,20 @@ import asyncio
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from roost.client import answers, explaining, rerunning
-from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
+from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.protocol import calls, steering
+from roost.protocol.connection import Connection
 from roost.protocol.selection import JobIds
 
 if TYPE_CHECKING:
-    from roost.client.pool import AsyncClient
+    from roost.client.submitting import Submitted
 
 FilePath = str | os.PathLike[str]
 
@@ -61,9 +62,14 @@ def check_dag(file: FilePath, *, cwd: FilePath | None = None, **options: object)
 class AsyncDagClient:
     """Commands on workflows. To hold, release, remove or wait for one, name its id as a job."""
 
-    def __init__(self, client: "AsyncClient", source: Source) -> None:
-        self._client = client
-        self._source = source
+    def __init__(
+        self,
+        views: AsyncViews,
+        connection: Connection,
+        submit: Callable[..., Awaitable["Submitted"]],
+        wait: Callable[[int], Awaitable[object]],
+    ) -> None:
+        self._views, self._connection, self._submit, self._wait = views, connection, submit, wait
 
     async def submit(
         self,
@@ -85,7 +91,7 @@ class AsyncDagClient:
         is_first = not os.path.exists(submit_file)
         prepared = await asyncio.to_thread(dag.prepare, chosen, folder, variables)
         try:
-            submitted = await self._client.submit(submit_file, cwd=folder, environ=variables, after=after)
+            submitted = await self._submit(submit_file, cwd=folder, environ=variables, after=after)
         except RefusedError:
             # It would pass for the trace of an earlier run.
             if is_first:
@@ -116,7 +122,7 @@ class AsyncDagClient:
         try:
             return await self._act(workflow, "rerun", named)
         except RefusedError:
-            if (await self._client.workflow(workflow)).ended_at is None:
+            if (await self._views.workflow(workflow)).ended_at is None:
                 raise
         return await self._continue(workflow, named)
 
@@ -129,9 +135,9 @@ class AsyncDagClient:
         """
         from roost.formats import dag
 
-        if await explaining.ask_service(self._source, workflow, None) is None:
+        if await explaining.ask_service(self._connection, workflow, None) is None:
             raise RefusedError(f"{workflow} is not a workflow that is running")
-        graph = await rerunning.read_graph(self._client, workflow)
+        graph = await rerunning.read_graph(self._views, workflow)
         known, settings = [node["name"] for node in graph.nodes], dag.Settings(**graph.loaded["settings"])
         more = dag.parse_addition(
             text, known, os.path.abspath(cwd or "."), settings=settings, name=name, environ=os.environ
@@ -165,7 +171,7 @@ class AsyncDagClient:
         return WorkflowResult(workflow, await self._steer(request))
 
     async def _steer(self, request: calls.Request) -> int:
-        return steering.Steered(**json.loads(await self._source.ask(request))).changed
+        return steering.Steered(**json.loads(await self._connection.ask(request))).changed
 
     async def _continue(self, workflow: int, names: list[str]) -> WorkflowResult:
         from roost.formats import dag
@@ -174,23 +180,23 @@ class AsyncDagClient:
 
         if not names:
             raise RefusedError("no node is named")
-        rerun, count = await rerunning.plan(self._client, workflow, names)
+        rerun, count = await rerunning.plan(self._views, workflow, names)
         dag_file = rerun.loaded["dag_files"][0]
         # Its last files are written just after its end.
-        await self._client.wait(workflow)
+        await self._wait(workflow)
         await self._refuse_if_running(dag_file)
-        [manager] = await self._client.ads(workflow, scope="all", attributes=["Iwd"])
+        [manager] = await self._views.ads(workflow, scope="all", attributes=["Iwd"])
         text = json.dumps(vars(rerun))
         path = f"{dag_file}.rerun{workflow}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
         line = f"MY.{steering.RERUN_ATTRIBUTE} = {literal_string(path)}"
         description = Description.from_file(f"{dag_file}.condor.sub", append=[line])
         dag.write_file(path, text)
-        submitted = await self._client.submit(description, cwd=str(manager.evaluate("Iwd")))
+        submitted = await self._submit(description, cwd=str(manager.evaluate("Iwd")))
         return WorkflowResult(submitted.cluster, count, submitted.warnings)
 
     async def _refuse_if_running(self, dag_file: str) -> None:
-        for other in await self._client.workflows(live=True):
-            is_own = other.owner == self._client.user
+        for other in await self._views.workflows(live=True):
+            is_own = other.owner == self._connection.user
             if is_own and other.dag_file and os.path.realpath(other.dag_file) == os.path.realpath(dag_file):
                 raise RefusedError(f"{dag_file} is running already, as workflow {other.id}")
 

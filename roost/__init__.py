@@ -19,13 +19,39 @@ if TYPE_CHECKING:
     from roost.client.sharing import Reservation
     from roost.client.submitting import Submitted
     from roost.client.views import AsyncViews, Views
-    from roost.client.workflows import AsyncDagClient, CheckedDag, DagClient, SubmittedDag, WorkflowResult, check_dag
+    from roost.client.workflows import (
+        AsyncDagClient,
+        CheckedDag,
+        DagClient,
+        SubmittedDag,
+        WorkflowResult,
+        check_dag,
+    )
+    from roost.events.errors import (
+        NoPoolError,
+        OutcomeUnknownError,
+        RefusedError,
+        RoostError,
+        WaitTimeoutError,
+    )
+    from roost.formats.errors import FormatError
     from roost.protocol.apps import App, AppChange, AppVersion, Endpoint, Instance
     from roost.protocol.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
-    from roost.events.errors import NoPoolError, OutcomeUnknownError, RefusedError, RoostError, WaitTimeoutError
-    from roost.protocol.rows import Edges, Goodput, Job, LoggedEvent, Machine, Node, PathNode, Run, SqlResult, Step, Summary, Workflow
+    from roost.protocol.rows import (
+        Edges,
+        Goodput,
+        Job,
+        LoggedEvent,
+        Machine,
+        Node,
+        PathNode,
+        Run,
+        SqlResult,
+        Step,
+        Summary,
+        Workflow,
+    )
     from roost.protocol.sharing import Account, MachineDetail, RunDetail, ShortReason
-    from roost.formats.errors import FormatError
 
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
@@ -47,10 +73,10 @@ _MODULES = {
         "WorkflowResult",
         "check_dag",
     ),
-    "events.apps": ("App", "AppChange", "AppVersion", "Endpoint", "Instance"),
-    "events.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
+    "protocol.apps": ("App", "AppChange", "AppVersion", "Endpoint", "Instance"),
+    "protocol.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
     "events.errors": ("NoPoolError", "OutcomeUnknownError", "RefusedError", "RoostError", "WaitTimeoutError"),
-    "events.rows": (
+    "protocol.rows": (
         "Edges",
         "Goodput",
         "Job",
@@ -64,7 +90,7 @@ _MODULES = {
         "Summary",
         "Workflow",
     ),
-    "events.sharing": ("Account", "MachineDetail", "RunDetail", "ShortReason"),
+    "protocol.sharing": ("Account", "MachineDetail", "RunDetail", "ShortReason"),
     "formats.errors": ("FormatError",),
 }
 

@@ -101,9 +101,10 @@ def command(
                 say(f"Usage: {usage}", *_help(table))
                 return 0
             if options.has("version"):
-                from roost.compat.commands.about import condor_version
+                from roost.compat.bindings import config
 
-                return condor_version([])
+                say(config.version(), config.platform())
+                return 0
             if changes_jobs or table.keys() & ANY_POOL.keys():
                 _check_hosts(options.all("name", "pool"), changes_jobs)
             return run(options)

@@ -2,6 +2,7 @@
 
 from roost.formats.classad.core import (
     ClassAd,
+    Code,
     Expr,
     Stored,
     Value,
@@ -14,6 +15,7 @@ from roost.formats.classad.core import (
 from roost.formats.classad.jsonform import format_json
 from roost.formats.classad.longform import format_long, parse_long
 from roost.formats.classad.printer import Style, quote
+from roost.formats.classad.syntax import Node
 from roost.formats.classad.values import ERROR, UNDEFINED, AbsTime, ClassAdError, RelTime
 
 __all__ = [
@@ -37,3 +39,13 @@ __all__ = [
     "to_stored",
     "unparse",
 ]
+
+
+def _compile(tree: Node) -> Code:
+    # Imported late, since many commands never evaluate anything.
+    from roost.formats.classad.compiler import compile_tree
+
+    return compile_tree(tree)
+
+
+Expr.compile = _compile

@@ -1,7 +1,8 @@
 """Compiling a function call, and the functions that take an expression rather than its value."""
 
+from collections.abc import Callable
+
 from roost.formats.classad import regexp, scopes, syntax
-from roost.formats.classad.compiler import compile_tree, conditional
 from roost.formats.classad.core import ClassAd, Code, Expr, Value, parse, tree_of, unparse
 from roost.formats.classad.functions.conversion import to_string
 from roost.formats.classad.operators import truth
@@ -15,11 +16,9 @@ from roost.formats.classad.values import ERROR, UNDEFINED, ClassAdError, to_byte
 _STEPS_PER_PARSED_CHARACTER = 4
 
 
-def compile_call(name: str, nodes: tuple[Node, ...]) -> Code:
+def compile_call(name: str, nodes: tuple[Node, ...], compile_tree: Callable[[Node], Code]) -> Code:
     key = name.lower()
     match key, nodes:
-        case "ifthenelse", (test, then, otherwise):
-            return conditional([(compile_tree(test), compile_tree(then))], compile_tree(otherwise))
         case "eval", (text,):
             return _eval(compile_tree(text))
         case "unparse", (attribute,) if scoped_name(attribute):

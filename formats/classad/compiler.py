@@ -45,16 +45,18 @@ def compile_tree(node: Node) -> Code:
             return _fallback(compile_tree(first), compile_tree(default))
         case syntax.Conditional(branches, otherwise):
             compiled = [(compile_tree(test), compile_tree(then)) for test, then in branches]
-            return conditional(compiled, compile_tree(otherwise))
+            return _conditional(compiled, compile_tree(otherwise))
         case syntax.ListOf(nodes):
             return _list(list(map(compile_tree, nodes)))
         case syntax.Record(attributes):
             return _record(attributes)
+        case syntax.Call(name, (test, then, otherwise)) if name.lower() == "ifthenelse":
+            return compile_tree(syntax.Conditional(((test, then),), otherwise))
         case syntax.Call(name, arguments):
-            # Imported late: the functions need this module, and most expressions call none.
+            # Imported late, since most expressions call no function.
             from roost.formats.classad.calls import compile_call
 
-            return compile_call(name, arguments)
+            return compile_call(name, arguments, compile_tree)
     raise AssertionError(node)
 
 
@@ -176,7 +178,7 @@ def _fallback(first: Code, default: Code) -> Code:
     return fallback
 
 
-def conditional(branches: list[tuple[Code, Code]], otherwise: Code) -> Code:
+def _conditional(branches: list[tuple[Code, Code]], otherwise: Code) -> Code:
     def choose(my: ClassAd, target: ClassAd, run: Run) -> Value:
         for test, then in branches:
             chosen = truth(test(my, target, run))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import cached_property, lru_cache
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from roost.formats.classad import analysis, syntax
 from roost.formats.classad.parser import TOO_LONG, parse_tree
@@ -22,6 +22,9 @@ _LONGEST_CACHED = 2_000
 
 class Expr:
     """An immutable expression, made by `parse`. It is compiled when first evaluated."""
+
+    # The compiler is written in terms of expressions and ads, so the package's `__init__` supplies it.
+    compile: ClassVar[Callable[[Node], Code]]
 
     def __init__(self, tree: Node) -> None:
         self.tree = tree
@@ -66,10 +69,7 @@ class Expr:
 
     @cached_property
     def code(self) -> Code:
-        # Imported late: the compiler needs this module, and many commands never evaluate anything.
-        from roost.formats.classad.compiler import compile_tree
-
-        return compile_tree(self.tree)
+        return Expr.compile(self.tree)
 
     @cached_property
     def size(self) -> int:
