@@ -2,15 +2,9 @@
 
 import difflib
 
-from roost.events.facts import JobFacts, pool_attributes
 from roost.formats.classad import ClassAdError, parse
+from roost.protocol.attributes import KEPT_BY_POOL
 
-_EVERY_FACT = JobFacts(**dict.fromkeys(JobFacts._fields, 1))  # type: ignore[arg-type]
-_OF_THE_POOL = {
-    name.lower()
-    for status in ("running", "held")
-    for name in pool_attributes(1, 0, "", "", _EVERY_FACT._replace(status=status, last_status="idle"))
-}
 # Columns of the tables whose attributes have quite other names.
 _FOR_COLUMNS = {
     "status": "JobStatus",
@@ -38,7 +32,7 @@ def names_to_look_for(constraint: str) -> list[str]:
     except ClassAdError:
         return []
     return sorted(
-        name for name in names - _OF_THE_POOL if name.isidentifier() and not name.startswith("roost")
+        name for name in names - KEPT_BY_POOL if name.isidentifier() and not name.startswith("roost")
     )
 
 

@@ -3,3 +3,8 @@
 
 class FormatError(ValueError):
     """The message says where the fault is, what it is and, where that is clear, how to fix it."""
+
+
+def show(text: str) -> str:
+    """A user's text, cut to fit in a message."""
+    return f"'{text}'" if len(text) <= 200 else f"'{text[:120]} ... {text[-60:]}'"

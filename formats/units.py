@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from roost.formats.classad import parse
 
+APP_NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,62}"
 _MEGABYTES = {"": 1, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 

@@ -71,12 +71,13 @@ def make_token(kind: TokenKind, content: dict[str, Any]) -> str:
 
 def read_token(kind: TokenKind, given: str) -> dict[str, Any]:
     """`given` is a token, which may have been wrapped on its way, or the name of a file that holds one."""
+    from roost.formats.text import read_text
+
     text = given.strip()
     if not text.startswith(TOKEN_PREFIX):
         try:
-            with open(given, encoding="utf-8-sig", errors="replace") as file:
-                text = file.read(MAX_TOKEN_BYTES)
-        except (OSError, ValueError):
+            text = read_text(Path(given), MAX_TOKEN_BYTES)
+        except ValueError:
             raise RoostError(
                 f"that is neither a token, {TOKEN_PREFIX}..., nor a file that can be read"
             ) from None

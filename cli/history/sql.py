@@ -16,6 +16,7 @@ from roost.cli.terminal import output, prompt
 from roost.cli.terminal.output import Styled, Table, Text
 from roost.client.views import Views
 from roost.events.errors import RoostError
+from roost.formats.text import read_text
 from roost.protocol.queries import SqlFormat
 from roost.protocol.rows import SqlResult
 
@@ -57,7 +58,7 @@ def sql(
         elif query is None and sys.stdin.isatty() and target is None:
             _converse(source, chosen, moment)
         else:
-            text = prompt.piped_text() if query is None or query == "-" else query
+            text = read_text("-") if query is None or query == "-" else query
             if target is None:
                 _print(source, text, chosen, moment)
             else:

@@ -1,8 +1,7 @@
-"""Reading from the user: the prompts of `roost sql` and `roost replay`, and text piped to them."""
+"""Reading from the user: the prompts of `roost sql` and `roost replay`."""
 
 import contextlib
 import importlib
-import sys
 from collections.abc import Iterator
 
 from roost.cli.terminal import output
@@ -29,10 +28,3 @@ def carrying_on() -> Iterator[None]:
         output.complain(str(error))
     except KeyboardInterrupt:
         output.say()
-
-
-def piped_text() -> str:
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise RoostError("standard input is not UTF-8 text") from None

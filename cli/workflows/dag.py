@@ -11,11 +11,12 @@ import typer
 from roost.cli import options
 from roost.cli.jobs.fetch import name_left_behind
 from roost.cli.jobs.wait import fail_for_held
-from roost.cli.terminal import output, prompt, words
+from roost.cli.terminal import output, words
 from roost.cli.workflows import dag_tables
 from roost.client.pool import Client
 from roost.client.workflows import check_dag
 from roost.events.errors import RoostError
+from roost.formats.text import read_text
 from roost.protocol.rows import Workflow
 
 BAR_EVERY_S = 0.5
@@ -159,9 +160,7 @@ def add(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Lines of a DAG, or - for standard input.")],
 ) -> None:
     """Add nodes and edges to a live workflow. PARENT lines may name the nodes that it has."""
-    from roost.formats.submit.context import read_file
-
-    text, name = (prompt.piped_text(), "<stdin>") if file == "-" else (read_file(file), file)
+    text, name = read_text(file), "<stdin>" if file == "-" else file
     with Client() as client:
         result = client.dag.add(workflow, text, name=name)
     output.warn(*result.warnings)

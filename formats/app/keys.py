@@ -5,10 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
 
-from roost.formats.submit.context import check_text
-from roost.formats.units import Duration, DurationOrZero, Expression, Megabytes
+from roost.formats.text import check_text
+from roost.formats.units import APP_NAME_PATTERN, Duration, DurationOrZero, Expression, Megabytes
 
-NAME_PATTERN = r"[A-Za-z][A-Za-z0-9_-]{0,62}"
 WORD_PATTERN = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
 ANY_PORT = "any"
 MAX_INSTANCES = 1000
@@ -114,7 +113,7 @@ class Update(Table):
 
 
 class Keys(Table):
-    name: Annotated[str, _matching(NAME_PATTERN, "a name like web or cache-2")]
+    name: Annotated[str, _matching(APP_NAME_PATTERN, "a name like web or cache-2")]
     command: Command
     instances: Annotated[int, Field(ge=0, le=MAX_INSTANCES)] | None = None
     cpus: Times | None = None
@@ -132,3 +131,6 @@ class Keys(Table):
     placement: Placement = Placement()
     restart: Restart = Restart()
     update: Update = Update()
+
+
+NAME_PATTERN = APP_NAME_PATTERN

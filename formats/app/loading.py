@@ -6,6 +6,7 @@ import shlex
 import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,6 +16,7 @@ from roost.formats.app.job import KeyFaultError
 from roost.formats.app.keys import ANY_PORT, Keys, Table
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context
+from roost.formats.text import read_text
 
 MAX_FILE_BYTES = 64 * 1024
 MAX_FAULTS = 20
@@ -74,16 +76,9 @@ def load(file: str | os.PathLike[str], context: Context) -> AppFile:
 
 def _read(path: str) -> dict[str, Any]:
     try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise FormatError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise FormatError(f"{path} is over the limit of {MAX_FILE_BYTES // 1024} KiB for an app's file")
-    try:
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise FormatError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
+        return tomllib.loads(read_text(Path(path), MAX_FILE_BYTES, "the file"))
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{path} is not valid TOML: {error}") from None
 

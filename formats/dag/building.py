@@ -19,8 +19,8 @@ from roost.formats.dag.properties import PROPERTIES, VARIABLE
 from roost.formats.dag.reading import NODE_KEYWORDS, Command, Source
 from roost.formats.dag.rescue import save_point_path
 from roost.formats.dag.words import Words, keyword, natural, path_in
-from roost.formats.errors import FormatError
-from roost.formats.submit.errors import Place, closest, show
+from roost.formats.errors import FormatError, show
+from roost.formats.submit.errors import Place, closest
 
 _KINDS: dict[str, NodeKind] = {"SUBDAG": "subdag", "FINAL": "final", "SERVICE": "service"}
 _RESERVED = {"PARENT", "CHILD", "ALL-NODES"}

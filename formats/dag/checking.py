@@ -11,10 +11,10 @@ from roost.formats.dag.limits import MAX_CHECKED_DESCRIPTIONS
 from roost.formats.dag.model import Edge, Node, Settings
 from roost.formats.dag.submitting import NodeFacts, describe
 from roost.formats.dag.warnings import NodeWarnings
-from roost.formats.errors import FormatError
+from roost.formats.errors import FormatError, show
 from roost.formats.submit import Context, Submission
-from roost.formats.submit.context import read_file
-from roost.formats.submit.errors import Place, show
+from roost.formats.submit.errors import Place
+from roost.formats.text import read_text
 
 # What lies in the files around a description, which may change before its node starts.
 _PASSING = re.compile(
@@ -122,6 +122,6 @@ def _rehearse(node: Node, path: str, settings: Settings, context: Context) -> Su
     facts = NodeFacts(manager_id=1, settings=settings, batch_name="trial", batch_id="1.0")
     description = describe(node, facts, node.submit_file)
     # A command may have effects, so it runs only when its node starts.
-    if _RUNS_COMMAND.search(node.inline.text if node.inline else read_file(path)):
+    if _RUNS_COMMAND.search(node.inline.text if node.inline else read_text(path)):
         return None
     return description.rehearse(context)

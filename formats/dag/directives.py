@@ -9,8 +9,8 @@ from roost.formats.dag.errors import Report
 from roost.formats.dag.model import DotFile, StatusFile
 from roost.formats.dag.reading import Source
 from roost.formats.dag.words import Goal, Words, first_word, goal, keyword, natural, path_in
-from roost.formats.errors import FormatError
-from roost.formats.submit.errors import Place, show
+from roost.formats.errors import FormatError, show
+from roost.formats.submit.errors import Place
 from roost.formats.submit.quoting import split_words, unquote, variables
 
 

@@ -15,8 +15,8 @@ from roost.formats.dag.submitting import NodeFacts, describe, literal
 from roost.formats.dag.writing import write_file
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description, argv, quote_arguments
-from roost.formats.submit.context import read_file
 from roost.formats.submit.errors import Place
+from roost.formats.text import read_text
 
 _GETENV = (
     "CONDOR_CONFIG,_CONDOR_*,ROOST_*,PATH,PYTHONPATH,PERL*,PEGASUS_*,TZ,HOME,USER,LANG,LC_ALL,"
@@ -154,7 +154,7 @@ def _text(options: Options, cwd: str, dag: Dag, directives: Directives) -> str:
         f"# The manager job of {' '.join(options.dag_files)}. Written anew each time the DAG is submitted.",
         *(f"{name} = {value}" for name, value in commands.items() if value),
         *(
-            [read_file(os.path.join(cwd, options.insert_sub_file)).rstrip()]
+            [read_text(os.path.join(cwd, options.insert_sub_file)).rstrip()]
             if options.insert_sub_file
             else []
         ),

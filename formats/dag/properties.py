@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from roost.formats.dag.model import Script
 from roost.formats.dag.words import Words, first_word, integer, keyword, natural
-from roost.formats.errors import FormatError
-from roost.formats.submit.errors import show
+from roost.formats.errors import FormatError, show
 
 Properties: TypeAlias = tuple[str, dict[str, Any]]
 

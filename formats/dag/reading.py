@@ -14,9 +14,9 @@ from roost.formats.dag.errors import Report
 from roost.formats.dag.limits import MAX_COMMANDS, MAX_NESTING, MAX_NODES
 from roost.formats.dag.model import Inline
 from roost.formats.dag.words import Words, first_word, keyword, path_in
-from roost.formats.errors import FormatError
-from roost.formats.submit.context import read_file, split_lines
-from roost.formats.submit.errors import Place, show
+from roost.formats.errors import FormatError, show
+from roost.formats.submit.errors import Place
+from roost.formats.text import read_text, split_lines
 
 NODE_KEYWORDS = {"JOB", "NODE", "SUBDAG", "FINAL", "SERVICE", "PROVISIONER"}
 
@@ -63,7 +63,7 @@ class Reader:
         if key not in self._sources:
             self._check_depth(len(self._open), place)
             try:
-                text = read_file(path)
+                text = read_text(path)
             except FormatError as fault:
                 self._report.fault(place, str(fault))
                 return Source(directory)

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from roost.formats.errors import show
 from roost.formats.submit import Submission
-from roost.formats.submit.errors import show
 from roost.formats.submit.overwrites import written_by
 
 MAX_WARNINGS = 200

@@ -5,8 +5,7 @@ import re
 from fractions import Fraction
 from typing import NamedTuple
 
-from roost.formats.errors import FormatError
-from roost.formats.submit.errors import show
+from roost.formats.errors import FormatError, show
 from roost.formats.submit.values import TRUTHS
 
 _WORD = re.compile(r"""(?:"[^"]+"|'[^']+')(?!\S)|\S+""")

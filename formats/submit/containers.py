@@ -5,10 +5,9 @@ from functools import partial
 from typing import Literal
 
 from roost.formats.classad import Stored
-from roost.formats.errors import FormatError
+from roost.formats.errors import FormatError, show
 from roost.formats.submit.commands import JAVA, LOCAL, SCHEDULER
 from roost.formats.submit.draft import UNDEFINED, Draft
-from roost.formats.submit.errors import show
 
 ImageKind = Literal["DockerURL", "SIF", "SandboxImage"]
 

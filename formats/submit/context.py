@@ -3,12 +3,10 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import IO
 
-from roost.formats.errors import FormatError
-from roost.formats.submit.errors import show
-from roost.formats.submit.limits import MAX_FILE_BYTES, MAX_FILE_LINES
+from roost.formats.errors import FormatError, show
 from roost.formats.submit.quoting import split_words, unquote
+from roost.formats.text import read_stream, read_text
 
 
 @dataclass(frozen=True)
@@ -32,51 +30,13 @@ class Sources:
     def file(self, name: str, context: Context) -> str:
         path = name if name == "-" else os.path.join(context.cwd, name)
         if path not in self._files:
-            self._files[path] = read_file(path)
+            self._files[path] = read_text(path)
         return self._files[path]
 
     def output(self, command: str, context: Context) -> str:
         if (command, context.cwd) not in self._outputs:
             self._outputs[command, context.cwd] = _run(command, context)
         return self._outputs[command, context.cwd]
-
-
-def read_file(path: str) -> str:
-    """The text of a file, or of standard input for "-"."""
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            return _read(file, show(path))
-    except OSError as fault:
-        raise FormatError(f"cannot read {show(path)}: {fault.strerror}") from None
-
-
-def check_text(text: str, what: str) -> str:
-    """Refuse text that neither a process's arguments nor the log can carry."""
-    if "\0" in text:
-        raise FormatError(f"{what} holds a NUL character. Use plain UTF-8 text")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise FormatError(f"{what} holds bytes that are not UTF-8. Use plain UTF-8 text") from None
-    return text
-
-
-def split_lines(text: str) -> list[str]:
-    # str.splitlines would also break at form feeds and Unicode separators, which are data here.
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-
-
-def _read(file: IO[bytes], what: str) -> str:
-    data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES or max(data.count(b"\n"), data.count(b"\r")) > MAX_FILE_LINES:
-        raise FormatError(
-            f"{what} is over the limit of {MAX_FILE_BYTES >> 20} MiB or {MAX_FILE_LINES:,} lines"
-        )
-    try:
-        return check_text(data.decode("utf-8-sig"), what)
-    except UnicodeDecodeError as fault:
-        line = fault.object.count(b"\n", 0, fault.start) + 1
-        raise FormatError(f"line {line} of {what} is not UTF-8 text. Save it as UTF-8") from None
 
 
 def _run(command: str, context: Context) -> str:
@@ -96,7 +56,7 @@ def _run(command: str, context: Context) -> str:
     with process:
         assert process.stdout is not None
         try:
-            text = _read(process.stdout, f"the output of {show(command)}")
+            text = read_stream(process.stdout, f"the output of {show(command)}")
         except FormatError:
             process.kill()
             raise

@@ -7,7 +7,7 @@ from typing import Self
 from roost.formats.errors import FormatError
 from roost.formats.submit import lint
 from roost.formats.submit.commands import SPELLINGS
-from roost.formats.submit.context import Context, Sources, check_text, read_file
+from roost.formats.submit.context import Context, Sources
 from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.expansion import Batch, Expansion
 from roost.formats.submit.items import TOO_MANY_JOBS, Items, as_text, given_items, read_items
@@ -16,6 +16,7 @@ from roost.formats.submit.macros import Definitions, Macros, NumberNeededError, 
 from roost.formats.submit.script import Script
 from roost.formats.submit.submission import Submission
 from roost.formats.submit.syntax import Assignment, Queue, Statement, assignment, parse
+from roost.formats.text import check_text, read_text
 
 _COMMAND_LINE = Place("<command line>")
 _MAPPING = Place("<description>")
@@ -50,7 +51,7 @@ class Description:
         path = os.fspath(path)
         name = "<stdin>" if path == "-" else path
         with Place(name):
-            text = read_file(check_text(path, "the file's name"))
+            text = read_text(check_text(path, "the file's name"))
         description = cls.from_text(text, name=name, before=before, append=append, queue=queue)
         description._submit_file = "" if path == "-" else path
         return description

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from roost.formats.classad import Stored
-from roost.formats.errors import FormatError
+from roost.formats.errors import FormatError, show
 from roost.formats.submit.attributes import POOL_OWNED, WELL_KNOWN
 from roost.formats.submit.columns import Column, combinations, each
 from roost.formats.submit.commands import COMMANDS, HARMLESS, NOT_HONOURED, SPELLINGS
-from roost.formats.submit.errors import Place, Warnings, closest, show
+from roost.formats.submit.errors import Place, Warnings, closest
 from roost.formats.submit.macros import Macros
 from roost.formats.submit.quoting import SPACE, split_old_environment, split_words, variables
 from roost.formats.submit.syntax import Assignment

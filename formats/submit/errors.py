@@ -46,11 +46,6 @@ class Warnings:
         return list(self._by_topic.values())
 
 
-def show(text: str) -> str:
-    """A user's text, cut to fit in a message."""
-    return f"'{text}'" if len(text) <= 200 else f"'{text[:120]} ... {text[-60:]}'"
-
-
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.75) -> str | None:
     import difflib
 

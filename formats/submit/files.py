@@ -4,9 +4,10 @@ import os
 import re
 import stat
 
+from roost.formats.errors import show
 from roost.formats.submit.columns import combinations, each
 from roost.formats.submit.draft import Draft
-from roost.formats.submit.errors import Place, Warnings, show
+from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.translate import absolute
 from roost.formats.submit.values import file_list
 

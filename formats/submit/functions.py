@@ -4,8 +4,7 @@ import os
 import re
 
 from roost.formats.classad import unparse
-from roost.formats.errors import FormatError
-from roost.formats.submit.errors import show
+from roost.formats.errors import FormatError, show
 from roost.formats.submit.values import evaluate, integer, number, unquoted
 
 _CONVERSIONS = {"INT": "diuxXo", "REAL": "eEfFgG", "STRING": "s"}

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from roost.formats.classad import ERROR, UNDEFINED, ClassAd, ClassAdError, Value, parse_old, unparse
-from roost.formats.submit.context import check_text
-from roost.formats.submit.errors import Place, show
+from roost.formats.errors import show
+from roost.formats.submit.errors import Place
 from roost.formats.submit.macros import ESCAPES
 from roost.formats.submit.quoting import (
     join_words,
@@ -15,6 +15,7 @@ from roost.formats.submit.quoting import (
     variables,
 )
 from roost.formats.submit.values import file_list, remaps, signal_number
+from roost.formats.text import check_text
 
 __all__ = [
     "argv",

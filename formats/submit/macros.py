@@ -11,14 +11,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import TypeAlias
 
-from roost.formats.errors import FormatError
+from roost.formats.errors import FormatError, show
 from roost.formats.submit import functions
 from roost.formats.submit.columns import Column, cells, collapse, each
-from roost.formats.submit.context import Context, check_text
-from roost.formats.submit.errors import Place, show
+from roost.formats.submit.context import Context
+from roost.formats.submit.errors import Place
 from roost.formats.submit.limits import MAX_COLUMN_CHARS, MAX_MACRO_DEPTH, MAX_VALUE_CHARS
 from roost.formats.submit.syntax import Assignment
 from roost.formats.submit.template import Call, Reference, Template, compile_template, render, replace_self
+from roost.formats.text import check_text
 
 Definitions: TypeAlias = dict[str, Assignment]  # By name in lower case.
 Lazy: TypeAlias = Callable[[], Column[str]]

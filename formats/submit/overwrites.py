@@ -6,9 +6,10 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
+from roost.formats.errors import show
 from roost.formats.submit.columns import cells
 from roost.formats.submit.draft import Draft
-from roost.formats.submit.errors import Warnings, show
+from roost.formats.submit.errors import Warnings
 from roost.formats.submit.translate import absolute
 from roost.formats.submit.values import file_list, remaps
 

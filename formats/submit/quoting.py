@@ -7,8 +7,7 @@ quotes group words and stay in the ad.
 import re
 from collections.abc import Iterable
 
-from roost.formats.errors import FormatError
-from roost.formats.submit.errors import show
+from roost.formats.errors import FormatError, show
 
 SPACE = " \t\r\n"
 

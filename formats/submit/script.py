@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from roost.formats.errors import FormatError
+from roost.formats.errors import FormatError, show
 from roost.formats.submit.context import Sources
-from roost.formats.submit.errors import Warnings, show
+from roost.formats.submit.errors import Warnings
 from roost.formats.submit.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES
 from roost.formats.submit.macros import Definitions, Macros, Session, define
 from roost.formats.submit.syntax import Assignment, Branch, Include, Message, Queue, Statement, parse

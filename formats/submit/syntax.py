@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from roost.formats.submit.context import split_lines
-from roost.formats.submit.errors import Place, closest, show
+from roost.formats.errors import show
+from roost.formats.submit.errors import Place, closest
 from roost.formats.submit.quoting import SPACE
+from roost.formats.text import split_lines
 
 
 class Assignment(NamedTuple):

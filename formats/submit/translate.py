@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from roost.formats.classad import Stored
-from roost.formats.errors import FormatError
+from roost.formats.errors import FormatError, show
 from roost.formats.submit.commands import JAVA, LOCAL, PARALLEL, SCHEDULER, VANILLA
 from roost.formats.submit.containers import add_container
 from roost.formats.submit.context import Context
 from roost.formats.submit.draft import Draft
-from roost.formats.submit.errors import closest, show
+from roost.formats.submit.errors import closest
 from roost.formats.submit.quoting import join_words, new_arguments, old_arguments
 from roost.formats.submit.requirements import add_requirements
 from roost.formats.submit.resources import add_resources

@@ -18,8 +18,7 @@ from roost.formats.classad import (
     to_stored,
     unparse,
 )
-from roost.formats.errors import FormatError
-from roost.formats.submit.errors import show
+from roost.formats.errors import FormatError, show
 from roost.formats.submit.quoting import SPACE
 
 T = TypeVar("T")

@@ -11,6 +11,8 @@ from roost.services.model.world import World
 
 # A group below its quota is served before everyone, and one above it after all but nice users.
 WITHIN_QUOTA, ORDINARY, SURPLUS, NICE = range(4)
+# The victim's score must stay this far above the winner's, or the two would take turns evicting each other.
+PREEMPTION_MARGIN = 1.2
 
 Standing = tuple[int, float]
 
@@ -48,6 +50,20 @@ def standing(world: World, account: str, now: float, more_cpus: int = 0) -> Stan
     if group and (quota := world.settings.groups[group].quota) is not None:
         tier = WITHIN_QUOTA if group_cpus(world, group) + more_cpus < quota else SURPLUS
     return tier, factor(world, account) * (ledger.usage + ledger.running_cpus + more_cpus)
+
+
+def may_preempt(world: World, job: ClassAd, account: str, now: float) -> bool:
+    """Whether it could have grounds, save in a machine's Rank. This spares a look at every run."""
+    if job.get("Urgent") is True:
+        return True
+    tier, score = standing(world, account, now)
+    for other, ledger in world.accounts.ledgers.items():
+        if ledger.running_cpus and other != account:
+            their_tier, their_score = standing(world, other, now)
+            is_ahead = their_tier > tier or their_score > PREEMPTION_MARGIN * score
+            if their_tier == NICE != tier or (world.settings.preempt and is_ahead):
+                return True
+    return False
 
 
 def describe(world: World, idle_jobs: dict[str, int], now: float) -> list[Account]:

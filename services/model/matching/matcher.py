@@ -17,7 +17,6 @@ from roost.services.model.matching.fit import Interests
 from roost.services.model.matching.shapes import Shape, Turn, tiebreak
 from roost.services.model.run import Machine
 from roost.services.model.world import World
-from roost.services.scheduler.runs import preemption
 
 # Jobs that need no slot are not shared out, and have one lane.
 SLOTLESS = ""
@@ -176,8 +175,8 @@ class Matcher:
             entries = heapq.nsmallest(4 * MAX_BLOCKED_PER_LANE, self._lanes[account])
             shapes = [shape for turn, _, shape in entries if turn == shape.listed_as]
             for shape in list(dict.fromkeys(shapes))[:MAX_BLOCKED_PER_LANE]:
-                may_preempt = self._interests.rank_jobs or preemption.may_have_grounds(
-                    self._world, shape.demand, now
+                may_preempt = self._interests.rank_jobs or fair_share.may_preempt(
+                    self._world, shape.demand.ad, shape.demand.account, now
                 )
                 if may_preempt and (turn := shape.next_turn()) and shape.places.exist(now):
                     yield shape.applicant(turn), shape.places.best_first(now)

@@ -2,14 +2,16 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from roost.events import models as ev
 from roost.services.model.cluster import Cluster
+from roost.services.model.fleet import IDENTITY
 from roost.services.model.matching import admission, fit, spreading
 from roost.services.model.matching.admission import Applicant
 from roost.services.model.matching.candidates import Place
-from roost.services.model.run import Run
+from roost.services.model.matching.fit import Fit
+from roost.services.model.run import Amounts, Machine, Run
 from roost.services.model.world import World
 
 
@@ -124,3 +126,27 @@ def hold_room(
     return ev.RoomHeld(
         occurred_at=now, cluster=cluster, proc=proc, rooms=rooms, reason=reason, backfill=backfill
     )
+
+
+def copies(share: Fit, free: Amounts) -> int:
+    """How many such jobs fit in that room."""
+    most = min(free.get(name, 0) // amount for name, amount in share.amounts.items())
+    return max(0, min(most, 1) if share.fixed_ports else most)
+
+
+def allowances(
+    world: World, applicant: Applicant, machine: Machine, new_vm: Hashable | None
+) -> dict[Hashable, int]:
+    """For an app's instance: each of its placement rules, and how many more that allows on the machine.
+
+    `new_vm` tells apart VMs that do not exist yet, for all of which one machine stands.
+    """
+    instances, instance = world.pool.instances, world.pool.clusters[applicant.job[0]].instance
+    found: dict[Hashable, int] = {}
+    for attribute, most in instance.placement.max_per.items() if instance else ():
+        assert instance
+        value = instances.value_on(machine, attribute)
+        is_its_own = new_vm is not None and attribute.lower() in map(str.lower, IDENTITY)
+        there = len(instances.by_value(instance.app, attribute).get(value, ()))
+        found[instance.app, attribute, new_vm if is_its_own else value] = 0 if value is None else most - there
+    return found

@@ -18,6 +18,8 @@ from pydantic_settings import (
 )
 
 from roost.events.errors import RoostError
+from roost.formats.errors import FormatError
+from roost.formats.text import read_text
 from roost.services.model.settings.clouds import CloudName, CloudSettings, TypeSettings
 from roost.services.model.settings.machine import MachineName, MachineSettings
 from roost.services.model.settings.operations import AlertSettings, LogSettings, MetricsSettings
@@ -160,9 +162,9 @@ def _override(weaker: dict[str, Any], stronger: dict[str, Any]) -> dict[str, Any
 
 def _read_file(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise RoostError(f"cannot read the settings in {file}: {error.strerror}") from None
+        return tomllib.loads(read_text(file, what=f"the settings in {file}"))
+    except FormatError as error:
+        raise RoostError(str(error)) from None
     except ValueError as error:
         raise RoostError(f"{file} is not valid TOML: {error}") from None
 

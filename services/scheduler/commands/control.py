@@ -8,8 +8,8 @@ from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.formats import holds
 from roost.formats.classad import Stored, parse
-from roost.formats.submit import canonical_name
-from roost.protocol import commands
+from roost.formats.submit.attributes import canonical_name
+from roost.protocol import attributes, commands
 from roost.protocol.calls import encode
 from roost.protocol.commands import MAX_PART_BYTES, ActionResult
 from roost.protocol.privacy import censor_ad
@@ -17,7 +17,6 @@ from roost.protocol.selection import NO_JOBS, JobRange, Selection, merge_ranges
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import Stretch, event_ranges, split, stretches
 from roost.services.model.pool import Pool
-from roost.services.scheduler.commands import attributes
 from roost.services.scheduler.jobs import changes, policy
 from roost.services.scheduler.jobs.changes import Cause, about_run
 from roost.services.scheduler.runs import black_holes

@@ -1,16 +1,18 @@
 """What VMs mean for their machines, and what the clouds could do for a job that waits."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.events.facts import BY_POOL
 from roost.protocol.orders import VM_ATTRIBUTE, Heartbeat
-from roost.services.model.fleet import IDENTITY, Cloud, Limit, Vm
+from roost.services.model.fleet import Cloud, Limit, Vm
 from roost.services.model.matching import admission, fit, placement
 from roost.services.model.matching.admission import Applicant
 from roost.services.model.matching.fit import Fit
-from roost.services.model.run import Amounts, Machine
+from roost.services.model.matching.placement import allowances as allowances
+from roost.services.model.matching.placement import copies as copies
+from roost.services.model.run import Machine
 from roost.services.model.world import World
 from roost.services.scheduler.machines import contact
 from roost.services.scheduler.runs import preemption
@@ -64,30 +66,6 @@ def forget(world: World, now: float) -> list[ev.Event]:
         for machine in (_without_vm(world) if world.fleet.clouds else ())
         if not machine.all_runs()
     ]
-
-
-def copies(share: Fit, free: Amounts) -> int:
-    """How many such jobs fit in that room."""
-    most = min(free.get(name, 0) // amount for name, amount in share.amounts.items())
-    return max(0, min(most, 1) if share.fixed_ports else most)
-
-
-def allowances(
-    world: World, applicant: Applicant, machine: Machine, new_vm: Hashable | None
-) -> dict[Hashable, int]:
-    """For an app's instance: each of its placement rules, and how many more that allows on the machine.
-
-    `new_vm` tells apart VMs that do not exist yet, for all of which one machine stands.
-    """
-    instances, instance = world.pool.instances, world.pool.clusters[applicant.job[0]].instance
-    found: dict[Hashable, int] = {}
-    for attribute, most in instance.placement.max_per.items() if instance else ():
-        assert instance
-        value = instances.value_on(machine, attribute)
-        is_its_own = new_vm is not None and attribute.lower() in map(str.lower, IDENTITY)
-        there = len(instances.by_value(instance.app, attribute).get(value, ()))
-        found[instance.app, attribute, new_vm if is_its_own else value] = 0 if value is None else most - there
-    return found
 
 
 def outlook(world: World, applicant: Applicant, now: float) -> Outlook:

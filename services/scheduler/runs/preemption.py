@@ -13,9 +13,6 @@ from roost.services.model.run import Job, Machine, Run
 from roost.services.model.world import World
 from roost.services.scheduler.jobs.changes import about_run, resume
 
-# The victim's score must stay this far above the winner's, or the two would take turns evicting each other.
-FAIR_SHARE_MARGIN = 1.2
-
 Cost = Callable[[Run, float], float]
 
 
@@ -24,20 +21,6 @@ class Plan(NamedTuple):
     place: Place
     victims: dict[Run, str]
     """With the ground on which each may be preempted."""
-
-
-def may_have_grounds(world: World, demand: Demand, now: float) -> bool:
-    """Whether `_ground` could find any, save in a machine's Rank. It spares a look at every run."""
-    if demand.ad.get("Urgent") is True:
-        return True
-    tier, score = fair_share.standing(world, demand.account, now)
-    for account, ledger in world.accounts.ledgers.items():
-        if ledger.running_cpus and account != demand.account:
-            their_tier, their_score = fair_share.standing(world, account, now)
-            is_ahead = their_tier > tier or their_score > FAIR_SHARE_MARGIN * score
-            if their_tier == fair_share.NICE != tier or (world.settings.preempt and is_ahead):
-                return True
-    return False
 
 
 def make_room(
@@ -166,7 +149,7 @@ def _ground(
         return None
     if tier != their_tier:
         return f"{demand.account} is owed cpus by the groups' quotas" if tier < their_tier else None
-    if their_score > FAIR_SHARE_MARGIN * score + fair_share.factor(world, demand.account) / 2:
+    if their_score > fair_share.PREEMPTION_MARGIN * score + fair_share.factor(world, demand.account) / 2:
         return f"{run.account} has more than its fair share, a score of {their_score:.1f} against {score:.1f}"
     return None
 

@@ -1,0 +1,54 @@
+"""Reading the text that users write: UTF-8, with or without a byte order mark, and any kind of line end."""
+
+import os
+from typing import IO
+
+from roost.formats.errors import FormatError, show
+
+# Far above real use: a line for each job of the largest submission, twice over.
+MAX_FILE_BYTES = 256 * 2**20
+MAX_FILE_LINES = 4_000_000
+
+
+def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_FILE_BYTES, what: str = "") -> str:
+    """The text of a file, or of standard input for the string "-". `what` is what faults call it."""
+    what = what or ("standard input" if path == "-" else show(os.fspath(path)))
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            return read_stream(file, what, max_bytes)
+    except OSError as fault:
+        raise FormatError(f"cannot read {what}: {fault.strerror}") from None
+
+
+def read_stream(file: IO[bytes], what: str, max_bytes: int = MAX_FILE_BYTES) -> str:
+    data = file.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        limit = f"{max_bytes >> 20} MiB" if max_bytes >> 20 else f"{max_bytes >> 10} KiB"
+        raise FormatError(f"{what} is over the limit of {limit}")
+    if max(data.count(b"\n"), data.count(b"\r")) > MAX_FILE_LINES:
+        raise FormatError(f"{what} is over the limit of {MAX_FILE_LINES:,} lines")
+    try:
+        return check_text(unix_lines(data.decode("utf-8-sig")), what)
+    except UnicodeDecodeError as fault:
+        line = fault.object.count(b"\n", 0, fault.start) + 1
+        raise FormatError(f"line {line} of {what} is not UTF-8 text. Save it as UTF-8") from None
+
+
+def check_text(text: str, what: str) -> str:
+    """Refuse text that neither a process's arguments nor the log can carry."""
+    if "\0" in text:
+        raise FormatError(f"{what} holds a NUL character. Use plain UTF-8 text")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise FormatError(f"{what} holds bytes that are not UTF-8. Use plain UTF-8 text") from None
+    return text
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def split_lines(text: str) -> list[str]:
+    # str.splitlines would also break at form feeds and Unicode separators, which are data here.
+    return unix_lines(text).split("\n")
