@@ -9,7 +9,6 @@ from typing import NamedTuple
 from roost.events.lifecycle import JobStatus as JobStatus
 from roost.formats.classad import Stored
 
-
 # In an event's `by`, where no user asked for it.
 BY_POOL = "pool"
 BY_POLICY = "policy"

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from roost.events import models as ev
+from roost.events.lifecycle import JOB
 from roost.events.models.base import Checkpoint, Stored, Usage
 from roost.formats import holds
 from roost.formats.classad import ClassAd
@@ -99,11 +100,20 @@ class Story:
 
     def tell(self, is_superseded: bool) -> Iterator[Told]:
         """`is_superseded` says that a later job has the same id, so no more of this one will come."""
+        status = JOB.first
+        for told in self._events(is_superseded):
+            if move := JOB.move(told.event):
+                # A log may repeat a record or lack one. A run is believed, whatever came before it.
+                if move.sources and status not in move.sources and not isinstance(told.event, ev.JobMatched):
+                    continue
+                status = move.target
+            yield told
+
+    def _events(self, is_superseded: bool) -> Iterator[Told]:
         entries, runs, has_checkpoint = self._entries, 0, False
         last_beginning = max((n for n, entry in enumerate(entries) if entry.begins_run), default=-1)
         yield self._about_jobs(ev.JobsSubmitted, self._first)
-        is_held = bool(entries) and entries[0].code == Kind.JOB_RELEASED
-        if is_held:
+        if entries and entries[0].code == Kind.JOB_RELEASED:
             # A job submitted on hold has no record of that.
             yield self._about_jobs(ev.JobsHeld, self._first, subcode=None)
         index = 0
@@ -119,15 +129,13 @@ class Story:
                     yield self._about_jobs(ev.JobsRemoved, entry, reason=entry.get("Reason"))
                     return
                 if entry.code == Kind.JOB_HELD:
-                    is_held = True
                     codes = {"code": entry.get("HoldReasonCode"), "subcode": entry.get("HoldReasonSubCode")}
                     yield self._about_jobs(ev.JobsHeld, entry, reason=entry.get("HoldReason"), **codes)
-                elif entry.code == Kind.JOB_RELEASED and is_held:
-                    is_held = False
+                elif entry.code == Kind.JOB_RELEASED:
                     yield self._about_jobs(ev.JobsReleased, entry, reason=entry.get("Reason"))
                 continue
 
-            runs, is_held = runs + 1, False
+            runs += 1
             end = _end_of_run(entries, index)
             run = _Run((self._cluster, self._proc, runs), entries[index:end], entries[end : end + 2])
             index = end

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from roost.events import models as ev
+from roost.events.lifecycle import JOB, JobStatus
 from roost.formats import holds
 
 
 @dataclass
 class Job:
     cluster: int | None = None
+    status: JobStatus = JOB.first
     fits_nowhere: bool = False
     # Why its last run ended, why its owner has held it, why it failed, and why it was removed.
     requeued: str | None = None
@@ -32,6 +34,7 @@ class Job:
         return self.match.machine if self.match else None
 
     def apply(self, event: ev.Event) -> None:
+        self.status = JOB.after(self.status, event)
         match event:
             case ev.JobMatched():
                 self.match, self.last_machine, self.fits_nowhere = event, event.machine, False
@@ -91,7 +94,8 @@ class Job:
             return "waiting", "no machine in the pool can run it" if self.fits_nowhere else self.requeued
         if self.is_silent:
             return "unreachable", f"{self.machine} fell silent"
-        if self.ending or self.is_frozen:
+        # It is suspended once that is decided, and serves again only when its processes go on.
+        if self.ending or self.status == "suspended" or self.is_frozen:
             return "unhealthy", self.ending or "it is suspended"
         if self.is_healthy:
             return "healthy", "its machine is drained" if self.is_draining else None

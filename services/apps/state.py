@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.lifecycle import JOB
 from roost.services.apps.jobs import Job
 from roost.services.model.answers import Answers
 
@@ -68,6 +69,14 @@ class App:
 
 
 class State:
+    wants = ev.kinds(
+        *JOB.moves,
+        *_OF_MACHINES,
+        *(ev.AppEvent, ev.CommandAnswered, ev.InstanceFitsNowhere),
+        *(ev.ClusterReserved, ev.SubmissionAbandoned, ev.JobsLeftQueue, ev.EvictionAsked, ev.RunClosed),
+        *(ev.RunHealthy, ev.RunUnhealthy, ev.RunSuspended, ev.RunContinued, ev.FinalReport),
+    )
+
     def __init__(self) -> None:
         self.apps: dict[str, App] = {}
         self.answers = Answers()

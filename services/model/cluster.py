@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from roost.events.facts import STATUS_CODES, JobFacts, JobStatus, pool_attributes
+from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
+from roost.events.lifecycle import UNFINISHED, JobStatus
 from roost.events.models import Checkpoint, InstanceAsked, JobsDescribed, NodeStep, RanksEnded
 from roost.formats.classad import ClassAd, Stored
 from roost.protocol.selection import MAX_NUMBER, JobRange, from_ranges
@@ -139,9 +140,8 @@ class Cluster:
         return max(0, min(last + 1, self.described) - max(first, len(self.records))) if self.withheld else 0
 
     def has_unended(self, first: int, last: int) -> bool:
-        statuses: tuple[JobStatus, ...] = ("running", "idle", "held", "suspended")
         return self.withheld_among(first, last) > 0 or any(
-            self.first(each, first, last) is not None for each in statuses
+            self.first(each, first, last) is not None for each in UNFINISHED
         )
 
     def part(self, proc: int) -> Part:

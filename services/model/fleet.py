@@ -176,6 +176,8 @@ class Cloud:
 
 
 class Fleet:
+    wants = ev.kinds(ev.CloudEvent)
+
     def __init__(self) -> None:
         # A removed cloud stays, so that it has its tag, and is still disabled, if it comes back.
         self.clouds: dict[str, Cloud] = {}

@@ -1,6 +1,6 @@
 """The evidence against machines, and their quarantines.
 
-A failure counts against a machine only once the same job, or its peers, have succeeded elsewhere, and only if
+A failure counts against a machine only once the same job, or its family, has succeeded elsewhere, and only if
 the machine has not succeeded at such work since. So a bad job, which succeeds nowhere, counts against no one.
 """
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from roost.events import models as ev
 from roost.events.facts import BY_POOL
-from roost.services.model.peers import MAX_STRIKES_KEPT, Family, Peers, Strike, family_of
+from roost.services.model.job_families import MAX_STRIKES_KEPT, Family, Strike, TrackRecord, family_of
 from roost.services.model.pool import Pool
 from roost.services.model.run import Job, Run
 
@@ -46,7 +46,7 @@ class Health:
     last_success_by_cluster: dict[int, float] = field(default_factory=dict)
     quarantines: dict[ev.Scope, Quarantine] = field(default_factory=dict)
     # The families whose streaks here are evidence, or may become so.
-    failing: dict[Family, Peers] = field(default_factory=dict)
+    failing: dict[Family, TrackRecord] = field(default_factory=dict)
 
 
 class Healths:
@@ -58,7 +58,7 @@ class Healths:
         self._doubts: dict[Job, dict[str, Strike]] = {}
         # For each job, the doubted exits that it has not been charged for, and their machines.
         self.uncharged: dict[Job, list[tuple[Exit, str]]] = {}
-        self._peers: dict[Family, Peers] = {}
+        self._families: dict[Family, TrackRecord] = {}
         # Machines whose quarantines may have to change.
         self.with_news: set[str] = set()
 
@@ -98,8 +98,8 @@ class Healths:
                 health.strikes = [
                     each for each in health.strikes if not lifted.covers(each.owner, each.job[0])
                 ]
-                for family, peers in list(health.failing.items()):
-                    if any(lifted.covers(each.owner, each.job[0]) for each in peers.streaks[event.machine]):
+                for family, record in list(health.failing.items()):
+                    if any(lifted.covers(each.owner, each.job[0]) for each in record.streaks[event.machine]):
                         self._excuse(event.machine, family)
             case ev.MachineLeft():
                 self.by_machine.pop(event.machine, None)
@@ -118,7 +118,9 @@ class Healths:
             if job[0] in pool.clusters and pool.clusters[job[0]].record(job[1])
         }
         self.uncharged = {job: exits for job, exits in self.uncharged.items() if job in self._doubts}
-        for family in [each for each in self._peers if isinstance(each, int) and each not in pool.clusters]:
+        for family in [
+            each for each in self._families if isinstance(each, int) and each not in pool.clusters
+        ]:
             self._forget(family)
         for health in self.by_machine.values():
             for number in [each for each in health.last_success_by_cluster if each not in pool.clusters]:
@@ -161,21 +163,21 @@ class Healths:
 
     def _tally(self, run: Run, family: Family, failure: str | None, at: float) -> None:
         machine = run.match.machine
-        if (peers := self._peers.get(family)) is None:
-            if len(self._peers) >= MAX_FAMILIES_KEPT:
-                self._forget(next(iter(self._peers)))
-            peers = self._peers[family] = Peers()
+        if (record := self._families.get(family)) is None:
+            if len(self._families) >= MAX_FAMILIES_KEPT:
+                self._forget(next(iter(self._families)))
+            record = self._families[family] = TrackRecord()
         if failure:
             strike = Strike(at, run.owner, run.job, failure)
-            peers.note_failure(machine, strike)
-            self.of(machine).failing[family] = peers
+            record.note_failure(machine, strike)
+            self.of(machine).failing[family] = record
             self._note_if_quarantined(machine, strike)
         else:
-            peers.note_success(machine, at)
+            record.note_success(machine, at)
             self.of(machine).failing.pop(family, None)
         # Any more wait for the next tick, so that an exit costs no look at every machine.
-        if len(peers.streaks) <= FEW_MACHINES:
-            self.with_news.update(peers.streaks)
+        if len(record.streaks) <= FEW_MACHINES:
+            self.with_news.update(record.streaks)
 
     def _note_if_quarantined(self, machine: str, strike: Strike) -> None:
         for quarantine in self.of(machine).quarantines.values():
@@ -187,7 +189,7 @@ class Healths:
         self.of(machine).failing.pop(family).streaks[machine] = []
 
     def _forget(self, family: Family) -> None:
-        for machine in self._peers.pop(family).streaks.keys() & self.by_machine.keys():
+        for machine in self._families.pop(family).streaks.keys() & self.by_machine.keys():
             self.by_machine[machine].failing.pop(family, None)
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from roost.events import models as ev
 from roost.events.facts import slot_name
+from roost.events.lifecycle import RUN, RunStatus
 from roost.formats.classad import ClassAd
 from roost.protocol.orders import QUICKEST_HEARTBEAT_S, RunId
 
@@ -23,6 +24,7 @@ class Run:
     match: ev.JobMatched
     matched_at: float
     owner: str
+    status: RunStatus = RUN.first
     # What the worker and access have reported.
     heard_at: float = 0.0
     elapsed_s: float = 0.0
@@ -51,7 +53,6 @@ class Run:
     exit_accepted_at: float = 0.0
     # What access has been asked to land.
     outbox: str | None = None
-    is_closed: bool = False
     # Whether the clock has been stepped since its match, so that the log's times do not give its length.
     spans_a_step: bool = False
 
@@ -73,6 +74,10 @@ class Run:
     @property
     def slot_name(self) -> str:
         return slot_name(self.match.machine, self.match.slot)
+
+    @property
+    def is_closed(self) -> bool:
+        return self.status == "closed"
 
     @property
     def awaits_landing(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from roost.events import models as ev
-from roost.events.facts import JobStatus
+from roost.events.lifecycle import JobStatus
 from roost.formats import dag
 from roost.services.model.graph import Graph
 

@@ -4,10 +4,8 @@ Only the workflow service's own events move a node. Those of access and the sche
 attempt, and only for the step or cluster that the attempt is waiting on, so a late one changes nothing.
 """
 
-from collections.abc import Iterable
-
 from roost.events import models as ev
-from roost.events.facts import JobStatus
+from roost.events.lifecycle import JOB
 from roost.formats import holds
 from roost.protocol.selection import from_ranges
 from roost.protocol.steering import THROTTLES
@@ -21,19 +19,15 @@ THROTTLE_ATTRIBUTES = {
     "DAGMan_MaxPostScripts": "max_post",
     "DAGMan_MaxHoldScripts": "max_hold",
 }
-_JOB_STATUSES: dict[type[ev.Event], JobStatus] = {
-    ev.JobsReleased: "idle",
-    ev.JobRequeued: "idle",
-    ev.JobMatched: "running",
-    ev.SlotTaken: "running",
-    ev.ManagerStarted: "running",
-    ev.JobsHeld: "held",
-    ev.JobCompleted: "completed",
-    ev.JobsRemoved: "removed",
-}
 
 
 class Workflows:
+    wants = ev.kinds(
+        *JOB.moves,
+        *(ev.ClusterReserved, ev.JobsDescribed, ev.SubmissionAbandoned, ev.JobsEdited, ev.JobsLeftQueue),
+        *(ev.RunClosed, ev.WorkflowEvent, ev.FromAccess, ev.Revoked, ev.Readmitted),
+    )
+
     def __init__(self) -> None:
         self.live: dict[int, Workflow] = {}
         self._node_clusters: dict[int, tuple[Workflow, Node, Attempt]] = {}
@@ -44,13 +38,13 @@ class Workflows:
 
     def apply(self, event: ev.Event, at: float) -> list[Workflow]:
         """Returns the workflows that the event concerns. A sub-DAG's manager job belongs to two."""
-        if self.is_empty and not isinstance(event, ev.ManagerStarted):
+        if (self.is_empty and not isinstance(event, ev.ManagerStarted)) or type(event) not in self.wants:
             return []
         if isinstance(event, ev.Revoked | ev.Readmitted) and event.kind == "user":
             for each in self.live.values():
                 if each.owner == event.name:
                     each.is_revoked = isinstance(event, ev.Revoked)
-        if not isinstance(event, ev.ClusterEvent) or isinstance(event, ev.Report):
+        if not isinstance(event, ev.ClusterEvent):
             return []
         concerned = []
         if isinstance(event, ev.ManagerStarted) and not event.resumed and event.cluster not in self.live:
@@ -204,9 +198,9 @@ def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.
             attempt.described = len(attempt.jobs)
         case ev.JobsSubmitted():
             count = sum(last - first + 1 for first, last in event.procs)
-            attempt.jobs += ["idle"] * count
+            attempt.jobs += [JOB.first] * count
             for counter in (attempt.statuses, workflow.job_statuses):
-                counter["idle"] += count
+                counter[JOB.first] += count
             workflow.submissions.pop(attempt.step or 0, None)
             node.submitted_at = workflow.moves
         case ev.JobMatched():
@@ -226,25 +220,14 @@ def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.
             _note_failure(
                 attempt, REMOVED, f"job {event.cluster}.{event.procs[0][0]} was removed: {event.reason}"
             )
-    stays_as_it_is = getattr(event, "early", None) or getattr(event, "stopping", None)
-    if not stays_as_it_is and (status := _JOB_STATUSES.get(type(event))):
-        assert isinstance(event, ev.JobsEvent | ev.JobEvent)
-        _move_jobs(
-            workflow,
-            attempt,
-            from_ranges(event.procs) if isinstance(event, ev.JobsEvent) else [event.proc],
-            status,
-        )
+    if isinstance(event, ev.JobsEvent | ev.JobEvent) and (move := JOB.move(event)) and move.sources:
+        for proc in from_ranges(event.procs) if isinstance(event, ev.JobsEvent) else [event.proc]:
+            before, attempt.jobs[proc] = attempt.jobs[proc], JOB.after(attempt.jobs[proc], event)
+            for counter in (attempt.statuses, workflow.job_statuses):
+                counter[before] -= 1
+                counter[move.target] += 1
 
 
 def _note_failure(attempt: Attempt, returned: int, failure: str) -> None:
     if returned and not attempt.returned:
         attempt.returned, attempt.failure = returned, failure
-
-
-def _move_jobs(workflow: Workflow, attempt: Attempt, procs: Iterable[int], status: JobStatus) -> None:
-    for proc in procs:
-        for counter in (attempt.statuses, workflow.job_statuses):
-            counter[attempt.jobs[proc]] -= 1
-            counter[status] += 1
-        attempt.jobs[proc] = status

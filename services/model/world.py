@@ -25,6 +25,9 @@ _FOR_THE_POOL_ALONE = {
 class State:
     """All that follows from the log. It is what a snapshot holds."""
 
+    # Each of the scheduler's own events tells the time.
+    wants = Pool.wants | Fleet.wants | {kind for kind in ev.kinds(ev.Event) if kind.written_by == "scheduler"}
+
     def __init__(self) -> None:
         self.pool = Pool()
         self.answers = Answers()

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.lifecycle import UNFINISHED
 from roost.formats import holds
 from roost.formats.userlog import writing
 from roost.formats.userlog.writing import Body, Resources, Used
@@ -19,8 +20,6 @@ from roost.services.model.workflows import Workflows
 LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
 NOT_IN_NODES_LOG = (6, 40)
 _EXITS = (ev.ExitAccepted, ev.RunExited)
-# Every job has these, so they are passed over first.
-_NEVER_LOGGED = {ev.JobMatched, ev.SlotTaken, ev.RunAccepted, ev.RunExited}
 _NOTES = ("SubmitEventNotes", "SubmitEventUserNotes")
 _WHERE = (*LOG_ATTRIBUTES, "Iwd", "JobUmask")
 
@@ -46,6 +45,13 @@ _NO_LOGS: tuple[int, range, list[_Log]] = 0, range(0), []
 class Recorder:
     """Call `before` each event is applied. Keeps the records that the log does not yet call written."""
 
+    wants = ev.kinds(
+        *(ev.JobsSubmitted, ev.JobsHeld, ev.JobsReleased, ev.JobsRemoved, ev.JobCompleted, ev.JobsLeftQueue),
+        *(ev.RunStaged, ev.RunStarted, ev.RunMeasured, ev.RunSuspended, ev.RunContinued),
+        *(ev.ExitAccepted, ev.OutputsLanded, ev.RunClosed, ev.JobsEdited, ev.UserLogsWritten),
+        *(ev.ManagerStarted, ev.ScriptEnded, ev.WorkflowFilesWritten),
+    )
+
     def __init__(self, pool: Pool, workflows: Workflows) -> None:
         self.pool = pool
         self._workflows = workflows
@@ -59,7 +65,7 @@ class Recorder:
         self._position, self._at = 0, 0.0
 
     def before(self, event: ev.Event, position: int, at: float) -> None:
-        if type(event) in _NEVER_LOGGED:
+        if type(event) not in self.wants:
             return
         self._position, self._at = position, at
         if isinstance(event, ev.UserLogsWritten):
@@ -163,7 +169,7 @@ class Recorder:
         for proc in self._logged(cluster, event.procs):
             if winds_up or (cluster.number, proc) in self.pool.runs:
                 self._after_run.setdefault((cluster.number, proc), []).append(body)
-            elif cluster.facts(proc).status != "completed":
+            elif cluster.facts(proc).status in UNFINISHED:
                 self._add(cluster, proc, [body])
 
     def _add(self, cluster: Cluster, proc: int, bodies: list[Body]) -> None:

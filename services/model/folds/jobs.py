@@ -1,47 +1,48 @@
 """Jobs are submitted, change their status, and leave the queue."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from roost.events import models as ev
 from roost.events.facts import BY_POLICY, BY_POOL, JobFacts
+from roost.events.lifecycle import JOB
 from roost.protocol.selection import JobRange
 from roost.services.model.cluster import Cluster, Manager, Part, Record
-from roost.services.model.folds.steps import applies, change, change_all, with_status
+from roost.services.model.folds.changes import Handlers, change, change_all, moved
+from roost.services.model.pool_state import PoolState
 
-if TYPE_CHECKING:
-    from roost.services.model.pool import Pool
+applies = Handlers()
 
 
-def _leave(pool: Pool, number: int, procs: ev.ProcRanges) -> None:
-    cluster = pool.clusters[number]
-    cluster.change(procs, lambda _: None)
-    _end_deliveries(pool, number, procs)
+def _leave(pool: PoolState, event: ev.ClusterEvent, procs: ev.ProcRanges) -> None:
+    def gone(record: Record) -> None:
+        # Its last status is not kept, but the move must still be legal.
+        JOB.after(record.facts.status, event)
+
+    cluster = pool.clusters[event.cluster]
+    cluster.change(procs, gone)
+    _end_deliveries(pool, event.cluster, procs)
     pool.jobs_by_owner[cluster.owner] -= sum(last - first + 1 for first, last in procs)
     pool.drop_if_over(cluster)
 
 
-def _end_deliveries(pool: Pool, number: int, procs: ev.ProcRanges) -> None:
+def _end_deliveries(pool: PoolState, number: int, procs: ev.ProcRanges) -> None:
     for run in pool.undelivered_among(number, procs):
         del pool.undelivered[run.job]
 
 
-def _note_failure(pool: Pool, number: int, procs: ev.ProcRanges, what: str) -> None:
+def _note_failure(pool: PoolState, number: int, procs: ev.ProcRanges, what: str) -> None:
     for dependent, jobs in pool.waiting_for(number):
         for first, last in procs:
             if first <= jobs.last_proc and jobs.first_proc <= last and dependent.after_failure is None:
                 dependent.after_failure = f"job {number}.{max(first, jobs.first_proc)}, which {what}"
 
 
-def _end_backoff(pool: Pool, event: ev.JobsEvent) -> None:
+def _end_backoff(pool: PoolState, event: ev.JobsEvent) -> None:
     """Whoever releases or edits a job may have mended it."""
     if event.by not in (BY_POLICY, BY_POOL):
         pool.clusters[event.cluster].change(event.procs, lambda record: record._replace(backoff=None))
 
 
 @applies(ev.ClusterReserved)
-def _reserved(pool: Pool, event: ev.ClusterReserved, at: float) -> None:
+def _reserved(pool: PoolState, event: ev.ClusterReserved, at: float) -> None:
     cluster = pool.clusters[event.cluster] = Cluster(event.cluster, event.owner, event.submit_host, at)
     if event.after:
         cluster.after = [JobRange(*jobs) for jobs in event.after]
@@ -54,7 +55,7 @@ def _reserved(pool: Pool, event: ev.ClusterReserved, at: float) -> None:
 
 
 @applies(ev.JobsDescribed)
-def _described(pool: Pool, event: ev.JobsDescribed, at: float) -> None:
+def _described(pool: PoolState, event: ev.JobsDescribed, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     cluster.parts.append(Part(event))
     pool.jobs_by_owner[cluster.owner] += event.count
@@ -62,7 +63,7 @@ def _described(pool: Pool, event: ev.JobsDescribed, at: float) -> None:
 
 
 @applies(ev.AttributeExtended)
-def _extended(pool: Pool, event: ev.AttributeExtended, at: float) -> None:
+def _extended(pool: PoolState, event: ev.AttributeExtended, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     shared = cluster.part(event.first_proc).shared
     shared[event.name] = f"{shared[event.name]}{event.text}"
@@ -70,15 +71,15 @@ def _extended(pool: Pool, event: ev.AttributeExtended, at: float) -> None:
 
 
 @applies(ev.JobsSubmitted)
-def _submitted(pool: Pool, event: ev.JobsSubmitted, at: float) -> None:
+def _submitted(pool: PoolState, event: ev.JobsSubmitted, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     cluster.manager = Manager() if cluster.describes_a_workflow else None
     cluster.max_materialize, cluster.max_idle = event.max_materialize, event.max_idle
-    cluster.admit(sum(last - first + 1 for first, last in event.procs), Record(JobFacts("idle", at, at)))
+    cluster.admit(sum(last - first + 1 for first, last in event.procs), Record(JobFacts(JOB.first, at, at)))
 
 
 @applies(ev.SubmissionAbandoned)
-def _abandoned(pool: Pool, event: ev.SubmissionAbandoned, at: float) -> None:
+def _abandoned(pool: PoolState, event: ev.SubmissionAbandoned, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     if cluster.withheld:
         _note_failure(
@@ -92,21 +93,21 @@ def _abandoned(pool: Pool, event: ev.SubmissionAbandoned, at: float) -> None:
 
 
 @applies(ev.JobsHeld)
-def _held(pool: Pool, event: ev.JobsHeld, at: float) -> None:
+def _held(pool: PoolState, event: ev.JobsHeld, at: float) -> None:
     hold = {"hold_code": event.code, "hold_subcode": event.subcode, "hold_reason": event.reason}
-    change_all(pool, event, lambda facts: with_status(facts, "held", at, holds=facts.holds + 1, **hold))
+    change_all(pool, event, lambda facts: moved(facts, event, at, holds=facts.holds + 1, **hold))
 
 
 @applies(ev.JobsReleased)
-def _released(pool: Pool, event: ev.JobsReleased, at: float) -> None:
+def _released(pool: PoolState, event: ev.JobsReleased, at: float) -> None:
     for run in pool.undelivered_among(event.cluster, event.procs):
         run.landing = run.landing if isinstance(run.landing, ev.OutputsLanded) else None
-    change_all(pool, event, lambda facts: with_status(facts, "idle", at, release_reason=event.reason))
+    change_all(pool, event, lambda facts: moved(facts, event, at, release_reason=event.reason))
     _end_backoff(pool, event)
 
 
 @applies(ev.JobsEdited)
-def _edited(pool: Pool, event: ev.JobsEdited, at: float) -> None:
+def _edited(pool: PoolState, event: ev.JobsEdited, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     if (step := cluster.for_node) and (manager := pool.manager(step.workflow)) and event.by == BY_POLICY:
         memory_mb = event.attributes.get("RequestMemory")
@@ -119,51 +120,51 @@ def _edited(pool: Pool, event: ev.JobsEdited, at: float) -> None:
 
 
 @applies(ev.JobsRemoved)
-def _removed(pool: Pool, event: ev.JobsRemoved, at: float) -> None:
+def _removed(pool: PoolState, event: ev.JobsRemoved, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     unended = [procs for procs in event.procs if pool.dependents and cluster.has_unended(*procs)]
     _note_failure(pool, event.cluster, unended, "was removed")
     _end_deliveries(pool, event.cluster, event.procs)
     if event.stays:
-        change_all(pool, event, lambda facts: with_status(facts, "removed", at, remove_reason=event.reason))
+        change_all(pool, event, lambda facts: moved(facts, event, at, remove_reason=event.reason))
     else:
-        _leave(pool, event.cluster, event.procs)
+        _leave(pool, event, event.procs)
 
 
 @applies(ev.JobCompleted)
-def _completed(pool: Pool, event: ev.JobCompleted, at: float) -> None:
+def _completed(pool: PoolState, event: ev.JobCompleted, at: float) -> None:
     pool.undelivered.pop((event.cluster, event.proc), None)
     if pool.dependents and not pool.clusters[event.cluster].is_success(event.proc, event.exit_code):
         _note_failure(pool, event.cluster, [(event.proc, event.proc)], "failed")
     if event.stays:
-        change(pool, event, lambda facts: with_status(facts, "completed", at, completed_at=at))
+        change(pool, event, at, completed_at=at)
     else:
-        _leave(pool, event.cluster, [(event.proc, event.proc)])
+        _leave(pool, event, [(event.proc, event.proc)])
 
 
 @applies(ev.JobsLeftQueue)
-def _left(pool: Pool, event: ev.JobsLeftQueue, at: float) -> None:
-    _leave(pool, event.cluster, event.procs)
+def _left(pool: PoolState, event: ev.JobsLeftQueue, at: float) -> None:
+    _leave(pool, event, event.procs)
 
 
 @applies(ev.JobRequeued)
-def _requeued(pool: Pool, event: ev.JobRequeued, at: float) -> None:
+def _requeued(pool: PoolState, event: ev.JobRequeued, at: float) -> None:
     pool.undelivered.pop((event.cluster, event.proc), None)
-    change(pool, event, lambda facts: with_status(facts, "idle", at))
+    change(pool, event, at)
 
 
 @applies(ev.JobSuspended)
-def _suspended(pool: Pool, event: ev.JobSuspended, at: float) -> None:
-    change(pool, event, lambda facts: with_status(facts, "suspended", at))
+def _suspended(pool: PoolState, event: ev.JobSuspended, at: float) -> None:
+    change(pool, event, at)
     pool.runs[event.cluster, event.proc].is_told_to_freeze = not event.by_machine
 
 
 @applies(ev.JobContinued)
-def _continued(pool: Pool, event: ev.JobContinued, at: float) -> None:
-    change(pool, event, lambda facts: with_status(facts, "running", at))
+def _continued(pool: PoolState, event: ev.JobContinued, at: float) -> None:
+    change(pool, event, at)
     pool.runs[event.cluster, event.proc].is_told_to_freeze = False
 
 
 @applies(ev.DependenciesEnded)
-def _dependencies_ended(pool: Pool, event: ev.DependenciesEnded, at: float) -> None:
+def _dependencies_ended(pool: PoolState, event: ev.DependenciesEnded, at: float) -> None:
     pool.dependents.pop(event.cluster).after = []

@@ -1,27 +1,24 @@
 """What happens to the pool itself: its machines, who is shut out of it, and its clock."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from roost.events import models as ev
-from roost.services.model.folds.steps import applies
+from roost.services.model.folds.changes import Handlers
+from roost.services.model.pool_state import PoolState
 from roost.services.model.run import Machine
 
-if TYPE_CHECKING:
-    from roost.services.model.pool import Pool
+applies = Handlers()
 
 
 @applies(ev.MachineJoined)
-def _joined(pool: Pool, event: ev.MachineJoined, at: float) -> None:
+def _joined(pool: PoolState, event: ev.MachineJoined, at: float) -> None:
     known = pool.machines.get(event.machine) or Machine(event.machine, event.offer)
     pool.machines[event.machine] = replace(known, offer=event.offer, absent_reason=None, is_silent=False)
     pool.instances.regroup()
 
 
 @applies(ev.MachineAbsent)
-def _absent(pool: Pool, event: ev.MachineAbsent, at: float) -> None:
+def _absent(pool: PoolState, event: ev.MachineAbsent, at: float) -> None:
     pool.machines[event.machine].absent_reason = event.reason
     pool.machines[event.machine].is_silent = bool(event.silent)
     if event.heard_at:
@@ -30,34 +27,34 @@ def _absent(pool: Pool, event: ev.MachineAbsent, at: float) -> None:
 
 
 @applies(ev.MachineLeft)
-def _machine_left(pool: Pool, event: ev.MachineLeft, at: float) -> None:
+def _machine_left(pool: PoolState, event: ev.MachineLeft, at: float) -> None:
     del pool.machines[event.machine]
 
 
 @applies(ev.MachineDrained)
-def _drained(pool: Pool, event: ev.MachineDrained, at: float) -> None:
+def _drained(pool: PoolState, event: ev.MachineDrained, at: float) -> None:
     pool.machines[event.machine].drain_reason = event.reason
     pool.machines[event.machine].is_to_stop = event.then_stop
 
 
 @applies(ev.MachineUndrained)
-def _undrained(pool: Pool, event: ev.MachineUndrained, at: float) -> None:
+def _undrained(pool: PoolState, event: ev.MachineUndrained, at: float) -> None:
     pool.machines[event.machine].drain_reason = None
     pool.machines[event.machine].is_to_stop = False
 
 
 @applies(ev.Revoked)
-def _revoked(pool: Pool, event: ev.Revoked, at: float) -> None:
+def _revoked(pool: PoolState, event: ev.Revoked, at: float) -> None:
     pool.revoked[event.kind, event.name] = event.by
 
 
 @applies(ev.Readmitted)
-def _readmitted(pool: Pool, event: ev.Readmitted, at: float) -> None:
+def _readmitted(pool: PoolState, event: ev.Readmitted, at: float) -> None:
     del pool.revoked[event.kind, event.name]
 
 
 @applies(ev.ClockChecked)
-def _clock_checked(pool: Pool, event: ev.ClockChecked, at: float) -> None:
+def _clock_checked(pool: PoolState, event: ev.ClockChecked, at: float) -> None:
     if step_s := event.step_s:
         pool.stepped_s += step_s
         for run in pool.runs.values():

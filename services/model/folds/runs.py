@@ -1,29 +1,34 @@
 """A run is matched, reports, and is closed."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
 from roost.events import models as ev
-from roost.events.facts import JobFacts
+from roost.events.lifecycle import LIVE, RUN
 from roost.services.model.cluster import Backoff, Record
-from roost.services.model.folds.steps import applies, change, with_run, with_status
+from roost.services.model.folds.changes import Handlers, change, with_run
+from roost.services.model.pool_state import PoolState
 from roost.services.model.run import Run
 
-if TYPE_CHECKING:
-    from roost.services.model.pool import Pool
+applies = Handlers()
+REPORTS = ev.kinds(ev.Report, ev.InputsStored, ev.TransferDelayed, ev.OutputsLanded, ev.OutputsFailed)
 
 
-def note_report(run: Run, report: ev.RunEvent, at: float) -> None:
-    if isinstance(report, ev.Report) and run.final_report is None:
+def take_report(pool: PoolState, report: ev.RunEvent, at: float) -> None:
+    run = pool.live_run(report)
+    if isinstance(report, ev.OutputsLanded | ev.OutputsFailed):
+        if run:
+            run.landing = run.landing or report
+        elif closed := pool.run_with_outputs(*report.run_id):
+            closed.landing = report
+    elif run and isinstance(report, ev.TransferDelayed):
+        run.delay = report.reason
+    elif run and run.status in LIVE:
+        _note_progress(run, report, at)
+
+
+def _note_progress(run: Run, report: ev.RunEvent, at: float) -> None:
+    run.status = RUN.after(run.status, report)
+    if isinstance(report, ev.Report):
         run.heard_at, run.elapsed_s = at, max(run.elapsed_s, report.elapsed_s)
     match report:
-        case ev.OutputsLanded() | ev.OutputsFailed():
-            run.landing = run.landing or report
-        case ev.TransferDelayed():
-            run.delay = report.reason
-        case _ if run.final_report is not None:
-            pass
         case ev.RunAccepted():
             run.accepted = True
         case ev.InputsStored():
@@ -47,13 +52,13 @@ def note_report(run: Run, report: ev.RunEvent, at: float) -> None:
             run.usage = report.usage
 
 
-def _set_checkpoint(pool: Pool, event: ev.JobEvent, checkpoint: ev.Checkpoint | None) -> None:
+def _set_checkpoint(pool: PoolState, event: ev.JobEvent, checkpoint: ev.Checkpoint | None) -> None:
     cluster = pool.clusters[event.cluster]
     cluster.put(event.proc, cluster.queued_record(event.proc)._replace(checkpoint=checkpoint))
 
 
 @applies(ev.JobMatched)
-def _matched(pool: Pool, event: ev.JobMatched, at: float) -> None:
+def _matched(pool: PoolState, event: ev.JobMatched, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     run = pool.runs[event.cluster, event.proc] = Run(event, at, cluster.owner, is_early=bool(event.early))
     pool.machines[event.machine].add(run)
@@ -61,74 +66,63 @@ def _matched(pool: Pool, event: ev.JobMatched, at: float) -> None:
     if cluster.instance:
         pool.instances.add(run, cluster.instance)
 
-    def placed(facts: JobFacts) -> JobFacts:
-        place: dict[str, Any] = {"runs": event.run, "machine": event.machine, "slot": event.slot}
-        place |= {"matched_at": at, "first_matched_at": facts.first_matched_at or at}
-        return facts._replace(**place) if event.early else with_status(facts, "running", at, **place)
-
-    change(pool, event, placed)
+    place = {"runs": event.run, "machine": event.machine, "slot": event.slot}
+    first_at = cluster.facts(event.proc).first_matched_at or at
+    change(pool, event, at, matched_at=at, first_matched_at=first_at, **place)
 
 
 @applies(ev.SlotTaken)
-def _slot_taken(pool: Pool, event: ev.SlotTaken, at: float) -> None:
+def _slot_taken(pool: PoolState, event: ev.SlotTaken, at: float) -> None:
     run = pool.runs[event.cluster, event.proc]
     machine = pool.machines[run.match.machine]
     machine.discard(run)
     run.is_early = False
     machine.add(run)
-    if not event.stopping:
-        change(pool, event, lambda facts: with_status(facts, "running", at))
+    change(pool, event, at)
 
 
 @applies(ev.EvictionAsked)
-def _eviction_asked(pool: Pool, event: ev.EvictionAsked, at: float) -> None:
+def _eviction_asked(pool: PoolState, event: ev.EvictionAsked, at: float) -> None:
     pool.runs[event.cluster, event.proc].eviction = event
 
 
 @applies(ev.CheckpointAccepted)
-def _checkpoint_accepted(pool: Pool, event: ev.CheckpointAccepted, at: float) -> None:
+def _checkpoint_accepted(pool: PoolState, event: ev.CheckpointAccepted, at: float) -> None:
     run = pool.runs[event.cluster, event.proc]
     run.checkpointed_at = at
     # In a replay, a newer report may come before the acceptance of an older one.
     if run.checkpoint_to_accept and run.checkpoint_to_accept.elapsed_s <= event.elapsed_s:
         run.checkpoint_to_accept = None
-    change(pool, event, lambda facts: facts._replace(checkpoints=facts.checkpoints + 1))
+    change(pool, event, at, checkpoints=pool.clusters[event.cluster].facts(event.proc).checkpoints + 1)
     _set_checkpoint(pool, event, event.checkpoint)
 
 
 @applies(ev.CheckpointDiscarded)
-def _checkpoint_discarded(pool: Pool, event: ev.CheckpointDiscarded, at: float) -> None:
+def _checkpoint_discarded(pool: PoolState, event: ev.CheckpointDiscarded, at: float) -> None:
     _set_checkpoint(pool, event, None)
 
 
 @applies(ev.ExitAccepted)
-def _exit_accepted(pool: Pool, event: ev.ExitAccepted, at: float) -> None:
+def _exit_accepted(pool: PoolState, event: ev.ExitAccepted, at: float) -> None:
     run = pool.runs[event.cluster, event.proc]
     run.exit, run.exit_accepted_at, run.outbox = event, at, event.outbox
     step = pool.clusters[event.cluster].for_node
     if event.quick_failure and step and (manager := pool.manager(step.workflow)):
         manager.failed_on[step.node] = run.match.machine
-    change(
-        pool,
-        event,
-        lambda facts: facts._replace(
-            exits=facts.exits + 1 + (event.earlier_exits or 0),
-            exit_code=event.exit_code,
-            exit_signal=event.exit_signal,
-        ),
-    )
+    exits = pool.clusters[event.cluster].facts(event.proc).exits + 1 + (event.earlier_exits or 0)
+    change(pool, event, at, exits=exits, exit_code=event.exit_code, exit_signal=event.exit_signal)
 
 
 @applies(ev.DeliveryAsked)
-def _delivery_asked(pool: Pool, event: ev.DeliveryAsked, at: float) -> None:
+def _delivery_asked(pool: PoolState, event: ev.DeliveryAsked, at: float) -> None:
     pool.runs[event.cluster, event.proc].outbox = event.outbox
 
 
 @applies(ev.RunClosed)
-def _closed(pool: Pool, event: ev.RunClosed, at: float) -> None:
+def _closed(pool: PoolState, event: ev.RunClosed, at: float) -> None:
     run = pool.runs.pop((event.cluster, event.proc))
     pool.machines[run.match.machine].discard(run)
-    run.is_closed = True
+    run.status = RUN.after(run.status, event)
     if event.keeps_outputs and event.outcome == "completed":
         pool.undelivered[run.job] = run
     if instance := pool.clusters[event.cluster].instance:
@@ -147,10 +141,10 @@ def _closed(pool: Pool, event: ev.RunClosed, at: float) -> None:
 
 
 @applies(ev.RunCleared)
-def _cleared(pool: Pool, event: ev.RunCleared, at: float) -> None:
+def _cleared(pool: PoolState, event: ev.RunCleared, at: float) -> None:
     pool.runs[event.cluster, event.proc].cleared = True
 
 
 @applies(ev.RanksEnded)
-def _ranks_ended(pool: Pool, event: ev.RanksEnded, at: float) -> None:
+def _ranks_ended(pool: PoolState, event: ev.RanksEnded, at: float) -> None:
     pool.clusters[event.cluster].ranks_ended = event
