@@ -15,7 +15,7 @@ from roost.projections import known
 
 _PACKAGE = files("roost.projections")
 
-STEP_TABLES = ("parsed_events", "submitted", "bulk_steps")
+STEP_TABLES = EVENT_TABLES = ("parsed_events", "submitted", "bulk_steps")
 SEALED_TABLES = (*STEP_TABLES, "folded_jobs", "runs", "submissions", "workflow_steps")
 VIEWED_TABLES = (*SEALED_TABLES, "machine_events")
 LIVE_TABLES = (*VIEWED_TABLES, "described")
