@@ -5,8 +5,8 @@ import contextlib
 import itertools
 import json
 import logging
-import time
 from collections.abc import AsyncGenerator
+from functools import cached_property
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -14,7 +14,7 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from roost.events.commits import Cursor, Message
+from roost.events.commits import Batch, Cursor, Message, decode
 from roost.events.errors import RoostError
 from roost.events.retrying import ANSWER_PATIENCE_S, RETRY_PAUSE_S, insist
 
@@ -44,6 +44,27 @@ class LogDamagedError(RoostError):
         super().__init__(
             f"the log is damaged: commit {which} cannot be read. Run `roost doctor` on the head."
         )
+
+
+class Entry(Message):
+    """A commit as it was read. However many services ask, it is decoded once, and they share its events."""
+
+    commit_id = ""
+
+    def decode(self, after: Cursor) -> Batch:
+        batch = self._decoded
+        end = batch.end._replace(
+            position=after.position + len(batch.events), at=max(after.at, self.stored_at)
+        )
+        return batch._replace(end=end)
+
+    def skip(self, after: Cursor) -> Cursor:
+        """Pass over it unread. Its events are not counted, so positions mean nothing from here on."""
+        return Cursor(self.sequence, after.position, max(after.at, self.stored_at), self.commit_id)
+
+    @cached_property
+    def _decoded(self) -> Batch:
+        return decode(self, Cursor())
 
 
 async def create_stream(connection: Nats, replicas: int = 1) -> None:
@@ -135,7 +156,7 @@ class LogReader:
 
     def __init__(self, connection: Nats, after_sequence: int = 0) -> None:
         self._connection = connection
-        self._sequence = after_sequence
+        self.sequence = after_sequence
         self._pending = 0
         self._hurry = asyncio.Event()
         self._burst_began, self._burst_sequence = 0.0, after_sequence
@@ -151,7 +172,7 @@ class LogReader:
         """Cut short the pause of an unhurried reader."""
         self._hurry.set()
 
-    async def read(self) -> AsyncGenerator[list[Message]]:
+    async def read(self) -> AsyncGenerator[list[Entry]]:
         """Each list holds all that has arrived since the last, so lists grow when the caller lags."""
         while True:
             try:
@@ -159,19 +180,19 @@ class LogReader:
                     async for messages in arrivals:
                         yield messages
             except (nats.errors.Error, TimeoutError) as error:
-                logger.info("reading the log again from %d after %r", self._sequence + 1, error)
+                logger.info("reading the log again from %d after %r", self.sequence + 1, error)
             await self._require_next()
             await asyncio.sleep(RETRY_PAUSE_S)
 
     async def _require_next(self) -> None:
         """A consumer passes over a commit that is missing or fails its checksum, or stops at it."""
-        wanted = self._sequence + 1
+        wanted = self.sequence + 1
         if await last_sequence(self._connection) >= wanted and not await stored_message(
             self._connection, wanted
         ):
             raise LogDamagedError(wanted)
 
-    async def _read_with_one_consumer(self) -> AsyncGenerator[list[Message]]:
+    async def _read_with_one_consumer(self) -> AsyncGenerator[list[Entry]]:
         inbox = self._inbox = asyncio.Queue()
         subscription = await self._connection.subscribe(self._connection.new_inbox(), cb=inbox.put)
         try:
@@ -203,7 +224,7 @@ class LogReader:
                     yield messages
                 elif healthy and has_expired:
                     # If the last delivery was lost, no later one shows the gap.
-                    healthy = await ask_last_sequence(self._connection, REQUEST_TIMEOUT_S) <= self._sequence
+                    healthy = await ask_last_sequence(self._connection, REQUEST_TIMEOUT_S) <= self.sequence
         finally:
             with contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
@@ -211,31 +232,34 @@ class LogReader:
     async def _size_of_next_pull(self) -> int:
         if not self.unhurried:
             return PULL_MESSAGES
-        if self._pending < BUSY_MESSAGES and self._sequence - self._burst_sequence >= BUSY_MESSAGES:
-            if time.monotonic() - self._burst_began < GATHER_S:
+        now = asyncio.get_running_loop().time
+        if self._pending < BUSY_MESSAGES and self.sequence - self._burst_sequence >= BUSY_MESSAGES:
+            if now() - self._burst_began < GATHER_S:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._hurry.wait(), GATHER_S)
             self._hurry.clear()
-            self._burst_began, self._burst_sequence = time.monotonic(), self._sequence
+            self._burst_began, self._burst_sequence = now(), self.sequence
         return max(1, min(PULL_MESSAGES, self._pending))
 
     async def _add_consumer(self) -> api.ConsumerInfo:
         return await self._connection.jetstream(timeout=ANSWER_PATIENCE_S).add_consumer(
             STREAM,
             deliver_policy=api.DeliverPolicy.BY_START_SEQUENCE,
-            opt_start_seq=self._sequence + 1,
+            opt_start_seq=self.sequence + 1,
             ack_policy=api.AckPolicy.NONE,
             inactive_threshold=CONSUMER_IDLE_S,
             mem_storage=True,
         )
 
-    def _next_in_order(self, delivery: Msg) -> Message | None:
-        if not delivery.reply or delivery.metadata.sequence.stream != self._sequence + 1:
+    def _next_in_order(self, delivery: Msg) -> Entry | None:
+        if not delivery.reply or delivery.metadata.sequence.stream != self.sequence + 1:
             return None
-        self._sequence += 1
+        self.sequence += 1
         self._pending = delivery.metadata.num_pending
         writer = delivery.subject.removeprefix(SUBJECT_PREFIX)
-        return Message(self._sequence, stored_at(delivery), writer, delivery.data)
+        entry = Entry(self.sequence, stored_at(delivery), writer, delivery.data)
+        entry.commit_id = (delivery.headers or {}).get(api.Header.MSG_ID, "")
+        return entry
 
 
 def _is_pulse(delivery: Msg | None) -> bool:

@@ -6,8 +6,9 @@ a publish that timed out may still land, so any doubt is settled by reading the 
 """
 
 import asyncio
+import base64
 import logging
-import secrets
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -45,7 +46,9 @@ class _Group(NamedTuple):
 
 
 class LogWriter:
-    def __init__(self, connection: Nats, name: str, publish: Publish) -> None:
+    def __init__(
+        self, connection: Nats, name: str, publish: Publish, random_bytes: Callable[[int], bytes] = os.urandom
+    ) -> None:
         self.name = name
         self.epoch = 1
         self.sequence = 0
@@ -58,7 +61,7 @@ class LogWriter:
         # Awaited before each commit, to put on disk what its events vouch for.
         self.before_commit: Callable[[], Awaitable[None]] | None = None
         self._connection = connection
-        self._publish = publish
+        self._publish, self._random_bytes = publish, random_bytes
         self._waiting: deque[_Group] = deque()
         self._wake = asyncio.Event()
         self._lingering: asyncio.TimerHandle | None = None
@@ -139,7 +142,7 @@ class LogWriter:
         return groups
 
     async def _store(self, events: list[bytes]) -> None:
-        commit_id = secrets.token_urlsafe(12)
+        commit_id = base64.urlsafe_b64encode(self._random_bytes(12)).decode()
         if self.counts_events:
             self._event_counts[commit_id] = len(events)
         body = encode_commit(commit_id, self.name, self.epoch, events)

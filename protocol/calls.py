@@ -12,7 +12,7 @@ import json
 from dataclasses import dataclass, make_dataclass
 from enum import StrEnum
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from roost.events.errors import RefusedError
 
@@ -22,6 +22,8 @@ PAGE_HEADER = "Roost-Page"
 # Says for which user a service calls. It counts only where the broker has named no user itself.
 BEHALF_HEADER = "Roost-On-Behalf-Of"
 STATUS_HEADER = "Roost-Status"
+# The broker writes this one on every request from the users' account.
+INFO_HEADER = "Nats-Request-Info"
 
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
 PAGE_BYTES = 1024 * 1024
@@ -34,6 +36,25 @@ class Status(StrEnum):
     PENDING = "pending"
     REFUSED = "refused"
     NOT_NOW = "not-now"
+
+
+class Caller(NamedTuple):
+    user: str
+    call_id: str
+    is_service: bool = False
+    is_administrator: bool = False
+
+    @classmethod
+    def of(cls, headers: dict[str, str]) -> "Caller":
+        call_id = headers[ID_HEADER][:64]
+        if info := headers.get(INFO_HEADER):
+            user = json.loads(info)["user"]
+            return cls(user.removeprefix("admin:"), call_id, is_administrator=user.startswith("admin:"))
+        return cls(headers[BEHALF_HEADER], call_id, is_service=True)
+
+    def require_administrator(self) -> None:
+        if not self.is_administrator:
+            raise RefusedError("only an administrator may do that")
 
 
 class Request:

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import os
 import ssl
-import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -57,7 +56,7 @@ class _Call:
     body: bytes
     patience_s: float
     tell: Callable[[str], None] | None
-    id: str = field(default_factory=lambda: os.urandom(12).hex())
+    id: str
     may_have_arrived: bool = False
 
     @property
@@ -80,6 +79,8 @@ class Connection:
     A service calls `on_behalf_of` a user. With an `address`, the home's own are not used. With `tell`, a
     person is waiting: they are told of a long wait, and it does not last for ever.
     """
+
+    first_patience_s, retry_pause_s = FIRST_CONNECTION_PATIENCE_S, RETRY_PAUSE_S
 
     def __init__(
         self,
@@ -124,7 +125,8 @@ class Connection:
         """The answer, as it arrives."""
         # A caller with less patience than usual has its own words for a failure.
         tell = self._tell if patience_s >= PATIENCE_S else None
-        call, page = _Call(request.subject, calls.encode_request(request), patience_s, tell), 0
+        body, page = calls.encode_request(request), 0
+        call = _Call(request.subject, body, patience_s, tell, self.new_call_id())
         while True:
             try:
                 reply = await self._page(call, page)
@@ -152,15 +154,21 @@ class Connection:
             connection, self._nats = self._nats, None
             await _close(connection)
 
+    def new_call_id(self) -> str:
+        return os.urandom(12).hex()
+
+    async def connect(self, address: Address, first_broker: int) -> tuple[int, Nats]:
+        return await connect_once(address, first_broker)
+
     async def _page(self, call: _Call, page: int) -> Msg:
         headers = {calls.ID_HEADER: call.id, calls.PAGE_HEADER: str(page), **self._headers}
-        began, limit_s = time.monotonic(), MAX_QUERY_S if call.service == "projector" else MAX_WORK_S
+        began, limit_s = _now(), MAX_QUERY_S if call.service == "projector" else MAX_WORK_S
         while True:
             reply = await self._exchange(call, headers)
             if (reply.headers or {})[calls.STATUS_HEADER] != Status.PENDING:
                 return reply
             if self._tell and call.name not in _WAITS_FOR_NEWS:
-                if (waited_s := time.monotonic() - began) > limit_s:
+                if (waited_s := _now() - began) > limit_s:
                     raise NoPoolError(
                         f"the pool's {call.service} gave no result in {limit_s:.0f} s; {self._where_to_look}"
                     )
@@ -168,7 +176,7 @@ class Connection:
                     call.tell_once("is still at work on the answer")
 
     async def _exchange(self, call: _Call, headers: dict[str, str]) -> Msg:
-        began, silence_s, body = time.monotonic(), RESEND_AFTER_S, call.body
+        began, silence_s, body = _now(), RESEND_AFTER_S, call.body
         while True:
             connection, had_arrived = None, call.may_have_arrived
             try:
@@ -179,8 +187,8 @@ class Connection:
                 if isinstance(error, nats.errors.NoRespondersError):
                     call.may_have_arrived = had_arrived
                 self._require_pool()
-                waited_s = time.monotonic() - began
-                if self._is_remote and not self._has_connected and waited_s > FIRST_CONNECTION_PATIENCE_S:
+                waited_s = _now() - began
+                if self._is_remote and not self._has_connected and waited_s > self.first_patience_s:
                     raise NoPoolError(f"cannot reach the pool at {self.address.url}: {error}") from None
                 if waited_s > call.patience_s:
                     silent = f"the pool's {call.service} has not answered for {call.patience_s:.0f} s"
@@ -192,17 +200,12 @@ class Connection:
                 if isinstance(error, TimeoutError) and self._has_tls:
                     silence_s = RESEND_AFTER_S + len(body) / SLOW_LINK_BYTES_PER_S
                 await self._turn_from(connection)
-                await asyncio.sleep(RETRY_PAUSE_S)
+                await asyncio.sleep(self.retry_pause_s)
 
     async def _turn_from(self, failed: Nats | None) -> None:
         """A broker that hangs, or is cut off from the others, keeps its connections open."""
         # Calls share the connection, and one that fails late must not close the next.
-        if (
-            self._has_tls
-            and failed
-            and failed is self._nats
-            and time.monotonic() - self._connected_at > STAY_S
-        ):
+        if self._has_tls and failed and failed is self._nats and _now() - self._connected_at > STAY_S:
             self._first_broker += 1
             await self.close()
 
@@ -213,9 +216,9 @@ class Connection:
                 await self.close()
                 self._require_pool()
                 address = self._address or self._read_address()
-                self._first_broker, self._nats = await connect_once(address, self._first_broker)
+                self._first_broker, self._nats = await self.connect(address, self._first_broker)
                 self._has_connected, self._has_tls = True, bool(address.authority)
-                self._connected_at = time.monotonic()
+                self._connected_at = _now()
             return self._nats
 
     def _read_address(self) -> Address:
@@ -318,15 +321,19 @@ async def connect_once(address: Address, first_broker: int = 0) -> tuple[int, Na
 
 async def until_accepted(address: Address, patience_s: float = NEW_CREDENTIALS_PATIENCE_S) -> None:
     """Wait for a broker to learn of new credentials. Raises as `connect_once` does."""
-    deadline = time.monotonic() + patience_s
+    deadline = _now() + patience_s
     while True:
         try:
             return await _close((await connect_once(address))[1])
         # A broker drops the connections that are half made when it reloads its users.
         except (CredentialsError, OSError):
-            if time.monotonic() >= deadline:
+            if _now() >= deadline:
                 raise
             await asyncio.sleep(4 * RETRY_PAUSE_S)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
 
 
 async def _close(connection: Nats) -> None:

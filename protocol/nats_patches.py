@@ -1,4 +1,7 @@
-"""Telling a broker that is gone from one that is only slow to reach, which nats-py cannot."""
+"""All that Roost changes or uses of nats-py's private parts, which is why its version is pinned.
+
+They tell a broker that is gone from one that is only slow to reach, and read safely who sent a request.
+"""
 
 import asyncio
 import ssl
@@ -9,9 +12,12 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.transport import TcpTransport
 
+from roost.protocol import calls
 from roost.protocol.addresses import BROKER_NAME
 
 CLOSE_PATIENCE_S = 0.1
+_INFO = calls.INFO_HEADER.encode()
+_parse_trusted = Nats._process_headers
 
 
 class _Transport(TcpTransport):
@@ -52,3 +58,29 @@ async def excuse_late_pongs(connection: Nats) -> None:
         await asyncio.sleep(1)
         if received_bytes(connection) != before:
             connection._pings_outstanding = 0
+
+
+def headers_of_user(block: bytes) -> dict[str, str]:
+    """None at all, so that the call is refused, unless the broker's header stands alone on the last line.
+
+    The broker appends it to the sender's bytes without checking them. If those do not end as they should, it
+    runs on from the sender's last line, and nats-py would see only a forged one, or none. Other bytes make
+    nats-py stop reading the connection.
+    """
+    *lines, last = block.removesuffix(b"\r\n\r\n").split(b"\r\n")
+    if block.count(_INFO) != 1 or not last.startswith(_INFO + b":"):
+        return {}
+    pairs = (line.decode(errors="replace").partition(":") for line in (*lines, last))
+    wanted = (calls.ID_HEADER, calls.PAGE_HEADER, calls.INFO_HEADER)
+    return {name: value.strip() for name, _, value in pairs if name in wanted}
+
+
+def distrust_users_headers() -> None:
+    """For a process that answers calls. nats-py hands on only what it has parsed, so this comes before it."""
+
+    async def parse(connection: Nats, block: bytes | None) -> dict[str, str] | None:
+        if block and _INFO in block:
+            return headers_of_user(bytes(block))
+        return await _parse_trusted(connection, block)
+
+    Nats._process_headers = parse  # type: ignore[method-assign, assignment]

@@ -15,9 +15,7 @@ from roost.events import models as ev
 from roost.events.commits import Batch
 from roost.events.errors import RefusedError, RoostError
 from roost.protocol import clouds
-from roost.protocol.addresses import Address
 from roost.protocol.calls import encode
-from roost.protocol.home import Home
 from roost.services.cloud import catalogue, inquiring, remembering
 from roost.services.cloud.core import Core
 from roost.services.cloud.drivers import CloudError, Driver, Launch, Place, driver_class, is_vm_of, scrubbed
@@ -25,11 +23,11 @@ from roost.services.cloud.steering import Command, find_cloud
 from roost.services.cloud.tending import AskPrices, Create, Destroy, Look, Step, Tender, Terms
 from roost.services.cloud.tokens import Tokens
 from roost.services.model.fleet import Vm
-from roost.services.model.settings import Settings
 from roost.services.model.settings.clouds import CloudSettings
 from roost.services.model.world import State
 from roost.services.runtime.answering import Caller
 from roost.services.runtime.deciding import DecidingService
+from roost.services.runtime.host import Host
 
 # Reviews may take this share of the service's time; with a longer queue, they grow further apart.
 REVIEW_SHARE = 0.05
@@ -50,13 +48,14 @@ class Cloud(DecidingService[State]):
 
     name = "cloud"
 
-    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
-        super().__init__(home, settings, address)
+    def __init__(self, host: Host, *old: Any) -> None:
+        super().__init__(host, *old)
         for kind in get_args(Command):
             self.answer(kind, self._command)
         self.answer(clouds.ListImages, self._images)
         self.answer(clouds.ListPrices, self._prices)
-        self._tokens = Tokens(home)
+        self.threads = len(self.settings.clouds | remembering.read(self.home)) + 2
+        self._tokens = Tokens(self.home)
         self._drivers: dict[str, Driver] = {}
         self._alarms: dict[str, asyncio.Event] = {}
         self._has_news, self._may_revoke, self._vm_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -67,9 +66,8 @@ class Cloud(DecidingService[State]):
         # A standby, too, must know a cloud that later leaves the settings.
         self._known = self.settings.clouds | remembering.read(self.home)
         remembering.write(self.home, self._known)
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(len(self._known) + 2))
         state = await self.catch_up(State())
-        self.log_reader.unhurried = True
+        self.feed.unhurried = True
         self._core = Core(state, self.settings.scheduler, lambda: secrets.token_hex(2))
         for name in dict.fromkeys([*self._known, *state.fleet.clouds]):
             self._take_up(name)

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import AsyncGenerator
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -19,16 +20,14 @@ from roost.projections.projection import Projection
 from roost.projections.sandbox import Task
 from roost.projections.snapshot import Snapshot
 from roost.protocol import calls, queries
-from roost.protocol.addresses import Address
 from roost.protocol.apps import ListAppRows
 from roost.protocol.clouds import ListCloudRows
-from roost.protocol.home import Home
 from roost.protocol.rows import RebuildProgress
-from roost.services.model.settings import Settings
 from roost.services.projector.children import Children
 from roost.services.projector.follower import Follower
 from roost.services.projector.turns import Turns
 from roost.services.runtime.answering import Caller
+from roost.services.runtime.host import Host
 from roost.services.runtime.service import Service
 
 # Lets a burst of events reach a follower of the log as one answer.
@@ -66,9 +65,9 @@ class Projector(Service):
 
     _follower: Follower
 
-    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
-        super().__init__(home, settings, address)
-        self._children = Children(home.projections, settings)
+    def __init__(self, host: Host, *old: Any) -> None:
+        super().__init__(host, *old)
+        self._children = Children(self.home.projections, self.settings)
         self._listing_turns, self._sql_turns = Turns(), Turns()
         self._copying = asyncio.Lock()
         self._successor: Follower | None = None

@@ -1,19 +1,18 @@
 """The service's side of a call: run it once, hand out its pages, and drop it when nobody asks any more."""
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from nats.aio.msg import Msg
 from pydantic import TypeAdapter, ValidationError
 
 from roost.events.errors import NotNowError, RefusedError, RoostError
 from roost.formats.errors import FormatError
-from roost.protocol import calls
+from roost.protocol import calls, nats_patches
 from roost.protocol.calls import REPLY_WITHIN_S, Status
-from roost.services.runtime.headers import INFO_HEADER
+from roost.protocol.calls import Caller as Caller
 
 # A client that shows pages as they come may be stopped in a pager, so it gets longer than one that waits.
 FORGET_WAITING_S = 10
@@ -29,43 +28,28 @@ R = TypeVar("R", bound=calls.Request)
 
 logger = logging.getLogger(__name__)
 
-
-class Caller(NamedTuple):
-    user: str
-    call_id: str
-    is_service: bool = False
-    is_administrator: bool = False
-
-    @classmethod
-    def of(cls, headers: dict[str, str]) -> "Caller":
-        call_id = headers[calls.ID_HEADER][:64]
-        # The broker writes this header on every request from the users' account.
-        if info := headers.get(INFO_HEADER):
-            user = json.loads(info)["user"]
-            return cls(user.removeprefix("admin:"), call_id, is_administrator=user.startswith("admin:"))
-        return cls(headers[calls.BEHALF_HEADER], call_id, is_service=True)
-
-    def require_administrator(self) -> None:
-        if not self.is_administrator:
-            raise RefusedError("only an administrator may do that")
+nats_patches.distrust_users_headers()
 
 
-Start = Callable[[bytes, Caller], Answer]
+def refusal(error: Exception) -> Reply:
+    """What a caller is told of an error. Call it while the error is being handled."""
+    status, text = Status.NOT_NOW if isinstance(error, NotNowError) else Status.REFUSED, str(error)
+    if isinstance(error, ValidationError):
+        fault = error.errors()[0]
+        text = f"bad request: {'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+    elif not isinstance(error, RoostError | FormatError):
+        logger.exception("a call failed")
+        text = f"internal error, recorded in the pool's logs folder: {error!r}"
+    return status, text[:MAX_REFUSAL_CHARS].encode(errors="replace")
 
 
-def validating(kind: type[R], handler: Callable[[R, Caller], Answer]) -> Start:
+# OLD
+def validating(kind: type[R], handler: Callable[[R, Caller], Answer]) -> Callable[[bytes, Caller], Answer]:
     adapter = TypeAdapter(kind)
-
-    def start(body: bytes, caller: Caller) -> Answer:
-        try:
-            return handler(adapter.validate_json(body), caller)
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise RefusedError(f"bad request: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
-
-    return start
+    return lambda body, caller: handler(adapter.validate_json(body), caller)
 
 
+# END OLD
 class _Call:
     def __init__(self, start: Callable[[], Answer]) -> None:
         self.page = 0
@@ -98,13 +82,8 @@ class _Call:
             await asyncio.wait([ahead], timeout=LOOK_AHEAD_S)
             ended = ahead.done() and ahead.exception() is None and ahead.result() is None
             return Status.LAST if ended else Status.MORE, _fitting(page)
-        except (RoostError, FormatError) as error:
-            status = Status.NOT_NOW if isinstance(error, NotNowError) else Status.REFUSED
-            return status, str(error)[:MAX_REFUSAL_CHARS].encode(errors="replace")
         except Exception as error:
-            logger.exception("a call failed")
-            refusal = f"internal error, recorded in the pool's logs folder: {error!r}"
-            return Status.REFUSED, refusal[:MAX_REFUSAL_CHARS].encode(errors="replace")
+            return refusal(error)
 
 
 def _fitting(body: bytes) -> bytes:
@@ -118,21 +97,22 @@ class Calls:
     def __init__(self) -> None:
         self._calls: dict[Caller, _Call] = {}
 
-    async def reply_to(self, message: Msg, start: Start) -> tuple[bytes, dict[str, str]]:
-        """The body and the headers of the reply."""
-        headers = message.headers or {}
+    # OLD
+    async def reply_to(
+        self, message: Msg, start: Callable[[bytes, Caller], Answer]
+    ) -> tuple[bytes, dict[str, str]]:
+        status, body = await self.reply(message.headers or {}, lambda caller: start(message.data, caller))
+        return body, {calls.STATUS_HEADER: status.value}
+
+    # END OLD
+    async def reply(self, headers: dict[str, str], start: Callable[[Caller], Answer]) -> Reply:
         try:
             caller, page = Caller.of(headers), int(headers.get(calls.PAGE_HEADER, 0))
         except (KeyError, ValueError):
-            status, body = Status.REFUSED, f"a call needs a user and a {calls.ID_HEADER} header".encode()
-        else:
-            status, body = await self.reply(caller, page, lambda: start(message.data, caller))
-        return body, {calls.STATUS_HEADER: status.value}
-
-    async def reply(self, caller: Caller, page: int, start: Callable[[], Answer]) -> Reply:
+            return Status.REFUSED, f"a call needs a user and a {calls.ID_HEADER} header".encode()
         call = self._calls.get(caller)
         if call is None and page == 0:
-            call = self._calls[caller] = _Call(start)
+            call = self._calls[caller] = _Call(lambda: start(caller))
         elif call is not None and page == call.page + 1 and call.reply.done():
             call.turn_page()
         elif call is None or page != call.page:

@@ -14,10 +14,7 @@ from typing import Generic, Protocol, TypeVar
 from roost.events.commits import Batch, Cursor, Message, decode, skim
 from roost.events.models import Event
 from roost.events.writer import FencedError
-from roost.protocol.addresses import Address
 from roost.protocol.calls import encode
-from roost.protocol.home import Home
-from roost.services.model.settings import Settings
 from roost.services.runtime.following import FollowingService
 
 STOP_PATIENCE_S = 5.0
@@ -38,8 +35,8 @@ class Replica(Generic[S]):
 
 
 class DecidingService(FollowingService, Generic[S]):
-    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
-        super().__init__(home, settings, address, writes_as=self.name)
+    def __init__(self, host, *old) -> None:
+        super().__init__(host, *old, writes_as=self.name)
         self._deciding = False
 
     @property

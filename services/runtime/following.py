@@ -3,20 +3,20 @@
 import asyncio
 import contextlib
 from abc import abstractmethod
+from typing import Any
 
 from roost.events import log
-from roost.events.commits import Cursor, Message
-from roost.protocol.addresses import Address
-from roost.protocol.home import Home
-from roost.services.model.settings import Settings
+from roost.events.commits import Cursor
+from roost.services.runtime.follower import Feed
+from roost.services.runtime.host import Host
 from roost.services.runtime.service import Service
 from roost.services.runtime.snapshots import Snapshots
 
 
 class FollowingService(Service):
-    def __init__(self, home: Home, settings: Settings, address: Address, writes_as: str) -> None:
-        super().__init__(home, settings, address)
-        self.snapshots = Snapshots(home, self.name)
+    def __init__(self, host: Host, *old: Any, writes_as: str) -> None:
+        super().__init__(host, *old)
+        self.snapshots = Snapshots(self.home, self.name, self.host.snapshot_after_s)
         self._take_over_log = self.declare_writer(writes_as)
         self._arrival = asyncio.Event()
 
@@ -26,7 +26,7 @@ class FollowingService(Service):
         """How far its state has come."""
 
     @abstractmethod
-    async def take_in(self, messages: list[Message]) -> None:
+    def take_in(self, entries: list[log.Entry]) -> Any:
         """Fold the commits that follow the cursor."""
 
     @abstractmethod
@@ -34,13 +34,13 @@ class FollowingService(Service):
 
     async def follow_and_lead(self) -> None:
         """Returns with the state at the end of the log, once this instance leads and has its `writer`."""
-        self.log_reader = self.reader(self.cursor.sequence)
+        self.feed = Feed(self.cursor.sequence)
         self.spawn(self._follow())
         await self.reach_end_of_log()
         self.spawn(self.snapshots.keep(self.save_snapshot))
-        self.log_reader.unhurried = True
+        self.feed.unhurried = True
         await self.take_lead()
-        self.log_reader.unhurried = False
+        self.feed.unhurried = False
         # The fence is read first: if another process writes after that, our first commit is refused.
         self.writer = await self._take_over_log()
         await self.reach_end_of_log()
@@ -51,13 +51,15 @@ class FollowingService(Service):
             await self.next_arrival(None)
 
     async def next_arrival(self, patience_s: float | None) -> None:
-        self.log_reader.hurry()
+        self.feed.hurry()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._arrival.wait(), patience_s)
 
     async def _follow(self) -> None:
-        async for messages in self.log_reader.read():
-            await self.take_in(messages)
-            self._arrival.set()
-            self._arrival = asyncio.Event()
-            self.snapshots.are_behind.set()
+        async with contextlib.aclosing(self.host.follower.read(self.feed)) as arrivals:
+            async for entries in arrivals:
+                if old := self.take_in(entries):
+                    await old
+                self._arrival.set()
+                self._arrival = asyncio.Event()
+                self.snapshots.are_behind.set()

@@ -6,8 +6,6 @@ renewal, and a standby takes over once it has itself seen no renewal for that lo
 
 import asyncio
 import contextlib
-import secrets
-import time
 from collections.abc import Callable
 
 import nats.errors
@@ -17,6 +15,7 @@ from nats.js.kv import KeyValue
 
 from roost.events.retrying import RETRY_PAUSE_S, insist
 from roost.events.writer import FencedError
+from roost.services.platform.system import System
 
 BUCKET = "leases"
 LEASE_S = 5.0
@@ -31,13 +30,17 @@ GRACE_S = 0.75
 
 
 class Lease:
-    def __init__(self, connection: Nats, service: str, head: int) -> None:
+    def __init__(
+        self, connection: Nats, service: str, head: int, system: System | None = None, look_s: float = LOOK_S
+    ) -> None:
+        system = system or System()
+        self._now, self._look_s = system.monotonic, look_s
         self._bucket = KeyValue(
             BUCKET, f"KV_{BUCKET}", f"$KV.{BUCKET}.", connection.jetstream(timeout=TIMEOUT_S), direct=False
         )
         self._service = service
         self._head = b"%d" % head
-        self._holder = b"%s %s" % (self._head, secrets.token_hex(8).encode())
+        self._holder = b"%s %s" % (self._head, system.random_bytes(8).hex().encode())
         self._revision = 0
         self._renewed = asyncio.Event()
         self.good_until = 0.0
@@ -45,9 +48,9 @@ class Lease:
     async def acquire(self, on_waiting: Callable[[], None]) -> None:
         seen, since = -1, 0.0
         while True:
-            asked_at = time.monotonic()
+            asked_at = self._now()
             holder = await self._read()
-            now = time.monotonic()
+            now = self._now()
             if self._revision != seen:
                 seen, since = self._revision, now
             elif now - asked_at > LONG_READ_S:
@@ -58,7 +61,7 @@ class Lease:
                     return await self._renew()
             else:
                 on_waiting()
-            await asyncio.sleep(LOOK_S)
+            await asyncio.sleep(self._look_s)
 
     async def keep(self) -> None:
         """Renew for ever. Raises `FencedError` once another has taken over."""
@@ -73,7 +76,7 @@ class Lease:
 
     async def held(self) -> None:
         """Wait while another may have taken over, as after a pause."""
-        while time.monotonic() >= self.good_until:
+        while self._now() >= self.good_until:
             self._renewed.clear()
             await self._renewed.wait()
 
@@ -94,7 +97,7 @@ class Lease:
         return holder
 
     async def _renew(self) -> None:
-        asked_at = time.monotonic()
+        asked_at = self._now()
         self._revision = await self._bucket.update(self._service, self._holder, last=self._revision)
         self.good_until = asked_at + LEASE_S - MARGIN_S
         self._renewed.set()

@@ -7,7 +7,6 @@ import hashlib
 import logging
 import os
 import pickle
-import time
 from collections.abc import Awaitable, Callable
 from functools import cache
 from pathlib import Path
@@ -30,20 +29,20 @@ logger = logging.getLogger(__name__)
 
 
 class Snapshots:
-    def __init__(self, home: Home, name: str) -> None:
-        self._file = home.snapshots / name
+    def __init__(self, home: Home, name: str, after_s: float | None = None) -> None:
+        self._file, self._after_s = home.snapshots / name, after_s or AFTER_S
         self._size_bytes = 0
         self.are_behind = asyncio.Event()
 
     async def keep(self, take: Callable[[], Awaitable[None]]) -> None:
         """For ever, `take` one some time after `are_behind` is set."""
-        took_s = 0.0
+        took_s, now = 0.0, asyncio.get_running_loop().time
         while await self.are_behind.wait():
-            await asyncio.sleep(max(AFTER_S, took_s / TIME_SHARE))
+            await asyncio.sleep(max(self._after_s, took_s / TIME_SHARE))
             self.are_behind.clear()
-            began = time.monotonic()
+            began = now()
             await take()
-            took_s = time.monotonic() - began
+            took_s = now() - began
 
     def freeze(self, state: object) -> Frozen:
         """The state as it is now, whatever happens to it before `save`."""

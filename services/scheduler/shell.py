@@ -9,6 +9,7 @@ import socket
 import tempfile
 import time
 from collections.abc import AsyncGenerator
+from typing import Any
 
 from nats.aio.msg import Msg
 
@@ -16,18 +17,16 @@ from roost.events import models as ev
 from roost.events.commits import Batch, Message
 from roost.events.errors import RefusedError
 from roost.protocol import commands, orders, sharing
-from roost.protocol.addresses import Address
 from roost.protocol.calls import PAGE_BYTES, Request, encode
-from roost.protocol.home import Home
 from roost.protocol.orders import Heartbeat, Order
 from roost.protocol.privacy import censor_reasons
-from roost.services.model.settings import Settings
 from roost.services.model.world import State
 from roost.services.platform import disks
 from roost.services.runtime import objects, tracing
 from roost.services.runtime.answering import Caller
 from roost.services.runtime.deciding import DecidingService
 from roost.services.runtime.heads import read_head
+from roost.services.runtime.host import Host
 from roost.services.scheduler import garbage
 from roost.services.scheduler.clock import Clock
 from roost.services.scheduler.commands import administration, dispatch, entitlements, submissions
@@ -66,8 +65,8 @@ class Scheduler(DecidingService[State]):
 
     name = "scheduler"
 
-    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
-        super().__init__(home, settings, address)
+    def __init__(self, host: Host, *old: Any) -> None:
+        super().__init__(host, *old)
         for kind in dispatch.COMMANDS:
             self.answer(kind, self._command)
         self.answer(commands.StoreEnvironment, self._store_environment)

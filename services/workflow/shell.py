@@ -2,18 +2,16 @@
 
 import asyncio
 import time
-from typing import get_args
+from typing import Any, get_args
 
 from roost.events import models as ev
 from roost.events.commits import Batch, Message
 from roost.protocol import steering
-from roost.protocol.addresses import Address
-from roost.protocol.home import Home
 from roost.protocol.privacy import censor_reasons
 from roost.services.apps.service import Apps
-from roost.services.model.settings import Settings
 from roost.services.runtime.answering import Caller
 from roost.services.runtime.deciding import DecidingService
+from roost.services.runtime.host import Host
 from roost.services.workflow import explaining
 from roost.services.workflow.core import Command, Core, State
 from roost.services.workflow.steering import find
@@ -26,8 +24,8 @@ class Workflow(DecidingService[State]):
 
     name = "workflow"
 
-    def __init__(self, home: Home, settings: Settings, address: Address) -> None:
-        super().__init__(home, settings, address)
+    def __init__(self, host: Host, *old: Any) -> None:
+        super().__init__(host, *old)
         for kind in get_args(Command):
             self.answer(kind, self._command)
         self.answer(steering.WhyNode, self._why)
@@ -50,7 +48,7 @@ class Workflow(DecidingService[State]):
 
     def _commit(self, events: list[ev.Event]) -> None:
         self.commit(events)
-        self.log_reader.unhurried = not self._core.live
+        self.feed.unhurried = not self._core.live
         if self._timer:
             self._timer.cancel()
         if (due := self._core.next_deferred) is not None:

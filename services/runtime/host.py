@@ -1,0 +1,115 @@
+"""One process's share of a pool: a connection, a reader of the log, and any set of services."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+from faststream.nats import NatsBroker
+
+from roost.protocol.addresses import Address
+from roost.protocol.connection import Connection
+from roost.protocol.home import Home
+from roost.services.model.settings import Settings
+from roost.services.platform.system import System
+from roost.services.runtime import leases, snapshots
+from roost.services.runtime.bus import Bus
+from roost.services.runtime.follower import Follower
+from roost.services.runtime.objects import Objects
+
+if TYPE_CHECKING:
+    from roost.services.runtime.service import Service
+
+GOODBYE_PATIENCE_S = 3
+
+
+class Host:
+    """Make each service as `Kind(host)`, then `serve`. The keywords are all that leads out of the process."""
+
+    def __init__(
+        self,
+        home: Home,
+        settings: Settings,
+        address: Address,
+        *,
+        name: str = "roost",
+        system: System | None = None,
+        make_broker: Callable[..., NatsBroker] = NatsBroker,
+        make_objects: Callable[[Address], Objects] = Objects,
+        make_client: type[Connection] = Connection,
+        snapshot_after_s: float = snapshots.AFTER_S,
+        lease_look_s: float = leases.LOOK_S,
+    ) -> None:
+        self.home, self.settings, self.address, self.system = home, settings, address, system or System()
+        self.make_objects, self.make_client = make_objects, make_client
+        self.snapshot_after_s, self.lease_look_s = snapshot_after_s, lease_look_s
+        self.bus = Bus(address, name, self._closed, make_broker)
+        self.follower = Follower(self.bus, self.spawn)
+        self.services: list[Service] = []
+        self.has_connected = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ended = asyncio.Event()
+        self._failure: BaseException | None = None
+
+    @property
+    def is_retired(self) -> bool:
+        """Whether the process is not to be started again."""
+        return all(service.is_retired for service in self.services)
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run work in the background. If it raises, the process ends, to be restarted from the log."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._task_ended)
+        return task
+
+    def fail(self, error: BaseException) -> None:
+        """End all services and their work at once, so that nothing is written from a doubtful state."""
+        self._failure = self._failure or error
+        self._end()
+
+    def stop(self) -> None:
+        """Ask each service to stop cleanly. Asked again, they end at once."""
+        for service in self.services:
+            service.ask_to_stop()
+
+    async def serve(self) -> None:
+        """Run until every service has stopped. Raises what made one fail."""
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self.stop)
+        loop.set_default_executor(ThreadPoolExecutor(sum(service.threads for service in self.services)))
+        for service in self.services:
+            await service.prepare()
+        self.spawn(self._connect())
+        self.spawn(self._run_services())
+        await self._ended.wait()
+        if self._failure is not None:
+            raise self._failure
+        await asyncio.wait([asyncio.create_task(self.bus.close())], timeout=GOODBYE_PATIENCE_S)
+
+    async def _connect(self) -> None:
+        await self.bus.broker.connect()
+        self.has_connected.set()
+        await self.bus.keep_connection()
+
+    async def _run_services(self) -> None:
+        await asyncio.gather(*(service.run() for service in self.services))
+        self._end()
+
+    def _end(self) -> None:
+        self._ended.set()
+        for task in self._tasks:
+            task.cancel()
+        for service in self.services:
+            service.cancel_work()
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.fail(error)
+
+    def _closed(self, error: Exception) -> None:
+        if not self._ended.is_set():
+            self.fail(error)

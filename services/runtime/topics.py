@@ -1,0 +1,54 @@
+"""The messages that are neither calls nor commits. Each is repeated, or asked for again, if it is lost."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic_core import to_json
+
+from roost.protocol import orders
+
+T = TypeVar("T")
+
+
+def _as_json(message: Any) -> list[bytes]:
+    return [to_json(message)]
+
+
+@dataclass(frozen=True)
+class Topic(Generic[T]):
+    name: str
+    subject: str
+    kind: type[T]
+    description: str
+    encode: Callable[[T], Iterable[bytes]] = _as_json
+    decode: Callable[[bytes], T] | None = None
+
+
+@dataclass(frozen=True)
+class Beat:
+    name: str
+    pid: int
+    standby: bool
+
+
+BEATS = Topic("Beat", "heartbeat.service.{supervisor}", Beat, "A service tells its supervisor that it lives.")
+HEARTBEATS = Topic(
+    "Heartbeat", orders.HEARTBEAT_SUBJECT, orders.Heartbeat, "A worker tells the scheduler of its runs."
+)
+ORDERS = Topic(
+    "Orders",
+    orders.order_subject("{machine}"),
+    list[orders.Order],
+    "The scheduler's orders for one machine, as a line of JSON each.",
+    orders.pack,
+    orders.unpack,
+)
+ROLL_CALLS = Topic(
+    "RollCall",
+    orders.ROLL_CALL_SUBJECT,
+    bytes,
+    "A new scheduler asks for heartbeats.",
+    lambda _: [b""],
+    bytes,
+)
