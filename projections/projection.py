@@ -26,9 +26,9 @@ from roost.projections.ingest import Arrivals
 from roost.projections.manifest import Manifest
 from roost.projections.snapshot import JobSegment, Needs, Snapshot
 from roost.projections.statements import (
+    EVENT_TABLES,
     LIVE_TABLES,
     SEALED_TABLES,
-    STEP_TABLES,
     VIEWED_TABLES,
     parquet,
     parsed,
@@ -129,9 +129,7 @@ class Projection:
             self._replace_touched("live.runs", statements.fold_runs())
             self._runs_behind = None
         if jobs_behind is not None:
-            edits = self._database.execute(
-                "SELECT 1 FROM kept.bulk_steps WHERE attributes IS NOT NULL LIMIT 1"
-            ).fetchall()
+            edits = self._database.execute(statement("has_edits")).fetchall()
             fold = statements.fold_jobs(runs_are_folded=self._runs_behind is None, has_edits=bool(edits))
             self._replace_touched("live.folded_jobs", fold)
             self._jobs_behind = None
@@ -214,11 +212,11 @@ class Projection:
             for name in names:
                 self._note_segment(name, saved.checksums[name])
         live = {table: self.folder / name for table, name in saved.live.items()}
-        for table in live.keys() - STEP_TABLES:
+        for table in live.keys() - EVENT_TABLES:
             self._database.execute(f"INSERT INTO live.{table} FROM {parquet([live[table]])}")
         self._show_segments()
-        steps = {table: parquet([*self._segment_paths()[table], live[table]]) for table in STEP_TABLES}
-        self._database.execute(statement("resume", sealed=self._sealed_position, **steps))
+        events = {table: parquet([*self._segment_paths()[table], live[table]]) for table in EVENT_TABLES}
+        self._database.execute(statement("resume", sealed=self._sealed_position, **events))
         self._unsealed_jobs = self._count("live.submitted")
         for leftover in self.folder.glob("copy-*"):
             shutil.rmtree(leftover)
@@ -235,7 +233,7 @@ class Projection:
     def _seal(self) -> None:
         # Steps are written as they are, so that need not wait for the fold.
         with self._database.cursor() as connection, ThreadPoolExecutor(1) as beside:
-            written = [beside.submit(self._write_segment, connection, table) for table in STEP_TABLES]
+            written = [beside.submit(self._write_segment, connection, table) for table in EVENT_TABLES]
             self.fold()
             self._database.execute(f"BEGIN; {statement('before_seal')}")
             names = [self._write_segment(self._database, table) for table in SEALED_TABLES[len(written) :]]
@@ -287,7 +285,7 @@ class Projection:
         return {table: [self.folder / name for name in names] for table, names in self._segments.items()}
 
     def _show_segments(self) -> None:
-        for table in STEP_TABLES:
+        for table in EVENT_TABLES:
             unsealed = f"FROM kept.{table} WHERE position > {self._sealed_position}"
             self._database.execute(f"CREATE OR REPLACE VIEW live.{table} AS {unsealed}")
         for table, paths in self._segment_paths().items():
