@@ -1,4 +1,4 @@
-"""Writes the reference pages that follow from the code: commands, events, their schema and settings."""
+"""Writes the reference pages that follow from the code: commands, events, tables, lifecycles, settings."""
 
 import inspect
 import json
@@ -11,9 +11,12 @@ from typing import Any, get_args
 import typer
 from pydantic.fields import FieldInfo
 
+from roost import AsyncViews, Views
 from roost.cli.main import build_app
+from roost.events import lifecycle
 from roost.events.commits import Commit
 from roost.events.models import EVENT_TYPES, Event
+from roost.projections.offline import LogFile
 from roost.services.model import settings
 from roost.services.model.settings.clouds import CloudSettings
 
@@ -43,6 +46,32 @@ def event_tables() -> str:
 def event_row(name: str, kind: type[Event]) -> str:
     fields = [f"`{field}`" for field in kind.model_fields if field not in Event.model_fields]
     return f"| `{name}` | {inspect.getdoc(kind)} | {', '.join(fields)} |"
+
+
+def diagram(cycle: lifecycle.Lifecycle[Any]) -> str:
+    """One arrow for each pair of statuses. Moves that leave the status as it was are not drawn."""
+    arrows: dict[tuple[str, str], list[str]] = {}
+    for name, move in cycle.moves.items():
+        for source in move.sources or ["[*]"]:
+            if source != move.target:
+                arrows.setdefault((source, move.target), []).append(name)
+    lines = [f"    {source} --> {target}: {', '.join(names)}" for (source, target), names in arrows.items()]
+    return "\n".join([f"A {cycle.name}:", "", "```mermaid", "stateDiagram-v2", *lines, "```", ""])
+
+
+def sql_tables() -> str:
+    lines = []
+    for table in Views(AsyncViews(LogFile([]))).tables():
+        lines += [
+            f"### `{table.name}`",
+            "",
+            table.description,
+            "",
+            "| Column | Type | Meaning |",
+            "|---|---|---|",
+        ]
+        lines += [*(f"| `{each.name}` | {each.type} | {each.description} |" for each in table.columns), ""]
+    return "\n".join([*lines, ""])
 
 
 def setting_row(key: str, field: FieldInfo) -> str:
@@ -103,11 +132,13 @@ def parameter_row(parameter: Any) -> str:
 def pages() -> dict[Path, str]:
     schema = Commit.model_json_schema()
     filled = {
+        "architecture.md": "\n".join(map(diagram, (lifecycle.JOB, lifecycle.RUN))),
+        "command-reference.md": command_reference(),
         "events.md": event_tables(),
+        "sql.md": sql_tables(),
         "pool.md": settings_table(each for each in settings.every_key() if not each[0].startswith("clouds.")),
         "clouds.md": settings_table(CloudSettings.model_fields.items()),
     }
-    filled["command-reference.md"] = command_reference()
     texts = {
         DOCS / name: GENERATED.sub(
             lambda found, text=text: found[1] + text + found[2], (DOCS / name).read_text()

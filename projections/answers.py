@@ -1,16 +1,15 @@
 """The answer to each request that one snapshot can give, as lines of JSON."""
 
 import difflib
-import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
-from importlib.resources import files
 from typing import Any
 
 from roost.events.errors import RoostError
 from roost.projections import ads, apps, choosing, workflows
 from roost.projections.snapshot import JobSegment, Needs, Snapshot
 from roost.projections.statements import identifier, literal, statement
+from roost.projections.tables import TABLES
 from roost.protocol import calls, queries
 from roost.protocol.apps import ListAppRows
 from roost.protocol.clouds import Cloud, ListCloudRows, Vm
@@ -207,11 +206,10 @@ def _goodput(snapshot: Snapshot, request: queries.SumGoodput) -> Iterator[bytes]
 
 
 def _tables(snapshot: Snapshot) -> Iterator[bytes]:
-    described = tomllib.loads((files("roost.projections") / "columns.toml").read_text(encoding="utf-8"))
-    for table, about in described.items():
+    for table, (description, _, meanings) in TABLES.items():
         found = snapshot.connection.execute(f"DESCRIBE main.{table}").fetchall()
-        columns = [Column(name, kind, about["columns"][name]) for name, kind, *_ in found]
-        yield calls.encode(Table(table, about["description"], columns)) + b"\n"
+        columns = [Column(name, kind, meanings[name]) for name, kind, *_ in found]
+        yield calls.encode(Table(table, description, columns)) + b"\n"
 
 
 def _positions(snapshot: Snapshot, wanted: EventFilter, after: int, until: int) -> str:

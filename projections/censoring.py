@@ -80,9 +80,9 @@ def _change(column: str, kind: str) -> tuple[str, str] | None:
         )
         rules = [*common, *(rule for rules in RULES_BY_EVENT_TYPE.values() for rule in rules)]
         return _matches(rules, column), f"{_replaced(common, f'CASE type {cases} ELSE data END')}::JSON"
-    if column == "outcome":
+    if column == "event_outcome":
         # A run's is one word. That of a command is all of its answer, which `data` has too.
-        return "starts_with(outcome, '{')", "NULL"
+        return "starts_with(event_outcome, '{')", "NULL"
     if kind == "JSON":
         return _matches(ATTRIBUTE_RULES, column), f"{_replaced(ATTRIBUTE_RULES, column)}::JSON"
     if column.endswith("reason") or column == "doubt":

@@ -16,7 +16,7 @@ from duckdb import DuckDBPyConnection
 from roost.events import commits
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor, Message
-from roost.events.models.workflows import FromAccess, WorkflowEvent
+from roost.events.lifecycle import LIVE, RUN
 from roost.projections.statements import literal, parsed, statement
 
 _OF_MACHINES = (
@@ -31,7 +31,7 @@ _OF_MACHINES = (
 )
 _OF_SUBMISSIONS = (ev.ClusterReserved, ev.JobsDescribed, ev.JobsSubmitted, ev.SubmissionAbandoned)
 _IN_BULK = (ev.JobsHeld, ev.JobsReleased, ev.JobsEdited, ev.JobsRemoved, ev.JobsLeftQueue)
-_OF_WORKFLOWS = (ev.ManagerStarted, WorkflowEvent, FromAccess)
+_OF_WORKFLOWS = (ev.ManagerStarted, ev.WorkflowEvent, ev.FromAccess)
 # These must have been stored with every field that has a default. A test holds them to the oldest logs.
 TAKEN_AS_STORED = (
     *("cluster_reserved", "jobs_described", "jobs_submitted", "command_answered"),
@@ -145,10 +145,9 @@ def _run(connection: DuckDBPyConnection, name: str) -> int:
 
 @cache
 def _arrive_statement() -> duckdb.Statement:
-    final_reports, of_machines = (
-        ", ".join(map(literal, _types(*kinds))) for kinds in ([ev.FinalReport], _OF_MACHINES)
-    )
-    return parsed(statement("arrive", final_reports=final_reports, of_machines=of_machines))
+    bounds = [name for name, move in RUN.moves.items() if not move.sources or move.target not in LIVE]
+    run_bounds, of_machines = (", ".join(map(literal, names)) for names in (bounds, _types(*_OF_MACHINES)))
+    return parsed(statement("arrive", run_bounds=run_bounds, of_machines=of_machines))
 
 
 @cache

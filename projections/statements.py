@@ -4,6 +4,7 @@ import glob
 import hashlib
 import re
 from collections.abc import Iterable
+from dataclasses import fields
 from functools import cache, lru_cache
 from importlib.metadata import version
 from importlib.resources import files
@@ -11,7 +12,9 @@ from pathlib import Path
 
 import duckdb
 
+from roost.events.lifecycle import JOB
 from roost.projections import known
+from roost.protocol.rows import Run
 
 _PACKAGE = files("roost.projections")
 
@@ -27,10 +30,25 @@ _OPTIMIZERS = (
     "filter_pushdown in_clause join_filter_pushdown limit_pushdown top_n unused_columns"
 )
 
+_MOVES = (
+    f"WHEN '{name}' THEN " + (f"if(waits, NULL, '{move.target}')" if move.unless else f"'{move.target}'")
+    for name, move in JOB.moves.items()
+)
+_PIECES = known.PIECES | {
+    # The status that an event gives its job, or NULL.
+    "new_status": f"CASE type {' '.join(_MOVES)} END",
+    "run_columns": ", ".join(field.name for field in fields(Run)),
+}
+
 
 def statement(name: str, **pieces: object) -> str:
-    """A file's text, with each `{piece}` filled in: as given, from `known`, or else from its own file."""
-    given = known.PIECES | pieces
+    """A file's text, with each `{piece}` filled in: as given, as made here, or else from its own file."""
+    given = _PIECES | pieces
+    if name in ("schema", "arrive"):
+        # Imported late: the process that runs users' SQL needs neither, and starts faster without pydantic.
+        from roost.projections import event_columns
+
+        given |= event_columns.pieces()
     return re.sub(
         r"\{(\w+)\}",
         lambda place: str(given[place[1]]) if place[1] in given else statement(place[1]),

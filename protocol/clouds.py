@@ -1,4 +1,5 @@
 """What clients ask of the cloud service, and the answers. Its times are seconds since 1970."""
+# ruff: noqa: RUF009
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,6 +7,7 @@ from typing import Literal
 
 from roost.protocol.calls import Request
 from roost.protocol.queries import Query
+from roost.protocol.rows import column
 
 
 @dataclass(frozen=True)
@@ -68,50 +70,52 @@ class ListCloudRows(Query):
 class Cloud:
     """Part of a row of the table `clouds`."""
 
-    cloud: str
-    driver: str
-    enabled: bool
-    configured: bool
-    disabled_reason: str | None
-    priority: int
-    aliases: list[str]
-    vms: int
-    booting_vms: int
-    max_vms: int
-    cpus: int
-    max_cpus: int | None
-    memory_mb: int
-    max_memory_mb: int | None
-    disk_kb: int
-    price: float
-    backed_off_until: datetime | None
-    back_off_reason: str | None
-    vm_hours: float
-    cost: float
+    cloud: str = column("Its name.")
+    driver: str = column("local, command, ec2 or openstack.")
+    enabled: bool = column("Whether it may start VMs.")
+    configured: bool = column("False once it has left the settings.")
+    disabled_reason: str | None = column("What the administrator who disabled it said.")
+    priority: int = column("Clouds with a lower one come first.")
+    aliases: list[str] = column("Further names by which jobs can target it.")
+    vms: int = column("Its live VMs.")
+    booting_vms: int = column("Those of them that have not joined yet.")
+    max_vms: int = column("Its quota.")
+    cpus: int = column("Of its live VMs.")
+    max_cpus: int | None = column("Its quota of cpus, if it has one.")
+    memory_mb: int = column("Of its live VMs.")
+    max_memory_mb: int | None = column("Its quota of memory, if it has one.")
+    disk_kb: int = column("The scratch space of its live VMs, where known.")
+    price: float = column("What its live VMs cost for an hour.")
+    backed_off_until: datetime | None = column(
+        "When the last back-off of the cloud, a type or an image ends; NULL if none is in force."
+    )
+    back_off_reason: str | None = column("The failure behind it.")
+    vm_hours: float = column("The hours of all its VMs, ended ones too.")
+    cost: float = column("Of all its VMs.")
 
 
 @dataclass(frozen=True)
 class Vm:
     """Part of a row of the table `vms`."""
 
-    id: str
-    cloud: str
-    state: str
-    vm_type: str
-    image: str | None
-    provider_id: str | None
-    spot: bool
-    cpus: int
-    memory_mb: int
-    disk_kb: int | None
-    gpus: int
-    requested_at: datetime
-    started_at: datetime | None
-    joined_at: datetime | None
-    ended_at: datetime | None
-    end_cause: str | None
-    reason: str
-    live_runs: int
-    price: float
-    hours: float
-    cost: float
+    id: str = column("Its name, which is also its machine's.")
+    cloud: str = column("Its cloud.")
+    state: str = column("requested, booting, running, retiring, destroying or ended.")
+    vm_type: str = column("Its type, as the settings name it.")
+    image: str | None = column("What it booted from.")
+    provider_id: str | None = column("The provider's name for it.")
+    spot: bool = column("Whether it is a spot instance.")
+    cpus: int = column("What it offers.")
+    memory_mb: int = column("What it offers.")
+    disk_kb: int | None = column("Its scratch space; NULL until it joins, unless the settings say.")
+    gpus: int = column("What it offers.")
+    requested_at: datetime = column("When the pool decided to ask for it.")
+    started_at: datetime | None = column("When the provider was known to have it.")
+    joined_at: datetime | None = column("When its worker joined.")
+    ended_at: datetime | None = column("When it was known to be gone.")
+    end_cause: str | None = column("retired, killed, reclaimed, lost, refused, never_booted or never_joined.")
+    reason: str = column("Why it was started or, later, why it is leaving.")
+    live_runs: int = column("Those that are not closed.")
+    price: float = column("Its latest price for an hour.")
+    hours: float = column("From started_at until ended_at, or now.")
+    cost: float = column("Those hours, each at the price of its time.")

@@ -1,72 +1,80 @@
 """The rows with which the projections answer.
 
-The fields of `Job`, `Run`, `Machine`, `Workflow`, `Node` and `LoggedEvent` are the columns of their SQL
-tables, which docs/sql.md describes one by one. In the views of a user log, any field that it does not record
-is None.
+A field that is a `column` is the SQL column of that name, and this is the one place that describes it. In the
+views of a user log, any field that it does not record is None.
 """
+# ruff: noqa: RUF009
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from roost.events.lifecycle import JobStatus
 from roost.protocol.commands import Stored
 
 NodeStatus = Literal["waiting", "ready", "pre", "queued", "post", "done", "failed", "futile", "stopped"]
+WorkflowStatus = Literal[
+    "loading", "running", "paused", "held", "stopping", "succeeded", "failed", "aborted", "removed"
+]
+
+
+def column(meaning: str) -> Any:
+    return field(metadata={"meaning": meaning})
 
 
 @dataclass(frozen=True)
 class Job:
     """A row of `jobs`, less its `ad`."""
 
-    cluster: int
-    proc: int
-    owner: str
-    status: Literal["idle", "running", "suspended", "held", "completed", "removed"]
-    exit_code: int | None
-    exit_signal: int | None
-    succeeded: bool | None
-    """None unless the job completed."""
-    in_queue: bool
-    command: str | None
-    arguments: str | None
-    batch_name: str | None
-    priority: int
-    request_cpus: int | None
-    request_memory_mb: int | None
-    request_disk_kb: int | None
-    request_gpus: int | None
-    submit_host: str
-    submitted_at: datetime
-    status_since: datetime
-    last_status: str | None
-    completed_at: datetime | None
-    left_at: datetime | None
-    runs: int
-    starts: int
-    exits: int
-    holds: int
-    checkpoints: int
-    machine: str | None
-    slot: int | None
-    matched_at: datetime | None
-    started_at: datetime | None
-    first_matched_at: datetime | None
-    hold_code: int | None
-    hold_subcode: int | None
-    hold_reason: str | None
-    release_reason: str | None
-    remove_reason: str | None
-    run_time_s: float
-    """Of closed runs only; a live run has lasted since `matched_at`."""
-    suspended_s: float
-    user_cpu_s: float
-    system_cpu_s: float
-    peak_memory_kb: int
-    peak_disk_kb: int
-    workflow: int | None
-    node: str | None
-    account: str | None
-    gpus: list[str] | None
+    cluster: int = column("The number of its submission.")
+    proc: int = column("Its number in the cluster, from 0.")
+    owner: str = column("Who submitted it.")
+    status: JobStatus = column("idle, running, suspended, held, completed or removed.")
+    exit_code: int | None = column("Of its last accepted exit; NULL if there was none or a signal ended it.")
+    exit_signal: int | None = column("The signal that ended its last accepted exit.")
+    succeeded: bool | None = column(
+        "Whether it completed with its success exit code, by default 0; NULL unless it is completed."
+    )
+    in_queue: bool = column("True in the queue, false in the history.")
+    command: str | None = column("The executable.")
+    arguments: str | None = column("Its arguments, as its ad quotes them.")
+    batch_name: str | None = column("The name of its batch.")
+    priority: int = column("Its priority among its owner's jobs.")
+    request_cpus: int | None = column("Cpus requested; NULL unless that is a plain number.")
+    request_memory_mb: int | None = column("Memory requested; NULL unless that is a plain number.")
+    request_disk_kb: int | None = column("Disk requested; NULL unless that is a plain number.")
+    request_gpus: int | None = column("GPUs requested; NULL unless that is a plain number.")
+    submit_host: str = column("Where it was submitted.")
+    submitted_at: datetime = column("When it entered the queue.")
+    status_since: datetime = column("When it got its status.")
+    last_status: str | None = column("The status before that.")
+    completed_at: datetime | None = column("When it completed.")
+    left_at: datetime | None = column("When it left the queue.")
+    runs: int = column("How often it was matched.")
+    starts: int = column("How many of its runs reached user code.")
+    exits: int = column("How many of its exits were accepted.")
+    holds: int = column("How often it was held.")
+    checkpoints: int = column("How many of its checkpoints were accepted.")
+    machine: str | None = column("The machine of its last run.")
+    slot: int | None = column("The slot of its last run.")
+    matched_at: datetime | None = column("When its last run was matched.")
+    started_at: datetime | None = column("When its last run reached user code.")
+    first_matched_at: datetime | None = column("When its first run was matched.")
+    hold_code: int | None = column("HTCondor's code for its last hold.")
+    hold_subcode: int | None = column("The subcode of its last hold.")
+    hold_reason: str | None = column("Why it was last held.")
+    release_reason: str | None = column("Why it was last released.")
+    remove_reason: str | None = column("Why it was removed.")
+    run_time_s: float = column("From match to close, summed over its closed runs.")
+    suspended_s: float = column("The length of its suspensions that are over.")
+    user_cpu_s: float = column("User CPU time of all its runs.")
+    system_cpu_s: float = column("System CPU time of all its runs.")
+    peak_memory_kb: int = column("The most memory that any run used.")
+    peak_disk_kb: int = column("The most disk that any run used.")
+    workflow: int | None = column("The workflow that submitted it.")
+    node: str | None = column("The name of its node there.")
+    account: str | None = column("The account that its last run was charged to.")
+    gpus: list[str] | None = column("The ids of its last run's GPUs; NULL if it had none.")
 
     @property
     def id(self) -> str:
@@ -77,133 +85,148 @@ class Job:
 class Run:
     """A row of `runs`."""
 
-    cluster: int
-    proc: int
-    run: int
-    owner: str
-    machine: str
-    slot: int
-    outcome: str | None
-    """None while the run is live."""
-    reason: str | None
-    phase: str | None
-    """What a live run is doing."""
-    started: bool
-    """Whether it reached user code."""
-    resumed: bool
-    wall_s: float
-    dispatch_s: float
-    transfer_in_s: float
-    restart_s: float
-    goodput_s: float
-    badput_s: float
-    checkpoint_s: float
-    transfer_out_s: float
-    suspended_s: float
-    at_risk_s: float
-    badput_cause: str | None
-    matched_at: datetime
-    accepted_at: datetime | None
-    staged_at: datetime | None
-    started_at: datetime | None
-    closed_at: datetime | None
-    checkpoints: int
-    failed_checkpoints: int
-    exit_code: int | None
-    exit_signal: int | None
-    cpus: int
-    memory_mb: int
-    disk_kb: int
-    user_cpu_s: float
-    system_cpu_s: float
-    peak_memory_kb: int
-    peak_disk_kb: int
-    workflow: int | None
-    node: str | None
-    account: str
-    gpus: list[str] | None
-    ports: list[int] | None
-    eviction_reason: str | None
-    doubt: str | None
-    leftovers_killed: int
+    cluster: int = column("The job's cluster.")
+    proc: int = column("The job's number in its cluster.")
+    run: int = column("The run's number for that job, from 1.")
+    owner: str = column("The job's owner.")
+    machine: str = column("Where it ran.")
+    slot: int = column("Its slot on the machine; 0 if it takes none.")
+    outcome: str | None = column(
+        "completed, evicted, lost, retried, held, removed or declined; NULL while it is live."
+    )
+    reason: str | None = column("More about the outcome.")
+    phase: str | None = column("What a live run is doing, as in phases.")
+    started: bool = column("Whether it reached user code.")
+    resumed: bool = column("Whether it was given a checkpoint to resume from.")
+    wall_s: float = column("The sum of the next nine columns.")
+    dispatch_s: float = column("From the match (A) until the worker took it up (B).")
+    transfer_in_s: float = column("From B until the executable and the inputs were in place (C).")
+    restart_s: float = column(
+        "From C, and from the end of each checkpoint (F), until user code began to work (D)."
+    )
+    goodput_s: float = column("Work kept by an accepted checkpoint or by the job's completion.")
+    badput_s: float = column("Work that was lost.")
+    checkpoint_s: float = column(
+        "From the start of each checkpoint (E) until it was saved or had failed (F)."
+    )
+    transfer_out_s: float = column("From the exit until the outputs had landed.")
+    suspended_s: float = column("Time for which its processes were frozen.")
+    at_risk_s: float = column("A live run's work since its last accepted checkpoint.")
+    badput_cause: str | None = column(
+        "checkpoint failed, doubted, or else the outcome; NULL if no work was lost."
+    )
+    matched_at: datetime = column("Time A.")
+    accepted_at: datetime | None = column("When the broker stored the report of time B.")
+    staged_at: datetime | None = column("The same for time C.")
+    started_at: datetime | None = column("The same for the start of the job's process.")
+    closed_at: datetime | None = column("When the scheduler closed it.")
+    checkpoints: int = column("How many of its checkpoints were accepted.")
+    failed_checkpoints: int = column("How many could not be saved.")
+    exit_code: int | None = column(
+        "Its exit code, if it exited. A rank that was stopped as its parallel job ended may have that job's."
+    )
+    exit_signal: int | None = column("The signal that ended it, if it died of one of its own accord.")
+    cpus: int = column("The cpus that it was matched with.")
+    memory_mb: int = column("The memory that it was matched with.")
+    disk_kb: int = column("The disk that it was matched with.")
+    user_cpu_s: float = column("User CPU time; for a live run, as last reported.")
+    system_cpu_s: float = column("System CPU time.")
+    peak_memory_kb: int = column("The most memory that it used.")
+    peak_disk_kb: int = column("The most disk that it used.")
+    workflow: int | None = column("The workflow that submitted its job.")
+    node: str | None = column("The name of the job's node there.")
+    account: str = column("Whom its usage is charged to: the owner, GROUP.USER or nice-user.OWNER.")
+    gpus: list[str] | None = column("The ids of its GPUs; NULL if it has none.")
+    ports: list[int] | None = column("Its host ports; NULL if it has none.")
+    eviction_reason: str | None = column(
+        "Why it was asked to stop, as for which job it was preempted and on what ground."
+    )
+    doubt: str | None = column(
+        "How it failed, if that may have been its machine's fault. That costs the job no retry, unless it "
+        "fails alike elsewhere."
+    )
+    leftovers_killed: int = column("How many processes outlived its main one and were killed.")
 
 
 @dataclass(frozen=True)
 class Machine:
     """A row of `machines`."""
 
-    machine: str
-    present: bool
-    since: datetime
-    absent_reason: str | None
-    live_runs: int
-    cpus: int
-    memory_mb: int
-    disk_kb: int
-    held_cpus: int
-    held_memory_mb: int
-    held_disk_kb: int
-    free_cpus: int
-    free_memory_mb: int
-    free_disk_kb: int
-    attributes: dict[str, Stored]
-    gpus: int
-    held_gpus: int
-    free_gpus: int
-    drain_reason: str | None
-    quarantines: list[dict[str, Any]]
-    """Each has an `owner` and a `cluster`, which are None if it is for everyone, and a `reason`."""
-    trusted: bool
+    machine: str = column("Its name.")
+    present: bool = column("Whether its worker is heard from.")
+    since: datetime = column("When it last joined or went absent.")
+    absent_reason: str | None = column("Why it is absent.")
+    live_runs: int = column("How many of its runs are not closed.")
+    cpus: int = column("All the cpus that it offers.")
+    memory_mb: int = column("All the memory that it offers.")
+    disk_kb: int = column("All the disk that it offers.")
+    held_cpus: int = column("Cpus that its live runs hold. Those that a suspended run has lent count once.")
+    held_memory_mb: int = column("Memory that its live runs hold.")
+    held_disk_kb: int = column("Disk that its live runs hold.")
+    free_cpus: int = column("Cpus that they do not.")
+    free_memory_mb: int = column("Memory that they do not.")
+    free_disk_kb: int = column("Disk that they do not.")
+    attributes: dict[str, Stored] = column("Its ad; an expression is an object with the key expr.")
+    gpus: int = column("How many GPUs it offers.")
+    held_gpus: int = column("GPUs that its live runs hold.")
+    free_gpus: int = column("GPUs that they do not.")
+    drain_reason: str | None = column("Why it is drained; NULL unless it is.")
+    quarantines: list[dict[str, Any]] = column(
+        "Those in force. One with no owner and no cluster is for everyone."
+    )
+    trusted: bool = column("Whether the pool is forbidden to quarantine it.")
 
 
 @dataclass(frozen=True)
 class Workflow:
     """A row of `workflows`."""
 
-    id: int
-    owner: str
-    dag_file: str | None
-    status: Literal[
-        "loading", "running", "paused", "held", "stopping", "succeeded", "failed", "aborted", "removed"
-    ]
-    exit_code: int | None
-    reason: str | None
-    started_at: datetime
-    ended_at: datetime | None
-    nodes: int
-    waiting: int
-    ready: int
-    pre: int
-    queued: int
-    post: int
-    done: int
-    failed: int
-    futile: int
-    stopped: int
-    held_jobs: int
-    goal: int | None
-    continues: int | None
-    parent: int | None
+    id: int = column("The cluster of its manager job.")
+    owner: str = column("Who submitted it.")
+    dag_file: str | None = column("The path of its first DAG file; NULL until that has been read.")
+    status: WorkflowStatus = column(
+        "loading, running, paused, held or stopping, and then succeeded, failed, aborted or removed."
+    )
+    exit_code: int | None = column("Its exit code, once it has ended.")
+    reason: str | None = column("Why it ended, is stopping or is held.")
+    started_at: datetime = column("When it began.")
+    ended_at: datetime | None = column("When it ended.")
+    nodes: int = column("How many nodes it has: the sum of the next nine columns.")
+    waiting: int = column("Nodes whose parents are not all done.")
+    ready: int = column("Nodes in line to start.")
+    pre: int = column("Nodes at their PRE script.")
+    queued: int = column("Nodes whose jobs are in the queue, or being submitted.")
+    post: int = column("Nodes at their POST script.")
+    done: int = column("Nodes that succeeded, were skipped or began as done.")
+    failed: int = column("Nodes that failed or were cancelled.")
+    futile: int = column("Nodes that cannot run, since an ancestor failed.")
+    stopped: int = column("Nodes that the workflow's end cut short.")
+    held_jobs: int = column("How many of its nodes' jobs are held.")
+    goal: int | None = column("The number of successes at which it stops.")
+    continues: int | None = column("The ended workflow of which it reruns a part.")
+    parent: int | None = column("The workflow of which it is a sub-DAG.")
 
 
 @dataclass(frozen=True)
 class Node:
     """A row of `nodes`."""
 
-    workflow: int
-    number: int
-    name: str
-    kind: Literal["job", "subdag", "final", "service"]
-    status: NodeStatus
-    reason: str | None
-    retries: int
-    max_retries: int
-    category: str | None
-    priority: int
-    cluster: int | None
-    ready_at: datetime | None
-    started_at: datetime | None
-    ended_at: datetime | None
+    workflow: int = column("Its workflow's id.")
+    number: int = column("Its number in the workflow, from 0.")
+    name: str = column("Its name, after those of its splices.")
+    kind: Literal["job", "subdag", "final", "service"] = column("job, subdag, final or service.")
+    status: NodeStatus = column(
+        "waiting, ready, pre, queued, post, done, failed, futile or stopped, as in workflows."
+    )
+    reason: str | None = column("Why it failed, was skipped, was stopped or is to be retried.")
+    retries: int = column("How often it has been retried.")
+    max_retries: int = column("How often it may be.")
+    category: str | None = column("Its CATEGORY.")
+    priority: int = column("Its PRIORITY plus the workflow's.")
+    cluster: int | None = column("The last cluster of its jobs; for a sub-DAG, that workflow's id.")
+    ready_at: datetime | None = column("When its parents were all done.")
+    started_at: datetime | None = column("When its first script or submission began.")
+    ended_at: datetime | None = column("When it became done, failed or stopped.")
 
 
 @dataclass(frozen=True)
@@ -231,17 +254,17 @@ class PathNode:
 class LoggedEvent:
     """A row of `events`."""
 
-    position: int
-    at: datetime
-    type: str
-    cluster: int | None
-    proc: int | None
-    run: int | None
-    machine: str | None
-    writer: str
-    occurred_at: datetime
-    valid: bool
-    data: dict[str, Any]
+    position: int = column("The event's number in the whole log, from 1, with no gaps.")
+    at: datetime = column("When the broker stored it. It never decreases.")
+    type: str = column("What happened, such as job_matched.")
+    cluster: int | None = column("The cluster that it is about.")
+    proc: int | None = column("The job that it is about; NULL if it names several or none.")
+    run: int | None = column("The run that it is about.")
+    machine: str | None = column("The machine that wrote it, that it is about, or that has its run.")
+    writer: str = column("scheduler, worker.MACHINE or access.HOST.")
+    occurred_at: datetime = column("The writer's own clock.")
+    valid: bool = column("False for a worker's event that could not be read, whose type is unreadable.")
+    data: dict[str, Any] = column("All of the event's fields.")
 
 
 @dataclass(frozen=True)

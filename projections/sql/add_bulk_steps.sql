@@ -1,6 +1,6 @@
 INSERT INTO kept.bulk_steps BY NAME
 WITH events AS (
-    SELECT position, "at", type, cluster, reason, stays, unnest(from_json(data, '{
+    SELECT position, "at", type, cluster, reason, event_stays AS stays, unnest(from_json(data, '{
         "procs": [["BIGINT"]], "code": "BIGINT", "subcode": "BIGINT", "attributes": "JSON"
     }'))
     FROM arrived

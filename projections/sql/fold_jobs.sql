@@ -2,7 +2,8 @@
 --
 -- In all folds, CASE stands in for FILTER, whose cost to DuckDB grows with the square of its uses.
 WITH turns AS (
-    SELECT position, "at", type, cluster, proc, waits, stays, exit_code, exit_signal, earlier_exits
+    SELECT position, "at", type, cluster, proc, waits, event_stays AS stays,
+        event_exit_code AS exit_code, event_exit_signal AS exit_signal, event_earlier_exits AS earlier_exits
     FROM steps
     WHERE elapsed_us IS NULL AND waits IS NOT true AND type <> 'run_closed'
     UNION ALL BY NAME

@@ -5,15 +5,15 @@ WITH facts AS (
         bool_or(resumed AND type = 'job_matched') AS resumed,
         bool_or(type = 'slot_taken' OR type = 'job_matched' AND waits IS NULL) AS holds_room,
         -- Only job_matched has these, and only run_closed the next two.
-        min(slot) AS slot, min(cpus) AS cpus, min(memory_mb) AS memory_mb, min(disk_kb) AS disk_kb,
-        min(account) AS account, any_value(gpus) AS gpus, any_value(ports) AS ports,
-        min(borrowed_cpus) AS borrowed_cpus, any_value(lenders) AS lenders,
-        min(outcome) AS outcome,
-        coalesce(bool_or(started), bool_or(type = 'run_started')) AS started,
+        min(event_slot) AS slot, min(event_cpus) AS cpus, min(event_memory_mb) AS memory_mb, min(event_disk_kb) AS disk_kb,
+        min(event_account) AS account, any_value(event_gpus) AS gpus, any_value(event_ports) AS ports,
+        min(event_borrowed_cpus) AS borrowed_cpus, any_value(event_lenders) AS lenders,
+        min(event_outcome) AS outcome,
+        coalesce(bool_or(event_started), bool_or(type = 'run_started')) AS started,
         min(CASE WHEN type = 'run_closed' THEN reason END) AS reason,
         arg_max(CASE WHEN type = 'eviction_asked' THEN reason END, position) AS eviction_reason,
         min(CASE WHEN type = 'run_doubted' THEN reason END) AS doubt,
-        sum(leftovers)::BIGINT AS leftovers_killed,
+        sum(CASE WHEN type = 'leftovers_killed' THEN event_count END)::BIGINT AS leftovers_killed,
         min("at") AS matched_at,
         min(CASE WHEN type = 'run_accepted' THEN "at" END) AS accepted_at,
         min(CASE WHEN type = 'run_staged' THEN "at" END) AS staged_at,
@@ -24,13 +24,13 @@ WITH facts AS (
         max(CASE WHEN type = 'checkpoint_failed' THEN elapsed_us END)
             > coalesce(max(CASE WHEN type = 'checkpoint_accepted' THEN elapsed_us END), -1) AS last_checkpoint_failed,
         -- A rank's own exit comes before the one that it is given with the rest of its parallel job.
-        arg_min_null(exit_code, CASE WHEN coalesce(exit_code, exit_signal) IS NOT NULL THEN position END) AS exit_code,
-        arg_min_null(exit_signal, CASE WHEN coalesce(exit_code, exit_signal) IS NOT NULL THEN position END) AS exit_signal,
+        arg_min_null(event_exit_code, exit_position) AS exit_code,
+        arg_min_null(event_exit_signal, exit_position) AS exit_signal,
         arg_max(user_cpu_us, position) AS user_cpu_us,
         arg_max(system_cpu_us, position) AS system_cpu_us,
         arg_max(peak_memory_kb, position) AS peak_memory_kb,
         arg_max(peak_disk_kb, position) AS peak_disk_kb
-    FROM steps
+    FROM (SELECT *, if(coalesce(event_exit_code, event_exit_signal) IS NULL, NULL, position) AS exit_position FROM steps)
     WHERE moves_run
     GROUP BY cluster, proc, run
 )

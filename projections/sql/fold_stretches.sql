@@ -9,7 +9,7 @@ WITH ends AS (
         max(CASE WHEN type = 'checkpoint_accepted' THEN elapsed_us END) AS kept_until_us,
         min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at,
         epoch_us(min("at")) + min(lasted_us) AS ended_us,
-        min(outcome) AS outcome
+        min(event_outcome) AS outcome
     FROM steps
     WHERE moves_run
     GROUP BY ALL

@@ -12,15 +12,8 @@ CREATE TABLE kept.parsed_events (
     is_step BOOLEAN, reason VARCHAR,
     -- Whether this is an event of a live run, and no report after its final one.
     moves_run BOOLEAN,
-    -- Of a job_matched or a slot_taken that does not make its job running.
-    waits BOOLEAN,
-    -- Whole microseconds add up to the same sum in any order.
-    elapsed_us BIGINT, packing_us BIGINT, has_outbox BOOLEAN,
-    slot BIGINT, cpus BIGINT, memory_mb BIGINT, disk_kb BIGINT, resumed BOOLEAN,
-    account VARCHAR, gpus VARCHAR[], ports BIGINT[], borrowed_cpus BIGINT, lenders INTEGER[][], leftovers BIGINT,
-    user_cpu_us BIGINT, system_cpu_us BIGINT, peak_memory_kb BIGINT, peak_disk_kb BIGINT,
-    exit_code BIGINT, exit_signal BIGINT, outcome VARCHAR, started BOOLEAN, stays BOOLEAN, earlier_exits BIGINT,
-    lasted_us BIGINT
+    -- From ../event_columns.py.
+    {parsed_columns}
 );
 
 -- Each job's first step. `description` is the position of its jobs_described, and `attributes` are its own.

@@ -21,23 +21,23 @@ WITH clocked AS (
         if(owner IS NULL AND staged_at IS NULL AND started, 0, -1) AS unrecorded
     FROM timed
 )
-SELECT cluster, proc, run, owner, machine, slot, outcome, reason, if(if_begun, phase, NULL) AS phase, started, resumed,
-    if_begun * (
-        dispatch_s + transfer_in_s + restart_s + goodput_s + badput_s + checkpoint_s + transfer_out_s
-        + suspended_s + at_risk_s
-    ) AS wall_s,
-    if(owner IS NULL, NULL, dispatch_s) AS dispatch_s,
-    if_begun * nullif(transfer_in_s, unrecorded) AS transfer_in_s,
-    if_begun * nullif(restart_s, unrecorded) AS restart_s,
-    if_begun * goodput_s AS goodput_s,
-    if_begun * badput_s AS badput_s,
-    if_begun * nullif(checkpoint_s, unrecorded) AS checkpoint_s,
-    if_begun * nullif(transfer_out_s, unrecorded) AS transfer_out_s,
-    if_begun * suspended_s AS suspended_s,
-    if_begun * at_risk_s AS at_risk_s,
-    badput_cause,
-    matched_at, accepted_at, staged_at, started_at, closed_at,
-    checkpoints, failed_checkpoints, exit_code, exit_signal, cpus, memory_mb, disk_kb,
-    user_cpu_us / 1e6 AS user_cpu_s, system_cpu_us / 1e6 AS system_cpu_s, peak_memory_kb, peak_disk_kb,
-    workflow, node, account, gpus, ports, eviction_reason, doubt, leftovers_killed
-FROM known
+SELECT {run_columns} FROM (
+    SELECT * REPLACE (
+            if(if_begun, phase, NULL) AS phase,
+            if(owner IS NULL, NULL, dispatch_s) AS dispatch_s,
+            if_begun * nullif(transfer_in_s, unrecorded) AS transfer_in_s,
+            if_begun * nullif(restart_s, unrecorded) AS restart_s,
+            if_begun * goodput_s AS goodput_s,
+            if_begun * badput_s AS badput_s,
+            if_begun * nullif(checkpoint_s, unrecorded) AS checkpoint_s,
+            if_begun * nullif(transfer_out_s, unrecorded) AS transfer_out_s,
+            if_begun * suspended_s AS suspended_s,
+            if_begun * at_risk_s AS at_risk_s
+        ),
+        if_begun * (
+            dispatch_s + transfer_in_s + restart_s + goodput_s + badput_s + checkpoint_s + transfer_out_s
+            + suspended_s + at_risk_s
+        ) AS wall_s,
+        user_cpu_us / 1e6 AS user_cpu_s, system_cpu_us / 1e6 AS system_cpu_s
+    FROM known
+)

@@ -1,4 +1,4 @@
--- The tables that users see. Their columns are a promise; columns.toml describes them.
+-- The tables that users see. Their columns are a promise; ../tables.py describes them.
 
 CREATE OR REPLACE VIEW main.events AS FROM store.events;
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import tomllib
 from pathlib import Path
 
 import typer
@@ -10,6 +9,7 @@ import typer
 import roost
 from roost.cli.main import build_app
 from roost.events.models import EVENT_TYPES
+from roost.projections.tables import TABLES
 from roost.services.model import settings
 from roost.web.app import PAGES
 
@@ -39,11 +39,10 @@ def python(name, thing):
 
 def current():
     """Each thing, with the names of its options, arguments, fields or columns."""
-    tables = tomllib.loads((PROJECT / "projections/columns.toml").read_text())
     return {
         **dict(commands(typer.main.get_command(build_app([])), "roost")),
         **dict(each for name in roost.__all__ for each in python(name, getattr(roost, name))),
-        **{f"table {name}:": list(table["columns"]) for name, table in tables.items()},
+        **{f"table {name}:": list(table.meanings) for name, table in TABLES.items()},
         **{f"event {name}:": list(kind.model_fields) for name, kind in EVENT_TYPES.items()},
         **{f"setting {key}:": [] for key, _ in settings.every_key()},
         **{f"page {path}:": [] for path in PAGES},
