@@ -47,7 +47,7 @@ def pieces() -> dict[str, str]:
 
 
 def _fields_in(texts: list[str]) -> list[str]:
-    return sorted({name for text in texts for name in _FIELD.findall(text)})
+    return sorted({name for text in texts for name in _FIELD.findall(re.sub("--.*", "", text))})
 
 
 def _field_type(name: str) -> str:
