@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from roost.cli.repeats import Command
+from roost.cli.repeated_options import Command
 from roost.cli.terminal import output
 from roost.events.errors import RoostError
 from roost.formats.errors import FormatError
@@ -67,11 +67,11 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Share the pool": {
         "pool.users": ("users",),
         "pool.machine": ("machine",),
-        "clouds.cloud": ("cloud",),
+        "clouds.steer": ("cloud",),
         "pool.credentials": ("token", "worker", "login", "logout", "credentials", "revoke"),
     },
-    "Workflows": {"workflows.dag": ("dag",)},
-    "Apps": {"apps.app": ("app",)},
+    "Workflows": {"workflows.steer": ("dag",)},
+    "Apps": {"apps.steer": ("app",)},
     "The log": {
         "history.log": ("log", "export", "rebuild"),
         "history.replay": ("replay",),
@@ -83,7 +83,7 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
     "dag": (
         "Run, steer and look at workflows, from DAGMan's files.",
         {
-            "workflows.dag": (
+            "workflows.steer": (
                 "submit",
                 "check",
                 "wait",
@@ -95,14 +95,14 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
                 "add",
                 "throttle",
             ),
-            "workflows.dag_views": ("list", "status", "nodes", "graph", "critical-path"),
+            "workflows.views": ("list", "status", "nodes", "graph", "critical-path"),
         },
     ),
     "app": (
         "Keep instances of a command running, from a TOML file.",
         {
-            "apps.app": ("apply", "check", "scale", "restart", "rollback", "delete", "wait"),
-            "apps.app_views": ("list", "status", "instances", "endpoints", "versions"),
+            "apps.steer": ("apply", "check", "scale", "restart", "rollback", "delete", "wait"),
+            "apps.views": ("list", "status", "instances", "endpoints", "versions"),
         },
     ),
     "users": (
@@ -112,8 +112,8 @@ FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
     "cloud": (
         "Look at the clouds and their VMs, and steer them.",
         {
-            "clouds.cloud_views": ("status", "vms", "aliases", "images", "prices"),
-            "clouds.cloud": ("enable", "disable", "quota", "retire", "kill", "forget"),
+            "clouds.views": ("status", "vms", "aliases", "images", "prices"),
+            "clouds.steer": ("enable", "disable", "quota", "retire", "kill", "forget"),
         },
     ),
     "machine": (
@@ -241,17 +241,12 @@ def _command(module: str, name: str) -> Callable[..., None]:
         try:
             command(**options)
         except BrokenPipeError:
-            _drop_unwritten_output()
+            output.drop_unwritten()
             raise typer.Exit(128 + signal.SIGPIPE) from None
         except (RoostError, FormatError) as error:
             output.fail(str(error))
         except OSError as error:
-            _drop_unwritten_output()
+            output.drop_unwritten()
             output.fail(str(error))
 
     return run
-
-
-def _drop_unwritten_output() -> None:
-    # Python would try to write it again as it exits, and complain.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -31,13 +31,12 @@ def _check_constraint(text: str | None) -> str | None:
 
 
 def offering(kind: str) -> Callable[[str], list[tuple[str, str]]]:
-    """For shell completion, by the name of a function in `completing`, which is loaded only then."""
+    """For shell completion, by the name of a function in `completion`, which is loaded only then."""
 
     def offers(incomplete: str) -> list[tuple[str, str]]:
-        from roost.cli import completing
+        from roost.cli import completion
 
-        found: completing.Offers = getattr(completing, kind)(incomplete)
-        return found
+        return completion.offers(getattr(completion, kind), incomplete)
 
     return offers
 

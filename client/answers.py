@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import fields
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast, get_args
 
@@ -109,6 +109,12 @@ def to_row(kind: type[Row], record: dict[str, Any]) -> Row:
     for name in times:
         record[name] = record[name] and datetime.fromisoformat(record[name])
     return kind(*[record[name] for name in names])
+
+
+def from_service(kind: type[Row], record: dict[str, Any]) -> Row:
+    """A service gives times as seconds since 1970, where the projections give text."""
+    times = [name for name in _fields_of(cast(Any, kind))[1] if record[name] is not None]
+    return kind(**record | {name: datetime.fromtimestamp(record[name], UTC) for name in times})
 
 
 def to_sql_rows(columns: list[Column], records: list[list[Any]]) -> list[tuple[Any, ...]]:

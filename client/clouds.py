@@ -3,10 +3,11 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from roost.client import answers
+from roost.client.answers import At
 from roost.client.blocking import Blocking, blocking
 from roost.events.errors import RefusedError
 from roost.protocol import clouds
@@ -49,14 +50,12 @@ class AsyncClouds:
         self._connection = connection
         self._services = services
 
-    async def status(self, *, at: int | datetime | None = None) -> list[Cloud]:
+    async def status(self, *, at: At = None) -> list[Cloud]:
         """Each cloud that is in the settings or still has VMs, the most preferred first."""
         request = clouds.ListCloudRows("clouds", False, at=answers.moment_or_now(at))
         return await answers.collect(self._connection, request, Cloud)
 
-    async def vms(
-        self, cloud: str | None = None, *, ended: bool = False, at: int | datetime | None = None
-    ) -> list[Vm]:
+    async def vms(self, cloud: str | None = None, *, ended: bool = False, at: At = None) -> list[Vm]:
         """The live VMs, oldest first, and with `ended` the others too."""
         request = clouds.ListCloudRows("vms", ended, at=answers.moment_or_now(at))
         found = await answers.collect(self._connection, request, Vm)
@@ -92,13 +91,12 @@ class AsyncClouds:
     async def images(self, cloud: str | None = None) -> list[CloudImage]:
         """The images that the settings name, and the others that the account has."""
         rows = await self._ask(clouds.ListImages(cloud))
-        return [CloudImage(**_with_time(row, "backed_off_until")) for row in rows]
+        return [answers.from_service(CloudImage, row) for row in rows]
 
     async def prices(self, cloud: str | None = None, *, last_s: float = 86400) -> list[SpotPrice]:
         """The spot prices of the types in the settings, oldest first."""
-        return [
-            SpotPrice(**_with_time(row, "at")) for row in await self._ask(clouds.ListPrices(cloud, last_s))
-        ]
+        rows = await self._ask(clouds.ListPrices(cloud, last_s))
+        return [answers.from_service(SpotPrice, row) for row in rows]
 
     async def _ask(self, request: Request) -> Any:
         # A pool with no clouds runs no such service, and the call would wait for one.
@@ -122,7 +120,3 @@ class Clouds(Blocking[AsyncClouds]):
     forget = blocking(AsyncClouds.forget)
     images = blocking(AsyncClouds.images)
     prices = blocking(AsyncClouds.prices)
-
-
-def _with_time(row: dict[str, Any], key: str) -> dict[str, Any]:
-    return row | {key: row[key] and datetime.fromtimestamp(row[key], UTC)}

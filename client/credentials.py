@@ -4,9 +4,10 @@ import asyncio
 import json
 import secrets
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
+from roost.client.answers import from_service
 from roost.client.blocking import Blocking, blocking
 from roost.events.errors import RoostError
 from roost.protocol import roster
@@ -50,10 +51,8 @@ class AsyncCredentials:
         await self._connection.ask(roster.Revoke(kind, name))
 
     async def list(self) -> list[Credential]:
-        return [
-            Credential(**row | {key: row[key] and datetime.fromtimestamp(row[key], UTC) for key in _TIMES})
-            for row in json.loads(await self._connection.ask(roster.ListCredentials()))
-        ]
+        rows = json.loads(await self._connection.ask(roster.ListCredentials()))
+        return [from_service(Credential, row) for row in rows]
 
     async def _enrol(
         self, role: Literal["user", "admin", "token"], name: str, lifetime_s: float | None
@@ -75,9 +74,6 @@ class Credentials(Blocking[AsyncCredentials]):
     join_token = blocking(AsyncCredentials.join_token)
     revoke = blocking(AsyncCredentials.revoke)
     list = blocking(AsyncCredentials.list)
-
-
-_TIMES = ("added_at", "expires_at")
 
 
 def log_in(home: Home, token: str) -> Address:

@@ -70,7 +70,9 @@ async def notes_for_why(views: AsyncViews, job: str) -> list[str]:
     return notes
 
 
-async def places(views: AsyncViews, jobs: JobIds, run: int | None) -> dict[tuple[int, int], tuple[int, str]]:
+async def _last_kept(
+    views: AsyncViews, jobs: JobIds, run: int | None
+) -> dict[tuple[int, int], tuple[int, str]]:
     """For each job, the last run of which files are kept, and its machine."""
     found: dict[tuple[int, int], tuple[int, str]] = {}
     async for event in views.events(jobs, types=["files_kept", "outputs_failed"]):
@@ -82,7 +84,7 @@ async def places(views: AsyncViews, jobs: JobIds, run: int | None) -> dict[tuple
 async def fetch(
     source: Source, views: AsyncViews, jobs: JobIds, to: Path, run: int | None, overwrite: bool
 ) -> list[Path]:
-    found = await places(views, jobs, run)
+    found = await _last_kept(views, jobs, run)
     if not found:
         named = await views.jobs(jobs, limit=2)
         raise RoostError(
@@ -99,7 +101,7 @@ async def fetch(
         run_id, folder = (cluster, proc, number), to if is_one else to / f"{cluster}.{proc}"
         for line in (await source.ask(ListKept.at(machine)(run_id))).splitlines():
             file = KeptFile(*json.loads(line))
-            wanted.append((machine, run_id, file, _place(folder, file.name)))
+            wanted.append((machine, run_id, file, _path_for(folder, file.name)))
     for _, _, file, path in wanted:
         if not overwrite and os.path.lexists(path) and not _is_there(file, path):
             raise RoostError(
@@ -112,7 +114,7 @@ async def fetch(
     return [path for *_, path in wanted]
 
 
-def _place(folder: Path, name: str) -> Path:
+def _path_for(folder: Path, name: str) -> Path:
     if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
         raise RoostError(f"the machine lists {name!r}, which is outside the job's folder")
     return folder / name

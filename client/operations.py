@@ -5,9 +5,9 @@ import contextlib
 import json
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
 
+from roost.client.answers import from_service
 from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.views import AsyncViews
 from roost.events.errors import NotNowError, RefusedError
@@ -52,8 +52,8 @@ class AsyncOperations:
                     raise
                 await asyncio.sleep(RETRY_PAUSE_S)
                 continue
-            for line in map(_line, answer["lines"]):
-                yield line
+            for row in answer["lines"]:
+                yield from_service(LogLine, row)
             if not follow and answer["through"] >= answer["end"]:
                 return
             request = operations.ReadProblems(answer["through"])
@@ -117,7 +117,8 @@ class AsyncOperations:
             try:
                 async for page in self._connection.pages(operations.Trace(jobs)):
                     has_begun = True
-                    yield (fresh := [line for line in map(_line, json.loads(page)) if line not in seen])
+                    lines = (from_service(LogLine, row) for row in json.loads(page))
+                    yield (fresh := [line for line in lines if line not in seen])
                     seen.update(fresh)
             except RefusedError:
                 # If it had begun, another head has taken the call.
@@ -131,8 +132,3 @@ class Operations(Blocking[AsyncOperations]):
     problems = blocking_iterator(AsyncOperations.problems)
     trace = blocking_iterator(AsyncOperations.trace)
     metrics = blocking(AsyncOperations.metrics)
-
-
-def _line(row: dict[str, Any]) -> LogLine:
-    row["at"] = datetime.fromtimestamp(row["at"], UTC)
-    return LogLine(**row)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from roost.formats.submit import quote_arguments
-from roost.formats.submit.macros import ESCAPES
+from roost.formats.submit.macros import literal
 from roost.protocol.rows import Machine
 
 CHUNK_BYTES = 64 * 1024
@@ -25,13 +25,13 @@ def describe(executable: str, arguments: Sequence[str], stdout: Path, stderr: Pa
     """Submit commands that run exactly this, in the caller's folder and with the caller's environment."""
     kept = [f"{name}={os.environ[name]}" for name in _TEMPORARY_VARIABLES if name in os.environ]
     return {
-        "executable": _literal(executable),
+        "executable": literal(executable),
         "arguments": quote_arguments(arguments),
         "getenv": True,
         "environment": quote_arguments(kept),
         "should_transfer_files": "NO",
-        "output": _literal(str(stdout)),
-        "error": _literal(str(stderr)),
+        "output": literal(str(stdout)),
+        "error": literal(str(stderr)),
     }
 
 
@@ -79,7 +79,3 @@ def _copy(reading: int, writing: int, faults: list[OSError]) -> None:
     finally:
         # After a fault, the job's next write fails as it would in a shell's pipeline.
         os.close(reading)
-
-
-def _literal(text: str) -> str:
-    return text.translate(str.maketrans(ESCAPES))

@@ -103,11 +103,12 @@ class AsyncSharing(AsyncViews):
         """Keep machines for an owner, account or group, by default from now. Others' runs are evicted."""
         times = (start or datetime.now(UTC)).timestamp(), end.timestamp()
         request = sharing.ReserveMachines(list(answers.names(machines)), holder, *times)
-        return _reservation(await self._ask(request))
+        return answers.from_service(Reservation, await self._ask(request))
 
     async def reservations(self) -> list[Reservation]:
         """Those that have not ended."""
-        return [_reservation(row) for row in await self._ask(sharing.ListReservations())]
+        rows = await self._ask(sharing.ListReservations())
+        return [answers.from_service(Reservation, row) for row in rows]
 
     async def cancel_reservation(self, reservation: int) -> None:
         """End a reservation, begun or not."""
@@ -151,8 +152,3 @@ class Sharing(Views):
     cancel_reservation = blocking(AsyncSharing.cancel_reservation)
     swap = blocking(AsyncSharing.swap)
     save_checkpoint = blocking(AsyncSharing.save_checkpoint)
-
-
-def _reservation(row: dict[str, Any]) -> Reservation:
-    start, end = (datetime.fromtimestamp(row[name], UTC) for name in ("start", "end"))
-    return Reservation(row["reservation"], row["holder"], start, end, row["machines"])

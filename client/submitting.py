@@ -87,8 +87,7 @@ async def submit(
             raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
         warnings = await send(connection, cluster, submission)
     except Exception as error:
-        with contextlib.suppress(RoostError):
-            await connection.ask(commands.Abandon(cluster, str(error)), ABANDON_PATIENCE_S)
+        await abandon(connection, cluster, str(error))
         raise
     return Submitted(cluster, submission.count, (*submission.warnings, *warnings))
 
@@ -112,10 +111,13 @@ async def _check_awaited(connection: Connection, after: tuple[JobRange, ...]) ->
 
 
 async def reserve(connection: Connection, after: tuple[JobRange, ...] = ()) -> int:
-    cluster: int = json.loads(await connection.ask(commands.Reserve(connection.address.domain, after)))[
-        "cluster"
-    ]
-    return cluster
+    answer = await connection.ask(commands.Reserve(connection.address.domain, after))
+    return int(json.loads(answer)["cluster"])
+
+
+async def abandon(connection: Connection, cluster: int, reason: str) -> None:
+    with contextlib.suppress(RoostError):
+        await connection.ask(commands.Abandon(cluster, reason), ABANDON_PATIENCE_S)
 
 
 async def send(connection: Connection, cluster: int, submission: Submission) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, get_args
 
 from roost.client import answers
-from roost.client.answers import At, Source
+from roost.client.answers import At, Source, moment_or_now
 from roost.events.errors import RefusedError
 from roost.protocol import queries
 from roost.protocol.rows import Edges, Node, NodeStatus, PathNode, Workflow
@@ -36,7 +36,7 @@ class AsyncWorkflowViews:
         self, ids: JobIds | None = None, *, live: bool = False, nested: bool = False, at: At = None
     ) -> list[Workflow]:
         """Workflows, by id. `live` leaves out those that have ended, and `nested` adds sub-DAGs."""
-        request = queries.ListWorkflows(Selection.of(ids).ranges, live, nested, at=answers.moment_or_now(at))
+        request = queries.ListWorkflows(Selection.of(ids).ranges, live, nested, at=moment_or_now(at))
         return await answers.collect(self._source, request, Workflow)
 
     async def workflow(self, workflow: int, *, at: At = None) -> Workflow:
@@ -58,16 +58,14 @@ class AsyncWorkflowViews:
         wanted, known = answers.names(statuses), get_args(NodeStatus)
         for status in set(wanted).difference(known):
             raise RefusedError(f"a node cannot be {status!r}; it can be {', '.join(known)}")
-        request = queries.ListNodes(
-            workflow, answers.names(names), wanted, limit, at=answers.moment_or_now(at)
-        )
+        request = queries.ListNodes(workflow, answers.names(names), wanted, limit, at=moment_or_now(at))
         if not (found := await answers.collect(self._source, request, Node)):
             await self.workflow(workflow, at=at)
         return found
 
     async def critical_path(self, workflow: int, *, at: At = None) -> list[PathNode]:
         """The chain of nodes that decided when a workflow ended, or that has taken longest so far."""
-        request = queries.FindCriticalPath(workflow, at=answers.moment_or_now(at))
+        request = queries.FindCriticalPath(workflow, at=moment_or_now(at))
         if not (found := await answers.collect(self._source, request, PathNode)):
             await self.workflow(workflow, at=at)
         return found
@@ -87,5 +85,5 @@ class AsyncWorkflowViews:
 
     async def edges(self, workflow: int, *, at: At = None) -> list[Edges]:
         """A workflow's dependencies, as sets of children that each wait for a whole set of parents."""
-        request = queries.ListEdges(workflow, at=answers.moment_or_now(at))
+        request = queries.ListEdges(workflow, at=moment_or_now(at))
         return await answers.collect(self._source, request, Edges)

@@ -97,7 +97,7 @@ def export(
 ) -> None:
     """Write the log to a file, which `--from` reads with no pool."""
     with options.views(file) as source:
-        output.say(f"Wrote {source.export(target)} events to {target}.")
+        output.confirm(f"Wrote {source.export(target)} events to {target}.")
 
 
 def rebuild() -> None:
@@ -108,7 +108,7 @@ def rebuild() -> None:
         for progress in client.rebuild():
             events = progress.events
             bar.update(task, completed=progress.commits, total=progress.total_commits)
-    output.say(f"Rebuilt the views from {events} events.")
+    output.confirm(f"Rebuilt the views from {events} events.")
 
 
 def describe(event: LoggedEvent, type_width: int = 0, subject_width: int = 0) -> list[Text]:

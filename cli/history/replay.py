@@ -11,7 +11,7 @@ from roost.cli import options
 from roost.cli.history.log import describe
 from roost.cli.terminal import output, prompt, tables, words
 from roost.cli.terminal.output import Styled
-from roost.cli.workflows import dag_tables
+from roost.cli.workflows import tables as dag_tables
 from roost.client.replay import Replay, State
 from roost.events.errors import RoostError
 from roost.formats.text import read_text

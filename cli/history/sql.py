@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,6 +13,7 @@ import typer
 from roost.cli import options
 from roost.cli.terminal import output, prompt
 from roost.cli.terminal.output import Styled, Table, Text
+from roost.client.files import replacing
 from roost.client.views import Views
 from roost.events.errors import RoostError
 from roost.formats.text import read_text
@@ -62,7 +62,10 @@ def sql(
             if target is None:
                 _print(source, text, chosen, moment)
             else:
-                _save(source.stream_sql(text, _file_format(target, chosen), at=moment), target)
+                pages = source.stream_sql(text, _file_format(target, chosen), at=moment)
+                with replacing(os.path.realpath(target)) as saved:
+                    saved.writelines(pages)
+                output.note(f"Wrote {target}.")
 
 
 def _converse(source: Views, format: Format | None, moment: int | datetime | None) -> None:
@@ -155,21 +158,3 @@ def _file_format(target: Path, format: Format | None) -> SqlFormat:
     raise RoostError(
         f"cannot tell the format of {target}: end it in {', '.join(_SUFFIXES)}, or give --format"
     )
-
-
-def _save(pages: Iterable[bytes], target: Path) -> None:
-    """An earlier file is replaced only by a whole result."""
-    real = Path(os.path.realpath(target))
-    temporary = real.parent / f".roost-sql-{os.urandom(6).hex()}"
-    try:
-        if real.exists() and not real.is_file():
-            raise RoostError(f"cannot write {target}: it is not a plain file")
-        with temporary.open("xb") as file:
-            file.writelines(pages)
-        temporary.replace(real)
-    except OSError as error:
-        raise RoostError(f"cannot write {target}: {error.strerror}") from None
-    finally:
-        if os.path.exists(temporary):
-            temporary.unlink()
-    output.note(f"Wrote {target}.")

@@ -165,7 +165,7 @@ def checkpoint(
     """Save a job's last checkpoint to a file, for `roost submit --from-checkpoint`."""
     with Client() as client:
         size = client.save_checkpoint(job, target)
-    output.say(f"Wrote the checkpoint of job {job}, {words.size(size / 1024, 'KB')}, to {target}.")
+    output.confirm(f"Wrote the checkpoint of job {job}, {words.size(size / 1024, 'KB')}, to {target}.")
 
 
 def _steer(

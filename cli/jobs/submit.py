@@ -16,7 +16,7 @@ from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.errors import FormatError
 from roost.formats.submit import Description, argv
-from roost.formats.submit.macros import ESCAPES
+from roost.formats.submit.macros import literal
 
 
 def submit(
@@ -57,7 +57,7 @@ def submit(
         "batch_name": batch_name,
         "start_from_checkpoint": from_checkpoint and os.path.abspath(from_checkpoint),
     }
-    named = [f"{name} = {text.translate(str.maketrans(ESCAPES))}" for name, text in given.items() if text]
+    named = [f"{name} = {literal(text)}" for name, text in given.items() if text]
     before = [word for word in words if word not in files]
     try:
         description = Description.from_file(

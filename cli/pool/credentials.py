@@ -78,7 +78,7 @@ def login(
 ) -> None:
     """Use a shared pool from now on."""
     address = log_in(Home(), "/dev/stdin" if token == "-" else token)
-    output.say(f"You are {address.name} in the pool at {address.url}.")
+    output.confirm(f"You are {address.name} in the pool at {address.url}.")
 
 
 def logout() -> None:
@@ -87,7 +87,7 @@ def logout() -> None:
     if not file.exists():
         raise RoostError(f"{file.parent} is not logged in to any pool")
     file.unlink()
-    output.say("You are logged out.")
+    output.confirm("You are logged out.")
 
 
 def credentials(as_json: options.Json = False) -> None:
@@ -117,4 +117,4 @@ def revoke(
     with Client() as client:
         client.credentials.revoke(kind.value, name)
     jobs = f" Their jobs are held; `roost rm --owner {name}` removes them." if kind == Kind.user else ""
-    output.say(f"The {kind.value} {name} can no longer connect.{jobs}")
+    output.confirm(f"The {kind.value} {name} can no longer connect.{jobs}")

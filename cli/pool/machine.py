@@ -13,18 +13,12 @@ from roost.client.pool import Client
 from roost.client.sharing import Reservation
 from roost.events.errors import RoostError
 
-Name = Annotated[
-    str,
-    typer.Argument(
-        metavar="MACHINE", help="As `roost status` lists it.", autocompletion=options.offering("machines")
-    ),
-]
+_machines = options.offering("machines")
+_AS_LISTED = "As `roost status` lists it."
+Name = Annotated[str, typer.Argument(metavar="MACHINE", help=_AS_LISTED, autocompletion=_machines)]
 Cluster = Annotated[int | None, typer.Option(min=1, max=2**31 - 1, metavar="N", help="Only this cluster.")]
 NameOrAll = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[MACHINE]", help="As `roost status` lists it.", autocompletion=options.offering("machines")
-    ),
+    str | None, typer.Argument(metavar="[MACHINE]", help=_AS_LISTED, autocompletion=_machines)
 ]
 All = Annotated[bool, typer.Option("--all", help="Every machine.")]
 Evict = Annotated[bool, typer.Option("--evict", help="Have its runs checkpoint and leave.")]
@@ -37,7 +31,7 @@ def drain(
     which = _one_or_all(machine, every)
     with Client() as client:
         client.drain(machine, evict=evict, reason=reason)
-    output.say(f"{which} takes no new runs" + (", and is evicting those it has." if evict else "."))
+    output.confirm(f"{which} takes no new runs" + (", and is evicting those it has." if evict else "."))
 
 
 def undrain(machine: NameOrAll = None, every: All = False) -> None:
@@ -45,7 +39,7 @@ def undrain(machine: NameOrAll = None, every: All = False) -> None:
     which = _one_or_all(machine, every)
     with Client() as client:
         client.undrain(machine)
-    output.say(f"{which} is no longer drained.")
+    output.confirm(f"{which} is no longer drained.")
 
 
 def stop(
@@ -55,14 +49,16 @@ def stop(
     which = _one_or_all(machine, every)
     with Client() as client:
         client.stop_machine(machine, evict=evict, reason=reason)
-    output.say(f"{which} takes no new runs, and stops when those it has {'are evicted' if evict else 'end'}.")
+    output.confirm(
+        f"{which} takes no new runs, and stops when those it has {'are evicted' if evict else 'end'}."
+    )
 
 
 def give_up(machine: Name) -> None:
     """Requeue the runs of an absent machine that you know is gone, without waiting for their lease."""
     with Client() as client:
         client.give_up_machine(machine)
-    output.say(f"The runs of {machine} are given up, and their jobs will run again.")
+    output.confirm(f"The runs of {machine} are given up, and their jobs will run again.")
 
 
 def _one_or_all(machine: str | None, every: bool) -> str:
@@ -77,7 +73,7 @@ def quarantine(
     """Keep jobs off a machine until you lift that. It is not probed."""
     with Client() as client:
         client.quarantine(machine, owner=owner, cluster=cluster, reason=reason)
-    output.say(f"{machine} is quarantined for {words.scope(owner, cluster)}.")
+    output.confirm(f"{machine} is quarantined for {words.scope(owner, cluster)}.")
 
 
 def lift(
@@ -86,7 +82,7 @@ def lift(
     """End a machine's quarantines, or the one for an owner or a cluster."""
     with Client() as client:
         client.lift_quarantine(machine, owner=owner, cluster=cluster, reason=reason)
-    output.say(f"{machine} is no longer quarantined for {words.scope(owner or 'anyone', cluster)}.")
+    output.confirm(f"{machine} is no longer quarantined for {words.scope(owner or 'anyone', cluster)}.")
 
 
 def trust(
@@ -96,17 +92,13 @@ def trust(
     """Lift a machine's quarantines, and forbid the pool to impose more."""
     with Client() as client:
         client.trust(machine, not revoke)
-    output.say(f"The pool {'may' if revoke else 'will not'} quarantine {machine}.")
+    output.confirm(f"The pool {'may' if revoke else 'will not'} quarantine {machine}.")
 
 
 def reserve(
     machines: Annotated[
         list[str],
-        typer.Argument(
-            metavar="MACHINE...",
-            help="As `roost status` lists them.",
-            autocompletion=options.offering("machines"),
-        ),
+        typer.Argument(metavar="MACHINE...", help="As `roost status` lists them.", autocompletion=_machines),
     ],
     holder: Annotated[str, typer.Option("--for", metavar="NAME", help="An owner, an account or a group.")],
     until: Annotated[
@@ -121,7 +113,9 @@ def reserve(
     now = datetime.now().astimezone()
     begins = now if start is None else _later(start, now)
     with Client() as client:
-        _show([client.reserve_machines(machines, holder, start=begins, end=_later(until, begins))], as_json)
+        made = client.reserve_machines(machines, holder, start=begins, end=_later(until, begins))
+    with output.confirming(f"Reservation {made.reservation} is made."):
+        _show([made], as_json)
 
 
 def reservations(as_json: options.Json = False) -> None:
@@ -136,15 +130,11 @@ def unreserve(
     """Cancel a reservation."""
     with Client() as client:
         client.cancel_reservation(reservation)
-    output.say(f"Reservation {reservation} is cancelled.")
+    output.confirm(f"Reservation {reservation} is cancelled.")
 
 
 def _show(rows: list[Reservation], as_json: bool) -> None:
-    if as_json:
-        output.json_array([rows])
-    elif not rows:
-        output.say("There are no reservations.")
-    else:
+    if output.needs_table(rows, as_json, "There are no reservations."):
         Table("ID", "FOR", "START", "END", "MACHINES").show(
             [
                 str(row.reservation),

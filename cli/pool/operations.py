@@ -116,7 +116,7 @@ def backup(target: Annotated[Path, typer.Argument(metavar="FILE", help="Where to
         os.fsync(file.fileno())
     syncing.sync([str(target.resolve().parent)])
     files = words.size(object_bytes / 1024, "KB")
-    output.say(
+    output.confirm(
         f"Wrote {commits} commits and {files} of files to {target}. It holds secrets: keep it private."
     )
 
@@ -164,7 +164,7 @@ def report(
 
     with replacing(target, 0o600) as file:
         names = asyncio.run(write(Home(), file))
-    output.say(
+    output.confirm(
         f"Wrote {len(names)} files to {target}. It names users, machines and paths; look before you send it."
     )
 

@@ -17,8 +17,7 @@ def list_(as_json: options.Json = False) -> None:
     """List the accounts, the next to be served first."""
     with Client() as client:
         accounts = client.accounts()
-    if as_json:
-        output.json_array([accounts])
+    if not output.needs_table(accounts, as_json, "Nobody has used the pool yet."):
         return
     headings = ("ACCOUNT", "SCORE", "FACTOR", "USAGE", "CPUS NOW", "IDLE JOBS", "CPU HOURS", "GROUP QUOTA")
     Table(*headings, right=range(1, len(headings))).show(
@@ -34,8 +33,6 @@ def list_(as_json: options.Json = False) -> None:
         ]
         for each in accounts
     )
-    if not accounts:
-        output.say("Nobody has used the pool yet.")
 
 
 def factor(
@@ -49,11 +46,11 @@ def factor(
         raise RoostError(f"{value!r} is not a factor: write a number, or default") from None
     with Client() as client:
         client.set_factor(account, number)
-    output.say(f"The factor of {account} is now {'that of the settings' if number is None else value}.")
+    output.confirm(f"The factor of {account} is now {'that of the settings' if number is None else value}.")
 
 
 def reset(account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="One that is listed.")]) -> None:
     """Forget an account's past usage."""
     with Client() as client:
         client.reset_usage(account)
-    output.say(f"The usage of {account} is forgotten.")
+    output.confirm(f"The usage of {account} is forgotten.")

@@ -4,10 +4,11 @@ Tables are laid out here and not by rich, which needs every row before it prints
 and takes as long to load as the rest of `roost q`.
 """
 
+import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TextIO
 
@@ -40,14 +41,26 @@ def say(*parts: Text) -> None:
 
 def confirm(done: str, row: object = None) -> None:
     """Say what a command did, or give `row` as JSON. It stands even if that cannot be written."""
-    try:
+    with confirming(done):
         if row is None:
             say(done)
         else:
             json_array([[row]])
+
+
+@contextlib.contextmanager
+def confirming(done: str) -> Iterator[None]:
+    """Around the printing of what has taken effect, which `done` sums up."""
+    try:
+        yield
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        drop_unwritten()
         warn(f"cannot write to standard output: {error.strerror}. {done}")
+
+
+def drop_unwritten() -> None:
+    # Python would try to write it again as it exits, and complain.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def note(*parts: Text) -> None:
@@ -94,6 +107,15 @@ def json_array(batches: Iterable[Iterable[object]]) -> None:
             write((",\n" if begun else "[\n") + rows)
             begun = True
     write("\n]\n" if begun else "[]\n")
+
+
+def needs_table(rows: Sequence[object], as_json: bool, if_empty: str) -> bool:
+    """If not, the rows have been printed as JSON, or `if_empty` has been said."""
+    if as_json:
+        json_array([rows])
+    elif not rows:
+        say(if_empty)
+    return bool(rows) and not as_json
 
 
 class Table:

@@ -1,6 +1,5 @@
 """The one client that all of a process's bindings share."""
 
-import contextlib
 import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,8 +8,6 @@ from roost.client.blocking import blocking
 from roost.client.pool import Client
 from roost.client.views import Views
 from roost.compat.in_step import AsyncClient
-from roost.events.errors import RoostError
-from roost.protocol import commands
 
 if TYPE_CHECKING:
     from roost.formats.submit import Submission
@@ -30,8 +27,7 @@ class _AsyncPool(AsyncClient):
     async def abandon(self, cluster: int, reason: str) -> None:
         from roost.client import submitting
 
-        with contextlib.suppress(RoostError):
-            await self._connection.ask(commands.Abandon(cluster, reason), submitting.ABANDON_PATIENCE_S)
+        await submitting.abandon(self._connection, cluster, reason)
 
 
 class Pool(Client):

@@ -80,13 +80,11 @@ class Pending:
                 if cluster.steps
             ]
             for submission in submissions:
-                for warning in submission.warnings:
-                    warn(warning)
+                warn(*submission.warnings)
                 if submission.count:
                     warnings = self._pool.send(submission)
                     self._clusters = [each for each in self._clusters if each.number != submission.cluster]
-                    for warning in warnings:
-                        warn(warning)
+                    warn(*warnings)
 
     def abandon(self, reason: str) -> None:
         """Give up whatever is not committed."""
@@ -94,8 +92,9 @@ class Pending:
             self._pool.abandon(self._clusters.pop().number, reason)
 
 
-def warn(message: str) -> None:
-    print(f"WARNING: {message}", file=sys.stderr)
+def warn(*messages: str) -> None:
+    for message in messages:
+        print(f"WARNING: {message}", file=sys.stderr)
 
 
 def job_ads(step: Step, cluster: int, first_proc: int, owner: str) -> Iterator[ClassAd]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from roost.compat.bindings.errors import HTCondorValueError
 from roost.compat.classad import ExprTree
@@ -12,11 +11,6 @@ Constraint = str | bool | ExprTree | None
 JobSpec = str | int | ExprTree | Iterable[str | int]
 
 _JOB_ID = re.compile(r"\s*(\d+)(?:\.(\d+))?\s*", re.ASCII)
-
-
-class Chosen(NamedTuple):
-    ids: list[str] | None
-    constraint: str | None
 
 
 def constraint_text(constraint: Constraint) -> str | None:
@@ -31,23 +25,23 @@ def constraint_text(constraint: Constraint) -> str | None:
         raise HTCondorValueError(f"Invalid constraint: {error}") from None
 
 
-def chosen(job_spec: JobSpec) -> Chosen:
-    """A number or an id names jobs, though as a constraint it would be true of them all."""
+def chosen(job_spec: JobSpec) -> tuple[list[str] | None, str | None]:
+    """Ids or a constraint. A number or an id names jobs, though as a constraint it is true of them all."""
     if isinstance(job_spec, bool | ExprTree):
-        return Chosen(None, constraint_text(job_spec))
+        return None, constraint_text(job_spec)
     if isinstance(job_spec, str | int):
         if _JOB_ID.fullmatch(str(job_spec)):
-            return Chosen([str(job_spec).strip()], None)
+            return [str(job_spec).strip()], None
         if not str(job_spec).strip() or isinstance(job_spec, int):
             raise HTCondorValueError(f"{job_spec!r} names no job. For all jobs, write 'true'")
-        return Chosen(None, constraint_text(job_spec))
+        return None, constraint_text(job_spec)
     if not isinstance(job_spec, Iterable):
         raise TypeError("job_spec must be a list of job ids, a string, an int or an ExprTree")
     ids = [str(job).strip() for job in job_spec]
     for job in ids:
         if not _JOB_ID.fullmatch(job):
             raise HTCondorValueError(f"{job!r} is not a job id of the form cluster or cluster.proc")
-    return Chosen(ids, None)
+    return ids, None
 
 
 def since_text(since: int | Constraint) -> str | None:

@@ -64,8 +64,7 @@ class Submit(MutableMapping[str, str]):
                     chosen, cwd, client.ads(owner=client.user, constraint=dag.LIVE_MANAGERS)
                 )
             prepared = dag.prepare(chosen, cwd, os.environ)
-        for warning in prepared.warnings:
-            warn(warning)
+        warn(*prepared.warnings)
         return cls(prepared.text)
 
     def _read(self, text: str) -> None:

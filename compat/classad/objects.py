@@ -212,9 +212,8 @@ class ClassAd(MutableMapping[str, Any]):
 
     def __delitem__(self, key: str) -> None:
         if self._ad.parent is not None:
-            self._ad = language.ClassAd(
-                self._ad
-            )  # An attribute of the parent can only be left out of a copy.
+            # An attribute of the parent can only be left out of a copy.
+            self._ad = language.ClassAd(self._ad)
         del self._ad[_name(key)]
 
     def __contains__(self, key: object) -> bool:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from roost.compat.commands.terminal import complain, say
+from roost.compat.commands.terminal import say, warn
 from roost.compat.hosts import is_this_host
 from roost.events.errors import RoostError
 
@@ -52,7 +52,7 @@ class Options:
                 if typed[2] and name not in _TAKE_LETTERS:
                     raise RoostError(f"-{name}:{typed[2]} is an option that Roost does not honour")
                 if table[spec] == IGNORED:
-                    complain(f"WARNING: -{name} is an HTCondor option that Roost does not honour")
+                    warn(f"-{name} is an HTCondor option that Roost does not honour")
                 self.given.append(Given(name, typed[2] or "", _take(pending, name, slots), len(self.words)))
             elif re.match(r"-[^0-9]", argument):
                 raise RoostError(f"unrecognized argument {argument}; -help lists the options")
@@ -69,7 +69,7 @@ class Options:
         """As in HTCondor, a later value replaces an earlier one, but not in silence."""
         values = self.all(*names)
         if len(set(values)) > 1:
-            complain(f"WARNING: -{self.choice(*names)} takes one value, so only {values[-1]!r} counts")
+            warn(f"-{self.choice(*names)} takes one value, so only {values[-1]!r} counts")
         return values[-1] if values else None
 
     def choice(self, *names: str) -> str | None:
@@ -153,4 +153,4 @@ def _check_hosts(names: list[str], changes_jobs: bool) -> None:
                 raise RoostError(
                     f"{message}. Nothing was changed. Leave out -name and -pool to use that pool"
                 )
-            complain(f"WARNING: {message}")
+            warn(message)

@@ -5,13 +5,12 @@ import getpass
 import socket
 import sys
 import time
-from collections.abc import Iterable
 from itertools import chain
 
 from roost.client.pool import Client
 from roost.client.submitting import NothingToSubmitError, Submitted, local_context
 from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command
-from roost.compat.commands.terminal import complain, confirm, say, write
+from roost.compat.commands.terminal import confirm, say, warn, write
 from roost.compat.commands.whole_ads import by_name
 from roost.events.errors import RoostError
 from roost.events.facts import JobFacts, pool_attributes
@@ -56,12 +55,12 @@ def condor_submit(options: Options) -> int:
         except NothingToSubmitError as error:
             if style != "terse":
                 say("Submitting job(s)")
-            _warn([str(error)])
+            warn(str(error))
             return 0
         _report(client, submitted, style)
-    _warn(submitted.warnings)
+    warn(*submitted.warnings)
     if options.has("spool"):
-        _warn(["-spool copies nothing: keep the inputs in place. Outputs land without condor_transfer_data"])
+        warn("-spool copies nothing: keep the inputs in place. Outputs land without condor_transfer_data")
     return 0
 
 
@@ -91,7 +90,7 @@ def _report(client: Client, submitted: Submitted, style: str | None) -> None:
             confirm("")
         except (RoostError, OSError) as error:
             confirm("", f"{count} job(s) submitted to cluster {cluster}.")
-            _warn([f"the jobs' ads cannot be shown: {error}"])
+            warn(f"the jobs' ads cannot be shown: {error}")
     else:
         confirm(
             f"Submitting job(s){'.' * min(count, _MOST_DOTS)}",
@@ -119,9 +118,4 @@ def _dry_run(submission: Submission, target: str) -> None:
             )
             first = first or values
     say(f"{submission.count} job(s) dry-run to cluster {submission.cluster}.")
-    _warn(submission.warnings)
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        complain(f"WARNING: {warning}")
+    warn(*submission.warnings)

@@ -3,7 +3,7 @@
 import os
 
 from roost.client.pool import Client
-from roost.compat.commands.terminal import complain, confirm, say
+from roost.compat.commands.terminal import confirm, say, warn
 from roost.formats import dag
 from roost.protocol.home import Home
 
@@ -59,15 +59,13 @@ def condor_submit_dag(arguments: list[str]) -> int:
         if not options.no_submit or Home().has_pool():
             dag.refuse_if_running(options, cwd, client.ads(owner=client.user, constraint=dag.LIVE_MANAGERS))
         prepared = dag.prepare(options, cwd, os.environ)
-        for warning in prepared.warnings:
-            complain(f"WARNING: {warning}")
+        warn(*prepared.warnings)
         if not options.no_submit:
             submitted = client.submit(prepared.submit_file)
             confirm(
                 "Submitting job(s).", f"{submitted.count} job(s) submitted to cluster {submitted.cluster}."
             )
-            for warning in submitted.warnings:
-                complain(f"WARNING: {warning}")
+            warn(*submitted.warnings)
     say("", *([f"Running rescue DAG {prepared.rescue_number}"] if prepared.rescue_number else []))
     say(_RULE, *(f"{label:<51}: {options.file(suffix)}" for label, suffix in _FILES.items()), "")
     if options.no_submit:

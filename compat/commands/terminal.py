@@ -31,6 +31,11 @@ def complain(message: str) -> None:
     _write(sys.stderr, f"{message}\n")
 
 
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        complain(f"WARNING: {warning}")
+
+
 def one_line(text: object) -> str:
     """Text for a table's cell, where a line break would pass for another row."""
     return " ".join(str(text).splitlines())

@@ -9,7 +9,7 @@ from roost.client.pool import Client
 from roost.compat.commands.listing import OUTPUT, Listing
 from roost.compat.commands.options import ANY_POOL, REFUSED, Options, command
 from roost.compat.commands.restrictions import expression
-from roost.compat.commands.terminal import date, one_line, say
+from roost.compat.commands.terminal import confirm, date, one_line, say
 from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd
 from roost.protocol.sharing import Account
@@ -81,14 +81,14 @@ def _edit(client: Client, options: Options) -> None:
             except ValueError:
                 raise RoostError(f"-setfactor needs a number, not {values[1]!r}") from None
             client.set_factor(_account(values[0]), factor)
-            say(f"The priority factor of {values[0]} was set to {factor:f}")
+            confirm(f"The priority factor of {values[0]} was set to {factor:f}")
         elif name == "resetusage":
             client.reset_usage(_account(values[0]))
-            say(f"The accumulated usage of {values[0]} was reset")
+            confirm(f"The accumulated usage of {values[0]} was reset")
         elif name == "resetall":
             for each in (each for each in client.accounts() if each.cpu_hours):
                 client.reset_usage(each.account)
-            say("The accumulated usage was reset for all users")
+            confirm("The accumulated usage was reset for all users")
 
 
 def _account(name: str) -> str:

@@ -9,7 +9,7 @@ from roost.formats.app.keys import ANY_PORT, Keys
 from roost.formats.classad import Stored
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description
-from roost.formats.submit.macros import ESCAPES
+from roost.formats.submit.macros import literal
 from roost.formats.submit.quoting import join_words
 
 # The rest would let a job's own policy, or its end, work against the app's.
@@ -69,14 +69,14 @@ def attributes(keys: Keys, folder: str, context: Context) -> tuple[dict[str, Sto
     program, arguments = (program, argv[1:]) if program else ("/usr/bin/env", argv)
     lines: dict[str, dict[str, object]] = {
         "command": {
-            "executable": _literal(program),
+            "executable": literal(program),
             "transfer_executable": sends_program,
             "batch_name": keys.name,
             "priority": PRIORITY,
         },
         "files": _transfer(keys, folder),
         **{key: {f"request_{key}": value} for key, value in _requests(keys).items() if value},
-        "requirements": {"requirements": _literal(" ".join(keys.requirements.splitlines()))}
+        "requirements": {"requirements": literal(" ".join(keys.requirements.splitlines()))}
         if keys.requirements
         else {},
         "ports": _ports(keys),
@@ -140,7 +140,7 @@ def _transfer(keys: Keys, folder: str) -> dict[str, object]:
             raise KeyFaultError("files", f"there is no file {path}")
     return {
         "should_transfer_files": "YES",
-        "transfer_input_files": _literal(",".join(keys.files)),
+        "transfer_input_files": literal(",".join(keys.files)),
         "transfer_output_files": '""',
         "stream_output": True,
         "stream_error": True,
@@ -180,7 +180,3 @@ def _word(text: str, macros: dict[str, str]) -> str:
 def _quoted(text: str) -> str:
     # Or a `$$(` of the user's would start a macro.
     return join_words([text]).replace("$$", "$$(DOLLARDOLLAR)") if text else ""
-
-
-def _literal(text: str) -> str:
-    return text.translate(str.maketrans(ESCAPES))

@@ -4,9 +4,8 @@ from roost.formats.dag.drawing import dagman_dot_text, to_dot, to_mermaid
 from roost.formats.dag.errors import DagError
 from roost.formats.dag.graph import find_cycle
 from roost.formats.dag.loading import load, parse_addition
-from roost.formats.dag.manager import Prepared, node_description, prepare, subdag_options
+from roost.formats.dag.manager import node_description, prepare
 from roost.formats.dag.model import (
-    Addition,
     Dag,
     DotFile,
     Edge,
@@ -34,7 +33,6 @@ from roost.formats.dag.writing import write_file
 
 __all__ = [
     "LIVE_MANAGERS",
-    "Addition",
     "Dag",
     "DagError",
     "DotFile",
@@ -48,7 +46,6 @@ __all__ = [
     "NodeWarnings",
     "Options",
     "Outcome",
-    "Prepared",
     "Script",
     "Settings",
     "StatusFile",
@@ -68,7 +65,6 @@ __all__ = [
     "script_argv",
     "set_rescue_files_aside",
     "status_table",
-    "subdag_options",
     "to_dot",
     "to_mermaid",
     "write_file",

@@ -11,11 +11,12 @@ from roost.formats.dag.loading import load_with_directives, trial_context
 from roost.formats.dag.model import Dag, Node
 from roost.formats.dag.options import Options
 from roost.formats.dag.rescue import set_rescue_files_aside
-from roost.formats.dag.submitting import NodeFacts, describe, literal
+from roost.formats.dag.submitting import NodeFacts, describe
 from roost.formats.dag.writing import write_file
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description, argv, quote_arguments
 from roost.formats.submit.errors import Place
+from roost.formats.submit.macros import literal
 from roost.formats.text import read_text
 
 _GETENV = (

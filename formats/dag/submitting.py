@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from roost.formats.dag.model import Node, Script, Settings
 from roost.formats.dag.options import Options
 from roost.formats.submit import Description
-from roost.formats.submit.macros import ESCAPES
+from roost.formats.submit.macros import literal, literal_string
 
 # DAGMan leaves a longer list of parents out.
 _MOST_PARENT_CHARS = 2000
 _NODES_LOG_EVENTS = "0,1,2,4,5,7,8,9,10,11,12,13,16,17,24,27,35,36"
-_LITERAL = str.maketrans(ESCAPES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,16 +97,6 @@ def describe(node: Node, facts: NodeFacts, submit_file: str) -> Description:
 
     description = read(None) if "queue" in inline.text.lower() else None
     return description if description and description.queue_arguments is not None else read("")
-
-
-def literal(text: str) -> str:
-    """Text that a submit description takes as it is, and not for macros."""
-    return text.translate(_LITERAL)
-
-
-def literal_string(text: str) -> str:
-    """The same, as a ClassAd string. In a submit description only a double quote is escaped."""
-    return '"' + literal(text).replace('"', '\\"') + '"'
 
 
 def _before(node: Node, facts: NodeFacts) -> list[str]:

@@ -5,24 +5,15 @@ from roost.formats.submit.containers import image_kind
 from roost.formats.submit.context import Context
 from roost.formats.submit.description import Description
 from roost.formats.submit.errors import SubmitError
-from roost.formats.submit.launch import (
-    argv,
-    environment,
-    file_list,
-    java_options,
-    quote_arguments,
-    remaps,
-    signal_number,
-    substitute_match,
-)
+from roost.formats.submit.launch import argv, environment, java_options, quote_arguments, substitute_match
 from roost.formats.submit.script import HTCONDOR_VERSION
-from roost.formats.submit.submission import JobGroup, Submission
+from roost.formats.submit.submission import Submission
+from roost.formats.submit.values import file_list, remaps, signal_number
 
 __all__ = [
     "HTCONDOR_VERSION",
     "Context",
     "Description",
-    "JobGroup",
     "Submission",
     "SubmitError",
     "argv",

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from roost.formats.classad import ERROR, UNDEFINED, ClassAd, ClassAdError, Value, parse_old, unparse
 from roost.formats.errors import show
 from roost.formats.submit.errors import Place
-from roost.formats.submit.macros import ESCAPES
+from roost.formats.submit.macros import literal
 from roost.formats.submit.quoting import (
     join_words,
     split_old_environment,
@@ -14,19 +14,7 @@ from roost.formats.submit.quoting import (
     split_words,
     variables,
 )
-from roost.formats.submit.values import file_list, remaps, signal_number
 from roost.formats.text import check_text
-
-__all__ = [
-    "argv",
-    "environment",
-    "file_list",
-    "java_options",
-    "quote_arguments",
-    "remaps",
-    "signal_number",
-    "substitute_match",
-]
 
 _MATCH_MACRO = re.compile(r"\$\$\((?:\[((?:[^$]|\$(?!\$\())*?)\]|([\w.]+)(?::((?:[^$)]|\$(?!\$\())*))?)\)")
 
@@ -66,7 +54,7 @@ def quote_arguments(arguments: Iterable[str]) -> str:
         text = check_text(join_words(arguments), "an argument")
     # Empty quotes between two dollars keep them from starting a $$() at match time.
     text = re.sub(r"\$(?=\$)", "$''", text).replace('"', '""')
-    return f'"{text.translate(str.maketrans(ESCAPES))}"'
+    return f'"{literal(text)}"'
 
 
 def _text(ad: ClassAd, name: str) -> str:

@@ -25,6 +25,7 @@ Definitions: TypeAlias = dict[str, Assignment]  # By name in lower case.
 Lazy: TypeAlias = Callable[[], Column[str]]
 
 ESCAPES = {"$": "$(DOLLAR)", "\n": "$(Roost.Newline)", "\r": "$(Roost.Return)"}
+_LITERAL = str.maketrans(ESCAPES)
 _FIXED = {macro[2:-1].lower(): char for char, macro in ESCAPES.items()}
 _FORMATTERS = {"INT": functions.as_integer, "REAL": functions.as_real, "STRING": functions.as_string}
 _TOO_LONG = (
@@ -333,3 +334,13 @@ def _distribution() -> tuple[str, int, int]:
     numbers = [int(part) for part in release.get("VERSION_ID", "").split(".") if part.isdecimal()]
     major, minor = [*numbers, 0, 0][:2]
     return release["NAME"].split(" ")[0], major, minor
+
+
+def literal(text: str) -> str:
+    """Text that a submit description takes as it is, and not for macros."""
+    return text.translate(_LITERAL)
+
+
+def literal_string(text: str) -> str:
+    """The same, as a ClassAd string. In a submit description only a double quote is escaped."""
+    return '"' + literal(text).replace('"', '\\"') + '"'

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from roost.events.facts import JobStatus
 from roost.events.models import ProcRanges
 from roost.formats.classad import ClassAd, Expr
 from roost.protocol.selection import MAX_NUMBER, merge_ranges
@@ -25,6 +26,10 @@ class Stretch(NamedTuple):
     @property
     def size(self) -> int:
         return self.last - self.first + 1
+
+    @property
+    def status(self) -> JobStatus:
+        return self.record.facts.status
 
     def has(self, *names: str) -> bool:
         """Whether any of these jobs may have one of the attributes, other than as a plain false."""

@@ -142,6 +142,31 @@ def test_a_submission_stands_though_its_number_cannot_be_printed(pool):
         assert f"submitted to cluster {pool.client.queue()[-1].cluster}" in done.stderr
 
 
+def test_a_command_that_took_effect_succeeds_though_it_cannot_say_so(pool):
+    def unheard(*arguments):
+        with open("/dev/full", "w") as full:
+            done = subprocess.run([*ROOST, *arguments], stdout=full, stderr=subprocess.PIPE, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    write("quiet.toml", 'name = "quiet"\ncommand = "/bin/sleep 60"\ninstances = 0\n')
+    assert "quiet is to have 0 instance(s)" in unheard("app", "apply", "quiet.toml", "--json")
+    assert "Deleting quiet." in unheard("app", "delete", "quiet")
+
+    [machine] = pool.client.machines()
+    said = unheard("machine", "reserve", machine.machine, "--for", "x", "--start", "1h", "--until", "1h")
+    [made] = pool.client.reservations()
+    assert f"Reservation {made.reservation} is made." in said
+    assert "is cancelled" in unheard("machine", "unreserve", str(made.reservation))
+
+    write("held.sub", "executable = /bin/true\nhold = true\nqueue\n")
+    write("held.dag", "JOB a held.sub\n")
+    workflow = pool.client.dag.submit("held.dag").workflow
+    until(lambda: any(each.queued for each in pool.client.workflows(workflow)))
+    assert "1 node(s) skipped." in unheard("dag", "skip", str(workflow), "a")
+    pool.client.wait(workflow)
+
+
 async def test_a_silent_scheduler_is_named_and_the_outcome_called_unknown(pool, monkeypatch, caplog):
     scheduler = pool.pid("scheduler")
     monkeypatch.setattr(connection, "PATIENCE_S", 1.0)

@@ -77,7 +77,7 @@ class Matcher:
             # Its first rank stands in line for all.
             first = last = cluster.queued_ranges()[0][0]
         for stretch in stretches(cluster, first, last):
-            if stretch.record.facts.status == "idle" and self._pool.may_run(number, stretch.first):
+            if stretch.status == "idle" and self._pool.may_run(number, stretch.first):
                 if left_s := self._pool.backoff_left_s(stretch.record, now):
                     heapq.heappush(self._resting, (now + left_s, number, stretch.first, stretch.last))
                     continue

@@ -189,7 +189,7 @@ def _named(pool: Pool, selection: Selection) -> tuple[dict[Cluster, list[tuple[i
 
 def _status_for_commands(pool: Pool, job: Stretch) -> str:
     run = changes.live_run(pool, job)
-    status = job.record.facts.status
+    status = job.status
     # Once its exit is accepted a job only waits for its outputs; stopping it would waste all its work.
     return "completed" if run and run.exit and status in _ACTIVE else status
 

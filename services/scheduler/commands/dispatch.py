@@ -69,9 +69,8 @@ def carry_out(
         case commands.Edit():
             targets = control.Targets(pool, request.selection, may_change, None, now)
             taken_back = (early_matching.take_back(pool, jobs, user, now) for jobs in targets.jobs.values())
-            return itertools.chain(control.edit(request, targets, user, now), *taken_back), vars(
-                targets.result
-            )
+            edited = control.edit(request, targets, user, now)
+            return itertools.chain(edited, *taken_back), vars(targets.result)
         case sharing.Swap():
             running, queued = (one_job(world, jobs, caller) for jobs in (request.running, request.queued))
             return preemption.swap(world, running, queued, user, now), {}

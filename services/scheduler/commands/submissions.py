@@ -203,11 +203,9 @@ def _admit(
     cause = changes.Cause(by, "submitted on hold at user's request", now)
     yield from changes.hold(pool, held, cause, holds.SUBMITTED_ON_HOLD)
     if cluster.edits:
-        yield ev.JobsEdited(
-            occurred_at=now, cluster=number, procs=procs, by=by, attributes=dict(cluster.edits)
-        )
+        yield changes.edit(number, procs, by, dict(cluster.edits), now)
     if learned := _learned_by_node(pool, cluster, first):
-        yield ev.JobsEdited(occurred_at=now, cluster=number, procs=procs, by=BY_POOL, attributes=learned)
+        yield changes.edit(number, procs, BY_POOL, learned, now)
     yield from policy.schedule_next(pool, cluster, first, last, now)
 
 

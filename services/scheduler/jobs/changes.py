@@ -5,7 +5,7 @@ from typing import NamedTuple, TypedDict
 
 from roost.events import models as ev
 from roost.events.facts import JobStatus
-from roost.formats.classad import parse
+from roost.formats.classad import Stored, parse
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.services.model.folds.steps import with_status
 from roost.services.model.job_spans import Stretch, event_ranges, split
@@ -54,6 +54,10 @@ def is_at_work(pool: Pool, job: Stretch) -> bool:
     return live_run(pool, job) is not None or (
         job.cluster.manager is not None and job.cluster.manager.is_at_work
     )
+
+
+def status_of(pool: Pool, run: Run) -> JobStatus:
+    return pool.clusters[run.match.cluster].facts(run.match.proc).status
 
 
 def alone(pool: Pool, run: Run) -> Stretch:
@@ -106,7 +110,7 @@ def remove(pool: Pool, jobs: Sequence[Stretch], cause: Cause, force: bool = Fals
     yield from evict(pool, jobs, "removed", cause)
     staying: dict[bool, list[Stretch]] = {True: [], False: []}
     for stretch in jobs:
-        if stretch.record.facts.status == "removed":
+        if stretch.status == "removed":
             continue
         if force or is_at_work(pool, stretch):
             staying[not force].append(stretch)
@@ -114,7 +118,7 @@ def remove(pool: Pool, jobs: Sequence[Stretch], cause: Cause, force: bool = Fals
             for alike, stays in left_in_queue(pool, stretch, "removed", cause.now):
                 staying[stays].append(alike)
     if force:
-        yield from leave([stretch for stretch in jobs if stretch.record.facts.status == "removed"], cause.now)
+        yield from leave([stretch for stretch in jobs if stretch.status == "removed"], cause.now)
     for stays, group in staying.items():
         for procs in event_ranges(group):
             number = group[0].cluster.number
@@ -126,6 +130,10 @@ def remove(pool: Pool, jobs: Sequence[Stretch], cause: Cause, force: bool = Fals
                 reason=cause.text,
                 stays=stays,
             )
+
+
+def edit(cluster: int, procs: ev.ProcRanges, by: str, attributes: dict[str, Stored], now: float) -> ev.Event:
+    return ev.JobsEdited(occurred_at=now, cluster=cluster, procs=procs, by=by, attributes=attributes)
 
 
 def leave(jobs: Sequence[Stretch], now: float) -> Iterator[ev.Event]:

@@ -29,7 +29,7 @@ def _after_other_jobs(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.E
     if failure is None and any(other.has_unended(jobs.first_proc, jobs.last_proc) for other, jobs in awaited):
         return
     if failure is not None:
-        idle = [stretch for stretch in stretches(cluster) if stretch.record.facts.status == "idle"]
+        idle = [stretch for stretch in stretches(cluster) if stretch.status == "idle"]
         reason = f"It was to run after {failure}. Release it to run it all the same."
         yield from changes.hold(pool, idle, Cause("policy", reason, now), holds.JOB_POLICY)
     yield ev.DependenciesEnded(occurred_at=now, cluster=cluster.number, failure=failure)
@@ -38,11 +38,7 @@ def _after_other_jobs(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.E
 def _remove_for_workflow(pool: Pool, cluster: Cluster, cause: Cause) -> Iterator[ev.Event]:
     if cluster.withheld:
         yield ev.SubmissionAbandoned(occurred_at=cause.now, cluster=cluster.number, reason=cause.text)
-    jobs = [
-        stretch
-        for stretch in stretches(cluster)
-        if stretch.record.facts.status not in ("completed", "removed")
-    ]
+    jobs = [stretch for stretch in stretches(cluster) if stretch.status not in ("completed", "removed")]
     yield from changes.remove(pool, jobs, cause)
 
 
@@ -55,7 +51,7 @@ def _advance_manager(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Ev
             occurred_at=now, cluster=number, proc=0, owner=cluster.owner, resumed=manager.started or None
         )
     [job] = stretches(cluster)
-    status = job.record.facts.status
+    status = job.status
     if manager.files_written and status == "running":
         [(_, stays)] = changes.left_in_queue(pool, job, "completed", now)
         yield ev.JobCompleted(

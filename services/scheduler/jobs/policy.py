@@ -17,7 +17,6 @@ from roost.services.scheduler.jobs import changes
 from roost.services.scheduler.jobs.changes import Cause
 from roost.services.scheduler.runs import closing
 
-BY = BY_POLICY
 PERIODIC = ("PeriodicHold", "PeriodicRelease", "PeriodicRemove", "PeriodicVacate")
 LIMITS = ("AllowedJobDuration", "AllowedExecuteDuration")
 # A cluster with none of these is never looked at as time passes.
@@ -81,7 +80,7 @@ def periodic(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
 
 
 def enforce(pool: Pool, jobs: list[Stretch], verdict: Verdict, now: float) -> Iterator[ev.Event]:
-    cause = Cause(BY, verdict.reason, now)
+    cause = Cause(BY_POLICY, verdict.reason, now)
     match verdict.action:
         case "hold":
             yield from changes.hold(pool, jobs, cause, verdict.code, verdict.subcode)
@@ -101,23 +100,19 @@ def enforce(pool: Pool, jobs: list[Stretch], verdict: Verdict, now: float) -> It
 def schedule_next(pool: Pool, cluster: Cluster, first: int, last: int, now: float) -> Iterator[ev.Event]:
     """Defer idle jobs that have a cron schedule to their next time."""
     for stretch in stretches(cluster, first, last):
-        if stretch.record.facts.status == "idle" and stretch.has(*cron.FIELDS):
+        if stretch.status == "idle" and stretch.has(*cron.FIELDS):
             for alike, sample in list(split(pool, stretch, frozenset(map(str.lower, cron.FIELDS)))):
                 try:
                     time = cron.next_time(
                         {name: sample.ad[name] for name in cron.FIELDS if name in sample.ad}, now
                     )
                 except FormatError as error:
-                    yield from changes.hold(pool, [alike], Cause(BY, str(error), now), holds.JOB_POLICY)
+                    yield from changes.hold(
+                        pool, [alike], Cause(BY_POLICY, str(error), now), holds.JOB_POLICY
+                    )
                     continue
                 procs = [(alike.first, alike.last)]
-                yield ev.JobsEdited(
-                    occurred_at=now,
-                    cluster=cluster.number,
-                    procs=procs,
-                    by=BY,
-                    attributes={"DeferralTime": time},
-                )
+                yield changes.edit(cluster.number, procs, BY_POLICY, {"DeferralTime": time}, now)
 
 
 def may_be_released(job: Stretch) -> bool:

@@ -81,7 +81,7 @@ def outlook(world: World, applicant: Applicant, now: float) -> Outlook:
         share = fit.judge(applicant.demand.ad, machine, now)
         if not isinstance(share, Fit):
             refusals.setdefault(cloud.name, f"no type fits; on {kind.name}, {share.reason}")
-        elif min(allowances(world, applicant, machine, kind.name).values(), default=1) < 1:
+        elif min(placement.allowances(world, applicant, machine, kind.name).values(), default=1) < 1:
             refusals.setdefault(cloud.name, f"the app's placement rules allow it no VM of type {kind.name}")
         elif obstacle := admission.pool_obstacle(world, applicant.demand, share.amounts["cpus"], now, ranks):
             # More machines would not help, so the clouds have nothing to add.
@@ -90,7 +90,9 @@ def outlook(world: World, applicant: Applicant, now: float) -> Outlook:
             refusals[cloud.name] = obstacle.reason
         else:
             hopes.setdefault(cloud.name, []).append(_hope(cloud, kind, waited_s, now))
-            most[cloud.name] = max(most.get(cloud.name, 0), cloud.max_vms * copies(share, machine.total))
+            most[cloud.name] = max(
+                most.get(cloud.name, 0), cloud.max_vms * placement.copies(share, machine.total)
+            )
     best = {name: min(found, key=lambda each: list(_WAITS).index(each.name)) for name, found in hopes.items()}
     if best and ranks > max(1, sum(most.values())):
         best = dict.fromkeys(best, Limit("quota", f"the quotas leave room for {sum(most.values())} ranks"))

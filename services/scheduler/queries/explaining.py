@@ -47,10 +47,8 @@ def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explan
         return Explanation(job, status, reason)
     applicant = _applicant(cluster, proc, now)
     obstacles = _obstacles(world, applicant, now)
-    able, ranks = (
-        sum(obstacle.passing for obstacle in obstacles.values()),
-        len(placement.ranks(cluster, proc)),
-    )
+    able = sum(obstacle.passing for obstacle in obstacles.values())
+    ranks = len(placement.ranks(cluster, proc))
     can_run = _can_run(world, applicant, obstacles, now)
     machines = {name: obstacle.reason for name, obstacle in obstacles.items()}
     suggestion = _suggestion(world, applicant, obstacles, now)
@@ -94,7 +92,7 @@ def short_reasons(
 ) -> Iterator[ShortReason]:
     known: dict[object, str] = {}
     for stretch in stretches(cluster, first, last):
-        if stretch.record.facts.status != "idle":
+        if stretch.status != "idle":
             continue
         for alike, sample in split(world.pool, stretch, roots):
             if reason := _other_than_machines(world, cluster, alike.first, now):
@@ -128,10 +126,8 @@ def hopeless(world: World, cluster: Cluster, roots: frozenset[str], now: float) 
                 continue
             obstacles = _obstacles(world, applicant, now)
             if not _can_run(world, applicant, obstacles, now):
-                jobs, commonest = (
-                    JobRange(cluster.number, cluster.number, alike.first, alike.last),
-                    _commonest(obstacles),
-                )
+                jobs = JobRange(cluster.number, cluster.number, alike.first, alike.last)
+                commonest = _commonest(obstacles)
                 cause = "there is not room for all its ranks" if commonest.passing else commonest.reason
                 first = f"{cluster.number}.{alike.first}"
                 warnings.append(f"no machine in the pool can run {jobs}: {cause}. See `roost why {first}`")
@@ -172,12 +168,8 @@ def _can_run(world: World, applicant: Applicant, obstacles: dict[str, Obstacle],
 
 def _most_ranks(world: World, applicant: Applicant, now: float) -> dict[str, int]:
     """How many each machine could hold, were it empty."""
-    return {
-        machine.name: 1
-        if share.fixed_ports
-        else min(machine.total[name] // amount for name, amount in share.amounts.items())
-        for machine, share in places_for(applicant.demand, world.pool, now)
-    }
+    places = places_for(applicant.demand, world.pool, now)
+    return {machine.name: placement.copies(share, machine.total) for machine, share in places}
 
 
 def _short_reason(world: World, cluster: Cluster, proc: int, now: float) -> str:
@@ -319,11 +311,9 @@ def _other_than_machines(world: World, cluster: Cluster, proc: int, now: float) 
             if any(each.has_unended(*jobs[2:]) for each in pool.clusters_in(jobs))
         )
         return f"It is to run after {', '.join(map(str, left))}, not yet ended."
-    return (
-        None
-        if matcher.is_whole(world, cluster)
-        else "It is waiting for another rank, which is held or stopping."
-    )
+    if not matcher.is_whole(world, cluster):
+        return "It is waiting for another rank, which is held or stopping."
+    return None
 
 
 def _explain_run(run: Run, status: JobStatus, machine: Machine) -> str:

@@ -8,6 +8,7 @@ from roost.services.model.matching import fair_share
 from roost.services.model.run import Machine
 from roost.services.model.world import World
 from roost.services.scheduler.commands.administration import find_machine
+from roost.services.scheduler.jobs import changes
 
 _ACCOUNT_ATTRIBUTES = frozenset(["owner", "acctgroup", "acctgroupuser", "niceuser"])
 
@@ -25,7 +26,7 @@ def accounts(world: World, now: float) -> list[sharing.Account]:
     idle: Counter[str] = Counter()
     for cluster in world.pool.clusters.values():
         for stretch in stretches(cluster):
-            if stretch.record.facts.status == "idle":
+            if stretch.status == "idle":
                 for alike, sample in split(world.pool, stretch, _ACCOUNT_ATTRIBUTES):
                     idle[fair_share.account_of(sample.ad)] += alike.size
     return fair_share.describe(world, idle, now)
@@ -37,7 +38,7 @@ def _machine(world: World, machine: Machine) -> sharing.MachineDetail:
             run.id,
             run.match.run,
             run.owner,
-            world.pool.clusters[run.match.cluster].facts(run.match.proc).status,
+            changes.status_of(world.pool, run),
             run.amounts,
             machine.used.get(run.match.run_id, {}),
             run.match.gpus or [],

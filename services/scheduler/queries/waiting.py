@@ -30,7 +30,7 @@ def is_settled(pool: Pool, wait: Wait) -> bool:
         if withheld and (wait.through_holds or cluster.count("held") < cluster.queued):
             return False
         if cluster.first("held", first, last) is not None:
-            held = (job for job in stretches(cluster, first, last) if job.record.facts.status == "held")
+            held = (job for job in stretches(cluster, first, last) if job.status == "held")
             if wait.through_holds or any(map(policy.may_be_released, held)):
                 return False
         if cluster.manager and cluster.manager.is_at_work and cluster.count("removed"):

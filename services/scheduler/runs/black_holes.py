@@ -115,13 +115,7 @@ def record(world: World, run: Run, reason: str, now: float) -> Iterator[ev.Event
         "ExceptionEvidence": (f"{evidence}; " if avoided else "")
         + f"on {machine}: {reason[:MAX_EVIDENCE_CHARS]}",
     }
-    yield ev.JobsEdited(
-        occurred_at=now,
-        cluster=job.cluster.number,
-        procs=[(job.first, job.last)],
-        by=BY_POOL,
-        attributes=attributes,
-    )
+    yield changes.edit(job.cluster.number, [(job.first, job.last)], BY_POOL, attributes, now)
 
 
 def hold_reason(world: World, run: Run, reason: str) -> str:
@@ -136,9 +130,7 @@ def forgive(jobs: list[Stretch], now: float) -> Iterator[ev.Event]:
     """Let jobs that begin afresh use every machine again."""
     for procs in event_ranges(job for job in jobs if job.record.edits.get("AvoidMachines")):
         number = jobs[0].cluster.number
-        yield ev.JobsEdited(
-            occurred_at=now, cluster=number, procs=procs, by=BY_POOL, attributes={"AvoidMachines": ""}
-        )
+        yield changes.edit(number, procs, BY_POOL, {"AvoidMachines": ""}, now)
 
 
 def review(world: World, machine: str, now: float) -> Iterator[ev.Event]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.facts import BY_POLICY, BY_POOL
 from roost.formats import holds
 from roost.formats.classad import Stored
 from roost.protocol.commands import MAX_REASON_CHARS
@@ -65,16 +65,16 @@ def give_up(pool: Pool, run: Run, outcome: ev.Outcome, reason: str, now: float) 
         outcome, reason = cause, run.eviction.reason
     yield changes.close(pool, run, outcome, reason, now)
     job = changes.alone(pool, run)
-    if job.record.facts.status in ("running", "suspended"):
+    if job.status in ("running", "suspended"):
         yield ev.JobRequeued(**about_job(run, now), reason=reason)
-    elif job.record.facts.status == "removed" and not changes.left_in_queue(pool, job, "removed", now)[0][1]:
+    elif job.status == "removed" and not changes.left_in_queue(pool, job, "removed", now)[0][1]:
         yield from changes.leave([job], now)
 
 
 def after_delivery(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
     """Go on with a released job once access has tried again to land its kept outputs."""
     job = changes.alone(pool, run)
-    is_held = job.record.facts.status == "held"
+    is_held = job.status == "held"
     match run.landing:
         case ev.OutputsFailed(outputs="kept") if not is_held:
             yield from policy.enforce(pool, [job], _hold_for(run.landing), now)
@@ -95,18 +95,18 @@ def _ask_for_delivery(run: Run, now: float) -> ev.DeliveryAsked | None:
 
 def _follow_machine(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
     """Give a job the status that its machine's SUSPEND policy has put it in."""
-    status, machine = pool.clusters[run.match.cluster].facts(run.match.proc).status, run.match.machine
+    status, machine = changes.status_of(pool, run), run.match.machine
     if status == "running" and run.is_frozen_by_machine:
         yield ev.JobSuspended(**about_run(run, now), by=machine, by_machine=True)
     elif status == "suspended" and not (run.is_frozen_by_machine or run.is_told_to_freeze):
         yield ev.JobContinued(**about_run(run, now), by=machine, by_machine=True)
 
 
-def _ask_for_memory(pool: Pool, run: Run, attributes: dict[str, Stored], now: float) -> ev.JobsEdited:
+def _ask_for_memory(pool: Pool, run: Run, attributes: dict[str, Stored], now: float) -> ev.Event:
     cluster, proc = run.job
     # The ranks of a parallel job are placed with one request for all.
     procs = pool.clusters[cluster].queued_ranges() if run.match.hosts else [(proc, proc)]
-    return ev.JobsEdited(occurred_at=now, cluster=cluster, procs=procs, by=policy.BY, attributes=attributes)
+    return changes.edit(cluster, procs, BY_POLICY, attributes, now)
 
 
 def _cause_of_stop(run: Run) -> ev.Outcome | None:
@@ -147,13 +147,8 @@ def _after_doubt(
         yield asked
     elif goes_elsewhere:
         yield from black_holes.record(world, run, doubt.reason, now)
-        yield from give_up(
-            pool,
-            run,
-            "retried",
-            f"{doubt.reason}; it is tried on another machine, at no cost in retries",
-            now,
-        )
+        reason = f"{doubt.reason}; it is tried on another machine, at no cost in retries"
+        yield from give_up(pool, run, "retried", reason, now)
     elif exited:
         accepted = ev.ExitAccepted(
             **about_run(run, now),
@@ -222,7 +217,7 @@ def _hold_for(failed: ev.OutputsFailed) -> Verdict:
 
 def _complete(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
     assert run.exit
-    if (job := changes.alone(pool, run)).record.facts.status == "held":
+    if (job := changes.alone(pool, run)).status == "held":
         yield from changes.release(
             [job], changes.Cause(BY_POOL, "it had exited before the hold reached it", now)
         )
@@ -233,7 +228,7 @@ def _complete(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
 
 
 def _close_with(pool: Pool, run: Run, verdict: Verdict, now: float) -> Iterator[ev.Event]:
-    reason = changes.Cause(policy.BY, verdict.reason, now).text
+    reason = verdict.reason[:MAX_REASON_CHARS]
     yield changes.close(pool, run, _OUTCOMES[verdict.action], reason, now)
     yield from _enforce(pool, run, verdict, now)
 
@@ -243,7 +238,7 @@ def _enforce(pool: Pool, run: Run, verdict: Verdict, now: float) -> Iterator[ev.
     yield from black_holes.forgive([changes.alone(pool, run)], now)
     job = changes.alone(pool, run)
     # A hold that raced with the exit stands.
-    if job.record.facts.status != "held" or verdict.action == "remove":
+    if job.status != "held" or verdict.action == "remove":
         yield from policy.enforce(pool, [job], verdict, now)
     if verdict.action == "retry":
         yield from policy.schedule_next(pool, job.cluster, job.first, job.last, now)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.events.facts import BY_POOL
+from roost.formats.classad import ClassAd
 from roost.services.model.matching import admission, fair_share, fit, placement
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.candidates import Place
 from roost.services.model.run import Job, Machine, Run
 from roost.services.model.world import World
+from roost.services.scheduler.jobs import changes
 from roost.services.scheduler.jobs.changes import about_run, resume
 
 Cost = Callable[[Run, float], float]
@@ -86,7 +88,7 @@ def swap(world: World, running: Job, queued: Job, user: str, now: float) -> list
 
 def resume_lenders(world: World, closed: Run, now: float) -> Iterator[ev.Event]:
     for lender in closed.lenders:
-        if world.pool.clusters[lender.match.cluster].facts(lender.match.proc).status == "suspended":
+        if changes.status_of(world.pool, lender) == "suspended":
             yield from resume(lender, f"job {closed.id}", now)
 
 
@@ -131,10 +133,11 @@ def _ground(
     """Why the applicant may have this run's room, if it may."""
     demand, settings, (machine, share) = applicant.demand, world.settings, place
     cluster = world.pool.clusters[run.match.cluster]
-    if "Rank" in machine.ad and (mine := _rank(machine, demand, now)) != (
-        theirs := _rank_of_run(world, machine, run, now)
-    ):
-        return f"the machine ranks that job higher, {mine:g} against {theirs:g}" if mine > theirs else None
+    if "Rank" in machine.ad:
+        mine, theirs = (_rank(machine, job, now) for job in (demand.ad, cluster.ad(run.match.proc)))
+        if mine != theirs:
+            ground = f"the machine ranks that job higher, {mine:g} against {theirs:g}"
+            return ground if mine > theirs else None
     if cluster.value(run.match.proc, "Urgent") is True:
         return None
     if demand.ad.get("Urgent") is True and (run.owner == demand.owner or settings.preempt):
@@ -154,12 +157,7 @@ def _ground(
     return None
 
 
-def _rank(machine: Machine, demand: Demand, now: float) -> float:
-    return fit.number(machine.ad.evaluate("Rank", demand.ad, now)) or 0.0
-
-
-def _rank_of_run(world: World, machine: Machine, run: Run, now: float) -> float:
-    job = world.pool.clusters[run.match.cluster].ad(run.match.proc)
+def _rank(machine: Machine, job: ClassAd, now: float) -> float:
     return fit.number(machine.ad.evaluate("Rank", job, now)) or 0.0
 
 
@@ -172,9 +170,7 @@ def _may_suspend(world: World, applicant: Applicant, place: Place, victims: list
         or demand.most_s > world.settings.suspend_limit
     ):
         return False
-    if any(
-        world.pool.clusters[run.match.cluster].facts(run.match.proc).status != "running" for run in victims
-    ):
+    if any(changes.status_of(world.pool, run) != "running" for run in victims):
         return False
     own_cpus = max(0, share.amounts["cpus"] - sum(run.match.cpus for run in victims))
     rest = share._replace(amounts={**share.amounts, "cpus": own_cpus})

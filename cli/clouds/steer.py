@@ -19,14 +19,14 @@ def enable(cloud: Name) -> None:
     """Let a cloud start VMs, and end its back-offs."""
     with Client() as client:
         client.clouds.enable(cloud)
-    output.say(f"{cloud} is enabled.")
+    output.confirm(f"{cloud} is enabled.")
 
 
 def disable(cloud: Name, reason: options.Reason = None) -> None:
     """Let a cloud start no VMs. Those that it has stay until they are idle."""
     with Client() as client:
         client.clouds.disable(cloud, reason=reason)
-    output.say(f"{cloud} is disabled, and starts no VMs.")
+    output.confirm(f"{cloud} is disabled, and starts no VMs.")
 
 
 def quota(
@@ -39,7 +39,7 @@ def quota(
         raise RoostError("give a number of VMs, or --reset")
     with Client() as client:
         excess = client.clouds.set_quota(cloud, max_vms)
-    output.say(f"The quota of {cloud} is {'that of the settings' if reset else f'{max_vms} VM(s)'}.")
+    output.confirm(f"The quota of {cloud} is {'that of the settings' if reset else f'{max_vms} VM(s)'}.")
     if excess:
         _tell(excess, "retire once their jobs have ended")
 
@@ -68,4 +68,6 @@ def forget(name: VmOrCloud, reason: options.Reason = None) -> None:
 
 
 def _tell(vms: list[str], what: str) -> None:
-    output.say(f"{len(vms)} VM(s) {what}: {', '.join(vms)}" if vms else "No VM is left for that to change.")
+    output.confirm(
+        f"{len(vms)} VM(s) {what}: {', '.join(vms)}" if vms else "No VM is left for that to change."
+    )

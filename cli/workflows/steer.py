@@ -12,7 +12,7 @@ from roost.cli import options
 from roost.cli.jobs.fetch import name_left_behind
 from roost.cli.jobs.wait import fail_for_held
 from roost.cli.terminal import output, words
-from roost.cli.workflows import dag_tables
+from roost.cli.workflows import tables as dag_tables
 from roost.client.pool import Client
 from roost.client.workflows import check_dag
 from roost.events.errors import RoostError
@@ -107,26 +107,26 @@ def pause(workflow: options.WorkflowId) -> None:
     """Start no more nodes. Those under way go on."""
     with Client() as client:
         changed = client.dag.pause(workflow)
-    output.say(f"Workflow {workflow} is paused{'' if changed else ' already'}.")
+    output.confirm(f"Workflow {workflow} is paused{'' if changed else ' already'}.")
 
 
 def resume(workflow: options.WorkflowId) -> None:
     """Let a paused workflow go on."""
     with Client() as client:
         changed = client.dag.resume(workflow)
-    output.say(f"Workflow {workflow} {'is resumed' if changed else 'was not paused'}.")
+    output.confirm(f"Workflow {workflow} {'is resumed' if changed else 'was not paused'}.")
 
 
 def cancel(workflow: options.WorkflowId, names: Names) -> None:
     """Stop nodes and fail them, with no retry. Their descendants will not run."""
     with Client() as client:
-        output.say(f"{client.dag.cancel(workflow, names).nodes} node(s) cancelled.")
+        output.confirm(f"{client.dag.cancel(workflow, names).nodes} node(s) cancelled.")
 
 
 def skip(workflow: options.WorkflowId, names: Names) -> None:
     """Stop nodes and call them done, so that their children can start."""
     with Client() as client:
-        output.say(f"{client.dag.skip(workflow, names).nodes} node(s) skipped.")
+        output.confirm(f"{client.dag.skip(workflow, names).nodes} node(s) skipped.")
 
 
 def rerun(
@@ -143,14 +143,10 @@ def rerun(
             raise RoostError("no node has failed" if failed else "name the nodes, or give --failed")
         result = client.dag.rerun(workflow, [*(names or []), *(node.name for node in failures)])
         output.warn(*result.warnings)
-        if as_json:
-            output.json_array([[result]])
-        elif result.workflow == workflow:
-            output.say(f"{result.nodes} node(s) will run again.")
-        else:
-            output.say(
-                f"Workflow {result.workflow} submitted, to rerun {result.nodes} node(s) of {workflow}."
-            )
+        done = f"{result.nodes} node(s) will run again."
+        if result.workflow != workflow:
+            done = f"Workflow {result.workflow} submitted, to rerun {result.nodes} node(s) of {workflow}."
+        output.confirm(done, result if as_json else None)
         if wait:
             _wait_for(client, result.workflow, quiet=as_json)
 
@@ -164,7 +160,7 @@ def add(
     with Client() as client:
         result = client.dag.add(workflow, text, name=name)
     output.warn(*result.warnings)
-    output.say(f"Workflow {workflow} is extended, with {result.nodes} new node(s).")
+    output.confirm(f"Workflow {workflow} is extended, with {result.nodes} new node(s).")
 
 
 def throttle(
@@ -190,7 +186,7 @@ def throttle(
             max_hold=max_hold,
             categories=categories,
         )
-    output.say(f"The throttles of workflow {workflow} are changed.")
+    output.confirm(f"The throttles of workflow {workflow} are changed.")
 
 
 def _category_limit(text: str) -> tuple[str, int]:
@@ -222,7 +218,7 @@ def _wait_for(
     if ended.exit_code:
         output.fail(f"workflow {number} {_verdict(ended)}", ended.exit_code)
     if not quiet:
-        output.say(f"Workflow {number} {_verdict(ended)}.")
+        output.confirm(f"Workflow {number} {_verdict(ended)}.")
 
 
 def _watch(client: Client, number: int, timeout_s: float | None) -> int:

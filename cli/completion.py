@@ -14,29 +14,20 @@ PATIENCE_S = 2
 Offers = list[tuple[str, str]]
 
 
-def jobs(incomplete: str) -> Offers:
-    async def clusters(client: AsyncClient) -> Offers:
-        rows = await client.summary(owner=client.user)
-        return [(str(row.cluster), row.batch_name or row.command or "") for row in rows]
-
-    return _ask(clusters, incomplete)
+async def jobs(client: AsyncClient) -> Offers:
+    rows = await client.summary(owner=client.user)
+    return [(str(row.cluster), row.batch_name or row.command or "") for row in rows]
 
 
-def workflows(incomplete: str) -> Offers:
-    async def live(client: AsyncClient) -> Offers:
-        return [(str(each.id), each.dag_file or "") for each in await client.workflows(live=True)]
-
-    return _ask(live, incomplete)
+async def workflows(client: AsyncClient) -> Offers:
+    return [(str(each.id), each.dag_file or "") for each in await client.workflows(live=True)]
 
 
-def machines(incomplete: str) -> Offers:
-    async def names(client: AsyncClient) -> Offers:
-        return [(each.machine, "" if each.present else "absent") for each in await client.machines()]
-
-    return _ask(names, incomplete)
+async def machines(client: AsyncClient) -> Offers:
+    return [(each.machine, "" if each.present else "absent") for each in await client.machines()]
 
 
-def _ask(find: Callable[[AsyncClient], Awaitable[Offers]], incomplete: str) -> Offers:
+def offers(find: Callable[[AsyncClient], Awaitable[Offers]], incomplete: str) -> Offers:
     async def ask() -> Offers:
         async with asyncio.timeout(PATIENCE_S), AsyncClient() as client:
             return await find(client)

@@ -23,11 +23,7 @@ def list_(
     """List the apps."""
     with options.views(file) as source:
         apps = source.apps(with_deleted=every, at=options.moment(at))
-    if as_json:
-        output.json_array([apps])
-    elif not apps:
-        output.say("There are no apps. `roost app apply FILE` starts one.")
-    else:
+    if output.needs_table(apps, as_json, "There are no apps. `roost app apply FILE` starts one."):
         Table("APP", "OWNER", "STATUS", "HEALTHY", "VERSION", "FAILURES", "COMMAND", right=(3, 4, 5)).show(
             [
                 app.name,
@@ -73,12 +69,8 @@ def instances(
     """List the instances, each with its job."""
     with options.views(file) as source:
         found = source.instances(name, with_ended=every, at=options.moment(at))
-    if as_json:
-        output.json_array([found])
-    elif found:
+    if output.needs_table(found, as_json, f"There are no {'' if every else 'live '}instances."):
         _show_instances(found)
-    else:
-        output.say(f"There are no {'' if every else 'live '}instances.")
 
 
 def endpoints(

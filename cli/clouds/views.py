@@ -25,11 +25,10 @@ def status(at: options.At = None, as_json: options.Json = False) -> None:
     """List the clouds: whether each is enabled, what its VMs take of its quotas, and what they have cost."""
     with Client() as client:
         clouds = client.clouds.status(at=options.moment(at))
-    if as_json:
-        output.json_array([clouds])
+    if not output.needs_table(
+        clouds, as_json, "The pool has no clouds. Add [clouds.NAME] to its settings, then `roost reload`."
+    ):
         return
-    if not clouds:
-        output.say("The pool has no clouds. Add [clouds.NAME] to its settings, then `roost reload`.")
     headings = "CLOUD", "DRIVER", "ENABLED", "PRIORITY", "VMS", "BOOTING", "CPUS", "MEMORY", "STORAGE"
     Table(*headings, "PRICE/H", "HOURS", "COST", right=range(3, 12)).show(map(_cloud_row, clouds))
     for cloud in clouds:
@@ -49,11 +48,8 @@ def vms(
     """List the live VMs."""
     with Client() as client:
         found = client.clouds.vms(cloud, ended=every, at=options.moment(at))
-    if as_json:
-        output.json_array([found])
+    if not output.needs_table(found, as_json, "There are no VMs."):
         return
-    if not found:
-        output.say("There are no VMs.")
     headings = "ID", "CLOUD", "STATE", "TYPE", "CPUS", "MEMORY", "RUNS", "UP", "COST", "WHY"
     Table(*headings, right=range(4, 9)).show(
         [
@@ -79,23 +75,17 @@ def aliases(as_json: options.Json = False) -> None:
         for cloud in client.clouds.status():
             for alias in cloud.aliases:
                 members[alias].append(cloud.cloud)
-    if as_json:
-        output.json_array([[{"alias": alias, "clouds": members[alias]} for alias in sorted(members)]])
-        return
-    if not members:
-        output.say("No cloud has `aliases` in its settings.")
-    Table("ALIAS", "CLOUDS").show([alias, ", ".join(members[alias])] for alias in sorted(members))
+    rows = [{"alias": alias, "clouds": members[alias]} for alias in sorted(members)]
+    if output.needs_table(rows, as_json, "No cloud has `aliases` in its settings."):
+        Table("ALIAS", "CLOUDS").show([alias, ", ".join(members[alias])] for alias in sorted(members))
 
 
 def images(cloud: Name = None, as_json: options.Json = False) -> None:
     """List the images that VMs boot from, with their failures, and the others that the account has."""
     with Client() as client:
         found = client.clouds.images(cloud)
-    if as_json:
-        output.json_array([found])
+    if not output.needs_table(found, as_json, "There are no images."):
         return
-    if not found:
-        output.say("There are no images.")
     Table("CLOUD", "IMAGE", "NAME", "STATUS", "TYPES", "FAILURES", "BACKED OFF UNTIL", right=[5]).show(
         [
             each.cloud,
@@ -119,11 +109,8 @@ def prices(
     last_s = options.seconds(last)
     with Client() as client:
         found = client.clouds.prices(cloud, last_s=last_s)
-    if as_json:
-        output.json_array([found])
+    if not output.needs_table(found, as_json, "There are no spot prices; only the ec2 driver has them."):
         return
-    if not found:
-        output.say("There are no spot prices; only the ec2 driver has them.")
     histories = defaultdict(list)
     for each in found:
         histories[each.cloud, each.vm_type, each.zone].append(each)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from roost.cli import options
-from roost.cli.apps.app_views import Name
+from roost.cli.apps.views import Name
 from roost.cli.terminal import output
 from roost.client import app_explaining
 from roost.client.pool import Client
@@ -79,7 +79,7 @@ def delete(name: Name, wait: Wait = False, timeout: Timeout = None) -> None:
     patience = _patience(wait, timeout)
     with Client() as client:
         client.app.delete(name)
-        output.say(f"Deleting {name}.")
+        output.confirm(f"Deleting {name}.")
         if patience:
             _wait(client, name, patience[0])
 
@@ -97,11 +97,9 @@ def _patience(wait: bool, timeout: str | None) -> tuple[float | None] | None:
 
 def _then(client: Client, patience: tuple[float | None] | None, change: AppChange, as_json: bool) -> None:
     output.warn(*change.warnings)
-    if as_json:
-        output.json_array([[change]])
-    else:
-        verb = "is to have" if change.changed else "is unchanged, with"
-        output.say(f"{change.name} {verb} {change.instances} instance(s) of version {change.version}.")
+    verb = "is to have" if change.changed else "is unchanged, with"
+    done = f"{change.name} {verb} {change.instances} instance(s) of version {change.version}."
+    output.confirm(done, change if as_json else None)
     if patience:
         _wait(client, change.name, patience[0], quiet=as_json)
 
@@ -112,4 +110,4 @@ def _wait(client: Client, name: str, timeout_s: float | None, quiet: bool = Fals
         first, *rest = app_explaining.summary(app)
         output.fail("\n".join([f"{name} is stalled. {first}", *rest]))
     if not quiet:
-        output.say(f"{name} is {app.status}.")
+        output.confirm(f"{name} is {app.status}.")

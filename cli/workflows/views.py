@@ -9,8 +9,8 @@ from roost.cli import options
 from roost.cli.jobs.views import shown_time
 from roost.cli.terminal import output, tables, words
 from roost.cli.terminal.output import Styled, Table
-from roost.cli.workflows import dag_tables
-from roost.cli.workflows.dag_tables import MAX_NAMED
+from roost.cli.workflows import tables as dag_tables
+from roost.cli.workflows.tables import MAX_NAMED
 from roost.client.views import Views
 from roost.client.workflow_views import GraphFormat
 from roost.protocol.rows import Workflow
@@ -109,11 +109,7 @@ def critical_path(
     """Show the chain of nodes that decided when a workflow ended, or that has taken longest so far."""
     with options.views(file) as source:
         path = source.critical_path(workflow, at=options.moment(at))
-    if as_json:
-        output.json_array([path])
-        return
-    if not path:
-        output.say("No node has been ready.")
+    if not output.needs_table(path, as_json, "No node has been ready."):
         return
     Table("NODE", "STATUS", "WAITING", "RUNNING", right=(2, 3)).show(
         [node.name, words.status(node.status), words.duration(node.waiting_s), words.duration(node.running_s)]
