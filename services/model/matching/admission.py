@@ -10,9 +10,9 @@ from roost.events import models as ev
 from roost.events.facts import BY_POOL
 from roost.formats.classad import ClassAd, parse
 from roost.services.model.health import FEW_MACHINES, name_jobs
+from roost.services.model.job_families import family_of
 from roost.services.model.matching import fair_share, fit, spreading
 from roost.services.model.matching.fit import Fit, Obstacle
-from roost.services.model.peers import family_of
 from roost.services.model.run import Job, Machine, Run
 from roost.services.model.world import World
 

@@ -74,6 +74,11 @@ class Settings(BaseSettings, MachineSettings):
         None, description="The `nats-server` to run. Default: the first that is new enough."
     )
     disk_reserve: Megabytes = Field(256, description="With less than this free, no new work is taken.")
+    split_services: bool | None = Field(
+        None,
+        description="Whether each service has a [process](pool.md#processes) of its own. "
+        "Default: only in a shared pool.",
+    )
     alerts: AlertSettings = AlertSettings()
     logs: LogSettings = LogSettings()
     metrics: MetricsSettings = MetricsSettings()

@@ -6,9 +6,9 @@ from dataclasses import replace
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.protocol import commands
+from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_JOBS_IN_WHOLE
 from roost.services.model.world import World
-from roost.services.runtime.answering import Caller
 from roost.services.scheduler.commands import submissions
 
 

@@ -7,12 +7,11 @@ from typing import Any
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.protocol import commands, sharing
-from roost.protocol.calls import Request
+from roost.protocol.calls import Caller, Request
 from roost.protocol.selection import JobRange
 from roost.services.model.cluster import Cluster
 from roost.services.model.run import Job
 from roost.services.model.world import World
-from roost.services.runtime.answering import Caller
 from roost.services.scheduler.commands import administration, control, submissions
 from roost.services.scheduler.runs import early_matching, preemption
 

@@ -9,13 +9,13 @@ from roost.events.facts import BY_POOL
 from roost.formats import holds
 from roost.formats.classad import Stored
 from roost.protocol import attributes, commands
+from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_JOB_BYTES, MAX_JOBS_PER_SUBMISSION, MAX_PART_BYTES, MAX_REASON_CHARS
 from roost.protocol.selection import MAX_NUMBER
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import stretches
 from roost.services.model.pool import Pool
 from roost.services.model.settings.scheduler import SchedulerSettings
-from roost.services.runtime.answering import Caller
 from roost.services.runtime.objects import environment_name
 from roost.services.scheduler.jobs import changes, policy
 

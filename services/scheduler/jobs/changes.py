@@ -7,7 +7,7 @@ from roost.events import models as ev
 from roost.events.facts import JobStatus
 from roost.formats.classad import Stored, parse
 from roost.protocol.commands import MAX_REASON_CHARS
-from roost.services.model.folds.steps import with_status
+from roost.services.model.folds.changes import with_status
 from roost.services.model.job_spans import Stretch, event_ranges, split
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run

@@ -9,7 +9,7 @@ from roost.formats import cron, holds
 from roost.formats.classad import ClassAd, unparse
 from roost.formats.errors import FormatError
 from roost.services.model.cluster import Cluster
-from roost.services.model.folds.steps import with_run
+from roost.services.model.folds.changes import with_run
 from roost.services.model.job_spans import Stretch, split, stretches
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run

@@ -14,11 +14,11 @@ from roost.events.facts import BY_POOL
 from roost.formats import cron, holds
 from roost.formats.classad import Stored
 from roost.services.model.health import Health, Quarantine, name_jobs
+from roost.services.model.job_families import Strike
 from roost.services.model.job_spans import Stretch, event_ranges
 from roost.services.model.matching import admission
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.shapes import places_for
-from roost.services.model.peers import Strike
 from roost.services.model.run import Run
 from roost.services.model.world import World
 from roost.services.scheduler.jobs import changes, policy
@@ -161,8 +161,8 @@ def _why_lifted(world: World, machine: str, quarantine: Quarantine) -> str | Non
         return "its cluster is over"
     if quarantine.probe_succeeded:
         return "a probe succeeded"
-    for peers in world.healths.of(machine).failing.values() if jobs else ():
-        if jobs <= {strike.job for strike in peers.streaks[machine]} and not peers.witnesses():
+    for family in world.healths.of(machine).failing.values() if jobs else ():
+        if jobs <= {strike.job for strike in family.streaks[machine]} and not family.witnesses():
             return "such jobs fail on the other machines too"
     return None
 
@@ -170,7 +170,7 @@ def _why_lifted(world: World, machine: str, quarantine: Quarantine) -> str | Non
 def _accusations(world: World, machine: str, health: Health) -> list[tuple[ev.Scope, list[Strike]]]:
     """Widest first. A scope is only as wide as the evidence since the machine last did well."""
     least = world.settings.quarantine_after
-    unshared = (strike for peers in health.failing.values() for strike in peers.unshared(machine, least))
+    unshared = (strike for family in health.failing.values() for strike in family.unshared(machine, least))
     strikes = sorted([*health.strikes, *unshared])
     streak = [strike for strike in strikes if strike.at > health.last_success_at]
     found = []

@@ -9,10 +9,10 @@ A family is a cluster, or those nodes of a workflow that have one executable.
 from collections.abc import Iterable, Iterator
 
 from roost.events import models as ev
+from roost.services.model.job_families import family_of
 from roost.services.model.job_spans import Stretch
 from roost.services.model.matching import admission, placement
 from roost.services.model.matching.matcher import Matcher
-from roost.services.model.peers import family_of
 from roost.services.model.pool import Pool
 from roost.services.model.run import Machine, Run
 from roost.services.model.world import World
