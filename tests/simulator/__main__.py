@@ -7,17 +7,18 @@ import sys
 import time
 from collections import Counter
 
+from tests.simulator.scenario import Scenario
 from tests.simulator.simulation import simulate
 
 REPORT_EVERY = 100
 
 
-def try_seeds(first, count, stories):
+def try_seeds(first, count, stories, **fixed):
     # A seed's garbage is all freed at its end, for less than looking for it on the way would cost.
     gc.disable()
     totals, failures, began = Counter(), 0, time.process_time()
     for done, seed in enumerate(range(first, first + count), 1):
-        outcome = simulate(seed)
+        outcome = simulate(seed, **fixed)
         totals += outcome.counts
         if stories:
             print(outcome.story)
@@ -40,8 +41,10 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=100)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--stories", action="store_true", help="print all that happens in each")
+    parser.add_argument("--workload", choices=dict.fromkeys(Scenario().workloads), help="for every seed")
     if os.environ.get("PYTHONHASHSEED") != "0":
         # Or a set of names would have another order in each process.
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
     given = parser.parse_args()
-    sys.exit(try_seeds(given.first, given.seeds, given.stories))
+    fixed = {"workloads": [given.workload]} if given.workload else {}
+    sys.exit(try_seeds(given.first, given.seeds, given.stories, **fixed))

@@ -62,9 +62,12 @@ class Broker:
         return SimpleNamespace(seq=stored.seq, duplicate=False)
 
     def find_message(self, sequence, subject):
-        if subject in self._last_by_subject:
+        if sequence and subject:
+            if found := next((each for each in self.log[sequence - 1 :] if each.subject == subject), None):
+                return found
+        elif subject in self._last_by_subject:
             return self._last_by_subject[subject]
-        if sequence and sequence <= len(self.log):
+        elif sequence and sequence <= len(self.log):
             return self.log[sequence - 1]
         raise NotFoundError(err_code=log.NO_MESSAGE_CODE)
 
@@ -92,7 +95,9 @@ class Broker:
                 num_pending=len(self.log) - stored.seq,
                 timestamp=SimpleNamespace(timestamp=stored.at.__float__),
             )
-            self.network.route(message(stored.subject, stored.data, "ack", metadata=metadata), pull.inbox)
+            self.network.route(
+                message(stored.subject, stored.data, "ack", stored.headers, metadata), pull.inbox
+            )
 
     def _expire(self, consumer, pull):
         consumer.pulls = [each for each in consumer.pulls if each is not pull]

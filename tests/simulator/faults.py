@@ -1,7 +1,6 @@
 """What goes wrong. Faults follow commits closely, since that is when there is something to lose."""
 
 import shutil
-import signal
 
 from tests.simulator.network import DOWN, UP
 
@@ -47,6 +46,7 @@ class Faults:
         self.calm_at = max(self.calm_at, self._kernel.now + length_s)
         if kind in ("pause", "partition", "stall", "echo"):
             self.awake_at = max(self.awake_at, self._kernel.now + length_s + 1)
+        self._pool.faults_so_far += 1
         self._pool.referee.counts[f"fault {kind}"] += 1
         self._kernel.tell(f"FAULT {kind} of {getattr(self, kind)(length_s)} for {length_s:.1f} s")
 
@@ -121,11 +121,9 @@ class Faults:
             self._network.cut(host, length_s, noticed_after_s=0.001)
         return "the brokers"
 
-    def keeper_crash(self, length_s, host=None):
-        host = host or self._pool.services["worker", self._random.choice([*self._pool.machines])].host
-        self._pool.referee.may_lose_runs.add(host.name)
-        if host in self._pool.keepers:
-            self._pool.keepers[host].process.kill()
+    def keeper_crash(self, length_s):
+        host = self._random.choice([*self._pool.workers.values()]).host
+        self._pool.end_keeper(host)
         return host.name
 
     def reboot(self, length_s):
@@ -134,13 +132,11 @@ class Faults:
         for service in self._pool.services.values():
             if service.host is host:
                 self.crash(length_s, service)
-        self.keeper_crash(length_s, host)
-        for program in [*host.programs.values()]:
-            program.signal(signal.SIGKILL)
+        self._pool.end_programs(host)
         host.monotonic_offset = 10 - self._kernel.now
         return host.name
 
     def clock_jump(self, length_s):
         host = self._host()
-        host.wall_offset += self._random.uniform(-600, 600)
+        host.wall_offset += self._random.uniform(-self._pool.skew_s, self._pool.skew_s)
         return host.name

@@ -18,9 +18,9 @@ STEP_S = 1e-5
 class Host:
     """Its clocks agree with no other's."""
 
-    def __init__(self, kernel, name):
+    def __init__(self, kernel, name, skew_s=0):
         self.name = name
-        self.wall_offset = START + kernel.random.uniform(-600, 600)
+        self.wall_offset = START + kernel.random.uniform(-skew_s, skew_s)
         self.monotonic_offset = kernel.random.uniform(100, 10_000)
         self.cut_until = self.deaf_until = self.echo_until = 0.0
         self.programs = {}
@@ -120,6 +120,9 @@ class Process(asyncio.AbstractEventLoop):
     def call_exception_handler(self, context):
         if (error := context.get("exception")) and "handle" in context:
             self.kernel.violated(f"{self.name} raised\n{''.join(traceback.format_exception(error))}")
+
+    def get_task_factory(self):
+        return None
 
     def get_debug(self):
         return False

@@ -14,7 +14,9 @@ UP, DOWN = 0, 1
 
 
 def message(subject, data=b"", reply="", headers=None, metadata=None):
-    return SimpleNamespace(subject=subject, data=data, reply=reply, headers=headers, metadata=metadata)
+    return SimpleNamespace(
+        subject=subject, data=data, reply=reply, headers=headers, header=headers, metadata=metadata
+    )
 
 
 class Network:
@@ -136,6 +138,8 @@ class Link:
     async def close(self):
         self.is_open = self.is_connected = self.is_attached = False
 
+    drain = close
+
     async def flush(self, timeout):
         await self.call(timeout, bool)
 
@@ -148,7 +152,7 @@ class Link:
     def jetstream(self, timeout=5):
         return self.broker.streams_for(self, timeout)
 
-    async def subscribe(self, subject, cb):
+    async def subscribe(self, subject, cb, **_):
         return Subscription(self, subject, lambda sent: self.process.create_task(cb(sent)))
 
     async def publish(self, subject, payload=b"", reply="", headers=None):
@@ -199,28 +203,8 @@ def _settle(answer, outcome):
         (answer.set_exception if isinstance(outcome, Exception) else answer.set_result)(outcome)
 
 
-class ServiceBroker:
-    """In place of FastStream's broker and app."""
-
-    def __init__(self, broker, reconnected_cb, **_):
-        self._broker, self._on_reconnect, self._handlers = broker, reconnected_cb, {}
-
-    async def connect(self):
-        await self._broker.kernel.current.host.reachable()
-        self.connection = Link(self._broker, "roost:services", self._on_reconnect)
-
-    def subscriber(self, subject, **_):
-        return lambda receive: self._handlers.setdefault(subject, receive)
-
-    def publisher(self, subject, **_):
-        def publish(body, headers, stream, timeout):
-            return self.connection.jetstream(timeout).publish(subject, body, headers=headers)
-
-        return SimpleNamespace(publish=publish)
-
-    async def start(self):
-        for subject, receive in self._handlers.items():
-            await self.connection.subscribe(subject, receive)
-
-    async def stop(self):
-        await self.connection.close()
+async def connect_service(broker, bus):
+    await broker.kernel.current.host.reachable()
+    link = Link(broker, "roost:services", bus._connection_kwargs["reconnected_cb"])
+    bus.config.connect(link)
+    return link

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import logging
+import shutil
 import signal
 import traceback
+import warnings
 from types import SimpleNamespace
 from typing import get_args
 from unittest import mock
@@ -13,22 +15,24 @@ import nats.errors
 from pydantic import TypeAdapter
 
 from roost.events.errors import RoostError
+from roost.events.lifecycle import IllegalMove
 from roost.events.writer import FencedError
 from roost.protocol.addresses import Address
 from roost.protocol.home import Home
 from roost.services.model.settings import Settings
 from roost.services.runtime import heads, launch
+from roost.services.runtime.host import Host as ServiceHost
 from roost.services.worker.containers import runtimes
 from roost.services.worker.machine import live_attributes
-from tests.simulator import programs
+from tests.simulator import clouds, preemption, programs
 from tests.simulator.broker import Broker, ObjectStore
 from tests.simulator.kernel import Host, Process
-from tests.simulator.network import Link, ServiceBroker
+from tests.simulator.network import Link, connect_service
 from tests.simulator.referee import Referee
 from tests.simulator.scenario import SHORT_LEASE_S
 
 HEAD_SERVICES = ("scheduler", "access", "workflow")
-KINDS = {name: launch.service_class(name) for name in (*HEAD_SERVICES, "worker")}
+KINDS = {name: launch.service_class(name) for name in (*HEAD_SERVICES, "cloud", "worker")}
 DOMAIN = "pool"
 NO_GUARD = SimpleNamespace(has_killed=False)
 
@@ -40,7 +44,8 @@ class Supervised:
         self.name, self.host, self.home = name, host, home
         self._pool, self._kernel = pool, pool.kernel
         self._make = lambda: KINDS[name](home, settings, address)
-        self.down_for_s = 0.0
+        self.down_for_s, self.is_gone = 0.0, False
+        self.on_exit = lambda: None
         self.service = self.process = None
         self._start()
 
@@ -53,6 +58,8 @@ class Supervised:
             self.process.call_soon(handler)
 
     def _start(self):
+        if self.is_gone:
+            return
         self.service, self.process = None, Process(self._kernel, self.host, self.name)
         self.process.supervised = self
         self.process.on_death.append(self._died)
@@ -68,6 +75,7 @@ class Supervised:
             self.service = self._make()
             await self.service.serve()
             self._kernel.tell(f"{process.name} has stopped")
+            self.on_exit()
         except Exception as error:
             self._kernel.tell(f"{process.name} exits: {error}")
             is_foreseen = isinstance(error, FencedError | nats.errors.Error)
@@ -82,10 +90,14 @@ class Pool:
         self.kernel, self.folder, random = kernel, folder, kernel.random
         self.user_folder = folder / "user"
         self.user_folder.mkdir()
-        self.parents = {}
+        self.workloads = random.choice(scenario.workloads).split()
+        # Apps and clouds time their waits by their host's clock, which would stretch them by as much.
+        self.skew_s = 3 if {"app", "cloud"} & {*self.workloads} else 600
+        self.parents, self.obstacles, self.faults_so_far = {}, set(), 0
+        self.provider = clouds.Provider(self)
         self.broker, self.referee = Broker(kernel), Referee(kernel, self)
         self.broker.network.on_answer = self.referee.answered
-        self.services, self.keepers, self.hosts = {}, {}, []
+        self.services, self.workers, self.keepers, self.hosts = {}, {}, {}, []
         self.has_standbys = random.choice(scenario.standbys)
         self.lease_s = random.choice(scenario.leases_s)
         self.snapshot_after_s = random.choice((0.5, 5.0, 100_000))
@@ -100,16 +112,50 @@ class Pool:
         self.kernel.tell(f"cpus {self.machines}, remote {self.remote & self.machines.keys() or None}")
         self.kernel.tell(f"lease {self.lease_s} s, standbys {self.has_standbys}")
         scheduler = {"quick_failure": self.kernel.random.choice((0, 10)), "probe_every": 3}
-        settings = Settings(lease=self.lease_s, scheduler=scheduler, **_MACHINE)
+        scheduler |= {
+            "preempt": self.kernel.random.random() < 0.8,
+            "preempt_after": preemption.PREEMPT_AFTER_S,
+        }
+        cloud = {clouds.NAME: clouds.SETTINGS} if "cloud" in self.workloads else {}
+        rank = preemption.RANK if "contest" in self.workloads else None
+        settings = self.settings = Settings(
+            lease=self.lease_s, scheduler=scheduler, clouds=cloud, rank=rank, **_MACHINE
+        )
         for number in (1, 2) if self.has_standbys else (1,):
-            self._add(f"head{number}", HEAD_SERVICES, settings, number)
+            self._add(f"head{number}", HEAD_SERVICES + ("cloud",) * bool(cloud), settings, number)
         for name, cpus in self.machines.items():
             own = {"machine": name, "cpus": cpus, "shared_files": name not in self.remote}
-            self._add(name, ["worker"], settings.model_copy(update=own))
-            self.referee.may_lose_runs |= {name} if self.lease_s == SHORT_LEASE_S else set()
+            self._add_worker(name, settings.model_copy(update=own))
+
+    def add_vm(self, name, settings, on_exit):
+        self.remote.add(name)
+        self._add_worker(name, Settings(**_MACHINE | settings | {"machine": name, "lease": self.lease_s}))
+        self.workers[name].on_exit = on_exit
+
+    def remove_vm(self, name):
+        worker = self.services.pop(("worker", name))
+        worker.is_gone = True
+        worker.process.kill()
+        self.end_programs(worker.host)
+        shutil.rmtree(worker.home.path)
+
+    def end_keeper(self, host):
+        self.referee.may_lose_runs.add(host.name)
+        if host in self.keepers:
+            self.keepers[host].process.kill()
+
+    def end_programs(self, host):
+        self.end_keeper(host)
+        for program in [*host.programs.values()]:
+            program.signal(signal.SIGKILL)
+
+    def _add_worker(self, name, settings):
+        self._add(name, ["worker"], settings)
+        self.workers[name] = self.services["worker", name]
+        self.referee.may_lose_runs |= {name} if self.lease_s == SHORT_LEASE_S else set()
 
     def add_host(self, name):
-        self.hosts.append(Host(self.kernel, name))
+        self.hosts.append(Host(self.kernel, name, self.skew_s))
         return self.hosts[-1]
 
     def address(self, user):
@@ -139,9 +185,7 @@ class Pool:
             "os.urandom": kernel.random.randbytes,
             "secrets.token_bytes": kernel.random.randbytes,
             "subprocess.Popen": self._start_script,
-            "roost.services.runtime.service.NatsBroker": lambda **options: ServiceBroker(broker, **options),
-            "roost.services.runtime.service.FastStream": lambda broker, **_: broker,
-            "roost.services.runtime.service.AsyncAPI": lambda *_, **__: None,
+            "faststream.nats.NatsBroker._connect": lambda bus: connect_service(broker, bus),
             **{
                 f"roost.services.runtime.objects.Objects.{name}": getattr(store, name)
                 for name in store.OPERATIONS
@@ -162,12 +206,13 @@ class Pool:
             ),
             "roost.services.worker.files.group_sync.sync_disks": lambda folders: None,
             "roost.services.platform.disks.free_mb": lambda folder: 2**20,
-            "roost.services.runtime.snapshots.AFTER_S": self.snapshot_after_s,
-            "roost.protocol.connection.FIRST_CONNECTION_PATIENCE_S": float("inf"),
+            "roost.services.cloud.shell.driver_class": lambda name: self.provider.driver,
+            "roost.services.worker.process.health.own_address": lambda *_: kernel.current.host.name,
+            "roost.services.runtime.host.Host.__init__.__kwdefaults__": ServiceHost.__init__.__kwdefaults__
+            | {"snapshot_after_s": self.snapshot_after_s, "lease_look_s": 1.0},
+            "roost.protocol.connection.Connection.first_patience_s": float("inf"),
             # These only save time.
-            "roost.protocol.connection.RETRY_PAUSE_S": 0.5,
-            "roost.services.runtime.leases.LOOK_S": 1.0,
-            "roost.services.runtime.answering.TypeAdapter": _adapter,
+            "roost.protocol.connection.Connection.retry_pause_s": 0.5,
             "roost.services.worker.journal.TypeAdapter": _adapter,
             "roost.services.worker.containers.runtimes.attributes": _runtimes,
         }
@@ -179,6 +224,7 @@ class Pool:
                 mock.patch.multiple(logger, handlers=[_Storyteller(kernel)], propagate=False)
             )
             patches.enter_context(mock.patch.object(logging.root, "handlers", []))
+            patches.enter_context(warnings.catch_warnings(action="error", category=IllegalMove))
             yield
 
     async def _connect(self, address, first_broker=0):

@@ -26,6 +26,10 @@ class Program:
         self._left_s, self._timer = length_s, None
         self.signal(signal.SIGCONT)
 
+    @property
+    def is_frozen(self):
+        return self._timer is None
+
     def finish(self):
         """Do its work, and return its exit code."""
         return 0
@@ -66,7 +70,8 @@ class Job(Program):
         length_s, steps, *self._habits = order["argv"][1:]
         self._steps, is_first = int(steps), self.run_id[2] == 1
         self._fails = "fails=0" in self._habits or ("flaky" in self._habits and is_first)
-        super().__init__(kernel, order["tag"], float(length_s) if is_first else min(float(length_s), 2))
+        longest_s = 0.05 if "broken" in self._habits else 1e9 if is_first or "serves" in self._habits else 2
+        super().__init__(kernel, order["tag"], min(float(length_s), longest_s))
         self.ignores_soft_signals = "stubborn" in self._habits
         with open(order["stdout"], "ab") as stdout:
             if order["stdout_keep"] is not None and stdout.tell() > order["stdout_keep"]:
@@ -74,7 +79,7 @@ class Job(Program):
 
     def finish(self):
         folder, step = Path(self._order["cwd"]), 1
-        if not folder.exists():
+        if not folder.exists() or "broken" in self._habits:
             return 1
         if self._steps > 1:
             step += int((folder / "state").read_text()) if (folder / "state").exists() else 0

@@ -1,28 +1,53 @@
 """The guarantees. The referee keeps a model of its own from the log, and sees every process and file."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
 from roost.events import models as ev
 from roost.events.commits import decode
+from roost.formats import holds
 from roost.protocol import calls, commands, steering
+from roost.protocol.apps import ChangeApp
 from roost.protocol.selection import from_ranges
+from tests.simulator.apps import AppRules
+from tests.simulator.clouds import CloudRules
+from tests.simulator.preemption import PreemptionRules, cpus_held
 from tests.simulator.replay import Replay
 
 RECORDED_COMMANDS = {
-    each.subject for each in (commands.Reserve, commands.Submit, commands.Act, commands.Edit, steering.Pause)
+    each.subject
+    for each in (commands.Reserve, commands.Submit, commands.Act, commands.Edit, steering.Pause, ChangeApp)
 }
 FORCED = "by force"
 # A worker that is up and awake for this long has dealt with the runs of a keeper that died.
 ORPHAN_S = 1.0
 
 
+@dataclass(eq=False)
+class Run:
+    match: ev.JobMatched
+    holds_room: bool
+    lenders: Sequence["Run"] = ()
+    suspended_at: float | None = None
+    final_report: ev.FinalReport | None = None
+    exit: ev.ExitAccepted | None = None
+    awaits_landing: bool = False
+    has_kept_files: bool = False
+    ended: bool = False
+    is_closed: bool = False
+    forced: bool = False
+
+
 class Referee:
     def __init__(self, kernel, pool):
         self.kernel, self._pool, self._require = kernel, pool, kernel.require
         self.replay = Replay(kernel)
-        self.queue, self.history, self.runs = {}, {}, {}
+        self.queue, self.history, self.runs, self.ads = {}, {}, {}, {}
+        self.apps, self.clouds = AppRules(self, pool), CloudRules(self, pool)
+        self._rules = self.apps, self.clouds, PreemptionRules(self, pool)
         self.workflow_outcomes = {}
         self.counts = Counter()
         # Machines on which a run may be lost, as their lease is short or their keeper has died.
@@ -49,8 +74,10 @@ class Referee:
             else:
                 self._about_jobs(event)
                 self._about_workflow(event)
-            if self.kernel.violation:
-                return
+            for rules in self._rules:
+                if self.kernel.violation:
+                    return
+                rules.judge(event)
         self.replay.apply(batch)
         self._require(
             self.replay.queue() == self.queue.keys(), "a job is in neither queue nor history, or in both"
@@ -73,7 +100,7 @@ class Referee:
         if run is None or run.match.machine != job.host.name or (run.ended and not run.forced):
             self.kernel.violated(f"{job.name} runs unrecorded on {job.host.name}")
             return
-        cpus = sum(self.runs[each.run_id].match.cpus for each in job.host.programs.values())
+        cpus = cpus_held([self.runs[each.run_id] for each in job.host.programs.values()])
         self._require(cpus <= self._cpus[job.host.name], f"processes hold {cpus} cpus of {job.host.name}")
 
     def script_started(self, argv):
@@ -82,13 +109,16 @@ class Referee:
         is_recorded = ("end of script", asked.cluster, asked.step) in self._once
         self._require(not is_recorded, f"the script {argv[1:]} is run again after its result was recorded")
 
+    def runs_on(self, machine):
+        return [each.live for each in self.queue.values() if each.live and each.live.match.machine == machine]
+
     def check_outputs(self, job):
-        if accepted := self.history[job].accepted:
+        if (accepted := self.history[job].accepted) and job[0] not in self.apps.clusters:
             name, steps = "{}.{}.{}".format(*accepted.run_id), int(self._arguments[job[0]].split()[1])
             expected = {"result": name, "out": "".join(f"step {n}\n" for n in range(1, steps)) + f"{name}\n"}
             for stem, text in expected.items():
                 path = Path(self._pool.user_folder, "{}.{}.{}".format(stem, *job))
-                found = path.read_text() if path.exists() else None
+                found = path.read_text() if path.is_file() else None
                 self._require(found == text, f"run {name} completed its job, and {path.name} holds {found!r}")
 
     def _about_jobs(self, event):
@@ -99,16 +129,24 @@ class Referee:
             case ev.MachineJoined():
                 self._cpus[event.machine] = event.offer.cpus
             case ev.JobsDescribed():
+                self.ads[event.cluster] = event.shared
                 self._arguments[event.cluster] = event.shared.get("Args") or event.shared.get("Arguments")
             case ev.JobsSubmitted():
                 for job in jobs:
                     self.once("submission of", job)
-                    self.queue[job] = SimpleNamespace(runs=0, live=None, accepted=None, removed=False)
+                    self.queue[job] = SimpleNamespace(
+                        runs=0, live=None, accepted=None, removed=False, is_blocked=False, is_held=False
+                    )
+            case ev.JobsHeld(by="policy"):
+                for job in map(self.queue.get, jobs):
+                    is_earned = job.is_blocked and job.accepted and event.code == holds.TRANSFER_OUTPUT_ERROR
+                    self._require(is_earned, f"a sound job is held: {event.reason}")
+                    job.is_held = True
             case ev.JobsHeld() | ev.JobsReleased():
-                self._require(event.by != "policy", f"a sound job is held: {event.reason}")
                 # Each command of the workload has a reason of its own.
                 for job in jobs:
                     self.once(event.type, job, event.reason)
+                    self.queue[job].is_held = isinstance(event, ev.JobsHeld)
             case ev.JobsRemoved():
                 for job in jobs:
                     self.queue[job].removed, self.queue[job].accepted = True, None
@@ -135,8 +173,14 @@ class Referee:
         elif isinstance(event, ev.SlotTaken):
             run.holds_room = True
             self._check_room(run.match.machine)
+        elif isinstance(event, ev.DeliveryAsked):
+            self.once("delivery of", name)
+            run.awaits_landing = True
+        elif isinstance(event, ev.OutputsLanded | ev.OutputsFailed):
+            self._landed(event, run, job, name)
         elif isinstance(event, ev.Report):
             self.once("report", event.type, name, event.occurred_at)
+            run.has_kept_files |= isinstance(event, ev.FilesKept)
             if isinstance(event, ev.FinalReport):
                 run.final_report = run.final_report or event
                 self._ended(run, name)
@@ -148,34 +192,48 @@ class Referee:
                 job and job.live is run and is_true, f"an exit is accepted that run {name} did not report"
             )
             self.once("accepted exit of", name)
-            run.exit = event
+            run.exit, run.awaits_landing = event, bool(event.outbox)
         elif isinstance(event, ev.RunClosed):
             self.once("closing of", name)
             self.counts[f"run {event.outcome}"] += 1
             run.forced = event.outcome == "removed" and FORCED in event.reason
+            self._require(
+                run.forced or not run.awaits_landing, f"run {name} is closed before its outputs land"
+            )
+            run.is_closed = True
             job.live, job.accepted = None, run.exit if event.outcome == "completed" else None
             if event.outcome == "lost" and event.started:
                 self._require(run.match.machine in self.may_lose_runs, f"run {name} is lost within its lease")
             self._ended(run, name)
 
+    def _landed(self, event, run, job, name):
+        run.awaits_landing = False
+        if isinstance(event, ev.OutputsLanded):
+            self.once("landing of", name)
+            self.counts["delivery by a release"] += run.is_closed and not run.forced
+        elif not run.forced:
+            is_earned = event.outputs == "kept" and (event.cluster, event.proc) in self._pool.obstacles
+            self._require(is_earned, f"the sound outputs of run {name} do not land: {event.reason}")
+        if job:
+            job.is_blocked = isinstance(event, ev.OutputsFailed)
+
     def _matched(self, match, job, name):
         if not job or job.live or job.removed or match.run != job.runs + 1:
             self.kernel.violated(f"run {name} is not the one next run of a job in the queue")
             return
+        self._require(not job.accepted, f"run {name} repeats a run that completed")
         job.runs += 1
-        job.live = self.runs[match.run_id] = SimpleNamespace(
-            match=match, final_report=None, exit=None, ended=False, forced=False, holds_room=not match.early
-        )
+        job.live = self.runs[match.run_id] = Run(match, holds_room=not match.early)
+        job.live.lenders = [self.queue[each].live for each in match.lenders or ()]
         self._check_room(match.machine)
 
     def _check_room(self, machine):
-        live = (each.live.match for each in self.queue.values() if each.live and each.live.holds_room)
-        cpus = sum(each.cpus for each in live if each.machine == machine)
+        cpus = cpus_held([each for each in self.runs_on(machine) if each.holds_room])
         self._require(cpus <= self._cpus[machine], f"runs hold {cpus} cpus of {machine}")
 
     def _ended(self, run, name):
         run.ended = True
-        machine = self._pool.services["worker", run.match.machine]
+        machine = self._pool.workers[run.match.machine]
         for job in machine.host.programs.values():
             if job.name == name and not run.forced:
                 # With the keeper dead and the worker away, nothing is left that could end it.

@@ -12,12 +12,33 @@ class Scenario(NamedTuple):
     standbys: Sequence[bool] = (False, False, False, True)
     leases_s: Sequence[int] = (SHORT_LEASE_S, SHORT_LEASE_S, LONG_LEASE_S)
     machine_counts: Sequence[int] = (1, 2, 2)
-    workloads: Sequence[str] = ("jobs", "jobs", "jobs jobs", "dag", "dag")
+    workloads: Sequence[str] = (
+        *("jobs", "jobs", "jobs jobs", "dag", "dag", "dag"),
+        *("blocked", "contest", "contest", "app", "cloud"),
+    )
     job_lengths_s: Sequence[float] = (0.001, 0.05, 0.5, 0.5, 2, 2, 4, 30)
     command_counts: Sequence[int] = (0, 1, 1, 2, 3)
     script_share: float = 0.4
     transfer_share: float = 0.7
     job_counts: tuple[int, int] = (1, 3)
+    # What the jobs that fill the pool say, and what the one says that comes after them.
+    contests: Sequence[tuple[str, str]] = (
+        ("plain", "urgent"),
+        ("plain", "urgent brief"),
+        ("plain", "ben"),
+        ("nice", "plain"),
+        ("plain", "favoured"),
+        ("urgent", "favoured"),
+        # In these the latecomer must wait.
+        ("favoured", "urgent"),
+        ("urgent", "ben"),
+    )
+    app_changes: Sequence[str] = ("update", "update", "break", "scale", "kill")
+    cloud_failures: Sequence[str] = (
+        *("refused", "throttled", "lost request", "lost answer"),
+        *("no list", "no boot", "reclaim"),
+    )
+    cloud_failure_share: float = 0.3
     faults: Sequence[str] = (
         *["crash"] * 4,
         *["pause", "partition", "storm"] * 2,

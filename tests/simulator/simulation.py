@@ -19,7 +19,7 @@ LOOK_S = 0.5
 # Files are real, and a disk would take most of the time.
 MEMORY = "/dev/shm"
 _SHOWN = ("cluster", "proc", "procs", "run", "machine", "name", "script", "step", "command", "through")
-_SHOWN += ("exit_code", "outcome", "reason")
+_SHOWN += ("exit_code", "outcome", "reason", "vm", "cause", "instance", "version", "state")
 
 
 class Outcome(NamedTuple):
@@ -80,6 +80,8 @@ class _Simulation:
             return "a command"
         if self._referee.queue or self._referee.replay.state.workflows.live:
             return f"jobs {[*self._referee.queue]}, or their workflow"
+        if self._referee.clouds.live or any(vm.state != "gone" for vm in self._pool.provider.vms.values()):
+            return "a VM"
         if any(host.programs for host in self._pool.hosts):
             return "a process"
         if not self._referee.replay.check_user_logs():
@@ -89,7 +91,8 @@ class _Simulation:
         return None
 
     def _judge_the_end(self):
-        history, users = self._referee.history, self._users
+        users, instances = self._users, self._referee.apps.clusters
+        history = {job: story for job, story in self._referee.history.items() if job[0] not in instances}
         lost = users.acknowledged - history.keys()
         self._kernel.require(not lost, f"acknowledged jobs are lost: {lost}")
         if users.workflow is None:
@@ -99,6 +102,14 @@ class _Simulation:
             self._referee.check_outputs(job)
         if jobs:
             self._referee.replay.check_endings(self._pool.user_folder / "jobs.log", jobs)
+        for run in self._referee.runs.values():
+            if run.has_kept_files and run.match.machine in self._pool.machines:
+                scratch = (
+                    self._pool.folder / run.match.machine / "worker/runs/{}.{}.{}".format(*run.match.run_id)
+                )
+                self._kernel.require(
+                    scratch.exists() and _is_kept(scratch), f"{scratch} is said to be kept, and is not"
+                )
 
 
 def _is_kept(path):

@@ -1,4 +1,4 @@
-"""The workload: a few jobs or a small workflow, and commands that get in their way."""
+"""The workload: a few jobs, a small workflow or an app, and commands that get in their way."""
 
 import asyncio
 import math
@@ -9,9 +9,12 @@ from roost.events.errors import RefusedError
 from roost.formats import dag
 from roost.formats.submit import Description
 from roost.protocol import commands, sharing, steering
+from roost.protocol.clouds import EndVms
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.selection import Selection
+from tests.simulator import clouds
+from tests.simulator.apps import AppOwner
 from tests.simulator.kernel import Process
 from tests.simulator.programs import CHECKPOINT_EXIT
 from tests.simulator.referee import FORCED
@@ -19,6 +22,14 @@ from tests.simulator.referee import FORCED
 ENVIRONMENT = {"PATH": "/bin"}
 COMMON = "executable = program\noutput = out.$(Cluster).$(Process)\nlog = jobs.log\n"
 UNDONE_BY = {"hold": "release", "suspend": "continue"}
+TRAITS = {
+    "plain": "",
+    "urgent": "urgent = true\n",
+    "brief": "allowed_job_duration = 590\n",
+    "nice": "nice_user = true\n",
+    "ben": "accounting_group = lab\naccounting_group_user = ben\n",
+    "favoured": "+Favoured = true\n",
+}
 
 
 class PatientConnection(Connection):
@@ -40,7 +51,7 @@ class Users:
         (self._folder / "program").write_text("#!/bin/sh\n")
         (self._folder / "program").chmod(0o755)
         self._scenario = pool.scenario
-        plans = [getattr(self, f"_{name}") for name in self._random.choice(pool.scenario.workloads).split()]
+        plans = [getattr(self, f"_{name}") for name in pool.workloads]
         self._tasks = [self._process.create_task(self._follow(plan)) for plan in plans]
 
     @property
@@ -59,15 +70,15 @@ class Users:
         self.acknowledged |= {(submitted.cluster, proc) for proc in range(submitted.count)}
         return submitted
 
-    def _job_lines(self, habits):
+    def _job_lines(self, habits, transfers=False, length_s=None, cpus=None):
         random = self._random
-        transfers = random.random() < self._scenario.transfer_share
-        length_s = random.choice(self._scenario.job_lengths_s) * random.uniform(0.8, 1.2)
+        transfers = transfers or random.random() < self._scenario.transfer_share
+        length_s = (length_s or random.choice(self._scenario.job_lengths_s)) * random.uniform(0.8, 1.2)
         steps = random.choice((1, 1, 3)) if transfers and length_s < 3 else 1
         most_cpus = max(self._pool.machines.values()) if transfers else self._pool.machines["a"]
         lines = [COMMON, f"arguments = {length_s:.3f} {steps} {habits}"]
         lines += [f"should_transfer_files = {'YES' if transfers else 'NO'}"]
-        lines += [f"request_cpus = {random.randint(1, most_cpus)}"]
+        lines += [f"request_cpus = {cpus or random.randint(1, most_cpus)}"]
         lines += [f"checkpoint_exit_code = {CHECKPOINT_EXIT}", "transfer_checkpoint_files = state"] * (
             steps > 1
         )
@@ -90,6 +101,59 @@ class Users:
             jobs = random.choice((str(cluster), f"{cluster}.{random.randrange(count)}"))
             action = random.choice(("hold", "hold", "vacate", "vacate", "suspend", "remove", "edit", "drain"))
             await self._interfere(action, jobs, force=random.random() < 0.3)
+
+    async def _blocked(self):
+        """A folder is in the way of an output, and may still be at the first release."""
+        text = self._job_lines("", transfers=True, length_s=self._random.choice((0.1, 1)))
+        job = (await self._submit(Description.from_text(f"{text}queue\n"))).cluster, 0
+        obstacle, queue = self._folder / "result.{}.{}".format(*job), self._pool.referee.queue
+        if obstacle.exists():
+            return
+        obstacle.mkdir()
+        self._pool.obstacles.add(job)
+        for releases_left in reversed(range(self._random.randint(1, 2))):
+            while not queue[job].is_held:
+                await asyncio.sleep(0.25)
+            await asyncio.sleep(self._random.expovariate(self._random.choice((0.3, 20))))
+            if not releases_left:
+                obstacle.rmdir()
+            await self._interfere("release", str(job[0]), force=False)
+
+    async def _contest(self):
+        """Jobs fill the pool, and another comes that may or may not take their room."""
+        random, machines = self._random, self._pool.machines
+        first, second = (
+            "".join(map(TRAITS.get, each.split())) for each in random.choice(self._scenario.contests)
+        )
+        text = self._job_lines(random.choice(("", "stubborn")), True, random.choice((2, 5)), cpus=1)
+        cluster = (
+            await self._submit(Description.from_text(f"{text}{first}queue {sum(machines.values())}\n"))
+        ).cluster
+        await asyncio.sleep(random.uniform(0, 2))
+        text = self._job_lines(
+            "", True, random.choice((0.1, 1)), random.choice((1, 1, max(machines.values())))
+        )
+        latecomer = (await self._submit(Description.from_text(f"{text}{second}queue\n"))).cluster
+        if random.choice(self._scenario.command_counts) and random.random() < 0.4:
+            await asyncio.sleep(random.expovariate(5))
+            action, jobs = random.choice(("hold", "vacate", "remove")), random.choice((cluster, latecomer))
+            await self._interfere(action, f"{jobs}.0", force=False)
+
+    async def _app(self):
+        await AppOwner(self._pool, self._connection).look_after()
+
+    async def _cloud(self):
+        """Jobs that no machine but a VM may run."""
+        random = self._random
+        text = self._job_lines("", True, random.choice((0.1, 2)), random.randint(1, clouds.VM_CPUS))
+        text += f'requirements = TARGET.Cloud =?= "{clouds.NAME}"\nqueue {random.randint(1, 3)}\n'
+        await self._submit(Description.from_text(text))
+        if random.choice(self._scenario.command_counts) and random.random() < 0.5:
+            while not self._pool.provider.vms:
+                await asyncio.sleep(0.25)
+            await asyncio.sleep(random.uniform(0, 3))
+            self._kernel.tell(f"ann asks to {(how := random.choice(('retire', 'evict', 'kill')))} the VMs")
+            await self._connection.ask(EndVms(clouds.NAME, how))
 
     async def _dag(self):
         random, lines = self._random, []
