@@ -7,14 +7,14 @@ from pydantic import ValidationError
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
-from roost.formats.app.keys import NAME_PATTERN
-from roost.protocol import commands
+from roost.formats.units import APP_NAME_PATTERN
+from roost.protocol import attributes, commands
 from roost.protocol.apps import MAX_APPS_PER_USER, MAX_INSTANCES, MAX_SPEC_BYTES, ChangeApp
 from roost.protocol.calls import encode
 from roost.services.apps.state import App, State
+from roost.services.model.matching import entitlements
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.runtime.answering import Caller
-from roost.services.scheduler.commands import attributes, entitlements
 
 # A user may not give these, in any spelling, since placement and `roost wait` go by them.
 _SET_FOR_EACH = frozenset(["roostapp", "roostappversion", "roostappinstance"])
@@ -73,7 +73,7 @@ def plan(
 def _new_app(state: State, request: ChangeApp, owner: str) -> App:
     if request.action != "apply":
         raise RefusedError(f"there is no app {request.name[:80]}; `roost app list` lists them")
-    if not re.fullmatch(NAME_PATTERN, request.name):
+    if not re.fullmatch(APP_NAME_PATTERN, request.name):
         raise RefusedError(f"{request.name[:80]!r} is not a name like web or cache-2")
     if sum(each.owner == owner for each in state.apps.values()) >= MAX_APPS_PER_USER:
         raise RefusedError(f"a user may have {MAX_APPS_PER_USER} apps")

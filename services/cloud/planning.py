@@ -18,9 +18,9 @@ from roost.services.model.job_spans import Sample, Stretch, split, stretches
 from roost.services.model.matching import admission, fair_share, fit, matcher
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.fit import Fit, Interests
+from roost.services.model.matching.placement import allowances, copies
 from roost.services.model.run import Amounts, Machine
 from roost.services.model.world import World
-from roost.services.scheduler.machines.clouds import allowances, copies
 
 # Of each cluster, so many idle jobs are looked at, or as many as the quotas have cpus.
 MIN_JOBS_SEEN = 10_000

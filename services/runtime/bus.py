@@ -92,6 +92,7 @@ class Bus:
         handler: Callable[[R, Caller], Answer],
         until_ready: Callable[[], Awaitable[object]] | None = None,
         queue: str = "",
+        needs_log: bool = True,
     ) -> Subscriber:
         """Answer calls of one kind, concurrently. The handler is a coroutine or yields pages."""
 
@@ -101,7 +102,7 @@ class Bus:
                 await until_ready()
             status, body = await self._calls.reply(headers, partial(handler, request))
             # A caller waits for as long as it hears that the work goes on, and none does without the log.
-            if status == Status.PENDING and not await self._reaches_log():
+            if status == Status.PENDING and needs_log and not await self._reaches_log():
                 raise SkipMessage
             return _response((status, body))
 

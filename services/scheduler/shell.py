@@ -20,6 +20,7 @@ from roost.protocol import commands, orders, sharing
 from roost.protocol.calls import PAGE_BYTES, Request, encode
 from roost.protocol.orders import Heartbeat, Order
 from roost.protocol.privacy import censor_reasons
+from roost.services.model.matching import entitlements
 from roost.services.model.world import State
 from roost.services.platform import disks
 from roost.services.runtime import objects, tracing
@@ -29,7 +30,7 @@ from roost.services.runtime.heads import read_head
 from roost.services.runtime.host import Host
 from roost.services.scheduler import garbage
 from roost.services.scheduler.clock import Clock
-from roost.services.scheduler.commands import administration, dispatch, entitlements, submissions
+from roost.services.scheduler.commands import administration, dispatch, submissions
 from roost.services.scheduler.core import Core, Decision
 from roost.services.scheduler.machines.heartbeats import Heartbeats
 from roost.services.scheduler.queries import explaining, inspecting, waiting

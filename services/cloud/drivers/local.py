@@ -21,10 +21,10 @@ from roost.protocol.home import Home, is_locked, write_private
 from roost.services.cloud.drivers import CloudError, Driver, Found, Launch, Place, is_vm_of
 from roost.services.model.settings import Settings
 from roost.services.platform import processes
+from roost.services.platform.accounts import DEFAULT_SCRATCH
 from roost.services.runtime import launch as services
-from roost.services.worker.files.scratch_space import DEFAULT_FOR_OTHER_ACCOUNTS
+from roost.services.runtime import offer
 from roost.services.worker.journal import JOURNAL_NAME, Journal
-from roost.services.worker.machine import offer
 from roost.services.worker.process import keeper
 
 POLL_S = 0.01
@@ -81,7 +81,7 @@ class Local(Driver):
         own: dict[str, Any] = {key: getattr(pool, key) for key in _INHERITED} | {"ports": self._free_ports()}
         own |= launch.worker | {"machine": launch.vm}
         is_shared = bool(read_address(self.place.home.service_address_file).authority)
-        if base := own["scratch"] or (is_shared and not own["trust_users"] and DEFAULT_FOR_OTHER_ACCOUNTS):
+        if base := own["scratch"] or (is_shared and not own["trust_users"] and DEFAULT_SCRATCH):
             own["scratch"] = Path(base, launch.vm)
         return Settings(**own)
 
