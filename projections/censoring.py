@@ -48,9 +48,9 @@ def _ownership(table: str, source: str, submissions: str) -> tuple[str, str]:
         case "submissions":
             # A cluster's rows are sealed together.
             return owns("cluster", source), "looked_up"
-        case "bulk_steps":
+        case "bulk_events":
             return owns("cluster", submissions), "looked_up"
-        case "workflow_steps":
+        case "workflow_events":
             return owns("workflow", submissions), "looked_up"
     # An app's name may pass to another owner.
     apps = f"""

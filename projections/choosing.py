@@ -85,7 +85,7 @@ def condition(
 def has_nodes(snapshot: Snapshot, ranges: Sequence[JobRange]) -> bool:
     """Asked first, since a condition that takes in nodes lets DuckDB skip no segment."""
     submitted = (
-        "SELECT workflow AS cluster, 0 AS proc FROM store.workflow_steps WHERE type = 'cluster_reserved'"
+        "SELECT workflow AS cluster, 0 AS proc FROM store.workflow_events WHERE type = 'cluster_reserved'"
     )
     return bool(ranges and snapshot.rows(f"FROM ({submitted}) WHERE {in_ranges(ranges)} LIMIT 1"))
 

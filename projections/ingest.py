@@ -95,9 +95,9 @@ def store(connection: DuckDBPyConnection, arrivals: Arrivals, after_position: in
     if submitted_jobs >= _MANY_JOBS:
         _drop_described(connection, submitted_jobs)
     if has(*_IN_BULK):
-        _run(connection, "add_bulk_steps")
+        _run(connection, "add_bulk_events")
     if has(*_OF_WORKFLOWS) or (has(ev.ClusterReserved) and _has_node_clusters(connection)):
-        _run(connection, "add_workflow_steps")
+        _run(connection, "add_workflow_events")
     if has(ev.WorkflowCounted):
         _run(connection, "add_counts")
         _run(connection, "drop_old_counts")

@@ -18,8 +18,8 @@ from roost.protocol.rows import Run
 
 _PACKAGE = files("roost.projections")
 
-STEP_TABLES = EVENT_TABLES = ("parsed_events", "submitted", "bulk_steps")
-SEALED_TABLES = (*STEP_TABLES, "folded_jobs", "runs", "submissions", "workflow_steps")
+EVENT_TABLES = ("parsed_events", "submitted", "bulk_events")
+SEALED_TABLES = (*STEP_TABLES, "folded_jobs", "runs", "submissions", "workflow_events")
 VIEWED_TABLES = (*SEALED_TABLES, "machine_events")
 LIVE_TABLES = (*VIEWED_TABLES, "described")
 
@@ -65,7 +65,7 @@ def parsed(text: str) -> duckdb.Statement:
 
 def fold_runs() -> str:
     """Selects the runs of the jobs in a table named `touched`."""
-    return f"WITH {statement('touched_steps')} FROM ({statement('fold_runs')})"
+    return f"WITH {statement('touched_events')} FROM ({statement('fold_runs')})"
 
 
 def fold_jobs(*, runs_are_folded: bool = True, has_edits: bool = True) -> str:
@@ -73,7 +73,7 @@ def fold_jobs(*, runs_are_folded: bool = True, has_edits: bool = True) -> str:
     runs = "FROM live.runs SEMI JOIN touched USING (cluster, proc)"
     job_runs = runs if runs_are_folded else statement("fold_run_facts")
     edited = statement("edited") if has_edits else "FROM submitted"
-    given = f"{statement('touched_steps')}, job_runs AS ({job_runs}), edited AS ({edited})"
+    given = f"{statement('touched_events')}, job_runs AS ({job_runs}), edited AS ({edited})"
     return f"WITH {given} FROM ({statement('fold_jobs')})"
 
 

@@ -34,7 +34,7 @@ def workflows(snapshot: Snapshot, request: queries.ListWorkflows) -> str:
     found = snapshot.value(f"""
         SELECT list(cluster) FROM (
             SELECT workflow AS cluster, 0 AS proc, bool_or(type = 'workflow_ended') AS has_ended
-            FROM store.workflow_steps WHERE type IN ('manager_started', 'workflow_ended') GROUP BY workflow
+            FROM store.workflow_events WHERE type IN ('manager_started', 'workflow_ended') GROUP BY workflow
         ) WHERE {chosen} {"AND NOT has_ended" if request.live else ""}
     """)
     return f"{_over(found or [], statement('fold_workflows'))} ORDER BY id"
@@ -106,8 +106,8 @@ def _is_stalled(snapshot: Snapshot, workflow: int, counted: dict[str, object]) -
 
 
 def _over(numbers: Iterable[int], query: str) -> str:
-    steps = f"FROM store.workflow_steps WHERE {choosing.one_of('workflow', numbers)}"
-    return f"WITH workflow_steps AS NOT MATERIALIZED ({steps}) FROM ({query})"
+    steps = f"FROM store.workflow_events WHERE {choosing.one_of('workflow', numbers)}"
+    return f"WITH workflow_events AS NOT MATERIALIZED ({steps}) FROM ({query})"
 
 
 def _spans(snapshot: Snapshot, workflow: int) -> dict[int, _Span]:

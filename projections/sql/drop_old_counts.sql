@@ -1,3 +1,3 @@
-DELETE FROM kept.bulk_steps
+DELETE FROM kept.bulk_events
 WHERE type = 'workflow_counted'
-    AND position NOT IN (SELECT max(position) FROM kept.bulk_steps WHERE type = 'workflow_counted' GROUP BY cluster)
+    AND position NOT IN (SELECT max(position) FROM kept.bulk_events WHERE type = 'workflow_counted' GROUP BY cluster)

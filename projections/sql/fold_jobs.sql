@@ -1,13 +1,13 @@
--- The jobs in `submitted`, given the same as `edited`, their `steps` and `bulk_steps`, and their folded `job_runs`.
+-- The jobs in `submitted`, given the same as `edited`, their `single_events` and `bulk_events`, and their folded `job_runs`.
 --
 -- In all folds, CASE stands in for FILTER, whose cost to DuckDB grows with the square of its uses.
 WITH turns AS (
     SELECT position, "at", type, cluster, proc, waits, event_stays AS stays,
         event_exit_code AS exit_code, event_exit_signal AS exit_signal, event_earlier_exits AS earlier_exits
-    FROM steps
+    FROM single_events
     WHERE elapsed_us IS NULL AND waits IS NOT true AND type <> 'run_closed'
     UNION ALL BY NAME
-    SELECT position, "at", type, cluster, proc, reason, code, subcode, stays FROM bulk_steps
+    SELECT position, "at", type, cluster, proc, reason, code, subcode, stays FROM bulk_events
     UNION ALL BY NAME
     SELECT position, "at", 'jobs_submitted' AS type, cluster, proc FROM submitted
 ), changes AS (

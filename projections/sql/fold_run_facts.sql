@@ -1,4 +1,4 @@
--- The runs in `steps`, given their jobs as `submitted`: all about them but where their time went.
+-- The runs in `single_events`, given their jobs as `submitted`: all about them but where their time went.
 WITH facts AS (
     SELECT cluster, proc, run,
         min(CASE WHEN type = 'job_matched' THEN machine END) AS machine,
@@ -30,7 +30,10 @@ WITH facts AS (
         arg_max(system_cpu_us, position) AS system_cpu_us,
         arg_max(peak_memory_kb, position) AS peak_memory_kb,
         arg_max(peak_disk_kb, position) AS peak_disk_kb
-    FROM (SELECT *, if(coalesce(event_exit_code, event_exit_signal) IS NULL, NULL, position) AS exit_position FROM steps)
+    FROM (
+        SELECT *, if(coalesce(event_exit_code, event_exit_signal) IS NULL, NULL, position) AS exit_position
+        FROM single_events
+    )
     WHERE moves_run
     GROUP BY cluster, proc, run
 )

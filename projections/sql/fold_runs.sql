@@ -1,4 +1,4 @@
--- The runs in `steps`, given their jobs as `submitted`.
+-- The runs in `single_events`, given their jobs as `submitted`.
 WITH times AS (
     SELECT cluster, proc, run,
         min(CASE WHEN is_current THEN phase END) AS phase,
@@ -13,7 +13,7 @@ WITH times AS (
         sum(CASE WHEN counts_as = 'transfer_out' THEN length_us ELSE 0 END)::BIGINT AS transfer_out_us,
         sum(CASE WHEN counts_as = 'suspended' THEN length_us ELSE 0 END)::BIGINT AS suspended_us,
         sum(CASE WHEN counts_as = 'at_risk' THEN length_us ELSE 0 END)::BIGINT AS at_risk_us
-    FROM ({fold_stretches})
+    FROM ({fold_intervals})
     GROUP BY ALL
 )
 SELECT * EXCLUDE (last_checkpoint_failed),

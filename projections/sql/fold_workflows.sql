@@ -1,4 +1,4 @@
--- The workflows in `workflow_steps`.
+-- The workflows in `workflow_events`.
 WITH stories AS (
     SELECT workflow,
         min(data ->> 'owner') AS owner, min("at") AS started_at,
@@ -9,7 +9,7 @@ WITH stories AS (
         arg_max(type = 'workflow_paused', position) FILTER (type IN ('workflow_paused', 'workflow_resumed'))
             AS is_paused,
         arg_max(reason, position) AS reason
-    FROM workflow_steps
+    FROM workflow_events
     WHERE node IS NULL AND type <> 'graph_extended'
     GROUP BY workflow
 ), counts AS (
@@ -31,8 +31,8 @@ WITH stories AS (
 ), held_managers AS (
     SELECT cluster AS workflow, true AS is_held, hold_reason FROM live.folded_jobs WHERE status = 'held' AND proc = 0
 ), parents AS (
-    SELECT job_cluster AS workflow, step.workflow AS parent
-    FROM store.workflow_steps AS step
+    SELECT job_cluster AS workflow, event.workflow AS parent
+    FROM store.workflow_events AS event
     WHERE type = 'cluster_reserved'
 )
 SELECT workflow AS id, owner, loaded ->> '$.dag_files[0]' AS dag_file,

@@ -1,1 +1,1 @@
-SELECT 1 FROM kept.bulk_steps WHERE attributes IS NOT NULL LIMIT 1
+SELECT 1 FROM kept.bulk_events WHERE attributes IS NOT NULL LIMIT 1

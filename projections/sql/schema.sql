@@ -1,31 +1,30 @@
 -- `live` holds what is not yet sealed, and each table that is sealed has a view in `store` that adds its
 -- segments. `live.runs` and `live.folded_jobs` take their columns from the folds.
 --
--- A step is an event as it bears on one job, and jobs and runs are folded from steps alone. Steps never
--- change, so all of them are sealed each time. `kept` holds those that are unsealed, which `live` shows, and
--- those of jobs still in the queue.
+-- Jobs and runs are folded from the next three tables alone. Their rows never change, so all of them are
+-- sealed each time. `kept` holds those that are unsealed, which `live` shows, and those of jobs still in the queue.
 
--- Every event. Those with `is_step` name one job, and the columns after that are for the folds.
+-- Every event. The columns from `names_one_job` on are for the folds.
 CREATE TABLE kept.parsed_events (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, cluster INTEGER, proc INTEGER, run INTEGER,
     machine VARCHAR, writer VARCHAR, occurred_at TIMESTAMPTZ, data JSON,
-    is_step BOOLEAN, reason VARCHAR,
+    names_one_job BOOLEAN, reason VARCHAR,
     -- Whether this is an event of a live run, and no report after its final one.
     moves_run BOOLEAN,
     -- From ../event_columns.py.
     {parsed_columns}
 );
 
--- Each job's first step. `description` is the position of its jobs_described, and `attributes` are its own.
+-- Each job's submission. `description` is the position of its jobs_described, and `attributes` are its own.
 -- The known attributes are those that are columns of `jobs`.
 CREATE TABLE kept.submitted (
     position BIGINT, "at" TIMESTAMPTZ, cluster INTEGER, proc INTEGER,
     owner VARCHAR, submit_host VARCHAR, workflow INTEGER, description BIGINT, attributes JSON, {known_columns}
 );
 
--- The steps of other events that name ranges of jobs. Of an edit, `known` holds the known attributes under
--- lower-case names. Of a manager job's workflow_counted events, only the last is kept.
-CREATE TABLE kept.bulk_steps (
+-- Other events that name ranges of jobs, a row for each job. Of an edit, `known` holds the known attributes
+-- under lower-case names. Of a manager job's workflow_counted events, only the last is kept.
+CREATE TABLE kept.bulk_events (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, cluster INTEGER, proc INTEGER,
     reason VARCHAR, code BIGINT, subcode BIGINT, stays BOOLEAN, attributes JSON, known JSON
 );
@@ -48,7 +47,7 @@ CREATE TABLE live.machine_events (
 
 -- One row for each event of a workflow and each node, or set of edges, that it names. Rows never change:
 -- workflows and nodes are folded from them when they are read.
-CREATE TABLE live.workflow_steps (
+CREATE TABLE live.workflow_events (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, workflow INTEGER, reason VARCHAR,
     -- Of an event about the workflow as a whole.
     data JSON,

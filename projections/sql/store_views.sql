@@ -4,14 +4,14 @@ CREATE OR REPLACE VIEW store.events AS
 SELECT position, "at", type, cluster, proc, run, machine, writer, occurred_at, type <> 'unreadable' AS valid, data
 FROM store.parsed_events;
 
-CREATE OR REPLACE VIEW store.steps AS
-SELECT position, "at", type, cluster, proc, run, machine, reason, waits FROM store.parsed_events WHERE is_step
+CREATE OR REPLACE VIEW store.job_events AS
+SELECT position, "at", type, cluster, proc, run, machine, reason, waits FROM store.parsed_events WHERE names_one_job
 UNION ALL BY NAME
 SELECT position, "at", 'jobs_submitted' AS type, cluster, proc FROM store.submitted
 UNION ALL BY NAME
-SELECT position, "at", type, cluster, proc, reason FROM store.bulk_steps WHERE type <> 'workflow_counted';
+SELECT position, "at", type, cluster, proc, reason FROM store.bulk_events WHERE type <> 'workflow_counted';
 
--- A job with no step but its first is never folded, so a long idle queue costs nothing until it is read.
+-- A job with no event but its submission is never folded, so a long idle queue costs nothing until it is read.
 -- This is what fold_jobs.sql would give it.
 CREATE OR REPLACE VIEW live.untouched_jobs AS
 SELECT cluster, proc, owner, 'idle' AS status, true AS in_queue,

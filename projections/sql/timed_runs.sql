@@ -1,4 +1,4 @@
--- The public form of `folded` runs, in which a live run's last stretch lasts until the variable `now_us`.
+-- The public form of `folded` runs, in which a live run's last interval lasts until the variable `now_us`.
 WITH clocked AS (
     SELECT *, greatest(0, getvariable('now_us')::BIGINT - epoch_us(open_since)) AS open_us FROM folded
 ), timed AS (
@@ -15,7 +15,7 @@ WITH clocked AS (
     FROM clocked
 ), known AS (
     -- Only a run read from a user log has no owner. That log never has a run's dispatch, may lack its
-    -- beginning, and need not record transfers, without which the time on either side of them is one stretch.
+    -- beginning, and need not record transfers, without which the time on either side of them is one interval.
     SELECT *,
         if(owner IS NULL AND accepted_at IS NULL, NULL, 1) AS if_begun,
         if(owner IS NULL AND staged_at IS NULL AND started, 0, -1) AS unrecorded

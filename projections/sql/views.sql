@@ -4,7 +4,7 @@ CREATE OR REPLACE VIEW main.events AS FROM store.events;
 
 CREATE OR REPLACE VIEW main.job_events AS
 SELECT position, "at", type, cluster, proc, run, machine, reason, ({new_status}) AS status
-FROM store.steps;
+FROM store.job_events;
 
 CREATE OR REPLACE VIEW main.jobs AS
 SELECT job.* EXCLUDE (description, attributes, submitted_position, left_position),
@@ -16,14 +16,14 @@ CREATE OR REPLACE VIEW main.runs AS WITH folded AS (FROM store.runs) FROM ({time
 CREATE OR REPLACE VIEW main.machines AS FROM ({machines});
 
 CREATE OR REPLACE VIEW main.phases AS
-WITH steps AS NOT MATERIALIZED (FROM store.parsed_events), stretches AS (
+WITH single_events AS NOT MATERIALIZED (FROM store.parsed_events), intervals AS (
     SELECT *, length_us + greatest(0, getvariable('now_us')::BIGINT - epoch_us(open_since)) AS whole_us,
         counts_as IS DISTINCT FROM lag(counts_as) OVER story AS is_new
-    FROM ({fold_stretches})
+    FROM ({fold_intervals})
     WINDOW story AS (PARTITION BY cluster, proc, run ORDER BY position)
 ), numbered AS (
     SELECT *, count(*) FILTER (is_new) OVER story AS number, sum(whole_us) OVER story - whole_us AS offset_us
-    FROM stretches
+    FROM intervals
     WINDOW story AS (PARTITION BY cluster, proc, run ORDER BY position)
 )
 SELECT cluster, proc, run, number, phase, counts_as, min(position) AS position,
@@ -34,14 +34,14 @@ WHERE phase <> 'dispatch' OR (cluster, proc) NOT IN (SELECT cluster, proc FROM s
 GROUP BY cluster, proc, run, number, phase, counts_as;
 
 CREATE OR REPLACE VIEW main.workflows AS
-WITH workflow_steps AS NOT MATERIALIZED (FROM store.workflow_steps) FROM ({fold_workflows});
+WITH workflow_events AS NOT MATERIALIZED (FROM store.workflow_events) FROM ({fold_workflows});
 
 CREATE OR REPLACE VIEW main.nodes AS
-WITH workflow_steps AS NOT MATERIALIZED (FROM store.workflow_steps)
+WITH workflow_events AS NOT MATERIALIZED (FROM store.workflow_events)
 SELECT * EXCLUDE (ended_position) FROM ({fold_nodes});
 
 CREATE OR REPLACE VIEW main.edges AS
-WITH workflow_steps AS NOT MATERIALIZED (FROM store.workflow_steps), graph AS NOT MATERIALIZED ({graph}), pairs AS (
+WITH workflow_events AS NOT MATERIALIZED (FROM store.workflow_events), graph AS NOT MATERIALIZED ({graph}), pairs AS (
     SELECT workflow, tail, unnest(children) AS head FROM (SELECT workflow, unnest(parents) AS tail, children FROM graph)
 )
 SELECT DISTINCT pairs.workflow, tails.name AS parent, heads.name AS child

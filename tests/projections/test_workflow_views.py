@@ -23,7 +23,7 @@ def test_a_manager_job_is_running_with_its_last_counts_and_keeps_no_others(tmp_p
     assert views.sql(query, at=started + 8).rows == [("running", 0, 7, 0, "/bin/sim")]
     assert views.sql(query, at=started).rows == [("running", 0, None, None, "/bin/sim")]
     snapshot = projected(tmp_path, log.messages, batch=4).snapshot(0)
-    assert snapshot.value("SELECT count(*) FROM kept.bulk_steps WHERE type = 'workflow_counted'") == 1
+    assert snapshot.value("SELECT count(*) FROM kept.bulk_events WHERE type = 'workflow_counted'") == 1
     assert snapshot.value("SELECT ad.DAG_NodesDone::INT FROM jobs") == 29
 
 

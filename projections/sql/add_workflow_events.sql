@@ -1,11 +1,11 @@
-INSERT INTO live.workflow_steps BY NAME
+INSERT INTO live.workflow_events BY NAME
 WITH events AS MATERIALIZED (
     SELECT position, "at", type, cluster AS workflow, reason, data, unnest(from_json(data, '{
         "node": "INTEGER", "step": "BIGINT", "script": "VARCHAR", "first_node": "INTEGER",
         "for_node": {"workflow": "INTEGER", "node": "INTEGER"}
     }'))
     FROM arrived
-    WHERE NOT is_step OR type = 'manager_started'
+    WHERE NOT names_one_job OR type = 'manager_started'
 ), graphs AS (
     SELECT position, "at", type, workflow, first_node, unnest(from_json(data, '{
         "edges": [[["INTEGER"]]],

@@ -1,4 +1,4 @@
-INSERT INTO kept.bulk_steps BY NAME
+INSERT INTO kept.bulk_events BY NAME
 WITH events AS (
     SELECT position, "at", type, cluster, reason, event_stays AS stays, unnest(from_json(data, '{
         "procs": [["BIGINT"]], "code": "BIGINT", "subcode": "BIGINT", "attributes": "JSON"

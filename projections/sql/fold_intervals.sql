@@ -1,7 +1,7 @@
--- Cuts each run in `steps` into stretches, one from its match and one from each report.
+-- Cuts each run in `single_events` into intervals, one from its match and one from each report.
 --
 -- Every length comes from one clock: the worker's between two reports, and the broker's before the first and
--- after the last. A live run's last stretch has `open_since`, and whoever reads it adds the time since then.
+-- after the last. A live run's last interval has `open_since`, and whoever reads it adds the time since then.
 WITH ends AS (
     SELECT cluster, proc, run,
         min(CASE WHEN type = 'run_accepted' THEN position END) AS accepted_position,
@@ -10,7 +10,7 @@ WITH ends AS (
         min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at,
         epoch_us(min("at")) + min(lasted_us) AS ended_us,
         min(event_outcome) AS outcome
-    FROM steps
+    FROM single_events
     WHERE moves_run
     GROUP BY ALL
 ), marks AS (
@@ -22,7 +22,7 @@ WITH ends AS (
         END AS turn,
         CASE WHEN type <> 'run_measured' THEN type = 'run_suspended' END AS freezes,
         CASE WHEN type IN ('run_healthy', 'run_unhealthy') THEN type = 'run_healthy' END AS serves
-    FROM steps JOIN ends USING (cluster, proc, run)
+    FROM single_events JOIN ends USING (cluster, proc, run)
     WHERE moves_run AND (
         type = 'job_matched'
         OR position >= accepted_position AND elapsed_us IS NOT NULL
@@ -75,7 +75,7 @@ SELECT cluster, proc, run, position, "at", phase,
         -- A run that was given up ends when it was last heard of.
         WHEN lasts_until_close AND type <> 'run_exited' AND ended_us IS NOT NULL THEN ended_us - epoch_us("at")
         WHEN lasts_until_close THEN epoch_us(closed_at) - epoch_us("at")
-        -- The first report may have waited for later ones, whose time is counted in their own stretches.
+        -- The first report may have waited for later ones, whose time is counted in their own intervals.
         WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at") - (committed_us - next_us)
         ELSE next_us - begin_us
     END) AS length_us,
