@@ -19,7 +19,7 @@ from roost.protocol.rows import Run
 _PACKAGE = files("roost.projections")
 
 EVENT_TABLES = ("parsed_events", "submitted", "bulk_events")
-SEALED_TABLES = (*STEP_TABLES, "folded_jobs", "runs", "submissions", "workflow_events")
+SEALED_TABLES = (*EVENT_TABLES, "folded_jobs", "runs", "submissions", "workflow_events")
 VIEWED_TABLES = (*SEALED_TABLES, "machine_events")
 LIVE_TABLES = (*VIEWED_TABLES, "described")
 
