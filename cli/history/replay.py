@@ -14,7 +14,6 @@ from roost.cli.terminal.output import Styled
 from roost.cli.workflows import tables as dag_tables
 from roost.client.replay import Replay, State
 from roost.events.errors import RoostError
-from roost.formats.text import read_text
 from roost.protocol.rows import Step
 
 ROWS_IN_TEXT = 10
@@ -53,7 +52,7 @@ def replay(
         if is_interactive:
             _converse(place, first, rows)
             return
-        moves = _script(lines or re.split("[;\n]", read_text("-")))
+        moves = _script(lines or re.split("[;\n]", prompt.piped_text()))
         if moves:
             steps: Iterable[Step] = (move(place) for move in moves)
         else:

@@ -16,7 +16,6 @@ from roost.cli.terminal.output import Styled, Table, Text
 from roost.client.files import replacing
 from roost.client.views import Views
 from roost.events.errors import RoostError
-from roost.formats.text import read_text
 from roost.protocol.queries import SqlFormat
 from roost.protocol.rows import SqlResult
 
@@ -58,7 +57,7 @@ def sql(
         elif query is None and sys.stdin.isatty() and target is None:
             _converse(source, chosen, moment)
         else:
-            text = read_text("-") if query is None or query == "-" else query
+            text = prompt.piped_text() if query is None or query == "-" else query
             if target is None:
                 _print(source, text, chosen, moment)
             else:

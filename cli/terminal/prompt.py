@@ -1,11 +1,13 @@
-"""Reading from the user: the prompts of `roost sql` and `roost replay`."""
+"""Reading from the user: the prompts of `roost sql` and `roost replay`, and text piped to them."""
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Iterator
 
 from roost.cli.terminal import output
 from roost.events.errors import RoostError
+from roost.formats.text import read_stream
 
 
 def ask(label: str) -> str | None:
@@ -28,3 +30,7 @@ def carrying_on() -> Iterator[None]:
         output.complain(str(error))
     except KeyboardInterrupt:
         output.say()
+
+
+def piped_text() -> str:
+    return read_stream(sys.stdin.buffer, "standard input")

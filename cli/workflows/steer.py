@@ -11,7 +11,7 @@ import typer
 from roost.cli import options
 from roost.cli.jobs.fetch import name_left_behind
 from roost.cli.jobs.wait import fail_for_held
-from roost.cli.terminal import output, words
+from roost.cli.terminal import output, prompt, words
 from roost.cli.workflows import tables as dag_tables
 from roost.client.pool import Client
 from roost.client.workflows import check_dag
@@ -156,7 +156,7 @@ def add(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Lines of a DAG, or - for standard input.")],
 ) -> None:
     """Add nodes and edges to a live workflow. PARENT lines may name the nodes that it has."""
-    text, name = read_text(file), "<stdin>" if file == "-" else file
+    text, name = (prompt.piped_text(), "<stdin>") if file == "-" else (read_text(file), file)
     with Client() as client:
         result = client.dag.add(workflow, text, name=name)
     output.warn(*result.warnings)
