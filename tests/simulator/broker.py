@@ -21,7 +21,7 @@ WRONG_LAST_SEQUENCE = 10071
 class Broker:
     def __init__(self, kernel):
         self.kernel, self.network = kernel, Network(kernel)
-        self.log, self.consumers = [], {}
+        self.log, self.consumers, self.objects = [], {}, {}
         self.on_commit = lambda commit, process: None
         self._last_by_subject, self._by_id, self._other_messages = {}, {}, 0
         # Versions of the broker differ in which check they make first.
@@ -128,13 +128,12 @@ class Streams:
         return self.call(self.broker.add_consumer, opt_start_seq)
 
 
-class ObjectStore:
-    """In place of the transfers of `Objects`. An object travels whole, once its host can reach the broker."""
+class ObjectStore(objects.Objects):
+    """An object travels whole, once its host can reach the broker."""
 
-    OPERATIONS = ("put", "get", "has", "names", "room", "delete")
-
-    def __init__(self, kernel):
-        self._kernel, self._stored = kernel, {}
+    def __init__(self, broker, address):
+        super().__init__(address)
+        self._kernel, self._stored = broker.kernel, broker.objects
 
     async def put(self, name, source):
         source.seek(0)

@@ -23,8 +23,7 @@ class Faults:
         if self._awaited in self._pool.referee.counts:
             self._awaited = None
             self._victims_steps_left = self._kernel.seed + 1
-            named = (each for each in self._pool.services.values() if each.name == self._scenario.victim)
-            self._victim = next(each for each in named if not each.service.standing_by)
+            self._victim = next(each for each in self._pool.services if each.leads(self._scenario.victim))
         for kind in self._at_commit.pop(sequence, ()):
             if self._random.random() < 0.8:
                 self._at_step.setdefault(self._kernel.steps + self._random.randrange(60), []).append(kind)
@@ -55,11 +54,7 @@ class Faults:
         if self._scenario.victim:
             return self._victim
         busy = getattr(self._kernel.current, "supervised", None)
-        return (
-            busy
-            if busy and self._random.random() < 0.7
-            else self._random.choice([*self._pool.services.values()])
-        )
+        return busy if busy and self._random.random() < 0.7 else self._random.choice(self._pool.services)
 
     def _host(self):
         return (
@@ -129,7 +124,7 @@ class Faults:
     def reboot(self, length_s):
         """Its files survive, and its monotonic clock begins again."""
         host = self._service().host
-        for service in self._pool.services.values():
+        for service in self._pool.services:
             if service.host is host:
                 self.crash(length_s, service)
         self._pool.end_programs(host)

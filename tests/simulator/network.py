@@ -201,10 +201,3 @@ class Link:
 def _settle(answer, outcome):
     if not answer.done():
         (answer.set_exception if isinstance(outcome, Exception) else answer.set_result)(outcome)
-
-
-async def connect_service(broker, bus):
-    await broker.kernel.current.host.reachable()
-    link = Link(broker, "roost:services", bus._connection_kwargs["reconnected_cb"])
-    bus.config.connect(link)
-    return link

@@ -27,7 +27,7 @@ from roost.services.worker.machine import live_attributes
 from tests.simulator import clouds, preemption, programs
 from tests.simulator.broker import Broker, ObjectStore
 from tests.simulator.kernel import Host, Process
-from tests.simulator.network import Link, connect_service
+from tests.simulator.outside import PretendedBroker, PretendedClient, PretendedSystem
 from tests.simulator.referee import Referee
 from tests.simulator.scenario import SHORT_LEASE_S
 
@@ -38,16 +38,17 @@ NO_GUARD = SimpleNamespace(has_killed=False)
 
 
 class Supervised:
-    """One service on one host, started again whenever it ends."""
+    """A process that hosts some services, and is started again whenever it ends."""
 
-    def __init__(self, pool, name, host, home, settings, address):
-        self.name, self.host, self.home = name, host, home
-        self._pool, self._kernel = pool, pool.kernel
-        self._make = lambda: KINDS[name](home, settings, address)
+    def __init__(self, pool, names, host, home, settings, address):
+        self.names, self.host, self.home = names, host, home
+        self._pool, self._kernel, self._settings, self._address = pool, pool.kernel, settings, address
         self.down_for_s, self.is_gone = 0.0, False
         self.on_exit = lambda: None
-        self.service = self.process = None
         self._start()
+
+    def leads(self, name):
+        return any(each.name == name and not each.standing_by for each in self.services)
 
     def awake_for(self, length_s, since):
         is_awake = self.process.alive and self.process.parked is None
@@ -60,7 +61,8 @@ class Supervised:
     def _start(self):
         if self.is_gone:
             return
-        self.service, self.process = None, Process(self._kernel, self.host, self.name)
+        name = self.names[0] if len(self.names) == 1 else "services"
+        self.services, self.process = [], Process(self._kernel, self.host, name)
         self.process.supervised = self
         self.process.on_death.append(self._died)
         self.process.create_task(self._serve())
@@ -72,8 +74,13 @@ class Supervised:
     async def _serve(self):
         process = self.process
         try:
-            self.service = self._make()
-            await self.service.serve()
+            if self.names[0] in ("worker", "access"):
+                self.services = [KINDS[self.names[0]](self.home, self._settings, self._address)]
+                host = self.services[0]
+            else:
+                host = ServiceHost(self.home, self._settings, self._address, **self._pool.outside)
+                self.services = [KINDS[name](host) for name in self.names]
+            await host.serve()
             self._kernel.tell(f"{process.name} has stopped")
             self.on_exit()
         except Exception as error:
@@ -97,10 +104,19 @@ class Pool:
         self.provider = clouds.Provider(self)
         self.broker, self.referee = Broker(kernel), Referee(kernel, self)
         self.broker.network.on_answer = self.referee.answered
-        self.services, self.workers, self.keepers, self.hosts = {}, {}, {}, []
+        self.services, self.workers, self.keepers, self.hosts = [], {}, {}, []
         self.has_standbys = random.choice(scenario.standbys)
         self.lease_s = random.choice(scenario.leases_s)
-        self.snapshot_after_s = random.choice((0.5, 5.0, 100_000))
+        self.is_together = random.choice(scenario.together)
+        self.outside = {
+            "system": PretendedSystem(self),
+            "make_broker": functools.partial(PretendedBroker, self.broker),
+            "make_client": functools.partial(PretendedClient, self.broker),
+            "make_objects": functools.partial(ObjectStore, self.broker),
+            "snapshot_after_s": random.choice((0.5, 5.0, 100_000)),
+            # This only saves time.
+            "lease_look_s": 1.0,
+        }
         self.machines = {
             name: random.randint(1, 3) for name in "ab"[: random.choice(scenario.machine_counts)]
         }
@@ -110,7 +126,7 @@ class Pool:
 
     def start(self):
         self.kernel.tell(f"cpus {self.machines}, remote {self.remote & self.machines.keys() or None}")
-        self.kernel.tell(f"lease {self.lease_s} s, standbys {self.has_standbys}")
+        self.kernel.tell(f"lease {self.lease_s} s, standbys {self.has_standbys}, together {self.is_together}")
         scheduler = {"quick_failure": self.kernel.random.choice((0, 10)), "probe_every": 3}
         scheduler |= {
             "preempt": self.kernel.random.random() < 0.8,
@@ -121,8 +137,13 @@ class Pool:
         settings = self.settings = Settings(
             lease=self.lease_s, scheduler=scheduler, clouds=cloud, rank=rank, **_MACHINE
         )
+        processes = (
+            [["scheduler", "workflow"], ["access"]]
+            if self.is_together
+            else [[name] for name in HEAD_SERVICES]
+        )
         for number in (1, 2) if self.has_standbys else (1,):
-            self._add(f"head{number}", HEAD_SERVICES + ("cloud",) * bool(cloud), settings, number)
+            self._add(f"head{number}", processes + [["cloud"]] * bool(cloud), settings, number)
         for name, cpus in self.machines.items():
             own = {"machine": name, "cpus": cpus, "shared_files": name not in self.remote}
             self._add_worker(name, settings.model_copy(update=own))
@@ -133,7 +154,7 @@ class Pool:
         self.workers[name].on_exit = on_exit
 
     def remove_vm(self, name):
-        worker = self.services.pop(("worker", name))
+        self.services.remove(worker := self.workers[name])
         worker.is_gone = True
         worker.process.kill()
         self.end_programs(worker.host)
@@ -150,8 +171,8 @@ class Pool:
             program.signal(signal.SIGKILL)
 
     def _add_worker(self, name, settings):
-        self._add(name, ["worker"], settings)
-        self.workers[name] = self.services["worker", name]
+        self._add(name, [["worker"]], settings)
+        self.workers[name] = self.services[-1]
         self.referee.may_lose_runs |= {name} if self.lease_s == SHORT_LEASE_S else set()
 
     def add_host(self, name):
@@ -161,7 +182,7 @@ class Pool:
     def address(self, user):
         return Address("nats://one", user, "", DOMAIN, ["nats://two"] if self.has_standbys else ())
 
-    def _add(self, name, services, settings, head=None):
+    def _add(self, name, processes, settings, head=None):
         host, home = self.add_host(name), Home(self.folder / name)
         address = self.address(f"machine:{name}" if name in self.remote else heads.SERVICE_USER)
         home.run.mkdir(parents=True)
@@ -169,34 +190,34 @@ class Pool:
             file.write_bytes(address.encode())
         if head:
             home.head_file.write_text(heads.Head(number=head, administrator="root").model_dump_json())
-        for service in services:
-            self.services[service, name] = Supervised(self, service, host, home, settings, address)
+        self.services += [Supervised(self, names, host, home, settings, address) for names in processes]
 
     def _after_thread(self):
-        if self.kernel.current.name.startswith("access"):
+        if (supervised := getattr(self.kernel.current, "supervised", None)) and "access" in supervised.names:
             self.referee.replay.check_user_logs()
 
     @contextlib.contextmanager
     def seams(self):
-        kernel, broker, store = self.kernel, self.broker, ObjectStore(self.kernel)
+        kernel, broker, store = self.kernel, self.broker, ObjectStore(self.broker, self.address("x"))
+        system = self.outside["system"]
         replacements = {
             "time.time": kernel.wall_time,
             "time.monotonic": kernel.monotonic_time,
             "os.urandom": kernel.random.randbytes,
             "secrets.token_bytes": kernel.random.randbytes,
-            "subprocess.Popen": self._start_script,
-            "faststream.nats.NatsBroker._connect": lambda bus: connect_service(broker, bus),
+            "subprocess.Popen": lambda argv, **_: system.start(argv, self._tag),
             **{
                 f"roost.services.runtime.objects.Objects.{name}": getattr(store, name)
-                for name in store.OPERATIONS
+                for name in ("put", "get", "has", "names", "room", "delete")
             },
-            "roost.protocol.connection.connect_once": self._connect,
+            "roost.protocol.connection.Connection.connect": PretendedClient(broker, None).connect,
+            "roost.services.platform.tags.Family.members": lambda _: {},
             "roost.services.worker.process.keeper_link.KeeperLink.connect": self._find_keeper,
             "roost.services.worker.process.keeper_link.KeeperLink.is_there": self._has_keeper,
             "roost.services.access.workflows.guarding.Guard": lambda *_: contextlib.nullcontext(NO_GUARD),
             "roost.services.platform.syncing.sync_file_systems": lambda folders: None,
-            "roost.services.platform.tags.find": self._find,
-            "roost.services.platform.tags.signal_all": self._signal,
+            "roost.services.platform.tags.find": system.find,
+            "roost.services.platform.tags.signal_all": system.signal,
             "roost.services.platform.tags.inherited_by_children": self._tagging,
             "roost.services.platform.processes._is_alive": lambda pid: True,
             "roost.services.platform.processes.wait": programs.wait,
@@ -209,7 +230,7 @@ class Pool:
             "roost.services.cloud.shell.driver_class": lambda name: self.provider.driver,
             "roost.services.worker.process.health.own_address": lambda *_: kernel.current.host.name,
             "roost.services.runtime.host.Host.__init__.__kwdefaults__": ServiceHost.__init__.__kwdefaults__
-            | {"snapshot_after_s": self.snapshot_after_s, "lease_look_s": 1.0},
+            | self.outside,
             "roost.protocol.connection.Connection.first_patience_s": float("inf"),
             # These only save time.
             "roost.protocol.connection.Connection.retry_pause_s": 0.5,
@@ -227,11 +248,6 @@ class Pool:
             patches.enter_context(warnings.catch_warnings(action="error", category=IllegalMove))
             yield
 
-    async def _connect(self, address, first_broker=0):
-        if self.kernel.current.host.cut_until > self.kernel.now:
-            raise OSError("it does not answer")
-        return first_broker, Link(self.broker, address.user)
-
     def _has_keeper(self, folder):
         host = self.kernel.current.host
         return host in self.keepers and self.keepers[host].process.alive
@@ -242,25 +258,10 @@ class Pool:
             self.keepers[host] = programs.Keeper(self.kernel, self.referee.job_started)
         return self.keepers[host].greet()
 
-    def _find(self, tags):
-        found = {}
-        for program in self.kernel.current.host.programs.values():
-            if program.tag in tags:
-                found.setdefault(program.tag, []).append(program.pid)
-        return found
-
-    def _signal(self, pids, number):
-        for program in filter(None, map(self.kernel.current.host.programs.get, sorted(pids))):
-            program.signal(number)
-
     @contextlib.contextmanager
     def _tagging(self, tag):
         self._tag = tag
         yield
-
-    def _start_script(self, argv, **_):
-        self.referee.script_started(argv)
-        return programs.Program(self.kernel, self._tag, self.kernel.random.expovariate(4))
 
 
 class _Storyteller(logging.Handler):

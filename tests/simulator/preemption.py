@@ -1,4 +1,4 @@
-"""The referee's rules for taking a run's room. Each is from the manual, and none from the scheduler's code."""
+"""The referee's rules for taking a run's room. They are the manual's, and share no code with the scheduler."""
 
 import re
 

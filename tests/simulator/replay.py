@@ -28,7 +28,7 @@ class Replay:
 
     def compare(self, process, service):
         """If it stands at the end of the log, with no decision on its way there."""
-        if self._compared.get(process) == self.state.cursor.sequence:
+        if self._compared.get(service) == self.state.cursor.sequence:
             return
         if replica := vars(service).get("_replica"):
             if replica.own_events_ahead:
@@ -39,7 +39,7 @@ class Replay:
         else:
             return
         if cursor.sequence == self.state.cursor.sequence:
-            self._compared[process] = cursor.sequence
+            self._compared[service] = cursor.sequence
             for part, outline in (("pool", _outline_of_pool), ("workflows", _outline_of_workflows)):
                 if hasattr(state, part):
                     live, replayed = outline(getattr(state, part)), outline(getattr(self.state, part))

@@ -10,6 +10,8 @@ SHORT_LEASE_S, LONG_LEASE_S = 6, 2400
 
 class Scenario(NamedTuple):
     standbys: Sequence[bool] = (False, False, False, True)
+    # Whether a head's services share one process.
+    together: Sequence[bool] = (False, True)
     leases_s: Sequence[int] = (SHORT_LEASE_S, SHORT_LEASE_S, LONG_LEASE_S)
     machine_counts: Sequence[int] = (1, 2, 2)
     workloads: Sequence[str] = (

@@ -62,8 +62,9 @@ class _Simulation:
 
     def _stepped(self):
         process = self._kernel.current
-        if (supervised := getattr(process, "supervised", None)) and supervised.service:
-            self._referee.stepped(process, supervised.service)
+        if supervised := getattr(process, "supervised", None):
+            for service in supervised.services:
+                self._referee.stepped(process, service)
         self._faults.stepped()
 
     def _look(self):
@@ -86,8 +87,8 @@ class _Simulation:
             return "a process"
         if not self._referee.replay.check_user_logs():
             return "a user log"
-        if not all(map(_is_kept, self._pool.folder.glob("*/worker/runs/*"))):
-            return "the deleting of scratch folders"
+        if left := [each.name for each in self._pool.folder.glob("*/worker/runs/*") if not _is_kept(each)]:
+            return f"the deleting of the scratch folders {sorted(left)}"
         return None
 
     def _judge_the_end(self):

@@ -10,12 +10,12 @@ from roost.formats import dag
 from roost.formats.submit import Description
 from roost.protocol import commands, sharing, steering
 from roost.protocol.clouds import EndVms
-from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.selection import Selection
 from tests.simulator import clouds
 from tests.simulator.apps import AppOwner
 from tests.simulator.kernel import Process
+from tests.simulator.outside import PretendedClient
 from tests.simulator.programs import CHECKPOINT_EXIT
 from tests.simulator.referee import FORCED
 
@@ -32,7 +32,7 @@ TRAITS = {
 }
 
 
-class PatientConnection(Connection):
+class PatientClient(PretendedClient):
     def ask(self, request, patience_s=None):
         return super().ask(request, math.inf)
 
@@ -42,7 +42,7 @@ class Users:
         self._pool, self._kernel, self._random = pool, pool.kernel, pool.kernel.random
         self._folder = pool.user_folder
         self._process = Process(self._kernel, pool.add_host("desk"), "ann")
-        self._connection = PatientConnection(home := Home(pool.folder / "desk"))
+        self._connection = PatientClient(pool.broker, home := Home(pool.folder / "desk"))
         home.path.mkdir()
         home.login_file.write_bytes(pool.address("admin:ann").encode())
         self._reasons = 0
