@@ -131,6 +131,3 @@ class Keys(Table):
     placement: Placement = Placement()
     restart: Restart = Restart()
     update: Update = Update()
-
-
-NAME_PATTERN = APP_NAME_PATTERN

@@ -26,8 +26,9 @@ from roost.formats.dag.rescue import (
     set_rescue_files_aside,
 )
 from roost.formats.dag.running import LIVE_MANAGERS, refuse_if_running
+from roost.formats.dag.scripts import script_argv
 from roost.formats.dag.status import Outcome, metrics_text, node_status_text, status_table
-from roost.formats.dag.submitting import NodeFacts, script_argv
+from roost.formats.dag.submitting import NodeFacts
 from roost.formats.dag.warnings import NodeWarnings
 from roost.formats.dag.writing import write_file
 

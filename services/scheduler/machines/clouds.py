@@ -10,8 +10,6 @@ from roost.services.model.fleet import Cloud, Limit, Vm
 from roost.services.model.matching import admission, fit, placement
 from roost.services.model.matching.admission import Applicant
 from roost.services.model.matching.fit import Fit
-from roost.services.model.matching.placement import allowances as allowances
-from roost.services.model.matching.placement import copies as copies
 from roost.services.model.run import Machine
 from roost.services.model.world import World
 from roost.services.scheduler.machines import contact
