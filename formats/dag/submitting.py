@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 from roost.formats.dag.model import Node, Settings
 from roost.formats.dag.options import Options
@@ -27,6 +28,10 @@ class NodeFacts(ScriptFacts):
     accounting_group_user: str = ""
     options: Options = field(default_factory=Options)  # The manager's, which a subdag inherits from.
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # The manager's, for a subdag.
+
+    @classmethod
+    def of(cls, facts: ScriptFacts, **more: Any) -> Self:
+        return cls(**{each.name: getattr(facts, each.name) for each in fields(ScriptFacts)}, **more)
 
 
 def describe(node: Node, facts: NodeFacts, submit_file: str) -> Description:
