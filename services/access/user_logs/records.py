@@ -152,7 +152,8 @@ class Recorder:
             # A doubted run's exit is reported, but never accepted.
             case ev.RunClosed(outcome="retried") if isinstance(end := run.exit or run.final_report, _EXITS):
                 return [writing.requeued(_used(run), end.exit_code, end.exit_signal, event.reason or "")]
-            case ev.RunClosed() if event.started and not run.exit:
+            # An exit whose outputs are lost leads to no termination or hold that would end the run.
+            case ev.RunClosed() if event.started and (not run.exit or event.outcome == "lost"):
                 return [writing.evicted(_used(run), _resources(run, self._at))]
         return []
 
