@@ -17,6 +17,7 @@ from roost.events.models import Event, Model, StoredEvent, Unreadable
 
 FORMAT_VERSION = 1
 MAX_COMMIT_BYTES = 512 * 1024
+MAX_EVENTS_BYTES = MAX_COMMIT_BYTES - 1024
 UNREADABLE_EXCERPT_CHARS = 1000
 _HEAD = re.compile(rb'\{"v":1,"id":"([\w-]+)"')
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainSerializer, TypeAdapter
 
 from roost.events.models.base import ClusterEvent, JobEvent, ProcRanges
-from roost.formats.dag import DotFile, Node, Settings, StatusFile
+from roost.formats.dag.model import DotFile, Node, Settings, StatusFile
 
 ScriptKind = Literal["pre", "post", "hold"]
 StopCause = Literal["aborted", "removed", "goal reached", "goal out of reach"]

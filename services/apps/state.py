@@ -82,7 +82,7 @@ class State:
         self.answers = Answers()
         self.by_cluster: dict[int, tuple[App, Instance]] = {}
 
-    def apply(self, event: ev.Event) -> list[App]:
+    def apply(self, event: ev.Event, at: float = 0.0) -> list[App]:
         """Returns the apps that it concerns."""
         if isinstance(event, ev.AppEvent):
             self._apply_own(event)

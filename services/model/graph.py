@@ -6,7 +6,7 @@ done, and a child counts its edges that are not met.
 
 from collections.abc import Callable, Iterable
 
-from roost.formats.dag import Edge
+from roost.formats.dag.model import Edge
 
 
 class Graph:
