@@ -1,4 +1,4 @@
-"""The referee's rules for taking a run's room. They are the manual's, and share no code with the scheduler."""
+"""The referee's rules for taking a run's room. They share no code with the scheduler."""
 
 import re
 
@@ -41,8 +41,9 @@ class PreemptionRules:
         if not waiting or waiting.live or waiting.removed:
             self._kernel.violated(f"a run is preempted for job {winner}, which does not wait")
             return
-        # Or the room was not kept for the winner.
-        referee.once("preemption of", (event.cluster, event.proc), "for run", waiting.runs + 1, "of", winner)
+        # Or the room was not kept for the winner, as it must be unless its machine goes away.
+        turn = waiting.runs, referee.counts["machine_absent"]
+        referee.once("preemption of", (event.cluster, event.proc), "for", winner, "in its turn", turn)
         ground = self._ground(referee.ads[winner[0]], referee.ads[event.cluster], victim.match, event)
         self._require(ground, f"run {event.run_id} is preempted for job {winner} with no ground")
         referee.counts[f"{how} for {ground}"] += 1

@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,43 @@ def test_the_guarantees_hold_for_jobs_that_are_matched_early():
     ]
     assert [outcome.story for outcome in outcomes if outcome.violation] == []
     assert sum(outcome.counts["slot_taken"] for outcome in outcomes) > 0
+
+
+CONTESTS = {
+    "eviction for urgency": ("plain", "urgent"),
+    "suspension for urgency": ("plain", "urgent brief"),
+    "eviction for fair share": ("plain", "ben"),
+    "eviction for niceness": ("nice", "plain"),
+    "eviction for rank": ("urgent", "favoured"),
+}
+# What the referee must have counted, and the seeds' scenario.
+AIMS = {
+    **{name: {"workloads": ["contest"], "contests": [contest]} for name, contest in CONTESTS.items()},
+    "delivery by a release": {"workloads": ["blocked"]},
+    "app_update_begun, instance stopped, app_deleted": {"workloads": ["app"], "app_changes": ["update"]},
+    "app_update_stalled, instance failed": {"workloads": ["app"], "app_changes": ["break"]},
+    "vm_joined, vm retired": {"workloads": ["cloud"]},
+    **{
+        counted: {"workloads": ["cloud"], "cloud_failures": [failure], "cloud_failure_share": 1}
+        for counted, failure in {
+            "provider lost answer, vm_joined": "lost answer",
+            "vm refused": "refused",
+            "vm reclaimed": "reclaim",
+        }.items()
+    },
+}
+
+
+@pytest.mark.parametrize("aim", AIMS)
+def test_the_guarantees_hold_in_seeds_that_reach(aim):
+    counts = Counter()
+    for seed in range(20):
+        outcome = simulate(seed, **AIMS[aim])
+        assert outcome.violation is None, outcome.story
+        counts += outcome.counts
+        if all(counts[name] for name in aim.split(", ")):
+            return
+    pytest.fail(f"no seed reaches it: {counts}")
 
 
 def test_it_finds_a_writer_with_no_fence(monkeypatch):
