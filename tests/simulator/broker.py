@@ -19,8 +19,8 @@ WRONG_LAST_SEQUENCE = 10071
 
 
 class Broker:
-    def __init__(self, kernel):
-        self.kernel, self.network = kernel, Network(kernel)
+    def __init__(self, kernel, fences):
+        self.kernel, self.network, self._fences = kernel, Network(kernel), fences
         self.log, self.consumers, self.objects = [], {}, {}
         self.on_commit = lambda commit, process: None
         self._last_by_subject, self._by_id, self._other_messages = {}, {}, 0
@@ -43,6 +43,7 @@ class Broker:
         last, earlier = self._last_by_subject.get(subject), self._by_id.get(headers.get(api.Header.MSG_ID))
         expected = headers.get(api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE)
         is_fenced = expected is not None and int(expected) != (last.seq if last else 0)
+        is_fenced &= self._fences or not subject.startswith(log.SUBJECT_PREFIX)
         if earlier and not (is_fenced and self._fences_first):
             return SimpleNamespace(seq=earlier.seq, duplicate=True)
         if is_fenced:

@@ -102,7 +102,7 @@ class Pool:
         self.skew_s = 3 if {"app", "cloud"} & {*self.workloads} else 600
         self.parents, self.obstacles, self.faults_so_far = {}, set(), 0
         self.provider = clouds.Provider(self)
-        self.broker, self.referee = Broker(kernel), Referee(kernel, self)
+        self.broker, self.referee = Broker(kernel, scenario.fences), Referee(kernel, self)
         self.broker.network.on_answer = self.referee.answered
         self.services, self.workers, self.keepers, self.hosts = [], {}, {}, []
         self.has_standbys = random.choice(scenario.standbys)

@@ -1,6 +1,6 @@
 """What a test may fix, to aim seeds at one kind of trouble. The seed chooses all the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 # Below every timeout; past a service's lease; past the short lease of runs and the scheduler's patience.
@@ -51,6 +51,9 @@ class Scenario(NamedTuple):
     # service's Nth step since the first such event.
     victim: str | None = None
     after: str | None = None
+    # For planting faults: services to use in place of the real ones, and whether writers are fenced.
+    services: Mapping[str, type] = {}
+    fences: bool = True
 
 
 # Enough short jobs to be matched early.

@@ -7,15 +7,14 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from nats.js.api import Header
 
-from roost.events.writer import LogWriter
 from roost.services.access.user_logs import appending
 from roost.services.model.pool import Pool
 from tests.simulator.scenario import LONG, MANY_SHORT, MEDIUM, SHORT_LEASE_S
 from tests.simulator.simulation import simulate
 
 QUIET = {"standbys": [False], "machine_counts": [1], "command_counts": [0], "workloads": ["jobs"]}
+QUIET |= {"together": [False]}
 QUIET |= {"job_lengths_s": [0.05], "leases_s": [SHORT_LEASE_S], "fault_lengths_s": [(1, 2)]}
 OUTLASTING = {"fault_lengths_s": [(24, LONG[1])], "job_lengths_s": [40]}
 FAILOVER = {"standbys": [True], "fault_lengths_s": [(MEDIUM[1], MEDIUM[1] + 1)], "faults": ["pause"]}
@@ -88,13 +87,9 @@ def test_the_guarantees_hold_in_seeds_that_reach(aim):
     pytest.fail(f"no seed reaches it: {counts}")
 
 
-def test_it_finds_a_writer_with_no_fence(monkeypatch):
-    def unfenced(self, connection, name, publish, make=LogWriter.__init__):
-        fence = Header.EXPECTED_LAST_SUBJECT_SEQUENCE
-        make(self, connection, name, lambda body, headers: publish(body, headers | {fence: None}))
-
-    monkeypatch.setattr(LogWriter, "__init__", unfenced)
-    failure = first_failure(range(100), FAILOVER | {"victim": "scheduler", "after": "run_exited"})
+def test_it_finds_a_writer_with_no_fence():
+    unfenced = {"victim": "scheduler", "after": "run_exited", "fences": False}
+    failure = first_failure(range(100), FAILOVER | unfenced)
     assert failure.violation == "two processes write as scheduler"
     assert "FAULT pause of scheduler" in failure.story
 
