@@ -12,7 +12,7 @@ from pathlib import Path
 
 import duckdb
 
-from roost.events.lifecycle import JOB
+from roost.events.lifecycle import JOB, RUN
 from roost.projections import known
 from roost.protocol.rows import Run
 
@@ -37,6 +37,7 @@ _MOVES = (
 _PIECES = known.PIECES | {
     # The status that an event gives its job, or NULL.
     "new_status": f"CASE type {' '.join(_MOVES)} END",
+    "run_moves": ", ".join(map(repr, RUN.moves)),
     "run_columns": ", ".join(field.name for field in fields(Run)),
 }
 

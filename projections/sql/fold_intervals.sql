@@ -25,9 +25,11 @@ WITH ends AS (
     FROM single_events JOIN ends USING (cluster, proc, run)
     WHERE moves_run AND (
         type = 'job_matched'
-        OR position >= accepted_position AND elapsed_us IS NOT NULL
-            -- Leftovers are killed, and files kept, after the exit, but they are reported before it.
-            AND type NOT IN ('checkpoint_accepted', 'leftovers_killed', 'files_kept')
+        -- Other reports mark no moment. Leftovers are killed after the exit, for one, but reported before it.
+        OR position >= accepted_position AND elapsed_us IS NOT NULL AND type IN (
+            {run_moves}, 'work_begun', 'checkpoint_begun', 'checkpoint_saved', 'checkpoint_failed',
+            'run_measured', 'run_suspended', 'run_continued', 'run_healthy', 'run_unhealthy'
+        )
     )
 ), spans AS (
     SELECT *,
