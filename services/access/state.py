@@ -6,7 +6,7 @@ from roost.events import models as ev
 from roost.events.commits import Batch, Cursor
 from roost.formats.classad import Stored
 from roost.services.access.notifications.notices import Notices
-from roost.services.access.user_logs.arrears import Arrears
+from roost.services.access.user_logs.late_logs import LateLogs
 from roost.services.access.user_logs.records import Recorder
 from roost.services.model.pool import Pool
 from roost.services.model.workflows import Workflows
@@ -27,7 +27,7 @@ class State:
         self.workflows = Workflows()
         self.managers: dict[int, ManagerJob] = {}
         self.recorder = Recorder(self.pool, self.workflows)
-        self.arrears = Arrears()
+        self.late_logs = LateLogs()
         self.notices = Notices()
 
     def apply(self, batch: Batch) -> set[int]:
@@ -36,7 +36,7 @@ class State:
         self.cursor, at = batch.end, batch.end.at
         for position, event in enumerate(batch.events, batch.first_position):
             if isinstance(event, ev.UserLogsWritten):
-                self.arrears.apply(event, self.recorder)
+                self.late_logs.apply(event, self.recorder)
                 if event.user_log is not None:
                     continue
             # These two first, since a job that leaves the queue takes its attributes with it.

@@ -3,16 +3,17 @@
 import asyncio
 import socket
 import ssl
-from types import SimpleNamespace
 
 import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from roost.services.access.notifications import mailing, notifying
+from roost.services.access.effects import Compose
+from roost.services.access.notifications import channels, mailing, notifying
 from roost.services.access.notifications.notices import Notice, Notices
 from roost.services.model.settings import NotifySettings
 from roost.services.supervisor.broker import certificates
+from tests.access.driving import Driver, Part
 from tests.pools import until, write
 
 LOGIN = {"smtp_user": "roost", "smtp_password": "hunter2"}
@@ -75,15 +76,19 @@ async def notify(box, tmp_path, recipients, meanwhile=lambda recorded: None, **s
     for number, recipient in enumerate(recipients):
         notices.owed[number, 1, 0] = Notice(1, 0, number, recipient, "subject", "body")
     chosen = NotifySettings(smtp_host="127.0.0.1", smtp_port=box.port, domain="example.org", **settings)
-    notifier = notifying.Notifier(
-        notices, SimpleNamespace(append=recorded.extend), chosen, SimpleNamespace(logs=tmp_path)
-    )
-    running = asyncio.create_task(notifier.run())
+
+    async def do(effect):
+        if isinstance(effect, Compose):
+            return channels.compose(effect.notice, chosen)
+        return await asyncio.to_thread(channels.send, effect, chosen, tmp_path)
+
+    driver = Driver(Part(), do, recorded.extend)
+    driver.handle(notifying.Notifier(driver.core, notices, chosen).attend)
     try:
         await asyncio.to_thread(meanwhile, recorded)
         await asyncio.to_thread(until, lambda: len(recorded) == len(recipients))
     finally:
-        running.cancel()
+        await driver.stop()
     return [event.problem for event in sorted(recorded, key=lambda event: event.cause)]
 
 

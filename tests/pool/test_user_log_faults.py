@@ -13,49 +13,50 @@ import pytest
 from roost.compat import in_step
 from roost.events.commits import Batch, Cursor
 from roost.formats.userlog import writing
+from roost.protocol.commands import SyncUserLogs
+from roost.services.access import effects
+from roost.services.access.core import Committed, Core, SyncAsked, TookLead
 from roost.services.access.state import State
-from roost.services.access.user_logs import appending, keeping, turns
-from roost.services.access.user_logs.keeping import UserLogKeeper
+from roost.services.access.user_logs import appending, write_queue
+from roost.services.access.user_logs import writing as user_logs
 from roost.services.access.user_logs.records import Record
+from roost.services.model.settings import NotifySettings
+from tests.access.driving import Driver
 from tests.pools import read, until
 
 
 class Access:
-    """The keeper and its state, on real files, with a log in memory and a deputy that can be made to fail."""
-
-    are_processes = False
+    """The core, on real files, with a log in memory and a deputy that can be made to fail."""
 
     def __init__(self):
-        self.state, self.tasks, self.calls, self.faults = State(), [], Counter(), {}
+        self.state, self.driver, self.calls, self.faults = State(), None, Counter(), {}
         self.mended, self.on_disk, self.vouched = asyncio.Event(), {}, []
 
-    def start(self):
-        self.stop()
-        self.keeper = UserLogKeeper(self.state, self, self, self._leading, self._spawn)
-        self._spawn(self.keeper.write())
+    async def start(self):
+        if self.driver:
+            await self.driver.stop()
+        self.driver = Driver(Core(self.state, NotifySettings(), False), self._do, self.append)
+        self.driver.handle(TookLead())
 
-    def stop(self):
-        for task in self.tasks:
-            assert not task.done() or task.cancelled() or not task.exception()
-            task.cancel()
-        self.tasks = []
+    async def _do(self, effect):
+        match effect:
+            case effects.Answer(call, warnings):
+                call.set_result(warnings)
+            case effects.PutOnDisk(_, paths):
+                await self._call(paths, appending.put_on_disk, paths)
+            case effects.Append(_, records, through, in_doubt, last_try):
+                arguments = records, through, in_doubt, math.inf, last_try
+                return await self._call([records[0].path], appending.append, *arguments)
+        return None
 
-    def _spawn(self, work):
-        self.tasks.append(asyncio.create_task(work))
-        return self.tasks[-1]
-
-    async def _leading(self):
-        return math.inf
-
-    async def call(self, account, function, *args):
-        paths = args[0] if function is appending.put_on_disk else [args[0][0].path]
+    async def _call(self, paths, function, *args):
         self.calls[function.__name__] += 1
         fault = self.faults.get((function.__name__, os.path.dirname(paths[0])))
         if fault == "hangs":
             self.calls["hung"] += 1
             await self.mended.wait()
         elif fault:
-            return appending.Outcome(os.strerror(errno.ENOSPC), True, begun=bool(read(paths[0])))
+            return effects.Appended(os.strerror(errno.ENOSPC), True, begun=bool(read(paths[0])))
         if function is appending.put_on_disk:
             self.on_disk |= {path: read(path) for path in paths}
         return function(*args)
@@ -64,14 +65,10 @@ class Access:
         self.vouched.append(dict(self.on_disk))
         self._commit(events, len(events))
 
-    async def flush(self):
-        pass
-
     def _commit(self, events, size):
         before = self.state.cursor
         end = Cursor(before.sequence + 1, before.position + size, before.sequence + 1.0)
-        self.state.apply(Batch("access", 1, events, end))
-        self.keeper.news.set()
+        self.driver.handle(Committed([Batch("access", 1, events, end)]))
 
     async def log(self, *paths, cluster=1):
         """One more record for each file, waited for as a command would. Returns its text."""
@@ -85,19 +82,19 @@ class Access:
         return text
 
     async def settle(self):
-        async with asyncio.timeout(30):
-            await self.keeper.reach(self.state.cursor.sequence, "ada", ())
-            await self.keeper.mark_now("ada")
+        answer = asyncio.get_running_loop().create_future()
+        self.driver.handle(SyncAsked(answer, "ada", SyncUserLogs(jobs=()), self.state.cursor.sequence))
+        self.warnings = await asyncio.wait_for(answer, 30)
 
 
 @pytest.fixture
 async def access(monkeypatch):
-    monkeypatch.setattr(keeping, "STUCK_S", 0.2)
-    monkeypatch.setattr(keeping, "FIRST_RETRY_S", 0)
-    monkeypatch.setattr(turns, "SLOW_S", 0.05)
-    (running := Access()).start()
+    monkeypatch.setattr(user_logs, "STUCK_S", 0.2)
+    monkeypatch.setattr(user_logs, "FIRST_RETRY_S", 0)
+    monkeypatch.setattr(write_queue, "SLOW_S", 0.05)
+    await (running := Access()).start()
     yield running
-    running.stop()
+    await running.driver.stop()
 
 
 async def test_logs_are_on_disk_before_the_mark_and_share_a_sync(access, tmp_path):
@@ -113,17 +110,17 @@ async def test_a_full_log_holds_back_no_other_and_catches_up(access, tmp_path, r
     first = await access.log(full)
     access.faults["append", str(full.parent)] = "full"
     owed = await access.log(full, good) + await access.log(full, good)
-    [warning] = access.keeper.problems("ada", ())
+    [warning] = access.warnings
     assert str(full) in warning and "No space left" in warning
     good.unlink()
     await access.log(tmp_path / "third")
     assert len(access.state.recorder.backlog) == 1
     if restarts:
-        access.start()
+        await access.start()
     access.faults.clear()
     await access.settle()
     assert (read(full), read(good)) == (first + owed, None)
-    assert not access.state.arrears.logs and not access.keeper.problems("ada", ())
+    assert not access.state.late_logs.logs and not access.warnings
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -134,21 +131,21 @@ async def test_a_full_log_that_is_deleted_stays_deleted(access, tmp_path, restar
     full.unlink()
     access.faults.clear()
     if restarts:
-        access.start()
+        await access.start()
     await access.settle()
-    assert not full.exists() and not access.state.arrears.logs
+    assert not full.exists() and not access.state.late_logs.logs
     assert await access.log(full) == read(full)
 
 
 async def test_a_log_that_never_mends_is_given_up(access, tmp_path, monkeypatch):
     access.faults["append", str(tmp_path)] = "full"
     await access.log(tmp_path / "log")
-    assert access.state.arrears.logs
-    monkeypatch.setattr(keeping, "MAX_BEHIND_S", 0)
+    assert access.state.late_logs.logs
+    monkeypatch.setattr(user_logs, "MAX_BEHIND_S", 0)
     await access.settle()
     tries = access.calls["append"]
     await access.settle()
-    assert access.calls["append"] == tries and not access.state.arrears.logs
+    assert access.calls["append"] == tries and not access.state.late_logs.logs
 
 
 async def test_a_stuck_mount_takes_few_threads_and_stalls_no_other_log(access, tmp_path):
@@ -157,12 +154,12 @@ async def test_a_stuck_mount_takes_few_threads_and_stalls_no_other_log(access, t
     access.faults = {("append", str(path.parent)): "hangs" for path in stuck}
     text = await access.log(*stuck, good := tmp_path / "log")
     assert read(good) == text
-    assert access.calls["hung"] <= turns.MAX_SLOW_IN_FOLDER + turns.AT_ONCE
-    assert "does not answer" in access.keeper.problems("ada", ())[0]
-    assert len(access.state.arrears.logs) == len(stuck)
+    assert access.calls["hung"] <= write_queue.MAX_SLOW_IN_FOLDER + write_queue.AT_ONCE
+    assert "does not answer" in access.warnings[0]
+    assert len(access.state.late_logs.logs) == len(stuck)
     access.mended.set()
     async with asyncio.timeout(30):
-        while access.state.arrears.logs:
+        while access.state.late_logs.logs:
             await asyncio.sleep(0.01)
             await access.settle()
     assert {read(path) for path in stuck} == {text}
@@ -171,7 +168,7 @@ async def test_a_stuck_mount_takes_few_threads_and_stalls_no_other_log(access, t
 async def test_a_sync_that_hangs_is_not_vouched_for(access, tmp_path):
     access.faults["put_on_disk", str(tmp_path)] = "hangs"
     await access.log(path := tmp_path / "log")
-    assert list(access.state.arrears.logs) == [("", str(path))]
+    assert list(access.state.late_logs.logs) == [("", str(path))]
 
 
 def test_the_owner_is_told_and_other_logs_are_left_alone(pool, caplog):

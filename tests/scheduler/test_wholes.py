@@ -11,9 +11,11 @@ from roost.events.errors import RefusedError
 from roost.formats import dag
 from roost.formats.submit import Context, Description
 from roost.protocol import commands, parts
-from roost.services.access.workflows import submitting
+from roost.services.access.effects import Expand
+from roost.services.access.workflows import loading, submitting
 from roost.services.runtime.answering import Caller
 from roost.services.scheduler.runs import early_matching
+from tests.access.driving import Driver, Part, outcome_of
 from tests.scheduler.simulation import Simulation
 
 REQUESTS = {"RequestCpus": 1, "RequestMemory": 1, "RequestDisk": 1}
@@ -95,26 +97,26 @@ async def test_nodes_keep_their_order_and_a_refused_one_fails_alone(pool, monkey
     texts = [f"executable = /bin/true\n{line}\n{'' if 'queue' in line else 'queue'}" for line in lines]
     requests = []
 
-    async def ask(request, patience_s):
-        requests.append(request)
+    async def do(effect):
+        if isinstance(effect, Expand):
+            return loading.expand(effect)
+        requests.append(request := effect.request)
         for _ in range(3 * len(lines)):
             await asyncio.sleep(0)
         decision, outcome = pool.core.command(request, Caller("ada", f"n{id(request)}", is_service=True), 0.0)
         pool.record(decision)
         return json.dumps(outcome)
 
-    async def call(owner, function, *arguments):
-        return function(*arguments)
-
     monkeypatch.setattr(submitting, "_facts", lambda *_: None)
     monkeypatch.setattr(dag, "node_description", lambda node, _: Description.from_text(texts[int(node.name)]))
     nodes = [SimpleNamespace(definition=dag.Node(str(number), "/")) for number in range(len(lines))]
     workflow = SimpleNamespace(number=1, owner="ada", nodes=nodes)
     manager = SimpleNamespace(submit_host="host", environ={}, umask=0o022)
-    submitter = submitting.Submitter(workflow, SimpleNamespace(ask=ask), SimpleNamespace(call=call), print)
+    driver = Driver(Part(), do)
+    submitter = submitting.Submitter(driver.core, workflow, manager, print)
     asked = [SimpleNamespace(node=number, step=number + 1) for number in range(len(lines))]
     results = await asyncio.gather(
-        *(submitter.submit(each, manager) for each in asked), return_exceptions=True
+        *(outcome_of(submitter.submit(each), driver) for each in asked), return_exceptions=True
     )
     assert [isinstance(result, RefusedError) for result in results] == ["queue" in line for line in lines]
     node_of = {event.cluster: event.for_node.node for event in pool.events(ev.ClusterReserved)[1:]}

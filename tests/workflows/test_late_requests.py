@@ -7,10 +7,12 @@ from roost.events import models as ev
 from roost.formats import dag
 from roost.formats.submit import Description
 from roost.protocol import commands
+from roost.services.access.effects import AskScheduler
 from roost.services.access.workflows import submitting
 from roost.services.model.world import State
 from roost.services.runtime.answering import Caller
 from roost.services.scheduler.core import Core
+from tests.access.driving import Driver, Part, outcome_of
 
 WORKFLOW, NODE = 1, 0
 
@@ -31,9 +33,6 @@ class Scheduler:
     def reserve(self, step):
         return self.command(commands.Reserve("host", for_node=(WORKFLOW, NODE, step)))["cluster"]
 
-    async def ask(self, request, patience_s):
-        return json.dumps(self.command(request))
-
 
 def test_a_step_that_the_node_has_left_behind_gets_no_cluster():
     scheduler = Scheduler()
@@ -43,18 +42,22 @@ def test_a_step_that_the_node_has_left_behind_gets_no_cluster():
 async def test_a_late_reservation_does_not_fail_the_node(monkeypatch):
     scheduler, late = Scheduler(), [1]
 
-    async def expand(owner, function, node, facts, context):
-        if function is submitting._expand_unnumbered:
+    async def do(effect):
+        if isinstance(effect, AskScheduler):
+            return json.dumps(scheduler.command(effect.request))
+        if not effect.is_numbered:
             return None
         if late:
             scheduler.reserve(late.pop())
-        return Description.from_text("executable = /bin/true\nqueue").expand(context)
+        return Description.from_text("executable = /bin/true\nqueue").expand(effect.context)
 
     monkeypatch.setattr(submitting, "_facts", lambda *_: None)
     nodes = [SimpleNamespace(definition=dag.Node("a", "/"))]
     workflow = SimpleNamespace(number=WORKFLOW, owner="ada", nodes=nodes)
     manager = SimpleNamespace(submit_host="host", environ={}, umask=0o022)
     asked = SimpleNamespace(node=NODE, step=1)
-    submitter = submitting.Submitter(workflow, scheduler, SimpleNamespace(call=expand), lambda *_: None)
-    await submitter.submit(asked, manager)
+    driver = Driver(Part(), do)
+    await outcome_of(
+        submitting.Submitter(driver.core, workflow, manager, lambda *_: None).submit(asked), driver
+    )
     assert [each.cluster for each in scheduler.events if isinstance(each, ev.JobsSubmitted)] == [WORKFLOW, 4]

@@ -6,34 +6,22 @@ import smtplib
 import socket
 import ssl
 from email.message import EmailMessage
-from typing import NamedTuple
 
+from roost.events.errors import RefusedError
+from roost.services.access.effects import Refusal
 from roost.services.model.settings import NotifySettings
 
 # This port speaks TLS from the first byte.
 TLS_PORT = 465
 
 
-class UnsafeError(Exception):
-    """The server does not give the protection that the settings call for. Trying again will not help."""
-
-
-class Refusal(NamedTuple):
-    code: int
-    text: str
-
-    @property
-    def is_final(self) -> bool:
-        return self.code >= 500
-
-    def __str__(self) -> str:
-        return f"{self.code} {self.text}"
-
-
 def send(
     message: EmailMessage, only_to: list[str], settings: NotifySettings, timeout_s: float
 ) -> dict[str, Refusal]:
-    """To the message's own recipients, if `only_to` names none. Returns those that do not get it."""
+    """To the message's own recipients, if `only_to` names none. Returns those that do not get it.
+
+    Raises `RefusedError` if the server does not give the protection that the settings call for.
+    """
     own = [one.addr_spec for name in ("To", "Cc") if name in message for one in message[name].addresses]
     recipients = list(dict.fromkeys(only_to or own))
     try:
@@ -44,7 +32,7 @@ def send(
             with contextlib.suppress(OSError):
                 server.quit()
     except ssl.SSLCertVerificationError as error:
-        raise UnsafeError(
+        raise RefusedError(
             f"the certificate of {settings.smtp_host} is not trusted: {error.verify_message}"
         ) from None
     return refused
@@ -69,7 +57,7 @@ def _secure_and_log_in(server: smtplib.SMTP, settings: NotifySettings) -> None:
             server.ehlo_or_helo_if_needed()
         elif settings.smtp_starttls or (settings.smtp_user and not _is_on_this_machine(server)):
             needs = "notify.smtp_starttls asks for it" if settings.smtp_starttls else "a password needs it"
-            raise UnsafeError(f"{settings.smtp_host} offers no STARTTLS, and {needs}. Try port 587 or 465")
+            raise RefusedError(f"{settings.smtp_host} offers no STARTTLS, and {needs}. Try port 587 or 465")
     if settings.smtp_user:
         server.login(settings.smtp_user, settings.smtp_password)
 

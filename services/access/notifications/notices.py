@@ -80,16 +80,8 @@ class Notices:
                 "Peak memory": f"{(facts.peak_memory_kb + 1023) // 1024} MB",
             }
             subject = f"Job {cluster.number}.{proc} {headline}"
-            self._owe(
-                Notice(
-                    cluster.number,
-                    proc,
-                    position,
-                    _recipient(cluster, proc),
-                    subject,
-                    _body(subject, details),
-                )
-            )
+            body = _body(subject, details)
+            self._owe(Notice(cluster.number, proc, position, _recipient(cluster, proc), subject, body))
 
     def _about_cluster(self, cluster: Cluster, tally: _Tally, position: int, at: float) -> None:
         proc = tally.last_proc
@@ -151,3 +143,7 @@ def _body(subject: str, details: dict[str, object]) -> str:
         f"{name + ':':<13}{str(value)[:500]}" for name, value in details.items() if value not in (None, "")
     ]
     return "\n".join([subject, "", *lines, ""])
+
+
+def one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)

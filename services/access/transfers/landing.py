@@ -12,14 +12,11 @@ import shutil
 import signal
 import stat
 import threading
-import time
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from roost.events import models as ev
-from roost.protocol.commands import MAX_REASON_CHARS
-from roost.protocol.orders import RunId
 from roost.protocol.outbox import Outbox
+from roost.services.access.effects import Land, Landed, NotLanded
 from roost.services.platform import syncing
 from roost.services.runtime.transfer import bundles
 from roost.services.runtime.transfer.bundles import Bundle, Content
@@ -29,15 +26,6 @@ _UNSENDABLE = {
     errno.EINVAL: bundles.NOT_PLAIN,
     errno.EPROTONOSUPPORT: "outputs can go to paths and file:// URLs only",
 }
-
-Outcome = ev.OutputsLanded | ev.OutputsFailed
-
-
-class Delivery(NamedTuple):
-    run_id: RunId
-    outbox: str
-    exit_code: int | None = None
-    exit_signal: int | None = None
 
 
 class _TargetError(Exception):
@@ -83,46 +71,41 @@ class _InBundle:
         bundles.extract(self._bundle, Content(*self._contents[source]), temporary, self._cancelled)
 
 
-def land(delivery: Delivery, bundle: Bundle | None, again: bool, cancelled: threading.Event) -> Outcome:
-    """It runs as the job's owner. `again` says that an earlier try may have left temporary files."""
+def land(asked: Land, bundle: Bundle | None, unique: str, cancelled: threading.Event) -> Landed | NotLanded:
+    """It runs as the job's owner. `unique` goes into the names of the temporary files."""
     files: _OnThisHost | _InBundle
     try:
         if bundle is None:
-            files = _OnThisHost(outbox := Outbox.read(delivery.outbox))
+            files = _OnThisHost(outbox := Outbox.read(asked.outbox))
         else:
             fields, contents = bundles.read_index(bundle)
             files = _InBundle(bundle, outbox := Outbox(**fields), contents, cancelled)
     except (OSError, ValueError, TypeError) as error:
         reason, number = f"The job's outputs are gone from the worker: {error}", getattr(error, "errno", 0)
-        return failed(delivery, reason, number, "kept" if isinstance(error, PermissionError) else "gone")
+        return failed(reason, number, "kept" if isinstance(error, PermissionError) else "gone")
     # An access that was paused and replaced may still be writing a temporary file of its own.
-    stem = ".roost-{}.{}.{}-".format(*delivery.run_id)
-    if again:
+    stem = ".roost-{}.{}.{}-".format(*asked.run_id)
+    if asked.again:
         _remove_temporaries(outbox, stem)
     try:
-        output_bytes = _Landing(outbox, files, stem + os.urandom(4).hex()).carry_out()
+        output_bytes = _Landing(outbox, files, stem + unique).carry_out()
     except _TargetError as error:
         target, fault = error.args
-        return failed(
-            delivery, f"Cannot write the output {target}: {fault.strerror or fault}", fault.errno, "kept"
-        )
+        return failed(f"Cannot write the output {target}: {fault.strerror or fault}", fault.errno, "kept")
     if outbox.missing:
-        return failed(delivery, _missing_reason(delivery, outbox), errno.ENOENT, "incomplete")
+        return failed(_missing_reason(asked, outbox), errno.ENOENT, "incomplete")
     for target, number in outbox.unsendable:
         problem = _UNSENDABLE.get(number) or os.strerror(number)
-        return failed(delivery, f"Cannot send the output {target}: {problem}", number, "incomplete")
-    return ev.OutputsLanded(**_about(delivery), files=len(outbox.files), output_bytes=output_bytes)
+        return failed(f"Cannot send the output {target}: {problem}", number, "incomplete")
+    return Landed(len(outbox.files), output_bytes)
 
 
 def discard(outbox: str) -> None:
     os.unlink(outbox)
 
 
-def failed(
-    delivery: Delivery, reason: str, number: int | None, outputs: Literal["incomplete", "kept", "gone"]
-) -> ev.OutputsFailed:
-    text = reason[:MAX_REASON_CHARS].encode(errors="replace").decode()
-    return ev.OutputsFailed(**_about(delivery), reason=text, errno=number or 0, outputs=outputs)
+def failed(reason: str, number: int | None, outputs: Literal["incomplete", "kept", "gone"]) -> NotLanded:
+    return NotLanded(reason.encode(errors="replace").decode(), number, outputs)
 
 
 class _Landing:
@@ -271,22 +254,16 @@ def _linked(source: str, temporary: str) -> bool:
     return True
 
 
-def _missing_reason(delivery: Delivery, outbox: Outbox) -> str:
+def _missing_reason(asked: Land, outbox: Outbox) -> str:
     names = ", ".join(outbox.missing[:MAX_MISSING_NAMED])
     if len(outbox.missing) > MAX_MISSING_NAMED:
         names += f" and {len(outbox.missing) - MAX_MISSING_NAMED} more"
-    if delivery.exit_code == 0:
+    if asked.exit_code == 0:
         return f"The job exited with code 0 but did not make {names}, which transfer_output_files lists"
-    if delivery.exit_signal is None:
-        ending = f"The job exited with code {delivery.exit_code}"
+    if asked.exit_signal is None:
+        ending = f"The job exited with code {asked.exit_code}"
     else:
-        ending = (
-            f"The job was killed by signal {delivery.exit_signal} ({signal.strsignal(delivery.exit_signal)})"
-        )
+        ending = f"The job was killed by signal {asked.exit_signal} ({signal.strsignal(asked.exit_signal)})"
     if outbox.last_words:
         ending += f", and its stderr ends: {outbox.last_words}"
     return f"{ending}. It did not make {names}, which transfer_output_files lists"
-
-
-def _about(delivery: Delivery) -> dict[str, Any]:
-    return {"occurred_at": time.time(), **dict(zip(("cluster", "proc", "run"), delivery.run_id, strict=True))}

@@ -13,10 +13,11 @@ import re
 import stat
 import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from roost.formats.userlog.writing import RECORD_END
+from roost.services.access.effects import Appended
 from roost.services.access.user_logs.records import Record
 from roost.services.platform import syncing
 
@@ -28,37 +29,21 @@ _END = b"\n" + RECORD_END.encode()
 _RECORD_START = re.compile(rb"^\d{3} \(", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """True unless the records must be tried again."""
-
-    problem: str = ""
-    may_pass: bool = False
-    device: int | None = None
-    """The file system that has to be synced, if any."""
-    begun: bool = False
-    """After a failure: the file holds text, so whoever deletes it does not want it back."""
-    sent_bytes: int = 0
-    """After a failure: how much a pipe has taken, since it cannot be asked."""
-
-    def __bool__(self) -> bool:
-        return not self.may_pass
-
-
 def append(
     records: Sequence[Record],
     written_through: int,
     in_doubt: bool,
     leads_until: float = math.inf,
-    last_try: Outcome | None = None,
-) -> Outcome:
+    last_try: Appended | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Appended:
     """Write one file's records after a position."""
-    path, mode, last_try = records[0].path, records[0].mode, Outcome() if last_try is None else last_try
+    path, mode, last_try = records[0].path, records[0].mode, Appended() if last_try is None else last_try
     sent_bytes = last_try.sent_bytes
     try:
         is_new = not os.path.exists(path)
         if is_new and last_try.begun:
-            return Outcome("it was deleted while it could not be written")
+            return Appended("it was deleted while it could not be written")
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOCTTY
         with open(fd := os.open(path, flags, mode), "ab", buffering=0):
             # The job's umask decides, not ours.
@@ -67,7 +52,7 @@ def append(
             if leads_until < math.inf:
                 # With the lock held, not even a pause here lets a standby write the same records.
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if time.monotonic() > leads_until:
+                if clock() > leads_until:
                     return replace(last_try, problem="another head may have taken over", may_pass=True)
             is_plain = stat.S_ISREG((status := os.fstat(fd)).st_mode)
             if in_doubt and is_plain:
@@ -78,12 +63,12 @@ def append(
             while rest:
                 rest = rest[(taken := os.write(fd, rest)) :]
                 sent_bytes += 0 if is_plain else taken
-        return Outcome(device=status.st_dev if is_plain else None)
+        return Appended(device=status.st_dev if is_plain else None)
     except ValueError as error:
-        return Outcome(str(error))
+        return Appended(str(error))
     except OSError as error:
         may_pass = error.errno not in _LASTING_ERRORS
-        return Outcome(error.strerror or str(error), may_pass, None, _holds_text(path), sent_bytes)
+        return Appended(error.strerror or str(error), may_pass, None, _holds_text(path), sent_bytes)
 
 
 def put_on_disk(paths: list[str]) -> None:

@@ -1,8 +1,7 @@
-"""Reading a workflow's files into events, each small enough for a commit."""
+"""Reading a workflow's files: its DAG into events, each small enough for a commit, and its nodes' jobs."""
 
 import json
 import os
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,8 +11,10 @@ from roost.events import models as ev
 from roost.events.commits import encode_event
 from roost.events.errors import RefusedError
 from roost.formats import dag
-from roost.protocol.commands import MAX_PART_BYTES
+from roost.formats.submit import Submission
+from roost.protocol.commands import MAX_JOBS_IN_WHOLE, MAX_PART_BYTES
 from roost.protocol.steering import RERUN_ATTRIBUTE, Rerun
+from roost.services.access.effects import Expand
 from roost.services.access.workflows.manager import Manager
 
 NODES_PER_EVENT = 1000
@@ -22,28 +23,35 @@ NUMBERS_PER_EVENT = 20_000
 Found = tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded, list[str]]
 
 
-def read(number: int, manager: Manager) -> Found:
+def read(number: int, now: float, manager: Manager) -> Found:
     """A deputy's work. Raises `OSError`, `ValueError` or `RefusedError` if a file is missing or faulty."""
-    rerun_file = manager.text(RERUN_ATTRIBUTE)
-    return _from_rerun(number, manager, rerun_file) if rerun_file else _from_dag_files(number, manager)
+    if rerun_file := manager.text(RERUN_ATTRIBUTE):
+        return _from_rerun(number, now, manager, rerun_file)
+    return _from_dag_files(number, now, manager)
 
 
-def as_events(number: int, found: Found) -> list[ev.Event]:
-    nodes, edges, loaded, _ = found
+def expand(asked: Expand) -> Submission | None:
+    """A deputy's work."""
+    description = dag.node_description(asked.node, asked.facts)
+    if asked.is_numbered:
+        return description.expand(asked.context)
+    return description.expand_unnumbered(asked.context, MAX_JOBS_IN_WHOLE)
+
+
+def graph_events(nodes: list[dag.Node], edges: list[dag.Edge], loaded: ev.WorkflowLoaded) -> list[ev.Event]:
     if len(encode_event(loaded)) > MAX_PART_BYTES:
         raise RefusedError("the workflow has too many categories")
-    events: list[ev.Event] = [ev.WorkflowLoading(occurred_at=time.time(), cluster=number)]
+    events: list[ev.Event] = [ev.WorkflowLoading(occurred_at=loaded.occurred_at, cluster=loaded.cluster)]
     for first in range(0, len(nodes), NODES_PER_EVENT):
-        events += _nodes(number, first, nodes[first : first + NODES_PER_EVENT])
-    events += [_extension(number, len(nodes), [], some) for some in _edge_groups(edges)]
-    return [*events, loaded]
+        events += _nodes(loaded, first, nodes[first : first + NODES_PER_EVENT])
+    return events + [_extension(loaded, len(nodes), [], some) for some in _edge_groups(edges)]
 
 
-def _from_dag_files(number: int, manager: Manager) -> Found:
+def _from_dag_files(number: int, now: float, manager: Manager) -> Found:
     options = manager.options
     found = dag.load(options, manager.folder, manager.environ, check_submit_files=False)
     loaded = ev.WorkflowLoaded(
-        occurred_at=time.time(),
+        occurred_at=now,
         cluster=number,
         dag_files=[os.path.normpath(os.path.join(manager.folder, name)) for name in options.dag_files],
         settings=found.settings,
@@ -58,7 +66,7 @@ def _from_dag_files(number: int, manager: Manager) -> Found:
     return found.nodes, found.edges, loaded, found.warnings
 
 
-def _from_rerun(number: int, manager: Manager, path: str) -> Found:
+def _from_rerun(number: int, now: float, manager: Manager, path: str) -> Found:
     rerun = TypeAdapter(Rerun).validate_json(Path(manager.folder, path).read_bytes())
     nodes = TypeAdapter(list[dag.Node]).validate_python(rerun.nodes)
     earlier = ev.WorkflowLoaded.model_validate_json(json.dumps(rerun.loaded))
@@ -66,18 +74,18 @@ def _from_rerun(number: int, manager: Manager, path: str) -> Found:
     if not all(0 <= node < len(nodes) for node in named) or dag.find_cycle(len(nodes), rerun.edges):
         raise RefusedError(f"{path} is damaged")
     rescue_file = dag.next_rescue_path(manager.options, manager.folder, earlier.settings)
-    update = {"occurred_at": time.time(), "cluster": number, "rescue_file": rescue_file, "afresh": False}
+    update = {"occurred_at": now, "cluster": number, "rescue_file": rescue_file, "afresh": False}
     return nodes, rerun.edges, earlier.model_copy(update=update), []
 
 
-def _nodes(number: int, first: int, nodes: list[dag.Node]) -> list[ev.Event]:
-    event = _extension(number, first, nodes, [])
+def _nodes(loaded: ev.WorkflowLoaded, first: int, nodes: list[dag.Node]) -> list[ev.Event]:
+    event = _extension(loaded, first, nodes, [])
     if len(encode_event(event)) <= MAX_PART_BYTES:
         return [event]
     if len(nodes) == 1:
         raise RefusedError(f"node {nodes[0].name} is described in more than {MAX_PART_BYTES // 1024} KiB")
     half = len(nodes) // 2
-    return _nodes(number, first, nodes[:half]) + _nodes(number, first + half, nodes[half:])
+    return _nodes(loaded, first, nodes[:half]) + _nodes(loaded, first + half, nodes[half:])
 
 
 def _edge_groups(edges: list[dag.Edge]) -> Iterator[list[dag.Edge]]:
@@ -99,7 +107,7 @@ def _slices(numbers: list[int]) -> Iterator[list[int]]:
     return (numbers[start : start + NUMBERS_PER_EVENT] for start in range(0, len(numbers), NUMBERS_PER_EVENT))
 
 
-def _extension(number: int, first: int, nodes: list[dag.Node], edges: list[dag.Edge]) -> ev.Event:
+def _extension(of: ev.WorkflowLoaded, first: int, nodes: list[dag.Node], edges: list[dag.Edge]) -> ev.Event:
     return ev.GraphExtended(
-        occurred_at=time.time(), cluster=number, first_node=first, nodes=nodes, edges=edges
+        occurred_at=of.occurred_at, cluster=of.cluster, first_node=first, nodes=nodes, edges=edges
     )

@@ -1,12 +1,11 @@
 """What a workflow takes from its manager job: its options, its folder, its environment and its umask."""
 
-import os
+import posixpath
 from functools import cached_property
 
 from roost.formats import dag, submit
 from roost.formats.classad import ClassAd
 from roost.services.access.state import ManagerJob
-from roost.services.platform.processes import DEFAULT_PATH
 
 
 class Manager:
@@ -30,16 +29,15 @@ class Manager:
     @cached_property
     def environ(self) -> dict[str, str]:
         # A script that calls Roost must reach this pool, however the submitter named it.
-        return {
-            "PATH": DEFAULT_PATH,
-            **self._inherited,
-            **submit.environment(self.ad),
-            **({"ROOST_HOME": self._home} if self._home else {}),
-        }
+        pool = {"ROOST_HOME": self._home} if self._home else {}
+        return self._inherited | submit.environment(self.ad) | pool
 
     def text(self, name: str) -> str:
         value = self.ad.evaluate(name)
         return value if isinstance(value, str) else ""
 
+    def path(self, name: str) -> str:
+        return posixpath.join(self.folder, self.text(name))
+
     def file(self, suffix: str) -> str:
-        return os.path.join(self.folder, self.options.file(suffix))
+        return posixpath.join(self.folder, self.options.file(suffix))

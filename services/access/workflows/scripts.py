@@ -4,153 +4,135 @@ import asyncio
 import contextlib
 import hashlib
 import json
-import logging
+import math
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Iterable
-from typing import IO, Any
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
 
 from roost.events import models as ev
-from roost.formats import dag
 from roost.protocol.outbox import last_words
-from roost.services.access.workflows import guarding
-from roost.services.access.workflows.guarding import StillLeading
-from roost.services.access.workflows.manager import Manager
-from roost.services.platform import processes, switch_user, syncing, tags
+from roost.services.access.effects import KillScript, RunScript
+from roost.services.access.workflows import files, watchdog
+from roost.services.platform import switch_user
 from roost.services.platform.accounts import Account
 from roost.services.runtime.deputies import Deputies
+from roost.services.runtime.service import Service
 
 NOT_ON_DISK = os.EX_IOERR
-
-logger = logging.getLogger(__name__)
+TELL_EVERY_S = 0.2
 
 
 class Scripts:
-    """Those of one workflow."""
+    def __init__(self, service: Service, deputies: Deputies) -> None:
+        self._service, self._system, self._deputies = service, service.system, deputies
+        # By workflow and step, from before its start until it ends or is killed.
+        self._running: dict[tuple[int, int], subprocess.Popen[bytes] | None] = {}
 
-    def __init__(self, home: str, owner: str, deputies: Deputies, still_leading: StillLeading) -> None:
-        self._still_leading = still_leading
-        self._home = home
-        self._owner = owner
-        self._deputies = deputies
-
-    async def end_earlier(self, asked: Iterable[ev.ScriptAsked]) -> None:
+    async def end_earlier(self, asked: list[ev.ScriptAsked]) -> None:
         """A script that a crash left running is ended before it is run again."""
         with contextlib.suppress(OSError):
             if earlier := set(map(self._tag_of, asked)):
-                await processes.kill_all(earlier)
+                await self._system.kill_all(earlier)
 
-    async def run(
-        self, asked: ev.ScriptAsked, node: dag.Node, manager: Manager, interrupted: asyncio.Event
-    ) -> tuple[int, str | None]:
-        """What it returned, and if that is not 0, the end of what it said."""
-        while (outcome := await self._run_once(asked, node, manager, interrupted)) is None:
-            logger.warning("a script of workflow %d was killed, as access lost its lease", asked.cluster)
-        return outcome
+    def kill(self, kill: KillScript) -> None:
+        if process := self._running.pop((kill.asked.cluster, kill.asked.step), None):
+            process.kill()
 
-    async def _run_once(
-        self, asked: ev.ScriptAsked, node: dag.Node, manager: Manager, interrupted: asyncio.Event
-    ) -> tuple[int, str | None] | None:
+    async def run(self, run: RunScript) -> tuple[int, str | None] | None:
+        system, deputies, asked, node = self._system, self._deputies, run.asked, run.node
+        self._running[key := (asked.cluster, asked.step)] = None
         # After a pause, a standby may have run it already.
-        until = await self._still_leading()
-        if interrupted.is_set():
-            return -signal.SIGKILL, None
-        script: dag.Script = getattr(node, asked.script)
+        until, debug_file = await self._service.still_leading(), getattr(node, asked.script).debug_file
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
-            streams = stdout.fileno() if script.debug_file else subprocess.DEVNULL, stderr.fileno()
+            streams = stdout.fileno() if debug_file else subprocess.DEVNULL, stderr.fileno()
             try:
-                account, tag = await self._deputies.account_of(self._owner), self._tag_of(asked)
-                async with guarding.Guard(tag, until, self._still_leading) as guard:
-                    process = _start(asked.argv, node.directory, manager, account, tag, streams)
-                    returned = await _wait(process, tag, interrupted)
+                account = await deputies.account_of(run.user)
+                if key not in self._running:
+                    return -signal.SIGKILL, None
+                tag = self._tag_of(asked)
+                script = partial(self._start_and_wait, run, account, tag, streams)
+                # With one head the lease has no end.
+                returned = await (script() if until == math.inf else self._watched(script, tag, until))
             except (OSError, ValueError) as error:
                 path = os.path.join(node.directory, asked.argv[0])
                 return switch_user.CANNOT_START, switch_user.why_it_cannot_start(path, error)
-            if account or guard.has_killed:
-                await processes.kill_all({tag})
-                self._deputies.release_tag(tag)
-            if guard.has_killed:
+            finally:
+                was_killed = self._running.pop(key, None) is None
+            if account or was_killed or returned is None:
+                await system.kill_all({tag})
+                deputies.release_tag(tag)
+            if returned is None:
                 return None
-            if script.debug_file:
+            if debug_file:
                 # The script's verdict must not be lost for want of a debug file.
                 with contextlib.suppress(OSError, ValueError):
-                    await self._deputies.call(
-                        self._owner, _append_debug, asked, node, returned, stdout, stderr
+                    await deputies.call(
+                        run.user, files.append_debug, asked, node, returned, system.time(), stdout, stderr
                     )
             try:
                 # Nothing says which files it wrote.
-                await self._deputies.call(
-                    self._owner, syncing.sync_file_systems, [node.directory, manager.folder]
-                )
+                await deputies.call(run.user, system.sync_file_systems, [node.directory, run.manager.folder])
             except OSError as error:
                 if not returned:
                     return NOT_ON_DISK, f"it succeeded, but its files could not be put on disk: {error}"
-            said = self._deputies.explained(self._owner, last_words(stderr)) if returned else ""
+            said = deputies.explained(run.user, last_words(stderr)) if returned else ""
             return returned, said or None
 
     def _tag_of(self, asked: ev.ScriptAsked) -> int:
         """The same after a crash."""
-        name = f"{self._home}\0{asked.cluster}\0{asked.step}"
+        name = f"{self._service.home.path}\0{asked.cluster}\0{asked.step}"
         if self._deputies.are_processes:
             return self._deputies.claim_tag(name)
         return 2**50 + int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:6])
 
+    async def _watched(self, script: Callable[[], Awaitable[int]], tag: int, until: float) -> int | None:
+        """A watchdog ends it before another head may run it, even if access is dead, paused or cut off."""
+        command, pipe = [sys.executable, "-P", "-m", watchdog.__name__, str(tag), str(until)], subprocess.PIPE
+        with self._system.start(command, stdin=pipe, stdout=pipe, bufsize=0, start_new_session=True) as dog:
+            assert dog.stdin and dog.stdout
+            telling = asyncio.create_task(self._tell_of_renewals(dog.stdin.fileno()))
+            try:
+                returned = await script()
+            finally:
+                telling.cancel()
+                dog.kill()
+                await self._system.wait(dog)
+            return None if dog.stdout.read() else returned
 
-def _start(
-    argv: list[str],
-    folder: str,
-    manager: Manager,
-    account: Account | None,
-    tag: int,
-    streams: tuple[int, int],
-) -> subprocess.Popen[bytes]:
-    common: dict[str, Any] = {"stdout": streams[0], "stderr": streams[1], "umask": manager.umask}
-    common["start_new_session"] = True
-    if account is None:
-        with tags.inherited_by_children(tag):
-            return subprocess.Popen(argv, cwd=folder, env=manager.environ, stdin=subprocess.DEVNULL, **common)
-    # So that it can open /dev/stdout and /dev/stderr.
-    for fd in set(streams) - {subprocess.DEVNULL}:
-        os.fchown(fd, account.uid, account.gid)
-    with tempfile.TemporaryFile("w+") as order:
-        json.dump([(*account.ids, tag), folder, argv, manager.environ], order)
-        order.seek(0)
-        return subprocess.Popen(
-            [sys.executable, "-I", "-S", switch_user.__file__], cwd="/", stdin=order, **common
-        )
+    async def _tell_of_renewals(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        with contextlib.suppress(OSError):
+            while True:
+                os.write(fd, watchdog.TIME.pack(await self._service.still_leading()))
+                await asyncio.sleep(TELL_EVERY_S)
 
-
-async def _wait(process: subprocess.Popen[bytes], tag: int, interrupted: asyncio.Event) -> int:
-    ended, stop = asyncio.ensure_future(processes.wait(process)), asyncio.ensure_future(interrupted.wait())
-    try:
-        await asyncio.wait([ended, stop], return_when=asyncio.FIRST_COMPLETED)
-        if not ended.done():
-            process.kill()  # It may not have its tag yet.
-            await processes.kill_all({tag})
-        return await ended
-    finally:
-        stop.cancel()
-        # Access is ending, and the next one will run the script again.
-        if not ended.done():
+    async def _start_and_wait(
+        self, run: RunScript, account: Account | None, tag: int, streams: tuple[int, int]
+    ) -> int:
+        system, argv, folder, environ = self._system, run.asked.argv, run.node.directory, run.manager.environ
+        common: dict[str, Any] = {"stdout": streams[0], "stderr": streams[1], "umask": run.manager.umask}
+        common["start_new_session"] = True
+        if account is None:
+            process = system.start(argv, tag, cwd=folder, env=environ, stdin=subprocess.DEVNULL, **common)
+        else:
+            # So that it can open /dev/stdout and /dev/stderr.
+            for fd in set(streams) - {subprocess.DEVNULL}:
+                os.fchown(fd, account.uid, account.gid)
+            with tempfile.TemporaryFile("w+") as order:
+                json.dump([(*account.ids, tag), folder, argv, environ], order)
+                order.seek(0)
+                command = [sys.executable, "-I", "-S", switch_user.__file__]
+                process = system.start(command, cwd="/", stdin=order, **common)
+        self._running[run.asked.cluster, run.asked.step] = process
+        try:
+            return await system.wait(process)
+        except BaseException:
+            # Access is ending, and the next one will run the script again.
             process.kill()
-            tags.signal_all(tags.find({tag}).get(tag, []), signal.SIGKILL)
-
-
-def _append_debug(
-    asked: ev.ScriptAsked, node: dag.Node, returned: int, stdout: IO[bytes], stderr: IO[bytes]
-) -> None:
-    script: dag.Script = getattr(node, asked.script)
-    banner = (
-        f"*** Node={node.name} Type={asked.script.upper()} Status={returned} "
-        f"Completion={int(time.time())} Cmd='{' '.join([script.argv[0], *asked.argv[1:]])}'\n"
-    )
-    streams = {"stdout": [stdout], "stderr": [stderr], "all": [stdout, stderr]}[script.debug_streams]
-    with open(os.path.join(node.directory, script.debug_file or ""), "ab") as file:
-        file.write(banner.encode())
-        for stream in streams:
-            stream.seek(0)
-            file.writelines(stream)
+            system.signal(system.find({tag}).get(tag, []), signal.SIGKILL)
+            raise

@@ -3,7 +3,6 @@
 The scheduler knows which step each cluster is for, so trying again after a crash submits nothing twice.
 """
 
-import asyncio
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,14 +12,11 @@ from roost.events.errors import RefusedError
 from roost.formats import dag
 from roost.formats.submit import Context, Submission
 from roost.protocol import commands, parts
-from roost.protocol.connection import Connection
-from roost.services.access.workflows import files, subdags
+from roost.services.access.agenda import Agenda, Plan, Slots
+from roost.services.access.effects import AskScheduler, Expand, WriteFiles
 from roost.services.access.workflows.manager import Manager
-from roost.services.model.workflow import Workflow
-from roost.services.runtime.deputies import Deputies
+from roost.services.model.workflow import Node, Workflow
 
-# A service outlasts any absence of the scheduler.
-PATIENCE_S = float("inf")
 MAX_TOGETHER = 64
 
 
@@ -31,116 +27,98 @@ class Submitter:
     """
 
     def __init__(
-        self,
-        workflow: Workflow,
-        scheduler: Connection,
-        deputies: Deputies,
-        warn: Callable[[int, Submission], None],
+        self, agenda: Agenda, workflow: Workflow, manager: Manager, warn: Callable[[int, Submission], None]
     ) -> None:
         """`warn` is shown each node's submission before the scheduler is."""
-        self._warn = warn
-        self._workflow, self._scheduler, self._deputies = workflow, scheduler, deputies
-        self._next_turn = asyncio.Event()
-        self._next_turn.set()
-        self._calling = asyncio.Lock()
+        self._agenda, self._workflow, self._manager, self._warn = agenda, workflow, manager, warn
+        self._next_turn, self._calling = Slots(agenda, 1), Slots(agenda, 1)
         self._gathered: list[commands.Whole] = []
         self._refusals: dict[commands.Reserve, RefusedError] = {}
 
-    async def submit(self, asked: ev.SubmissionAsked, manager: Manager) -> None:
-        turn, self._next_turn = self._next_turn, (following := asyncio.Event())
+    def submit(self, asked: ev.SubmissionAsked) -> Plan[None]:
+        turn, self._next_turn = self._next_turn, (following := Slots(self._agenda, 0))
         try:
-            whole = await self._prepare(asked, manager, turn)
+            whole = yield from self._prepare(asked, turn)
         except Exception:
-            await turn.wait()
-            following.set()
+            yield from turn.take()
+            following.give()
             raise
-        await turn.wait()
-        following.set()
+        yield from turn.take()
+        following.give()
         if whole:
-            await self._submit_whole(whole)
+            self._gathered.append(whole)
+            yield from self._calling.run(self._send_gathered(whole))
+            if refusal := self._refusals.pop(whole.reserve, None):
+                raise refusal
 
-    async def _prepare(
-        self, asked: ev.SubmissionAsked, manager: Manager, turn: asyncio.Event
-    ) -> commands.Whole | None:
+    def _prepare(self, asked: ev.SubmissionAsked, turn: Slots) -> Plan[commands.Whole | None]:
         """None if it cannot be sent whole, and so has been submitted in steps."""
-        workflow, node = self._workflow, self._workflow.nodes[asked.node].definition
-        facts = _facts(workflow, asked.node, manager)
+        workflow, manager, node = self._workflow, self._manager, self._workflow.nodes[asked.node].definition
         reserve = commands.Reserve(manager.submit_host, for_node=(workflow.number, asked.node, asked.step))
         context = Context(1, node.directory, manager.environ, manager.umask, manager.submit_host)
-        if subdags.must_start_afresh(workflow, workflow.nodes[asked.node]):
-            await self._deputies.call(workflow.owner, files.retire_rescue_files, workflow.number, [node])
-        small = await self._deputies.call(workflow.owner, _expand_unnumbered, node, facts, context)
-        if small and (whole := parts.whole(reserve, small)):
+        expand = Expand(workflow.owner, node, _facts(workflow, asked.node, manager), context, False)
+        if must_start_afresh(workflow, workflow.nodes[asked.node]):
+            yield from WriteFiles(workflow.owner, "retire_rescue_files", (workflow.number, [node]))
+        if (small := (yield from expand)) and (whole := parts.whole(reserve, small)):
             self._warn(asked.node, small)
             return whole
-        await self._submit_in_steps(reserve, asked.node, facts, context, turn)
+        yield from self._submit_in_steps(reserve, asked.node, expand, turn)
         return None
 
-    async def _submit_whole(self, whole: commands.Whole) -> None:
-        self._gathered.append(whole)
-        async with self._calling:
-            if self._gathered and self._gathered[0] is whole:
-                wholes, self._gathered = self._gathered[:MAX_TOGETHER], self._gathered[MAX_TOGETHER:]
-                await self._send(wholes)
-        if refusal := self._refusals.pop(whole.reserve, None):
-            raise refusal
+    def _send_gathered(self, own: commands.Whole) -> Plan[None]:
+        if self._gathered and self._gathered[0] is own:
+            wholes, self._gathered = self._gathered[:MAX_TOGETHER], self._gathered[MAX_TOGETHER:]
+            yield from self._send(wholes)
 
-    async def _send(self, wholes: list[commands.Whole]) -> None:
+    def _send(self, wholes: list[commands.Whole]) -> Plan[None]:
         try:
-            await self._scheduler.ask(commands.SubmitWhole(wholes), PATIENCE_S)
+            yield from AskScheduler(self._workflow.owner, commands.SubmitWhole(wholes))
         except RefusedError as refusal:
             if len(wholes) == 1:
                 self._refusals[wholes[0].reserve] = refusal
                 return
             for whole in wholes:
-                await self._send([whole])
+                yield from self._send([whole])
 
-    async def _submit_in_steps(
-        self,
-        reserve: commands.Reserve,
-        number: int,
-        facts: dag.NodeFacts,
-        context: Context,
-        turn: asyncio.Event,
-    ) -> None:
-        scheduler, owner = self._scheduler, self._workflow.owner
-        node = self._workflow.nodes[number].definition
-        while (cluster := json.loads(await scheduler.ask(reserve, PATIENCE_S))["cluster"]) is not None:
+    def _submit_in_steps(self, reserve: commands.Reserve, node: int, how: Expand, turn: Slots) -> Plan[None]:
+        while (cluster := json.loads((yield from AskScheduler(how.user, reserve)))["cluster"]) is not None:
             try:
-                submission = await self._deputies.call(
-                    owner, _expand, node, facts, replace(context, cluster=cluster)
-                )
-                self._warn(number, submission)
+                context = replace(how.context, cluster=cluster)
+                submission = yield from replace(how, context=context, is_numbered=True)
+                if submission is None or submission.count == 0:
+                    raise RefusedError(f"{how.node.submit_file or 'its description'} queues no job")
+                self._warn(node, submission)
                 *descriptions, last = parts.requests(cluster, submission)
                 for request in descriptions:
-                    await scheduler.ask(request, PATIENCE_S)
-                await turn.wait()
-                async with self._calling:
-                    await scheduler.ask(last, PATIENCE_S)
+                    yield from AskScheduler(how.user, request)
+                yield from turn.run(self._calling.run(AskScheduler(how.user, last)))
                 return
             except Exception as error:
                 try:
-                    await scheduler.ask(commands.Abandon(cluster, str(error)), PATIENCE_S)
+                    yield from AskScheduler(how.user, commands.Abandon(cluster, str(error)))
                 except RefusedError:
                     # A late request of an earlier access took the step over. That is not the node's fault.
                     continue
                 raise
 
 
-def _expand_unnumbered(node: dag.Node, facts: dag.NodeFacts, context: Context) -> Submission | None:
-    return dag.node_description(node, facts).expand_unnumbered(context, commands.MAX_JOBS_IN_WHOLE)
-
-
-def _expand(node: dag.Node, facts: dag.NodeFacts, context: Context) -> Submission:
-    submission = dag.node_description(node, facts).expand(context)
-    if submission.count == 0:
-        raise RefusedError(f"{node.submit_file or 'its description'} queues no job")
-    return submission
+def must_start_afresh(workflow: Workflow, node: Node) -> bool:
+    """Whether a parent has run since a sub-DAG last did, or is still to; or the workflow began afresh."""
+    if node.definition.kind != "subdag" or node.definition.noop:
+        return False
+    assert workflow.loaded
+    if not node.submitted_at and workflow.loaded.afresh and not node.definition.done:
+        return True
+    # Loading moves each node once, so one that began as done has that move's number.
+    return any(
+        parent.status != "done" or parent.done_at > max(node.submitted_at, parent.number + 1)
+        for parent in map(workflow.nodes.__getitem__, workflow.graph.parents(node.number))
+    )
 
 
 def _facts(workflow: Workflow, number: int, manager: Manager) -> dag.NodeFacts:
     assert workflow.loaded
-    return replace(
+    return dag.NodeFacts.of(
         workflow.facts(workflow.nodes[number]),
         settings=workflow.loaded.settings,
         parents=[workflow.nodes[parent].name for parent in workflow.graph.parents(number)],

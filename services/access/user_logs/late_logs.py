@@ -22,7 +22,7 @@ class Owed:
         self.event, self.records = event, [each for each in self.records if each.second >= second]
 
 
-class Arrears:
+class LateLogs:
     def __init__(self) -> None:
         self.logs: dict[LogKey, Owed] = {}
 

@@ -10,14 +10,13 @@ import errno
 import hashlib
 import math
 import threading
-import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from weakref import WeakValueDictionary
 
 from roost.formats import holds
 from roost.protocol.transfers import Source
-from roost.services.access.transfers.spooling import Spool
+from roost.services.access.transfers.temporary_files import TemporaryFiles
 from roost.services.model.pool import Pool
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.objects import ObjectError, Objects, StoreFullError, stored_size
@@ -32,22 +31,28 @@ KEEP_S, KEEP_IF_SHORT_S = 3600, 30
 SHORT_SHARE = 0.25
 ROOM_LOOK_S = 1.0
 ROOM_PATIENCE_S = 300
-MAX_PACKED_FOR_EACH_OWNER = 4
+MAX_PACKS_OF_OWNER = 4
 
 
 def prefix_for(owner: str) -> str:
     return f"{PREFIX}{hashlib.sha256(owner.encode()).hexdigest()[:16]}/"
 
 
-class Depot:
-    def __init__(self, pool: Pool, objects: Objects, deputies: Deputies, spool: Spool) -> None:
-        self._pool, self._objects, self._deputies, self._spool = pool, objects, deputies, spool
+class InputStore:
+    def __init__(
+        self,
+        pool: Pool,
+        objects: Objects,
+        deputies: Deputies,
+        files: TemporaryFiles,
+        clock: Callable[[], float],
+    ) -> None:
+        self._pool, self._objects, self._deputies, self._files = pool, objects, deputies, files
+        self._clock = clock
         self._last_used: dict[str, float] = {}
         self._pins: Counter[str] = Counter()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._packing: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(MAX_PACKED_FOR_EACH_OWNER)
-        )
+        self._packing = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(MAX_PACKS_OF_OWNER))
 
     @contextlib.asynccontextmanager
     async def stored(
@@ -62,10 +67,10 @@ class Depot:
             while needed_bytes := await self._store_if_room(owner, sources, wanted):
                 free_bytes, total_bytes = await self._objects.room()
                 if free_bytes != last_free_bytes:
-                    last_free_bytes, changed_at = free_bytes, time.monotonic()
+                    last_free_bytes, changed_at = free_bytes, self._clock()
                 reason = f"Cannot transfer the inputs, of {needed_bytes / 2**20:,.1f} MB: {StoreFullError()}"
                 is_hopeless = sum(stored_size(each.size_bytes) for each in wanted.values()) > total_bytes
-                if is_hopeless or time.monotonic() - changed_at > ROOM_PATIENCE_S:
+                if is_hopeless or self._clock() - changed_at > ROOM_PATIENCE_S:
                     raise TransferError(reason, holds.TRANSFER_INPUT_ERROR, errno.ENOSPC)
                 if not await self.make_room():
                     on_delay(reason)
@@ -76,7 +81,7 @@ class Depot:
         """It may have been stored anew since a worker failed to fetch it."""
         async with self._lock(name):
             try:
-                with self._spool.for_download() as copy:
+                with self._files.for_download() as copy:
                     await self._objects.get(name, copy)
             except ObjectError:
                 await self._objects.delete(name)
@@ -89,8 +94,8 @@ class Depot:
         listed_at = -math.inf
         while True:
             await asyncio.sleep(SWEEP_S)
-            if time.monotonic() - listed_at > LISTING_S:
-                listed_at = time.monotonic()
+            if self._clock() - listed_at > LISTING_S:
+                listed_at = self._clock()
                 found = (name for name in await self._objects.names() if name.startswith(PREFIX))
                 self._last_used = dict.fromkeys(found, listed_at) | self._last_used
             if self._last_used:
@@ -103,7 +108,7 @@ class Depot:
         await self._delete_unused(lambda name: keep_s if name.startswith(queued) else SWEEP_S)
 
     async def _delete_unused(self, keep_s: Callable[[str], float]) -> bool:
-        began, has_deleted = time.monotonic(), False
+        began, has_deleted = self._clock(), False
         awaited = {name for run in self._pool.runs.values() for name in run.inputs}
         for name in self._last_used.keys() - awaited:
             if name in self._pins:
@@ -141,7 +146,7 @@ class Depot:
         return 0
 
     async def _store(self, owner: str, name: str, sources: list[Source], size_bytes: int) -> None:
-        async with self._packing[owner], self._spool.for_deputy(size_bytes) as bundle:
+        async with self._packing[owner], self._files.for_deputy(size_bytes) as bundle:
             await self._deputies.call(owner, reading.pack, sources, bundle, threading.Event())
             await self._objects.put(name, bundle)
 
@@ -155,4 +160,4 @@ class Depot:
             yield
         finally:
             self._pins -= Counter(names)
-            self._last_used |= dict.fromkeys(names, time.monotonic())
+            self._last_used |= dict.fromkeys(names, self._clock())

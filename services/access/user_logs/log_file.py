@@ -1,4 +1,4 @@
-"""What one user log is owed, and what has been tried. It does no I/O and reads no clock."""
+"""What one user log is owed, and what has been tried."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from operator import attrgetter
 
 from roost.events import models as ev
 from roost.protocol.selection import JobRange
-from roost.services.access.user_logs.appending import Outcome
+from roost.services.access.agenda import Agenda, Timer
+from roost.services.access.effects import Appended
 from roost.services.access.user_logs.records import Record
 
 FIRST_RETRY_S, LAST_RETRY_S = 1.0, 60.0
@@ -14,10 +15,10 @@ FIRST_RETRY_S, LAST_RETRY_S = 1.0, 60.0
 _POSITION, _SECOND = attrgetter("position"), attrgetter("second")
 
 
-class Lane:
+class LogFile:
     """A record is owed, then written, then on disk. One that is given up counts as on disk."""
 
-    def __init__(self, account: str, path: str, on_disk_through: int) -> None:
+    def __init__(self, agenda: Agenda, account: str, path: str, on_disk_through: int) -> None:
         self.account, self.path = account, path
         # Also those on disk whose second is not over, which a later one could equal to the letter.
         self.records: list[Record] = []
@@ -25,13 +26,14 @@ class Lane:
         self.last = self.written_through = self.on_disk_through = on_disk_through
         self.doubt_through = 0
         self.device: int | None = None
-        self.last_try = Outcome()
+        self.last_try = Appended()
         self.tried_at = 0.0
         self.failed_through = 0
         self.pause_s = 0.0
         self.problem = ""
         self.troubled_at: float | None = None
         self.is_writing = False
+        self.retry, self.alarm = Timer(agenda), Timer(agenda)
         # Where the log says that it was left behind.
         self.left_at: int | None = None
 
@@ -39,9 +41,6 @@ class Lane:
         self.records.append(record)
         self.clusters.add(int(record.text[5 : record.text.index(".")]))
         self.last = max(self.last, record.position)
-
-    def concerns(self, jobs: Sequence[JobRange]) -> bool:
-        return concerns(self.clusters, jobs)
 
     @property
     def owed(self) -> int:
@@ -68,7 +67,7 @@ class Lane:
 
     def wrote(self, through: int, device: int | None) -> None:
         self.written_through, self.device = max(self.written_through, through), device
-        self.last_try, self.problem = Outcome(), ""
+        self.last_try, self.problem = Appended(), ""
         if device is None:
             self.reached_disk(self.written_through)
 
@@ -77,7 +76,7 @@ class Lane:
         if not self.problem:
             self.pause_s, self.troubled_at = 0.0, None
 
-    def failed(self, through: int, outcome: Outcome) -> None:
+    def failed(self, through: int, outcome: Appended) -> None:
         is_moving = outcome.sent_bytes > self.last_try.sent_bytes
         self.pause_s = FIRST_RETRY_S if is_moving else min(max(FIRST_RETRY_S, 2 * self.pause_s), LAST_RETRY_S)
         self.doubt_through, self.failed_through = max(self.doubt_through, through), self.last

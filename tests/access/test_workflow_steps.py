@@ -13,25 +13,29 @@ import pytest
 
 from roost.events import models as ev
 from roost.protocol.addresses import Address
+from roost.services.access.effects import RunScript
 from roost.services.access.state import ManagerJob
-from roost.services.access.workflows import warden
-from roost.services.access.workflows.agent import Agent
+from roost.services.access.work import Work
+from roost.services.access.workflows import watchdog
+from roost.services.access.workflows.steps import WorkflowSteps
 from roost.services.model import settings
 from roost.services.platform import syncing, tags
-from roost.services.runtime.deputies import Deputies
+from roost.services.platform.system import System
 from roost.services.workflow import advancing
 from roost.services.workflow.core import Core, State
+from tests.access.driving import Driver, Part
 from tests.pools import PATIENCE_S, is_alive, read, script, until, write
 
 
 class Host:
     def __init__(self, folder):
         self.home, self.address = SimpleNamespace(path=folder), Address("", "", "")
-        self.deputies = Deputies(settings.load(None, {}), self.address)
-        self.objects = self
+        self.settings, self.system = settings.load(None, {}), System()
+        self.host = SimpleNamespace(make_objects=lambda address: self)
         self.core = Core(State())
         self.state = self.core.state
-        self.story, self.tasks, self.agent = [], [], None
+        self.story, self.steps = [], None
+        self.driver = Driver(Part(), Work(self, None).do, lambda events: self.report(events))
         self.lease_s, self.is_leading = math.inf, asyncio.Event()
         self.is_leading.set()
 
@@ -42,12 +46,6 @@ class Host:
         await self.is_leading.wait()
         return time.monotonic() + self.lease_s
 
-    def scheduler_for(self, user):
-        return None
-
-    def spawn(self, work):
-        self.tasks.append(asyncio.create_task(work))
-
     def apply(self, events):
         for event in events:
             self.story.append(event.type)
@@ -56,7 +54,7 @@ class Host:
 
     def report(self, events):
         self.apply(events)
-        asyncio.get_running_loop().call_soon(self.agent.attend)
+        asyncio.get_running_loop().call_soon(self.driver.handle, self.steps.attend)
 
     def start(self, text):
         write("flow.dag", text)
@@ -65,7 +63,9 @@ class Host:
         job = ManagerJob(
             {"Iwd": os.getcwd(), "Arguments": "-Dag flow.dag", "Out": "o", "Err": "e"}, None, "h"
         )
-        self.agent = Agent(self, self.workflow, job)
+        state = SimpleNamespace(workflows=self.state.workflows, managers={1: job})
+        self.steps = WorkflowSteps(self.driver.core, state, 1)
+        self.driver.handle(self.steps.attend)
 
     about = {"occurred_at": 0.0, "cluster": 1}  # noqa: RUF012
 
@@ -78,9 +78,7 @@ async def soon(condition):
 async def host(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield (host := Host(tmp_path))
-    for task in host.tasks:
-        task.cancel()
-    await asyncio.gather(*host.tasks, return_exceptions=True)
+    await host.driver.stop()
 
 
 async def test_files_are_on_disk_before_the_events_that_vouch_for_them(host, tmp_path, monkeypatch):
@@ -109,7 +107,7 @@ async def test_held_workflow_starts_no_script_even_one_that_was_asked_for(host):
     host.report = hold_once_asked
     host.start("JOB a none NOOP\nSCRIPT PRE a /bin/touch ran\nSAVE_POINT_FILE a\n")
     await soon(lambda: "save_point_written" in host.story)
-    assert not any("_run_script" in repr(task) for task in host.tasks)
+    assert not any(isinstance(effect, RunScript) for effect in host.driver.effects)
     host.report([ev.ManagerStarted(**host.about, proc=0, owner="ada", resumed=True)])
     await soon(lambda: "workflow_files_written" in host.story)
     assert read("ran") == ""
@@ -129,10 +127,10 @@ async def test_script_is_killed_when_the_lease_ends_and_run_again_once_it_is_ren
     assert (host.workflow.ended.outcome, host.story.count("script_ended")) == ("succeeded", 1)
 
 
-def test_warden_kills_the_script_when_access_dies():
+def test_watchdog_kills_the_script_when_access_dies():
     with tags.inherited_by_children(tag := tags.new_tag()):
         process = subprocess.Popen(["sleep", "600"])
-    command = [sys.executable, "-m", warden.__name__, str(tag), str(time.monotonic() + 600)]
+    command = [sys.executable, "-m", watchdog.__name__, str(tag), str(time.monotonic() + 600)]
     subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=PATIENCE_S, check=True)
     assert process.wait(PATIENCE_S) == -signal.SIGKILL
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-from roost.services.platform import disks
+from roost.services.platform.system import System
 
 # So much may come out of the reserve, so that small jobs can end.
 SMALL_BYTES = 1024 * 1024
@@ -18,26 +18,26 @@ FULL = "the head's disk is too full"
 
 
 class _Guarded(io.BufferedRandom):
-    spool: "Spool"
+    owner: "TemporaryFiles"
 
     def write(self, data: Any) -> int:
-        if self.tell() > SMALL_BYTES and self.spool.spare_bytes() < len(data):
+        if self.tell() > SMALL_BYTES and self.owner.spare_bytes() < len(data):
             raise OSError(errno.ENOSPC, FULL)
         return super().write(data)
 
 
-class Spool:
-    def __init__(self, folder: Path, reserve_mb: int) -> None:
-        self._folder, self._reserve_mb = folder, reserve_mb
+class TemporaryFiles:
+    def __init__(self, system: System, folder: Path, reserve_mb: int) -> None:
+        self._system, self._folder, self._reserve_mb = system, folder, reserve_mb
         self._promised_bytes = 0
 
     def spare_bytes(self) -> int:
-        return (disks.free_mb(self._folder) - self._reserve_mb) * 2**20
+        return (self._system.free_mb(self._folder) - self._reserve_mb) * 2**20
 
     def for_download(self) -> io.BufferedRandom:
         """Writing raises ENOSPC as it reaches the reserve."""
         file = _Guarded(tempfile.TemporaryFile(dir=self._folder, buffering=0))  # noqa: SIM115
-        file.spool = self
+        file.owner = self
         return file
 
     @contextlib.asynccontextmanager
