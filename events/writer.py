@@ -17,13 +17,11 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
 
-from roost.events.commits import MAX_COMMIT_BYTES, Batch, Cursor, Message, decode, encode_commit, encode_event
+from roost.events.commits import MAX_EVENTS_BYTES, Batch, Cursor, Message, decode, encode_commit, encode_event
 from roost.events.errors import RoostError
 from roost.events.log import SUBJECT_PREFIX, stored_message
 from roost.events.models import Event
 from roost.events.retrying import RETRY_PAUSE_S
-
-MAX_EVENTS_BYTES = MAX_COMMIT_BYTES - 1024
 
 Publish = Callable[[bytes, dict[str, str]], Awaitable[api.PubAck]]
 
@@ -103,12 +101,12 @@ class LogWriter:
         elif self._lingering is None:
             self._lingering = asyncio.get_running_loop().call_later(linger_s, self._wake.set)
 
-    def events_written(self, commit: Cursor) -> int | None:
+    def events_written(self, commit_id: str) -> int | None:
         """How many this writer put in a commit on its subject, once. None if another wrote it.
 
         The epoch cannot tell: two that take over at once choose the same.
         """
-        return self._event_counts.pop(commit.commit_id, None)
+        return self._event_counts.pop(commit_id, None)
 
     async def flush(self) -> None:
         """Wait until everything appended so far is stored."""

@@ -1,47 +1,52 @@
-"""The apps service without its I/O. Each event that a decider yields is applied at once."""
+"""The apps service without its I/O."""
 
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from roost.events import models as ev
+from roost.events.commits import Batch
 from roost.protocol.apps import AppChange, ChangeApp
+from roost.protocol.calls import Caller
 from roost.services.apps import reconciling, steering
 from roost.services.apps.state import App, State
 from roost.services.model.settings.scheduler import SchedulerSettings
-from roost.services.runtime.answering import Caller
+from roost.services.runtime import core
+from roost.services.runtime.core import Decision, Outcome, answered
 
 AFTER_ERROR_S = 10
 
 logger = logging.getLogger(__name__)
 
 
-class Core:
-    def __init__(self, state: State, now: float) -> None:
-        self.state = state
-        self.events_applied = 0
-        self._awake_since = now
+class Core(core.Core[State]):
+    """With `accounts`, a user's app may be charged only to an account of theirs."""
+
+    def __init__(self, state: State, now: float, accounts: SchedulerSettings | None = None) -> None:
+        super().__init__(state)
+        self._awake_since, self._accounts = now, accounts
         # For each app, when it is to be looked at even if nothing is heard of it.
         self._due = dict.fromkeys(state.apps, now)
 
     @property
-    def next_due(self) -> float:
+    def due(self) -> float:
         return min(self._due.values(), default=math.inf)
 
-    def observe(self, event: ev.Event) -> None:
-        """Take in another writer's event. `advance` then decides what follows."""
-        for app in self.state.apply(event):
-            self._due[app.name] = 0.0
+    def observe(self, batches: Iterable[Batch], now: float) -> Decision:
+        for batch in batches:
+            for event in batch.events:
+                for app in self.state.apply(event, batch.end.at):
+                    self._due[app.name] = now
+        return self.go_on(now)
 
-    def advance(self, now: float) -> list[ev.Event]:
-        events = []
+    def go_on(self, now: float) -> Decision:
+        return self._decided(self._settle_those_due(now))
+
+    def _settle_those_due(self, now: float) -> Iterator[ev.Event]:
         for name in [name for name, due in self._due.items() if due <= now]:
-            app = self.state.apps[name]
-            events += self._record(self._settle(app, now))
+            yield from self._settle(self.state.apps[name], now)
             if name not in self.state.apps:
                 del self._due[name]
-        return events
 
     def _settle(self, app: App, now: float) -> Iterator[ev.Event]:
         """An app that makes a decider raise is tried again later, and holds up no other."""
@@ -56,30 +61,11 @@ class Core:
             logger.exception("the app %s met an internal error", app.name)
             self._due[app.name] = now + AFTER_ERROR_S
 
-    def command(
-        self, request: ChangeApp, caller: Caller, now: float, accounts: SchedulerSettings | None = None
-    ) -> tuple[list[ev.Event], dict[str, Any]]:
-        """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
-        if (earlier := self.state.answers.to(caller.user, caller.call_id)) is not None:
-            return [], earlier
-        events = self._record(steering.plan(self.state, request, caller, accounts, now))
+    def _carry_out(self, request: ChangeApp, caller: Caller, now: float) -> tuple[Decision, Outcome]:
+        decision = self._decided(steering.plan(self.state, request, caller, self._accounts, now))
         app = self.state.apps[request.name]
-        outcome = vars(AppChange(app.name, app.version, app.wanted, bool(events))).copy()
+        outcome = vars(AppChange(app.name, app.version, app.wanted, bool(decision.events))).copy()
         del outcome["warnings"]
-        answered = ev.CommandAnswered(
-            occurred_at=now,
-            command_id=caller.call_id,
-            command=f"app {request.action}",
-            by=caller.user,
-            outcome=outcome,
-        )
         self._due[app.name] = now
-        return [*events, *self._record([answered]), *self.advance(now)], outcome
-
-    def _record(self, decider: Iterable[ev.Event]) -> list[ev.Event]:
-        events = []
-        for event in decider:
-            events.append(event)
-            self.events_applied += 1
-            self.state.apply(event)
-        return events
+        answer = answered(caller, f"app {request.action}", outcome, now)
+        return self._decided([answer], self._settle_those_due(now), decision=decision), outcome

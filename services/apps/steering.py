@@ -10,11 +10,10 @@ from roost.events.errors import RefusedError
 from roost.formats.units import APP_NAME_PATTERN
 from roost.protocol import attributes, commands
 from roost.protocol.apps import MAX_APPS_PER_USER, MAX_INSTANCES, MAX_SPEC_BYTES, ChangeApp
-from roost.protocol.calls import encode
+from roost.protocol.calls import Caller, encode
 from roost.services.apps.state import App, State
 from roost.services.model.matching import entitlements
 from roost.services.model.settings.scheduler import SchedulerSettings
-from roost.services.runtime.answering import Caller
 
 # A user may not give these, in any spelling, since placement and `roost wait` go by them.
 _SET_FOR_EACH = frozenset(["roostapp", "roostappversion", "roostappinstance"])

@@ -1,46 +1,101 @@
-"""The cloud service without its I/O: time and chance are arguments, and decisions come back as events."""
+"""The cloud service without its I/O. Its effects are the steps to take with a provider."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from roost.events import models as ev
 from roost.events.commits import Batch
 from roost.events.facts import BY_POOL
+from roost.protocol.calls import Caller
 from roost.services.cloud import steering
+from roost.services.cloud.findings import CloudError
 from roost.services.cloud.planning import Plan, Planner
 from roost.services.cloud.steering import Command
-from roost.services.cloud.tending import PRICES_LAST_S, Step, Tender, Terms
+from roost.services.cloud.tending import PRICES_LAST_S, AskPrices, Create, Destroy, Look, Step, Tender, Terms
 from roost.services.model.fleet import Vm
 from roost.services.model.run import Machine
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.model.world import State, World
-from roost.services.runtime.answering import Caller
+from roost.services.runtime import core
+from roost.services.runtime.core import Decision, Outcome, answered
 
 PRICES_PATIENCE_S = 10.0
 WORKER_PATIENCE_S = 5.0
 
 
-class Core:
+class Configure(NamedTuple):
+    cloud: str
+    types: list[ev.VmType]
+    terms: Terms
+    is_changed: bool = False
+
+
+class Remove(NamedTuple):
+    """Its VMs retire under the `terms` that it had. With none, they cannot be reached."""
+
+    cloud: str
+    terms: Terms | None
+
+
+class NextStep(NamedTuple):
+    """The effect is the step, if there is one."""
+
+    cloud: str
+
+
+class StepTaken(NamedTuple):
+    cloud: str
+    step: Step
+    result: Any
+    """What the driver returned, or its `CloudError`."""
+
+
+class WindDown(NamedTuple):
+    """The pool is stopping."""
+
+    kill: bool
+
+
+class Core(core.Core[State]):
     """Make it only from a state that has reached the end of the log."""
 
     def __init__(self, state: State, settings: SchedulerSettings, salt: Callable[[], str]) -> None:
-        self.state, self.fleet, self._pool = state, state.fleet, state.pool
+        super().__init__(state)
+        self.fleet, self._pool = state.fleet, state.pool
         self._planner = Planner(World.of(state, settings))
         self._salt = salt
         self.tenders: dict[str, Tender] = {}
-        self.events_applied = 0
-        self.due = math.inf
-        """When to `review` again, if nothing happens."""
+        self._due = math.inf
         self.is_closing = False
         # Not in the log, so a new service gives each VM its whole `idle_timeout`.
         self._idle_since: dict[str, float] = {}
         self._empty_since: dict[str, float] = {}
 
-    def configure(
-        self, name: str, types: list[ev.VmType], terms: Terms, now: float, is_changed: bool = False
-    ) -> list[ev.Event]:
+    @property
+    def due(self) -> float:
+        return self._due
+
+    def handle(self, given: object, now: float) -> Decision:
+        match given:
+            case Configure():
+                return self._configure(*given, now)
+            case Remove():
+                return self._remove(*given, now)
+            case NextStep(name):
+                decision = self._decided(self.tenders[name].request(self._salt, now))
+                decision.effects += [] if (step := self.tenders[name].next_step(now)) is None else [step]
+                return decision
+            case StepTaken(name, step, result):
+                return self._decided(_judge(self.tenders[name], step, result, now))
+            case WindDown(kill):
+                return self._wind_down(kill, now)
+        return super().handle(given, now)
+
+    def _configure(
+        self, name: str, types: list[ev.VmType], terms: Terms, is_changed: bool, now: float
+    ) -> Decision:
         settings, known = terms.settings, self.fleet.clouds.get(name)
         wanted = ev.CloudConfigured(
             occurred_at=known.config.occurred_at if known else now,
@@ -57,19 +112,18 @@ class Core:
         )
         # New settings end the back-offs, also where the event shows no difference, as for a new password.
         is_same = known and known.config == wanted and not known.is_removed and not is_changed
-        events = self.record([] if is_same else [wanted.model_copy(update={"occurred_at": now})])
+        decision = self._decided([] if is_same else [wanted.model_copy(update={"occurred_at": now})])
         self.tenders[name] = Tender(self.fleet.clouds[name], self._pool, terms, now)
-        return events
+        return decision
 
-    def remove(self, name: str, terms: Terms | None, now: float) -> list[ev.Event]:
-        """Its VMs retire under the `terms` that it had. With none, they cannot be reached."""
+    def _remove(self, name: str, terms: Terms | None, now: float) -> Decision:
         cloud = self.fleet.clouds[name]
-        events = self.record([] if cloud.is_removed else [ev.CloudRemoved(occurred_at=now, cloud=name)])
+        decision = self._decided([] if cloud.is_removed else [ev.CloudRemoved(occurred_at=now, cloud=name)])
         if terms:
             self.tenders[name] = Tender(cloud, self._pool, terms, now)
-        return events
+        return decision
 
-    def observe(self, batches: Iterable[Batch], now: float) -> None:
+    def observe(self, batches: Iterable[Batch], now: float) -> Decision:
         for batch in batches:
             for event in batch.events:
                 self.state.apply(event, batch.end.at)
@@ -82,57 +136,42 @@ class Core:
                         # Its runs may come and go between two reviews.
                         self._idle_since.pop(event.machine, None)
                         tender.have_worked.add(event.machine)
+        return Decision()
 
-    def command(self, request: Command, caller: Caller, now: float) -> tuple[list[ev.Event], dict[str, Any]]:
-        """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
-        if (earlier := self.state.answers.to(caller.user, caller.call_id)) is not None:
-            return [], earlier
+    def _carry_out(self, request: Command, caller: Caller, now: float) -> tuple[Decision, Outcome]:
         caller.require_administrator()
-        events = self.record(steering.carry_out(self.fleet, self._pool, request, caller.user, now))
-        outcome = {"vms": list({event.vm: None for event in events if isinstance(event, ev.VmEvent)})}
-        for tender in map(
-            self.tenders.get, {event.cloud for event in events if isinstance(event, ev.VmEvent)}
-        ):
-            if tender:
-                tender.look_soon(now)
-        answered = ev.CommandAnswered(
-            occurred_at=now,
-            command_id=caller.call_id,
-            command=request.subject.removeprefix("roost.").replace(".", " "),
-            by=caller.user,
-            outcome=outcome,
-        )
-        return events + self.record([answered]), outcome
+        decision = self._decided(steering.carry_out(self.fleet, self._pool, request, caller.user, now))
+        of_vms = [event for event in decision.events if isinstance(event, ev.VmEvent)]
+        outcome = {"vms": list({event.vm: None for event in of_vms})}
+        for tender in filter(None, map(self.tenders.get, {event.cloud for event in of_vms})):
+            tender.look_soon(now)
+        name = request.subject.removeprefix("roost.").replace(".", " ")
+        return self._decided([answered(caller, name, outcome, now)], decision=decision), outcome
 
-    def review(self, now: float) -> list[ev.Event]:
+    def go_on(self, now: float) -> Decision:
+        return self._decided(self._review(now))
+
+    def _review(self, now: float) -> Iterator[ev.Event]:
         """Compare the VMs that there are with those that the queue needs."""
-        self.due = math.inf
-        events = self.record(
-            event for vm in list(self.fleet.vms.values()) for event in self._advance(vm, now)
-        )
+        self._due = math.inf
+        for vm in list(self.fleet.vms.values()):
+            yield from self._advance(vm, now)
         for cloud in self.fleet.clouds.values():
-            events += self.record(steering.retire_excess(cloud, self._pool, BY_POOL, now))
+            yield from steering.retire_excess(cloud, self._pool, BY_POOL, now)
         plan = Plan() if self.is_closing else self._planner.plan(now)
         self._wish(plan, now)
         for clocks in (self._idle_since, self._empty_since):
             for ended in clocks.keys() - self.fleet.vms.keys():
                 del clocks[ended]
-        return events + self.record(
-            event for vm in list(self.fleet.vms.values()) for event in self._retire_if_idle(vm, plan, now)
-        )
+        for vm in list(self.fleet.vms.values()):
+            yield from self._retire_if_idle(vm, plan, now)
 
-    def next_step(self, name: str, now: float) -> tuple[list[ev.Event], Step | None]:
-        """The step may be taken only once the log has the events."""
-        tender = self.tenders[name]
-        return self.record(tender.request(self._salt, now)), tender.next_step(now)
-
-    def wind_down(self, kill: bool, now: float) -> list[ev.Event]:
-        """The pool is stopping."""
+    def _wind_down(self, kill: bool, now: float) -> Decision:
         self.is_closing = True
         for tender in self.tenders.values():
             tender.wishes.clear()
         how: steering.How = "kill" if kill else "evict"
-        return self.record(
+        return self._decided(
             event
             for vm in self.vms_to_wind_down()
             for event in steering.end(vm, how, "the pool was stopped", BY_POOL, now)
@@ -141,14 +180,6 @@ class Core:
     def vms_to_wind_down(self) -> list[Vm]:
         tenders = (each for each in self.tenders.values() if not each.settings.keep_on_down)
         return [vm for tender in tenders for vm in tender.cloud.vms.values()]
-
-    def record(self, decided: Iterable[ev.Event]) -> list[ev.Event]:
-        events = []
-        for event in decided:
-            self.state.apply(event, event.occurred_at)
-            self.events_applied += 1
-            events.append(event)
-        return events
 
     def _tender_of(self, machine: str) -> Tender | None:
         return self.tenders.get(vm.asked.cloud) if (vm := self.fleet.vms.get(machine)) else None
@@ -230,5 +261,19 @@ class Core:
     def _is_before(self, moment: float, now: float) -> bool:
         """If so, there will be a review then."""
         if now < moment:
-            self.due = min(self.due, moment)
+            self._due = min(self._due, moment)
         return now < moment
+
+
+def _judge(tender: Tender, step: Step, result: Any, now: float) -> Iterable[ev.Event]:
+    if isinstance(result, CloudError):
+        return tender.failed(step, result, now)
+    match step:
+        case Look():
+            return tender.listed(step, result, now)
+        case Destroy():
+            return tender.destroyed(step, now)
+        case AskPrices():
+            return tender.priced(result, now)
+        case Create(vm):
+            return tender.created(vm, result, now)

@@ -5,28 +5,27 @@ import contextlib
 import functools
 import logging
 import math
-import secrets
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, get_args
 
 from roost.events import models as ev
-from roost.events.commits import Batch
 from roost.events.errors import RefusedError, RoostError
+from roost.events.log import Entry
 from roost.protocol import clouds
-from roost.protocol.calls import encode
+from roost.protocol.calls import Caller, encode
 from roost.services.cloud import catalogue, inquiring, remembering
-from roost.services.cloud.core import Core
-from roost.services.cloud.drivers import CloudError, Driver, Launch, Place, driver_class, is_vm_of, scrubbed
+from roost.services.cloud.core import Configure, Core, NextStep, Remove, StepTaken, WindDown
+from roost.services.cloud.drivers import Driver, Launch, Place, driver_class, is_vm_of, scrubbed
+from roost.services.cloud.findings import CloudError
 from roost.services.cloud.steering import Command, find_cloud
-from roost.services.cloud.tending import AskPrices, Create, Destroy, Look, Step, Tender, Terms
+from roost.services.cloud.tending import AskPrices, Create, Destroy, Look, Step, Terms
 from roost.services.cloud.tokens import Tokens
 from roost.services.model.fleet import Vm
 from roost.services.model.settings.clouds import CloudSettings
 from roost.services.model.world import State
-from roost.services.runtime.answering import Caller
-from roost.services.runtime.deciding import DecidingService
+from roost.services.runtime.core import Decision, Due
+from roost.services.runtime.decider import Decider
 from roost.services.runtime.host import Host
 
 # Reviews may take this share of the service's time; with a longer queue, they grow further apart.
@@ -43,7 +42,7 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
-class Cloud(DecidingService[State]):
+class Cloud(Decider[State, Core]):
     """Starts VMs for the jobs that no machine can take, and destroys those that are idle or have failed."""
 
     name = "cloud"
@@ -55,21 +54,28 @@ class Cloud(DecidingService[State]):
         self.answer(clouds.ListImages, self._images)
         self.answer(clouds.ListPrices, self._prices)
         self.threads = len(self.settings.clouds | remembering.read(self.home)) + 2
-        self._tokens = Tokens(self.home)
+        self._tokens = Tokens(self.home, self.host.make_client)
         self._drivers: dict[str, Driver] = {}
         self._alarms: dict[str, asyncio.Event] = {}
         self._has_news, self._may_revoke, self._vm_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
         # Users' questions must not take the threads that VMs are destroyed on.
         self._inquirers = ThreadPoolExecutor(2)
 
+    def new_state(self) -> State:
+        return State()
+
+    def new_core(self, state: State) -> Core:
+        return Core(state, self.settings.scheduler, lambda: self.system.random_bytes(2).hex())
+
+    def driver_class(self, name: str) -> type[Driver]:
+        return driver_class(name)
+
     async def start(self) -> None:
         # A standby, too, must know a cloud that later leaves the settings.
         self._known = self.settings.clouds | remembering.read(self.home)
         remembering.write(self.home, self._known)
-        state = await self.catch_up(State())
-        self.feed.unhurried = True
-        self._core = Core(state, self.settings.scheduler, lambda: secrets.token_hex(2))
-        for name in dict.fromkeys([*self._known, *state.fleet.clouds]):
+        await super().start()
+        for name in dict.fromkeys([*self._known, *self.core.fleet.clouds]):
             self._take_up(name)
         await self.writer.flush()
         self.spawn(self._review())
@@ -83,23 +89,25 @@ class Cloud(DecidingService[State]):
                 (False, self.settings.shutdown_grace + LEAVING_MARGIN_S),
                 (True, DESTROYING_PATIENCE_S),
             ):
-                self._commit(self._core.wind_down(kill, time.time()))
+                self.decide(WindDown(kill))
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(patience_s):
-                        while self._core.vms_to_wind_down():
+                        while self.core.vms_to_wind_down():
                             self._vm_ended.clear()
                             await self._vm_ended.wait()
-            if left := self._core.vms_to_wind_down():
+            if left := self.core.vms_to_wind_down():
                 logger.error("these VMs may outlive the pool: %s", ", ".join(vm.id for vm in left))
         await super().stop()
 
-    def observe(self, batches: list[Batch]) -> None:
-        self._core.observe(batches, time.time())
+    def take_in(self, entries: list[Entry]) -> None:
+        super().take_in(entries)
         self._has_news.set()
 
-    def _commit(self, events: list[ev.Event]) -> None:
-        self.commit(events)
-        for event in events:
+    def time_has_come(self) -> None:
+        self._has_news.set()
+
+    def decided(self, decision: Decision) -> None:
+        for event in decision.events:
             self._has_news.set()
             if isinstance(event, ev.VmJoined | ev.VmEnded):
                 self._may_revoke.set()
@@ -112,44 +120,48 @@ class Cloud(DecidingService[State]):
 
     def _take_up(self, name: str) -> None:
         """A cloud that has left the settings, or moved, keeps its old ones until its VMs are gone."""
-        core, now = self._core, time.time()
+        core = self.core
         old, new, cloud = self._known.get(name), self.settings.clouds.get(name), core.fleet.clouds.get(name)
         for each in (core.tenders, self._drivers):
             each.pop(name, None)
         if cloud and cloud.vms and old and (new is None or new.place != old.place):
             settings = old
-            self._commit(core.remove(name, _terms(old), now))
+            self.decide(Remove(name, self._terms(old)))
         elif new:
             settings = self._known[name] = new
             remembering.write(self.home, self._known)
-            with_engines = not self.address.authority or self.settings.trust_users
-            types = catalogue.vm_types(name, new, self.address.domain, with_engines)
-            self._commit(core.configure(name, types, _terms(new), now, is_changed=new != old))
+            types = catalogue.vm_types(name, new, self.address.domain, not self.keeps_users_apart)
+            self.decide(Configure(name, types, self._terms(new), is_changed=new != old))
         else:
-            self._commit(core.remove(name, None, now) if cloud else [])
+            if cloud:
+                self.decide(Remove(name, None))
             if self._known.pop(name, None) and self._known:
                 remembering.write(self.home, self._known)
             if cloud and cloud.vms:
                 logger.error("cloud %s has VMs and no settings; add them, or `roost cloud forget` it", name)
             return
         place = Place(name, core.fleet.clouds[name].config.tag, settings, self.home, self.settings)
-        self._drivers[name], self._alarms[name] = driver_class(settings.driver)(place), asyncio.Event()
+        self._drivers[name], self._alarms[name] = self.driver_class(settings.driver)(place), asyncio.Event()
         self.spawn(self._tend(name))
+
+    def _terms(self, settings: CloudSettings) -> Terms:
+        kind = self.driver_class(settings.driver)
+        return Terms(settings, kind.repeats_safely, kind.settle_s)
 
     async def _review(self) -> None:
         while True:
             self._has_news.clear()
             # Nothing is scaled down on an old view of the queue.
             await self.reach_end_of_log()
-            began = time.monotonic()
-            self._commit(self._core.review(time.time()))
+            began = self.system.monotonic()
+            self.decide(Due())
             for alarm in self._alarms.values():
                 alarm.set()
-            pause_s = (time.monotonic() - began) / REVIEW_SHARE
-            if not self._core.tenders and not self._core.fleet.vms:
+            pause_s = (self.system.monotonic() - began) / REVIEW_SHARE
+            if not self.core.tenders and not self.core.fleet.vms:
                 return await self._finish()
             await asyncio.sleep(min(max(SHORTEST_PAUSE_S, pause_s), LONGEST_PAUSE_S))
-            await _wait(self._has_news, self._core.due)
+            await self._has_news.wait()
 
     async def _finish(self) -> None:
         await self.writer.flush()
@@ -159,45 +171,40 @@ class Cloud(DecidingService[State]):
         self.retire()
 
     async def _tend(self, name: str) -> None:
-        tender, alarm = self._core.tenders[name], self._alarms[name]
+        tender, alarm = self.core.tenders[name], self._alarms[name]
         while tender.cloud.vms or not tender.cloud.is_removed:
             alarm.clear()
-            events, step = self._core.next_step(name, time.time())
-            self._commit(events)
-            if step is None:
-                await _wait(alarm, tender.next_due(time.time()))
+            if not (steps := self.decide(NextStep(name)).effects):
+                await _wait(alarm, tender.next_due(self.now()) - self.now())
                 continue
+            [step] = steps
             await self.writer.flush()
             await self.still_leading()
             try:
-                decided = await self._take(step, tender, self._drivers[name])
+                result = await self._take(step, self._drivers[name])
             except CloudError as error:
                 # Other failures are told as back-offs.
                 if error.fault != "throttled" and isinstance(step, Destroy | AskPrices):
                     logger.warning("cloud %s: %s", name, error)
-                decided = tender.failed(step, error, time.time())
-            self._commit(self._core.record(decided))
+                result = error
+            self.decide(StepTaken(name, step, result))
             if isinstance(step, AskPrices):
                 self._has_news.set()
         self._take_up(name)
         self._has_news.set()
 
-    async def _take(self, step: Step, tender: Tender, driver: Driver) -> Iterable[ev.Event]:
+    async def _take(self, step: Step, driver: Driver) -> Any:
         match step:
             case Look():
                 found = await _call(driver, driver.find)
-                found = [each._replace(reason=scrubbed(each.reason, driver.settings)) for each in found]
-                return tender.listed(step, found, time.time())
+                return [each._replace(reason=scrubbed(each.reason, driver.settings)) for each in found]
             case Destroy():
-                await _call(driver, lambda: driver.destroy(step.provider_id))
-                return tender.destroyed(step, time.time())
+                return await _call(driver, functools.partial(driver.destroy, step.provider_id))
             case AskPrices():
-                return tender.priced(
-                    await _call(driver, lambda: driver.prices(step.types, time.time())), time.time()
-                )
+                return await _call(driver, lambda: driver.prices(step.types, self.system.time()))
             case Create(vm):
                 launch = await self._launch(vm, driver.settings)
-                return tender.created(vm, await _call(driver, lambda: driver.create(launch)), time.time())
+                return await _call(driver, lambda: driver.create(launch))
 
     async def _launch(self, vm: Vm, settings: CloudSettings) -> Launch:
         worker, script = catalogue.worker_settings(vm.asked.cloud, settings, vm.asked.vm_type, vm.id), ""
@@ -227,30 +234,29 @@ class Cloud(DecidingService[State]):
                 await self._may_revoke.wait()
 
     def _is_shut_out(self, role: str, name: str) -> bool:
-        fleet = self._core.fleet
+        fleet = self.core.fleet
         is_spent = name not in fleet.vms or (role == "token" and fleet.vms[name].has_joined)
         return is_spent and any(is_vm_of(cloud, name) for cloud in fleet.clouds)
 
     async def _command(self, request: Command, caller: Caller) -> bytes:
         await self.reach_end_of_log()
-        with self.all_or_nothing(lambda: self._core.events_applied):
-            events, outcome = self._core.command(request, caller, time.time())
-        self._commit(events)
-        return await self.once_committed(outcome)
+        return await self.command(request, caller)
 
     async def _images(self, request: clouds.ListImages, caller: Caller) -> bytes:
-        known = self._core.fleet.clouds
+        known = self.core.fleet.clouds
         return await self._inquire(
-            request.cloud, lambda d: inquiring.images(d, known[d.place.cloud], time.time())
+            request.cloud, lambda d: inquiring.images(d, known[d.place.cloud], self.now())
         )
 
     async def _prices(self, request: clouds.ListPrices, caller: Caller) -> bytes:
         if not 0 <= request.last_s <= MAX_PRICE_HISTORY_S:
             raise RefusedError("spot prices are kept for 90 days")
-        return await self._inquire(request.cloud, lambda d: inquiring.prices(d, time.time() - request.last_s))
+        return await self._inquire(
+            request.cloud, lambda d: inquiring.prices(d, self.system.time() - request.last_s)
+        )
 
     async def _inquire(self, cloud: str | None, ask: Callable[[Driver], list[dict[str, Any]]]) -> bytes:
-        names = list(self._drivers) if cloud is None else [find_cloud(self._core.fleet, cloud).name]
+        names = list(self._drivers) if cloud is None else [find_cloud(self.core.fleet, cloud).name]
         rows = []
         for driver in list(filter(None, map(self._drivers.get, names))):
             try:
@@ -258,11 +264,6 @@ class Cloud(DecidingService[State]):
             except CloudError as error:
                 raise RefusedError(f"cloud {driver.place.cloud}: {error}") from None
         return encode(rows)
-
-
-def _terms(settings: CloudSettings) -> Terms:
-    kind = driver_class(settings.driver)
-    return Terms(settings, kind.repeats_safely, kind.settle_s)
 
 
 async def _call(driver: Driver, work: Callable[[], T], threads: ThreadPoolExecutor | None = None) -> T:
@@ -275,6 +276,6 @@ async def _call(driver: Driver, work: Callable[[], T], threads: ThreadPoolExecut
         raise CloudError("doubt", scrubbed(f"{type(error).__name__}: {error}", driver.settings)) from None
 
 
-async def _wait(event: asyncio.Event, until: float) -> None:
+async def _wait(event: asyncio.Event, patience_s: float) -> None:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), None if until == math.inf else max(0.0, until - time.time()))
+        await asyncio.wait_for(event.wait(), None if patience_s == math.inf else max(0.0, patience_s))

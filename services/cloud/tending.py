@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.events.facts import BY_POOL
-from roost.services.cloud.drivers import Blame, CloudError, Found, Price
+from roost.services.cloud.findings import Blame, CloudError, Found, Price
 from roost.services.cloud.planning import Wish
 from roost.services.model.fleet import Cloud, Scope, Vm
 from roost.services.model.pool import Pool

@@ -13,10 +13,10 @@ from roost.services.runtime.heads import read_head
 
 
 class Tokens:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, make_client: type[Connection]) -> None:
         self._head = read_head(home)
         # As the pool's first administrator, whose credentials each head has.
-        self._connection = Connection(home)
+        self._connection = make_client(home)
 
     async def issue(self, vm: str, lifetime_s: float) -> str:
         """It is the same each time, since EC2 refuses a repeated request whose user data differs."""

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import tempfile
-import time
 from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import duckdb
 
 from roost.events import export, log
-from roost.events.commits import Cursor
+from roost.events.commits import Cursor, Message
 from roost.events.errors import RoostError
 from roost.projections import answers, paging
 from roost.projections.censoring import LogCensor
@@ -21,16 +20,16 @@ from roost.projections.sandbox import Task
 from roost.projections.snapshot import Snapshot
 from roost.protocol import calls, queries
 from roost.protocol.apps import ListAppRows
+from roost.protocol.calls import Caller
 from roost.protocol.clouds import ListCloudRows
 from roost.protocol.rows import RebuildProgress
 from roost.services.projector.children import Children
-from roost.services.projector.follower import Follower
 from roost.services.projector.turns import Turns
-from roost.services.runtime.answering import Caller
+from roost.services.projector.updater import Updater
 from roost.services.runtime.host import Host
 from roost.services.runtime.service import Service
 
-# Lets a burst of events reach a follower of the log as one answer.
+# Lets a burst of events reach a updater of the log as one answer.
 FOLLOW_PAUSE_S = 0.05
 PROGRESS_EVERY_S = 0.2
 
@@ -63,14 +62,14 @@ class Projector(Service):
 
     name = "projector"
 
-    _follower: Follower
+    _updater: Updater
 
     def __init__(self, host: Host, *old: Any) -> None:
         super().__init__(host, *old)
         self._children = Children(self.home.projections, self.settings)
         self._listing_turns, self._sql_turns = Turns(), Turns()
         self._copying = asyncio.Lock()
-        self._successor: Follower | None = None
+        self._successor: Updater | None = None
         self._rebuilding: asyncio.Task[None] | None = None
         self._verifying: asyncio.Task[None] | None = None
         for kind in _QUERIES:
@@ -84,39 +83,41 @@ class Projector(Service):
         if not await self._log_agrees_with(projection.cursor):
             projection.discard()
             projection = await asyncio.to_thread(Projection, self.home.projections)
-        self._follower = Follower(self, projection)
+        self._updater = Updater(self, projection)
         self.on_reconnect.append(self._broker_returned)
         await self.take_lead()
 
     async def stop(self) -> None:
         self._children.close()
-        self._follower.close()
-        if self._follower.projection.is_intact():
-            await self._follower.call(Projection.save)
+        self._updater.close()
+        if self._updater.projection.is_intact():
+            await self._updater.call(Projection.save)
 
     async def _query(self, request: calls.Request, caller: Caller) -> AsyncGenerator[bytes]:
-        follower, begun = await self._caught_up(), False
+        updater, begun = await self._caught_up(), False
         try:
-            async with contextlib.aclosing(self._answer(follower, request, caller)) as pages:
+            async with contextlib.aclosing(self._answer(updater, request, caller)) as pages:
                 async for page in pages:
                     begun = True
                     yield page
         except (duckdb.Error, OSError, RoostError):
             # Files may be deleted at any moment, also just after they were checked.
-            if begun or follower.projection.is_intact():
+            if begun or updater.projection.is_intact():
                 raise
             async for page in self._answer(await self._caught_up(), request, caller):
                 yield page
 
     async def _answer(
-        self, follower: Follower, request: calls.Request, caller: Caller
+        self, updater: Updater, request: calls.Request, caller: Caller
     ) -> AsyncGenerator[bytes]:
         viewer = self._viewer(caller)
-        if snapshot := await follower.call(lambda projection: _snapshot_for(projection, request, viewer)):
+        if snapshot := await updater.call(
+            lambda each: _snapshot_for(each, request, viewer, self.system.time())
+        ):
             pages, most_s = paging.snapshot_pages(snapshot, request), self.settings.sql_timeout
         else:
             assert isinstance(request, queries.Query)
-            pages, most_s = self._answer_in_child(follower, request, viewer), None
+            pages, most_s = self._answer_in_child(updater, request, viewer), None
         if self.address.authority:
             turns = self._sql_turns if isinstance(request, queries.RunSql) else self._listing_turns
             pages = turns.taken_by(caller.user, pages, most_s)
@@ -129,10 +130,10 @@ class Projector(Service):
         return caller.user if self.address.authority and not caller.is_administrator else None
 
     async def _answer_in_child(
-        self, follower: Follower, request: queries.Query, viewer: str | None
+        self, updater: Updater, request: queries.Query, viewer: str | None
     ) -> AsyncGenerator[bytes]:
-        snapshot, copy = await follower.call(
-            lambda projection: (projection.snapshot(time.time()), projection.copy())
+        snapshot, copy = await updater.call(
+            lambda projection: (projection.snapshot(self.system.time()), projection.copy())
         )
         with contextlib.closing(snapshot):
             # One at a time, so that the threads which answer other queries are never all taken.
@@ -150,11 +151,11 @@ class Projector(Service):
 
     async def _await_events(self, request: queries.AwaitEvents, caller: Caller) -> bytes:
         while True:
-            follower = await self._caught_up()
-            cursor = follower.projection.cursor
+            updater = await self._caught_up()
+            cursor = updater.projection.cursor
             if cursor.position != request.after:
                 break
-            await follower.receive(cursor.sequence + 1)
+            await updater.receive(cursor.sequence + 1)
             await asyncio.sleep(FOLLOW_PAUSE_S)
         return b"".join([page async for page in self._query(request, caller)])
 
@@ -166,7 +167,7 @@ class Projector(Service):
         censor = None if (viewer := self._viewer(caller)) is None else LogCensor(viewer)
         async with contextlib.aclosing(log.LogReader(self.connection).read()) as arrivals:
             async for messages in arrivals:
-                shown = [message for message in messages if message.sequence <= end.sequence]
+                shown: list[Message] = [message for message in messages if message.sequence <= end.sequence]
                 if censor:
                     shown = await asyncio.to_thread(list, map(censor.censor, shown))
                 for page in paging.to_pages(map(export.line, shown)):
@@ -180,23 +181,23 @@ class Projector(Service):
         done = False
         while not done:
             done = bool((await asyncio.wait([rebuilding], timeout=PROGRESS_EVERY_S))[0])
-            follower = await self._caught_up() if done else self._successor
-            cursor = follower.projection.cursor if follower else Cursor()
+            updater = await self._caught_up() if done else self._successor
+            cursor = updater.projection.cursor if updater else Cursor()
             total = max(total, cursor.sequence)
             yield calls.encode(RebuildProgress(cursor.sequence, total, cursor.position)) + b"\n"
 
-    async def _caught_up(self) -> Follower:
+    async def _caught_up(self) -> Updater:
         """A sound projection that holds all that the log did when this was called."""
         while True:
             end = await log.last_sequence(self.connection)
             if self._verifying:
                 await asyncio.shield(self._verifying)
-            follower = self._follower
-            if not follower.projection.is_intact():
+            updater = self._updater
+            if not updater.projection.is_intact():
                 logger.warning("files under %s were deleted or changed", self.home.projections)
                 await asyncio.shield(self._rebuild())
-            elif await follower.catch_up(end):
-                return follower
+            elif await updater.catch_up(end):
+                return updater
 
     def _rebuild(self) -> asyncio.Task[None]:
         """Start a rebuild, or join the one under way. It goes on if nobody waits for it."""
@@ -205,21 +206,18 @@ class Projector(Service):
         return self._rebuilding
 
     async def _replace_projection(self) -> None:
-        successor = self._successor = Follower(
+        successor = self._successor = Updater(
             self, await asyncio.to_thread(Projection, self.home.projections)
         )
         await successor.catch_up(await log.last_sequence(self.connection))
         await successor.call(Projection.save)
-        old, self._follower, self._successor = self._follower, successor, None
+        old, self._updater, self._successor = self._updater, successor, None
         old.close()
         old.projection.discard()
         logger.info("rebuilt the projections from %d events", successor.projection.cursor.position)
 
     def _broker_returned(self) -> None:
-        last = self._follower.last_commit()
-        self._verifying = self.spawn(self._verify(last, self._verifying))
-        for follower in filter(None, (self._follower, self._successor)):
-            follower.reader.restart()
+        self._verifying = self.spawn(self._verify(self._updater.received, self._verifying))
 
     async def _verify(self, last: Cursor, earlier: asyncio.Task[None] | None) -> None:
         if earlier:
@@ -233,11 +231,11 @@ class Projector(Service):
         return agrees
 
 
-def _snapshot_for(projection: Projection, request: calls.Request, viewer: str | None) -> Snapshot | None:
+def _snapshot_for(
+    projection: Projection, request: calls.Request, viewer: str | None, now: float
+) -> Snapshot | None:
     """None if the request is SQL or about the past, which a child answers."""
     at = request.at if isinstance(request, queries.Query) else None
     if isinstance(request, queries.RunSql) or at not in (None, projection.cursor.position):
         return None
-    return projection.snapshot(
-        time.time() if at is None else projection.cursor.at, answers.needs(request), viewer
-    )
+    return projection.snapshot(now if at is None else projection.cursor.at, answers.needs(request), viewer)

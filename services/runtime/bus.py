@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -133,7 +133,7 @@ class Bus:
         subscriber(receive)
         return subscriber
 
-    def emit(self, topic: Topic[T]) -> Callable[..., Awaitable[None]]:
+    def emit(self, topic: Topic[T]) -> Callable[..., Coroutine[Any, Any, None]]:
         """Gives `send(message, **names)`, which drops a message while the broker is away."""
         publisher = self.broker.publisher(
             topic.subject, schema=topic.kind, title=f"{topic.name}:Send", description=topic.description

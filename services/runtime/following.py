@@ -19,6 +19,7 @@ class FollowingService(Service):
         self.snapshots = Snapshots(self.home, self.name, self.host.snapshot_after_s)
         self._take_over_log = self.declare_writer(writes_as)
         self._arrival = asyncio.Event()
+        self._following: list[asyncio.Task[None]] = []
 
     @property
     @abstractmethod
@@ -34,16 +35,27 @@ class FollowingService(Service):
 
     async def follow_and_lead(self) -> None:
         """Returns with the state at the end of the log, once this instance leads and has its `writer`."""
-        self.feed = Feed(self.cursor.sequence)
-        self.spawn(self._follow())
-        await self.reach_end_of_log()
-        self.spawn(self.snapshots.keep(self.save_snapshot))
-        self.feed.unhurried = True
-        await self.take_lead()
+        await self.follow()
+        await self.lead()
         self.feed.unhurried = False
-        # The fence is read first: if another process writes after that, our first commit is refused.
-        self.writer = await self._take_over_log()
         await self.reach_end_of_log()
+
+    async def follow(self) -> None:
+        """Returns with the state at the end of the log. It goes on from there, with snapshots."""
+        self.feed = Feed(self.cursor.sequence)
+        self._following.append(self.spawn(self._follow()))
+        await self.reach_end_of_log()
+        self._following.append(self.spawn(self.snapshots.keep(self.save_snapshot)))
+        self.feed.unhurried = True
+
+    def stop_following(self) -> None:
+        while self._following:
+            self._following.pop().cancel()
+
+    async def lead(self) -> None:
+        """The fence is read here: if another process writes after this, our first commit is refused."""
+        await self.take_lead()
+        self.writer = await self._take_over_log()
 
     async def reach_end_of_log(self) -> None:
         end = await log.last_sequence(self.connection)

@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from faststream.nats import NatsBroker
 
@@ -18,10 +18,19 @@ from roost.services.runtime.bus import Bus
 from roost.services.runtime.follower import Follower
 from roost.services.runtime.objects import Objects
 
-if TYPE_CHECKING:
-    from roost.services.runtime.service import Service
-
 GOODBYE_PATIENCE_S = 3
+
+
+class Hosted(Protocol):
+    """What a host needs of a `Service`."""
+
+    threads: int
+    is_retired: bool
+
+    async def prepare(self) -> None: ...
+    async def run(self) -> None: ...
+    def ask_to_stop(self) -> None: ...
+    def cancel_work(self) -> None: ...
 
 
 class Host:
@@ -46,7 +55,7 @@ class Host:
         self.snapshot_after_s, self.lease_look_s = snapshot_after_s, lease_look_s
         self.bus = Bus(address, name, self._closed, make_broker)
         self.follower = Follower(self.bus, self.spawn)
-        self.services: list[Service] = []
+        self.services: list[Hosted] = []
         self.has_connected = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Event()

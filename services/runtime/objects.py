@@ -23,6 +23,11 @@ from nats.js.errors import NotFoundError
 
 from roost.events.log import NO_MESSAGE_CODE, current_info
 from roost.protocol.addresses import Address
+from roost.protocol.object_names import checkpoint_name as checkpoint_name  # OLD
+from roost.protocol.object_names import environment_name as environment_name  # OLD
+from roost.protocol.object_names import outputs_name as outputs_name  # OLD
+from roost.protocol.object_names import parse_name as parse_name  # OLD
+from roost.protocol.object_names import sources_name as sources_name  # OLD
 from roost.services.runtime.bulk_link import (
     CHUNK_BYTES,
     MAX_PATIENCE_S,
@@ -56,27 +61,6 @@ class StoreFullError(ObjectError):
 class Room(NamedTuple):
     free_bytes: int
     total_bytes: int
-
-
-def environment_name(cluster: int, number: int) -> str:
-    return f"environment/{cluster}/{number}"
-
-
-def checkpoint_name(cluster: int, proc: int, run: int, number: int) -> str:
-    return f"checkpoint/{cluster}/{proc}/{run}/{number}"
-
-
-def outputs_name(cluster: int, proc: int, run: int) -> str:
-    return f"outputs/{cluster}/{proc}/{run}"
-
-
-def sources_name(cluster: int, proc: int, run: int) -> str:
-    return f"sources/{cluster}/{proc}/{run}"
-
-
-def parse_name(name: str) -> tuple[str, list[int]]:
-    kind, *numbers = name.split("/")
-    return kind, [int(number) for number in numbers if number.isdecimal()]
 
 
 def stored_size(size_bytes: int) -> int:

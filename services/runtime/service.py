@@ -23,8 +23,6 @@ HEARTBEAT_S = 2.0
 
 T = TypeVar("T")
 
-logger = logging.getLogger(__name__)
-
 
 class Service(ABC):
     """Subclasses declare what they answer, hear and send when constructed, and do their work in `start`."""
@@ -39,6 +37,8 @@ class Service(ABC):
         self.home, self.settings, self.address = host.home, host.settings, host.address
         self.on_reconnect, self.emit = host.bus.on_reconnect, host.bus.emit
         self.standing_by = self.is_retired = False
+        # Each service's lines go to a file of its own, by the name of the logger.
+        self._logger = logging.getLogger(f"roost.services.{self.name}")
         self._lease: Lease | None = None
         self._beating: asyncio.Task[None] | None = None
         self._send_beat = self.emit(topics.BEATS)
@@ -161,12 +161,12 @@ class Service(ABC):
         await self.start()
         for answerer in self._answerers:
             await answerer.start()
-        logger.info("%s is ready", self.name)
+        self._logger.info("%s is ready", self.name)
         self._beating = self._beating or self.spawn(self._beat())
 
     def _stand_by(self) -> None:
         if not self.standing_by:
-            logger.info("%s stands by", self.name)
+            self._logger.info("%s stands by", self.name)
             self.standing_by, self._beating = True, self.spawn(self._beat())
 
     async def _beat(self) -> None:

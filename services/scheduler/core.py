@@ -1,25 +1,21 @@
-"""The scheduler without its I/O: time is an argument, and what it decides comes back as a `Decision`.
-
-Deciders are generators. Each event they yield is applied at once, so the next decision sees it; the shell
-acts on a decision only when the log has it, and ends the process if the log refuses it.
-"""
+"""The scheduler without its I/O. Its effects are orders, each with the machine that it is for."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.events.commits import Batch
 from roost.protocol import commands
-from roost.protocol.calls import Request
-from roost.protocol.orders import Contact, Forwarded, Heartbeat, Start
+from roost.protocol.calls import Caller, Request
+from roost.protocol.orders import Forwarded, Heartbeat
 from roost.protocol.selection import MAX_NUMBER
 from roost.services.model.cluster import Cluster
 from roost.services.model.matching.matcher import Matcher
 from roost.services.model.run import Run
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.model.world import State, World
-from roost.services.runtime.answering import Caller
+from roost.services.runtime import core
+from roost.services.runtime.core import Decision, Outcome, answered
 from roost.services.scheduler.commands import administration, bulk_submit, dispatch, revocation, submissions
 from roost.services.scheduler.jobs import dependents, instances, policy
 from roost.services.scheduler.machines import clouds, contact
@@ -30,13 +26,27 @@ _ENDINGS = (ev.JobCompleted, ev.JobsRemoved, ev.SubmissionAbandoned)
 _DEFAULTS = SchedulerSettings()
 
 
-@dataclass
-class Decision:
-    events: list[ev.Event] = field(default_factory=list)
-    orders: list[tuple[str, Start | Contact | Forwarded]] = field(default_factory=list)
+class TakeOver(NamedTuple):
+    host: str
 
 
-class Core:
+class CarryOn:
+    """The clock is set, and the roster is heeded."""
+
+
+class Tick(NamedTuple):
+    silence_s: Callable[[str], float]
+
+
+class ClockStep(NamedTuple):
+    step_s: float
+
+
+class Roster(NamedTuple):
+    standing: revocation.Standing
+
+
+class Core(core.Core[State]):
     def __init__(
         self,
         state: State,
@@ -44,13 +54,12 @@ class Core:
         settings: SchedulerSettings = _DEFAULTS,
         now: float = 0.0,
     ) -> None:
-        self.state = state
+        super().__init__(state)
         self.pool = state.pool
         self.world = World.of(state, settings)
         self.matcher = Matcher(self.world, now)
         self._early = early_matching.EarlyMatcher(self.world, self.matcher)
         self.victim_cost: preemption.Cost = Run.at_risk_s
-        self.events_applied = 0
         self._lease_s, self._heartbeat_s = lease_s, contact.pace_s(self.pool)
         # Clusters that time alone can change, and those that an event may have given something to do.
         self._timed = {number for number, cluster in self.pool.clusters.items() if _is_timed(cluster)}
@@ -59,11 +68,26 @@ class Core:
         # Jobs whose kept outputs there is news of.
         self._delivered = set(self.pool.undelivered)
 
+    def handle(self, given: object, now: float) -> Decision:
+        match given:
+            case Heartbeat():
+                return self.heartbeat(given, now)
+            case Tick(silence_s):
+                return self.tick(silence_s, now)
+            case TakeOver(host):
+                return self.take_over(host, now)
+            case CarryOn():
+                return self.carry_on(now)
+            case ClockStep(step_s):
+                return self.check_clock(step_s, now)
+            case Roster(standing):
+                return self.follow_roster(standing, now)
+        return super().handle(given, now)
+
     def take_over(self, host: str, now: float) -> Decision:
         """Begin an epoch."""
-        decision, half_life_s = Decision(), float(self.world.settings.half_life)
-        self._record(ev.SchedulerTookOver(occurred_at=now, host=host, half_life_s=half_life_s), decision)
-        return decision
+        half_life_s = float(self.world.settings.half_life)
+        return self._decided([ev.SchedulerTookOver(occurred_at=now, host=host, half_life_s=half_life_s)])
 
     def carry_on(self, now: float) -> Decision:
         """Deal with the reports that the last scheduler left unanswered."""
@@ -79,30 +103,29 @@ class Core:
         """Take in what workers, access and workflows have written."""
         reported, of_vms = {}, []
         for batch in batches:
+            # As in a replay. The log's time is ahead only while it stands still, after a step back.
+            at = min(batch.end.at, now)
             for event in batch.events:
                 if isinstance(event, ev.RunEvent) and (run := self.pool.live_run(event)):
-                    self.state.apply(event, now)
+                    self.state.apply(event, at)
                     reported[run.job] = run
                     self._due.update([event.cluster] if run.match.hosts else [])
                 elif isinstance(event, ev.RunEvent) and (run := self.pool.run_with_outputs(*event.run_id)):
-                    self.state.apply(event, now)
+                    self.state.apply(event, at)
                     self._delivered.add(run.job)
                 elif isinstance(event, ev.WorkflowEvent | ev.WorkflowFilesWritten):
-                    self.state.apply(event, now)
+                    self.state.apply(event, at)
                     self._due.add(event.job_cluster if isinstance(event, ev.RemovalAsked) else event.cluster)
                 elif batch.writer == "apps":
-                    self.state.apply(event, now)
+                    self.state.apply(event, at)
                     self._due.update([event.cluster] if isinstance(event, ev.InstanceStopAsked) else [])
                 elif isinstance(event, ev.CloudEvent):
-                    self.state.apply(event, now)
+                    self.state.apply(event, at)
                     of_vms = [clouds.follow(self.world, now)]
         advanced = (outcomes.advance(self.world, run, now) for run in reported.values())
         return self._decide(now, *advanced, *of_vms)
 
-    def command(self, request: Request, caller: Caller, now: float) -> tuple[Decision, dict[str, Any]]:
-        """Carry a command out once. Raises `RefusedError`, having changed nothing, if it is faulty."""
-        if (earlier := self.state.answers.to(caller.user, caller.call_id)) is not None:
-            return Decision(), earlier
+    def _carry_out(self, request: Request, caller: Caller, now: float) -> tuple[Decision, Outcome]:
         if isinstance(request, commands.SubmitWhole):
             return self._submit_whole(request, caller, now)
         events, outcome = dispatch.carry_out(self.world, request, caller, now)
@@ -119,12 +142,12 @@ class Core:
         ):
             outcome["warnings"] = explaining.hopeless(self.world, cluster, self.matcher.roots, now)
         name = getattr(request, "action", type(request).__name__.lower())
-        self._record(_answered(caller, name, outcome, now), decision)
+        self._record(answered(caller, name, outcome, now), decision)
         return decision, outcome
 
     def _submit_whole(
         self, request: commands.SubmitWhole, caller: Caller, now: float
-    ) -> tuple[Decision, dict[str, Any]]:
+    ) -> tuple[Decision, Outcome]:
         clusters, warnings = list[int | None](), list[str]()
         outcome = {"clusters": clusters, "warnings": warnings}
 
@@ -135,7 +158,7 @@ class Core:
                 warnings.extend(
                     explaining.hopeless(self.world, self.pool.clusters[number], self.matcher.roots, now)
                 )
-            yield _answered(caller, "submit", outcome, now)
+            yield answered(caller, "submit", outcome, now)
 
         return self._decide(now, submitted(), [] if caller.is_service else self._preempt(now)), outcome
 
@@ -143,12 +166,11 @@ class Core:
         if clouds.is_of_ended_vm(self.world, heartbeat):
             return Decision()
         missed = contact.reconcile(self.pool, heartbeat, self._lease_s, self._heartbeat_s)
-        decision = Decision(orders=[(heartbeat.machine, order) for order in missed])
-        for event in contact.heard(self.pool, heartbeat, now):
-            self._record(event, decision)
+        decision = Decision(effects=[(heartbeat.machine, order) for order in missed])
+        self._decided(contact.heard(self.pool, heartbeat, now), decision=decision)
         if self._note_live_values(heartbeat, now) or decision.events:
             matched = self._decide(now, clouds.follow(self.world, now) if decision.events else ())
-            return Decision(decision.events + matched.events, decision.orders + matched.orders)
+            return Decision(decision.events + matched.events, decision.effects + matched.effects)
         return decision
 
     def check_clock(self, step_s: float, now: float) -> Decision:
@@ -208,13 +230,9 @@ class Core:
             yield from preemption.make_room(self.world, applicant, places, now, self.victim_cost)
 
     def _decide(self, now: float, *deciders: Iterable[ev.Event]) -> Decision:
-        decision = Decision()
         if not self.matcher.is_cut_short:
             self.matcher.begin_round()
-        for decider in (*deciders, self._fill_machines(now)):
-            for event in decider:
-                self._record(event, decision)
-        return decision
+        return self._decided(*deciders, self._fill_machines(now))
 
     def _fill_machines(self, now: float) -> Iterator[ev.Event]:
         if self.pool.instances.asked:
@@ -255,13 +273,13 @@ class Core:
         if isinstance(event, Forwarded):
             run = self.pool.runs[event.cluster, event.proc]
             if not getattr(event, "by_machine", None):
-                decision.orders.append((run.match.machine, event))
+                decision.effects.append((run.match.machine, event))
             self._closed_borrowers += [run] if run.lenders and isinstance(event, ev.RunClosed) else []
         self.state.apply(event, now)
         match event:
             case ev.JobMatched():
                 run = self.pool.runs[event.cluster, event.proc]
-                decision.orders.append((event.machine, contact.start_order(self.pool, run)))
+                decision.effects.append((event.machine, contact.start_order(self.pool, run)))
             case ev.JobsSubmitted() | ev.JobsReleased() | ev.JobsEdited():
                 for first, last in event.procs:
                     self.matcher.offer(event.cluster, first, last, now)
@@ -302,12 +320,6 @@ class Core:
             self._due.update([cluster.number] if is_special else [])
         if isinstance(event, _ENDINGS):
             self._due.update(dependent.number for dependent, _ in self.pool.waiting_for(event.cluster))
-
-
-def _answered(caller: Caller, command: str, outcome: dict[str, Any], now: float) -> ev.CommandAnswered:
-    return ev.CommandAnswered(
-        occurred_at=now, command_id=caller.call_id, command=command, by=caller.user, outcome=outcome
-    )
 
 
 def _is_timed(cluster: Cluster) -> bool:

@@ -7,34 +7,30 @@ import itertools
 import logging
 import socket
 import tempfile
-import time
 from collections.abc import AsyncGenerator
 from typing import Any
 
+import nats.errors
 from nats.aio.msg import Msg
 
 from roost.events import models as ev
-from roost.events.commits import Batch, Message
 from roost.events.errors import RefusedError
 from roost.protocol import commands, orders, sharing
-from roost.protocol.calls import PAGE_BYTES, Request, encode
+from roost.protocol.calls import PAGE_BYTES, Caller, Request, encode
+from roost.protocol.object_names import environment_name
 from roost.protocol.orders import Heartbeat, Order
 from roost.protocol.privacy import censor_reasons
 from roost.services.model.matching import entitlements
 from roost.services.model.world import State
-from roost.services.platform import disks
-from roost.services.runtime import objects, tracing
-from roost.services.runtime.answering import Caller
-from roost.services.runtime.deciding import DecidingService
-from roost.services.runtime.heads import read_head
+from roost.services.runtime import objects, roster, topics, tracing
+from roost.services.runtime.core import Command, Decision, Due
+from roost.services.runtime.decider import Decider
 from roost.services.runtime.host import Host
 from roost.services.scheduler import garbage
-from roost.services.scheduler.clock import Clock
 from roost.services.scheduler.commands import administration, dispatch, submissions
-from roost.services.scheduler.core import Core, Decision
+from roost.services.scheduler.core import CarryOn, ClockStep, Core, Roster, TakeOver, Tick
 from roost.services.scheduler.machines.heartbeats import Heartbeats
 from roost.services.scheduler.queries import explaining, inspecting, waiting
-from roost.services.supervisor.broker import roster
 
 TICK_S = 1.0
 # Policies may take this share of the scheduler's time; with more to evaluate, ticks grow further apart.
@@ -61,7 +57,7 @@ _ENDINGS = (
 logger = logging.getLogger(__name__)
 
 
-class Scheduler(DecidingService[State]):
+class Scheduler(Decider[State, Core]):
     """Takes submissions and commands, matches jobs to machines, and decides what each report means."""
 
     name = "scheduler"
@@ -78,66 +74,54 @@ class Scheduler(DecidingService[State]):
         self.answer(sharing.InspectMachines, self._machines)
         self.answer(sharing.ListReservations, self._reservations)
         self.answer(sharing.ReadCheckpoint, self._read_checkpoint)
-        self._orders: asyncio.Queue[Decision] = asyncio.Queue()
+        self.listen(topics.HEARTBEATS, self._heartbeat_arrived)
+        self._order, self._ask_for_heartbeats = self.emit(topics.ORDERS), self.emit(topics.ROLL_CALLS)
+        self._objects = self.host.make_objects(self.address)
+        self._orders: asyncio.Queue[list[Any]] = asyncio.Queue()
         self._heartbeats = Heartbeats()
-        self._clock = Clock(time.time(), time.monotonic())
         self._last_heard: dict[str, float] = {}
         self._listening_since = 0.0
         self._something_ended = asyncio.Event()
         self._garbage_is_likely = asyncio.Event()
         self._has_more_to_match = asyncio.Event()
 
-    async def start(self) -> None:
-        self._objects = objects.Objects(self.address)
-        state, settings = await self.catch_up(State()), self.settings
+    def new_state(self) -> State:
+        return State()
+
+    def new_core(self, state: State) -> Core:
         # One may have died while no scheduler listened, and a job sent there would wait out its lease.
         for machine in state.pool.machines.values():
             machine.is_heard = False
-        self._core = Core(state, settings.lease, settings.scheduler, self._now())
-        self._commit(self._core.take_over(socket.gethostname(), self._now()))
+        return Core(state, self.settings.lease, self.settings.scheduler, self.now())
+
+    async def start(self) -> None:
+        await super().start()
+        self.feed.unhurried = False
+        self.decide(TakeOver(socket.gethostname()))
         # Reading that commit back sets the clock.
         await self.writer.flush()
         await self.reach_end_of_log()
         if self.address.authority:
             await self._follow_roster()
-        self._commit(self._core.carry_on(self._now()))
+        self.decide(CarryOn())
         await self.writer.flush()
-        await self.connection.subscribe(orders.HEARTBEAT_SUBJECT, cb=self._heartbeat_arrived)
+        await self.start_listening()
         self.on_reconnect.append(self._call_the_roll)
         self._call_the_roll()
         self._garbage_is_likely.set()
-        for work in (
-            self._send_orders(),
-            self._tick(),
-            self._sweep(),
-            self._match_on(),
-            self._take_heartbeats(),
-        ):
-            self.spawn(work)
+        for work in (self._send_orders, self._tick, self._sweep, self._match_on, self._take_heartbeats):
+            self.spawn(work())
 
-    def _now(self) -> float:
-        return self._clock.now(time.monotonic())
+    def clock_stepped(self, step_s: float) -> None:
+        self.decide(ClockStep(step_s))
 
-    async def take_in(self, messages: list[Message]) -> None:
-        if self._deciding:
-            monotonic = time.monotonic()
-            steps = [
-                self._clock.read(each.stored_at, each.writer == self.name, monotonic) for each in messages
-            ]
-            if step_s := sum(steps):
-                self._commit(self._core.check_clock(step_s, self._now()))
-        await super().take_in(messages)
+    def carry_out(self, effects: list[Any]) -> None:
+        self._orders.put_nowait(effects)
 
-    def observe(self, batches: list[Batch]) -> None:
-        self._commit(self._core.observe(batches, self._now()))
-
-    def _commit(self, decision: Decision) -> None:
-        if not decision.events and not decision.orders:
+    def decided(self, decision: Decision) -> None:
+        if not decision.events and not decision.effects:
             return
-        if decision.events and not self._replica.own_events_ahead:
-            self._clock.sending(time.monotonic())
-        self.commit(decision.events, lambda: self._orders.put_nowait(decision))
-        if self._core.matcher.is_cut_short:
+        if self.core.matcher.is_cut_short:
             self._has_more_to_match.set()
         if any(isinstance(event, _ENDINGS) for event in decision.events):
             self._something_ended.set()
@@ -150,16 +134,16 @@ class Scheduler(DecidingService[State]):
         while await self._has_more_to_match.wait():
             await self.writer.flush()
             self._has_more_to_match.clear()
-            self._commit(self._core.go_on(self._now()))
+            self.decide(Due())
 
     async def _send_orders(self) -> None:
         numbers = itertools.count()
         while True:
-            decision = await self._orders.get()
+            effects = await self._orders.get()
             # A scheduler that is cut off with some workers must not go on renewing their leases.
             await self.still_leading()
             by_machine: dict[str, list[Order]] = {}
-            for machine, body in decision.orders:
+            for machine, body in effects:
                 if not isinstance(body, orders.Contact):
                     about = body.match if isinstance(body, orders.Start) else body
                     tracing.note(about.cluster, about.proc, "sends %s to %s", body.type, machine)
@@ -167,12 +151,11 @@ class Scheduler(DecidingService[State]):
                 order = Order(epoch=self.writer.epoch, number=next(numbers), commit=commit, body=body)
                 by_machine.setdefault(machine, []).append(order)
             for machine, own in by_machine.items():
-                for message in orders.pack(own):
-                    await self.tell(orders.order_subject(machine), message)
+                await self._order(own, machine=machine)
 
     async def _require_room(self, caller: Caller) -> None:
         """A workflow's node waits, where a refusal would fail it."""
-        while short := disks.shortage(self.home.store, self.settings.disk_reserve):
+        while short := self.system.disk_shortage(self.home.store, self.settings.disk_reserve):
             if not caller.is_service:
                 raise RefusedError(f"the pool's disk {short}. It takes no new jobs until there is room.")
             await asyncio.sleep(TICK_S)
@@ -180,13 +163,10 @@ class Scheduler(DecidingService[State]):
     async def _command(self, request: Request, caller: Caller) -> bytes:
         if isinstance(request, commands.Reserve | commands.Describe | commands.Extend | commands.SubmitWhole):
             await self._require_room(caller)
-        keeps_users_apart = bool(self.address.authority) and not self.settings.trust_users
-        if keeps_users_apart:
+        if self.keeps_users_apart:
             entitlements.check_account(request, caller.user, self.settings.scheduler)
-        with self.all_or_nothing(lambda: self._core.events_applied):
-            decision, outcome = self._core.command(request, caller, self._now())
-        self._commit(decision)
-        if keeps_users_apart and caller.user == "root" and outcome and "warnings" in outcome:
+        outcome = self.decide(Command(request, caller)).outcome
+        if self.keeps_users_apart and caller.user == "root" and "warnings" in outcome:
             outcome = outcome | {"warnings": [*outcome["warnings"], _NEVER_AS_ROOT]}
         if isinstance(request, commands.SubmitWhole):
             return await self._with_sequence(outcome)
@@ -198,9 +178,9 @@ class Scheduler(DecidingService[State]):
         return encode(answer | {"sequence": self.writer.sequence})
 
     async def _store_environment(self, request: commands.StoreEnvironment, caller: Caller) -> bytes:
-        submissions.open_submission(self._core.pool, request.cluster, caller.user)
+        submissions.open_submission(self.core.pool, request.cluster, caller.user)
         entitlements.check_environment(request.variables)
-        name = objects.environment_name(request.cluster, request.number)
+        name = environment_name(request.cluster, request.number)
         try:
             await self._objects.put(name, io.BytesIO(request.variables.encode()))
         except objects.ObjectError as error:
@@ -208,7 +188,7 @@ class Scheduler(DecidingService[State]):
         return b"{}"
 
     async def _wait(self, request: commands.Wait, caller: Caller) -> bytes:
-        pool = self._core.pool
+        pool = self.core.pool
         waiting.check_exist(pool, request.selection)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(request.patience_s):
@@ -217,13 +197,13 @@ class Scheduler(DecidingService[State]):
         return await self._with_sequence(vars(waiting.progress(pool, request)))
 
     async def _why(self, request: commands.Why, caller: Caller) -> bytes:
-        found = explaining.explain(self._core.world, request.jobs, self._now())
-        owner = found and self._core.pool.clusters[int(found.job.partition(".")[0])].owner
+        found = explaining.explain(self.core.world, request.jobs, self.now())
+        owner = found and self.core.pool.clusters[int(found.job.partition(".")[0])].owner
         is_own = caller.is_administrator or caller.user == owner
         return await self.once_committed(found if is_own else censor_reasons(found))
 
     async def _reasons(self, request: sharing.ListReasons, caller: Caller) -> bytes:
-        core, now = self._core, self._now()
+        core, now = self.core, self.now()
         awaited = waiting.awaited(core.pool, request.selection)
         found = (
             each
@@ -233,20 +213,20 @@ class Scheduler(DecidingService[State]):
         return await self.once_committed(list(itertools.islice(found, MAX_SHORT_REASONS)))
 
     async def _accounts(self, request: sharing.ListAccounts, caller: Caller) -> bytes:
-        return await self.once_committed(inspecting.accounts(self._core.world, self._now()))
+        return await self.once_committed(inspecting.accounts(self.core.world, self.now()))
 
     async def _machines(self, request: sharing.InspectMachines, caller: Caller) -> bytes:
-        return await self.once_committed(inspecting.machines(self._core.world, request.machine))
+        return await self.once_committed(inspecting.machines(self.core.world, request.machine))
 
     async def _reservations(self, request: sharing.ListReservations, caller: Caller) -> bytes:
         return await self.once_committed(
-            [*map(administration.describe, self._core.world.claims.reservations.values())]
+            [*map(administration.describe, self.core.world.claims.reservations.values())]
         )
 
     async def _read_checkpoint(
         self, request: sharing.ReadCheckpoint, caller: Caller
     ) -> AsyncGenerator[bytes, None]:
-        core = self._core
+        core = self.core
         cluster, proc = dispatch.one_job(core.world, request.job, caller)
         checkpoint = core.pool.clusters[cluster].queued_record(proc).checkpoint
         if checkpoint is None or checkpoint.object is None:
@@ -262,70 +242,68 @@ class Scheduler(DecidingService[State]):
                 yield page
 
     async def _follow_roster(self) -> None:
-        registrar = roster.Registrar(self.connection, read_head(self.home), [])
-
-        async def heed() -> None:
-            current, _ = await registrar.read()
-            self._commit(self._core.follow_roster(current.standing(), self._now()))
-
-        async def answer(message: Msg) -> None:
-            """Once the log has the revocation, and the machine that it names, if any, has ended its runs."""
-            await heed()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(roster.EMPTYING_S):
-                    while self._is_emptying(message.data.decode()):
-                        await self._something_ended.wait()
-            await self.writer.flush()
-            await self.tell(message.reply, b"")
-
-        async def asked(message: Msg) -> None:
-            self.spawn(answer(message))
-
         async def keep_up() -> None:
             while True:
                 await asyncio.sleep(roster.HEED_EVERY_S)
-                await heed()
+                await self._heed_roster()
+
+        async def asked(message: Msg) -> None:
+            self.spawn(self._heed_revocation(message))
 
         await self.connection.subscribe(roster.HEED_SUBJECT, cb=asked)
-        await heed()
+        await self._heed_roster()
         self.spawn(keep_up())
 
+    async def _heed_roster(self) -> None:
+        current, _ = await roster.read(self.connection)
+        self.decide(Roster(current.standing()))
+
+    async def _heed_revocation(self, message: Msg) -> None:
+        """Replies once the log has it, and the machine that it names, if any, has ended its runs."""
+        await self._heed_roster()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(roster.EMPTYING_S):
+                while self._is_emptying(message.data.decode()):
+                    await self._something_ended.wait()
+        await self.writer.flush()
+        with contextlib.suppress(nats.errors.Error):
+            await self.connection.publish(message.reply, b"")
+
     def _is_emptying(self, name: str) -> bool:
-        machine = self._core.pool.machines.get(name)
+        machine = self.core.pool.machines.get(name)
         return machine is not None and not machine.is_silent and bool(machine.all_runs())
 
     def _call_the_roll(self) -> None:
-        self._listening_since = time.monotonic()
-        self.spawn(self.tell(orders.ROLL_CALL_SUBJECT, b""))
+        self._listening_since = self.system.monotonic()
+        self.spawn(self._ask_for_heartbeats(b""))
 
-    async def _heartbeat_arrived(self, message: Msg) -> None:
-        heartbeat = Heartbeat.model_validate_json(message.data)
-        self._last_heard[heartbeat.machine] = time.monotonic()
+    async def _heartbeat_arrived(self, heartbeat: Heartbeat) -> None:
+        self._last_heard[heartbeat.machine] = self.system.monotonic()
         self._heartbeats.add(heartbeat)
 
     async def _take_heartbeats(self) -> None:
         while True:
             for heartbeat in await self._heartbeats.take():
-                self._commit(self._core.heartbeat(heartbeat, self._now()))
+                self.decide(heartbeat)
             await self.writer.flush()
 
     def _silence_s(self, machine: str) -> float:
-        return time.monotonic() - max(self._listening_since, self._last_heard.get(machine, 0.0))
+        return self.system.monotonic() - max(self._listening_since, self._last_heard.get(machine, 0.0))
 
     async def _tick(self) -> None:
         pause_s = TICK_S
         while True:
-            due = time.monotonic() + pause_s
+            due = self.system.monotonic() + pause_s
             await asyncio.sleep(pause_s)
-            began = time.monotonic()
+            began = self.system.monotonic()
             # Silence counts only while we could have heard: not with the broker away or ourselves stalled.
             if not self.connection.is_connected or began - due > STALL_S:
                 self._listening_since = began
-            if self._clock.wall_has_stepped(time.time(), began):
+            if self.clock.wall_has_stepped(self.system.time(), began):
                 # The time at which this is stored tells whether the broker's clock moved too.
-                self._commit(self._core.check_clock(0.0, self._now()))
-            self._commit(self._core.tick(self._silence_s, self._now()))
-            pause_s = max(TICK_S, (time.monotonic() - began) / TICK_SHARE)
+                self.decide(ClockStep(0.0))
+            self.decide(Tick(self._silence_s))
+            pause_s = max(TICK_S, (self.system.monotonic() - began) / TICK_SHARE)
 
     async def _sweep(self) -> None:
         """Delete the objects that no live job needs."""
@@ -338,7 +316,7 @@ class Scheduler(DecidingService[State]):
             names = await self._objects.names()
             # A scheduler that has been replaced would delete what it does not know of. This ends it first.
             await self.reach_end_of_log()
-            unneeded = [name for name in names if not garbage.is_needed(self._core.pool, name)]
+            unneeded = [name for name in names if not garbage.is_needed(self.core.pool, name)]
             await self.writer.flush()
             for name in unneeded:
                 await self._objects.delete(name)

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from roost.events import models as ev
-from roost.events.commits import encode_event
+from roost.events.commits import MAX_EVENTS_BYTES, encode_event
 from roost.events.errors import RefusedError
-from roost.events.writer import MAX_EVENTS_BYTES
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.services.model.workflow import Workflow
 from roost.services.workflow import nodes

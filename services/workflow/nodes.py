@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, TypedDict
 
 from roost.events import models as ev
-from roost.formats import dag
+from roost.formats.dag import model as dag
+from roost.formats.dag.scripts import script_argv
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.protocol.selection import merge_ranges
 from roost.services.model.workflow import (
@@ -44,7 +45,7 @@ def all_of(
 
 
 def ask_script(workflow: Workflow, node: Node, kind: ev.ScriptKind, now: float) -> ev.Event:
-    argv = dag.script_argv(getattr(node.definition, kind), workflow.facts(node))
+    argv = script_argv(getattr(node.definition, kind), workflow.facts(node))
     return ev.ScriptAsked(**about(workflow, node, now), step=workflow.steps + 1, script=kind, argv=argv)
 
 

@@ -6,7 +6,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
-from roost.formats import dag
+from roost.formats.dag import model as dag
+from roost.formats.dag.graph import find_cycle
 from roost.protocol import steering
 from roost.protocol.calls import Request, encode
 from roost.protocol.commands import MAX_PART_BYTES
@@ -137,7 +138,7 @@ def _check_graph(workflow: Workflow, added: list[dag.Node], edges: list[dag.Edge
                 raise RefusedError(
                     f"node {child.name} is {child.status} already, so it cannot wait for a new parent"
                 )
-    if cycle := dag.find_cycle(len(everything), [*workflow.graph.edges, *edges]):
+    if cycle := find_cycle(len(everything), [*workflow.graph.edges, *edges]):
         raise RefusedError(
             "that would make a cycle: "
             + " -> ".join(everything[number].name for number in [*cycle, cycle[0]])

@@ -11,11 +11,12 @@ from roost.formats import app
 from roost.formats.submit import Context
 from roost.protocol import commands, sharing
 from roost.protocol.apps import ChangeApp
+from roost.protocol.calls import Caller
 from roost.protocol.selection import Selection
 from roost.services.apps.core import Core
 from roost.services.apps.state import State
 from roost.services.model import world
-from roost.services.runtime.answering import Caller
+from roost.services.runtime.core import Command, News
 from roost.services.scheduler import core as scheduling
 from tests.scheduler.simulation import Simulation
 
@@ -50,10 +51,10 @@ class Harness(Simulation):
     def change(self, action, *, name="web", user="ada", call=None, **fields):
         self.calls += 1
         caller = Caller(user, call or str(self.calls), is_administrator=user == "admin")
-        events, outcome = self.apps.command(ChangeApp(action, name, **fields), caller, self.now)
-        self.write(events)
+        decision = self.apps.handle(Command(ChangeApp(action, name, **fields), caller), self.now)
+        self.write(decision.events)
         self.settle()
-        return outcome
+        return decision.outcome
 
     def apply(self, more="", *, instances=3, command="serve", requirements="true", name="web", **options):
         found = load(f'name = "web"\ncommand = "{command}"\nmemory = 10\nlogs = false\n{more}')
@@ -68,10 +69,8 @@ class Harness(Simulation):
 
     def apps_turn(self):
         unread, self.apps_read = self.log[self.apps_read :], len(self.log)
-        for writer, _, events in unread:
-            for event in events if writer != "apps" else ():
-                self.apps.observe(event)
-        self.write(self.apps.advance(self.now))
+        news = [Batch(writer, 1, events, Cursor(at=at)) for writer, at, events in unread if writer != "apps"]
+        self.write(self.apps.handle(News(news), self.now).events)
         self.fewest_healthy = min(self.fewest_healthy, len(self.instances("healthy")))
 
     def scheduler_turn(self):

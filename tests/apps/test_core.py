@@ -37,7 +37,7 @@ def test_instances_are_jobs_of_the_owner_spread_over_the_machines():
 
 
 def test_a_healthy_app_needs_no_timer():
-    assert running().apps.next_due == float("inf")
+    assert running().apps.due == float("inf")
 
 
 def test_applying_the_same_again_changes_nothing():

@@ -20,8 +20,9 @@ if "workflow" in sys.orig_argv:
     def faulty_plan(known, request, *more):
         return 1 / 0 if request.name == "early" else plan(known, request, *more)
 
-    def faulty_apply(known, event):
-        return 1 / 0 if event.type == "app_version_added" and event.app == "midway" else apply(known, event)
+    def faulty_apply(known, event, at):
+        is_faulty = event.type == "app_version_added" and event.app == "midway"
+        return 1 / 0 if is_faulty else apply(known, event, at)
 
     steering.plan, state.State.apply = faulty_plan, faulty_apply
 """
@@ -57,5 +58,5 @@ def test_app_that_cannot_be_decided_holds_up_no_other_and_is_tried_again(monkeyp
         harness.apply()
     apps = harness.apps.state.apps
     assert (len(apps["odd"].instances), len(apps["web"].instances)) == (0, 3)
-    harness.apps.advance(harness.now + AFTER_ERROR_S + 1)
+    harness.apps.go_on(harness.now + AFTER_ERROR_S + 1)
     assert len(apps["odd"].instances) == 3

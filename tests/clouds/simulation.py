@@ -6,14 +6,15 @@ from unittest import mock
 
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor
+from roost.protocol.calls import Caller
 from roost.protocol.orders import VM_ATTRIBUTE, Heartbeat
 from roost.services.cloud import catalogue
-from roost.services.cloud.core import Core
-from roost.services.cloud.drivers import CloudError, Found
+from roost.services.cloud.core import Configure, Core, NextStep, StepTaken
+from roost.services.cloud.findings import CloudError, Found
 from roost.services.cloud.tending import AskPrices, Create, Destroy, Look, Terms
 from roost.services.model.settings.clouds import CloudSettings
 from roost.services.model.world import State
-from roost.services.runtime.answering import Caller
+from roost.services.runtime.core import Command, Due, News
 from tests.scheduler.simulation import Simulation
 
 SETTLE_S = 30
@@ -101,7 +102,12 @@ class CloudPool(Simulation):
             settings = cloud_settings(**DEFAULTS | named | table)
             terms = Terms(settings, self.providers[name].repeats_safely, SETTLE_S)
             types = catalogue.vm_types(name, settings, "domain", False)
-            self.commit(self.cloud.configure(name, types, terms, self.now))
+            self.decide(Configure(name, types, terms))
+
+    def decide(self, given):
+        decision = self.cloud.handle(given, self.now)
+        self.commit(decision.events)
+        return decision
 
     def commit(self, events, writer="cloud"):
         if events:
@@ -112,9 +118,7 @@ class CloudPool(Simulation):
         self.calls += 1
         self._catch_up()
         caller = Caller(user, call_id or str(self.calls), is_administrator=user == "admin")
-        events, outcome = self.cloud.command(request, caller, self.now)
-        self.commit(events)
-        return outcome["vms"]
+        return self.decide(Command(request, caller)).outcome["vms"]
 
     def run(self, seconds=1):
         """The service reviews only when it has news or said that it would, as in its shell."""
@@ -124,7 +128,7 @@ class CloudPool(Simulation):
             try:
                 while self._catch_up() or self.now >= self.cloud.due or self._has_news:
                     self._has_news = False
-                    self.commit(self.cloud.review(self.now))
+                    self.decide(Due())
                     self._tend()
                 self._tend()
             except Crash:
@@ -152,34 +156,25 @@ class CloudPool(Simulation):
         others = [
             Batch(writer, 1, events, Cursor(at=at)) for writer, at, events in unread if writer != "cloud"
         ]
-        self.cloud.observe(others, self.now)
+        self.decide(News(others))
         self._has_news |= bool(unread)
         return bool(unread)
 
     def _tend(self):
         for name, tender in self.cloud.tenders.items():
             while True:
-                events, step = self.cloud.next_step(name, self.now)
-                self.commit(events)
+                [step] = self.decide(NextStep(name)).effects or [None]
                 if step is None:
                     assert tender.next_due(self.now) > self.now
                     break
                 self._has_news |= isinstance(step, AskPrices)
-                self.commit(self.cloud.record(self._take(tender, self.providers[name], step)))
+                self.decide(StepTaken(name, step, self._take(self.providers[name], step)))
 
-    def _take(self, tender, provider, step):
+    def _take(self, provider, step):
         try:
-            answer = provider.take(step)
+            return provider.take(step)
         except CloudError as error:
-            return tender.failed(step, error, self.now)
-        match step:
-            case Look():
-                return tender.listed(step, answer, self.now)
-            case Destroy():
-                return tender.destroyed(step, self.now)
-            case AskPrices():
-                return tender.priced(answer, self.now)
-        return tender.created(step.vm, answer, self.now)
+            return error
 
     def _boot(self):
         for provider in self.providers.values():
@@ -191,7 +186,7 @@ class CloudPool(Simulation):
                     offer = each.offer.model_copy(update={"attributes": own})
                     beat = Heartbeat(machine=each.vm, offer=offer, runs=[])
                     self.record(answer := self.core.heartbeat(beat, self.now))
-                    if any(getattr(order, "stop", False) for _, order in answer.orders):
+                    if any(getattr(order, "stop", False) for _, order in answer.effects):
                         each.state = "stopped"
                         self.record(self.core.heartbeat(beat.model_copy(update={"stopping": True}), self.now))
 

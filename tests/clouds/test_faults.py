@@ -6,7 +6,7 @@ import pytest
 
 from roost.events import models as ev
 from roost.protocol import clouds, sharing
-from roost.services.cloud.drivers import CloudError
+from roost.services.cloud.findings import CloudError
 from roost.services.cloud.tending import Create, Destroy, Look
 from tests.clouds.simulation import SETTLE_S, CloudPool, Crash
 

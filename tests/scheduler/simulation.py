@@ -9,11 +9,11 @@ from roost.events.commits import Batch, Cursor, Message, encode_commit, encode_e
 from roost.events.errors import RefusedError
 from roost.projections.offline import LogFile
 from roost.protocol import commands, sharing
+from roost.protocol.calls import Caller
 from roost.protocol.orders import Heartbeat
 from roost.protocol.selection import JobRange, Selection
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.model.world import State
-from roost.services.runtime.answering import Caller
 from roost.services.scheduler.core import Core
 from roost.services.scheduler.queries import explaining
 

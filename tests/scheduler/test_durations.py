@@ -4,7 +4,7 @@ import pytest
 
 from roost.events import models as ev
 from roost.services.model.world import State
-from roost.services.scheduler.clock import Clock
+from roost.services.runtime.clock import Clock
 from tests.scheduler.simulation import Simulation, snapshot
 
 ONE = [("a", 1)]

@@ -39,7 +39,7 @@ def large_pool(**settings):
 def beat(pool, name, **fields):
     heartbeat = Heartbeat(machine=name, offer=pool.core.pool.machines[name].offer, runs=[], **fields)
     pool.record(decision := pool.core.heartbeat(heartbeat, pool.now))
-    return decision.orders[0][1]
+    return decision.effects[0][1]
 
 
 def test_one_job_is_judged_against_one_machine_of_an_idle_pool(work):

@@ -10,7 +10,7 @@ from tests.scheduler.simulation import Simulation
 def seen(pool):
     """The status in SQL and in `why`, and whether the worker is told to keep the run frozen."""
     beat = Heartbeat(machine="a", offer=pool.core.pool.machines["a"].offer, runs=[(1, 0, 1)])
-    [(_, contact)] = pool.core.heartbeat(beat, pool.now).orders
+    [(_, contact)] = pool.core.heartbeat(beat, pool.now).effects
     [status] = {pool.views().queue()[0].status, pool.why(1).status}
     return status, bool(contact.suspended)
 

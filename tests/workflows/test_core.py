@@ -11,10 +11,11 @@ from roost.events import models as ev
 from roost.events.commits import Batch, Cursor, decode_event, encode_event
 from roost.formats import dag
 from roost.protocol import commands, steering
+from roost.protocol.calls import Caller
 from roost.protocol.orders import Heartbeat
 from roost.protocol.selection import Selection
 from roost.services.model.world import State
-from roost.services.runtime.answering import Caller
+from roost.services.runtime.core import Command, Due, News
 from roost.services.scheduler import core as scheduler
 from roost.services.workflow import core as workflow
 from roost.services.workflow import explaining
@@ -94,8 +95,8 @@ class Simulation:
         self.write("scheduler", self.scheduler.observe(self.unread("scheduler"), self.now).events)
 
     def run_workflow(self):
-        self.write("workflow", self.workflow.observe(self.unread("workflow"), self.now))
-        self.write("workflow", self.workflow.advance_all(self.now))
+        self.write("workflow", self.workflow.handle(News(self.unread("workflow")), self.now).events)
+        self.write("workflow", self.workflow.handle(Due(), self.now).events)
 
     def restart_workflow(self):
         state = workflow.State()
@@ -157,7 +158,7 @@ class Simulation:
             return
         applied = self.workflow.events_applied
         with contextlib.suppress(RefusedError):
-            events, _ = self.workflow.command(request, self.caller(), self.now)
+            events = self.workflow.handle(Command(request, self.caller()), self.now).events
             self.write("workflow", events)
             applied += len(events)
         assert self.workflow.events_applied == applied

@@ -4,11 +4,12 @@ import importlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from roost.events.errors import RoostError
 from roost.protocol.addresses import TOKEN_PREFIX
 from roost.protocol.home import Home
+from roost.services.cloud.findings import CloudError as CloudError  # OLD
+from roost.services.cloud.findings import Found, Price
 from roost.services.model.settings.clouds import CloudSettings, TypeSettings
 
 if TYPE_CHECKING:
@@ -17,29 +18,6 @@ if TYPE_CHECKING:
 POOL_TAG, VM_TAG = "roost-pool", "roost-vm"
 CALL_TIMEOUT_S = 60
 MAX_REASON_CHARS = 500
-
-Blame = Literal["cloud", "type", "image"]
-State = Literal["pending", "running", "stopped", "going", "gone"]
-
-
-class CloudError(RoostError):
-    """`throttled`: nothing was done; ask later. `doubt`: it may have been done. Otherwise it was refused."""
-
-    def __init__(self, fault: Blame | Literal["throttled", "doubt"], message: str) -> None:
-        super().__init__(message)
-        self.fault = fault
-
-
-class Found(NamedTuple):
-    """A VM with our tag. One that is `stopped` will not work again, and has yet to be destroyed."""
-
-    vm: str
-    provider_id: str
-    state: State
-    reason: str = ""
-    is_reclaimed: bool = False
-    blame: Blame | None = None
-    """Set if the provider failed to boot it."""
 
 
 class Launch(NamedTuple):
@@ -55,13 +33,6 @@ class Image(NamedTuple):
     id: str
     name: str | None
     status: str
-
-
-class Price(NamedTuple):
-    type: str
-    zone: str
-    at: float
-    price: float
 
 
 class Place(NamedTuple):

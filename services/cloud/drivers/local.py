@@ -18,7 +18,8 @@ from typing import Any
 from roost.events import models as ev
 from roost.protocol.addresses import read_address
 from roost.protocol.home import Home, is_locked, write_private
-from roost.services.cloud.drivers import CloudError, Driver, Found, Launch, Place, is_vm_of
+from roost.services.cloud.drivers import Driver, Launch, Place, is_vm_of
+from roost.services.cloud.findings import CloudError, Found
 from roost.services.model.settings import Settings
 from roost.services.platform import processes
 from roost.services.platform.accounts import DEFAULT_SCRATCH

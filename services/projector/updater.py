@@ -1,20 +1,21 @@
-"""Keeping one projection up with the log, as lazily as its readers allow.
+"""Keeping one projection up to date with the log, as lazily as its readers allow.
 
 Folding costs much the same for one event as for a thousand. So commits gather, undecoded, until someone asks,
 the log goes quiet or there are a great many. In a lull the jobs are folded too, as most queries are of them.
 """
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from roost.events import commits
-from roost.events.commits import Cursor, Message
-from roost.events.log import LogReader
+from roost.events.commits import Message
+from roost.events.log import Entry
 from roost.projections.ingest import Arrivals
 from roost.projections.projection import Projection
 from roost.projections.snapshot import Needs
+from roost.services.runtime.follower import Feed
 from roost.services.runtime.service import Service
 
 QUIET_S = 0.5
@@ -25,17 +26,17 @@ GATHER_BYTES = 16 * 1024 * 1024
 Result = TypeVar("Result")
 
 
-class Follower:
+class Updater:
     def __init__(self, service: Service, projection: Projection) -> None:
         self.projection = projection
-        self.reader = LogReader(service.connection, projection.cursor.sequence)
-        self.reader.unhurried = True
+        self._feed = Feed(projection.cursor.sequence)
+        self._feed.unhurried = True
         self._service = service
         self._spawn = service.spawn
         self._thread = ThreadPoolExecutor(1, "projection")
-        self._start = projection.cursor
+        # It names the last commit that was received, and has no position.
+        self.received = projection.cursor
         self._at = projection.cursor.at
-        self._last: Message | None = None
         self._gathered: list[Message] = []
         self._gathered_bytes = 0
         self._arrival = asyncio.Event()
@@ -44,18 +45,10 @@ class Follower:
         self._closed = False
         self._reading = self._spawn(self._read())
 
-    @property
-    def received(self) -> int:
-        return (self._last or self._start).sequence
-
-    def last_commit(self) -> Cursor:
-        """Names the last commit received, by its sequence and its id."""
-        return commits.decode(self._last, Cursor()).end if self._last else self._start
-
     async def receive(self, sequence: int) -> None:
         """Wait until that commit has arrived, or this is closed."""
-        while self.received < sequence and not self._closed:
-            self.reader.hurry()
+        while self.received.sequence < sequence and not self._closed:
+            self._feed.hurry()
             await self._arrival.wait()
 
     async def catch_up(self, sequence: int) -> bool:
@@ -86,22 +79,27 @@ class Follower:
             self._quiet.cancel()
 
     async def _read(self) -> None:
-        async for messages in self.reader.read():
-            self._last = messages[-1]
-            self._gathered += messages
-            self._gathered_bytes += sum(len(message.body) for message in messages)
-            self._arrival.set()
-            self._arrival.clear()
-            if self._quiet:
-                self._quiet.cancel()
-            if self._gathered_bytes >= GATHER_BYTES:
-                # A batch is read and prepared while the one before is stored, and no more than that.
-                earlier = self._ingesting
-                self._ingest_gathered()
-                if earlier:
-                    await asyncio.shield(earlier)
-            else:
-                self._await_quiet()
+        async with contextlib.aclosing(self._service.host.follower.read(self._feed)) as arrivals:
+            async for entries in arrivals:
+                await self._gather(entries)
+
+    async def _gather(self, entries: list[Entry]) -> None:
+        self.received = entries[-1].skip(self.received)
+        # Only their bytes: the events that other services have decoded take several times the room.
+        self._gathered += map(Message._make, entries)
+        self._gathered_bytes += sum(len(entry.body) for entry in entries)
+        self._arrival.set()
+        self._arrival.clear()
+        if self._quiet:
+            self._quiet.cancel()
+        if self._gathered_bytes >= GATHER_BYTES:
+            # A batch is read and prepared while the one before is stored, and no more than that.
+            earlier = self._ingesting
+            self._ingest_gathered()
+            if earlier:
+                await asyncio.shield(earlier)
+        else:
+            self._await_quiet()
 
     def _await_quiet(self) -> None:
         quiet_s = STANDBY_QUIET_S if self._service.standing_by else QUIET_S
