@@ -5,6 +5,7 @@ import math
 from faststream.nats import NatsBroker
 
 from roost.protocol.connection import Connection
+from roost.services.access.workflows import watchdog
 from roost.services.platform.system import System
 from tests.simulator import programs
 from tests.simulator.network import Link
@@ -34,6 +35,8 @@ class PretendedSystem(System):
     sync_disks = sync_file_systems
 
     def start(self, argv, tag=None, **_):
+        if watchdog.__name__ in argv:
+            return programs.Watchdog(self._kernel)
         self._pool.referee.script_started(argv)
         return programs.Program(self._kernel, tag, self._kernel.random.expovariate(4))
 

@@ -7,7 +7,6 @@ import shutil
 import signal
 import traceback
 import warnings
-from types import SimpleNamespace
 from typing import get_args
 from unittest import mock
 
@@ -34,7 +33,6 @@ from tests.simulator.scenario import SHORT_LEASE_S
 HEAD_SERVICES = ("scheduler", "access", "workflow")
 KINDS = {name: launch.service_class(name) for name in (*HEAD_SERVICES, "cloud", "worker")}
 DOMAIN = "pool"
-NO_GUARD = SimpleNamespace(has_killed=False)
 
 
 class Supervised:
@@ -74,7 +72,7 @@ class Supervised:
     async def _serve(self):
         process = self.process
         try:
-            if self.names[0] in ("worker", "access"):
+            if self.names[0] == "worker":
                 self.services = [KINDS[self.names[0]](self.home, self._settings, self._address)]
                 host = self.services[0]
             else:
@@ -137,11 +135,7 @@ class Pool:
         settings = self.settings = Settings(
             lease=self.lease_s, scheduler=scheduler, clouds=cloud, rank=rank, **_MACHINE
         )
-        processes = (
-            [["scheduler", "workflow"], ["access"]]
-            if self.is_together
-            else [[name] for name in HEAD_SERVICES]
-        )
+        processes = [HEAD_SERVICES] if self.is_together else [[name] for name in HEAD_SERVICES]
         for number in (1, 2) if self.has_standbys else (1,):
             self._add(f"head{number}", processes + [["cloud"]] * bool(cloud), settings, number)
         for name, cpus in self.machines.items():
@@ -214,7 +208,6 @@ class Pool:
             "roost.services.platform.tags.Family.members": lambda _: {},
             "roost.services.worker.process.keeper_link.KeeperLink.connect": self._find_keeper,
             "roost.services.worker.process.keeper_link.KeeperLink.is_there": self._has_keeper,
-            "roost.services.access.workflows.guarding.Guard": lambda *_: contextlib.nullcontext(NO_GUARD),
             "roost.services.platform.syncing.sync_file_systems": lambda folders: None,
             "roost.services.platform.tags.find": system.find,
             "roost.services.platform.tags.signal_all": system.signal,

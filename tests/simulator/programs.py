@@ -1,6 +1,7 @@
 """Pretended jobs and scripts, and a keeper that starts them. The files that they write are real."""
 
 import asyncio
+import io
 import itertools
 import os
 import signal
@@ -56,6 +57,20 @@ class Program:
         self.returncode = status
         del self.host.programs[self.pid]
         self.on_exit()
+
+
+class Watchdog(Program):
+    """It listens to access, and never kills a script."""
+
+    def __init__(self, kernel):
+        super().__init__(kernel, None, 1e9)
+
+    def __enter__(self):
+        self.stdin, self.stdout = open(os.devnull, "wb", buffering=0), io.BytesIO()
+        return self
+
+    def __exit__(self, *_):
+        self.stdin.close()
 
 
 class Job(Program):
