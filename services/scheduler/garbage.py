@@ -1,11 +1,11 @@
 """Which objects in the Object Store a job in the queue still needs. Access looks after inputs itself."""
 
+from roost.protocol import object_names
 from roost.services.model.pool import Pool
-from roost.services.runtime import objects
 
 
 def is_needed(pool: Pool, name: str) -> bool:
-    match objects.parse_name(name):
+    match object_names.parse_name(name):
         case "environment", [cluster, _]:
             return cluster in pool.clusters
         case "outputs" | "sources", [cluster, proc, run]:
@@ -15,7 +15,7 @@ def is_needed(pool: Pool, name: str) -> bool:
             if record is None:
                 return False
             good = record.checkpoint and record.checkpoint.object
-            newer = not good or [run, number] > objects.parse_name(good)[1][2:]
+            newer = not good or [run, number] > object_names.parse_name(good)[1][2:]
             # A newer one of the live run may be stored and not yet reported.
             return name == good or (newer and run == record.facts.runs and (cluster, proc) in pool.runs)
     return True

@@ -11,12 +11,12 @@ from roost.formats.classad import Stored
 from roost.protocol import attributes, commands
 from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_JOB_BYTES, MAX_JOBS_PER_SUBMISSION, MAX_PART_BYTES, MAX_REASON_CHARS
+from roost.protocol.object_names import environment_name
 from roost.protocol.selection import MAX_NUMBER
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import stretches
 from roost.services.model.pool import Pool
 from roost.services.model.settings.scheduler import SchedulerSettings
-from roost.services.runtime.objects import environment_name
 from roost.services.scheduler.jobs import changes, policy
 
 ABANDON_AFTER_S = 3600
