@@ -36,7 +36,7 @@ class PretendedSystem(System):
 
     def start(self, argv, tag=None, **_):
         if watchdog.__name__ in argv:
-            return programs.Watchdog(self._kernel)
+            return programs.Watchdog(self._kernel, int(argv[-2]), float(argv[-1]))
         self._pool.referee.script_started(argv)
         return programs.Program(self._kernel, tag, self._kernel.random.expovariate(4))
 

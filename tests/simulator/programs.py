@@ -1,13 +1,16 @@
 """Pretended jobs and scripts, and a keeper that starts them. The files that they write are real."""
 
 import asyncio
+import contextlib
 import io
 import itertools
+import math
 import os
 import signal
 from pathlib import Path
 
 from roost.events.errors import RoostError
+from roost.services.access.workflows import watchdog
 from roost.services.worker.process import keeper
 from tests.simulator.kernel import Process
 
@@ -60,17 +63,41 @@ class Program:
 
 
 class Watchdog(Program):
-    """It listens to access, and never kills a script."""
+    """It kills a script when access dies, or when the lease that access last told it of ends."""
 
-    def __init__(self, kernel):
+    def __init__(self, kernel, watched, until):
         super().__init__(kernel, None, 1e9)
+        self._watched, self._until = watched, until
+        self._told, telling = os.pipe2(os.O_NONBLOCK)
+        self.stdin, self.stdout = io.FileIO(telling, "w"), io.BytesIO()
+        kernel.current.on_death.append(self._orphaned)
+        self._look()
 
     def __enter__(self):
-        self.stdin, self.stdout = open(os.devnull, "wb", buffering=0), io.BytesIO()
         return self
 
     def __exit__(self, *_):
         self.stdin.close()
+        os.close(self._told)
+
+    def _look(self):
+        if self.returncode is None:
+            with contextlib.suppress(BlockingIOError):
+                [self._until] = watchdog.TIME.unpack(os.read(self._told, 2**16)[-watchdog.TIME.size :])
+            left_s = self._until - self.kernel.now - self.host.monotonic_offset
+            if left_s <= 0:
+                self._bite()
+            self.kernel.after(left_s + 1e-6 if left_s > 0 else watchdog.KILL_AGAIN_S, self._look)
+
+    def _orphaned(self):
+        if self.returncode is None:
+            self._bite()
+            self.kill()
+
+    def _bite(self):
+        self._until, self.stdout = -math.inf, io.BytesIO(b"killed")
+        for script in [each for each in self.host.programs.values() if each.tag == self._watched]:
+            script.kill()
 
 
 class Job(Program):
