@@ -40,7 +40,7 @@ class Apps(Decider[State, Core]):
         return Core(state, self.now(), self.settings.scheduler if self.keeps_users_apart else None)
 
     def wants(self) -> frozenset[type[ev.Event]]:
-        return State.wants if self._replica.state.apps else frozenset()
+        return State.wants if self.replica.state.apps else frozenset()
 
     async def start(self) -> None:
         """It catches up in the background, so that a state which it cannot fold stops no pool."""

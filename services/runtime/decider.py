@@ -41,6 +41,8 @@ class Decider(FollowingService, Generic[S, C]):
         self._timer: asyncio.TimerHandle | None = None
         self.forget_state()
 
+    _replica = property(lambda self: self.replica)  # OLD
+
     @abstractmethod
     def new_state(self) -> S:
         """That of an empty log."""
@@ -51,7 +53,7 @@ class Decider(FollowingService, Generic[S, C]):
 
     def wants(self) -> frozenset[type[Event]]:
         """The events that matter now. The commits of a writer that has none of them are not decoded."""
-        return self._replica.state.wants
+        return self.replica.state.wants
 
     def decided(self, decision: Decision) -> None:
         """Hears of each decision at once, before the log has it."""
@@ -71,7 +73,7 @@ class Decider(FollowingService, Generic[S, C]):
 
     @property
     def cursor(self) -> Cursor:
-        return self._replica.cursor
+        return self.replica.cursor
 
     @property
     def keeps_users_apart(self) -> bool:
@@ -94,18 +96,18 @@ class Decider(FollowingService, Generic[S, C]):
         self._set_timer(math.inf)
 
     def forget_state(self) -> None:
-        self._replica = Replica(self.new_state(), Cursor(), 0)
+        self.replica = Replica(self.new_state(), Cursor(), 0)
         self._has_caught_up = self._is_deciding = False
         self._set_timer(math.inf)
 
     async def catch_up(self) -> None:
-        self._replica = await self.snapshots.load(self.connection) or self._replica
+        self.replica = await self.snapshots.load(self.connection) or self.replica
         await self.follow()
         self._has_caught_up = True
 
     async def begin_deciding(self) -> None:
         await self.reach_end_of_log()
-        self.core = self.new_core(self._replica.state)
+        self.core = self.new_core(self.replica.state)
         self._is_deciding = self.writer.counts_events = True
 
     def decide(self, given: object) -> Decision:
@@ -117,10 +119,10 @@ class Decider(FollowingService, Generic[S, C]):
             if self.core.events_applied != before:
                 self.state_is_spoilt(error)
             raise
-        if decision.events and not self._replica.own_events_ahead:
+        if decision.events and not self.replica.own_events_ahead:
             self.clock.sending(self.system.monotonic())
         if decision.events or decision.effects:
-            self._replica.own_events_ahead += len(decision.events)
+            self.replica.own_events_ahead += len(decision.events)
             then = partial(self.carry_out, decision.effects) if decision.effects else None
             self.writer.append(decision.events, then)
         self._set_timer(self.core.due)
@@ -144,7 +146,7 @@ class Decider(FollowingService, Generic[S, C]):
             self._replay(entries)
 
     async def save_snapshot(self) -> None:
-        frozen, cursor = self.snapshots.freeze(self._replica), self._replica.cursor
+        frozen, cursor = self.snapshots.freeze(self.replica), self.replica.cursor
         if self._is_deciding:
             await self.writer.flush()
             cursor = max(cursor, Cursor(sequence=self.writer.sequence, commit_id=self.writer.commit_id))
@@ -156,7 +158,7 @@ class Decider(FollowingService, Generic[S, C]):
             self.clock_stepped(step_s)
 
     def _replay(self, entries: list[Entry]) -> None:
-        replica = self._replica
+        replica = self.replica
         for entry in entries:
             is_own = entry.writer == self.name
             if not is_own and not self._is_wanted(entry):
@@ -169,7 +171,7 @@ class Decider(FollowingService, Generic[S, C]):
                 replica.state.apply(event, batch.end.at)
 
     def _observe(self, entries: list[Entry]) -> None:
-        replica, news = self._replica, list[Batch]()
+        replica, news = self.replica, list[Batch]()
         for entry in entries:
             if entry.writer == self.name:
                 if (count := self.writer.events_written(entry.commit_id)) is None:
@@ -187,8 +189,8 @@ class Decider(FollowingService, Generic[S, C]):
         return entry.writer.partition(".")[0] in _writers_of(self.wants())
 
     def _decode(self, entry: Entry) -> Batch:
-        batch = entry.decode(self._replica.cursor)
-        self._replica.cursor = batch.end
+        batch = entry.decode(self.replica.cursor)
+        self.replica.cursor = batch.end
         return batch
 
     def _set_timer(self, due: float) -> None:

@@ -13,7 +13,7 @@ from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.services.model.settings import Settings
 from roost.services.platform.system import System
-from roost.services.runtime import leases, snapshots
+from roost.services.runtime import leases, snapshots, topics
 from roost.services.runtime.bus import Bus
 from roost.services.runtime.follower import Follower
 from roost.services.runtime.objects import Objects
@@ -55,6 +55,7 @@ class Host:
         self.snapshot_after_s, self.lease_look_s = snapshot_after_s, lease_look_s
         self.bus = Bus(address, name, self._closed, make_broker)
         self.follower = Follower(self.bus, self.spawn)
+        self.send_beat = self.bus.emit(topics.BEATS)
         self.services: list[Hosted] = []
         self.has_connected = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()

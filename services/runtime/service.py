@@ -41,7 +41,6 @@ class Service(ABC):
         self._logger = logging.getLogger(f"roost.services.{self.name}")
         self._lease: Lease | None = None
         self._beating: asyncio.Task[None] | None = None
-        self._send_beat = self.emit(topics.BEATS)
         self._answerers: list[Subscriber] = []
         self._listeners: list[Subscriber] = []
         self._tasks: set[asyncio.Task[None]] = set()
@@ -172,7 +171,7 @@ class Service(ABC):
     async def _beat(self) -> None:
         supervisor = heartbeat_subject(self.home).rpartition(".")[2]
         while True:
-            await self._send_beat(
+            await self.host.send_beat(
                 topics.Beat(self.name, os.getpid(), self.standing_by), supervisor=supervisor
             )
             await asyncio.sleep(HEARTBEAT_S)

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from pydantic_core import to_json
 
 from roost.protocol import orders
+from roost.protocol.rows import ServiceInfo
 
 T = TypeVar("T")
 
@@ -33,6 +34,7 @@ class Beat:
 
 
 BEATS = Topic("Beat", "heartbeat.service.{supervisor}", Beat, "A service tells its supervisor that it lives.")
+HEADS = Topic("Head", "heartbeat.head", list[ServiceInfo], "A supervisor tells the others of its processes.")
 HEARTBEATS = Topic(
     "Heartbeat", orders.HEARTBEAT_SUBJECT, orders.Heartbeat, "A worker tells the scheduler of its runs."
 )

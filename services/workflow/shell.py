@@ -45,7 +45,7 @@ class Workflow(Decider[State, Core]):
         return Core(state)
 
     def wants(self) -> frozenset[type[ev.Event]]:
-        return _WHILE_IDLE if self._replica.state.workflows.is_empty else State.wants
+        return _WHILE_IDLE if self.replica.state.workflows.is_empty else State.wants
 
     async def start(self) -> None:
         await super().start()
