@@ -84,7 +84,7 @@ class _Simulation:
             return "a process"
         if not self._referee.replay.check_user_logs():
             return "a user log"
-        if any(self._pool.folder.glob("*/worker/runs/*")):
+        if not all(map(_is_kept, self._pool.folder.glob("*/worker/runs/*"))):
             return "the deleting of scratch folders"
         return None
 
@@ -99,6 +99,11 @@ class _Simulation:
             self._referee.check_outputs(job)
         if jobs:
             self._referee.replay.check_endings(self._pool.user_folder / "jobs.log", jobs)
+
+
+def _is_kept(path):
+    """A worker deletes a run's files, if it has such a note of them, when their time is up."""
+    return Path(path.parents[1], "kept", path.name.partition("-")[0] + ".json").exists()
 
 
 def _describe(entry):
