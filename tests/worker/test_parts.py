@@ -17,6 +17,7 @@ from roost.services import cgroups, settings, tags
 from roost.services.deputies import Deputies
 from roost.services.worker import admission, gpus, programs
 from roost.services.worker.attribute_script import AttributeScript
+from roost.services.worker.group_sync import GroupSync
 from roost.services.worker.journal import Journal, TakenUp
 from roost.services.worker.keeper_link import KeeperLink
 from roost.services.worker.offer import make_offer
@@ -149,6 +150,7 @@ async def run_in_cgroup(folder, command):
     host.scratch_space = ScratchSpace(folder, None, host.deputies)
     host.scratch_space.make()
     host.journal, host.keeper, host.report = journal, keeper, report
+    host.courier, host.group_sync, host.pass_slot_on_early = None, GroupSync(host.deputies), lambda _: False
     runner = Runner(host, story)
 
     async def listen():
