@@ -12,6 +12,15 @@ _MEGABYTES = {"": 1, "k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
+def matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text[:80]!r} {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
 def _megabytes(value: object) -> object:
     if not isinstance(value, str):
         return value

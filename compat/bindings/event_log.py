@@ -66,10 +66,7 @@ class JobEvent(Mapping[str, Any]):
         return f"JobEvent(type={self._record.code}, {where})"
 
     def __str__(self) -> str:
-        record = self._record
-        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.time))
-        job = f"{record.cluster:03}.{record.proc:03}.{record.subproc:03}"
-        return f"{record.code:03} ({job}) {when} {record.text}"
+        return str(self._record)
 
 
 class JobEventLog:

@@ -69,9 +69,7 @@ def _numbers(words: list[str]) -> tuple[int, ...]:
 
 def _report(options: Options, job: str, record: LogRecord) -> None:
     if options.has("echo"):
-        at = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.time))
-        padded = f"{record.cluster:03}.{record.proc:03}.{record.subproc:03}"
-        write(f"{record.code:03} ({padded}) {at} {record.text}...\n")
+        write(f"{record}...\n")
     if options.has("status"):
         if record.code == _SUBMITTED:
             say(f"{job} submitted")

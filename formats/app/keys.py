@@ -6,21 +6,12 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
 
 from roost.formats.text import check_text
-from roost.formats.units import APP_NAME_PATTERN, Duration, DurationOrZero, Expression, Megabytes
+from roost.formats.units import APP_NAME_PATTERN, Duration, DurationOrZero, Expression, Megabytes, matching
 
 WORD_PATTERN = r"[A-Za-z_][A-Za-z0-9_]{0,63}"
 ANY_PORT = "any"
 MAX_INSTANCES = 1000
 SHORTEST_S = 0.05
-
-
-def _matching(pattern: str, wanted: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"{text[:80]!r} is not {wanted}")
-        return text
-
-    return AfterValidator(check)
 
 
 def _command(value: Any) -> str | list[str]:
@@ -65,7 +56,7 @@ def _attributes(value: Any) -> list[str]:
     return names
 
 
-Word = Annotated[str, _matching(WORD_PATTERN, "a name of letters, digits and _")]
+Word = Annotated[str, matching(WORD_PATTERN, "is not a name of letters, digits and _")]
 Text = Annotated[str, AfterValidator(lambda text: check_text(text, "it"))]
 Command = Annotated[str | list[str], PlainValidator(_command)]
 Portion = Annotated[int | str, PlainValidator(_portion)]
@@ -79,7 +70,7 @@ class Table(BaseModel):
 
 
 class Health(Table):
-    http: Annotated[str, _matching(r"/[!-~]{0,2000}", "a path such as /health")] | None = None
+    http: Annotated[str, matching(r"/[!-~]{0,2000}", "is not a path such as /health")] | None = None
     tcp: bool = False
     command: Command | None = None
     port: str | None = None
@@ -113,7 +104,7 @@ class Update(Table):
 
 
 class Keys(Table):
-    name: Annotated[str, _matching(APP_NAME_PATTERN, "a name like web or cache-2")]
+    name: Annotated[str, matching(APP_NAME_PATTERN, "is not a name like web or cache-2")]
     command: Command
     instances: Annotated[int, Field(ge=0, le=MAX_INSTANCES)] | None = None
     cpus: Times | None = None

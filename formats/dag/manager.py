@@ -151,14 +151,11 @@ def _text(options: Options, cwd: str, dag: Dag, directives: Directives) -> str:
         "batch_id": "$(batch_id:$(Cluster).0)",  # A subdag keeps that of the workflow above it.
         "notification": options.notification,
     }
+    inserted = options.insert_sub_file
     lines = [
         f"# The manager job of {' '.join(options.dag_files)}. Written anew each time the DAG is submitted.",
         *(f"{name} = {value}" for name, value in commands.items() if value),
-        *(
-            [read_text(os.path.join(cwd, options.insert_sub_file)).rstrip()]
-            if options.insert_sub_file
-            else []
-        ),
+        *([read_text(os.path.join(cwd, inserted)).rstrip()] if inserted else []),
         *(f"MY.{name} = {value}" for name, value in directives.attributes.items()),
         *options.append,
         "queue",

@@ -9,21 +9,3 @@ from roost.formats.submit.launch import argv, environment, java_options, quote_a
 from roost.formats.submit.script import HTCONDOR_VERSION
 from roost.formats.submit.submission import Submission
 from roost.formats.submit.values import file_list, remaps, signal_number
-
-__all__ = [
-    "HTCONDOR_VERSION",
-    "Context",
-    "Description",
-    "Submission",
-    "SubmitError",
-    "argv",
-    "canonical_name",
-    "environment",
-    "file_list",
-    "image_kind",
-    "java_options",
-    "quote_arguments",
-    "remaps",
-    "signal_number",
-    "substitute_match",
-]

@@ -49,19 +49,16 @@ class LogRecord:
         # Imported late: it loads the ClassAd language, which a reader that only counts records can spare.
         from roost.formats.userlog.fields import attributes_of
 
+        numbers = {"Cluster": self.cluster, "Proc": self.proc, "Subproc": self.subproc}
         return attributes_of(self.code, self.text) | {
             "EventTypeNumber": self.code,
             "EventTime": datetime.fromtimestamp(self.time).isoformat(timespec="seconds"),
-            **{
-                name: number
-                for name, number in (
-                    ("Cluster", self.cluster),
-                    ("Proc", self.proc),
-                    ("Subproc", self.subproc),
-                )
-                if number >= 0
-            },
+            **{name: number for name, number in numbers.items() if number >= 0},
         }
+
+    def __str__(self) -> str:
+        when = datetime.fromtimestamp(self.time).isoformat(" ", "seconds")
+        return f"{self.code:03} ({self.cluster:03}.{self.proc:03}.{self.subproc:03}) {when} {self.text}"
 
 
 class LogFollower:

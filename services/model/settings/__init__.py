@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BaseModel, Field, ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 from pydantic_settings import (
     BaseSettings,
@@ -20,16 +20,15 @@ from pydantic_settings import (
 from roost.events.errors import RoostError
 from roost.formats.errors import FormatError
 from roost.formats.text import read_text
+from roost.formats.units import Duration, Megabytes
 from roost.services.model.settings.clouds import CloudName, CloudSettings, TypeSettings
 from roost.services.model.settings.machine import MachineName, MachineSettings
 from roost.services.model.settings.operations import AlertSettings, LogSettings, MetricsSettings
 from roost.services.model.settings.scheduler import SchedulerSettings
-from roost.services.model.settings.units import AbsolutePath, Duration, Megabytes
+from roost.services.model.settings.table import AbsolutePath, Table
 
 
-class NotifySettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class NotifySettings(Table):
     file: AbsolutePath | None = Field(
         default=None,
         description="An mbox file to append to. With no channel set: `logs/notifications.mbox` in the pool.",

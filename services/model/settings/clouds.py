@@ -5,19 +5,12 @@ import os
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    JsonValue,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from roost.events.errors import RoostError
-from roost.services.model.settings.machine import AttributeName, Attributes, MachineSettings, Text, matching
-from roost.services.model.settings.units import Duration, DurationOrZero, Megabytes
+from roost.formats.units import Duration, DurationOrZero, Megabytes, matching
+from roost.services.model.settings.machine import AttributeName, Attributes, MachineSettings, Text
+from roost.services.model.settings.table import Table
 
 MAX_VMS = 10_000
 MAX_TYPES = 100
@@ -44,9 +37,7 @@ _NEEDED = {"ec2": ("region",), "command": ("command",)}
 _SET_BY_TYPE = ("cpus", "memory", "disk", "gpus", "attributes", "machine")
 
 
-class TypeSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class TypeSettings(Table):
     type: TypeName | None = Field(
         default=None, description="The provider's instance type or flavor. Default: the table's name."
     )

@@ -1,26 +1,17 @@
 """A worker's settings: what its machine offers, and on what terms."""
 
 import os
-import re
 import socket
 from typing import Annotated, Literal
 
 import psutil
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
-from roost.services.model.settings.units import AbsolutePath, Duration, Expression, Megabytes
+from roost.formats.units import Duration, Expression, Megabytes, matching
+from roost.services.model.settings.table import AbsolutePath, Table
 
 MAX_GPUS = 1024
 _BUILT_IN_RESOURCES = ("cpus", "memory", "disk", "gpus", "ports", "memory_mb", "disk_kb")
-
-
-def matching(pattern: str, rule: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"{text!r} {rule}")
-        return text
-
-    return AfterValidator(check)
 
 
 MachineName = Annotated[
@@ -34,9 +25,7 @@ Port = Annotated[int, Field(gt=0, lt=65536)]
 Uid = Annotated[int, Field(gt=0, lt=2**31)]
 
 
-class HookSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class HookSettings(Table):
     before_run: list[Text] = Field(default=[], description="A command to run before each run starts.")
     after_run: list[Text] = Field(default=[], description="One to run when its processes are gone.")
     before_eviction: list[Text] = Field(default=[], description="One to run before its soft signal.")

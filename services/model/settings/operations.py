@@ -2,15 +2,14 @@
 
 import re
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import Field, field_validator
 
+from roost.formats.units import Duration, Megabytes
 from roost.services.model.settings.machine import Port, Text
-from roost.services.model.settings.units import Duration, Megabytes
+from roost.services.model.settings.table import Table
 
 
-class AlertSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class AlertSettings(Table):
     command: list[Text] = Field(
         default=[], description="A command that reads each alert, as JSON, on its standard input."
     )
@@ -28,15 +27,11 @@ class AlertSettings(BaseModel):
         return url
 
 
-class LogSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class LogSettings(Table):
     max_size: Megabytes = Field(default=10, description="A file in `logs/` is rotated at this size.")
     keep: int = Field(default=3, ge=1, le=100, description="How many older files of each are kept.")
 
 
-class MetricsSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class MetricsSettings(Table):
     port: Port | None = Field(default=None, description="Where Prometheus can scrape. Default: nowhere.")
     host: Text = Field(default="127.0.0.1", description="The address on which that port listens.")

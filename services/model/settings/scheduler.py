@@ -2,25 +2,22 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from roost.services.model.settings.units import Duration, DurationOrZero, Megabytes
+from roost.formats.units import Duration, DurationOrZero, Megabytes
+from roost.services.model.settings.table import Table
 
 Factor = Annotated[float, Field(gt=0, le=1e12)]
 
 
-class GroupSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class GroupSettings(Table):
     quota: int | None = Field(default=None, ge=0, description="Cpus that the group gets first, and at most.")
     surplus: bool = Field(default=False, description="Whether it may also use cpus that nobody else wants.")
     factor: Factor = Field(default=1, description="Multiplies the factors of its members.")
     members: list[str] = Field(default=[], description="In a shared pool: who may name it. Default: anyone.")
 
 
-class SchedulerSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class SchedulerSettings(Table):
     request_cpus: int = Field(default=1, ge=1, description="For a job that does not say.")
     request_memory: Megabytes = Field(default=128, description="For a job that does not say.")
     request_disk: Megabytes = Field(default=1, description="For a job that does not say.")
