@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
-from roost.events.lifecycle import JobStatus
 from roost.protocol.commands import Stored
 
+# As in the lifecycle, which a one-shot command does not load.
+JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
 NodeStatus = Literal["waiting", "ready", "pre", "queued", "post", "done", "failed", "futile", "stopped"]
 WorkflowStatus = Literal[
     "loading", "running", "paused", "held", "stopping", "succeeded", "failed", "aborted", "removed"
@@ -215,7 +216,9 @@ class Node:
     number: int = column("Its number in the workflow, from 0.")
     name: str = column("Its name, after those of its splices.")
     kind: Literal["job", "subdag", "final", "service"] = column("job, subdag, final or service.")
-    status: NodeStatus = column(
+    status: # As in the lifecycle, which a one-shot command does not load.
+JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
+NodeStatus = column(
         "waiting, ready, pre, queued, post, done, failed, futile or stopped, as in workflows."
     )
     reason: str | None = column("Why it failed, was skipped, was stopped or is to be retried.")

@@ -12,6 +12,7 @@ import pytest
 from roost.events import models as ev
 from roost.events.lifecycle import JOB, RUN, IllegalMove, JobStatus, RunStatus
 from roost.projections.tables import TABLES
+from roost.protocol import rows
 from roost.services.access.user_logs import records
 from roost.services.apps import jobs as app_jobs
 from roost.services.apps import state as apps
@@ -106,7 +107,7 @@ def test_a_fold_wants_each_kind_of_event_that_it_looks_for(fold, modules):
     assert sought <= fold.wants
 
 
-@pytest.mark.parametrize(("cycle", "statuses"), [(JOB, JobStatus), (RUN, RunStatus)])
+@pytest.mark.parametrize(("cycle", "statuses"), [(JOB, JobStatus), (JOB, rows.JobStatus), (RUN, RunStatus)])
 def test_a_table_names_real_events_and_reaches_every_status(cycle, statuses):
     assert {move.target for move in cycle.moves.values()} == set(get_args(statuses))
     for name, move in cycle.moves.items():
