@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from pydantic_core import to_json
 
 from roost.protocol import orders
-from roost.protocol.rows import ServiceInfo
+from roost.protocol.commands import ServiceInfo
 
 T = TypeVar("T")
 
