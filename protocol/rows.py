@@ -216,9 +216,7 @@ class Node:
     number: int = column("Its number in the workflow, from 0.")
     name: str = column("Its name, after those of its splices.")
     kind: Literal["job", "subdag", "final", "service"] = column("job, subdag, final or service.")
-    status: # As in the lifecycle, which a one-shot command does not load.
-JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
-NodeStatus = column(
+    status: NodeStatus = column(
         "waiting, ready, pre, queued, post, done, failed, futile or stopped, as in workflows."
     )
     reason: str | None = column("Why it failed, was skipped, was stopped or is to be retried.")
