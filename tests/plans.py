@@ -5,8 +5,7 @@ from roost.formats.classad import ClassAd, to_stored
 from roost.formats.submit import Context, Description
 from roost.protocol.orders import Start
 from roost.services.model import settings
-from roost.services.worker.files.scratch import Scratch
-from roost.services.worker.plan import Plan
+from roost.services.worker.files.local_plan import LocalPlan
 
 
 def plan_of(folder, text, **given):
@@ -16,9 +15,7 @@ def plan_of(folder, text, **given):
     share = {"slot": 1, "cpus": 2, "memory_mb": 256, "disk_kb": 1024, **given}
     match = ev.JobMatched(occurred_at=0, cluster=1, proc=0, run=1, machine="a", **share)
     order = Start(match=match, job={name: to_stored(value) for name, value in ad.items()})
-    scratch = Scratch(f"{folder}/1.0.1")
-    plan = Plan(
-        order, ClassAd({"FileSystemDomain": "here", "HasDocker": True}), scratch, settings.load(None, {})
-    )
-    scratch.make(*plan.ad_texts)
+    machine = ClassAd({"FileSystemDomain": "here", "HasDocker": True})
+    plan = LocalPlan(order, machine, f"{folder}/1.0.1", settings.load(None, {}))
+    plan.scratch.make(*plan.ad_texts)
     return plan

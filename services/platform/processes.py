@@ -1,6 +1,7 @@
 """Waiting for processes, and ending them, without blocking the event loop."""
 
 import asyncio
+import contextlib
 import ctypes
 import logging
 import os
@@ -46,6 +47,12 @@ async def kill_family(family: tags.Family, spared: Collection[int] = ()) -> None
 
 def living(pids: Iterable[int]) -> list[int]:
     return [pid for pid in pids if _is_alive(pid)]
+
+
+def catches(pid: int | None, number: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+        return bool(int(status.read().partition(b"\nSigCgt:")[2].split()[0], 16) >> (number - 1) & 1)
+    return False
 
 
 async def _kill(find: Callable[[], Iterable[int]]) -> None:

@@ -1,4 +1,4 @@
-"""The computer that a service runs on: its clocks, disks and processes.
+"""The computer that a service runs on: its clocks, disks, ports and processes.
 
 Services reach these only through the `System` that they are given, so a simulation can give them its own.
 """
@@ -14,7 +14,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from roost.services.platform import disks, processes, syncing, tags
+import psutil
+
+from roost.services.platform import disks, network, processes, syncing, tags
 
 KILL_AGAIN_S = 0.01
 WARN_AFTER_S = 30
@@ -28,6 +30,18 @@ class System:
 
     def monotonic(self) -> float:
         return time.monotonic()
+
+    def boot_time(self) -> float:
+        return psutil.boot_time()
+
+    def load_average(self) -> float:
+        return os.getloadavg()[0]
+
+    def port_user(self, port: int) -> str | None:
+        return network.port_user(port)
+
+    def address_towards(self, host: str | None) -> str | None:
+        return network.address_towards(host)
 
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)
@@ -58,6 +72,9 @@ class System:
     def find(self, tagged: Collection[int]) -> dict[int, list[int]]:
         """The pids that carry each tag, zombies included."""
         return tags.find(tagged)
+
+    def family(self, folder: Path) -> tags.Family:
+        return tags.Family(folder)
 
     def living(self, pids: Iterable[int]) -> list[int]:
         return processes.living(pids)

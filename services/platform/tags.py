@@ -10,7 +10,6 @@ The keeper loads this, so it uses the standard library alone.
 """
 
 import contextlib
-import itertools
 import os
 import resource
 from collections.abc import Collection, Iterator
@@ -41,10 +40,6 @@ class Family:
         # A container's processes are seen from outside it, where the same path is another folder.
         place = f"{os.readlink('/proc/self/ns/pid')} {os.stat(above).st_dev} {path}"
         self.keeper = 2**62 | int.from_bytes(hashlib.sha256(os.fsencode(place)).digest()) & _FAMILY_BITS
-        self._serials = itertools.count(int.from_bytes(os.urandom(4)))
-
-    def new_tag(self, taken: Collection[int]) -> int:
-        return next(tag for each in self._serials if (tag := limit_under(self.keeper, each)) not in taken)
 
     def members(self) -> dict[int, int]:
         """The limit of each process that has one of the family's, and that this one may signal."""

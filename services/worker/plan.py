@@ -1,12 +1,11 @@
 """How one run is to be carried out, worked out from the job's ad and its match."""
 
-import os
-import shutil
+import contextlib
+import posixpath
 import signal
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from roost.events.facts import slot_name
 from roost.formats import submit
@@ -14,29 +13,17 @@ from roost.formats.classad import ClassAd, format_long
 from roost.protocol.orders import Start
 from roost.protocol.transfers import Stream
 from roost.services.model.settings.machine import MachineSettings
-from roost.services.platform.processes import DEFAULT_PATH
-from roost.services.worker.containers.launching import Container, ContainerError, Wish, container_for
-from roost.services.worker.files.scratch import HOME, JOB_AD, MACHINE_AD, TEMPORARY, Scratch
-from roost.services.worker.process.spawning import MARK_FD
 
+JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
+# A job's home and temporary folder, where it needs them. What it puts there is no output.
+HOME, TEMPORARY = ".roost-home", ".roost-tmp"
+# The keeper gives each job a pipe with this number, on which it can mark the start of its work.
+MARK_FD = 3
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 _STREAM_KINDS: tuple[Literal["output", "error"], ...] = ("output", "error")
 HOSTFILE = ".hostfile"
 JAVA_UNIVERSE = 10
-_THREAD_VARIABLES = (
-    "CUBACORES",
-    "GOMAXPROCS",
-    "JULIA_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "OMP_NUM_THREADS",
-    "OMP_THREAD_LIMIT",
-    "OPENBLAS_NUM_THREADS",
-    "PYTHON_CPU_COUNT",
-    "ROOT_MAX_THREADS",
-    "TF_LOOP_PARALLEL_ITERATIONS",
-    "TF_NUM_THREADS",
-)
+NO_FILE = "/dev/null"
 
 
 class RunError(Exception):
@@ -51,15 +38,21 @@ class RunError(Exception):
         self.checkpoint_unusable = checkpoint_unusable
 
 
+class IncompleteCheckpointError(Exception):
+    """The job did not write the files that it says make up a checkpoint."""
+
+
 class Plan:
-    def __init__(self, order: Start, machine: ClassAd, scratch: Scratch, settings: MachineSettings) -> None:
+    """It looks at no file. `LocalPlan` adds what does."""
+
+    def __init__(self, order: Start, machine: ClassAd, scratch_path: str, settings: MachineSettings) -> None:
         self._order, self._machine = order, machine
         self.match = match = order.match
         self.settings = settings
-        self.scratch = scratch
+        self.scratch_path = scratch_path
         self._machine_has_gpus = bool(machine.get("TotalGPUs"))
         share = {"Cpus": match.cpus, "Memory": match.memory_mb, "Disk": match.disk_kb}
-        place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": self.scratch.path}
+        place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": self.scratch_path}
         self.slot = ClassAd({**place, **share, **self._assigned()}, machine)
         # A job's requests are what it was given, whatever expressions they were.
         given = {f"Request{name}": amount for name, amount in share.items() if match.slot}
@@ -74,19 +67,15 @@ class Plan:
         self.is_remote = self.transfers and settings.shared_files is False
         # It could as well have run in place, and names no outputs, so all that it makes comes back.
         self.as_in_place = self.transfers and mode != "YES" and "TransferOutput" not in self.job
-        self.cwd = self.scratch.path if self.transfers else self.iwd
+        self.cwd = self.scratch_path if self.transfers else self.iwd
         self.checkpoint_exit_code = self.number("SuccessCheckpointExitCode")
         self.saves_on_eviction = (
             self.transfers and self.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
         )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A deputy works the plan out again, with the machine's settings alone: the pool's hold passwords."""
-        own = {name: getattr(self.settings, name) for name in MachineSettings.model_fields}
-        return _plan_again, (self._order, self._machine.to_stored(), self.scratch, own)
+        self.saves_state = self.saves_on_eviction or self.checkpoint_exit_code is not None
 
     def work_ahead(self) -> None:
-        """Work out what needs no file. A line's runs come together, and many in a row cost half as much."""
+        """Work out what needs no file. A queue's runs come together, and many in a row cost half as much."""
         _ = self.ad_texts, self.command, self.image, self._arguments, self._variables
 
     @cached_property
@@ -116,26 +105,11 @@ class Plan:
         return default if value is None else bool(value)
 
     def in_iwd(self, path: str) -> str:
-        return path if path.startswith("/") else os.path.join(self.iwd, path)
+        return path if path.startswith("/") else posixpath.join(self.iwd, path)
 
     @cached_property
     def command(self) -> str:
         return self.in_iwd(self.text("Cmd"))
-
-    @cached_property
-    def copies_executable(self) -> bool:
-        """HTCondor makes a transferred executable runnable, so files that people share often are not."""
-        if not self.flag("TransferExecutable", True):
-            return False
-        if self.image and not Path(self.command).resolve().is_relative_to(Path(self.iwd).resolve()):
-            return True  # The container would not see it.
-        return self.transfers or (
-            not os.access(self.command, os.X_OK) and not self.is_java and os.path.isfile(self.command)
-        )
-
-    @property
-    def needs_staging(self) -> bool:
-        return self.transfers or self.copies_executable or bool(self.image or self.match.hosts)
 
     @property
     def first_checkpoint(self) -> str:
@@ -150,77 +124,21 @@ class Plan:
         return self.text("ContainerImage") or self.text("SingularityImage")
 
     @property
-    def sent_image(self) -> str:
-        """Where the image is put on a machine that does not see it."""
-        return f"{self.scratch.unpacked_image}/sent-{os.path.basename(self.image.rstrip('/'))}"
-
-    @cached_property
-    def container(self) -> Container | None:
-        """Ask only once the inputs are in place, as the image may be among them."""
-        if not self.image:
-            return None
-        image, scratch, match = self.image.removeprefix("file://"), self.scratch.path, self.match
-        if "://" not in image:
-            places = [os.path.join(self.cwd, image), self.in_iwd(image)]
-            image = next(filter(os.path.exists, [self.sent_image, *places]), places[-1])
-        folders = [(scratch, scratch), (self.cwd, self.cwd), (scratch, self._scratch_inside)]
-        otherwise = "any" if self.flag("WantContainer") else "apptainer"
-        wish = Wish(
-            image=image,
-            runtime="engine" if self.flag("WantDocker") else otherwise,
-            may_use_engine=bool(self._machine.get("HasDocker")),
-            scratch=scratch,
-            spare_folder=self.scratch.unpacked_image,
-            mounts=list(dict.fromkeys(folders)),
-            cwd=self._cwd_inside,
-            gpus=match.gpus or [],
-            ports=match.ports or [],
-            cpus=match.cpus,
-            memory_limit_mb=match.memory_mb if self._limits_memory else None,
-            network=self.text("DockerNetworkType") or ("host" if match.hosts else ""),
-            pull_policy=self.text("DockerPullPolicy"),
-            overrides_entrypoint=self.flag("DockerOverrideEntrypoint"),
-        )
-        try:
-            return container_for(wish)
-        except ContainerError as error:
-            raise RunError(str(error), error.code) from None
-
-    @property
-    def _limits_memory(self) -> bool:
-        is_stated = "RequestMemory" not in self.text("DefaultRequests")
-        return self.settings.limits != "off" and (is_stated or self.settings.limit_defaults)
-
-    @property
     def _scratch_inside(self) -> str:
         """The scratch folder as the job sees it."""
-        return (self.image and self.text("ContainerTargetDir")) or self.scratch.path
+        return (self.image and self.text("ContainerTargetDir")) or self.scratch_path
 
     @property
     def _cwd_inside(self) -> str:
         return self._scratch_inside if self.transfers else self.cwd
 
     @property
-    def program_inside(self) -> str:
-        """The executable as a container sees it. A bare name that is not here is the image's to find."""
-        name = self.text("Cmd")
-        is_here = self.flag("TransferExecutable", True) or os.path.isfile(self.executable)
-        return self.executable if name and is_here else name
-
-    @property
     def is_java(self) -> bool:
         return self.number("JobUniverse") == JAVA_UNIVERSE
 
-    @cached_property
-    def executable(self) -> str:
-        if self.copies_executable:
-            return self.scratch / os.path.basename(self.command)
-        # With no transfer of it, a relative name is looked for where the job runs.
-        return os.path.join(self.cwd, self.text("Cmd"))
-
     def destination(self, stream: str) -> str:
         """The file named by `input`, `output` or `error`, which are "In", "Out" and "Err" in the ad."""
-        return self.in_iwd(self.text(stream) or os.devnull)
+        return self.in_iwd(self.text(stream) or NO_FILE)
 
     def is_transferred(self, stream: str) -> bool:
         is_streamed = self.flag(f"Stream{stream}") and not (stream == "In" and self.is_remote)
@@ -232,7 +150,7 @@ class Plan:
 
     def _is_sent(self, stream: str) -> bool:
         wanted = self.transfers and self.flag(f"Transfer{stream}", True)
-        return wanted and self.destination(stream) != os.devnull
+        return wanted and self.destination(stream) != NO_FILE
 
     def stream_path(self, stream: str) -> str:
         """The file that the job's process has open."""
@@ -242,29 +160,25 @@ class Plan:
         if not is_sent_alike(stream):
             return self.destination(stream)
         if stream == "In":
-            return self.scratch / os.path.basename(self.destination(stream))
+            return posixpath.join(self.scratch_path, posixpath.basename(self.destination(stream)))
         joined = self.destination("Out") == self.destination("Err") and is_sent_alike("Out")
-        return self.scratch / SCRATCH_STREAMS["Out" if joined else stream]
-
-    def made(self) -> dict[str, os.stat_result]:
-        """What the job made or changed in its scratch folder, but for its streams."""
-        executable = os.path.basename(self.executable) if self.copies_executable else ""
-        ours = (*SCRATCH_STREAMS.values(), executable)
-        return {name: status for name, status in self.scratch.made().items() if name not in ours}
-
-    def made_names(self) -> list[str]:
-        """The same, by the names at the top of the folder."""
-        return sorted({name.partition("/")[0] for name in self.made()})
+        return posixpath.join(self.scratch_path, SCRATCH_STREAMS["Out" if joined else stream])
 
     def streams(self) -> dict[str, Stream]:
         """Those that are sent, by the file in the scratch folder that stands in for each."""
-        checkpoint, found = self.match.checkpoint, dict[str, Stream]()
-        kept = (checkpoint.stdout_bytes, checkpoint.stderr_bytes) if checkpoint else (0, 0)
-        for name, kind, keep_bytes in zip(("Out", "Err"), _STREAM_KINDS, kept, strict=True):
+        found: dict[str, Stream] = {}
+        for name, kind, keep_bytes in zip(
+            ("Out", "Err"), _STREAM_KINDS, self._checkpointed_bytes, strict=True
+        ):
             if (is_live := self.is_relayed(name)) or self.is_transferred(name):
                 stream = Stream(kind, self.destination(name), keep_bytes, 0o666 & ~self.umask, is_live)
                 found.setdefault(self.stream_path(name), stream)
         return found
+
+    @property
+    def _checkpointed_bytes(self) -> tuple[int, int]:
+        checkpoint = self.match.checkpoint
+        return (checkpoint.stdout_bytes, checkpoint.stderr_bytes) if checkpoint else (0, 0)
 
     @property
     def umask(self) -> int:
@@ -274,83 +188,29 @@ class Plan:
     @property
     def folders_written(self) -> set[str]:
         """Where the job is known to write on this machine."""
-        streams = {self.stream_path("Out"), self.stream_path("Err")} - {os.devnull}
-        return {self.cwd, *map(os.path.dirname, streams)}
+        streams = {self.stream_path("Out"), self.stream_path("Err")} - {NO_FILE}
+        return {self.cwd, *map(posixpath.dirname, streams)}
 
     def soft_signal(self, cause: str) -> int:
         specific = {"removed": "RemoveKillSig", "held": "HoldKillSig"}.get(cause, "KillSig")
-        for value in (self.job.evaluate(specific), self.job.evaluate("KillSig")):
-            if isinstance(value, int | str):
-                try:
-                    return submit.signal_number(value)
-                except ValueError:
-                    continue
-        return signal.SIGTERM
+        return next(
+            (each for each in map(self._signal, (specific, "KillSig")) if each is not None), signal.SIGTERM
+        )
 
-    def spawn_order(self, inherited: dict[str, str], first_start: bool) -> dict[str, Any]:
-        """What the keeper needs. A resumed run keeps the output that its checkpoint had."""
-        checkpoint = self.match.checkpoint
-        kept = (checkpoint.stdout_bytes, checkpoint.stderr_bytes) if checkpoint else (0, 0)
-        if self.first_checkpoint:
-            kept = (self._size_in_scratch("Out"), self._size_in_scratch("Err"))
-        argv, variables = self._argv(), self._environment(inherited)
-        if self.container:
-            argv, variables = self.container.command(self.program_inside, argv[1:], variables)
-        return {
-            "argv": argv,
-            "env": variables,
-            "cwd": self.cwd,
-            "umask": self.umask,
-            "stdin": self.stream_path("In"),
-            "stdout": self.stream_path("Out"),
-            "stderr": self.stream_path("Err"),
-            "stdout_keep": kept[0] if first_start else None,
-            "stderr_keep": kept[1] if first_start else None,
-        }
+    @cached_property
+    def checkpoint_signal(self) -> int | None:
+        """None for a job that could not answer it with a checkpoint exit."""
+        return None if self.checkpoint_exit_code is None else self._signal("CheckpointSig")
 
-    def _size_in_scratch(self, stream: str) -> int:
-        path = self.stream_path(stream)
-        return os.path.getsize(path) if self.is_transferred(stream) and os.path.exists(path) else 0
+    def _signal(self, name: str) -> int | None:
+        with contextlib.suppress(ValueError):
+            if isinstance(value := self.job.evaluate(name), int | str):
+                return submit.signal_number(value)
+        return None
 
     @cached_property
     def _arguments(self) -> list[str]:
         return submit.argv(self.job)
-
-    def _argv(self) -> list[str]:
-        if not self.is_java:
-            return [self.executable, *self._arguments]
-        jars = submit.file_list(self.text("JarFiles"))
-        classpath = [os.path.basename(jar) if self.transfers else jar for jar in jars]
-        classpath += [
-            self.executable if self.executable.endswith(".jar") else os.path.dirname(self.executable),
-            ".",
-        ]
-        java = shutil.which("java") or "java"
-        return [
-            java,
-            *submit.java_options(self.job),
-            "-classpath",
-            ":".join(classpath),
-            *self._arguments,
-        ]
-
-    def _environment(self, inherited: dict[str, str]) -> dict[str, str]:
-        if self.image:
-            # The submitter's say nothing about the image, which has its own.
-            inherited = {name: value for name, value in inherited.items() if name not in ("PATH", "HOME")}
-        threads = dict.fromkeys(_THREAD_VARIABLES, str(self.match.cpus)) if self.match.slot else {}
-        found = {
-            **({} if self.image else {"PATH": DEFAULT_PATH, "HOME": os.path.expanduser("~")}),
-            **dict.fromkeys(("USER", "LOGNAME") if self.owner else (), self.owner),
-            **threads,
-            **self.settings.environment,
-            **inherited,
-        }
-        # The submitter's home, or the account's, may not exist on this machine.
-        if not self.image and not os.access(found["HOME"], os.W_OK):
-            found["HOME"] = self.scratch / HOME
-            os.makedirs(found["HOME"], 0o700, exist_ok=True)
-        return found | self._variables
 
     @cached_property
     def _variables(self) -> dict[str, str]:
@@ -388,7 +248,3 @@ class Plan:
             found["ROOST_HOSTFILE"] = f"{self._scratch_inside}/{HOSTFILE}"
             found["ROOST_PARALLEL_RUN"] = f"{match.cluster}.{match.run}"
         return found
-
-
-def _plan_again(order: Start, machine: dict[str, Any], scratch: Scratch, settings: dict[str, Any]) -> Plan:
-    return Plan(order, ClassAd.from_stored(machine), scratch, MachineSettings.model_construct(**settings))

@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from roost.services.worker.process.health import BadAnswerError, ask_port
+from roost.services.worker.process.health_checks import BadAnswerError, ask_port
 from tests.pools import PATIENCE_S
 
 

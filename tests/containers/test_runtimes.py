@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from roost.services.worker.containers import runtimes
-from roost.services.worker.containers.runtimes import Runtime, Runtimes
+from roost.services.platform import container_runtimes as runtimes
+from roost.services.platform.container_runtimes import Runtime, Runtimes
 from roost.services.worker.files import inputs
 from roost.services.worker.plan import RunError
 from tests.plans import plan_of

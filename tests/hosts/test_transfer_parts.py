@@ -8,8 +8,9 @@ from pathlib import Path
 
 from roost.events import models as ev
 from roost.protocol.transfers import Source
+from roost.services.platform import container_runtimes as runtimes
 from roost.services.runtime.transfer import sources
-from roost.services.worker.containers import launching, runtimes
+from roost.services.worker.containers import launching
 from roost.services.worker.files import inputs
 from tests.plans import plan_of
 from tests.pools import read, write

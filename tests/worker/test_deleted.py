@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from roost.services.worker.recovery import MAX_EARLY_LOSSES
+from roost.services.worker.runs.recovery import MAX_EARLY_LOSSES
 from tests.pools import is_alive, read, script, until
 
 # Each run leaves a detached child, and notes any process of an earlier run that it finds alive.

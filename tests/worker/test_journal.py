@@ -12,8 +12,9 @@ from roost.events import models as ev
 from roost.events.writer import LogWriter
 from roost.protocol.orders import Start
 from roost.services.platform import tags
-from roost.services.worker.journal import Alive, Closed, Journal, JournalError, TakenUp
-from roost.services.worker.recovery import Recovery
+from roost.services.worker.journal import Journal, JournalError
+from roost.services.worker.runs.records import Alive, Closed, TakenUp
+from roost.services.worker.runs.recovery import Recovery
 
 SHARE = {"slot": 1, "cpus": 1, "memory_mb": 1, "disk_kb": 1}
 
@@ -23,12 +24,23 @@ def path(tmp_path):
     return tmp_path / "journal.jsonl"
 
 
+def opened(path):
+    (journal := Journal(path)).rewrite()
+    return journal
+
+
+def write(journal, entry):
+    journal.apply(entry)
+    journal.append(entry)
+
+
 def take_up(journal, proc, commit=(1, "first")):
     """Its one report has the time `proc + 1`."""
     run = {"cluster": 1, "proc": proc, "run": 1}
     order = Start(match=ev.JobMatched(occurred_at=0, machine="m", **run, **SHARE), job={})
-    journal.write(TakenUp(order=order, monotonic_s=100.0, tag=tags.new_tag(), keeper="old", commit=commit))
-    return journal.write_report(ev.RunAccepted(occurred_at=proc + 1, elapsed_s=0, **run))
+    write(journal, TakenUp(order=order, monotonic_s=100.0, tag=tags.new_tag(), keeper="old", commit=commit))
+    journal.note(report := ev.RunAccepted(occurred_at=proc + 1, elapsed_s=0, **run))
+    return journal.append_report(report)
 
 
 def recovered(path, stored_through, machine="m"):
@@ -36,7 +48,7 @@ def recovered(path, stored_through, machine="m"):
     journal = Journal(path)
     own_through = (stored_through or 0.0) if machine == "m" else 0.0
     Recovery(path.parent, journal, machine).catch_up(stored_through, own_through)
-    return [proc for _, proc, _ in journal.stories], [report.proc for report in journal.unsent]
+    return [proc for _, proc, _ in journal.runs], [report.proc for report in journal.unsent]
 
 
 def test_each_commit_waits_for_one_sync_of_all_its_reports(path):
@@ -62,7 +74,7 @@ def test_each_commit_waits_for_one_sync_of_all_its_reports(path):
 
 
 def test_a_rewritten_journal_is_on_disk_before_it_replaces_the_old_one(path):
-    take_up(journal := Journal(path), 0)
+    take_up(journal := opened(path), 0)
     synced = []
     with mock.patch.object(os, "fsync", lambda fd: synced.append(os.readlink(f"/proc/self/fd/{fd}"))):
         journal.rewrite()
@@ -72,7 +84,7 @@ def test_a_rewritten_journal_is_on_disk_before_it_replaces_the_old_one(path):
 
 @pytest.mark.parametrize("zeros", [0, 4096])
 def test_a_cut_anywhere_after_the_last_sync_keeps_what_was_synced(path, zeros):
-    take_up(journal := Journal(path), 0)
+    take_up(journal := opened(path), 0)
     synced_bytes = path.stat().st_size
     take_up(journal, 1)
     whole = path.read_bytes()
@@ -83,7 +95,7 @@ def test_a_cut_anywhere_after_the_last_sync_keeps_what_was_synced(path, zeros):
 
 
 def test_damage_is_named_and_loses_only_the_runs_that_it_may_concern(path, caplog):
-    journal = Journal(path)
+    journal = opened(path)
     take_up(journal, 0)
     take_up(journal, 1)
     take_up(journal, 2)
@@ -108,8 +120,8 @@ def test_damage_is_named_and_loses_only_the_runs_that_it_may_concern(path, caplo
 )
 @pytest.mark.parametrize("is_rewritten", [False, True])
 def test_only_reports_that_the_own_log_lacks_are_sent(path, stored_through, machine, outcome, is_rewritten):
-    take_up(journal := Journal(path), 0)
-    journal.write(Closed(run_id=(1, 0, 1)))
+    take_up(journal := opened(path), 0)
+    write(journal, Closed(run_id=(1, 0, 1)))
     take_up(journal, 1)
     if is_rewritten:
         journal.rewrite()
@@ -129,17 +141,16 @@ def test_a_journal_of_the_first_release_opens(path):
 
 
 def test_a_run_lost_in_a_reboot_ends_when_it_was_last_alive(path):
-    take_up(journal := Journal(path), 0)
+    take_up(journal := opened(path), 0)
     journal.note_alive(Alive(keeper="old", monotonic_s=142.0))
     journal.rewrite()
-    keeper = SimpleNamespace(identity="new", earlier_notices=[])
-    endings = asyncio.run(Recovery(path.parent, Journal(path), "m").end_what_cannot_go_on(keeper, True))
-    [(kind, fields)] = endings.values()
-    assert (kind, fields["moment"]) == (ev.RunLost, 142.0)
+    recovery = Recovery(path.parent, Journal(path), "m")
+    [ending] = recovery.endings(recovery.lost("new", True), "new").values()
+    assert (ending.kind, ending.moment) == (ev.RunLost, 142.0)
 
 
 def test_nothing_is_committed_once_the_journal_is_deleted(path):
-    take_up(journal := Journal(path), 0)
+    take_up(journal := opened(path), 0)
     path.unlink()
     with pytest.raises(JournalError, match="was deleted"):
         asyncio.run(journal.sync())

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from roost.services.worker.process.memory import GRACE_S, Use, victims
+from roost.services.worker.runs.memory import GRACE_S, Use, victims
 from tests.pools import is_alive, read, until, write
 
 PYTHON = f"executable = {sys.executable}\ntransfer_executable = false\n"

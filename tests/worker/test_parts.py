@@ -10,22 +10,25 @@ import pynvml
 import pytest
 
 from roost.events.models import JobMatched, Offer
-from roost.formats.classad import ClassAd
 from roost.protocol.addresses import Address
-from roost.protocol.orders import Start
+from roost.protocol.home import Home
 from roost.services.model import settings
-from roost.services.platform import cgroups, tags
-from roost.services.runtime.deputies import Deputies
-from roost.services.worker.files.scratch_space import ScratchSpace
-from roost.services.worker.journal import Journal, TakenUp
-from roost.services.worker.machine import admission, gpus
+from roost.services.platform import cgroups, gpus, tags
+from roost.services.platform.system import System
+from roost.services.runtime.host import Host
+from roost.services.runtime.offer import make_offer
+from roost.services.worker.core import Done, Resumed
+from roost.services.worker.machine import admission
 from roost.services.worker.machine.attribute_script import AttributeScript
-from roost.services.worker.machine.live_attributes import Senses
-from roost.services.worker.machine.offer import make_offer
+from roost.services.worker.machine.local import LocalMachine
+from roost.services.worker.machine.sensors import Sensors
 from roost.services.worker.process import programs
 from roost.services.worker.process.keeper_link import KeeperLink
-from roost.services.worker.runner import Runner
+from roost.services.worker.run_work import WORK, RunWork
+from roost.services.worker.runs.run import Do, ToKeeper
+from roost.services.worker.tools import Tools
 from tests.pools import is_alive, read, script, write
+from tests.worker.harness import Bench, order
 
 OFFER = Offer(
     cpus=4, memory_mb=1000, disk_kb=1000, attributes={}, gpus=[{"Id": "0"}], resources={"cameras": 1}
@@ -60,7 +63,7 @@ def match(proc, **share):
     ],
 )
 def test_a_run_is_admitted_against_what_is_free(held, asked, refusal):
-    found = admission.lack_of_room(match(1, **asked), [match(0, **held)], OFFER)
+    found = admission.lack_of_room(match(1, **asked), [match(0, **held)], OFFER, System().port_user)
     assert (found and found.reason) == refusal
 
 
@@ -94,14 +97,15 @@ def test_input_counts_on_chosen_devices_of_users_who_are_not_ignored(tmp_path, i
     os.utime(write(tmp_path / "pts0", ""), (time.time() - 5, 0))
     write(tmp_path / "other", "")
     chosen = {"terminal_devices": [f"{tmp_path}/pts*"], "console_devices": []}
-    live = Senses(settings.load(None, chosen | {"ignored_users": [getpass.getuser()] * ignored})).read([])
+    chosen["ignored_users"] = [getpass.getuser()] * ignored
+    live = Sensors(settings.load(None, chosen), System()).read([])
     assert (live["KeyboardIdle"] == live["ConsoleIdle"]) == ignored and live["KeyboardIdle"] >= 5
 
 
 def test_a_program_that_hangs_is_killed_with_its_children(tmp_path):
     command = ["bash", "-c", "setsid sleep 600 & echo $! > pid; wait"]
     with pytest.raises(programs.ProgramError, match="did not end within 2 s"):
-        asyncio.run(programs.run(command, tags.new_tag(), 2, str(tmp_path), {}))
+        asyncio.run(programs.run(System(), command, tags.new_tag(), 2, str(tmp_path), {}))
     assert not is_alive(int(read(tmp_path / "pid")))
 
 
@@ -109,8 +113,8 @@ def test_the_last_good_output_of_the_attribute_script_stands(tmp_path):
     chosen = settings.load(None, {"attribute_script": ["cat", str(tmp_path / "ad")]})
     for text in ("\ufeffHeat = 70\r\n- update:true\r\n", "Heat = = 1"):
         write(tmp_path / "ad", text)
-        asyncio.run(AttributeScript(chosen, tmp_path).refresh())
-        assert dict(AttributeScript(chosen, tmp_path).attributes) == {"Heat": 70}
+        asyncio.run(AttributeScript(chosen, tmp_path, System()).refresh())
+        assert dict(AttributeScript(chosen, tmp_path, System()).attributes) == {"Heat": 70}
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -137,33 +141,28 @@ def test_memory_is_switched_on_above_the_subgroup_that_systemd_made(tmp_path):
 
 async def run_in_cgroup(folder, command):
     """Carry out one run with a real keeper and no broker, and return its last report."""
-    journal, keeper = Journal(folder / "journal"), await KeeperLink.connect(folder)
-    order = Start(match=match(0, memory_mb=200), job={"Cmd": command, "Iwd": str(folder)})
-    taken_up = {"monotonic_s": time.monotonic(), "tag": tags.new_tag(), "keeper": keeper.identity}
-    journal.write(TakenUp(order=order, cgroup_parent=str(folder), **taken_up))
-    [story] = journal.stories.values()
-
-    def report(kind, run_id, **fields):
-        journal.write_report(kind(occurred_at=time.time(), cluster=1, proc=0, run=1, **fields))
-
-    host = SimpleNamespace(settings=settings.load(None, {}), machine_ad=ClassAd())
-    host.deputies = Deputies(host.settings, Address("", "", ""))
-    host.scratch_space = ScratchSpace(folder, None, host.deputies)
-    host.scratch_space.make()
-    host.journal, host.keeper, host.report = journal, keeper, report
-    runner = Runner(host, story)
-
-    async def listen():
-        async for notice in keeper.notices():
-            runner.notice(notice)
-
-    listening = asyncio.create_task(listen())
+    tools = Tools(Host(Home(folder), settings.load(None, {}), Address("nats://unused", "", "")), folder)
+    tools.scratch_space.make()
+    keeper = await KeeperLink.connect(folder)
+    bench = Bench(LocalMachine(tools, tools.settings), resumed=Resumed(keeper.identity, [], {}, str(folder)))
+    notices, effects = (
+        keeper.notices(),
+        bench.obey(order(job={"Cmd": command, "Iwd": str(folder)}, memory_mb=200)),
+    )
     try:
-        await runner.run()
+        while not bench.run.record.has_ended:
+            match effects.pop(0) if effects else None:
+                case None:
+                    effects += bench.handle(await anext(notices))
+                case ToKeeper(told):
+                    keeper.send(**told)
+                case Do(run, work, arguments) if not work.endswith("timer"):
+                    effects += bench.handle(
+                        Done(run, work, await WORK[work](RunWork(tools, run), *arguments))
+                    )
     finally:
-        listening.cancel()
         keeper.send("quit")
-    return story.reports[-1]
+    return bench.run.record.reports[-1]
 
 
 @pytest.mark.parametrize(("oom", "exceeded"), [(1, "memory"), (0, None)])

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from roost.services.worker.files.scratch import JOB_AD, MACHINE_AD, Scratch
+from roost.services.worker.files.scratch import Scratch
+from roost.services.worker.plan import JOB_AD, MACHINE_AD
 
 TRACES = {
     "a file": lambda folder: (folder / "result").touch(),

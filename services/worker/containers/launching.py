@@ -15,8 +15,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from roost.formats import submit
-from roost.services.worker.containers import runtimes, sentinel
-from roost.services.worker.containers.runtimes import Runtime
+from roost.services.platform import container_runtimes
+from roost.services.platform.container_runtimes import Runtime
+from roost.services.worker.containers import sentinel
+from roost.services.worker.plan import RunError
 
 # HTCondor's hold codes.
 INVALID_DOCKER_IMAGE = 35
@@ -32,12 +34,6 @@ _CLIENT_VARIABLES = re.compile(
 )
 
 Command = tuple[list[str], dict[str, str]]
-
-
-class ContainerError(Exception):
-    def __init__(self, reason: str, code: int) -> None:
-        super().__init__(reason)
-        self.code = code
 
 
 @dataclass(frozen=True)
@@ -83,9 +79,9 @@ class Container(ABC):
         """The runtime's, as against the job's."""
         return dict(os.environ)
 
-    def _fault(self, problem: str) -> ContainerError:
+    def _fault(self, problem: str) -> RunError:
         reason = f"Cannot run the image {self.wish.image} with {self.runtime.name}: {problem}"
-        return ContainerError(reason, self.hold_code)
+        return RunError(reason, self.hold_code)
 
     def _mounts(self) -> list[str]:
         return [
@@ -241,14 +237,14 @@ class Engine(Container):
 
 
 def container_for(wish: Wish) -> Container:
-    apptainer, engine = runtimes.find()
+    apptainer, engine = container_runtimes.find()
     engine = engine if wish.may_use_engine else None
     if engine and wish.runtime != "apptainer" and submit.image_kind(wish.image) == "DockerURL":
         return Engine(engine, wish)
     if apptainer and wish.runtime != "engine":
         return Apptainer(apptainer, wish)
     code = INVALID_DOCKER_IMAGE if wish.runtime == "engine" else SINGULARITY_TEST_FAILED
-    raise ContainerError(f"Cannot run the image {wish.image}: this machine has no runtime for it", code)
+    raise RunError(f"Cannot run the image {wish.image}: this machine has no runtime for it", code)
 
 
 def _fields(*fields: str) -> str:

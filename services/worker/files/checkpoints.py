@@ -13,15 +13,18 @@ from pathlib import Path, PurePosixPath
 from roost.events.models import Checkpoint
 from roost.formats import holds, submit
 from roost.services.runtime.objects import ObjectError, checkpoint_name, sha256_of
-from roost.services.worker.files.scratch import JOB_AD, MACHINE_AD
-from roost.services.worker.plan import HOSTFILE, SCRATCH_STREAMS, Plan, RunError
+from roost.services.worker.files.local_plan import LocalPlan
+from roost.services.worker.plan import (
+    HOSTFILE,
+    JOB_AD,
+    MACHINE_AD,
+    SCRATCH_STREAMS,
+    IncompleteCheckpointError,
+    RunError,
+)
 
 
-class IncompleteCheckpointError(Exception):
-    """The job did not write the files that it says make up a checkpoint."""
-
-
-def state_files(plan: Plan) -> list[str]:
+def state_files(plan: LocalPlan) -> list[str]:
     return submit.file_list(plan.text("TransferCheckpoint")) or plan.made_names()
 
 
@@ -29,13 +32,13 @@ def is_inside(name: str) -> bool:
     return not PurePosixPath(name).is_absolute() and ".." not in PurePosixPath(name).parts
 
 
-def note_in_place(plan: Plan) -> Checkpoint:
+def note_in_place(plan: LocalPlan) -> Checkpoint:
     """With no file transfer, the job's files are already where its next run will find them."""
     stdout_bytes, stderr_bytes = (_size(plan.stream_path(stream)) for stream in ("Out", "Err"))
     return Checkpoint(stdout_bytes=stdout_bytes, stderr_bytes=stderr_bytes)
 
 
-def pack(plan: Plan, number: int, archive: io.BufferedIOBase) -> Checkpoint:
+def pack(plan: LocalPlan, number: int, archive: io.BufferedIOBase) -> Checkpoint:
     names = state_files(plan)
     for name in names:
         if not is_inside(name):
@@ -50,11 +53,11 @@ def pack(plan: Plan, number: int, archive: io.BufferedIOBase) -> Checkpoint:
     return note_in_place(plan).model_copy(update={**stored, "sha256": sha256_of(archive).hex()})
 
 
-def unpack(plan: Plan, archive: io.BufferedIOBase, sha256: str | None) -> None:
+def unpack(plan: LocalPlan, archive: io.BufferedIOBase, sha256: str | None) -> None:
     if sha256_of(archive).hex() != sha256:
         raise ObjectError("its checksum is wrong")
     archive.seek(0)
-    with tarfile.open(fileobj=archive) as tar:
+    with plan.scratch.filling(), tarfile.open(fileobj=archive) as tar:
         # The archive is our own, and the job gets its files back exactly, links and modes included.
         tar.extraction_filter = lambda member, _: member
         for member in tar:
@@ -63,7 +66,7 @@ def unpack(plan: Plan, archive: io.BufferedIOBase, sha256: str | None) -> None:
         tar.extractall(plan.scratch.path)
 
 
-def unpack_first(plan: Plan, path: str) -> None:
+def unpack_first(plan: LocalPlan, path: str) -> None:
     """Unpack the file of `start_from_checkpoint`. Unlike a stored one, it may hold anything."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):

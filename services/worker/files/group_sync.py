@@ -1,11 +1,8 @@
 """Putting what runs have written on disk before they are reported. Runs that end together share one sync."""
 
 import asyncio
-import os
 
-import psutil
-
-from roost.services.platform import syncing
+from roost.services.platform.system import System
 from roost.services.runtime.deputies import Deputies
 
 
@@ -16,8 +13,8 @@ class _Group:
 
 
 class GroupSync:
-    def __init__(self, deputies: Deputies) -> None:
-        self._deputies = deputies
+    def __init__(self, deputies: Deputies, system: System) -> None:
+        self._deputies, self._system = deputies, system
         # For each owner, so that a hung mount stalls one person: who gathers, and whose turn it is.
         self._gathering: dict[str, _Group] = {}
         self._turns: dict[str, asyncio.Lock] = {}
@@ -33,10 +30,5 @@ class GroupSync:
     async def _sync(self, key: str, linger_s: float) -> None:
         await asyncio.sleep(linger_s)
         async with self._turns.setdefault(key, asyncio.Lock()):
-            await self._deputies.call(key, sync_disks, self._gathering.pop(key).folders)
-
-
-def sync_disks(folders: set[str]) -> None:
-    """A job may write anywhere, so the machine's own disks are synced as well as its folders."""
-    disks = (each.mountpoint for each in psutil.disk_partitions() if each.opts.startswith("rw"))
-    syncing.sync_file_systems([*folders, *(each for each in disks if os.access(each, os.R_OK))])
+            # A job may write anywhere, so the machine's own disks are synced as well as its folders.
+            await self._deputies.call(key, self._system.sync_disks, self._gathering.pop(key).folders)

@@ -1,5 +1,6 @@
 """Putting a run's executable and inputs in its scratch folder, and readying its container."""
 
+import io
 import os
 import re
 import stat
@@ -11,10 +12,10 @@ from roost.formats import submit
 from roost.protocol.transfers import Source
 from roost.services.runtime.transfer import sources as reading
 from roost.services.runtime.transfer import streams
-from roost.services.worker.containers.launching import ContainerError
 from roost.services.worker.files import checkpoints
-from roost.services.worker.files.scratch import TEMPORARY
-from roost.services.worker.plan import HOSTFILE, Plan, RunError
+from roost.services.worker.files.local_plan import LocalPlan
+from roost.services.worker.files.scratch import Scratch
+from roost.services.worker.plan import HOSTFILE, TEMPORARY
 
 URL_TIMEOUT_S = 60
 CHUNK_BYTES = 1024 * 1024
@@ -23,7 +24,7 @@ ARRIVED_IMAGE, ARRIVED_CHECKPOINT = ".roost-image", ".roost-checkpoint"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
-def sources_of(plan: Plan) -> list[Source]:
+def sources_of(plan: LocalPlan) -> list[Source]:
     """All that comes from the user's folders, in the order in which it is put in place."""
     keeps_paths, found = plan.flag("PreserveRelativePaths"), []
     for listed in _listed(plan):
@@ -37,8 +38,18 @@ def sources_of(plan: Plan) -> list[Source]:
     return [*found, Source(plan.iwd, ".", "folders")] if plan.as_in_place else found
 
 
-def copy_in(plan: Plan, cancelled: threading.Event) -> int:
-    """Do all that a courier has not done. Returns the size of the inputs."""
+def unpack(scratch: Scratch, bundle: io.BufferedReader, cancelled: threading.Event) -> None:
+    with scratch.filling():
+        reading.unpack(bundle, scratch.path, cancelled)
+
+
+def copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
+    """Do all that `RemoteFiles` has not done. Returns the size of the inputs."""
+    with plan.scratch.filling():
+        return _copy_in(plan, cancelled)
+
+
+def _copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
     folder = Path(plan.scratch.path)
     streams.begin([] if plan.is_remote else list(plan.streams().values()))
     for source in [] if plan.is_remote else sources_of(plan):
@@ -67,10 +78,7 @@ def copy_in(plan: Plan, cancelled: threading.Event) -> int:
         if plan.is_remote:
             os.unlink(first_checkpoint)
     if not cancelled.is_set() and plan.container:
-        try:
-            plan.container.prepare(plan.program_inside, cancelled)
-        except ContainerError as error:
-            raise RunError(str(error), error.code) from None
+        plan.container.prepare(plan.program_inside, cancelled)
     return plan.scratch.size_bytes()
 
 
@@ -82,7 +90,7 @@ def arrival_name(path: str, keeps_paths: bool) -> str:
     return "." if path.endswith("/") or pure.name in ("", "..") else pure.name
 
 
-def _listed(plan: Plan) -> list[str]:
+def _listed(plan: LocalPlan) -> list[str]:
     listed = [plan.command] if plan.copies_executable else []
     if plan.transfers:
         listed += [plan.destination("In")] if plan.is_transferred("In") and not plan.flag("StreamIn") else []
@@ -95,7 +103,7 @@ def _path_in(url: str) -> str:
         return urlsplit(url).path
 
 
-def _otherwise_in_place(plan: Plan, arriving: set[str]) -> list[Source]:
+def _otherwise_in_place(plan: LocalPlan, arriving: set[str]) -> list[Source]:
     """What a machine that sees the user's folders would use where it is."""
     found, image = [], plan.image.removeprefix("file://")
     if plan.is_transferred("In") and plan.flag("StreamIn"):

@@ -10,10 +10,8 @@ import json
 import os
 import stat
 import threading
-import time
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
-from typing import Literal
 
 from pydantic import ValidationError
 
@@ -24,30 +22,17 @@ from roost.protocol.home import write_private
 from roost.protocol.kept import KeptFile, ListKept, ReadKept
 from roost.protocol.orders import RunId
 from roost.services.model.settings import Settings
-from roost.services.platform import disks
+from roost.services.platform.system import System
 from roost.services.runtime.answering import Caller
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.transfer import bundles, trees
 from roost.services.worker.files import checkpoints
 from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.files.scratch_space import ScratchSpace
-from roost.services.worker.journal import Story
 
 MAX_RUNS = 50_000
 LOOK_S = 5.0
 LISTED_AT_ONCE = 200
-
-
-Keeping = Literal["left behind", "undelivered", "unsent"]
-
-
-def what_to_keep(story: Story, closed: ev.RunClosed | None) -> Keeping | None:
-    """Of a run that the scheduler has closed. Without `closed`, the order was lost, so how is not known."""
-    if not story.has_ended:
-        return "unsent" if story.count(ev.RunStarted) else None
-    if getattr(story.reports[-1], "outbox", None) and (closed is None or closed.keeps_outputs):
-        return "unsent" if closed and closed.outcome == "removed" else "undelivered"
-    return "left behind" if story.count(ev.FilesKept) else None
 
 
 class _Kept(ev.Model):
@@ -58,10 +43,12 @@ class _Kept(ev.Model):
 
 
 class KeptFiles:
-    def __init__(self, folder: Path, settings: Settings, space: ScratchSpace, deputies: Deputies) -> None:
+    def __init__(
+        self, folder: Path, settings: Settings, space: ScratchSpace, deputies: Deputies, system: System
+    ) -> None:
         # Not beside the scratch folders, where their owners could write it.
         self._folder = folder / "kept"
-        self._settings, self._space, self._deputies = settings, space, deputies
+        self._settings, self._space, self._deputies, self._system = settings, space, deputies, system
         found = []
         for path in self._folder.glob("*.json"):
             with contextlib.suppress(ValidationError):
@@ -72,9 +59,8 @@ class KeptFiles:
         return {self._scratch(each).path for each in self._kept.values()}
 
     def add(self, owner: str, run_id: RunId, size_kb: int) -> None:
-        """Call before the journal forgets the run, or a crash would leave its folder to be deleted."""
         kept = _Kept(
-            run_id=run_id, owner=owner, until=time.time() + self._settings.keep_files, size_kb=size_kb
+            run_id=run_id, owner=owner, until=self._system.time() + self._settings.keep_files, size_kb=size_kb
         )
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         write_private(self._note(run_id), kept.model_dump_json().encode())
@@ -98,8 +84,10 @@ class KeptFiles:
             await asyncio.sleep(LOOK_S)
             if not self._kept:
                 continue
-            free_kb = (disks.free_mb(self._space.path) - self._settings.disk_reserve) * 1024 - promised_kb()
-            excess_kb, now = sum(each.size_kb for each in self._kept.values()) - free_kb, time.time()
+            free_kb = (
+                self._system.free_mb(self._space.path) - self._settings.disk_reserve
+            ) * 1024 - promised_kb()
+            excess_kb, now = sum(each.size_kb for each in self._kept.values()) - free_kb, self._system.time()
             for kept in list(self._kept.values()):
                 if kept.until > now and excess_kb <= 0 and len(self._kept) <= MAX_RUNS:
                     break

@@ -13,16 +13,11 @@ from roost.formats import submit
 from roost.protocol.outbox import Outbox, last_words
 from roost.services.runtime.transfer import bundles, trees
 from roost.services.worker.files.inputs import arrival_name
-from roost.services.worker.plan import SCRATCH_STREAMS, Plan
+from roost.services.worker.files.local_plan import LocalPlan
+from roost.services.worker.plan import SCRATCH_STREAMS
+from roost.services.worker.runs.run import LeftBehind
 
 MAX_NAMED, MAX_NAME_CHARS = 10, 200
-
-
-class LeftBehind(NamedTuple):
-    files: int
-    size_bytes: int
-    largest: list[tuple[str, int]]
-    names: int
 
 
 class Packed(NamedTuple):
@@ -31,7 +26,7 @@ class Packed(NamedTuple):
 
 
 def pack(
-    plan: Plan,
+    plan: LocalPlan,
     status: int | None,
     streams_only: bool,
     unstreamed: list[tuple[str, str]],
@@ -51,7 +46,7 @@ def pack(
     return Packed(not outbox.is_empty, _summary(left))
 
 
-def leave_all(plan: Plan) -> LeftBehind:
+def leave_all(plan: LocalPlan) -> LeftBehind:
     """For a run of which nothing can be sent, not even the streams."""
     found = plan.scratch.made().items()
     is_empty_stream = {name: not status.st_size for name, status in found if name in SCRATCH_STREAMS.values()}
@@ -85,7 +80,7 @@ def _content(bundle: bundles.Bundle, source: str, cancelled: threading.Event) ->
 
 class _Listing:
     def __init__(
-        self, plan: Plan, status: int | None, streams_only: bool, cancelled: threading.Event
+        self, plan: LocalPlan, status: int | None, streams_only: bool, cancelled: threading.Event
     ) -> None:
         self._plan, self._cancelled = plan, cancelled
         self._made = plan.made()

@@ -9,9 +9,8 @@ import stat
 import subprocess
 from collections.abc import Iterator
 
-JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
-# A job's home and temporary folder, where it needs them. What it puts there is no output.
-HOME, TEMPORARY = ".roost-home", ".roost-tmp"
+from roost.services.worker.plan import HOME, JOB_AD, MACHINE_AD, TEMPORARY
+
 _NOT_THE_JOBS = (JOB_AD, MACHINE_AD, HOME, TEMPORARY)
 _OVERWRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 
@@ -47,6 +46,15 @@ class Scratch:
                 os.ftruncate(fd, len(text))
             finally:
                 os.close(fd)
+
+    @contextlib.contextmanager
+    def filling(self) -> Iterator[None]:
+        """Nothing stops a thread, and what it writes for a run that was closed meanwhile must not stay."""
+        try:
+            yield
+        finally:
+            if not os.path.lexists(self / JOB_AD):
+                self.delete()
 
     def is_as_made(self) -> bool:
         """Whether its run has left no trace in or beside it."""

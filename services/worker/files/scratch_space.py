@@ -4,23 +4,21 @@ Where users are kept apart, each has a folder of their own there. Root makes tha
 root can write, and everything below it is left to the user's deputy.
 """
 
+import asyncio
 import contextlib
 import hashlib
 import logging
 import os
 import stat
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from roost.events.errors import RoostError
 from roost.protocol.home import write_private
 from roost.protocol.orders import RunId
-from roost.services.platform.accounts import Account
+from roost.services.platform.accounts import DEFAULT_SCRATCH, Account
 from roost.services.runtime.deputies import Deputies
 from roost.services.worker.files.scratch import Scratch
-
-# Not in the pool's folder, which jobs cannot enter, nor in /var/tmp, from which old files are cleared.
-DEFAULT_FOR_OTHER_ACCOUNTS = Path("/var/lib/roost-scratch")
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +26,13 @@ logger = logging.getLogger(__name__)
 class ScratchSpace:
     def __init__(self, worker_folder: Path, chosen: Path | None, deputies: Deputies) -> None:
         self._worker_folder, self._deputies = worker_folder, deputies
-        base = chosen or (DEFAULT_FOR_OTHER_ACCOUNTS if deputies.are_processes else None)
+        base = chosen or (DEFAULT_SCRATCH if deputies.are_processes else None)
         # Several workers may be given one place.
         name = hashlib.sha256(os.fsencode(worker_folder)).hexdigest()[:12]
         self.path = base.resolve() / name if base else worker_folder / "runs"
         self._is_outside = base is not None
         self._spares: list[Scratch] = []
+        self._strays: dict[str, asyncio.Task[None]] = {}
 
     def make(self) -> None:
         is_for_others = self._deputies.are_processes
@@ -57,7 +56,10 @@ class ScratchSpace:
         folder = self.path / owner if self._deputies.are_processes else self.path
         return Scratch("{}/{}.{}.{}".format(folder, *run_id))
 
-    async def admit(self, owner: str) -> None:
+    async def admit(self, owner: str, scratch: Scratch) -> None:
+        # A run of another pool may have had the same number.
+        if deleting := self._strays.pop(scratch.path, None):
+            await asyncio.shield(deleting)
         if account := await self._deputies.account_of(owner):
             (self.path / owner).mkdir(0o700, exist_ok=True)
             os.chown(self.path / owner, account.uid, account.gid)
@@ -80,7 +82,7 @@ class ScratchSpace:
                 logger.warning("cannot delete %s: %s", scratch.path, error)
 
     def keep_as_spare(self, scratch: Scratch) -> bool:
-        """For a run that waits in line, where all jobs have one account anyway."""
+        """For a run that is queued, where all jobs have one account anyway."""
         if is_kept := not self._deputies.are_processes and scratch.is_as_made():
             self._spares.append(scratch)
         return is_kept
@@ -92,11 +94,13 @@ class ScratchSpace:
         while self._spares:
             await self.delete("", self._spares.pop())
 
-    def strays(self, live: Collection[str]) -> list[tuple[str, Scratch]]:
-        """The scratch folders of no live run, each with its owner."""
+    def delete_strays(self, live: Collection[str], spawn: Callable[..., asyncio.Task[None]]) -> None:
+        """Begin to delete the scratch folders of no live run."""
         folders = self.path.iterdir() if self._deputies.are_processes else [self.path]
         found = {(each.name, Scratch.owning(str(path)).path) for each in folders for path in each.iterdir()}
-        return [(owner, Scratch(path)) for owner, path in found if path not in live]
+        self._strays = {
+            path: spawn(self.delete(owner, Scratch(path))) for owner, path in found if path not in live
+        }
 
 
 def _check_safe(folder: Path, may_be_sticky: bool) -> None:

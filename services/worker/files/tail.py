@@ -4,10 +4,10 @@ import os
 
 from roost.events.errors import NotNowError, RefusedError
 from roost.protocol.calls import PAGE_BYTES
-from roost.services.worker.plan import Plan
+from roost.services.worker.files.local_plan import LocalPlan
 
 
-def read(plan: Plan, file: str, offset: int | None, max_bytes: int) -> bytes:
+def read(plan: LocalPlan, file: str, offset: int | None, max_bytes: int) -> bytes:
     stream = {"stdout": "Out", "stderr": "Err"}.get(file)
     folder = os.path.realpath(plan.cwd)
     path = plan.stream_path(stream) if stream else os.path.realpath(os.path.join(folder, file))

@@ -1,12 +1,8 @@
 """The worker's own check that it has room for a run, whatever the scheduler believes."""
 
-import contextlib
-import errno
-import socket
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
-
-import psutil
 
 from roost.events.models import JobMatched, Offer
 
@@ -16,7 +12,9 @@ class Refusal(NamedTuple):
     busy_ports: list[int] | None = None
 
 
-def lack_of_room(match: JobMatched, others: list[JobMatched], offer: Offer) -> Refusal | None:
+def lack_of_room(
+    match: JobMatched, others: list[JobMatched], offer: Offer, port_user: Callable[[int], str | None]
+) -> Refusal | None:
     if not match.slot:
         return None
     holding = [match, *others]
@@ -37,8 +35,9 @@ def lack_of_room(match: JobMatched, others: list[JobMatched], offer: Offer) -> R
     for port in match.ports or ():
         if holder := next((each for each in others if port in (each.ports or ())), None):
             return Refusal(f"job {holder.cluster}.{holder.proc} has port {port}")
-    if busy := [port for port in match.ports or () if _is_taken(port)]:
-        return Refusal(f"{_program_on(busy[0])} has port {busy[0]}", busy)
+    users = {port: user for port in match.ports or () if (user := port_user(port))}
+    if busy := list(users):
+        return Refusal(f"{users[busy[0]]} has port {busy[0]}", busy)
     return None
 
 
@@ -50,25 +49,3 @@ def held_cpus(matches: list[JobMatched]) -> int:
         for each in borrowers:
             held -= min(each.borrowed_cpus or 0, sum(cpus[job] for job in each.lenders or ()))
     return held
-
-
-def _is_taken(port: int) -> bool:
-    for family in (socket.AF_INET, socket.AF_INET6):
-        for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM):
-            try:
-                with socket.socket(family, kind) as probe:
-                    # Or the closed connections of the port's last job would count for a minute.
-                    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, kind == socket.SOCK_STREAM)
-                    probe.bind(("", port))
-            except OSError as error:
-                if error.errno == errno.EADDRINUSE:
-                    return True
-    return False
-
-
-def _program_on(port: int) -> str:
-    with contextlib.suppress(psutil.Error):
-        for each in psutil.net_connections():
-            if each.pid and each.laddr and each.laddr.port == port:
-                return f"{psutil.Process(each.pid).name()} (pid {each.pid})"
-    return "another program"

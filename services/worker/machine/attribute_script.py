@@ -8,6 +8,7 @@ from pathlib import Path
 from roost.formats.classad import ClassAd, ClassAdError, parse_long
 from roost.protocol.home import write_private
 from roost.services.model.settings import Settings
+from roost.services.platform.system import System
 from roost.services.worker.process import programs
 from roost.services.worker.process.programs import ProgramError
 
@@ -15,9 +16,9 @@ logger = logging.getLogger(__name__)
 
 
 class AttributeScript:
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: Settings, folder: Path, system: System) -> None:
         self.attributes = ClassAd()
-        self._settings = settings
+        self._settings, self._system = settings, system
         self._last_good = folder / "attributes.ad"
         # The same after a restart, so that a copy left hanging is found, and below the tags of runs.
         self.tag = 2**39 + zlib.crc32(bytes(folder))
@@ -29,7 +30,9 @@ class AttributeScript:
         settings = self._settings
         command, variables = settings.attribute_script, {"ROOST_MACHINE_NAME": settings.machine}
         try:
-            output = await programs.run(command, self.tag, settings.attribute_script_every, ".", variables)
+            output = await programs.run(
+                self._system, command, self.tag, settings.attribute_script_every, ".", variables
+            )
             if len(output) >= programs.MAX_OUTPUT_BYTES:
                 raise ProgramError(f"printed {programs.MAX_OUTPUT_BYTES // 1024} KB or more")
             self.attributes = _parse(output)

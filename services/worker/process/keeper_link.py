@@ -12,6 +12,7 @@ from typing import Any
 from roost.events.errors import RoostError
 from roost.protocol.home import is_locked
 from roost.services.platform import processes, tags
+from roost.services.platform.system import System
 from roost.services.worker.process import keeper
 from roost.services.worker.process.keeper import Message
 
@@ -33,7 +34,7 @@ class KeeperLink:
     def is_there(folder: Path) -> bool:
         family = tags.Family(folder)
         keepers = (pid for pid, limit in family.members().items() if limit == family.keeper)
-        return is_locked(folder / keeper.LOCK_NAME) or bool(processes.living(keepers))
+        return is_locked(folder / tags.KEEPER_LOCK_NAME) or bool(processes.living(keepers))
 
     @classmethod
     async def connect(cls, folder: Path) -> "KeeperLink":
@@ -43,8 +44,12 @@ class KeeperLink:
                 if link := await cls._greet(folder):
                     return link
                 # One whose socket is gone can never be reached again.
-                await processes.kill_family(family := tags.Family(folder))
-                started = _start_keeper(folder, family)
+                system, family = System(), tags.Family(folder)
+                await system.kill_found(family.members)
+                command = [sys.executable, "-P", "-m", keeper.__name__, str(folder.absolute())]
+                started = system.start(
+                    command, family.keeper, stdin=subprocess.DEVNULL, start_new_session=True
+                )
                 while not (link := await cls._greet(folder)):
                     if started.poll() is not None:
                         raise RoostError(f"the keeper ended as it started, with status {started.returncode}")
@@ -92,9 +97,3 @@ def end_leftovers(folder: Path) -> bool:
     except TimeoutError:
         raise RoostError(f"jobs' processes do not end when killed: {processes.living(pids)}") from None
     return True
-
-
-def _start_keeper(folder: Path, family: tags.Family) -> subprocess.Popen[bytes]:
-    command = [sys.executable, "-P", "-m", keeper.__name__, str(folder.absolute())]
-    with tags.inherited_by_children(family.keeper):
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)

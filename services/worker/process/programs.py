@@ -6,7 +6,7 @@ import os
 import subprocess
 import tempfile
 
-from roost.services.platform import processes, tags
+from roost.services.platform.system import System
 
 MAX_OUTPUT_BYTES = 64 * 1024
 EXCERPT_CHARS = 500
@@ -21,6 +21,7 @@ class ProgramError(Exception):
 
 
 async def run(
+    system: System,
     command: list[str],
     tag: int,
     timeout_s: float,
@@ -30,21 +31,21 @@ async def run(
     inherits: bool = True,
 ) -> bytes:
     """The end of its output. Whatever carries `tag` is killed before and after, so a crash leaves no copy."""
-    await processes.kill_all({tag})
+    await system.kill_all({tag})
     try:
         with tempfile.TemporaryFile() as stdin:
             stdin.write(given.encode(errors="replace"))
             stdin.seek(0)
-            with tags.inherited_by_children(tag):
-                process = subprocess.Popen(
-                    command,
-                    cwd=cwd,
-                    env=os.environ | variables if inherits else variables,
-                    stdin=stdin,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    start_new_session=True,
-                )
+            process = system.start(
+                command,
+                tag,
+                cwd=cwd,
+                env=os.environ | variables if inherits else variables,
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
     except OSError as error:
         raise ProgramError(f"cannot be started: {error.strerror}") from None
     assert process.stdout and process.stderr
@@ -55,7 +56,7 @@ async def run(
             os.set_blocking(fd, False)
             loop.add_reader(fd, _read, fd, kept)
         try:
-            status = await asyncio.wait_for(processes.wait(process), timeout_s)
+            status = await asyncio.wait_for(system.wait(process), timeout_s)
         except TimeoutError:
             raise ProgramError(f"did not end within {timeout_s:g} s") from None
         finally:
@@ -63,7 +64,7 @@ async def run(
                 _read(fd, kept)
                 loop.remove_reader(fd)
             process.kill()
-            await processes.kill_all({tag})
+            await system.kill_all({tag})
     if status:
         how = f"exited with {status}" if status > 0 else f"was killed by signal {-status}"
         said = " ".join((errors or output).decode(errors="replace").split())[-EXCERPT_CHARS:]

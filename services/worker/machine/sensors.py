@@ -8,34 +8,23 @@ import os
 import pwd
 import time
 
-import psutil
-
-from roost.events.models import JobMatched
-from roost.formats.classad import parse
 from roost.services.model.settings import Settings
-from roost.services.worker.live_run import LiveRun
-from roost.services.worker.machine.admission import held_cpus
+from roost.services.platform.system import System
+from roost.services.worker.machine.owner_policy import of_runs
+from roost.services.worker.runs.run import Live, Run
 
-Live = dict[str, bool | int | float | str]
-
-# A heartbeat carries no lists, so the offer has these, which make them from its text.
-LISTS = {
-    "ChildRemoteOwner": parse('split(RemoteOwners, ",")'),
-    "ChildAccountingGroup": parse('split(AccountingGroups, ",")'),
-}
 # That of the kernel's one-minute load average, so that the runs' share of it rises and falls in step.
 LOAD_PERIOD_S = 60
 
 logger = logging.getLogger(__name__)
 
 
-class Senses:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._boot_time = psutil.boot_time()
-        self._last_input = {"console": self._boot_time, "terminal": self._boot_time}
+class Sensors:
+    def __init__(self, settings: Settings, system: System) -> None:
+        self._settings, self._system = settings, system
+        self._last_input = dict.fromkeys(("console", "terminal"), system.boot_time())
         self._own_load: float | None = None
-        self._read_at = time.monotonic()
+        self._read_at = self._system.monotonic()
         self._ignored_uids = set()
         for name in settings.ignored_users:
             try:
@@ -43,9 +32,9 @@ class Senses:
             except KeyError:
                 logger.warning("ignored_users: there is no user %r", name)
 
-    def read(self, runs: list[LiveRun]) -> Live:
+    def read(self, runs: list[Run]) -> Live:
         """Rounded, since the scheduler looks at waiting jobs again when a value changes."""
-        load, clock = os.getloadavg()[0], time.localtime()
+        load, clock = self._system.load_average(), time.localtime(self._system.time())
         own_load = min(load, self._load_of(runs))
         console_s = self._idle_s("console", self._settings.console_devices)
         keyboard_s = min(console_s, self._idle_s("terminal", self._settings.terminal_devices))
@@ -60,8 +49,8 @@ class Senses:
             **of_runs(runs),
         }
 
-    def _load_of(self, runs: list[LiveRun]) -> float:
-        now, since = time.monotonic(), self._read_at
+    def _load_of(self, runs: list[Run]) -> float:
+        now, since = self._system.monotonic(), self._read_at
         self._read_at = now
         measured = [run.meter.load for run in runs if run.is_executing and run.meter.load is not None]
         if self._own_load is None:
@@ -80,22 +69,7 @@ class Senses:
                 with contextlib.suppress(OSError):
                     if (status := os.stat(path)).st_uid not in self._ignored_uids:
                         self._last_input[kind] = max(self._last_input[kind], status.st_atime)
-        return max(0.0, time.time() - self._last_input[kind])
-
-
-def of_runs(runs: list[LiveRun]) -> Live:
-    slotted = [run for run in runs if run.match.slot]
-    matches: list[JobMatched] = [run.match for run in slotted]
-    owners = [str(run.story.taken_up.order.job.get("Owner", "")) for run in slotted]
-    return {
-        "NumDynamicSlots": len(slotted),
-        "HeldCpus": held_cpus(matches),
-        "HeldMemory": sum(match.memory_mb for match in matches),
-        "RemoteOwners": ",".join(sorted(owners)),
-        "AccountingGroups": ",".join(
-            sorted(match.account or owner for match, owner in zip(matches, owners, strict=True))
-        ),
-    }
+        return max(0.0, self._system.time() - self._last_input[kind])
 
 
 def _coarse(idle_s: float) -> int:

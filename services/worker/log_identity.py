@@ -11,7 +11,7 @@ from roost.events.errors import NoPoolError
 from roost.protocol import sharing
 from roost.protocol.connection import Connection
 from roost.protocol.orders import CommitId
-from roost.services.worker.journal import Position
+from roost.services.worker.runs.records import Position
 
 RETRY_PAUSE_S = 1.0
 

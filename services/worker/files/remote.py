@@ -12,18 +12,15 @@ from pathlib import Path
 from roost.events.errors import NoPoolError
 from roost.formats import holds
 from roost.protocol import calls
-from roost.protocol.addresses import Address
-from roost.protocol.connection import Connection
-from roost.protocol.home import Home
 from roost.protocol.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, Stream
-from roost.services.model.settings import Settings
 from roost.services.runtime import objects
 from roost.services.runtime.deputies import Deputies
-from roost.services.runtime.objects import ObjectError, Objects, StoreFullError
-from roost.services.runtime.transfer import sources as reading
+from roost.services.runtime.host import Host
+from roost.services.runtime.objects import ObjectError, StoreFullError
 from roost.services.runtime.transfer.sources import TransferError
+from roost.services.worker.files import inputs
 from roost.services.worker.files.input_cache import InputCache
-from roost.services.worker.plan import Plan
+from roost.services.worker.files.local_plan import LocalPlan
 
 # A request is sent again each second until it is answered, so it must be small.
 MAX_LISTED_BYTES = 8 * 1024
@@ -31,15 +28,14 @@ FETCH_TRIES = 4
 RETRY_PAUSE_S = 1.0
 
 
-class Courier:
-    def __init__(
-        self, home: Home, settings: Settings, address: Address, folder: Path, deputies: Deputies
-    ) -> None:
-        self.objects = Objects(address)
+class RemoteFiles:
+    def __init__(self, host: Host, folder: Path, deputies: Deputies) -> None:
+        settings, address = host.settings, host.address
+        self.objects = host.make_objects(address)
         # Access cannot read this worker's disk if it may be on another host.
         is_joined = address.user.startswith("machine:")
         self.carries_outputs = bool(address.other_urls) or is_joined or settings.shared_files is False
-        self._access = Connection(home, settings.machine, address)
+        self._access = host.make_client(host.home, settings.machine, address)
         self._cache = InputCache(folder / "inputs", settings.input_cache * 2**20, self.objects)
         self._deputies = deputies
 
@@ -50,7 +46,7 @@ class Courier:
                 return await self._access.ask(request)
             await asyncio.sleep(RETRY_PAUSE_S)
 
-    async def fetch_inputs(self, plan: Plan, sources: list[Source], streams: list[Stream]) -> None:
+    async def fetch_inputs(self, plan: LocalPlan, sources: list[Source], streams: list[Stream]) -> None:
         run_id, owner, listed = plan.match.run_id, plan.owner, calls.encode(sources)
         if is_long := len(listed) > MAX_LISTED_BYTES:
             await self.put(plan, objects.sources_name(*run_id), io.BytesIO(listed), "the list of inputs")
@@ -64,7 +60,7 @@ class Courier:
                 for name in stored.objects:
                     async with self._cache.opened(name, owner) as bundle:
                         await self._deputies.call(
-                            owner, reading.unpack, bundle, plan.scratch.path, threading.Event()
+                            owner, inputs.unpack, plan.scratch, bundle, threading.Event()
                         )
                 return
             except ObjectError as error:
@@ -77,7 +73,7 @@ class Courier:
 
     async def put(
         self,
-        plan: Plan,
+        plan: LocalPlan,
         name: str,
         source: io.BufferedIOBase,
         what: str,

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.protocol.orders import RunId, Start
-from roost.services.worker.live_run import LiveRun
 from roost.services.worker.plan import Plan
+from roost.services.worker.runs.records import TakenUp
 
 # Behind a run that has taken longer than this, they are declined.
 PATIENCE_S = 0.5
@@ -17,11 +17,11 @@ class Waiting(NamedTuple):
     plan: Plan | None
 
 
-class Lines:
+class SlotQueues:
     def __init__(self) -> None:
         self._waiting: dict[int, dict[RunId, Waiting]] = {}
         self._slots: dict[RunId, int] = {}
-        self._holders: dict[int, LiveRun] = {}
+        self._holders: dict[int, TakenUp] = {}
 
     def __contains__(self, run_id: RunId) -> bool:
         return run_id in self._slots
@@ -38,7 +38,7 @@ class Lines:
     def must_wait(self, match: ev.JobMatched) -> bool:
         """Also an ordinary match may find its slot taken, if its order was lost and an early one was not."""
         holder = self._holders.get(match.slot)
-        return bool(self.length(match.slot) or (holder and (match.early or holder.match.early)))
+        return bool(self.length(match.slot) or (holder and (match.early or holder.order.match.early)))
 
     def add(self, order: Start, plan: Plan | None) -> None:
         self._waiting.setdefault(order.match.slot, {})[order.match.run_id] = Waiting(order, plan)
@@ -47,20 +47,20 @@ class Lines:
     def remove(self, run_id: RunId) -> Waiting:
         return self._waiting[self._slots.pop(run_id)].pop(run_id)
 
-    def hold(self, run: LiveRun) -> None:
-        if run.match.slot:
-            self._holders[run.match.slot] = run
+    def hold(self, run: TakenUp) -> None:
+        if slot := run.order.match.slot:
+            self._holders[slot] = run
 
-    def release(self, match: ev.JobMatched) -> None:
-        if (holder := self._holders.get(match.slot)) and holder.match is match:
-            del self._holders[match.slot]
+    def release(self, run: TakenUp) -> None:
+        if self._holders.get(slot := run.order.match.slot) is run:
+            del self._holders[slot]
 
     def next_for(self, slot: int) -> Waiting | None:
-        """Takes the first out of the line, if the slot is free."""
+        """Takes the first out of the queue, if the slot is free."""
         if slot in self._holders or not self.length(slot):
             return None
         return self.remove(next(iter(self._waiting[slot])))
 
-    def kept_waiting(self) -> list[RunId]:
-        slow = (slot for slot, holder in self._holders.items() if holder.elapsed_s() > PATIENCE_S)
+    def kept_waiting(self, now: float) -> list[RunId]:
+        slow = (slot for slot, holder in self._holders.items() if now - holder.monotonic_s > PATIENCE_S)
         return [run_id for slot in slow for run_id in self._waiting.get(slot, ())]

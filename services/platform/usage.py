@@ -1,0 +1,54 @@
+"""What processes use, and what the host has left."""
+
+import contextlib
+import os
+
+import psutil
+
+# The host is about to run out when it has less than this share available, and less than this much.
+HOST_RESERVE_SHARE, MAX_HOST_RESERVE_MB = 0.05, 1024
+
+
+def measure(pids: list[int]) -> tuple[float, float, int, int]:
+    """User and system cpu seconds, KB of memory, and the threads that the load average counts.
+
+    Memory is what the kernel cannot drop: anonymous and shared pages, but not those of files.
+    """
+    user_s = system_s = 0.0
+    memory_kb = load = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error, OSError):
+            times = psutil.Process(pid).cpu_times()
+            user_s += times.user + times.children_user
+            system_s += times.system + times.children_system
+            memory_kb += _sum_kb(f"/proc/{pid}/status", b"RssAnon:", b"RssShmem:")
+            load += _busy_threads(pid)
+    return user_s, system_s, memory_kb, load
+
+
+def host_spare_mb() -> int:
+    """What the host has available beyond its reserve. Less than 0 if it is about to run out."""
+    memory = psutil.virtual_memory()
+    reserve_mb = min(memory.total * HOST_RESERVE_SHARE / 2**20, MAX_HOST_RESERVE_MB)
+    return int(memory.available / 2**20 - reserve_mb)
+
+
+def memory_counted_once_kb(pids: list[int]) -> int:
+    total_kb = 0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            total_kb += _sum_kb(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
+    return total_kb
+
+
+def _sum_kb(path: str, *labels: bytes) -> int:
+    with open(path, "rb") as lines:
+        return sum(int(line.split()[1]) for line in lines if line.startswith(labels))
+
+
+def _busy_threads(pid: int) -> int:
+    count = 0
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/stat", "rb") as file:
+            count += file.read().rpartition(b") ")[2].startswith((b"R", b"D"))
+    return count

@@ -1,0 +1,186 @@
+"""The part of a run's plan that depends on this machine's files. Only its owner's deputy may ask for it."""
+
+import os
+import shutil
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from roost.formats import submit
+from roost.formats.classad import ClassAd
+from roost.protocol.orders import Start
+from roost.services.model.settings.machine import MachineSettings
+from roost.services.platform.processes import DEFAULT_PATH
+from roost.services.worker.containers.launching import Container, Wish, container_for
+from roost.services.worker.files.scratch import Scratch
+from roost.services.worker.plan import HOME, SCRATCH_STREAMS, Plan
+
+_THREAD_VARIABLES = (
+    "CUBACORES",
+    "GOMAXPROCS",
+    "JULIA_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OMP_THREAD_LIMIT",
+    "OPENBLAS_NUM_THREADS",
+    "PYTHON_CPU_COUNT",
+    "ROOT_MAX_THREADS",
+    "TF_LOOP_PARALLEL_ITERATIONS",
+    "TF_NUM_THREADS",
+)
+
+
+class LocalPlan(Plan):
+    @cached_property
+    def scratch(self) -> Scratch:
+        return Scratch(self.scratch_path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A deputy works the plan out again, with the machine's settings alone: the pool's hold passwords."""
+        own = {name: getattr(self.settings, name) for name in MachineSettings.model_fields}
+        return _plan_again, (self._order, self._machine.to_stored(), self.scratch_path, own)
+
+    @cached_property
+    def copies_executable(self) -> bool:
+        """HTCondor makes a transferred executable runnable, so files that people share often are not."""
+        if not self.flag("TransferExecutable", True):
+            return False
+        if self.image and not Path(self.command).resolve().is_relative_to(Path(self.iwd).resolve()):
+            return True  # The container would not see it.
+        return self.transfers or (
+            not os.access(self.command, os.X_OK) and not self.is_java and os.path.isfile(self.command)
+        )
+
+    @property
+    def needs_staging(self) -> bool:
+        return self.transfers or self.copies_executable or bool(self.image or self.match.hosts)
+
+    @cached_property
+    def executable(self) -> str:
+        if self.copies_executable:
+            return self.scratch / os.path.basename(self.command)
+        # With no transfer of it, a relative name is looked for where the job runs.
+        return os.path.join(self.cwd, self.text("Cmd"))
+
+    @property
+    def program_inside(self) -> str:
+        """The executable as a container sees it. A bare name that is not here is the image's to find."""
+        name = self.text("Cmd")
+        is_here = self.flag("TransferExecutable", True) or os.path.isfile(self.executable)
+        return self.executable if name and is_here else name
+
+    @property
+    def sent_image(self) -> str:
+        """Where the image is put on a machine that does not see it."""
+        return f"{self.scratch.unpacked_image}/sent-{os.path.basename(self.image.rstrip('/'))}"
+
+    @cached_property
+    def container(self) -> Container | None:
+        """Ask only once the inputs are in place, as the image may be among them."""
+        if not self.image:
+            return None
+        image, scratch, match = self.image.removeprefix("file://"), self.scratch.path, self.match
+        if "://" not in image:
+            places = [os.path.join(self.cwd, image), self.in_iwd(image)]
+            image = next(filter(os.path.exists, [self.sent_image, *places]), places[-1])
+        folders = [(scratch, scratch), (self.cwd, self.cwd), (scratch, self._scratch_inside)]
+        otherwise = "any" if self.flag("WantContainer") else "apptainer"
+        wish = Wish(
+            image=image,
+            runtime="engine" if self.flag("WantDocker") else otherwise,
+            may_use_engine=bool(self._machine.get("HasDocker")),
+            scratch=scratch,
+            spare_folder=self.scratch.unpacked_image,
+            mounts=list(dict.fromkeys(folders)),
+            cwd=self._cwd_inside,
+            gpus=match.gpus or [],
+            ports=match.ports or [],
+            cpus=match.cpus,
+            memory_limit_mb=match.memory_mb if self._limits_memory else None,
+            network=self.text("DockerNetworkType") or ("host" if match.hosts else ""),
+            pull_policy=self.text("DockerPullPolicy"),
+            overrides_entrypoint=self.flag("DockerOverrideEntrypoint"),
+        )
+        return container_for(wish)
+
+    @property
+    def _limits_memory(self) -> bool:
+        is_stated = "RequestMemory" not in self.text("DefaultRequests")
+        return self.settings.limits != "off" and (is_stated or self.settings.limit_defaults)
+
+    def made(self) -> dict[str, os.stat_result]:
+        """What the job made or changed in its scratch folder, but for its streams."""
+        executable = os.path.basename(self.executable) if self.copies_executable else ""
+        ours = (*SCRATCH_STREAMS.values(), executable)
+        return {name: status for name, status in self.scratch.made().items() if name not in ours}
+
+    def made_names(self) -> list[str]:
+        """The same, by the names at the top of the folder."""
+        return sorted({name.partition("/")[0] for name in self.made()})
+
+    def spawn_order(self, inherited: dict[str, str], first_start: bool) -> dict[str, Any]:
+        """What the keeper needs. A resumed run keeps the output that its checkpoint had."""
+        kept = self._checkpointed_bytes
+        if self.first_checkpoint:
+            kept = (self._size_in_scratch("Out"), self._size_in_scratch("Err"))
+        argv, variables = self._argv(), self._environment(inherited)
+        if self.container:
+            argv, variables = self.container.command(self.program_inside, argv[1:], variables)
+        return {
+            "argv": argv,
+            "env": variables,
+            "cwd": self.cwd,
+            "umask": self.umask,
+            "stdin": self.stream_path("In"),
+            "stdout": self.stream_path("Out"),
+            "stderr": self.stream_path("Err"),
+            "stdout_keep": kept[0] if first_start else None,
+            "stderr_keep": kept[1] if first_start else None,
+        }
+
+    def _size_in_scratch(self, stream: str) -> int:
+        path = self.stream_path(stream)
+        return os.path.getsize(path) if self.is_transferred(stream) and os.path.exists(path) else 0
+
+    def _argv(self) -> list[str]:
+        if not self.is_java:
+            return [self.executable, *self._arguments]
+        jars = submit.file_list(self.text("JarFiles"))
+        classpath = [os.path.basename(jar) if self.transfers else jar for jar in jars]
+        classpath += [
+            self.executable if self.executable.endswith(".jar") else os.path.dirname(self.executable),
+            ".",
+        ]
+        java = shutil.which("java") or "java"
+        return [
+            java,
+            *submit.java_options(self.job),
+            "-classpath",
+            ":".join(classpath),
+            *self._arguments,
+        ]
+
+    def _environment(self, inherited: dict[str, str]) -> dict[str, str]:
+        if self.image:
+            # The submitter's say nothing about the image, which has its own.
+            inherited = {name: value for name, value in inherited.items() if name not in ("PATH", "HOME")}
+        threads = dict.fromkeys(_THREAD_VARIABLES, str(self.match.cpus)) if self.match.slot else {}
+        found = {
+            **({} if self.image else {"PATH": DEFAULT_PATH, "HOME": os.path.expanduser("~")}),
+            **dict.fromkeys(("USER", "LOGNAME") if self.owner else (), self.owner),
+            **threads,
+            **self.settings.environment,
+            **inherited,
+        }
+        # The submitter's home, or the account's, may not exist on this machine.
+        if not self.image and not os.access(found["HOME"], os.W_OK):
+            found["HOME"] = self.scratch / HOME
+            os.makedirs(found["HOME"], 0o700, exist_ok=True)
+        return found | self._variables
+
+
+def _plan_again(order: Start, machine: dict[str, Any], scratch: str, settings: dict[str, Any]) -> LocalPlan:
+    return LocalPlan(
+        order, ClassAd.from_stored(machine), scratch, MachineSettings.model_construct(**settings)
+    )

@@ -1,0 +1,185 @@
+"""The work that the core asks for on behalf of one run: files, hooks, checks and timers."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import Any, TypeVar, TypeVarTuple, cast
+
+from roost.events import models as ev
+from roost.formats import holds
+from roost.services.platform.cgroups import Cgroup
+from roost.services.runtime import tracing
+from roost.services.runtime.objects import ObjectError
+from roost.services.worker.files.local_plan import LocalPlan
+from roost.services.worker.files.run_files import RunFiles
+from roost.services.worker.files.scratch import Scratch
+from roost.services.worker.plan import RunError
+from roost.services.worker.process import health_checks, hooks, sampler, starting
+from roost.services.worker.runs.phases import Work
+from roost.services.worker.runs.run import Ending, Keeping, Run, Sent
+from roost.services.worker.tools import Tools
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
+logger = logging.getLogger(__name__)
+
+
+class RunWork:
+    """It reads its run, and never changes it."""
+
+    def __init__(self, tools: Tools, run: Run) -> None:
+        self._tools, self._run = tools, run
+        self.tasks: dict[Work, asyncio.Task[None]] = {}
+        self._cancelled: list[asyncio.Task[None]] = []
+        self._own_address = ""
+
+    def cancel(self, work: Work) -> None:
+        if task := self.tasks.pop(work, None):
+            task.cancel()
+            self._cancelled.append(task)
+
+    @property
+    def plan(self) -> LocalPlan:
+        return cast(LocalPlan, self._run.plan)
+
+    @cached_property
+    def _files(self) -> RunFiles:
+        return RunFiles(self._tools, self.plan)
+
+    async def stage(self) -> int:
+        """Returns the size of the inputs."""
+        plan, space = self.plan, self._tools.scratch_space
+        await self._inherited()
+        await space.admit(plan.owner, plan.scratch)
+        plan.copies_executable = await self._briefly(starting.make_scratch, plan, space.take_spare())
+        input_bytes = await self._files.bring_inputs() if plan.needs_staging else 0
+        await hooks.call(self._tools, self._run, "before_run")
+        return input_bytes
+
+    async def spawn_order(self) -> dict[str, Any]:
+        run, tools = self._run, self._tools
+        order = await self._briefly(
+            starting.spawn_order, self.plan, await self._inherited(), run.attempt == 1
+        )
+        if account := await tools.deputies.account_of(run.owner):
+            order["account"] = account.ids
+            order |= {"passwd": tools.scratch_space.passwd_for(account)} if account.is_spare else {}
+        if run.cgroup_parent:
+            try:
+                (cgroup := Cgroup(run.cgroup_parent, run.tag)).make(run.memory_limit_mb)
+                order["cgroup"] = cgroup.doors
+            except OSError as error:
+                logger.warning("run %s is sampled, for want of a cgroup: %s", run.id, error)
+        return order
+
+    async def reap(self) -> bool:
+        """Returns whether the kernel killed it at its memory limit."""
+        if self.plan.image:
+            await self._tools.deputies.call(self.plan.owner, starting.remove_container, self.plan)
+        return sampler.killed_at_limit(self._run)
+
+    async def send_outputs(self, status: int) -> Sent | None:
+        return await self._files.send_outputs(
+            status, lambda: bool(self._run.stopping and self._run.stopping.removed)
+        )
+
+    async def relay(self) -> None:
+        if self._files.relay:
+            await self._files.relay.follow(lambda: self._run.is_executing)
+
+    async def measure_scratch(self) -> int | None:
+        with contextlib.suppress(OSError):
+            return await self._tools.deputies.call(self.plan.owner, Scratch.occupied_kb, self.plan.scratch)
+        return None
+
+    async def check_health(self, check: ev.HealthCheck) -> tuple[str, str | None]:
+        self._own_address = host = self._own_address or await asyncio.to_thread(
+            health_checks.own_address, self._tools
+        )
+        return host, await health_checks.problem(
+            self._tools, self.plan, check, host, hooks.tag_for(self._run)
+        )
+
+    async def call_after_run(self, ending: Ending) -> None:
+        told = {name: ending.fields.get(name) for name in ("exit_code", "exit_signal", "reason")}
+        told["outcome"] = ending.kind.__name__.removeprefix("Run").lower()
+        variables = {f"ROOST_{name.upper()}": str(value) for name, value in told.items() if value is not None}
+        # A hook that was cut short must be gone before the next.
+        if self._cancelled:
+            await asyncio.wait(self._cancelled)
+        try:
+            await hooks.call(self._tools, self._run, "after_run", **variables)
+        except Exception as error:
+            # As for a job whose ad cannot be worked out, which came to no hook before its run either.
+            logger.warning("no after_run hook for run %s: %r", self._run.id, error)
+
+    async def abandon(self, was_executing: bool, owes_after_run: bool, has_unsent: bool) -> Sent | None:
+        if was_executing:
+            await self._tools.system.kill_all({self._run.tag})
+        if owes_after_run:
+            await self.call_after_run(Ending(ev.RunLost, {}))
+        return await self._files.salvage(()) if has_unsent and self.plan.transfers else None
+
+    async def clean_up(self, keeping: Keeping | None, are_runs_queued: bool) -> None:
+        run, tools, space = self._run, self._tools, self._tools.scratch_space
+        scratch = space.scratch_of(run.owner, run.id)
+        tracing.note(*run.id[:2], "closes run %d, and deletes %s", run.match.run, scratch.path)
+        if run.cgroup_parent:
+            Cgroup(run.cgroup_parent, run.tag).remove()
+        tools.deputies.release_tag(run.tag)
+        if keeping == "left behind":
+            await tools.kept.prune(run.id)
+        elif keeping is None:
+            tools.kept.forget(run.id)
+            # Work that was cancelled may still be writing there.
+            if self._cancelled or not (are_runs_queued and space.keep_as_spare(scratch)):
+                await space.delete(run.owner, scratch)
+        if not are_runs_queued:
+            await space.delete_spares()
+
+    async def _inherited(self) -> dict[str, str]:
+        try:
+            return await self._tools.remote.objects.environment(self._run.order.environment)
+        except ObjectError as error:
+            raise RunError(
+                f"Cannot fetch the inherited environment: {error}", holds.TRANSFER_INPUT_ERROR
+            ) from None
+
+    async def _briefly(self, function: Callable[[*Arguments], T], *args: *Arguments) -> T:
+        """As the job's owner. Without deputies it is done on the spot, as a thread would cost more."""
+        deputies = self._tools.deputies
+        return (
+            await deputies.call(self._run.owner, function, *args)
+            if deputies.are_processes
+            else function(*args)
+        )
+
+
+# Each takes the `RunWork`, and then the arguments of the core's `Do`.
+WORK: dict[Work, Callable[..., Awaitable[Any]]] = {
+    "staging": RunWork.stage,
+    "restoring": lambda self: self._files.restore_checkpoint(),
+    "starting": RunWork.spawn_order,
+    "explaining": lambda self, step, number: self._briefly(starting.explain, self.plan, step, number),
+    "reaping": RunWork.reap,
+    "finding_state": lambda self: self._files.has_state(),
+    "checkpointing": lambda self, number: self._files.save_checkpoint(number),
+    "sending": RunWork.send_outputs,
+    "salvaging": lambda self, tries: self._files.salvage(tries),
+    "syncing": lambda self, linger_s: self._files.put_on_disk(linger_s),
+    "after_run": RunWork.call_after_run,
+    "abandoned": RunWork.abandon,
+    "closed": RunWork.clean_up,
+    "health_check": RunWork.check_health,
+    "eviction_hook": lambda self, why: hooks.call(
+        self._tools, self._run, "before_eviction", ROOST_REASON=why
+    ),
+    "relay": RunWork.relay,
+    "scratch_walk": RunWork.measure_scratch,
+    **dict.fromkeys(
+        ("deferred", "kill_timer", "removal_timer", "health_timer"), lambda _, delay_s: asyncio.sleep(delay_s)
+    ),
+}

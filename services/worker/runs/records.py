@@ -1,0 +1,176 @@
+"""The journal's entries, and what they fold to: the live runs, and the reports that the log may not have yet.
+
+The times of a worker's reports only rise, so the time of its last event in the log tells which reports are
+still to be sent.
+"""
+
+from collections import deque
+from collections.abc import Collection
+from typing import Literal, TypeVar
+
+from pydantic import Field
+
+from roost.events.commits import TaggedEvent
+from roost.events.models import FinalReport, Model, Report
+from roost.protocol.orders import CommitId, RunId, Start
+
+Exceeded = Literal["memory", "disk", "cpu_time", "wall_time"]
+
+R = TypeVar("R", bound=Report)
+
+
+class TakenUp(Model):
+    kind: Literal["taken_up"] = "taken_up"
+    order: Start
+    monotonic_s: float
+    tag: int
+    keeper: str
+    cgroup_parent: str | None = None
+    commit: CommitId | None = None
+
+
+class Stopping(Model):
+    """Written before the signal is sent, so that the job's death is never mistaken for its own exit."""
+
+    kind: Literal["stopping"] = "stopping"
+    run_id: RunId
+    reason: str
+    kill_at: float
+    asked_at: float = 0.0
+    """By the monotonic clock. An exit before then is the job's own, though the news of it came later."""
+    removed: bool
+    finished: bool = False
+    """Its parallel job is over, so its end counts as an exit."""
+    exceeded: Exceeded | None = None
+    used_memory_mb: int | None = None
+    """Set if it must go since the machine is short of memory."""
+    signal: int | None = None
+    runs_on: bool = False
+    """It has had no signal yet, so an exit is its own."""
+    grace_after_hook_s: float | None = None
+    """Set until the hook before an eviction has run."""
+
+
+class MachineSuspension(Model):
+    kind: Literal["machine_suspension"] = "machine_suspension"
+    run_id: RunId
+    wanted: bool
+
+
+class Reported(Model):
+    kind: Literal["reported"] = "reported"
+    report: TaggedEvent
+
+
+class Closed(Model):
+    kind: Literal["closed"] = "closed"
+    run_id: RunId
+
+
+class Position(Model):
+    """What the log of the journal's own pool must hold."""
+
+    kind: Literal["position"] = "position"
+    machine: str | None = None
+    stored_through: float = 0.0
+    """The time of a report that the log has, among that machine's."""
+    commit: CommitId | None = None
+    """One of the scheduler's, no earlier than any run's match."""
+
+
+class Alive(Model):
+    """A keeper still had its runs at this time."""
+
+    kind: Literal["alive"] = "alive"
+    keeper: str
+    monotonic_s: float
+
+
+class EarlyLosses(Model):
+    """How many keepers in a row have died soon after a job's start."""
+
+    kind: Literal["early_losses"] = "early_losses"
+    jobs: list[tuple[tuple[int, int], int]] = Field(default=[])
+
+
+Entry = TakenUp | Stopping | MachineSuspension | Reported | Closed | Position | Alive | EarlyLosses
+
+
+class RunRecord:
+    """One live run, as the journal has it."""
+
+    def __init__(self, taken_up: TakenUp) -> None:
+        self.taken_up = taken_up
+        self.id = taken_up.order.match.run_id
+        self.stopping: Stopping | None = None
+        self.suspended_by_machine = False
+        self.reports: list[Report] = []
+        self.has_ended = self.has_outbox = False
+        # A line that cannot be read may have been about it.
+        self.is_doubtful = False
+        self._counts: dict[type[Report], int] = {}
+
+    def add(self, report: Report) -> None:
+        self.reports.append(report)
+        self._counts[type(report)] = self._counts.get(type(report), 0) + 1
+        if isinstance(report, FinalReport):
+            self.has_ended, self.has_outbox = True, bool(report.outbox)
+
+    def count(self, *kinds: type[Report]) -> int:
+        return sum([self._counts.get(kind, 0) for kind in kinds])
+
+    def last(self, *kinds: type[R]) -> R | None:
+        return next((report for report in reversed(self.reports) if isinstance(report, kinds)), None)
+
+
+class Records:
+    def __init__(self) -> None:
+        self.runs: dict[RunId, RunRecord] = {}
+        self.unsent: deque[Report] = deque()
+        self.last_report_time = 0.0
+        self.position = Position()
+        self.alive: Alive | None = None
+        self.early_losses = EarlyLosses()
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case TakenUp(order=Start(match=match)):
+                self.runs[match.run_id] = RunRecord(entry)
+                if self.position.machine is None or self.position.commit != entry.commit:
+                    through, machine = self.position.stored_through, self.position.machine or match.machine
+                    self.position = Position(machine=machine, stored_through=through, commit=entry.commit)
+            case Stopping() if entry.run_id in self.runs:
+                self.runs[entry.run_id].stopping = entry
+            case MachineSuspension() if entry.run_id in self.runs:
+                self.runs[entry.run_id].suspended_by_machine = entry.wanted
+            case Closed():
+                self.runs.pop(entry.run_id, None)
+            case Reported(report=Report() as report):
+                self.note(report)
+            case Position():
+                self.position = entry
+                self.last_report_time = max(self.last_report_time, entry.stored_through)
+                while self.unsent and self.unsent[0].occurred_at <= entry.stored_through:
+                    self.unsent.popleft()
+            case Alive():
+                self.alive = entry
+            case EarlyLosses():
+                self.early_losses = entry
+
+    def note(self, report: Report) -> None:
+        if record := self.runs.get(report.run_id):
+            record.add(report)
+        if report.occurred_at > self.position.stored_through:
+            self.unsent.append(report)
+            self.last_report_time = report.occurred_at
+
+    def stored(self, machine: str, occurred_at: float) -> None:
+        """The log has the report of that time and all before it."""
+        if occurred_at > self.position.stored_through:
+            self.apply(Position(machine=machine, stored_through=occurred_at, commit=self.position.commit))
+
+    def discard(self, run_ids: Collection[RunId]) -> None:
+        """As if they had never been taken up. It counts once the file is rewritten."""
+        for run_id in run_ids:
+            self.runs.pop(run_id, None)
+        self.unsent = deque(report for report in self.unsent if report.run_id not in run_ids)

@@ -1,0 +1,32 @@
+"""What the shell's work for all of a worker's runs shares."""
+
+from pathlib import Path
+
+from roost.services.platform import system
+from roost.services.runtime.deputies import Deputies
+from roost.services.runtime.host import Host
+from roost.services.worker.files import inputs, kept_files, outputs, tail
+from roost.services.worker.files.group_sync import GroupSync
+from roost.services.worker.files.remote import RemoteFiles
+from roost.services.worker.files.scratch_space import ScratchSpace
+from roost.services.worker.process import starting
+
+
+class Tools:
+    def __init__(self, host: Host, folder: Path) -> None:
+        self.home, self.settings, self.address, self.system = (
+            host.home,
+            host.settings,
+            host.address,
+            host.system,
+        )
+        self.folder, self.family = folder, host.system.family(folder)
+        sees_files, work = (
+            host.settings.shared_files is not False,
+            (inputs, kept_files, outputs, starting, system, tail),
+        )
+        self.deputies = deputies = Deputies(host.settings, host.address, sees_files, work)
+        self.scratch_space = ScratchSpace(folder, host.settings.scratch, deputies)
+        self.group_sync = GroupSync(deputies, host.system)
+        self.kept = kept_files.KeptFiles(folder, host.settings, self.scratch_space, deputies, host.system)
+        self.remote = RemoteFiles(host, folder, deputies)
