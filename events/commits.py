@@ -5,7 +5,6 @@ a worker's event that cannot be read still takes up its position.
 """
 
 import json
-import re
 from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
@@ -19,7 +18,6 @@ FORMAT_VERSION = 1
 MAX_COMMIT_BYTES = 512 * 1024
 MAX_EVENTS_BYTES = MAX_COMMIT_BYTES - 1024
 UNREADABLE_EXCERPT_CHARS = 1000
-_HEAD = re.compile(rb'\{"v":1,"id":"([\w-]+)"')
 
 TaggedEvent = Annotated[StoredEvent, Field(discriminator="type")]
 
@@ -92,15 +90,6 @@ def decode(message: Message, after: Cursor) -> Batch:
         events = [_from_worker(event) for event in events]
     end = Cursor(message.sequence, after.position + len(events), max(after.at, message.stored_at), commit_id)
     return Batch(message.writer, epoch, events, end)
-
-
-def skim(message: Message, after: Cursor) -> Cursor:
-    """Pass over a commit unread. The position is near enough to time snapshots by, and no more."""
-    found = _HEAD.match(message.body)
-    position = after.position + message.body.count(b'"occurred_at":')
-    return Cursor(
-        message.sequence, position, max(after.at, message.stored_at), found[1].decode() if found else ""
-    )
 
 
 def decode_event(text: str | bytes) -> Event:

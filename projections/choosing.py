@@ -10,23 +10,18 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
+from roost.events.facts import STATUS_CODES
 from roost.formats.classad import Expr, parse
 from roost.projections.ads import job_ads
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
 from roost.projections.translating import translate
+from roost.protocol.attributes import KEPT_BY_POOL
 from roost.protocol.selection import MAX_NUMBER, JobRange, Selection
 
 JOB_ID = "((cluster::BIGINT << 32) + proc)"
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_EVERY_FACT = JobFacts(**dict.fromkeys(JobFacts._fields, 1))  # type: ignore[arg-type]
-_POOL_ATTRIBUTES = {
-    name.lower()
-    for status in ("running", "held")
-    for name in pool_attributes(1, 0, "", "", _EVERY_FACT._replace(status=status, last_status="idle"))
-}
 # The columns that decide the pool's attributes that constraints often name. The others differ job by job.
 _DECIDED_BY = {
     "clusterid": "cluster",
@@ -157,7 +152,7 @@ def _meets(snapshot: Snapshot, constraint: Expr, candidates: str, order: str, li
 
 def _groups(names: set[str] | None, candidates: str, order: str) -> str:
     """Selects each job's id, and that of the first job which agrees with it in these attributes."""
-    if names is None or names & (_POOL_ATTRIBUTES - _DECIDED_BY.keys()):
+    if names is None or names & (KEPT_BY_POOL - _DECIDED_BY.keys()):
         return f"SELECT {JOB_ID} AS id, id AS sample_id FROM ({candidates})"
     value = rf'(?:\{{"expr":{_STRING}|{_STRING}|[^,}}]*)'
     return statement(

@@ -7,7 +7,8 @@ from typing import Literal
 
 from roost.events import models as ev
 from roost.events.lifecycle import JobStatus
-from roost.formats import dag
+from roost.formats.dag import model as dag
+from roost.formats.dag.scripts import ScriptFacts
 from roost.services.model.graph import Graph
 
 NodeStatus = Literal["waiting", "ready", "pre", "queued", "post", "done", "failed", "futile", "stopped"]
@@ -169,10 +170,10 @@ class Workflow:
         succeeded = self.ended and self.ended.exit_code == 0
         return 2 if self.counts()["failed"] and not succeeded else 0
 
-    def facts(self, node: Node) -> dag.NodeFacts:
+    def facts(self, node: Node) -> ScriptFacts:
         """What the node's scripts and submit file may be told."""
         counts, attempt = self.counts(), node.attempt or Attempt()
-        return dag.NodeFacts(
+        return ScriptFacts(
             manager_id=self.number,
             retry=node.retries_used,
             dag_status=self.dag_status,
