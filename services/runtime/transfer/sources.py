@@ -173,7 +173,8 @@ def _walk(source: Source, cancelled: threading.Event) -> Iterator[Entry]:
     if source.role == "first_checkpoint" and not stat.S_ISREG(os.stat(source.path).st_mode):
         raise ValueError("it is not a file")
     if source.role == "folders":
-        yield from itertools.islice(_folders_in(source.path), MAX_FOLDERS_MADE)
+        found = itertools.islice(_folders_in(source.path), MAX_FOLDERS_MADE)
+        yield from itertools.takewhile(lambda _: not cancelled.is_set(), found)
         return
     # A link in an image means a file of the image's.
     for entry in trees.walk(source.path, source.name, cancelled, keeps_links=source.role == "image"):
