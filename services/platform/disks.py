@@ -1,7 +1,10 @@
-"""The reserve of free disk space, which keeps room to record how running jobs end."""
+"""What Linux tells of disks and their files."""
 
+import contextlib
+import fcntl
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import psutil
@@ -17,6 +20,18 @@ def shortage(folder: Path, reserve_mb: int) -> str | None:
     if free >= reserve_mb:
         return None
     return f"is full: {free} MB are free, and `disk_reserve` keeps {reserve_mb} MB"
+
+
+def is_open_for_writing(path: str) -> bool:
+    """Linux refuses a read lease on such a file. It tells only its owner, and of this host's programs."""
+    with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
+        # A writer that comes while the lease is held raises a signal. This one is ignored; SIGIO kills.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        try:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def writable_mounts() -> list[str]:

@@ -1,14 +1,13 @@
 """Reading an input whole, though its owner may be writing it anew just then."""
 
-import contextlib
 import errno
-import fcntl
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
+
+from roost.services.platform import disks
 
 # A file rests once it has not changed for this long; for longer, if a program has it open for writing.
 REST_S, OPEN_REST_S = 1.0, 5.0
@@ -38,7 +37,7 @@ def _wait_for_rest(path: str, rest_s: float, deadline: float, cancelled: threadi
             changed_at, rest_s = now, REST_S
         seen = _version(status)
         still_s = max(now - changed_at, time.time() - status.st_ctime)
-        if now - changed_at >= rest_s and (still_s >= OPEN_REST_S or not _is_open_for_writing(path)):
+        if now - changed_at >= rest_s and (still_s >= OPEN_REST_S or not disks.is_open_for_writing(path)):
             return seen
         if now > deadline:
             raise OSError(
@@ -50,15 +49,3 @@ def _wait_for_rest(path: str, rest_s: float, deadline: float, cancelled: threadi
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _is_open_for_writing(path: str) -> bool:
-    """Linux refuses a read lease on such a file. It tells only its owner, and of this host's programs."""
-    with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:
-        # A writer that comes while the lease is held raises a signal. This one is ignored; SIGIO kills.
-        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-        try:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        except BlockingIOError:
-            return True
-    return False

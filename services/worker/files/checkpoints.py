@@ -12,7 +12,8 @@ from pathlib import Path, PurePosixPath
 
 from roost.events.models import Checkpoint
 from roost.formats import holds, submit
-from roost.services.runtime.objects import ObjectError, checkpoint_name, sha256_of
+from roost.protocol.object_names import checkpoint_name
+from roost.services.runtime.objects import ObjectError, sha256_of
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.plan import (
     HOSTFILE,

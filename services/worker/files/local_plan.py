@@ -11,9 +11,9 @@ from roost.formats.classad import ClassAd
 from roost.protocol.orders import Start
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.platform.processes import DEFAULT_PATH
-from roost.services.worker.containers.launching import Container, Wish, container_for
 from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.plan import HOME, SCRATCH_STREAMS, Plan
+from roost.services.worker.process.containers import Container, Wish, container_for
 
 _THREAD_VARIABLES = (
     "CUBACORES",

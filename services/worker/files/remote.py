@@ -12,8 +12,8 @@ from pathlib import Path
 from roost.events.errors import NoPoolError
 from roost.formats import holds
 from roost.protocol import calls
+from roost.protocol.object_names import sources_name
 from roost.protocol.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, Stream
-from roost.services.runtime import objects
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.host import Host
 from roost.services.runtime.objects import ObjectError, StoreFullError
@@ -49,7 +49,7 @@ class RemoteFiles:
     async def fetch_inputs(self, plan: LocalPlan, sources: list[Source], streams: list[Stream]) -> None:
         run_id, owner, listed = plan.match.run_id, plan.owner, calls.encode(sources)
         if is_long := len(listed) > MAX_LISTED_BYTES:
-            await self.put(plan, objects.sources_name(*run_id), io.BytesIO(listed), "the list of inputs")
+            await self.put(plan, sources_name(*run_id), io.BytesIO(listed), "the list of inputs")
         cached, damaged = self._cache.worth_offering(owner), list[str]()
         for tries_left in reversed(range(FETCH_TRIES)):
             request = StoreInputs(run_id, None if is_long else sources, streams, cached, damaged)

@@ -10,7 +10,7 @@ from io import BufferedRandom
 from roost.events.errors import RefusedError
 from roost.events.models import Checkpoint
 from roost.formats import holds
-from roost.services.runtime import objects
+from roost.protocol.object_names import outputs_name
 from roost.services.runtime.objects import ObjectError, StoreFullError
 from roost.services.runtime.transfer.sources import TransferError
 from roost.services.worker.files import checkpoints, inputs, outputs
@@ -114,7 +114,7 @@ class RunFiles:
                 has_outbox, left_behind = await self._call(self._owner, outputs.pack, *arguments)
                 if not has_outbox or bundle is None:
                     return Sent(plan.scratch.outbox if has_outbox else None, left_behind, self._scratch_kb)
-                name = objects.outputs_name(*plan.match.run_id)
+                name = outputs_name(*plan.match.run_id)
                 await self._remote.put(plan, name, bundle, "the outputs", gives_up)
                 return Sent(name, left_behind, self._scratch_kb)
         except OSError as error:

@@ -8,7 +8,6 @@ It uses the standard library alone, to stay small, and has one thread.
 """
 
 import contextlib
-import ctypes
 import fcntl
 import json
 import os
@@ -20,9 +19,8 @@ import sys
 import time
 from typing import Any
 
-from roost.services.platform import tags
-from roost.services.worker.process import spawning
-from roost.services.worker.process.spawning import SpawnError
+from roost.services.platform import children, spawning, tags
+from roost.services.platform.spawning import SpawnError
 
 SOCKET_NAME = "keeper.socket"
 LOCK_NAME = tags.KEEPER_LOCK_NAME
@@ -35,7 +33,6 @@ KILL_AGAIN_S = 0.01
 START_NEWS_S = 0.005
 FIRST_LEASE_S = 60
 LOOK_AT_FOLDER_S = 1.0
-_PR_SET_CHILD_SUBREAPER = 36
 
 Message = dict[str, Any]
 
@@ -253,15 +250,13 @@ class Keeper:
         totals["system_cpu_s"] += usage.ru_stime
         # A child's peak starts as that of the process that spawned it, so only a higher one is its own.
         if usage.ru_maxrss > self._own_peak_kb + 1024:
-            self._own_peak_kb = _own_peak_kb()
+            self._own_peak_kb = children.own_peak_kb()
         if usage.ru_maxrss > self._own_peak_kb + 1024:
             totals["peak_memory_kb"] = max(totals["peak_memory_kb"], usage.ru_maxrss)
 
     def _may_have_orphans(self) -> bool:
         """Whatever a run leaves behind is now below one of our children, so mostly no search is needed."""
-        with contextlib.suppress(FileNotFoundError), open("/proc/thread-self/children", "rb", 0) as children:
-            return not self._by_pid.keys() >= set(map(int, children.readall().split()))
-        return True
+        return (pids := children.pids()) is None or not self._by_pid.keys() >= pids
 
     def _notice(self, process: Process, kind: str, **details: Any) -> None:
         process.notices.append({"tag": process.tag, "attempt": process.attempt, "kind": kind, **details})
@@ -288,20 +283,12 @@ class Keeper:
 
 def _note_leftovers(process: Process, pids: list[int]) -> None:
     for pid in sorted(set(pids) - process.leftovers):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
-            # One that has ended by itself has no command line.
-            if command := file.read(MAX_COMMAND_BYTES):
-                process.leftovers.add(pid)
-                noted = process.exit.setdefault("leftovers", {"count": 0, "commands": []})
-                noted["count"] += 1
-                if noted["count"] <= MAX_LEFTOVERS_NAMED:
-                    noted["commands"].append(command.replace(b"\0", b" ").decode(errors="replace").strip())
-
-
-def _own_peak_kb() -> int:
-    # Not getrusage, whose figure would in turn be the worker's.
-    with open("/proc/self/status", "rb") as status:
-        return int(status.read().partition(b"VmHWM:")[2].split()[0])
+        if (command := children.command_line(pid, MAX_COMMAND_BYTES)) is not None:
+            process.leftovers.add(pid)
+            noted = process.exit.setdefault("leftovers", {"count": 0, "commands": []})
+            noted["count"] += 1
+            if noted["count"] <= MAX_LEFTOVERS_NAMED:
+                noted["commands"].append(command)
 
 
 def main(folder: str) -> None:
@@ -311,7 +298,7 @@ def main(folder: str) -> None:
     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     os.ftruncate(lock, 0)
     os.write(lock, str(os.getpid()).encode())
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    children.adopt_orphans()
     with contextlib.suppress(FileNotFoundError):
         os.unlink(SOCKET_NAME)
     with socket.socket(socket.AF_UNIX) as listener:

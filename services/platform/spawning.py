@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from roost.services.platform import switch_user, tags
 
-# As in `plan`, which is too large for the keeper to load.
+# As in the worker's `plan`, which is too large for the keeper to load.
 MARK_FD = 3
 STREAMS = ("stdin", "stdout", "stderr")
 _FAULT_FD = MARK_FD + 1

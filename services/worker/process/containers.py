@@ -15,9 +15,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from roost.formats import submit
-from roost.services.platform import container_runtimes
+from roost.services.platform import container_runtimes, container_sentinel
 from roost.services.platform.container_runtimes import Runtime
-from roost.services.worker.containers import sentinel
 from roost.services.worker.plan import RunError
 
 # HTCondor's hold codes.
@@ -182,7 +181,7 @@ class Engine(Container):
         listed = [name if name in hidden else f"{name}={value}" for name, value in variables.items()]
         name = self._new_name()
         argv = [
-            *(sys.executable, "-I", "-S", sentinel.__file__, name, self.runtime.path),
+            *(sys.executable, "-I", "-S", container_sentinel.__file__, name, self.runtime.path),
             *("run", "--rm", "--pull=never", "--interactive"),
             *(f"--env={each}" for each in listed),
             *self._options(name, program),
