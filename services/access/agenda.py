@@ -8,10 +8,11 @@ a restart makes them anew from what the log still calls owed.
 import math
 from collections import deque
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from roost.events.models import Event
+from roost.services.runtime.core import Decision
 
 T = TypeVar("T")
 
@@ -32,12 +33,6 @@ class Effect(Generic[T]):
 @dataclass
 class Pause(Effect[None]):
     seconds: float
-
-
-@dataclass
-class Decision:
-    events: list[Event] = field(default_factory=list)
-    effects: list[Effect[Any]] = field(default_factory=list)
 
 
 class Waiting(deque["Plan[Any]"]):

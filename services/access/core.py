@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from roost.events import models as ev
 from roost.events.commits import Batch
 from roost.protocol.commands import SyncUserLogs
-from roost.services.access.agenda import Agenda, Decision, Effect, Now, Plan
+from roost.services.access.agenda import Agenda, Effect, Now, Plan
 from roost.services.access.effects import Answer
 from roost.services.access.notifications.notifying import Notifier
 from roost.services.access.state import State
@@ -17,10 +17,7 @@ from roost.services.access.transfers.deliveries import Deliveries
 from roost.services.access.user_logs.writing import UserLogs
 from roost.services.access.workflows.steps import WorkflowSteps
 from roost.services.model.settings import NotifySettings
-
-
-class Committed(NamedTuple):
-    batches: Iterable[Batch]
+from roost.services.runtime.core import Decision, News
 
 
 class TookLead(NamedTuple):
@@ -41,7 +38,7 @@ class SyncAsked(NamedTuple):
     sequence: int
 
 
-Input = Committed | TookLead | Done | SyncAsked
+Input = News | TookLead | Done | SyncAsked
 
 
 class Core:
@@ -58,7 +55,7 @@ class Core:
         match given:
             case Done(effect, result):
                 self._agenda.finish(effect, result)
-            case Committed(batches):
+            case News(batches):
                 self._take_in(batches)
             case SyncAsked():
                 self._agenda.begin(self._sync(given))
@@ -70,7 +67,7 @@ class Core:
                 self._attend(self.state.workflows.live)
         return self._agenda.decide()
 
-    def _take_in(self, batches: Iterable[Batch]) -> None:
+    def _take_in(self, batches: list[Batch]) -> None:
         pool, concerned = self.state.pool, set[int]()
         for batch in batches:
             concerned |= self.state.apply(batch)

@@ -5,12 +5,13 @@ import contextlib
 from typing import Any
 
 from roost.events import log
-from roost.events.commits import Cursor
+from roost.events.commits import Batch, Cursor
 from roost.protocol import calls, commands, transfers
 from roost.services.access.agenda import Effect, Now
-from roost.services.access.core import Committed, Core, Done, Input, SyncAsked, TookLead
+from roost.services.access.core import Core, Done, Input, SyncAsked, TookLead
 from roost.services.access.state import State
 from roost.services.access.work import Work
+from roost.services.runtime.core import News
 from roost.services.runtime.following import FollowingService
 from roost.services.runtime.host import Host
 
@@ -51,8 +52,10 @@ class Access(FollowingService):
         await self.snapshots.save(self.snapshots.freeze(self.state), self.cursor)
 
     def take_in(self, entries: list[log.Entry]) -> None:
-        # Lazily, since each is decoded from where the one before has left the cursor.
-        self._handle(Committed(entry.decode(self.cursor) for entry in entries))
+        batches: list[Batch] = []
+        for entry in entries:
+            batches.append(entry.decode(batches[-1].end if batches else self.cursor))
+        self._handle(News(batches))
 
     def _handle(self, given: Input) -> None:
         try:

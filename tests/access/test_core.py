@@ -10,11 +10,12 @@ from roost.events.commits import Batch, Cursor
 from roost.protocol.commands import SyncUserLogs
 from roost.services.access import effects as fx
 from roost.services.access.agenda import Now, Pause
-from roost.services.access.core import Committed, Core, Done, SyncAsked, TookLead
+from roost.services.access.core import Core, Done, SyncAsked, TookLead
 from roost.services.access.state import State
 from roost.services.access.transfers import deliveries
 from roost.services.access.workflows.manager import Manager
 from roost.services.model.settings import NotifySettings
+from roost.services.runtime.core import News
 from tests.scheduler.simulation import Simulation
 
 JOB = {"RequestCpus": 1, "RequestMemory": 1, "RequestDisk": 1, "Iwd": "/home"}
@@ -49,7 +50,7 @@ class Access:
     def commit(self, *events):
         last = self.state.cursor
         end = Cursor(last.sequence + 1, last.position + len(events), self.pool.now + self.now)
-        self.feed(Committed([Batch("any", 1, events, end)]))
+        self.feed(News([Batch("any", 1, events, end)]))
 
     def follow(self):
         unread, self._commits_read = self.pool.log[self._commits_read :], len(self.pool.log)

@@ -50,7 +50,7 @@ class Host:
         for event in events:
             self.story.append(event.type)
             self.state.apply(event, 0)
-        self.core.advance_all(time.time())
+        self.core.go_on(time.time())
 
     def report(self, events):
         self.apply(events)
@@ -125,6 +125,15 @@ async def test_script_is_killed_when_the_lease_ends_and_run_again_once_it_is_ren
     await soon(lambda: "workflow_files_written" in host.story)
     assert len(read("pids").split()) >= 2
     assert (host.workflow.ended.outcome, host.story.count("script_ended")) == ("succeeded", 1)
+
+
+async def test_removal_kills_a_script_and_all_that_it_started_before_its_end_is_recorded(host):
+    script("slow.sh", "sleep 600 & echo $$ $! >pids; wait")
+    host.start("JOB a none NOOP\nSCRIPT PRE a slow.sh\n")
+    await soon(lambda: read("pids"))
+    host.report([ev.JobsRemoved(**host.about, procs=[(0, 0)], reason="enough", by="ada")])
+    await soon(lambda: "script_ended" in host.story)
+    assert not any(is_alive(int(pid)) for pid in read("pids").split())
 
 
 def test_watchdog_kills_the_script_when_access_dies():

@@ -15,12 +15,13 @@ from roost.events.commits import Batch, Cursor
 from roost.formats.userlog import writing
 from roost.protocol.commands import SyncUserLogs
 from roost.services.access import effects
-from roost.services.access.core import Committed, Core, SyncAsked, TookLead
+from roost.services.access.core import Core, SyncAsked, TookLead
 from roost.services.access.state import State
 from roost.services.access.user_logs import appending, write_queue
 from roost.services.access.user_logs import writing as user_logs
 from roost.services.access.user_logs.records import Record
 from roost.services.model.settings import NotifySettings
+from roost.services.runtime.core import News
 from tests.access.driving import Driver
 from tests.pools import read, until
 
@@ -68,7 +69,7 @@ class Access:
     def _commit(self, events, size):
         before = self.state.cursor
         end = Cursor(before.sequence + 1, before.position + size, before.sequence + 1.0)
-        self.driver.handle(Committed([Batch("access", 1, events, end)]))
+        self.driver.handle(News([Batch("access", 1, events, end)]))
 
     async def log(self, *paths, cluster=1):
         """One more record for each file, waited for as a command would. Returns its text."""

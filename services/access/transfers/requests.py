@@ -14,7 +14,9 @@ from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.formats import holds
 from roost.protocol import calls
+from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_REASON_CHARS
+from roost.protocol.object_names import outputs_name, sources_name
 from roost.protocol.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, WriteStream
 from roost.services.access.effects import DiscardOutbox, Land, Landed, NotLanded
 from roost.services.access.transfers import landing
@@ -23,8 +25,7 @@ from roost.services.access.transfers.input_store import InputStore, prefix_for
 from roost.services.access.transfers.temporary_files import FULL, TemporaryFiles
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
-from roost.services.runtime import objects, tracing
-from roost.services.runtime.answering import Caller
+from roost.services.runtime import tracing
 from roost.services.runtime.deputies import Deputies, DeputyLostError
 from roost.services.runtime.following import FollowingService
 from roost.services.runtime.objects import ObjectError, Objects
@@ -35,11 +36,11 @@ logger = logging.getLogger(__name__)
 
 
 class Transfers:
-    def __init__(self, service: FollowingService, pool: Pool, deputies: Deputies, store: Objects) -> None:
-        self._service, self._pool, self._deputies, self._objects = service, pool, deputies, store
+    def __init__(self, service: FollowingService, pool: Pool, deputies: Deputies, objects: Objects) -> None:
+        self._service, self._pool, self._deputies, self._objects = service, pool, deputies, objects
         self._system = system = service.system
         self._files = TemporaryFiles(system, service.home.path, service.settings.disk_reserve)
-        self.inputs = InputStore(pool, store, deputies, self._files, system.monotonic)
+        self.inputs = InputStore(pool, objects, deputies, self._files, system.monotonic)
 
     async def store_inputs(self, request: StoreInputs, caller: Caller) -> bytes:
         run = await self._run_of(request, caller)
@@ -89,7 +90,7 @@ class Transfers:
             return NotLanded(f"Cannot land the outputs: {error.strerror}", error.errno, "kept", "deputy lost")
         except Exception as error:
             number = getattr(error, "errno", None)
-            if number in (errno.ENOSPC, errno.EDQUOT) and asked.outbox == objects.outputs_name(*asked.run_id):
+            if number in (errno.ENOSPC, errno.EDQUOT) and asked.outbox == outputs_name(*asked.run_id):
                 return NotLanded(f"Cannot land the outputs yet: {FULL}", number, "kept", "disk full")
             # Access would meet the same outbox again after every restart.
             logger.exception("cannot land the outputs of run %s", asked.run_id)
@@ -104,7 +105,7 @@ class Transfers:
 
     async def _land(self, asked: Land) -> Landed | NotLanded:
         unique, cancelled = self._system.random_bytes(4).hex(), threading.Event()
-        if asked.outbox != objects.outputs_name(*asked.run_id):
+        if asked.outbox != outputs_name(*asked.run_id):
             return await self._deputies.call(asked.user, landing.land, asked, None, unique, cancelled)
         with self._files.for_download() as bundle:
             await self._objects.get(asked.outbox, bundle)
@@ -126,7 +127,7 @@ class Transfers:
         raise RefusedError("the run is closed")
 
     async def _stored_sources(self, run: Run) -> list[Source]:
-        await self._objects.get(objects.sources_name(*run.match.run_id), text := io.BytesIO())
+        await self._objects.get(sources_name(*run.match.run_id), text := io.BytesIO())
         return TypeAdapter(list[Source]).validate_json(text.getvalue())
 
     def _note_delay(self, run: Run, reason: str) -> None:
