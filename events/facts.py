@@ -4,10 +4,11 @@ The scheduler folds these facts in Python and the projections in SQL. Both turn 
 so a policy expression and `condor_q` see the same ad.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from roost.events.lifecycle import JobStatus as JobStatus
 from roost.formats.classad import Stored
+
+JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
 
 # In an event's `by`, where no user asked for it.
 BY_POOL = "pool"

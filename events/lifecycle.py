@@ -7,7 +7,8 @@ their stored type, so that reading the tables costs no import of their models.
 import warnings
 from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
-JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
+from roost.events.facts import JobStatus as JobStatus
+
 RunStatus = Literal["matched", "accepted", "staged", "started", "ended", "closed"]
 Status = TypeVar("Status", bound=str)
 
