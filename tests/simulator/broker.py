@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 from nats.js import api
@@ -78,6 +79,10 @@ class Broker:
             state=SimpleNamespace(last_seq=len(self.log), subjects=subjects),
             config=SimpleNamespace(num_replicas=1),
         )
+
+    def tell_time(self):
+        now = datetime.fromtimestamp(START + self.kernel.now, UTC)
+        return message("", json.dumps({"ts": now.isoformat()}).encode())
 
     def add_consumer(self, first_sequence):
         name = str(next(self.kernel.order))

@@ -3,7 +3,9 @@
 from types import SimpleNamespace
 
 from roost.events import models as ev
-from roost.services.cloud.drivers import CloudError, Driver, Found
+from roost.services.cloud.drivers import Driver
+from roost.services.cloud.findings import CloudError, Found
+from roost.services.cloud.shell import Cloud
 
 NAME = "sky"
 MAX_VMS, VM_CPUS = 2, 2
@@ -86,6 +88,15 @@ class Provider:
         if vm.state not in ("gone", state):
             self._kernel.tell(f"{vm.name} is {state}")
             vm.state = state
+
+
+class PretendedCloud(Cloud):
+    def __init__(self, host, provider):
+        super().__init__(host)
+        self._provider = provider
+
+    def driver_class(self, name):
+        return self._provider.driver
 
 
 def _driver_of(provider, repeats_safely):

@@ -133,5 +133,5 @@ class Faults:
 
     def clock_jump(self, length_s):
         host = self._host()
-        host.wall_offset += self._random.uniform(-self._pool.skew_s, self._pool.skew_s)
+        host.wall_offset += self._random.uniform(-600, 600)
         return host.name

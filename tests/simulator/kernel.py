@@ -18,9 +18,9 @@ STEP_S = 1e-5
 class Host:
     """Its clocks agree with no other's."""
 
-    def __init__(self, kernel, name, skew_s=0):
+    def __init__(self, kernel, name):
         self.name = name
-        self.wall_offset = START + kernel.random.uniform(-skew_s, skew_s)
+        self.wall_offset = START + kernel.random.uniform(-600, 600)
         self.monotonic_offset = kernel.random.uniform(100, 10_000)
         self.cut_until = self.deaf_until = self.echo_until = 0.0
         self.programs = {}
@@ -163,12 +163,6 @@ class Kernel:
     def require(self, condition, what):
         if not condition:
             self.violated(what)
-
-    def wall_time(self):
-        return self.now + self.current.host.wall_offset
-
-    def monotonic_time(self):
-        return self.now + self.current.host.monotonic_offset
 
     def run(self):
         try:

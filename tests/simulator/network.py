@@ -158,7 +158,9 @@ class Link:
     async def publish(self, subject, payload=b"", reply="", headers=None):
         self.carry(UP, self.broker.take, message(subject, payload, reply, headers))
 
-    async def request(self, subject, payload, timeout, headers):
+    async def request(self, subject, payload, timeout, headers=None):
+        if subject.startswith("$JS.API.STREAM.INFO."):
+            return await self.call(timeout, self.broker.tell_time)
         answer = self.process.create_future()
         inbox = Subscription(self, self.new_inbox(), lambda reply: _settle(answer, reply))
         is_user = not self._user.startswith(("roost:", "machine:"))

@@ -1,6 +1,7 @@
 """All that leads out of a service's process, in the forms in which its `Host` takes it."""
 
 import math
+from types import SimpleNamespace
 
 from faststream.nats import NatsBroker
 
@@ -22,6 +23,18 @@ class PretendedSystem(System):
 
     def monotonic(self):
         return self._kernel.current.time()
+
+    def boot_time(self):
+        return self.time() - self.monotonic()
+
+    def load_average(self):
+        return 0.0
+
+    def port_user(self, port):
+        return None
+
+    def address_towards(self, host):
+        return "127.0.0.1"
 
     def random_bytes(self, count):
         return self._kernel.random.randbytes(count)
@@ -49,6 +62,10 @@ class PretendedSystem(System):
             if program.tag in tagged:
                 found.setdefault(program.tag, []).append(program.pid)
         return found
+
+    def family(self, folder):
+        """A host has one worker, and no program escapes its tag."""
+        return SimpleNamespace(keeper=2**62, members=dict)
 
     def living(self, pids):
         return [pid for pid in pids if pid in self._programs]

@@ -1,28 +1,29 @@
-"""A pool of real services on pretended hosts, and the seams at which they meet the pretence."""
+"""A pool of real services on pretended hosts."""
 
 import contextlib
 import functools
+import itertools
 import logging
 import shutil
 import signal
 import traceback
 import warnings
-from typing import get_args
-from unittest import mock
 
 import nats.errors
-from pydantic import TypeAdapter
 
 from roost.events.errors import RoostError
 from roost.events.lifecycle import IllegalMove
 from roost.events.writer import FencedError
 from roost.protocol.addresses import Address
 from roost.protocol.home import Home
+from roost.services.access.shell import Access
+from roost.services.apps.shell import Apps
 from roost.services.model.settings import Settings
-from roost.services.runtime import heads, launch
+from roost.services.runtime import heads
 from roost.services.runtime.host import Host as ServiceHost
-from roost.services.worker.containers import runtimes
-from roost.services.worker.machine import live_attributes
+from roost.services.scheduler.shell import Scheduler
+from roost.services.worker.shell import Worker
+from roost.services.workflow.shell import Workflow
 from tests.simulator import clouds, preemption, programs
 from tests.simulator.broker import Broker, ObjectStore
 from tests.simulator.kernel import Host, Process
@@ -30,8 +31,10 @@ from tests.simulator.outside import PretendedBroker, PretendedClient, PretendedS
 from tests.simulator.referee import Referee
 from tests.simulator.scenario import SHORT_LEASE_S
 
-HEAD_SERVICES = ("scheduler", "access", "workflow")
-KINDS = {name: launch.service_class(name) for name in (*HEAD_SERVICES, "cloud", "worker")}
+KINDS = {"scheduler": Scheduler, "access": Access, "workflow": Workflow, "apps": Apps}
+MACHINE = {"memory": 1024, "disk": 1024, "gpus": 0, "limits": "sampling", "machine": "none"}
+MACHINE |= {"kill_grace": 1, "checkpoint_grace": 2, "shutdown_grace": 2}
+MACHINE |= {"console_devices": [], "terminal_devices": []}
 DOMAIN = "pool"
 
 
@@ -59,7 +62,7 @@ class Supervised:
     def _start(self):
         if self.is_gone:
             return
-        name = self.names[0] if len(self.names) == 1 else "services"
+        name = "+".join(self.names)
         self.services, self.process = [], Process(self._kernel, self.host, name)
         self.process.supervised = self
         self.process.on_death.append(self._died)
@@ -72,12 +75,8 @@ class Supervised:
     async def _serve(self):
         process = self.process
         try:
-            if self.names[0] == "worker":
-                self.services = [KINDS[self.names[0]](self.home, self._settings, self._address)]
-                host = self.services[0]
-            else:
-                host = ServiceHost(self.home, self._settings, self._address, **self._pool.outside)
-                self.services = [KINDS[name](host) for name in self.names]
+            host = ServiceHost(self.home, self._settings, self._address, **self._pool.outside)
+            self.services = [self._pool.kinds[name](host) for name in self.names]
             await host.serve()
             self._kernel.tell(f"{process.name} has stopped")
             self.on_exit()
@@ -96,18 +95,21 @@ class Pool:
         self.user_folder = folder / "user"
         self.user_folder.mkdir()
         self.workloads = random.choice(scenario.workloads).split()
-        # Apps and clouds time their waits by their host's clock, which would stretch them by as much.
-        self.skew_s = 3 if {"app", "cloud"} & {*self.workloads} else 600
         self.parents, self.obstacles, self.faults_so_far = {}, set(), 0
         self.provider = clouds.Provider(self)
+        system = PretendedSystem(self)
+        self.keepers = programs.Keepers(kernel, system, lambda job: self.referee.job_started(job))
+        cloud = functools.partial(clouds.PretendedCloud, provider=self.provider)
+        worker = functools.partial(Worker, keepers=self.keepers)
+        self.kinds = KINDS | {"cloud": cloud, "worker": worker, **scenario.services}
         self.broker, self.referee = Broker(kernel, scenario.fences), Referee(kernel, self)
         self.broker.network.on_answer = self.referee.answered
-        self.services, self.workers, self.keepers, self.hosts = [], {}, {}, []
+        self.services, self.workers, self.hosts = [], {}, []
         self.has_standbys = random.choice(scenario.standbys)
         self.lease_s = random.choice(scenario.leases_s)
         self.is_together = random.choice(scenario.together)
         self.outside = {
-            "system": PretendedSystem(self),
+            "system": system,
             "make_broker": functools.partial(PretendedBroker, self.broker),
             "make_client": functools.partial(PretendedClient, self.broker),
             "make_objects": functools.partial(ObjectStore, self.broker),
@@ -133,9 +135,11 @@ class Pool:
         cloud = {clouds.NAME: clouds.SETTINGS} if "cloud" in self.workloads else {}
         rank = preemption.RANK if "contest" in self.workloads else None
         settings = self.settings = Settings(
-            lease=self.lease_s, scheduler=scheduler, clouds=cloud, rank=rank, **_MACHINE
+            lease=self.lease_s, scheduler=scheduler, clouds=cloud, rank=rank, **MACHINE
         )
-        processes = [HEAD_SERVICES] if self.is_together else [[name] for name in HEAD_SERVICES]
+        # The services of apps and clouds are left out where they have no work, to save time.
+        processes = [["scheduler"], ["access"], ["workflow"] + ["apps"] * ("app" in self.workloads)]
+        processes = [[*itertools.chain(*processes)]] if self.is_together else processes
         for number in (1, 2) if self.has_standbys else (1,):
             self._add(f"head{number}", processes + [["cloud"]] * bool(cloud), settings, number)
         for name, cpus in self.machines.items():
@@ -144,7 +148,7 @@ class Pool:
 
     def add_vm(self, name, settings, on_exit):
         self.remote.add(name)
-        self._add_worker(name, Settings(**_MACHINE | settings | {"machine": name, "lease": self.lease_s}))
+        self._add_worker(name, Settings(**MACHINE | settings | {"machine": name, "lease": self.lease_s}))
         self.workers[name].on_exit = on_exit
 
     def remove_vm(self, name):
@@ -156,8 +160,7 @@ class Pool:
 
     def end_keeper(self, host):
         self.referee.may_lose_runs.add(host.name)
-        if host in self.keepers:
-            self.keepers[host].process.kill()
+        self.keepers.kill(host)
 
     def end_programs(self, host):
         self.end_keeper(host)
@@ -170,7 +173,7 @@ class Pool:
         self.referee.may_lose_runs |= {name} if self.lease_s == SHORT_LEASE_S else set()
 
     def add_host(self, name):
-        self.hosts.append(Host(self.kernel, name, self.skew_s))
+        self.hosts.append(Host(self.kernel, name))
         return self.hosts[-1]
 
     def address(self, user):
@@ -191,70 +194,17 @@ class Pool:
             self.referee.replay.check_user_logs()
 
     @contextlib.contextmanager
-    def seams(self):
-        kernel, broker, store = self.kernel, self.broker, ObjectStore(self.broker, self.address("x"))
-        system = self.outside["system"]
-        replacements = {
-            "time.time": kernel.wall_time,
-            "time.monotonic": kernel.monotonic_time,
-            "os.urandom": kernel.random.randbytes,
-            "secrets.token_bytes": kernel.random.randbytes,
-            "subprocess.Popen": lambda argv, **_: system.start(argv, self._tag),
-            **{
-                f"roost.services.runtime.objects.Objects.{name}": getattr(store, name)
-                for name in ("put", "get", "has", "names", "room", "delete")
-            },
-            "roost.protocol.connection.Connection.connect": PretendedClient(broker, None).connect,
-            "roost.services.platform.tags.Family.members": lambda _: {},
-            "roost.services.worker.process.keeper_link.KeeperLink.connect": self._find_keeper,
-            "roost.services.worker.process.keeper_link.KeeperLink.is_there": self._has_keeper,
-            "roost.services.platform.syncing.sync_file_systems": lambda folders: None,
-            "roost.services.platform.tags.find": system.find,
-            "roost.services.platform.tags.signal_all": system.signal,
-            "roost.services.platform.tags.inherited_by_children": self._tagging,
-            "roost.services.platform.processes._is_alive": lambda pid: True,
-            "roost.services.platform.processes.wait": programs.wait,
-            "roost.services.worker.process.meter.Meter.sample": lambda *_, **__: None,
-            "roost.services.worker.machine.live_attributes.Senses.read": lambda _, runs: (
-                live_attributes.of_runs(runs)
-            ),
-            "roost.services.worker.files.group_sync.sync_disks": lambda folders: None,
-            "roost.services.platform.disks.free_mb": lambda folder: 2**20,
-            "roost.services.cloud.shell.driver_class": lambda name: self.provider.driver,
-            "roost.services.worker.process.health.own_address": lambda *_: kernel.current.host.name,
-            "roost.services.runtime.host.Host.__init__.__kwdefaults__": ServiceHost.__init__.__kwdefaults__
-            | self.outside,
-            "roost.protocol.connection.Connection.first_patience_s": float("inf"),
-            # These only save time.
-            "roost.protocol.connection.Connection.retry_pause_s": 0.5,
-            "roost.services.worker.journal.TypeAdapter": _adapter,
-            "roost.services.worker.containers.runtimes.attributes": _runtimes,
-        }
-        logger = logging.getLogger("roost")
-        with contextlib.ExitStack() as patches:
-            for name, replacement in replacements.items():
-                patches.enter_context(mock.patch(name, replacement))
-            patches.enter_context(
-                mock.patch.multiple(logger, handlers=[_Storyteller(kernel)], propagate=False)
-            )
-            patches.enter_context(mock.patch.object(logging.root, "handlers", []))
-            patches.enter_context(warnings.catch_warnings(action="error", category=IllegalMove))
-            yield
-
-    def _has_keeper(self, folder):
-        host = self.kernel.current.host
-        return host in self.keepers and self.keepers[host].process.alive
-
-    async def _find_keeper(self, folder):
-        host = self.kernel.current.host
-        if not self._has_keeper(folder):
-            self.keepers[host] = programs.Keeper(self.kernel, self.referee.job_started)
-        return self.keepers[host].greet()
-
-    @contextlib.contextmanager
-    def _tagging(self, tag):
-        self._tag = tag
-        yield
+    def listening(self):
+        """What the services log goes into the story, and an illegal move of a job or a run is an error."""
+        logger, storyteller = logging.getLogger("roost"), _Storyteller(self.kernel)
+        logger.addHandler(storyteller)
+        logger.propagate = False
+        try:
+            with warnings.catch_warnings(action="error", category=IllegalMove):
+                yield
+        finally:
+            logger.removeHandler(storyteller)
+            logger.propagate = True
 
 
 class _Storyteller(logging.Handler):
@@ -265,14 +215,3 @@ class _Storyteller(logging.Handler):
     def emit(self, record):
         line = f"{self._kernel.current.name} logs: {self.format(record)}"
         (self._kernel.violated if record.exc_info else self._kernel.tell)(line)
-
-
-_MACHINE = {"memory": 1024, "disk": 1024, "gpus": 0, "limits": "sampling", "machine": "none"}
-_MACHINE |= {"kill_grace": 1, "checkpoint_grace": 2, "shutdown_grace": 2}
-_runtimes = functools.cache(runtimes.attributes)
-_adapters = {}
-
-
-def _adapter(kind):
-    key = get_args(kind)[:1] or kind
-    return _adapters.get(key) or _adapters.setdefault(key, TypeAdapter(kind))

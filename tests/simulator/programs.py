@@ -142,11 +142,34 @@ async def wait(program):
     return program.returncode
 
 
+class Keepers:
+    """How a worker finds its host's keeper, or starts one."""
+
+    def __init__(self, kernel, system, on_spawn):
+        self._kernel, self._system, self._on_spawn = kernel, system, on_spawn
+        self._by_host = {}
+
+    def is_there(self, folder):
+        found = self._by_host.get(self._kernel.current.host)
+        return bool(found) and found.process.alive
+
+    async def connect(self, folder):
+        host = self._kernel.current.host
+        if not self.is_there(folder):
+            self._by_host[host] = Keeper(self._kernel, self._system, self._on_spawn)
+        return self._by_host[host].greet()
+
+    def kill(self, host):
+        if host in self._by_host:
+            self._by_host[host].process.kill()
+
+
 class Keeper(keeper.Keeper):
     """The real one's memory and orders, without its socket and its system calls."""
 
-    def __init__(self, kernel, on_spawn):
-        super().__init__()
+    def __init__(self, kernel, system, on_spawn):
+        super().__init__(system.monotonic, system.find, system.signal)
+        self._identity = system.random_bytes(8).hex()
         self._selector.close()
         self.kernel, self._on_spawn = kernel, on_spawn
         self.process = Process(kernel, kernel.current.host, "keeper")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from roost.formats.userlog.reading import LogFollower
 from roost.services.access.state import State
+from roost.services.apps.state import State as AppsState
+from roost.services.model.fleet import Fleet
 
 SUBMITTED, TERMINATED, ABORTED = 0, 5, 9
 
@@ -12,13 +14,23 @@ SUBMITTED, TERMINATED, ABORTED = 0, 5, 9
 class Replay:
     def __init__(self, kernel):
         self._require = kernel.require
-        self.state = State()
+        self.state, self.fleet, self._apps = State(), Fleet(), AppsState()
+        self._parts = {
+            "pool": (self.state, _outline_of_pool),
+            "workflows": (self.state, _outline_of_workflows),
+            "apps": (self._apps, _outline_of_apps),
+            "fleet": (self, _outline_of_fleet),
+        }
         self.user_logs = defaultdict(str)
         self._compared = {}
 
     def apply(self, batch):
         position = self.state.cursor.position
         self.state.apply(batch)
+        for event in batch.events:
+            self._apps.apply(event, batch.end.at)
+            if type(event) in Fleet.wants:
+                self.fleet.apply(event)
         for record in self.state.recorder.records_after(position):
             self.user_logs[record.path] += record.text
 
@@ -30,19 +42,15 @@ class Replay:
         """If it stands at the end of the log, with no decision on its way there."""
         if self._compared.get(service) == self.state.cursor.sequence:
             return
-        if replica := vars(service).get("_replica"):
-            if replica.own_events_ahead:
-                return
-            state, cursor = replica.state, replica.cursor
-        elif state := vars(service).get("state"):
-            cursor = state.cursor
-        else:
+        replica = getattr(service, "replica", None)
+        if replica and replica.own_events_ahead:
             return
-        if cursor.sequence == self.state.cursor.sequence:
-            self._compared[service] = cursor.sequence
-            for part, outline in (("pool", _outline_of_pool), ("workflows", _outline_of_workflows)):
+        state = replica.state if replica else getattr(service, "state", None)
+        if state and service.cursor.sequence == self.state.cursor.sequence:
+            self._compared[service] = self.state.cursor.sequence
+            for part, (owner, outline) in self._parts.items():
                 if hasattr(state, part):
-                    live, replayed = outline(getattr(state, part)), outline(getattr(self.state, part))
+                    live, replayed = outline(getattr(state, part)), outline(getattr(owner, part))
                     if live != replayed:
                         self._require(False, f"{process.name} has\n{live}\nand a replay gives\n{replayed}")
 
@@ -99,6 +107,18 @@ def _outline_of_pool(pool):
         for name, each in pool.machines.items()
     }
     return pool.next_cluster, {n: each.manager for n, each in pool.clusters.items()}, jobs, runs, machines
+
+
+def _outline_of_apps(apps):
+    return {
+        name: vars(app) | {"instances": [vars(each) for each in app.instances.values()]}
+        for name, app in apps.items()
+    }
+
+
+def _outline_of_fleet(fleet):
+    vms = {name: vars(vm) | {"expected": vm.expected.offer} for name, vm in fleet.vms.items()}
+    return vms, {name: (cloud.config, cloud.back_offs) for name, cloud in fleet.clouds.items()}
 
 
 def _outline_of_workflows(workflows):

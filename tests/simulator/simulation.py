@@ -40,7 +40,7 @@ def simulate(seed, **fixed):
     kernel = Kernel(seed)
     with tempfile.TemporaryDirectory(prefix="roost-", dir=MEMORY) as folder:
         pool = Pool(kernel, Path(folder), Scenario(**fixed))
-        with pool.seams():
+        with pool.listening():
             _Simulation(pool, Faults(pool))
             kernel.run()
         _close_journals(folder)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from roost.services.access.user_logs import appending
+from roost.services.access.effects import Append
+from roost.services.access.shell import Access
 from roost.services.model.pool import Pool
+from roost.services.scheduler.shell import Scheduler
 from tests.simulator.scenario import LONG, MANY_SHORT, MEDIUM, SHORT_LEASE_S
 from tests.simulator.simulation import simulate
 
@@ -94,19 +96,35 @@ def test_it_finds_a_writer_with_no_fence():
     assert "FAULT pause of scheduler" in failure.story
 
 
-def test_it_finds_a_late_exit_taken_for_a_later_run(monkeypatch):
-    monkeypatch.setattr(Pool, "live_run", lambda pool, event: pool.runs.get((event.cluster, event.proc)))
+class PoolThatIgnoresRunNumbers(Pool):
+    def live_run(self, event):
+        return self.runs.get((event.cluster, event.proc))
+
+
+class GullibleScheduler(Scheduler):
+    def new_state(self):
+        state = super().new_state()
+        state.pool = PoolThatIgnoresRunNumbers()
+        return state
+
+
+def test_it_finds_a_late_exit_taken_for_a_later_run():
     cut_off = {"victim": "worker", "after": "run_started", "faults": ["partition"], "job_lengths_s": [3.8]}
+    cut_off |= {"services": {"scheduler": GullibleScheduler}}
     failure = first_failure(range(20), cut_off | {"machine_counts": [2], "fault_lengths_s": [(22, 23)]})
     assert "an exit is accepted that run" in failure.violation
 
 
-def test_it_finds_user_logs_that_are_not_asked_what_they_hold(monkeypatch):
-    def everything(path, records, written_through):
-        return "".join(each.text for each in records if each.position > written_through).encode()
+class AccessWithNoDoubts(Access):
+    def _carry_out(self, effect):
+        if isinstance(effect, Append):
+            effect.in_doubt = False
+        return super()._carry_out(effect)
 
-    monkeypatch.setattr(appending, "_missing", everything)
-    failure = first_failure(range(20), {"victim": "access", "after": "run_exited", "faults": ["crash"]})
+
+def test_it_finds_user_logs_that_are_not_asked_what_they_hold():
+    crash = {"victim": "access", "after": "run_exited", "faults": ["crash"]}
+    failure = first_failure(range(20), crash | {"services": {"access": AccessWithNoDoubts}})
     assert "has an event twice" in failure.violation
 
 
