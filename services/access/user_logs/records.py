@@ -1,7 +1,7 @@
 """Turning events into user log records. The same log always gives the same records."""
 
 import itertools
-import os
+import posixpath
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -214,7 +214,7 @@ def _logs_of(cluster: Cluster, proc: int) -> list[_Log]:
     mode = 0o666 & ~(umask if isinstance(umask, int) else 0o022)
     named = [(own, False)] if own == of_nodes else [(own, False), (of_nodes, True)]
     return [
-        _Log(os.path.join(str(folder), path), mode, is_nodes_log)
+        _Log(posixpath.join(str(folder), path), mode, is_nodes_log)
         for path, is_nodes_log in named
         if path and isinstance(path, str)
     ]
