@@ -1,7 +1,8 @@
-"""Asking the brokers again until they answer."""
+"""Asking the brokers again until they answer, and looking again until something is so."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 import nats.errors
@@ -33,3 +34,13 @@ async def insist(ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
             # One that has failed meanwhile must not be reported as overlooked.
             task.add_done_callback(lambda task: task.cancelled() or task.exception())
             task.cancel()
+
+
+async def wait_while(
+    condition: Callable[[], object], news: Callable[[], Awaitable[object]], patience_s: float | None = None
+) -> None:
+    """Look again at each piece of news. It is no error if the patience runs out."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(patience_s):
+            while condition():
+                await news()

@@ -26,15 +26,13 @@ class Apps(Decider[State, Core]):
     """Keeps each app's instances running, and updates them."""
 
     name, threads = "apps", 1
+    new_state = State
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.answer(ChangeApp, self.command)
         self._leads, self._can_answer = asyncio.Event(), asyncio.Event()
         self._fault: Exception | None = None
-
-    def new_state(self) -> State:
-        return State()
 
     def new_core(self, state: State) -> Core:
         return Core(state, self.now(), self.settings.scheduler if self.keeps_users_apart else None)

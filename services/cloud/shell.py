@@ -12,6 +12,7 @@ from typing import Any, TypeVar, get_args
 from roost.events import models as ev
 from roost.events.errors import RefusedError, RoostError
 from roost.events.log import Entry
+from roost.events.retrying import wait_while
 from roost.protocol import clouds
 from roost.protocol.calls import Caller, encode
 from roost.services.cloud import catalogue, inquiring, remembering
@@ -46,6 +47,7 @@ class Cloud(Decider[State, Core]):
     """Starts VMs for the jobs that no machine can take, and destroys those that are idle or have failed."""
 
     name = "cloud"
+    new_state = State
 
     def __init__(self, host: Host, *old: Any) -> None:
         super().__init__(host, *old)
@@ -60,9 +62,6 @@ class Cloud(Decider[State, Core]):
         self._has_news, self._may_revoke, self._vm_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
         # Users' questions must not take the threads that VMs are destroyed on.
         self._inquirers = ThreadPoolExecutor(2)
-
-    def new_state(self) -> State:
-        return State()
 
     def new_core(self, state: State) -> Core:
         return Core(state, self.settings.scheduler, lambda: self.system.random_bytes(2).hex())
@@ -90,11 +89,7 @@ class Cloud(Decider[State, Core]):
                 (True, DESTROYING_PATIENCE_S),
             ):
                 self.decide(WindDown(kill))
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(patience_s):
-                        while self.core.vms_to_wind_down():
-                            self._vm_ended.clear()
-                            await self._vm_ended.wait()
+                await wait_while(self.core.vms_to_wind_down, self._vm_ended.wait, patience_s)
             if left := self.core.vms_to_wind_down():
                 logger.error("these VMs may outlive the pool: %s", ", ".join(vm.id for vm in left))
         await super().stop()
@@ -113,6 +108,7 @@ class Cloud(Decider[State, Core]):
                 self._may_revoke.set()
             if isinstance(event, ev.VmEnded):
                 self._vm_ended.set()
+                self._vm_ended.clear()
             elif isinstance(event, ev.CloudBackedOff):
                 logger.warning("cloud %s is backed off: %s", event.cloud, event.reason)
             elif isinstance(event, ev.StrayDestroyed):

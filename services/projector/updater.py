@@ -5,7 +5,6 @@ the log goes quiet or there are a great many. In a lull the jobs are folded too,
 """
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -32,7 +31,6 @@ class Updater:
         self._feed = Feed(projection.cursor.sequence)
         self._feed.unhurried = True
         self._service = service
-        self._spawn = service.spawn
         self._thread = ThreadPoolExecutor(1, "projection")
         # It names the last commit that was received, and has no position.
         self.received = projection.cursor
@@ -43,7 +41,7 @@ class Updater:
         self._quiet: asyncio.TimerHandle | None = None
         self._ingesting: asyncio.Task[None] | None = None
         self._closed = False
-        self._reading = self._spawn(self._read())
+        self._reading = self._service.spawn(service.host.follower.follow(self._feed, self._gather))
 
     async def receive(self, sequence: int) -> None:
         """Wait until that commit has arrived, or this is closed."""
@@ -77,11 +75,6 @@ class Updater:
         self._arrival.set()
         if self._quiet:
             self._quiet.cancel()
-
-    async def _read(self) -> None:
-        async with contextlib.aclosing(self._service.host.follower.read(self._feed)) as arrivals:
-            async for entries in arrivals:
-                await self._gather(entries)
 
     async def _gather(self, entries: list[Entry]) -> None:
         self.received = entries[-1].skip(self.received)
@@ -119,7 +112,7 @@ class Updater:
     def _ingest_gathered(self, needs: Needs = Needs.EVENTS) -> None:
         if self._gathered and not self._closed:
             messages, self._gathered, self._gathered_bytes = self._gathered, [], 0
-            self._ingesting = self._spawn(self._ingest(messages, self._at, needs, self._ingesting))
+            self._ingesting = self._service.spawn(self._ingest(messages, self._at, needs, self._ingesting))
             self._at = max(self._at, *(message.stored_at for message in messages))
 
     async def _ingest(

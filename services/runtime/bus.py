@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -37,6 +37,7 @@ HEAD_PINGS, MACHINE_PINGS = 2, 5
 # So is one that has not reached the log for longer than an election takes.
 PROBE_S = 3
 CUT_OFF_PROBES = 4
+GOODBYE_PATIENCE_S = 3
 # Of one kind. Each has its reply within a second, so this only bounds the memory that a flood can take.
 MAX_CALLS_AT_ONCE = 50_000
 
@@ -174,8 +175,7 @@ class Bus:
                 watches.create_task(self._leave_cut_off_brokers())
 
     async def close(self) -> None:
-        with contextlib.suppress(nats.errors.Error):
-            await self.broker.stop()
+        await stop_all([self.broker])
 
     async def _leave_cut_off_brokers(self) -> None:
         failures = 0
@@ -216,6 +216,17 @@ class Bus:
 
     async def _closed(self) -> None:
         self._on_closed(RoostError("the broker closed the connection; the credentials may have been revoked"))
+
+
+async def stop_all(parts: Iterable[Subscriber | NatsBroker]) -> None:
+    """A broker that is away or hangs must not keep the process from ending."""
+
+    async def stop() -> None:
+        with contextlib.suppress(nats.errors.Error):
+            for part in parts:
+                await part.stop()
+
+    await asyncio.wait([asyncio.create_task(stop())], timeout=GOODBYE_PATIENCE_S)
 
 
 class _Refusing(BaseMiddleware):

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
@@ -35,6 +36,9 @@ class Replica(Generic[S]):
 
 
 class Decider(FollowingService, Generic[S, C]):
+    new_state: Callable[[], S]
+    """Gives that of an empty log."""
+
     def __init__(self, host: Host, *old: Any) -> None:
         super().__init__(host, *old, writes_as=self.name)
         self.clock = Clock(self.system.time(), self.system.monotonic())
@@ -42,10 +46,6 @@ class Decider(FollowingService, Generic[S, C]):
         self.forget_state()
 
     _replica = property(lambda self: self.replica)  # OLD
-
-    @abstractmethod
-    def new_state(self) -> S:
-        """That of an empty log."""
 
     @abstractmethod
     def new_core(self, state: S) -> C:

@@ -6,7 +6,7 @@ apart until it has caught up with them.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from roost.events.log import PULL_BYTES, Entry, LogReader
@@ -20,15 +20,15 @@ class Follower:
         self._has_room = asyncio.Event()
         bus.on_reconnect.append(self._reconnected)
 
-    async def read(self, feed: "Feed") -> AsyncGenerator[list[Entry]]:
-        """Every commit after the feed's, in order. Each list holds all that has arrived since the last."""
+    async def follow(self, feed: "Feed", take_in: Callable[[list[Entry]], Awaitable[None]]) -> None:
+        """Hand over every commit after the feed's, in order, for ever. The lists grow when `take_in` lags."""
         try:
             while True:
                 if feed.reader is None:
                     self._attach(feed)
                 entries = await feed.take()
                 self._has_room.set()
-                yield entries
+                await take_in(entries)
         finally:
             self._detach(feed)
             self._has_room.set()

@@ -1,7 +1,6 @@
 """The shell of a service that folds the log into a state of its own, and may stand by for another."""
 
 import asyncio
-import contextlib
 from abc import abstractmethod
 from typing import Any
 
@@ -27,7 +26,7 @@ class FollowingService(Service):
         """How far its state has come."""
 
     @abstractmethod
-    def take_in(self, entries: list[log.Entry]) -> Any:
+    def take_in(self, entries: list[log.Entry]) -> None:
         """Fold the commits that follow the cursor."""
 
     @abstractmethod
@@ -43,7 +42,7 @@ class FollowingService(Service):
     async def follow(self) -> None:
         """Returns with the state at the end of the log. It goes on from there, with snapshots."""
         self.feed = Feed(self.cursor.sequence)
-        self._following.append(self.spawn(self._follow()))
+        self._following.append(self.spawn(self.host.follower.follow(self.feed, self._arrived)))
         await self.reach_end_of_log()
         self._following.append(self.spawn(self.snapshots.keep(self.save_snapshot)))
         self.feed.unhurried = True
@@ -60,18 +59,14 @@ class FollowingService(Service):
     async def reach_end_of_log(self) -> None:
         end = await log.last_sequence(self.connection)
         while self.cursor.sequence < end:
-            await self.next_arrival(None)
+            await self.next_arrival()
 
-    async def next_arrival(self, patience_s: float | None) -> None:
+    async def next_arrival(self) -> None:
         self.feed.hurry()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._arrival.wait(), patience_s)
+        await self._arrival.wait()
 
-    async def _follow(self) -> None:
-        async with contextlib.aclosing(self.host.follower.read(self.feed)) as arrivals:
-            async for entries in arrivals:
-                if old := self.take_in(entries):
-                    await old
-                self._arrival.set()
-                self._arrival = asyncio.Event()
-                self.snapshots.are_behind.set()
+    async def _arrived(self, entries: list[log.Entry]) -> None:
+        self.take_in(entries)
+        self._arrival.set()
+        self._arrival.clear()
+        self.snapshots.are_behind.set()

@@ -2,9 +2,9 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from typing import Protocol
 
 from faststream.nats import NatsBroker
 
@@ -17,8 +17,7 @@ from roost.services.runtime import leases, snapshots, topics
 from roost.services.runtime.bus import Bus
 from roost.services.runtime.follower import Follower
 from roost.services.runtime.objects import Objects
-
-GOODBYE_PATIENCE_S = 3
+from roost.services.runtime.tasks import Tasks
 
 
 class Hosted(Protocol):
@@ -54,11 +53,11 @@ class Host:
         self.make_objects, self.make_client = make_objects, make_client
         self.snapshot_after_s, self.lease_look_s = snapshot_after_s, lease_look_s
         self.bus = Bus(address, name, self._closed, make_broker)
-        self.follower = Follower(self.bus, self.spawn)
+        self._tasks = Tasks(self.fail)
+        self.follower = Follower(self.bus, self._tasks.spawn)
         self.send_beat = self.bus.emit(topics.BEATS)
         self.services: list[Hosted] = []
         self.has_connected = asyncio.Event()
-        self._tasks: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Event()
         self._failure: BaseException | None = None
 
@@ -66,13 +65,6 @@ class Host:
     def is_retired(self) -> bool:
         """Whether the process is not to be started again."""
         return all(service.is_retired for service in self.services)
-
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run work in the background. If it raises, the process ends, to be restarted from the log."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._task_ended)
-        return task
 
     def fail(self, error: BaseException) -> None:
         """End all services and their work at once, so that nothing is written from a doubtful state."""
@@ -92,12 +84,12 @@ class Host:
         loop.set_default_executor(ThreadPoolExecutor(sum(service.threads for service in self.services)))
         for service in self.services:
             await service.prepare()
-        self.spawn(self._connect())
-        self.spawn(self._run_services())
+        self._tasks.spawn(self._connect())
+        self._tasks.spawn(self._run_services())
         await self._ended.wait()
         if self._failure is not None:
             raise self._failure
-        await asyncio.wait([asyncio.create_task(self.bus.close())], timeout=GOODBYE_PATIENCE_S)
+        await self.bus.close()
 
     async def _connect(self) -> None:
         await self.bus.broker.connect()
@@ -110,15 +102,9 @@ class Host:
 
     def _end(self) -> None:
         self._ended.set()
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         for service in self.services:
             service.cancel_work()
-
-    def _task_ended(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.fail(error)
 
     def _closed(self, error: Exception) -> None:
         if not self._ended.is_set():

@@ -14,10 +14,11 @@ from roost.events.writer import LogWriter
 from roost.protocol.calls import Caller
 from roost.services.runtime import topics
 from roost.services.runtime.answering import Answer, R
-from roost.services.runtime.bus import Subscriber
+from roost.services.runtime.bus import Subscriber, stop_all
 from roost.services.runtime.heads import heartbeat_subject, read_head
 from roost.services.runtime.host import Host
 from roost.services.runtime.leases import Lease
+from roost.services.runtime.tasks import Tasks
 
 HEARTBEAT_S = 2.0
 
@@ -43,7 +44,7 @@ class Service(ABC):
         self._beating: asyncio.Task[None] | None = None
         self._answerers: list[Subscriber] = []
         self._listeners: list[Subscriber] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks(self.fail)
         self._is_to_stop = asyncio.Event()
         host.services.append(self)
 
@@ -103,10 +104,7 @@ class Service(ABC):
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run work in the background, for as long as the service lasts. If it raises, the service fails."""
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._task_ended)
-        return task
+        return self._tasks.spawn(work)
 
     def fail(self, error: BaseException) -> None:
         """End the process, to be restarted from the log."""
@@ -145,15 +143,13 @@ class Service(ABC):
         self.cancel_work()
         if self._lease and not self.standing_by:
             await self._lease.release()
-        for subscriber in (*self._answerers, *self._listeners):
-            await subscriber.stop()
+        await stop_all([*self._answerers, *self._listeners])
 
     def ask_to_stop(self) -> None:
         self._is_to_stop.set()
 
     def cancel_work(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
 
     async def _start_serving(self) -> None:
         await self.host.has_connected.wait()
@@ -175,8 +171,3 @@ class Service(ABC):
                 topics.Beat(self.name, os.getpid(), self.standing_by), supervisor=supervisor
             )
             await asyncio.sleep(HEARTBEAT_S)
-
-    def _task_ended(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.fail(error)

@@ -15,6 +15,7 @@ from nats.aio.msg import Msg
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
+from roost.events.retrying import wait_while
 from roost.protocol import commands, orders, sharing
 from roost.protocol.calls import PAGE_BYTES, Caller, Request, encode
 from roost.protocol.object_names import environment_name
@@ -61,6 +62,7 @@ class Scheduler(Decider[State, Core]):
     """Takes submissions and commands, matches jobs to machines, and decides what each report means."""
 
     name = "scheduler"
+    new_state = State
 
     def __init__(self, host: Host, *old: Any) -> None:
         super().__init__(host, *old)
@@ -84,9 +86,6 @@ class Scheduler(Decider[State, Core]):
         self._something_ended = asyncio.Event()
         self._garbage_is_likely = asyncio.Event()
         self._has_more_to_match = asyncio.Event()
-
-    def new_state(self) -> State:
-        return State()
 
     def new_core(self, state: State) -> Core:
         # One may have died while no scheduler listened, and a job sent there would wait out its lease.
@@ -190,10 +189,9 @@ class Scheduler(Decider[State, Core]):
     async def _wait(self, request: commands.Wait, caller: Caller) -> bytes:
         pool = self.core.pool
         waiting.check_exist(pool, request.selection)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(request.patience_s):
-                while not waiting.is_settled(pool, request):
-                    await self._something_ended.wait()
+        await wait_while(
+            lambda: not waiting.is_settled(pool, request), self._something_ended.wait, request.patience_s
+        )
         return await self._with_sequence(vars(waiting.progress(pool, request)))
 
     async def _why(self, request: commands.Why, caller: Caller) -> bytes:
@@ -261,10 +259,8 @@ class Scheduler(Decider[State, Core]):
     async def _heed_revocation(self, message: Msg) -> None:
         """Replies once the log has it, and the machine that it names, if any, has ended its runs."""
         await self._heed_roster()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(roster.EMPTYING_S):
-                while self._is_emptying(message.data.decode()):
-                    await self._something_ended.wait()
+        machine = message.data.decode()
+        await wait_while(lambda: self._is_emptying(machine), self._something_ended.wait, roster.EMPTYING_S)
         await self.writer.flush()
         with contextlib.suppress(nats.errors.Error):
             await self.connection.publish(message.reply, b"")

@@ -1,10 +1,9 @@
 """The workflow service's shell. It only commits: access and the scheduler act on what they read."""
 
-import asyncio
-import contextlib
 from typing import Any, get_args
 
 from roost.events import models as ev
+from roost.events.retrying import wait_while
 from roost.protocol import steering
 from roost.protocol.calls import Caller
 from roost.protocol.privacy import censor_reasons
@@ -23,6 +22,7 @@ class Workflow(Decider[State, Core]):
     """Runs workflows: it starts each node the moment its parents are done, and takes steering commands."""
 
     name, threads = "workflow", 1
+    new_state = State
 
     def __init__(self, host: Host, *old: Any) -> None:
         super().__init__(host, *old)
@@ -38,9 +38,6 @@ class Workflow(Decider[State, Core]):
             Apps(self.host)
 
     # END OLD
-    def new_state(self) -> State:
-        return State()
-
     def new_core(self, state: State) -> Core:
         return Core(state)
 
@@ -73,7 +70,7 @@ class Workflow(Decider[State, Core]):
     async def _until_loaded(self, number: int) -> None:
         """A command may follow its workflow's submission at once."""
         await self.reach_end_of_log()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(LOADING_PATIENCE_S):
-                while (workflow := self.core.live.get(number)) and not workflow.loaded:
-                    await self.next_arrival(None)
+        live = self.core.live
+        await wait_while(
+            lambda: number in live and not live[number].loaded, self.next_arrival, LOADING_PATIENCE_S
+        )

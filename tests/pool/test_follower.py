@@ -29,14 +29,16 @@ class Process:
         return self.writer.sequence
 
     def follow(self, after):
-        feed = Feed(after)
-        return SimpleNamespace(feed=feed, arrivals=self.follower.read(feed), entries=[])
+        """The service takes in little more until its arrivals are read."""
+        service = SimpleNamespace(feed=Feed(after), arrivals=asyncio.Queue(1), entries=[])
+        self.spawn(self.follower.follow(service.feed, service.arrivals.put))
+        return service
 
 
 async def read_to(service, end):
     async with asyncio.timeout(30):
         while not service.entries or service.entries[-1].sequence < end:
-            service.entries += await anext(service.arrivals)
+            service.entries += await service.arrivals.get()
     return [entry.sequence for entry in service.entries if entry.sequence <= end]
 
 
@@ -73,7 +75,7 @@ async def test_a_service_that_is_stuck_holds_up_no_other_and_misses_nothing(proc
     start = await log.last_sequence(process.connection)
     stuck, brisk, end = process.follow(start), process.follow(start), await process.write(1)
     await asyncio.gather(read_to(stuck, end), read_to(brisk, end))
-    for _ in range(4):
+    for _ in range(6):
         await read_to(brisk, end := await process.write(1))
     assert stuck.feed.sequence < end
     assert await read_to(stuck, end) == await read_to(brisk, end) == list(range(start + 1, end + 1))
