@@ -27,9 +27,10 @@ from roost.protocol.addresses import read_address
 from roost.protocol.home import Home
 from roost.protocol.orders import Contact, Heartbeat, RunId, Start
 from roost.services.model.settings import Settings
-from roost.services.worker.machine.live_attributes import Senses
-from roost.services.worker.machine.offer import make_offer
-from roost.services.worker.process.meter import REPORT_EVERY_S
+from roost.services.platform.system import System
+from roost.services.runtime.offer import make_offer
+from roost.services.worker.machine.sensors import Sensors
+from roost.services.worker.runs.meter import REPORT_EVERY_S
 
 CPUS = 20
 JOINS_PER_S = 500
@@ -123,7 +124,10 @@ async def serve(home: Home, count: int, fleet: Fleet) -> None:
     address = read_address(home.service_address_file)
     connection = await nats.connect(**address.options())
     settings = Settings(cpus=CPUS, memory="64GB", gpus=[], attributes={ATTRIBUTE: True})
-    offer, live = make_offer(settings, Path.cwd(), address.domain, False), Senses(settings).read([])
+    offer, live = (
+        make_offer(settings, Path.cwd(), address.domain, False),
+        Sensors(settings, System()).read([]),
+    )
     names = (f"simulated{number}" for number in range(count))
     machines = {orders.order_subject(name): Machine(name, offer, live, connection, fleet) for name in names}
 

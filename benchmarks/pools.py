@@ -17,8 +17,8 @@ from roost import Client
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.sharing import ListReservations
+from roost.services.platform import tags
 from roost.services.supervisor import control
-from roost.services.worker.process import keeper
 
 # As in the peers' workloads, jobs run in place.
 TRIVIAL = {"executable": JOB, "transfer_executable": "false", "should_transfer_files": "no"}
@@ -38,7 +38,7 @@ class Pool:
         """Each of the pool's processes by name, followed by the helpers that it has started."""
         pids = {each.name: each.pid for each in self.client.services() if each.pid}
         pids["supervisor"] = int(self.home.lock_file.read_text())
-        pids["keeper"] = int((self.home.worker / keeper.LOCK_NAME).read_text())
+        pids["keeper"] = int((self.home.worker / tags.KEEPER_LOCK_NAME).read_text())
         found = {name: [psutil.Process(pid)] for name, pid in pids.items()}
         for family in found.values():
             for child in family[0].children():

@@ -65,7 +65,9 @@ class Projection:
         self._stamps: dict[Path, Stamp] = {}
         self._copy: Copy | None = None
         # With more threads, each statement takes more cpu from the jobs. Queries still run side by side.
-        self._database = statements.connect(root / f"spill-{self.folder.name}", threads="1")
+        self._database = statements.connect(
+            root / f"spill-{self.folder.name}", threads="1", async_threads="0"
+        )
         statements.plan_quickly(self._database)
         self._database.execute(
             f"CREATE SCHEMA kept; CREATE SCHEMA live; CREATE SCHEMA store; {statement('schema')};"

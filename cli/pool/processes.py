@@ -134,14 +134,15 @@ def services(as_json: options.Json = False) -> None:
 
 
 def serve(
-    name: Annotated[
-        str, typer.Argument(metavar="NAME", help="scheduler, worker, access, workflow or projector.")
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME...", help="scheduler, worker, access, workflow, apps or projector."),
     ],
 ) -> None:
-    """Run one service in the foreground, against the pool's broker."""
+    """Run services in one process in the foreground, against the pool's broker."""
     from roost.services.runtime import launch
 
-    launch.serve(name, Home())
+    launch.serve(names, Home())
 
 
 def env() -> None:

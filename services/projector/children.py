@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 import os
 import pickle
 import shutil
@@ -20,7 +21,8 @@ from roost.services.model.settings import Settings
 
 # So many for SQL, and as many again for listings of the past, which must not wait for it.
 MAX_CHILDREN = 4
-KEEP_WARM_S = 300
+# A child takes half a second to start, and 40 MB to keep. So it is kept long only while tasks keep coming.
+KEEP_WARM_S, KEEP_WARM_IN_SERIES_S = 3, 60
 WATCH_EVERY_S = 0.05
 # Python and DuckDB take this much before any query.
 OVERHEAD_MB = 200
@@ -47,6 +49,7 @@ class Children:
         self._root = root
         self._settings = settings
         self._room = {is_sql: asyncio.Semaphore(MAX_CHILDREN) for is_sql in (False, True)}
+        self._last_ended = -math.inf
         self._warm: dict[Child, asyncio.TimerHandle] = {}
 
     async def run(self, task: Task) -> None:
@@ -58,7 +61,13 @@ class Children:
             except BaseException:
                 child.end()
                 raise
-            self._warm[child] = asyncio.get_running_loop().call_later(KEEP_WARM_S, self._retire, child)
+            loop = asyncio.get_running_loop()
+            is_in_series, self._last_ended = (
+                loop.time() - self._last_ended < KEEP_WARM_IN_SERIES_S,
+                loop.time(),
+            )
+            keep_s = KEEP_WARM_IN_SERIES_S if is_in_series else KEEP_WARM_S
+            self._warm[child] = loop.call_later(keep_s, self._retire, child)
         if failure is not None:
             raise RoostError(failure)
 

@@ -2,9 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from importlib import metadata
-from typing import Any
 
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
@@ -23,14 +22,14 @@ VERSION = metadata.version("roost")
 
 class Diagnostics:
     def __init__(
-        self, service: str, home: Home, settings: Settings, more: Callable[[], dict[str, Any]] = dict
+        self, services: Sequence[str], home: Home, settings: Settings, broker_version: str | None = None
     ) -> None:
         self.settings = settings
-        self.problems = problems.Reporter(service, settings.machine)
-        self._witness = tracing.Witness(service, settings.machine)
-        self._service = service
+        self.problems = problems.Reporter(services, settings.machine)
+        self._witness = tracing.Witness(services, settings.machine)
+        self._name = ", ".join(services)
         self._home = home
-        self._more = more
+        self._broker_version = broker_version
         for handler in (self.problems, self._witness):
             logging.getLogger().addHandler(handler)
 
@@ -38,13 +37,13 @@ class Diagnostics:
         async def tell_vitals(message: Msg) -> None:
             free_mb, reserve_mb = disks.free_mb(self._home.path), self.settings.disk_reserve
             vitals = Vitals(
-                self._service,
+                self._name,
                 self.settings.machine,
                 VERSION,
                 time.time(),
                 free_mb,
                 reserve_mb,
-                **self._more(),
+                self._broker_version,
             )
             await connection.publish(message.reply, encode(vitals))
 

@@ -76,9 +76,13 @@ def read_head(home: Home) -> Head:
         ) from None
 
 
+def supervisor_id(home: Home) -> str:
+    """In the subject of heartbeats, so that each supervisor hears only its own services."""
+    return hashlib.sha256(home.service_address_file.read_bytes()).hexdigest()[:16]
+
+
 def heartbeat_subject(home: Home) -> str:
-    """One for each supervisor, so that it hears only its own services."""
-    return f"heartbeat.service.{hashlib.sha256(home.service_address_file.read_bytes()).hexdigest()[:16]}"
+    return f"heartbeat.service.{supervisor_id(home)}"
 
 
 def parse_places(text: str) -> list[tuple[str, int]]:

@@ -6,6 +6,7 @@ import logging
 import secrets
 import time
 from collections import Counter, deque
+from collections.abc import Sequence
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -14,7 +15,7 @@ from nats.js.errors import NotFoundError
 
 from roost.protocol.calls import encode
 from roost.protocol.operations import Level, Line
-from roost.services.runtime import tracing
+from roost.services.runtime import log_files, tracing
 
 STREAM, SUBJECT = "ROOST_PROBLEMS", "problems"
 MAX_KEPT, MAX_KEPT_BYTES = 10_000, 8 * 2**20
@@ -42,9 +43,9 @@ async def create_stream(connection: Nats, replicas: int) -> None:
 class Reporter(logging.Handler):
     """Sends this process's warnings and errors to the problem log, keeping them while the broker is away."""
 
-    def __init__(self, service: str, machine: str) -> None:
+    def __init__(self, services: Sequence[str], machine: str) -> None:
         super().__init__(logging.WARNING)
-        self._service = service
+        self._services = services
         self._machine = machine
         self._unsent: deque[tuple[str, Line]] = deque(maxlen=MAX_UNSENT)
         self._alike: Counter[object] = Counter()
@@ -56,7 +57,8 @@ class Reporter(logging.Handler):
         text = record.getMessage()
         if record.exc_info and record.exc_info[1]:
             text += f" ({record.exc_info[1]!r})"
-        self.add_unless_repeating((record.pathname, record.lineno), tracing.level_of(record), text)
+        service = log_files.author(record.name, self._services)
+        self.add_unless_repeating((record.pathname, record.lineno), tracing.level_of(record), text, service)
 
     def add_unless_repeating(self, kind: object, level: Level, text: str, service: str | None = None) -> None:
         if time.monotonic() > self._window_ends:
@@ -68,7 +70,7 @@ class Reporter(logging.Handler):
 
     def add(self, level: Level, text: str, service: str | None = None) -> None:
         job = (ids := tracing.current_job.get()) and "{}.{}".format(*ids)
-        line = Line(time.time(), level, service or self._service, self._machine, job, text)
+        line = Line(time.time(), level, service or ", ".join(self._services), self._machine, job, text)
         self._unsent.append((secrets.token_hex(8), line))
         self._loop.call_soon_threadsafe(self._wake.set)
 

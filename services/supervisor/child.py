@@ -2,16 +2,15 @@
 
 import asyncio
 import contextlib
-import ctypes
 import logging
 import signal
 import subprocess
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
-from roost.services.platform import processes
+from roost.services.platform import forking, processes
 from roost.services.runtime import launch
 
 FIRST_PAUSE_S = 0.05
@@ -20,26 +19,30 @@ LONGEST_PAUSE_S = 10.0
 HEALTHY_AFTER_S = 2.0
 RESTART_PATIENCE_S = 30
 LOG_EXCERPT_CHARS = 1500
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
 
 logger = logging.getLogger(__name__)
 
 
 class Child:
     def __init__(
-        self, name: str, command: list[str], log_folder: Path, on_line: Callable[[str], None] | None = None
+        self,
+        services: Sequence[str],
+        command: list[str],
+        log_folder: Path,
+        on_line: Callable[[str], None] | None = None,
     ) -> None:
         """With `on_line`, its output passes through this process, so that it is heard even on a full disk."""
         self._on_line = on_line
         self._began = 0.0
         self._is_replaced = False
-        self.name = name
-        self.log_file = log_folder / f"{name}.log"
+        self.services = services
+        self.name = services[0] if len(services) == 1 else f"process of the {', '.join(services)}"
+        self.log_file = log_folder / f"{services[0]}.log"
         self.restarts = 0
         self.quick_deaths = 0
-        self.last_heard: float | None = None
-        self.standing_by = self.is_preparing = False
+        # When this process was last heard for each service, and whether that stood by.
+        self.heartbeats: dict[str, tuple[float, bool]] = {}
+        self.is_preparing = False
         self.last_status: int | None = None
         # Before each start. If it raises, there is none, and `raise_failure` says why.
         self.prepare: Callable[[], Awaitable[None]] | None = None
@@ -47,6 +50,7 @@ class Child:
         self._died = asyncio.Event()
         self._command = command
         self._process: subprocess.Popen[bytes] | None = None
+        self._forked: subprocess.Popen[bytes] | None = None
         self._keeping: asyncio.Task[None] | None = None
 
     @property
@@ -61,6 +65,18 @@ class Child:
     def is_kept(self) -> bool:
         return self._keeping is not None and not self._keeping.done()
 
+    @property
+    def is_heard(self) -> bool:
+        return len(self.heartbeats) == len(self.services)
+
+    def heard(self, service: str, is_standby: bool = False) -> None:
+        self.heartbeats[service] = time.monotonic(), is_standby
+
+    def fork(self, run: Callable[[], NoReturn]) -> None:
+        """Have the first process be a copy of this one. `run` must wait until `start` ends its input."""
+        with contextlib.suppress(OSError), self._open_log() as log:
+            self._forked = forking.fork(self._command, log, run)
+
     def start(self) -> None:
         """Start the process, and again whenever it dies."""
         self._keeping = asyncio.create_task(self._keep_running())
@@ -68,7 +84,7 @@ class Child:
     def revive(self) -> None:
         """Start one that has retired, or was not needed so far."""
         self.retired.clear()
-        self.last_heard = None
+        self.heartbeats.clear()
         self.start()
 
     def raise_failure(self) -> None:
@@ -104,6 +120,7 @@ class Child:
     async def stop(self, patience_s: float) -> None:
         if self._keeping:
             self._keeping.cancel()
+        self._process = self._forked or self._process
         if self._process and self.pid:
             self._process.terminate()
             self._process.send_signal(signal.SIGCONT)
@@ -114,21 +131,14 @@ class Child:
 
     async def _keep_running(self) -> None:
         while True:
-            self.last_heard = None
+            self.heartbeats.clear()
             if self.prepare:
                 self.is_preparing = True
                 await self.prepare()
                 self.is_preparing = False
             self._began = time.monotonic()
             try:
-                with self._open_log() as log:
-                    self._process = subprocess.Popen(
-                        self._command,
-                        stdin=subprocess.DEVNULL,
-                        stdout=subprocess.PIPE if self._on_line else log,
-                        stderr=subprocess.STDOUT,
-                        preexec_fn=die_with_parent,
-                    )
+                self._process = self._start_process()
                 if self._process.stdout:
                     await self._pass_lines(self._process.stdout)
                 await processes.wait(self._process)
@@ -149,6 +159,22 @@ class Child:
             self.quick_deaths = self.quick_deaths + 1 if failed_to_start else 0
             await asyncio.sleep(min(LONGEST_PAUSE_S, FIRST_PAUSE_S * 2 ** min(self.quick_deaths, 10)))
 
+    def _start_process(self) -> subprocess.Popen[bytes]:
+        if forked := self._forked:
+            assert forked.stdin
+            self._forked = None
+            forked.stdin.close()
+            return forked
+        with self._open_log() as log:
+            return subprocess.Popen(
+                self._command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE if self._on_line else log,
+                stderr=subprocess.STDOUT,
+                # So that the next `roost up` finds no half of a pool. Jobs are the keeper's, and live on.
+                preexec_fn=forking.die_with_parent,
+            )
+
     def _open_log(self) -> IO[bytes]:
         self.log_file.parent.mkdir(0o700, exist_ok=True)
         return self.log_file.open("ab")
@@ -167,8 +193,3 @@ class Child:
                     on_line(line.decode(errors="replace"))
 
         await asyncio.get_running_loop().connect_read_pipe(Lines, pipe)
-
-
-def die_with_parent() -> None:
-    """So that the next `roost up` finds no half of a pool. Jobs are the keeper's, and live on."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

@@ -16,15 +16,14 @@ from roost.events.errors import NoPoolError, RoostError
 from roost.protocol.home import Home, is_locked, write_private
 from roost.services.model.settings import Settings
 from roost.services.model.settings.clouds import require_reachable
-from roost.services.platform import accounts, syncing
-from roost.services.runtime import launch
+from roost.services.platform import accounts, syncing, tags
+from roost.services.runtime import launch, leftovers
 from roost.services.runtime.heads import Head, read_head
 from roost.services.supervisor import reloading, sharing, start_progress
-from roost.services.supervisor.broker import damage, find_broker
+from roost.services.supervisor.broker import find_broker
 from roost.services.supervisor.broker.find_broker import Broker
 from roost.services.supervisor.reloading import Outcome
 from roost.services.supervisor.settings_sources import Remembered, Sources
-from roost.services.worker.process import keeper, keeper_link
 
 POLL_S = 0.02
 STOP_PATIENCE_S = 300
@@ -85,7 +84,7 @@ def up(
         syncing.sync([str(home.path), str(home.path.parent)])
         if head.places:
             write_private(home.head_file, head.model_dump_json().encode())
-        write_private(home.settings_in_use_file, wanted.model_dump_json().encode())
+        launch.use_settings(home, wanted)
         sources.save(home)
         is_ready = _start_supervisor(home, broker, claim, say)
         return Started(wanted, sources.file, broker, head, is_ready, sources.to_remember())
@@ -99,15 +98,18 @@ def down(home: Home) -> bool:
         ended.append(_end_holder(home.lock_file))
         with one_at_a_time(home), _claim(home):
             ended += [_end_holder(home.lock_file), end_keepers(home)]
-            if home.local_vms.is_dir():
-                from roost.services.cloud.drivers import local
-
-                ended.append(local.destroy_all(home))
+            # The cloud service destroys them as it stops, unless it had died.
+            for vm in leftovers.local_vms(home):
+                leftovers.destroy(vm)
+                ended.append(True)
     return any(ended)
 
 
 def repair(home: Home, say: Callable[[str], None]) -> list[str]:
     """Cut all damage out of the store of a pool that is down. Returns what was done."""
+    # Here, since it loads all the events' models, which would slow every `roost up` and `roost down`.
+    from roost.services.supervisor.broker import damage
+
     if not home.store.is_dir():
         raise NoPoolError(f"{home.path} holds no pool")
     if (replicas := read_head(home).replicas) > 1:
@@ -142,8 +144,8 @@ def end_keepers(home: Home) -> bool:
     folders = {home.worker, *home.machines.glob("*")}
     with contextlib.suppress(OSError, ValueError):
         folders.update(home.machines / name for name in launch.settings_in_use(home).machines)
-    ended = [_end_holder(folder / keeper.LOCK_NAME) for folder in folders]
-    return any([*ended, *map(keeper_link.end_leftovers, folders)])
+    ended = [_end_holder(folder / tags.KEEPER_LOCK_NAME) for folder in folders]
+    return any([*ended, *map(leftovers.kill_jobs, folders)])
 
 
 def stay_with(home: Home) -> bool:

@@ -1,30 +1,46 @@
-"""Putting back what is deleted from a pool's folder while it runs."""
+"""Looking after the folder of a pool or a worker: putting back what is deleted, and rotating the logs."""
 
+import asyncio
+import contextlib
 import fcntl
 import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
 
+from roost.events.errors import RoostError
 from roost.protocol.home import Home, write_private
 from roost.services.model.settings import Settings
-from roost.services.runtime import launch
+from roost.services.runtime import launch, log_files
+from roost.services.supervisor.health import rotation
+
+LOOK_S = 2
 
 logger = logging.getLogger(__name__)
 
 
-class Upkeep:
-    def __init__(self, home: Home) -> None:
+class Housekeeping:
+    def __init__(self, home: Home, settings: Callable[[], Settings]) -> None:
         self._home = home
+        self._settings = settings
         self._copies: dict[Path, bytes] = {}
 
-    def look(self, settings: Settings) -> None:
-        """Call every few seconds. It does not bring back a folder that was deleted as a whole."""
+    async def run(self, advice: str = "") -> None:
+        """Raises, with the `advice`, once the folder is deleted as a whole."""
+        while self._home.path.exists():
+            with contextlib.suppress(OSError):
+                self.put_back()
+            rotation.rotate(self._home.logs, self._settings().logs)
+            await asyncio.sleep(LOOK_S)
+        raise RoostError(f"{self._home.path} was deleted{advice}")
+
+    def put_back(self) -> None:
         home = self._home
         for folder in (home.logs, home.run):
             folder.mkdir(0o700, exist_ok=True)
-        launch.reopen_log(home, "supervisor")
+        log_files.reopen(home, "supervisor")
         if not home.settings_in_use_file.exists():
-            write_private(home.settings_in_use_file, settings.model_dump_json().encode())
+            launch.use_settings(home, self._settings())
         addresses = (home.user_address_file, home.service_address_file, home.supervisor_address_file)
         for file in (home.head_file, home.sources_file, *addresses):
             try:
@@ -34,7 +50,12 @@ class Upkeep:
                     write_private(file, self._copies[file])
                     logger.warning("%s was deleted while the pool ran, and is written again", file)
         if not home.lock_file.exists():
-            # It stays open for as long as this process lives.
-            lock = os.open(home.lock_file, os.O_WRONLY | os.O_CREAT, 0o600)
-            os.write(lock, b"%d" % os.getpid())
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            hold_lock(home)
+
+
+def hold_lock(home: Home) -> int:
+    """Have this process be the one that runs in the folder, for as long as it lives."""
+    lock = os.open(home.lock_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    os.write(lock, b"%d" % os.getpid())
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock

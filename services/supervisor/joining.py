@@ -1,13 +1,12 @@
 """`roost worker`: joining a shared pool, and keeping this machine's worker running in the foreground."""
 
 import asyncio
-import contextlib
-import fcntl
 import json
 import os
 import secrets
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,24 +17,29 @@ from roost.protocol.home import Home, write_private
 from roost.protocol.roster import Enrolled, Join
 from roost.services.model.settings import Settings
 from roost.services.platform import accounts, cgroups, syncing
-from roost.services.runtime import launch
+from roost.services.runtime import launch, log_files
 from roost.services.supervisor import control
 from roost.services.supervisor.child import Child
-from roost.services.supervisor.health import rotation
-from roost.services.supervisor.housekeeping import Upkeep
+from roost.services.supervisor.housekeeping import Housekeeping, hold_lock
 from roost.services.supervisor.reloading import Reloader
 from roost.services.supervisor.settings_sources import Sources
-from roost.services.worker.journal import JOURNAL_NAME, Journal
 
 UNNAMED = "worker"
 STOP_PATIENCE_S = 30
-LOOK_S = 2
 
 
 def work(
-    outer: Home, token: str | None, config: Path | None, flags: dict[str, Any], forget: bool = False
+    outer: Home,
+    token: str | None,
+    config: Path | None,
+    flags: dict[str, Any],
+    forget: bool = False,
+    holds_runs: Callable[[Path], bool] = Path.exists,
 ) -> NoReturn:
-    """Join with the token, or else go on as a machine that has joined before."""
+    """Join with the token, or else go on as a machine that has joined before.
+
+    `holds_runs` says whether a worker's folder has runs, which it must not take to another pool.
+    """
     sources = Sources.of(outer, config, flags)
     wanted = sources.load()
     is_named = "machine" in wanted.model_fields_set
@@ -51,20 +55,15 @@ def work(
         if home.is_running():
             raise RoostError(f"a worker runs in {home.path} already; give a second one a --name")
         if invitation:
-            write_private(
-                home.service_address_file,
-                asyncio.run(_join(home, invitation, wanted.machine, is_named)).encode(),
-            )
-        write_private(home.settings_in_use_file, _as_joined(home, wanted).model_dump_json().encode())
+            address = asyncio.run(_join(home, invitation, wanted.machine, is_named, holds_runs))
+            write_private(home.service_address_file, address.encode())
+        launch.use_settings(home, _as_joined(home, wanted))
         sources.save(home)
         syncing.sync(map(str, (outer.joined, outer.path, outer.path.parent, home.path)))
         # Until the next program is ready for it.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         home.logs.mkdir(0o700, exist_ok=True)
-        lock = os.open(home.lock_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        os.write(lock, str(os.getpid()).encode())
-        os.set_inheritable(lock, True)
+        os.set_inheritable(hold_lock(home), True)
     # A new program, since every job could read the token in the arguments of this one.
     os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, str(home.path)])
 
@@ -74,14 +73,16 @@ def _as_joined(home: Home, wanted: Settings) -> Settings:
     return wanted.model_copy(update=own | ({"shared_files": False} if wanted.shared_files is None else {}))
 
 
-async def _join(home: Home, invitation: Address, machine: str, is_named: bool) -> Address:
+async def _join(
+    home: Home, invitation: Address, machine: str, is_named: bool, holds_runs: Callable[[Path], bool]
+) -> Address:
     known = read_address(home.service_address_file) if home.service_address_file.exists() else None
     if known and known.authority == invitation.authority:
         # The token may have expired since, or be a new one that gives the pool's new address.
         moved = known._replace(url=invitation.url, other_urls=invitation.other_urls)
         if not await _is_refused(moved, 0):
             return moved
-    elif known and home.worker.exists() and Journal(home.worker / JOURNAL_NAME).stories:
+    elif known and home.worker.exists() and holds_runs(home.worker):
         raise RoostError(f"{home.path} holds runs of another pool. Delete it, or set another ROOST_HOME.")
     password, connection = secrets.token_hex(24), Connection(home, address=invitation)
     try:
@@ -106,14 +107,15 @@ async def _supervise(home: Home) -> int:
     address, used = read_address(home.service_address_file), launch.settings_in_use(home)
     if used.limits == "auto":
         cgroups.step_aside()
-    worker = Child("worker", launch.command("worker", home), home.logs)
+    worker = Child(["worker"], launch.command("worker", home), home.logs)
     stopped = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    reloader = Reloader(home, {"worker": worker}, heard=False, adjust=lambda new: _as_joined(home, new))
+    reloader = Reloader(home, [worker], heard=False, adjust=lambda new: _as_joined(home, new))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     worker.start()
-    upkeep = [asyncio.create_task(each) for each in (reloader.run(), _look_after(home, reloader))]
+    housekeeping = Housekeeping(home, lambda: reloader.settings).run(", so its runs are lost. Join again.")
+    upkeep = [asyncio.create_task(each) for each in (reloader.run(), housekeeping)]
     print(
         f"{used.machine} works for the pool at {address.url}, with {used.cpus} cpu(s).",
         f"Its log is {worker.log_file}.",
@@ -140,17 +142,6 @@ async def _supervise(home: Home) -> int:
     return 0
 
 
-async def _look_after(home: Home, reloader: Reloader) -> None:
-    upkeep = Upkeep(home)
-    while True:
-        with contextlib.suppress(OSError):
-            upkeep.look(reloader.settings)
-        await asyncio.sleep(LOOK_S)
-        if not home.path.exists():
-            raise RoostError(f"{home.path} was deleted, so its runs are lost. Join again.")
-        rotation.rotate(home.logs, reloader.settings.logs)
-
-
 async def _until_refused(worker: Child, address: Address) -> bool:
     while not await _is_refused(address):
         await worker.next_death()
@@ -158,5 +149,5 @@ async def _until_refused(worker: Child, address: Address) -> bool:
 
 
 if __name__ == "__main__":
-    launch.log_to_stderr()
+    log_files.to_stderr()
     os._exit(asyncio.new_event_loop().run_until_complete(_supervise(Home(sys.argv[1]))))

@@ -20,7 +20,16 @@ from roost.services.supervisor.child import Child
 from roost.services.supervisor.settings_sources import Sources
 
 # Live runs, or the supervisor itself, depend on these.
-NEED_RESTART = ("broker", "object_store", "machine", "limits", "scratch", "spare_uids", "trust_users")
+NEED_RESTART = (
+    "broker",
+    "object_store",
+    "machine",
+    "limits",
+    "scratch",
+    "spare_uids",
+    "trust_users",
+    "split_services",
+)
 # Who reads each key that is not a machine's. One that is not listed concerns every service.
 READERS = {
     "lease": ("scheduler", "worker", launch.CLOUD),
@@ -81,7 +90,7 @@ class Reloader:
     def __init__(
         self,
         home: Home,
-        children: dict[str, Child],
+        children: list[Child],
         *,
         heard: bool,
         adjust: Callable[[Settings], Settings] = lambda loaded: loaded,
@@ -114,9 +123,11 @@ class Reloader:
         old = self.settings
         new, outcome = plan(old, self._adjust(Sources.read(self._home).load()))
         concerned = [
-            child for name, child in self._children.items() if name in outcome.restarted and child.is_kept
+            child
+            for child in self._children
+            if child.is_kept and set(child.services) & set(outcome.restarted)
         ]
-        outcome.restarted = [child.name for child in concerned]
+        outcome.restarted = [name for child in concerned for name in child.services]
         try:
             await self._use(new, concerned)
         except (RoostError, OSError):
@@ -126,21 +137,20 @@ class Reloader:
 
     async def _use(self, new: Settings, concerned: list[Child]) -> None:
         self._adopt(new)
-        write_private(self._home.settings_in_use_file, new.model_dump_json().encode())
+        launch.use_settings(self._home, new)
         self.settings = new
         # Told to stop, a worker would evict its runs. Killed, it leaves them to the keeper.
         await asyncio.gather(
             *(child.restart(gently=not child.name.startswith("worker")) for child in concerned)
         )
-        if new.clouds and (cloud := self._children.get(launch.CLOUD)) and cloud.retired.is_set():
-            cloud.revive()
-            concerned = [*concerned, cloud]
-        restarts, deadline = (
-            {child: child.restarts for child in concerned},
-            time.monotonic() + START_PATIENCE_S,
-        )
+        for child in self._children:
+            if new.clouds and child.name == launch.CLOUD and child.retired.is_set():
+                child.revive()
+                concerned = [*concerned, child]
+        restarts = {child: child.restarts for child in concerned}
+        deadline = time.monotonic() + START_PATIENCE_S
         while self._heard and time.monotonic() < deadline:
-            if not (starting := [each for each in concerned if each.last_heard is None and each.is_kept]):
+            if not (starting := [each for each in concerned if each.is_kept and not each.is_heard]):
                 return
             for child in starting:
                 if child.restarts - restarts[child] >= MAX_FAILED_STARTS:

@@ -20,7 +20,7 @@ roost = Command()
 
 @pytest.fixture(scope="module")
 def file_pool(tmp_path_factory):
-    with Pool(tmp_path_factory.mktemp("pool"), ports=port_ranges(1)[0]) as pool:
+    with Pool(tmp_path_factory.mktemp("pool"), ports=port_ranges(1)[0], split_services=True) as pool:
         yield pool
 
 

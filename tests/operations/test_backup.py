@@ -108,7 +108,7 @@ def test_damaged_or_cut_backup_is_refused_and_changes_nothing(tmp_path):
 
 
 def test_job_whose_outputs_were_landing_runs_again_after_a_restore(make_pool):
-    old = make_pool()
+    old = make_pool(split_services=True)
     script("job.sh", "echo $$ >$1/pid; until [ -e $1/go ]; do sleep 0.1; done; echo made >result")
     cluster = old.submit(f"executable = job.sh\narguments = {Path.cwd()}\nshould_transfer_files = YES\nqueue")
     until(lambda: read("pid"))

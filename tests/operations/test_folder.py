@@ -88,7 +88,7 @@ async def test_start_waits_only_for_processes_that_work(tmp_path, monkeypatch):
     monkeypatch.setattr(start_progress, "tell", lambda kind, text: notes.append(text))
     monkeypatch.setattr(start_progress, "NOTE_EVERY_S", 0.05)
     monkeypatch.setattr(start_progress, "STALL_S", 0.2)
-    child = Child("scheduler", ["sleep", "300"], tmp_path)
+    child = Child(["scheduler"], ["sleep", "300"], tmp_path)
     child.start()
     try:
         assert await start_progress.until_stalled(lambda: [child]) == [child]

@@ -20,6 +20,7 @@ from roost.services.supervisor import reloading
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.health import doctor, rotation
 from roost.services.supervisor.health.alerts import Alerts
+from roost.services.supervisor.settings_sources import Sources
 from tests.operations.receivers import webhook
 from tests.pools import read, until
 
@@ -84,11 +85,11 @@ def test_reload_restarts_only_who_is_concerned(change, restarted, need_restart):
 async def test_settings_with_which_a_service_does_not_start_are_taken_back(tmp_path):
     home = Home(tmp_path)
     home.run.mkdir()
-    (sources := reloading.Sources.of(home, None, {})).save(home)
+    (sources := Sources.of(home, None, {})).save(home)
     home.settings_in_use_file.write_text((good := sources.load()).model_dump_json())
     fussy = f"cd {tmp_path}; grep -q sql_timeout.:4321 run/settings.json && exit 1; echo >up; exec sleep 60"
-    child = Child("projector", ["sh", "-c", fussy], tmp_path)
-    reloader = reloading.Reloader(home, {"projector": child}, heard=True)
+    child = Child(["projector"], ["sh", "-c", fussy], tmp_path)
+    reloader = reloading.Reloader(home, [child], heard=True)
     child.start()
     running = asyncio.create_task(reloader.run())
     try:
@@ -97,7 +98,7 @@ async def test_settings_with_which_a_service_does_not_start_are_taken_back(tmp_p
         home.settings_file.write_text("sql_timeout = 4321")
         os.kill(os.getpid(), signal.SIGHUP)
         await asyncio.to_thread(until, lambda: read(tmp_path / "up"))
-        child.last_heard = 1.0
+        child.heard("projector")
         await asyncio.to_thread(until, home.reloaded_file.exists)
     finally:
         running.cancel()
@@ -116,7 +117,9 @@ async def test_alert_reaches_the_webhook_and_the_command_as_text(tmp_path):
     text = f'"; $(touch {tmp_path}/ran) `id`\n\x1b[2J é'
     with webhook() as (url, posted):
         command = ["sh", "-c", f'printf %s "$ROOST_ALERT" > {tmp_path}/text; cat > {tmp_path}/json']
-        alerts = Alerts(lambda: AlertSettings(command=command, webhook=url), problems.Reporter("s", "m"), "m")
+        alerts = Alerts(
+            lambda: AlertSettings(command=command, webhook=url), problems.Reporter(["s"], "m"), "m"
+        )
         alerts.tell("machine", "far", True, text)
         delivering = asyncio.create_task(alerts.deliver())
         await asyncio.to_thread(until, lambda: posted and read(tmp_path / "json"))
@@ -126,7 +129,7 @@ async def test_alert_reaches_the_webhook_and_the_command_as_text(tmp_path):
 
 
 async def test_warning_that_repeats_does_not_crowd_out_others():
-    reporter = problems.Reporter("worker", "far")
+    reporter = problems.Reporter(["worker"], "far")
     for line in [1] * 1000 + [2]:
         reporter.handle(logging.LogRecord("", logging.WARNING, "file", line, "line %d", (line,), None))
     assert [line.text[:6] for _, line in reporter._unsent] == ["line 1"] * problems.MAX_ALIKE + ["line 2"]

@@ -40,7 +40,8 @@ def test_submitting_warns_of_a_job_that_can_never_run(pool, roost):
     assert roost("submit", "big.sub", "-a", "request_memory=2GB").stderr == ""
 
 
-def test_the_queue_is_listed_while_the_scheduler_is_silent(pool, roost):
+def test_the_queue_is_listed_while_the_scheduler_is_silent(make_pool, roost):
+    pool = make_pool(split_services=True)
     cluster = sleeper(pool, request_cpus=3)
     scheduler = pool.pid("scheduler")
     os.kill(scheduler, signal.SIGSTOP)

@@ -23,8 +23,8 @@ import nats.errors
 
 from roost.events.errors import RoostError
 from roost.services.platform import syncing
+from roost.services.platform.forking import die_with_parent
 from roost.services.supervisor.broker.find_broker import Broker
-from roost.services.supervisor.child import die_with_parent
 
 AT_ONCE_BYTES = 32 * 2**20
 PATIENCE_S = 60

@@ -7,9 +7,11 @@ import re
 import shutil
 import signal
 from collections.abc import Awaitable, Callable
+from typing import Any
 from urllib.parse import urlsplit
 
 import nats.errors
+from faststream.nats import NatsBroker
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 from nats.js.errors import BucketNotFoundError, KeyWrongLastSequenceError
@@ -20,6 +22,7 @@ from roost.protocol.operations import Level
 from roost.services.model.settings import Settings
 from roost.services.platform import disks, syncing
 from roost.services.runtime import leases, objects, problems, roster
+from roost.services.runtime.bus import Bus
 from roost.services.runtime.heads import SERVICE_USER, SUPERVISOR_USER, Head
 from roost.services.runtime.roster import Roster
 from roost.services.supervisor import start_progress
@@ -45,6 +48,8 @@ Pause = Callable[[], Awaitable[None]]
 
 
 class BrokerManager:
+    bus: Bus
+
     def __init__(self, home: Home, head: Head, program: Broker) -> None:
         self._home = home
         self._head = head
@@ -57,7 +62,7 @@ class BrokerManager:
             self._roster = Roster.model_validate_json(
                 home.roster_file.read_bytes() if head.authority else b"{}"
             )
-        self.child = Child("broker", [program.path, "-c", str(self._config_file)], home.logs, self._heard)
+        self.child = Child(["broker"], [program.path, "-c", str(self._config_file)], home.logs, self._heard)
         self.on_problem: Callable[[object, Level, str, str], None] = lambda *_: None
         self.child.prepare = self._mend_store
         # Called while no broker runs, when sequences that the services have seen may be given out again.
@@ -87,14 +92,15 @@ class BrokerManager:
         write_private(home.service_address_file, head.address(SERVICE_USER, port).encode())
         write_private(home.user_address_file, head.address(head.administrator_user, port).encode())
         write_private(home.supervisor_address_file, head.address(SUPERVISOR_USER, port).encode())
-        self.connection = Nats()
-        await self.connection.connect(
-            **head.address(SUPERVISOR_USER, port).options(),
-            max_reconnect_attempts=-1,
-            reconnect_time_wait=0.1,  # type: ignore[arg-type]
-            ping_interval=2 if head.replicas > 1 else 120,
-            error_cb=ignore,
+        # When the broker is away, that shows in its own restarts. A stalled one is not left for another.
+        options: dict[str, Any] = {"ping_interval": 2 if head.replicas > 1 else 120, "error_cb": _ignore}
+        self.bus = Bus(
+            head.address(SUPERVISOR_USER, port),
+            "supervisor",
+            lambda error: None,
+            lambda **usual: NatsBroker(**usual | options),
         )
+        self.connection = await self.bus.broker.connect()
 
     async def create_streams(self, settings: Settings, pause: Pause) -> None:
         """With several heads, this waits until enough of them are up."""
@@ -269,5 +275,5 @@ class BrokerManager:
         return urlsplit(url).port if url else None
 
 
-async def ignore(error: Exception) -> None:
-    """The broker's absence shows in its own restarts."""
+async def _ignore(error: Exception) -> None:
+    pass

@@ -15,9 +15,8 @@ from nats.js.errors import KeyWrongLastSequenceError
 from roost.events.errors import RefusedError
 from roost.events.retrying import RETRY_PAUSE_S
 from roost.protocol import roster as requests
-from roost.protocol.calls import encode
+from roost.protocol.calls import Caller, encode
 from roost.protocol.commands import Tail
-from roost.services.runtime.answering import Caller
 from roost.services.runtime.heads import Head
 from roost.services.runtime.roster import (
     CHANGED_SUBJECT,

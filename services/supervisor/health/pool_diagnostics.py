@@ -14,14 +14,13 @@ from nats.js.errors import NotFoundError
 
 from roost.events.errors import NotNowError, RefusedError
 from roost.protocol import operations, queries
-from roost.protocol.calls import PAGE_BYTES, encode
+from roost.protocol.calls import PAGE_BYTES, Caller, encode
 from roost.protocol.commands import ServiceInfo
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.operations import Examination, Vitals, clock_ahead_s
 from roost.protocol.selection import Selection
 from roost.services.runtime import diagnostics, problems, tracing
-from roost.services.runtime.answering import Caller
 from roost.services.supervisor.health import watchdog
 from roost.services.supervisor.health.watchdog import Watchdog
 
@@ -112,7 +111,8 @@ class PoolDiagnostics:
             for each in self._processes()
             if each.heartbeat_age_s is not None and each.heartbeat_age_s < watchdog.RECENT_S
         ]
-        awaited = sum(not each.name.startswith("worker") for each in heard) + self._watchdog.live_machines()
+        on_heads = {(each.head, each.pid) for each in heard if not each.name.startswith("worker")}
+        awaited = len(on_heads) + self._watchdog.live_machines()
         deadline = time.monotonic() + GATHER_S
         while awaited > 0 or not news.empty():
             try:

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 from roost.events.errors import RoostError
+from roost.formats.text import read_text
 from roost.protocol.calls import Request
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
@@ -111,7 +112,7 @@ def _settings(home: Home) -> Iterator[tuple[str, Any]]:
     # Never as text: in a file that does not parse, nobody can tell what is secret.
     with contextlib.suppress(OSError, ValueError):
         if file:
-            yield "settings-file.json", tomllib.loads(file.read_text("utf-8-sig"))
+            yield "settings-file.json", tomllib.loads(read_text(file))
 
 
 def _versions() -> dict[str, str]:

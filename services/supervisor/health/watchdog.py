@@ -21,7 +21,7 @@ from roost.events.writer import FencedError
 from roost.protocol import orders
 from roost.protocol.home import Home
 from roost.services.model.settings import Settings
-from roost.services.platform import disks
+from roost.services.platform.system import System
 from roost.services.runtime.heads import Head
 from roost.services.runtime.leases import Lease
 from roost.services.supervisor.health.alerts import Alerts, Kind
@@ -100,7 +100,7 @@ class Watchdog:
         wrong = f"{here} cannot reach the log: a disk is full, or too few heads are up"
         is_missing = self._log.is_missing(("log", here), after_s)
         self._note(("log", here), is_missing, wrong, f"{here} reaches the log again")
-        short = disks.shortage(self._home.store, settings.disk_reserve)
+        short = System().disk_shortage(self._home.store, settings.disk_reserve)
         self._note(("disk", here), bool(short), f"the disk of {here} {short}", f"{here} has room again")
         return has_log
 

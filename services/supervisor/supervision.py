@@ -1,0 +1,263 @@
+"""Starting a head's broker and services, keeping them running, and stopping them in order."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import nats.errors
+
+from roost.events.errors import RoostError
+from roost.protocol import calls, operations
+from roost.protocol import roster as requests
+from roost.protocol.commands import ListServices
+from roost.protocol.home import Home, write_private
+from roost.services.model.settings import Settings
+from roost.services.model.settings.clouds import require_reachable
+from roost.services.runtime import launch, topics
+from roost.services.runtime.answering import Answer
+from roost.services.runtime.heads import read_head, supervisor_id
+from roost.services.supervisor import start_progress
+from roost.services.supervisor.backups import former_heads, restoring
+from roost.services.supervisor.broker import damage
+from roost.services.supervisor.broker.find_broker import Broker
+from roost.services.supervisor.broker.manager import BrokerManager
+from roost.services.supervisor.broker.registrar import Registrar
+from roost.services.supervisor.child import Child
+from roost.services.supervisor.health.monitor import Monitor
+from roost.services.supervisor.housekeeping import Housekeeping
+from roost.services.supervisor.reloading import Reloader
+
+POLL_S = 0.01
+WATCH_S = 2.0
+STOP_PATIENCE_S = 30
+DESTROY_VMS_PATIENCE_S = 60
+MAX_QUICK_DEATHS = 3
+
+logger = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, home: Home, broker: Broker, children: list[Child]) -> None:
+        self._home = home
+        self._head = read_head(home)
+        self._broker = BrokerManager(home, self._head, broker)
+        self._broker.on_log_cut = self._log_was_cut
+        self._children = children
+        self._reloader = Reloader(home, children, heard=True, adopt=self._adopt)
+        self._monitor = Monitor(home, self._head, self._settings, self._broker, children)
+        self._housekeeping = Housekeeping(home, lambda: self._settings)
+        home.stopping_file.unlink(missing_ok=True)
+        # While `roost up` waits, a process that does not start is an error; after that it is tried for ever.
+        self._is_awaited = True
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def _settings(self) -> Settings:
+        return self._reloader.settings
+
+    @property
+    def has_started(self) -> bool:
+        return self._monitor.has_started
+
+    async def run(self) -> None:
+        """Raises what the pool cannot go on with."""
+        async with asyncio.TaskGroup() as tasks:
+            for work in (self._reloader.run(), self._monitor.run(), self._housekeeping.run()):
+                tasks.create_task(work)
+            await self._start_unless_stalled()
+            start_progress.tell("ready")
+            self._monitor.has_started = True
+            await self._watch()
+
+    async def _start_unless_stalled(self) -> None:
+        minding = asyncio.create_task(start_progress.until_stalled(self._awaited))
+        starting = asyncio.create_task(self._start())
+        try:
+            await asyncio.wait([starting, minding], return_when=asyncio.FIRST_COMPLETED)
+            if not starting.done() and self._head.replicas == 1:
+                raise RoostError("\n".join(each.why_it_does_not_start() for each in minding.result()))
+            if not starting.done():
+                self._wait_for_other_heads()
+            await starting
+        finally:
+            minding.cancel()
+            starting.cancel()
+
+    def _awaited(self) -> list[Child]:
+        return [each for each in self._children if each.is_kept and not each.is_heard] or [self._broker.child]
+
+    def _adopt(self, settings: Settings) -> None:
+        require_reachable(settings.clouds, len(self._head.places))
+        self._monitor.adopt(settings)
+
+    def _wait_for_other_heads(self) -> None:
+        self._is_awaited = False
+        start_progress.tell("waiting")
+
+    async def _start(self) -> None:
+        # The process is started by a task, so only after the next line has written its configuration.
+        self._broker.child.start()
+        await self._broker.serve(self._pause_unless_failing)
+        if not await self._other_heads_listen():
+            self._wait_for_other_heads()
+        await self._broker.create_streams(self._settings, self._pause_unless_failing)
+        await restoring.finish(self._home, self._head, self._broker.connection)
+        await self._broker.look_at_log()
+        await self._listen()
+        for service in self._children:
+            if not service.retired.is_set():
+                service.start()
+        while not all(each.is_heard or each.retired.is_set() for each in self._children):
+            await self._pause_unless_failing()
+        self._housekeeping.put_back()
+
+    async def _watch(self) -> None:
+        served_by = self._broker.child.pid
+        if self._home.restored_file.exists():
+            self._spawn(
+                former_heads.give_up(self._home, self._broker.connection, self._monitor.watchdog.hearing)
+            )
+        while True:
+            if self._head.replicas > 1:
+                await self._tell_heads(self._monitor.table.own_rows())
+            await asyncio.sleep(WATCH_S)
+            with contextlib.suppress(OSError):
+                self._broker.write_missing_files()
+            await self._check_store()
+            if self._broker.child.quick_deaths >= MAX_QUICK_DEATHS and not self._head.places:
+                await self._move_broker()
+            # A broker that has started again may lack a stream.
+            if (pid := self._broker.child.pid) and pid != served_by and self._head.replicas == 1:
+                with contextlib.suppress(nats.errors.Error, OSError):
+                    await self._broker.create_streams(self._settings, self._pause_unless_failing)
+                    served_by = pid
+            await self._broker.look_at_log()
+
+    async def _check_store(self) -> None:
+        self._broker.child.raise_failure()
+        for service in self._children:
+            if service.last_status == launch.LOG_DAMAGED:
+                service.last_status = None
+                await self._broker.look_at_log(is_suspect=True)
+
+    def _log_was_cut(self, text: str) -> None:
+        start_progress.report(text)
+        for service in self._children:
+            service.send_signal(signal.SIGKILL)
+
+    async def stop(self) -> None:
+        await self._monitor.stop()
+        # The workers go first, while the others can still record their evictions.
+        machines = (self._settings, *self._settings.machines.values())
+        patience_s = max(each.shutdown_grace for each in machines) + STOP_PATIENCE_S
+        with contextlib.suppress(OSError):
+            self._home.stopping_file.touch()
+        first = dict.fromkeys(launch.workers(self._settings), patience_s)
+        first[launch.CLOUD] = patience_s + DESTROY_VMS_PATIENCE_S
+        await asyncio.gather(*(each.stop(first[each.name]) for each in self._children if each.name in first))
+        await asyncio.gather(*(service.stop(STOP_PATIENCE_S) for service in self._children))
+        if self.has_started and self._broker.child.pid:
+            with contextlib.suppress(RoostError):
+                await self._broker.look_at_log()
+        await self._broker.child.stop(STOP_PATIENCE_S)
+        if self._head.replicas > 1 and not self._home.log_end_file.exists():
+            with contextlib.suppress(OSError):
+                damage.note_end_of_copy(self._home)
+
+    async def _move_broker(self) -> None:
+        """Another program has taken a personal pool's port while its broker was down."""
+
+        async def pause() -> None:
+            self._broker.child.raise_failure()
+            await asyncio.sleep(WATCH_S)
+
+        await self._broker.connection.close()
+        await self._broker.serve(pause)
+        await self._listen()
+        for service in self._children:
+            service.send_signal(signal.SIGKILL)
+
+    async def _other_heads_listen(self) -> bool:
+        for host, port in self._head.places[: self._head.number - 1] + self._head.places[self._head.number :]:
+            try:
+                _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), WATCH_S)
+            except OSError:
+                return False
+            writer.close()
+        return True
+
+    async def _listen(self) -> None:
+        bus, monitor = self._broker.bus, self._monitor
+        monitor.connect(bus.connection)
+        await bus.listen(
+            topics.BEATS, monitor.table.heard_service, supervisor=supervisor_id(self._home)
+        ).start()
+        await bus.listen(topics.HEADS, monitor.table.heard_head).start()
+        self._tell_heads = bus.emit(topics.HEADS)
+        registrar = Registrar(bus.connection, self._head, [self._settings.machine, *self._settings.machines])
+        handlers: dict[type[calls.Request], Callable[[Any, calls.Caller], Answer]] = {
+            ListServices: self._list_services,
+            operations.ReadProblems: monitor.pool.read_problems,
+            operations.Trace: monitor.pool.trace,
+            operations.Examine: monitor.pool.examine,
+            operations.ReadMetrics: monitor.read_metrics,
+            requests.Enrol: registrar.enrol,
+            requests.Join: registrar.join,
+            requests.Revoke: registrar.revoke,
+            requests.ListCredentials: registrar.credentials,
+        }
+        for kind, handler in handlers.items():
+            # One head answers, and the broker prefers its own.
+            await bus.answer(kind, handler, queue="supervisors", needs_log=False).start()
+        if self._head.authority:
+            self._spawn(self._broker.follow_roster())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _pause_unless_failing(self) -> None:
+        await self._check_store()
+        for child in (self._broker.child, *self._children):
+            if child.restarts >= MAX_QUICK_DEATHS and not child.is_heard and self._is_awaited:
+                raise RoostError(child.why_it_does_not_start())
+        await asyncio.sleep(POLL_S)
+
+    async def _list_services(self, request: ListServices, caller: calls.Caller) -> bytes:
+        return calls.encode(self._monitor.table.all_rows())
+
+
+async def supervise(home: Home, broker: Broker, children: list[Child]) -> None:
+    supervisor = Supervisor(home, broker, children)
+    running = asyncio.create_task(supervisor.run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    await asyncio.wait([running])
+    # Not a normal exit, which would wait for nats-py's reconnecting task, and that can ignore cancellation.
+    status = 1
+    try:
+        if not running.cancelled():
+            _tell_failure(home, running.exception())
+        # After a failure, as after a crash, the keepers hold the jobs for the next start.
+        if running.cancelled() or not supervisor.has_started or not home.path.exists():
+            await supervisor.stop()
+        status = 0 if running.cancelled() else 1
+    except Exception:
+        logger.exception("the supervisor failed to stop the pool")
+    finally:
+        os._exit(status)
+
+
+def _tell_failure(home: Home, error: BaseException | None) -> None:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    is_foreseen = isinstance(error, RoostError)
+    text = str(error) if is_foreseen else f"the supervisor met {error!r}; see {home.logs}"
+    logger.error("the supervisor failed: %s", text, exc_info=None if is_foreseen else error)
+    with contextlib.suppress(OSError):
+        write_private(home.failure_file, text.encode(errors="replace"))
+    start_progress.tell("failed", text)
