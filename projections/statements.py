@@ -60,7 +60,7 @@ def statement(name: str, **pieces: object) -> str:
 @lru_cache(maxsize=256)
 def parsed(text: str) -> duckdb.Statement:
     """For a statement that is run again and again: parsing is a fifth of the cost of a small fold."""
-    [found] = duckdb.extract_statements(text)
+    [found] = duckdb.extract_statements(text, connection=_parser().cursor())
     return found
 
 
@@ -140,6 +140,12 @@ def plan_quickly(connection: duckdb.DuckDBPyConnection) -> None:
 def give_memory_back(connection: duckdb.DuckDBPyConnection) -> None:
     """From now on, without waiting for the next allocation. Closing any database of the process ends that."""
     connection.execute("SET allocator_background_threads = true")
+
+
+@cache
+def _parser() -> duckdb.DuckDBPyConnection:
+    """DuckDB's default database would keep a thread for each cpu, and eight more."""
+    return duckdb.connect(config={"threads": 1, "async_threads": 0})
 
 
 @cache
