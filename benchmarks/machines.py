@@ -43,7 +43,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     count, watch_s = bench.size(MACHINES), bench.size(WATCH_S)
     slots, replaced = count * fleet.CPUS, count * REPLACED_EACH
     job = TRIVIAL | {"requirements": f"TARGET.{fleet.ATTRIBUTE}", "log": "jobs.log"}
-    with temporary_pool() as pool, fleet.joined(pool.home, count) as machines:
+    # As in a shared pool, which is how so many machines come together.
+    with temporary_pool(split_services=True) as pool, fleet.joined(pool.home, count) as machines:
         wait_until(lambda: machines.answered.value == count, 0.1)
         submit = lambda: pool.client.submit(job, count=slots + replaced)  # noqa: E731
         fill = Phase(pool, submit, lambda: machines.started.value >= slots)

@@ -22,6 +22,8 @@ from roost.services.supervisor import control
 
 # As in the peers' workloads, jobs run in place.
 TRIVIAL = {"executable": JOB, "transfer_executable": "false", "should_transfer_files": "no"}
+# The name of a process that hosts several.
+SERVICES = "services"
 LOG_END_CHARS = 600
 QUIET_S, QUIET_SHARE = 1.0, 0.1
 
@@ -35,8 +37,12 @@ class Pool:
     """To work in. It is the current one."""
 
     def processes(self) -> dict[str, list[psutil.Process]]:
-        """Each of the pool's processes by name, followed by the helpers that it has started."""
-        pids = {each.name: each.pid for each in self.client.services() if each.pid}
+        """Each of the pool's processes, followed by the helpers that it has started."""
+        names: dict[int, str] = {}
+        for each in self.client.services():
+            if each.pid:
+                names[each.pid] = SERVICES if each.pid in names else each.name
+        pids = {name: pid for pid, name in names.items()}
         pids["supervisor"] = int(self.home.lock_file.read_text())
         pids["keeper"] = int((self.home.worker / tags.KEEPER_LOCK_NAME).read_text())
         found = {name: [psutil.Process(pid)] for name, pid in pids.items()}
@@ -47,9 +53,9 @@ class Pool:
                         family += [child, *child.children(recursive=True)]
         return found
 
-    def memory_mb(self) -> dict[str, float]:
-        """Proportional set sizes."""
-        return self._sum(lambda process: process.memory_full_info().pss / 2**20)
+    def memory_mb(self, kind: str = "pss") -> dict[str, float]:
+        """Proportional set sizes, unless another kind is named."""
+        return self._sum(lambda process: getattr(process.memory_full_info(), kind) / 2**20)
 
     def peak_memory_mb(self) -> float:
         """The sum of each process's own peak, so shared pages count several times."""
@@ -108,7 +114,9 @@ class Pool:
 
     def restart_scheduler(self) -> float:
         """Seconds from a `kill -9` until the next scheduler has answered a command."""
-        scheduler = self.processes()["scheduler"][0]
+        scheduler = next(
+            psutil.Process(each.pid) for each in self.client.services() if each.name == "scheduler"
+        )
         began = time.perf_counter()
         scheduler.kill()
         scheduler.wait()

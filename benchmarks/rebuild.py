@@ -7,13 +7,16 @@ texts, and inserts each one's text and the five fields that most events share in
 
 import itertools
 import json
+import statistics
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import duckdb
 
 from benchmarks.made_logs import MadeLog, pool_with
 from benchmarks.measuring import Bench, Row, Target, expect, seconds
+from benchmarks.pools import SERVICES
 from roost.events.commits import Message
 
 EVENTS = 5_000_000
@@ -51,9 +54,14 @@ def measure(bench: Bench) -> Iterator[Row]:
     jobs, log = bench.size(EVENTS // EVENTS_A_JOB), MadeLog()
     with pool_with(made(log, jobs)) as pool:
         pool.rest()
-        before_s = pool.cpu_s()["projector"]
+        before_s = pool.cpu_s()[SERVICES]
         rebuild_s = seconds(lambda: list(pool.client.rebuild()))
-        cpu_s = pool.cpu_s()["projector"] - before_s
+        cpu_s = pool.cpu_s()[SERVICES] - before_s
+        with ThreadPoolExecutor(1) as beside:
+            rebuilding, answers_s = beside.submit(lambda: list(pool.client.rebuild())), []
+            while not rebuilding.done():
+                answers_s.append(seconds(pool.ask_scheduler))
+            rebuilding.result()
         expect("finished jobs", sum(row.succeeded for row in pool.client.summary(scope="history")), jobs)
     limit = log.events / bare_ingest_s(made(MadeLog(), jobs))
     yield Row(
@@ -64,3 +72,5 @@ def measure(bench: Bench) -> Iterator[Row]:
         (Target("at least", 1 / 3, LIMIT),),
         f"{1e6 * cpu_s / log.events:.1f} µs of the projector's cpu for each event",
     )
+    note = f"the median {statistics.median(answers_s) * 1000:.0f} ms, with connecting"
+    yield Row("The scheduler's slowest answer during another rebuild", max(answers_s), "s", note=note)
