@@ -12,7 +12,7 @@ from roost.formats.classad import ClassAd, Expr, quote, unparse
 from roost.formats.errors import FormatError
 from roost.formats.submit import Description
 from roost.formats.submit.commands import SPELLINGS
-from roost.formats.submit.macros import ESCAPES
+from roost.formats.submit.quoting import ESCAPES
 
 Item = Mapping[str, object] | str
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from roost.formats.submit import quote_arguments
-from roost.formats.submit.macros import literal
+from roost.formats.submit.quoting import literal
 from roost.protocol.rows import Machine
 
 CHUNK_BYTES = 64 * 1024

@@ -176,7 +176,7 @@ class AsyncDagClient:
     async def _continue(self, workflow: int, names: list[str]) -> WorkflowResult:
         from roost.formats import dag
         from roost.formats.submit import Description
-        from roost.formats.submit.macros import literal_string
+        from roost.formats.submit.quoting import literal_string
 
         if not names:
             raise RefusedError("no node is named")

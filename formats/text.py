@@ -3,7 +3,7 @@
 import os
 from typing import IO
 
-from roost.formats.errors import FormatError, show
+from roost.formats.errors import FormatError, check_text, show
 
 # Far above real use: a line for each job of the largest submission, twice over.
 MAX_FILE_BYTES = 256 * 2**20
@@ -32,17 +32,6 @@ def read_stream(file: IO[bytes], what: str, max_bytes: int = MAX_FILE_BYTES) -> 
     except UnicodeDecodeError as fault:
         line = fault.object.count(b"\n", 0, fault.start) + 1
         raise FormatError(f"line {line} of {what} is not UTF-8 text. Save it as UTF-8") from None
-
-
-def check_text(text: str, what: str) -> str:
-    """Refuse text that neither a process's arguments nor the log can carry."""
-    if "\0" in text:
-        raise FormatError(f"{what} holds a NUL character. Use plain UTF-8 text")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise FormatError(f"{what} holds bytes that are not UTF-8. Use plain UTF-8 text") from None
-    return text
 
 
 def unix_lines(text: str) -> str:

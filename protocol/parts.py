@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from roost.events.errors import RefusedError
-from roost.formats.submit import Submission
+from roost.formats.submit.submission import Submission
 from roost.protocol import commands
 from roost.protocol.calls import Request, encode
 from roost.protocol.commands import MAX_JOB_BYTES, MAX_PART_BYTES, Stored

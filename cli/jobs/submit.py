@@ -16,7 +16,7 @@ from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.errors import FormatError
 from roost.formats.submit import Description, argv
-from roost.formats.submit.macros import literal
+from roost.formats.submit.quoting import literal
 
 
 def submit(

@@ -9,8 +9,7 @@ from roost.formats.app.keys import ANY_PORT, Keys
 from roost.formats.classad import Stored
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description
-from roost.formats.submit.macros import literal
-from roost.formats.submit.quoting import join_words
+from roost.formats.submit.quoting import join_words, literal
 
 # The rest would let a job's own policy, or its end, work against the app's.
 SUBMIT_COMMANDS = """

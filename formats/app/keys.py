@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
 
-from roost.formats.text import check_text
+from roost.formats.errors import check_text
 from roost.formats.units import APP_NAME_PATTERN, Duration, DurationOrZero, Expression, Megabytes, matching
 
 WORD_PATTERN = r"[A-Za-z_][A-Za-z0-9_]{0,63}"

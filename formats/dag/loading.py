@@ -18,10 +18,9 @@ from roost.formats.dag.reading import Reader, Source
 from roost.formats.dag.rescue import rescue_number_to_use, rescue_path, save_folder, save_point_path
 from roost.formats.dag.warnings import NodeWarnings
 from roost.formats.dag.words import goal, path_in
-from roost.formats.errors import FormatError, show
+from roost.formats.errors import FormatError, check_text, show
 from roost.formats.submit import Context
 from roost.formats.submit.errors import Place
-from roost.formats.text import check_text
 
 _MOST_CYCLES = 10
 _MOST_NAMES_OF_A_CYCLE = 50

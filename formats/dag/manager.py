@@ -16,7 +16,7 @@ from roost.formats.dag.writing import write_file
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description, argv, quote_arguments
 from roost.formats.submit.errors import Place
-from roost.formats.submit.macros import literal
+from roost.formats.submit.quoting import literal
 from roost.formats.text import read_text
 
 _GETENV = (

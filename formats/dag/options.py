@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, Self
 
 from roost.formats.dag.errors import DagError
 from roost.formats.dag.words import goal, integer, natural, truth
-from roost.formats.errors import FormatError, show
+from roost.formats.errors import FormatError, check_text, show
 from roost.formats.submit.errors import Place, closest
-from roost.formats.text import check_text
 
 
 @dataclass(frozen=True)

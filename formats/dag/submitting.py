@@ -9,7 +9,7 @@ from roost.formats.dag.model import Node, Settings
 from roost.formats.dag.options import Options
 from roost.formats.dag.scripts import ScriptFacts
 from roost.formats.submit import Description
-from roost.formats.submit.macros import literal, literal_string
+from roost.formats.submit.quoting import literal, literal_string
 
 # DAGMan leaves a longer list of parents out.
 _MOST_PARENT_CHARS = 2000

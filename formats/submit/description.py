@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
-from roost.formats.errors import FormatError
+from roost.formats.errors import FormatError, check_text
 from roost.formats.submit import lint
 from roost.formats.submit.commands import SPELLINGS
 from roost.formats.submit.context import Context, Sources
@@ -16,7 +16,7 @@ from roost.formats.submit.macros import Definitions, Macros, NumberNeededError, 
 from roost.formats.submit.script import Script
 from roost.formats.submit.submission import Submission
 from roost.formats.submit.syntax import Assignment, Queue, Statement, assignment, parse
-from roost.formats.text import check_text, read_text
+from roost.formats.text import read_text
 
 _COMMAND_LINE = Place("<command line>")
 _MAPPING = Place("<description>")

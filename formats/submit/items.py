@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from roost.formats.errors import FormatError, show
+from roost.formats.errors import FormatError, check_text, show
 from roost.formats.submit.context import Context, Sources
 from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.limits import MAX_JOBS
-from roost.formats.submit.macros import ESCAPES
-from roost.formats.submit.quoting import SPACE
+from roost.formats.submit.quoting import ESCAPES, SPACE
 from roost.formats.submit.values import integer
-from roost.formats.text import check_text, split_lines
+from roost.formats.text import split_lines
 
 TOO_MANY_JOBS = (
     f"this comes to more than the limit of {MAX_JOBS:,} jobs in one submission. Submit them in parts"

@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterable
 
 from roost.formats.classad import ERROR, UNDEFINED, ClassAd, ClassAdError, Value, parse_old, unparse
-from roost.formats.errors import show
+from roost.formats.errors import check_text, show
 from roost.formats.submit.errors import Place
-from roost.formats.submit.macros import literal
 from roost.formats.submit.quoting import (
     join_words,
+    literal,
     split_old_environment,
     split_old_words,
     split_words,
     variables,
 )
-from roost.formats.text import check_text
 
 _MATCH_MACRO = re.compile(r"\$\$\((?:\[((?:[^$]|\$(?!\$\())*?)\]|([\w.]+)(?::((?:[^$)]|\$(?!\$\())*))?)\)")
 

@@ -11,21 +11,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import TypeAlias
 
-from roost.formats.errors import FormatError, show
+from roost.formats.errors import FormatError, check_text, show
 from roost.formats.submit import functions
 from roost.formats.submit.columns import Column, cells, collapse, each
 from roost.formats.submit.context import Context
 from roost.formats.submit.errors import Place
 from roost.formats.submit.limits import MAX_COLUMN_CHARS, MAX_MACRO_DEPTH, MAX_VALUE_CHARS
+from roost.formats.submit.quoting import ESCAPES
 from roost.formats.submit.syntax import Assignment
 from roost.formats.submit.template import Call, Reference, Template, compile_template, render, replace_self
-from roost.formats.text import check_text
 
 Definitions: TypeAlias = dict[str, Assignment]  # By name in lower case.
 Lazy: TypeAlias = Callable[[], Column[str]]
 
-ESCAPES = {"$": "$(DOLLAR)", "\n": "$(Roost.Newline)", "\r": "$(Roost.Return)"}
-_LITERAL = str.maketrans(ESCAPES)
+
 _FIXED = {macro[2:-1].lower(): char for char, macro in ESCAPES.items()}
 _FORMATTERS = {"INT": functions.as_integer, "REAL": functions.as_real, "STRING": functions.as_string}
 _TOO_LONG = (
@@ -334,13 +333,3 @@ def _distribution() -> tuple[str, int, int]:
     numbers = [int(part) for part in release.get("VERSION_ID", "").split(".") if part.isdecimal()]
     major, minor = [*numbers, 0, 0][:2]
     return release["NAME"].split(" ")[0], major, minor
-
-
-def literal(text: str) -> str:
-    """Text that a submit description takes as it is, and not for macros."""
-    return text.translate(_LITERAL)
-
-
-def literal_string(text: str) -> str:
-    """The same, as a ClassAd string. In a submit description only a double quote is escaped."""
-    return '"' + literal(text).replace('"', '\\"') + '"'

@@ -1,4 +1,4 @@
-"""The two syntaxes of `arguments` and `environment`.
+"""The two syntaxes of `arguments` and `environment`, and text that macros must leave alone.
 
 The new syntax has two layers. Double quotes mark it in a submit file and are gone in the job ad. Single
 quotes group words and stay in the ad.
@@ -11,11 +11,23 @@ from roost.formats.errors import FormatError, show
 
 SPACE = " \t\r\n"
 
+ESCAPES = {"$": "$(DOLLAR)", "\n": "$(Roost.Newline)", "\r": "$(Roost.Return)"}
+_LITERAL = str.maketrans(ESCAPES)
 _OLD_WORD = re.compile(r"[^ \t\r\n]+")
 _NEW_WORD = re.compile(r"(?:[^ \t\r\n']+|'[^']*')+")
 _GROUP = re.compile(r"'((?:[^']+|'')*+)'")
 _NEEDS_GROUP = re.compile(r"[ \t\r\n']+")
 _NOT_SIMPLE = re.compile(r"[\t\r\n]|  |''|\$'?\$")
+
+
+def literal(text: str) -> str:
+    """Text that a submit description takes as it is, and not for macros."""
+    return text.translate(_LITERAL)
+
+
+def literal_string(text: str) -> str:
+    """The same, as a ClassAd string. In a submit description only a double quote is escaped."""
+    return '"' + literal(text).replace('"', '\\"') + '"'
 
 
 def unquote(text: str) -> str:

@@ -32,7 +32,10 @@ def modules(folders):
     ("command", "own"),
     [
         ("roost q", ("roost.cli.", "roost.client.words")),
-        ("condor_q", ("roost.compat", "roost.formats.classad", "roost.events.facts")),
+        (
+            "condor_q",
+            ("roost.compat", "roost.formats.classad", "roost.events.facts", "roost.events.lifecycle"),
+        ),
     ],
 )
 def test_listing_the_queue_loads_only_what_it_needs(pool, command, own):
