@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 from collections.abc import AsyncGenerator
+from datetime import datetime
 from functools import cached_property
 
 import nats.errors
@@ -19,6 +20,7 @@ from roost.events.errors import RoostError
 from roost.events.retrying import ANSWER_PATIENCE_S, RETRY_PAUSE_S, insist
 
 STREAM = "ROOST_LOG"
+INFO_SUBJECT = f"{api.DEFAULT_PREFIX}.STREAM.INFO.{STREAM}"
 SUBJECT_PREFIX = "log."
 # On a commit that came from a backup: when a broker first stored it.
 STORED_AT_HEADER = "Roost-Stored-At"
@@ -91,6 +93,19 @@ async def last_sequence(connection: Nats) -> int:
 
 async def ask_last_sequence(connection: Nats, timeout_s: float) -> int:
     return (await current_info(connection, STREAM, timeout_s)).state.last_seq
+
+
+async def time_now(connection: Nats) -> float:
+    """By the clock that dates the commits. Waits for the brokers if they are away."""
+
+    async def ask() -> float:
+        # nats-py's own `stream_info` leaves the time out.
+        reply = await connection.request(INFO_SUBJECT, b"", ANSWER_PATIENCE_S)
+        if "ts" not in (info := json.loads(reply.data)):
+            raise ServiceUnavailableError
+        return datetime.fromisoformat(info["ts"]).timestamp()
+
+    return await insist(ask)
 
 
 async def current_info(

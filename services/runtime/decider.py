@@ -14,7 +14,7 @@ from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 from roost.events.commits import Batch, Cursor
-from roost.events.log import Entry
+from roost.events.log import Entry, time_now
 from roost.events.models import Event
 from roost.events.writer import FencedError
 from roost.protocol.calls import Caller, Request, encode
@@ -44,8 +44,6 @@ class Decider(FollowingService, Generic[S, C]):
         self.clock = Clock(self.system.time(), self.system.monotonic())
         self._timer: asyncio.TimerHandle | None = None
         self.forget_state()
-
-    _replica = property(lambda self: self.replica)  # OLD
 
     @abstractmethod
     def new_core(self, state: S) -> C:
@@ -97,15 +95,16 @@ class Decider(FollowingService, Generic[S, C]):
 
     def forget_state(self) -> None:
         self.replica = Replica(self.new_state(), Cursor(), 0)
-        self._has_caught_up = self._is_deciding = False
+        self._is_deciding = False
         self._set_timer(math.inf)
 
     async def catch_up(self) -> None:
         self.replica = await self.snapshots.load(self.connection) or self.replica
         await self.follow()
-        self._has_caught_up = True
 
     async def begin_deciding(self) -> None:
+        # On a quiet log no commit would set the clock, and this host's own may be far off.
+        self.clock.read(await time_now(self.connection), False, self.system.monotonic())
         await self.reach_end_of_log()
         self.core = self.new_core(self.replica.state)
         self._is_deciding = self.writer.counts_events = True
@@ -138,9 +137,8 @@ class Decider(FollowingService, Generic[S, C]):
         return encode(answer)
 
     def take_in(self, entries: list[Entry]) -> None:
-        if self._has_caught_up:
-            self._read_clock(entries)
         if self._is_deciding:
+            self._read_clock(entries)
             self._observe(entries)
         else:
             self._replay(entries)
@@ -153,7 +151,7 @@ class Decider(FollowingService, Generic[S, C]):
         await self.snapshots.save(frozen, cursor)
 
     def _read_clock(self, entries: list[Entry]) -> None:
-        monotonic, own = self.system.monotonic(), self._is_deciding and self.name
+        monotonic, own = self.system.monotonic(), self.name
         if step_s := sum(self.clock.read(each.stored_at, each.writer == own, monotonic) for each in entries):
             self.clock_stepped(step_s)
 
