@@ -15,7 +15,7 @@ from roost.protocol.calls import Caller
 from roost.services.runtime import topics
 from roost.services.runtime.answering import Answer, R
 from roost.services.runtime.bus import Subscriber, stop_all
-from roost.services.runtime.heads import heartbeat_subject, read_head
+from roost.services.runtime.heads import read_head, supervisor_id
 from roost.services.runtime.host import Host
 from roost.services.runtime.leases import Lease
 from roost.services.runtime.tasks import Tasks
@@ -165,7 +165,7 @@ class Service(ABC):
             self.standing_by, self._beating = True, self.spawn(self._beat())
 
     async def _beat(self) -> None:
-        supervisor = heartbeat_subject(self.home).rpartition(".")[2]
+        supervisor = supervisor_id(self.home)
         while True:
             await self.host.send_beat(
                 topics.Beat(self.name, os.getpid(), self.standing_by), supervisor=supervisor

@@ -8,11 +8,12 @@ from roost.services.apps.core import AFTER_ERROR_S
 from tests.apps.harness import Harness
 from tests.pools import until, write
 
-# Python loads this in each of the pool's processes. It gives two apps a fault, before and within a command.
+# Python loads this in the supervisor, of which the services are forks.
+# It gives two apps a fault, before and within a command.
 FAULTS = """
 import sys
 
-if "workflow" in sys.orig_argv:
+if "roost.services.supervisor.process" in sys.orig_argv:
     from roost.services.apps import state, steering
 
     plan, apply = steering.plan, state.State.apply

@@ -3,33 +3,24 @@
 They connect as the pool's other workers here do, since a personal pool takes no tokens.
 """
 
-import asyncio
-import contextlib
 import fcntl
 import itertools
 import os
 import shutil
 import signal
 import subprocess
-import time
 from pathlib import Path
 from typing import Any
 
-from roost.events import models as ev
 from roost.protocol.addresses import read_address
-from roost.protocol.home import Home, is_locked, write_private
+from roost.protocol.home import Home, write_private
 from roost.services.cloud.drivers import Driver, Launch, Place, is_vm_of
 from roost.services.cloud.findings import CloudError, Found
 from roost.services.model.settings import Settings
-from roost.services.platform import processes
 from roost.services.platform.accounts import DEFAULT_SCRATCH
 from roost.services.runtime import launch as services
-from roost.services.runtime import offer
-from roost.services.worker.journal import JOURNAL_NAME, Journal
-from roost.services.worker.process import keeper
+from roost.services.runtime import leftovers, offer
 
-POLL_S = 0.01
-KEEPER_PATIENCE_S = 10
 # These are the host's, and not a machine's.
 _INHERITED = ("lease", "disk_reserve", "limits", "scratch", "spare_uids", "trust_users", "shutdown_grace")
 
@@ -45,7 +36,7 @@ class Local(Driver):
     def create(self, launch: Launch) -> str:
         vm = Home(self.place.home.local_vms / launch.vm)
         try:
-            if not _has_begun(vm):
+            if not leftovers.has_begun(vm):
                 vm.run.mkdir(0o700, parents=True, exist_ok=True)
                 write_private(vm.settings_in_use_file, self._settings(launch).model_dump_json().encode())
                 self._start(vm)
@@ -56,22 +47,22 @@ class Local(Driver):
     def find(self) -> list[Found]:
         self._children = [child for child in self._children if child.poll() is None]
         found = []
-        for vm in _all_vms(self.place.home):
+        for vm in leftovers.local_vms(self.place.home):
             if not is_vm_of(self.place.cloud, name := vm.path.name):
                 continue
-            if not _has_begun(vm):
+            if not leftovers.has_begun(vm):
                 shutil.rmtree(vm.path, ignore_errors=True)
                 continue
             if vm.service_address_file.read_bytes() != self.place.home.service_address_file.read_bytes():
                 # The pool has started anew, on another port. The keeper holds the runs meanwhile.
-                _end(vm.lock_file, signal.SIGKILL)
+                leftovers.end_holder(vm.lock_file, signal.SIGKILL)
                 self._start(vm)
             reason = f"its worker ended; see {self._log_file}"
             found.append(Found(name, name, "running" if vm.is_running() else "stopped", reason))
         return found
 
     def destroy(self, provider_id: str) -> None:
-        _destroy(Home(self.place.home.local_vms / provider_id))
+        leftovers.destroy(Home(self.place.home.local_vms / provider_id))
 
     @property
     def _log_file(self) -> Path:
@@ -88,7 +79,7 @@ class Local(Driver):
 
     def _free_ports(self) -> tuple[int, int]:
         """From the far end, since the pool's own workers take their ranges from the near one."""
-        others = (each for each in _all_vms(self.place.home) if _has_begun(each))
+        others = (each for each in leftovers.local_vms(self.place.home) if leftovers.has_begun(each))
         taken = {services.settings_in_use(each).ports for each in others}
         ranges = [offer.port_range(place) for place in reversed(range(1, offer.PORT_RANGES))]
         return next(itertools.chain((each for each in ranges if each not in taken), ranges))
@@ -116,45 +107,3 @@ class Local(Driver):
                 start_new_session=True,
             )
         self._children.append(worker)
-
-
-def destroy_all(home: Home) -> bool:
-    """For `roost down`, when no cloud service was left to do it."""
-    vms = _all_vms(home)
-    for vm in vms:
-        _destroy(vm)
-    return bool(vms)
-
-
-def _all_vms(home: Home) -> list[Home]:
-    return [Home(folder) for folder in sorted(home.local_vms.glob("*"))]
-
-
-def _has_begun(vm: Home) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        return vm.is_running() or vm.lock_file.stat().st_size > 0
-    return False
-
-
-def _destroy(vm: Home) -> None:
-    _end(vm.lock_file, signal.SIGKILL)
-    # The keeper kills its runs as it ends. The journal names them in case it has died.
-    _end(vm.worker / keeper.LOCK_NAME, signal.SIGTERM)
-    if (journal := vm.worker / JOURNAL_NAME).exists():
-        stories = Journal(journal).stories.values()
-        live = {each.taken_up.tag for each in stories if not each.count(ev.FinalReport)}
-        asyncio.run(processes.kill_all(live))
-    if _has_begun(vm) and (scratch := services.settings_in_use(vm).scratch):
-        shutil.rmtree(scratch, ignore_errors=True)
-    vm.lock_file.unlink(missing_ok=True)
-    shutil.rmtree(vm.path, ignore_errors=True)
-
-
-def _end(lock_file: Path, number: int) -> None:
-    deadline = time.monotonic() + KEEPER_PATIENCE_S
-    while is_locked(lock_file):
-        if time.monotonic() > deadline + KEEPER_PATIENCE_S:
-            raise CloudError("doubt", f"the process that holds {lock_file} does not end")
-        with contextlib.suppress(ValueError, ProcessLookupError):
-            os.kill(int(lock_file.read_text()), number if time.monotonic() < deadline else signal.SIGKILL)
-        time.sleep(POLL_S)
