@@ -58,8 +58,10 @@ def worker(
 ) -> None:
     """Offer this machine to a shared pool, in the foreground, until it is stopped."""
     from roost.services.supervisor import joining
+    from roost.services.worker import journal
 
-    joining.work(Home(), join, config, {"machine": name, "cpus": cpus, "memory": memory}, forget)
+    flags = {"machine": name, "cpus": cpus, "memory": memory}
+    joining.work(Home(), join, config, flags, forget, journal.holds_runs)
 
 
 def add(
