@@ -17,6 +17,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable, Collection
 from typing import Any
 
 from roost.services.platform import children, spawning, tags
@@ -60,7 +61,13 @@ class Process:
 
 
 class Keeper:
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        now: Callable[[], float] = time.monotonic,
+        find: Callable[[Collection[int]], dict[int, list[int]]] = tags.find,
+        kill: Callable[[Collection[int], int], None] = tags.signal_all,
+    ) -> None:
+        self._now, self._find, self._kill = now, find, kill
         self._identity = os.urandom(8).hex()
         self._selector = selectors.DefaultSelector()
         self._latest: dict[int, Process] = {}
@@ -70,7 +77,7 @@ class Keeper:
         self._worker: socket.socket | None = None
         self._received = bytearray()
         self._unsent = bytearray()
-        self._lease_ends = time.monotonic() + FIRST_LEASE_S
+        self._lease_ends = now() + FIRST_LEASE_S
         self._quitting = False
         self._send_at = self._own_peak_kb = self._next_look = 0.0
 
@@ -105,7 +112,7 @@ class Keeper:
 
     @property
     def _expired(self) -> bool:
-        return time.monotonic() >= self._lease_ends
+        return self._now() >= self._lease_ends
 
     def _quit(self) -> None:
         self._quitting, self._lease_ends = True, 0.0
@@ -143,14 +150,14 @@ class Keeper:
             case "spawn" if process is None or process.attempt < message["attempt"]:
                 self._spawn(message)
             case "signal" if process and process.pid in self._by_pid:
-                everyone = tags.find([process.tag]).get(process.tag, []) if message["all"] else []
-                tags.signal_all({process.pid, *everyone}, message["number"])
+                everyone = self._find([process.tag]).get(process.tag, []) if message["all"] else []
+                self._kill({process.pid, *everyone}, message["number"])
             case "forget" if process:
                 del self._latest[process.tag]
                 if process.pid in self._by_pid:
-                    tags.signal_all([process.pid], signal.SIGKILL)
+                    self._kill([process.pid], signal.SIGKILL)
             case "renew" if not self._quitting:
-                self._lease_ends = time.monotonic() + message["lease_s"]
+                self._lease_ends = self._now() + message["lease_s"]
             case "quit":
                 self._quit()
 
