@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import Literal
 
 from roost.events.facts import slot_name
-from roost.formats import submit
 from roost.formats.classad import ClassAd, format_long
+from roost.formats.submit import launch
+from roost.formats.submit.values import signal_number
 from roost.protocol.orders import Start
 from roost.protocol.transfers import Stream
 from roost.services.model.settings.machine import MachineSettings
@@ -56,7 +57,7 @@ class Plan:
         self.slot = ClassAd({**place, **share, **self._assigned()}, machine)
         # A job's requests are what it was given, whatever expressions they were.
         given = {f"Request{name}": amount for name, amount in share.items() if match.slot}
-        self.job = submit.substitute_match(ClassAd.from_stored(order.job | given), self.slot)
+        self.job = launch.substitute_match(ClassAd.from_stored(order.job | given), self.slot)
         self.owner = str(order.job.get("Owner", ""))
         self.iwd = self.text("Iwd") or "/"
         mode = self.text("ShouldTransferFiles").upper()
@@ -205,12 +206,12 @@ class Plan:
     def _signal(self, name: str) -> int | None:
         with contextlib.suppress(ValueError):
             if isinstance(value := self.job.evaluate(name), int | str):
-                return submit.signal_number(value)
+                return signal_number(value)
         return None
 
     @cached_property
     def _arguments(self) -> list[str]:
-        return submit.argv(self.job)
+        return launch.argv(self.job)
 
     @cached_property
     def _variables(self) -> dict[str, str]:
@@ -219,7 +220,7 @@ class Plan:
             **dict.fromkeys(
                 ("TMPDIR", "TMP", "TEMP"), f"{scratch}/{TEMPORARY}" if self.as_in_place else scratch
             ),
-            **submit.environment(self.job),
+            **launch.environment(self.job),
             "BATCH_SYSTEM": "HTCondor",
             "_CONDOR_SCRATCH_DIR": scratch,
             "_CONDOR_JOB_IWD": self._cwd_inside,

@@ -50,8 +50,7 @@ class Worker(Service):
 
     name = "worker"
 
-    def __init__(self, host: Host, *old: Any, keepers: type[KeeperLink] = KeeperLink) -> None:
-        host = Host(host, *old) if old else host  # type: ignore[arg-type]  # OLD
+    def __init__(self, host: Host, keepers: type[KeeperLink] = KeeperLink) -> None:
         machine, self._folder = host.settings.machine, host.home.worker
         if machine in host.settings.machines:
             self.name, self._folder = f"worker.{machine}", host.home.machines / machine
