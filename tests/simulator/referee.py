@@ -34,7 +34,8 @@ class Run:
     suspended_at: float | None = None
     final_report: ev.FinalReport | None = None
     exit: ev.ExitAccepted | None = None
-    awaits_landing: bool = False
+    has_outputs: bool = False
+    landing: ev.OutputsLanded | ev.OutputsFailed | None = None
     has_kept_files: bool = False
     ended: bool = False
     is_closed: bool = False
@@ -175,7 +176,7 @@ class Referee:
             self._check_room(run.match.machine)
         elif isinstance(event, ev.DeliveryAsked):
             self.once("delivery of", name)
-            run.awaits_landing = True
+            run.has_outputs = True
         elif isinstance(event, ev.OutputsLanded | ev.OutputsFailed):
             self._landed(event, run, job, name)
         elif isinstance(event, ev.Report):
@@ -192,13 +193,14 @@ class Referee:
                 job and job.live is run and is_true, f"an exit is accepted that run {name} did not report"
             )
             self.once("accepted exit of", name)
-            run.exit, run.awaits_landing = event, bool(event.outbox)
+            run.exit, run.has_outputs = event, bool(event.outbox)
         elif isinstance(event, ev.RunClosed):
             self.once("closing of", name)
             self.counts[f"run {event.outcome}"] += 1
             run.forced = event.outcome == "removed" and FORCED in event.reason
             self._require(
-                run.forced or not run.awaits_landing, f"run {name} is closed before its outputs land"
+                run.forced or run.landing or not run.has_outputs,
+                f"run {name} is closed before its outputs land",
             )
             run.is_closed = True
             job.live, job.accepted = None, run.exit if event.outcome == "completed" else None
@@ -207,7 +209,7 @@ class Referee:
             self._ended(run, name)
 
     def _landed(self, event, run, job, name):
-        run.awaits_landing = False
+        run.landing = event
         if isinstance(event, ev.OutputsLanded):
             self.once("landing of", name)
             self.counts["delivery by a release"] += run.is_closed and not run.forced
