@@ -168,8 +168,7 @@ class Keeper(keeper.Keeper):
     """The real one's memory and orders, without its socket and its system calls."""
 
     def __init__(self, kernel, system, on_spawn):
-        super().__init__()
-        self._system, self._lease_ends = system, system.monotonic() + keeper.FIRST_LEASE_S
+        super().__init__(system.monotonic, system.find, system.signal)
         self._identity = system.random_bytes(8).hex()
         self._selector.close()
         self.kernel, self._on_spawn = kernel, on_spawn
@@ -189,21 +188,6 @@ class Keeper(keeper.Keeper):
             self._obey(order)
             if order["do"] in ("renew", "quit"):
                 self._look()
-
-    @property
-    def _expired(self):
-        return self._system.monotonic() >= self._lease_ends
-
-    def _obey(self, order):
-        process = self._latest.get(order.get("tag", 0))
-        if order["do"] == "renew" and not self._quitting:
-            self._lease_ends = self._system.monotonic() + order["lease_s"]
-        elif order["do"] in ("signal", "forget") and process:
-            self._system.signal({process.pid} & self._by_pid.keys(), order.get("number", signal.SIGKILL))
-            if order["do"] == "forget":
-                del self._latest[process.tag]
-        else:
-            super()._obey(order)
 
     def _left_by(self, link):
         if self._worker is link:
