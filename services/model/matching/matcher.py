@@ -226,6 +226,9 @@ class Matcher:
                 yield ev.RoomReleased(occurred_at=now, cluster=hold.cluster, proc=hold.proc)
 
     def _could_use(self, applicant: Applicant, places: list[Place], hold: ev.RoomHeld, now: float) -> bool:
+        # A machine soon answers a new scheduler, or else is marked absent.
+        if any(not machine.is_heard and machine.absent_reason is None for machine, _ in places):
+            return True
         # A quota or licence that the evicted runs still have will come free with their room.
         stopping = any(run.eviction for machine, _ in places for run in machine.runs.values())
         return (stopping and not hold.backfill) or placement.choose(
