@@ -49,14 +49,14 @@ class Cloud(Decider[State, Core]):
     name = "cloud"
     new_state = State
 
-    def __init__(self, host: Host, *old: Any) -> None:
-        super().__init__(host, *old)
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
         for kind in get_args(Command):
             self.answer(kind, self._command)
         self.answer(clouds.ListImages, self._images)
         self.answer(clouds.ListPrices, self._prices)
         self.threads = len(self.settings.clouds | remembering.read(self.home)) + 2
-        self._tokens = Tokens(self.home, self.host.make_client)
+        self._tokens = Tokens(self.home, host.make_client)
         self._drivers: dict[str, Driver] = {}
         self._alarms: dict[str, asyncio.Event] = {}
         self._has_news, self._may_revoke, self._vm_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()

@@ -6,7 +6,6 @@ import logging
 import tempfile
 from collections.abc import AsyncGenerator
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
@@ -64,8 +63,8 @@ class Projector(Service):
 
     _updater: Updater
 
-    def __init__(self, host: Host, *old: Any) -> None:
-        super().__init__(host, *old)
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
         self._children = Children(self.home.projections, self.settings)
         self._listing_turns, self._sql_turns = Turns(), Turns()
         self._copying = asyncio.Lock()

@@ -5,14 +5,10 @@ import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypeVar
 
-from nats.aio.msg import Msg
-from pydantic import TypeAdapter, ValidationError
-
 from roost.events.errors import NotNowError, RefusedError, RoostError
 from roost.formats.errors import FormatError
 from roost.protocol import calls, nats_patches
-from roost.protocol.calls import REPLY_WITHIN_S, Status
-from roost.protocol.calls import Caller as Caller
+from roost.protocol.calls import REPLY_WITHIN_S, Caller, Status
 
 # A client that shows pages as they come may be stopped in a pager, so it gets longer than one that waits.
 FORGET_WAITING_S = 10
@@ -34,22 +30,12 @@ nats_patches.distrust_users_headers()
 def refusal(error: Exception) -> Reply:
     """What a caller is told of an error. Call it while the error is being handled."""
     status, text = Status.NOT_NOW if isinstance(error, NotNowError) else Status.REFUSED, str(error)
-    if isinstance(error, ValidationError):
-        fault = error.errors()[0]
-        text = f"bad request: {'.'.join(map(str, fault['loc']))}: {fault['msg']}"
-    elif not isinstance(error, RoostError | FormatError):
+    if not isinstance(error, RoostError | FormatError):
         logger.exception("a call failed")
         text = f"internal error, recorded in the pool's logs folder: {error!r}"
     return status, text[:MAX_REFUSAL_CHARS].encode(errors="replace")
 
 
-# OLD
-def validating(kind: type[R], handler: Callable[[R, Caller], Answer]) -> Callable[[bytes, Caller], Answer]:
-    adapter = TypeAdapter(kind)
-    return lambda body, caller: handler(adapter.validate_json(body), caller)
-
-
-# END OLD
 class _Call:
     def __init__(self, start: Callable[[], Answer]) -> None:
         self.page = 0
@@ -97,14 +83,6 @@ class Calls:
     def __init__(self) -> None:
         self._calls: dict[Caller, _Call] = {}
 
-    # OLD
-    async def reply_to(
-        self, message: Msg, start: Callable[[bytes, Caller], Answer]
-    ) -> tuple[bytes, dict[str, str]]:
-        status, body = await self.reply(message.headers or {}, lambda caller: start(message.data, caller))
-        return body, {calls.STATUS_HEADER: status.value}
-
-    # END OLD
     async def reply(self, headers: dict[str, str], start: Callable[[Caller], Answer]) -> Reply:
         try:
             caller, page = Caller.of(headers), int(headers.get(calls.PAGE_HEADER, 0))

@@ -17,11 +17,11 @@ from faststream.nats.security import NatsUserPassword
 from faststream.nats.subscriber.usecases import LogicSubscriber
 from nats.aio.client import Client as Nats
 from nats.js.api import PubAck
-from pydantic import TypeAdapter
+from pydantic import RootModel, TypeAdapter, ValidationError, create_model
 
 from roost.events import log
 from roost.events.commits import Commit
-from roost.events.errors import RoostError
+from roost.events.errors import RefusedError, RoostError
 from roost.events.writer import Publish
 from roost.protocol import calls, nats_patches
 from roost.protocol.addresses import Address
@@ -96,12 +96,13 @@ class Bus:
         needs_log: bool = True,
     ) -> Subscriber:
         """Answer calls of one kind, concurrently. The handler is a coroutine or yields pages."""
+        model = _as_model(kind)  # type: ignore[arg-type]
 
-        async def reply(request: kind):  # type: ignore[valid-type, no-untyped-def]
+        async def reply(request: model):  # type: ignore[valid-type, no-untyped-def]
             headers = self.broker.context.get_local("message").headers
             if until_ready:
                 await until_ready()
-            status, body = await self._calls.reply(headers, partial(handler, request))
+            status, body = await self._calls.reply(headers, partial(handler, request.root))  # type: ignore[attr-defined]
             # A caller waits for as long as it hears that the work goes on, and none does without the log.
             if status == Status.PENDING and needs_log and not await self._reaches_log():
                 raise SkipMessage
@@ -111,7 +112,7 @@ class Bus:
             kind.subject,
             queue=queue,
             max_workers=MAX_CALLS_AT_ONCE,
-            decoder=_decoder(_adapter(kind).validate_json),
+            decoder=_decoder(model.model_validate_json),
             title=kind.__name__,
             description=kind.__doc__,
         )
@@ -239,8 +240,15 @@ class _Refusing(BaseMiddleware):
             raise
         except Exception as error:
             if (subject := msg.raw_message.subject).startswith(calls.SUBJECT_PREFIX):
-                return _response(refusal(error))
+                return _response(
+                    refusal(_bad_request(error) if isinstance(error, ValidationError) else error)
+                )
             logger.warning("a message on %s was dropped: %r", subject, error)
+
+
+def _bad_request(error: ValidationError) -> RefusedError:
+    fault = error.errors()[0]
+    return RefusedError(f"bad request: {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
 
 
 def _response(reply: Reply) -> NatsResponse:
@@ -254,6 +262,12 @@ def _decoder(decode: Callable[[bytes], T]) -> Callable[[NatsMessage], Awaitable[
         return decode(message.body)
 
     return decoder
+
+
+@cache
+def _as_model(kind: type[calls.Request]) -> type[RootModel[Any]]:
+    """Given a bare dataclass, FastStream describes the first type by name that it refers to instead."""
+    return create_model(f"{kind.__name__}Call", __base__=RootModel, root=(kind, ...))
 
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

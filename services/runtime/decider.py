@@ -39,8 +39,8 @@ class Decider(FollowingService, Generic[S, C]):
     new_state: Callable[[], S]
     """Gives that of an empty log."""
 
-    def __init__(self, host: Host, *old: Any) -> None:
-        super().__init__(host, *old, writes_as=self.name)
+    def __init__(self, host: Host) -> None:
+        super().__init__(host, writes_as=self.name)
         self.clock = Clock(self.system.time(), self.system.monotonic())
         self._timer: asyncio.TimerHandle | None = None
         self.forget_state()

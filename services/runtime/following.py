@@ -2,7 +2,6 @@
 
 import asyncio
 from abc import abstractmethod
-from typing import Any
 
 from roost.events import log
 from roost.events.commits import Cursor
@@ -13,9 +12,9 @@ from roost.services.runtime.snapshots import Snapshots
 
 
 class FollowingService(Service):
-    def __init__(self, host: Host, *old: Any, writes_as: str) -> None:
-        super().__init__(host, *old)
-        self.snapshots = Snapshots(self.home, self.name, self.host.snapshot_after_s)
+    def __init__(self, host: Host, writes_as: str) -> None:
+        super().__init__(host)
+        self.snapshots = Snapshots(self.home, self.name, host.snapshot_after_s)
         self._take_over_log = self.declare_writer(writes_as)
         self._arrival = asyncio.Event()
         self._following: list[asyncio.Task[None]] = []

@@ -81,10 +81,6 @@ def supervisor_id(home: Home) -> str:
     return hashlib.sha256(home.service_address_file.read_bytes()).hexdigest()[:16]
 
 
-def heartbeat_subject(home: Home) -> str:
-    return f"heartbeat.service.{supervisor_id(home)}"
-
-
 def parse_places(text: str) -> list[tuple[str, int]]:
     places = [_parse_place(each.strip()) for each in text.split(",")]
     if len(places) not in HEAD_COUNTS:

@@ -26,7 +26,6 @@ class Hosted(Protocol):
     threads: int
     is_retired: bool
 
-    async def prepare(self) -> None: ...
     async def run(self) -> None: ...
     def ask_to_stop(self) -> None: ...
     def cancel_work(self) -> None: ...
@@ -82,8 +81,6 @@ class Host:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stop)
         loop.set_default_executor(ThreadPoolExecutor(sum(service.threads for service in self.services)))
-        for service in self.services:
-            await service.prepare()
         self._tasks.spawn(self._connect())
         self._tasks.spawn(self._run_services())
         await self._ended.wait()

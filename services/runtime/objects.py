@@ -23,11 +23,6 @@ from nats.js.errors import NotFoundError
 
 from roost.events.log import NO_MESSAGE_CODE, current_info
 from roost.protocol.addresses import Address
-from roost.protocol.object_names import checkpoint_name as checkpoint_name  # OLD
-from roost.protocol.object_names import environment_name as environment_name  # OLD
-from roost.protocol.object_names import outputs_name as outputs_name  # OLD
-from roost.protocol.object_names import parse_name as parse_name  # OLD
-from roost.protocol.object_names import sources_name as sources_name  # OLD
 from roost.services.runtime.bulk_link import (
     CHUNK_BYTES,
     MAX_PATIENCE_S,

@@ -32,8 +32,7 @@ class Service(ABC):
     threads = min(32, (os.cpu_count() or 1) + 4)
     """What it adds to the process's default executor."""
 
-    def __init__(self, host: Host, *old: Any) -> None:
-        host = Host(host, *old) if old else host  # type: ignore[arg-type]  # OLD
+    def __init__(self, host: Host) -> None:
         self.host, self.system = host, host.system
         self.home, self.settings, self.address = host.home, host.settings, host.address
         self.on_reconnect, self.emit = host.bus.on_reconnect, host.bus.emit
@@ -48,22 +47,6 @@ class Service(ABC):
         self._is_to_stop = asyncio.Event()
         host.services.append(self)
 
-    # OLD
-    has_connected = property(lambda self: self.host.has_connected)
-
-    async def serve(self) -> None:
-        await self.host.serve()
-
-    async def tell(self, subject: str, body: bytes) -> None:
-        import contextlib
-
-        import nats.errors
-
-        if self.connection.is_connected:
-            with contextlib.suppress(nats.errors.ConnectionClosedError, nats.errors.OutboundBufferLimitError):
-                await self.connection.publish(subject, body)
-
-    # END OLD
     async def prepare(self) -> None:  # noqa: B027
         """Do what cannot wait until the broker is reached."""
 
@@ -152,6 +135,7 @@ class Service(ABC):
         self._tasks.cancel()
 
     async def _start_serving(self) -> None:
+        await self.prepare()
         await self.host.has_connected.wait()
         await self.start()
         for answerer in self._answerers:

@@ -64,8 +64,8 @@ class Scheduler(Decider[State, Core]):
     name = "scheduler"
     new_state = State
 
-    def __init__(self, host: Host, *old: Any) -> None:
-        super().__init__(host, *old)
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
         for kind in dispatch.COMMANDS:
             self.answer(kind, self._command)
         self.answer(commands.StoreEnvironment, self._store_environment)
@@ -78,7 +78,7 @@ class Scheduler(Decider[State, Core]):
         self.answer(sharing.ReadCheckpoint, self._read_checkpoint)
         self.listen(topics.HEARTBEATS, self._heartbeat_arrived)
         self._order, self._ask_for_heartbeats = self.emit(topics.ORDERS), self.emit(topics.ROLL_CALLS)
-        self._objects = self.host.make_objects(self.address)
+        self._objects = host.make_objects(self.address)
         self._orders: asyncio.Queue[list[Any]] = asyncio.Queue()
         self._heartbeats = Heartbeats()
         self._last_heard: dict[str, float] = {}

@@ -1,6 +1,6 @@
 """The workflow service's shell. It only commits: access and the scheduler act on what they read."""
 
-from typing import Any, get_args
+from typing import get_args
 
 from roost.events import models as ev
 from roost.events.retrying import wait_while
@@ -24,20 +24,12 @@ class Workflow(Decider[State, Core]):
     name, threads = "workflow", 1
     new_state = State
 
-    def __init__(self, host: Host, *old: Any) -> None:
-        super().__init__(host, *old)
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
         for kind in get_args(Command):
             self.answer(kind, self._steer)
         self.answer(steering.WhyNode, self._why)
 
-    # OLD
-    async def prepare(self) -> None:
-        from roost.services.apps.shell import Apps
-
-        if not any(isinstance(each, Apps) for each in self.host.services):
-            Apps(self.host)
-
-    # END OLD
     def new_core(self, state: State) -> Core:
         return Core(state)
 

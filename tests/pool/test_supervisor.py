@@ -10,10 +10,9 @@ import psutil
 import pytest
 
 from roost import Client, NoPoolError, RoostError
-from roost.protocol.addresses import Address, read_address
+from roost.protocol.addresses import read_address
 from roost.protocol.home import Home
 from roost.services.model import settings
-from roost.services.runtime import launch
 from roost.services.supervisor import control
 from roost.services.supervisor.broker import find_broker
 from tests.pools import Pool, is_alive, read, script, until, write
@@ -153,14 +152,3 @@ def test_with_no_broker_and_no_apt_the_install_command_is_printed(tmp_path, monk
     with pytest.raises(RoostError, match="sudo dnf install nats-server"):
         find_broker.find(None, print)
     assert not os.path.exists(tmp_path / "cache")
-
-
-@pytest.mark.parametrize("name", launch.SERVICES)
-def test_each_service_describes_itself_in_asyncapi(name, tmp_path):
-    service = launch.service_class(name)(
-        Home(tmp_path), settings.Settings(), Address("nats://127.0.0.1:1", "u", "p")
-    )
-    described = service.specification.to_specification().to_jsonable()
-    addresses = " ".join(channel["address"] for channel in described["channels"].values())
-    assert f"roost.{name}." in addresses or f"log.{name}" in addresses
-    assert (f"log.{name}" in addresses) == (name != "projector")

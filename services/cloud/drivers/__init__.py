@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from roost.protocol.addresses import TOKEN_PREFIX
 from roost.protocol.home import Home
-from roost.services.cloud.findings import CloudError as CloudError  # OLD
 from roost.services.cloud.findings import Found, Price
 from roost.services.model.settings.clouds import CloudSettings, TypeSettings
 
