@@ -16,12 +16,11 @@ from benchmarks.measuring import Bench, Row
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor
 from roost.protocol import commands
-from roost.protocol.calls import Request
+from roost.protocol.calls import Caller, Request
 from roost.protocol.orders import Heartbeat
 from roost.services.model.run import Run
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.model.world import State
-from roost.services.runtime.answering import Caller
 from roost.services.scheduler.core import Core
 from roost.services.scheduler.runs.preemption import Cost
 

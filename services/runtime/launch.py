@@ -85,7 +85,7 @@ def serve(names: list[str], home: Home) -> NoReturn:
     if not home.service_address_file.exists():
         raise RoostError(f"no broker is running in {home.path}. Start one with `roost up`.")
     log_files.to_stderr()
-    _run(kinds, names, home, _settings_of(names, home))
+    _run(kinds, names, home)
 
 
 def serve_when_told(names: list[str], home: Home) -> NoReturn:
@@ -94,7 +94,7 @@ def serve_when_told(names: list[str], home: Home) -> NoReturn:
     try:
         kinds = _service_classes(names)
         sys.stdin.buffer.read()
-        _run(kinds, names, home, _settings_of(names, home))
+        _run(kinds, names, home)
     except Exception:
         logging.exception("%s cannot start", ", ".join(names))
     finally:
@@ -106,22 +106,18 @@ def _service_classes(names: list[str]) -> "list[type[Service]]":
     return [service_class("worker" if name.startswith("worker.") else name) for name in names]
 
 
-def _settings_of(names: list[str], home: Home) -> Settings:
-    settings = settings_in_use(home)
-    if machine := names[0].partition(".")[2]:
-        if machine not in settings.machines:
-            raise RoostError(f"the pool's settings have no table [machines.{machine}]")
-        return settings.for_machine(machine)
-    return settings
-
-
-def _run(kinds: "list[type[Service]]", names: list[str], home: Home, settings: Settings) -> NoReturn:
+def _run(kinds: "list[type[Service]]", names: list[str], home: Home) -> NoReturn:
     import uvloop
 
     from roost.events.log import LogDamagedError
     from roost.services.runtime.diagnostics import Diagnostics
     from roost.services.runtime.host import Host
 
+    settings = settings_in_use(home)
+    if machine := names[0].partition(".")[2]:
+        if machine not in settings.machines:
+            raise RoostError(f"the pool's settings have no table [machines.{machine}]")
+        settings = settings.for_machine(machine)
     # Most objects here are either modules, which never die, or events, which make no cycles.
     gc.freeze()
     gc.set_threshold(20_000)

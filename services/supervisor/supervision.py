@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
 import nats.errors
@@ -20,6 +20,7 @@ from roost.services.model.settings.clouds import require_reachable
 from roost.services.runtime import launch, topics
 from roost.services.runtime.answering import Answer
 from roost.services.runtime.heads import read_head, supervisor_id
+from roost.services.runtime.tasks import Tasks
 from roost.services.supervisor import start_progress
 from roost.services.supervisor.backups import former_heads, restoring
 from roost.services.supervisor.broker import damage
@@ -53,7 +54,9 @@ class Supervisor:
         home.stopping_file.unlink(missing_ok=True)
         # While `roost up` waits, a process that does not start is an error; after that it is tried for ever.
         self._is_awaited = True
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._spawn = Tasks(
+            lambda error: logger.error("a task of the supervisor failed", exc_info=error)
+        ).spawn
 
     @property
     def _settings(self) -> Settings:
@@ -118,9 +121,8 @@ class Supervisor:
     async def _watch(self) -> None:
         served_by = self._broker.child.pid
         if self._home.restored_file.exists():
-            self._spawn(
-                former_heads.give_up(self._home, self._broker.connection, self._monitor.watchdog.hearing)
-            )
+            hearing = self._monitor.watchdog.hearing
+            self._spawn(former_heads.give_up(self._home, self._broker.connection, hearing))
         while True:
             if self._head.replicas > 1:
                 await self._tell_heads(self._monitor.table.own_rows())
@@ -215,10 +217,6 @@ class Supervisor:
             await bus.answer(kind, handler, queue="supervisors", needs_log=False).start()
         if self._head.authority:
             self._spawn(self._broker.follow_roster())
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._tasks.discard)
 
     async def _pause_unless_failing(self) -> None:
         await self._check_store()

@@ -17,18 +17,9 @@ from roost.events.retrying import RETRY_PAUSE_S
 from roost.protocol import roster as requests
 from roost.protocol.calls import Caller, encode
 from roost.protocol.commands import Tail
+from roost.services.runtime import roster
 from roost.services.runtime.heads import Head
-from roost.services.runtime.roster import (
-    CHANGED_SUBJECT,
-    EMPTYING_S,
-    HEED_SUBJECT,
-    KEY,
-    Entry,
-    Revocation,
-    broker_user,
-    bucket,
-    read,
-)
+from roost.services.runtime.roster import Entry, Revocation, broker_user
 
 # Passwords are random and long, so the cheapest hash is as good as any.
 BCRYPT_ROUNDS = 4
@@ -102,7 +93,7 @@ class Registrar:
         self._require_shared()
         caller.require_administrator()
         users = _users_named(request.kind, request.name)
-        if (await read(self._connection))[0].entries.keys().isdisjoint(users):
+        if (await roster.read(self._connection))[0].entries.keys().isdisjoint(users):
             raise RefusedError(
                 f"there is no {request.kind} {request.name[:200]}; `roost credentials` lists them"
             )
@@ -134,27 +125,31 @@ class Registrar:
                 requests.Credential(
                     each.role, user.rpartition(":")[2], each.added_by, each.added_at, each.expires_at
                 )
-                for user, each in sorted((await read(self._connection))[0].entries.items())
+                for user, each in sorted((await roster.read(self._connection))[0].entries.items())
             ]
         )
 
     async def _have_heeded(self, emptying: str = "") -> None:
         """Nobody keeps their credentials because the scheduler is away. It catches up when it is back."""
         with contextlib.suppress(nats.errors.Error):
-            await self._connection.request(HEED_SUBJECT, emptying.encode(), timeout=EMPTYING_S + 2)
+            await self._connection.request(
+                roster.HEED_SUBJECT, emptying.encode(), timeout=roster.EMPTYING_S + 2
+            )
 
     async def _update(
         self, change: Callable[[dict[str, Entry]], Awaitable[str]], revocation: Revocation | None = None
     ) -> str:
         """`change` returns whom it concerns. Any earlier revocation of theirs ends."""
         while True:
-            roster, revision = await read(self._connection)
-            user = await change(roster.entries)
-            others = [each for each in roster.revocations if user not in _users_named(each.kind, each.name)]
-            roster.revocations = [*others, revocation] if revocation else others
+            current, revision = await roster.read(self._connection)
+            user = await change(current.entries)
+            others = [each for each in current.revocations if user not in _users_named(each.kind, each.name)]
+            current.revocations = [*others, revocation] if revocation else others
             try:
-                await bucket(self._connection).update(KEY, roster.model_dump_json().encode(), last=revision)
-                await self._connection.publish(CHANGED_SUBJECT)
+                await roster.bucket(self._connection).update(
+                    roster.KEY, current.model_dump_json().encode(), last=revision
+                )
+                await self._connection.publish(roster.CHANGED_SUBJECT)
             except KeyWrongLastSequenceError:
                 continue
             except nats.errors.Error:
