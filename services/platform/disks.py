@@ -14,14 +14,6 @@ def free_mb(folder: Path) -> int:
     return shutil.disk_usage(folder).free // 2**20
 
 
-def shortage(folder: Path, reserve_mb: int) -> str | None:
-    """Words that go on from "the disk", if less than the reserve is free."""
-    free = free_mb(folder)
-    if free >= reserve_mb:
-        return None
-    return f"is full: {free} MB are free, and `disk_reserve` keeps {reserve_mb} MB"
-
-
 def is_open_for_writing(path: str) -> bool:
     """Linux refuses a read lease on such a file. It tells only its owner, and of this host's programs."""
     with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as file:

@@ -49,8 +49,6 @@ class Journal(Records):
         self._syncer = ThreadPoolExecutor(1)
         self._read()
 
-    stories = property(lambda self: self.runs)  # OLD
-
     def tell_of_damage(self) -> None:
         if numbers := self._unreadable_lines:
             copy = self._path.with_suffix(".damaged")

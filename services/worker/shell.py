@@ -154,7 +154,7 @@ class Worker(Service):
             case "retire":
                 self.retire()
             case orders.Heartbeat():
-                self.spawn(self._tell_scheduler(effect))
+                self.spawn(self._send_heartbeat(effect))
             case _:
                 if isinstance(effect, TakenUp):
                     # Its number may have been another run's, before the pool was restored.
@@ -267,9 +267,6 @@ class Worker(Service):
         unfit = self._machine.look_at_disk()
         self._machine.sense(self._core.live_runs())
         self._handle(HeartbeatDue(unfit))
-
-    async def _tell_scheduler(self, beat: orders.Heartbeat) -> None:
-        await self._send_heartbeat(beat)
 
     async def _keep_in_touch(self) -> None:
         was_unanswered = False

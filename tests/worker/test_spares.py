@@ -1,12 +1,15 @@
 """A short run's scratch folder goes to the next in line, but only if the run left no trace."""
 
 import os
+import threading
 from pathlib import Path
 
 import pytest
 
+from roost.services.worker.files import inputs
 from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.plan import JOB_AD, MACHINE_AD
+from tests.plans import plan_of
 
 TRACES = {
     "a file": lambda folder: (folder / "result").touch(),
@@ -37,3 +40,11 @@ def test_next_run_finds_only_its_own_ads(used, tmp_path):
 def test_folder_with_a_trace_is_no_spare(used, trace):
     TRACES[trace](Path(used.path))
     assert not used.is_as_made()
+
+
+def test_what_is_staged_for_a_run_that_was_closed_meanwhile_does_not_stay(tmp_path):
+    (tmp_path / "data").write_text("input")
+    plan = plan_of(tmp_path, "shell = true\nshould_transfer_files = YES\ntransfer_input_files = data")
+    plan.scratch.delete()
+    inputs.copy_in(plan, threading.Event())
+    assert os.listdir(tmp_path) == ["data"]

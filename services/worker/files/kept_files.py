@@ -17,13 +17,12 @@ from pydantic import ValidationError
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
-from roost.protocol.calls import PAGE_BYTES
+from roost.protocol.calls import PAGE_BYTES, Caller
 from roost.protocol.home import write_private
 from roost.protocol.kept import KeptFile, ListKept, ReadKept
 from roost.protocol.orders import RunId
 from roost.services.model.settings import Settings
 from roost.services.platform.system import System
-from roost.services.runtime.answering import Caller
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.transfer import bundles, trees
 from roost.services.worker.files import checkpoints

@@ -1,1 +1,1 @@
-"""A run's processes: starting, measuring, limiting and checking them."""
+"""A run's processes: the keeper, containers, hooks, samples and health checks."""

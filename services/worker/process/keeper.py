@@ -24,7 +24,6 @@ from roost.services.platform import children, spawning, tags
 from roost.services.platform.spawning import SpawnError
 
 SOCKET_NAME = "keeper.socket"
-LOCK_NAME = tags.KEEPER_LOCK_NAME
 MARKS = (b"work", b"checkpoint")
 MAX_MARKS = 10_000
 MAX_LEFTOVERS_NAMED = 5
@@ -301,7 +300,7 @@ def _note_leftovers(process: Process, pids: list[int]) -> None:
 def main(folder: str) -> None:
     spawning.prepare()
     os.chdir(folder)
-    lock = os.open(LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
+    lock = os.open(tags.KEEPER_LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     os.ftruncate(lock, 0)
     os.write(lock, str(os.getpid()).encode())

@@ -18,7 +18,6 @@ from roost.services.worker.process.keeper import Message
 
 START_PATIENCE_S = 30
 RETRY_PAUSE_S = 0.01
-KILL_PATIENCE_S = 60
 MAX_LINE_BYTES = 1 << 30
 
 
@@ -86,14 +85,3 @@ class KeeperLink:
         while (line := await self._reader.readline()).endswith(b"\n"):
             yield json.loads(line.decode())
         raise RoostError("the keeper has ended")
-
-
-def end_leftovers(folder: Path) -> bool:
-    """Kill what a worker that is gone has left, with or without its keeper and folder. False if nothing."""
-    if not (pids := processes.living((family := tags.Family(folder)).members())):
-        return False
-    try:
-        asyncio.run(asyncio.wait_for(processes.kill_family(family), KILL_PATIENCE_S))
-    except TimeoutError:
-        raise RoostError(f"jobs' processes do not end when killed: {processes.living(pids)}") from None
-    return True
