@@ -17,8 +17,8 @@ REPORT_EVERY = 100
 def try_seeds(first, count, stories, **fixed):
     # A seed's garbage is all freed at its end, for less than looking for it on the way would cost.
     gc.disable()
-    # A process may die between taking a call and starting on it.
-    warnings.filterwarnings("ignore", "coroutine 'ConcurrentMixin._consume_msg' was never awaited")
+    # A process may die just after FastStream has made a task there.
+    warnings.filterwarnings("ignore", "coroutine '(ConcurrentMixin|BrokerUsecase).* was never awaited")
     totals, failures, began = Counter(), 0, time.process_time()
     for done, seed in enumerate(range(first, first + count), 1):
         outcome = simulate(seed, **fixed)

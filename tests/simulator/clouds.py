@@ -6,13 +6,19 @@ from roost.events import models as ev
 from roost.services.cloud.drivers import Driver
 from roost.services.cloud.findings import CloudError, Found
 from roost.services.cloud.shell import Cloud
+from tests.simulator.kernel import START
 
 NAME = "sky"
 MAX_VMS, VM_CPUS = 2, 2
-SETTLE_S = 2.0
+SETTLE_S, BOOT_TIMEOUT_S = 2.0, 10
 # A `local` cloud needs no tokens, which are the supervisor's to give.
 SETTINGS = {"driver": "local", "max_vms": MAX_VMS, "cpus": VM_CPUS, "memory": 1024, "disk": 1024}
-SETTINGS |= {"boot_timeout": 10, "idle_timeout": 1, "back_off": 0.5, "worker": {"shared_files": False}}
+SETTINGS |= {
+    "boot_timeout": BOOT_TIMEOUT_S,
+    "idle_timeout": 1,
+    "back_off": 0.5,
+    "worker": {"shared_files": False},
+}
 MOST_FAILURES = 3
 
 
@@ -107,7 +113,7 @@ def _driver_of(provider, repeats_safely):
 class CloudRules:
     def __init__(self, referee, pool):
         self._referee, self._pool, self._require = referee, pool, referee.kernel.require
-        self.live, self._requested, self._absent = set(), set(), set()
+        self.live, self._requested, self._absent = set(), {}, set()
 
     def created(self, name):
         self._require(name in self._requested, f"the provider hears of {name} before the log does")
@@ -117,12 +123,17 @@ class CloudRules:
         match event:
             case ev.VmRequested():
                 self._referee.once("request for", event.vm)
-                self._requested.add(event.vm)
+                self._requested[event.vm] = event.occurred_at
                 self.live.add(event.vm)
                 self._require(len(self.live) <= MAX_VMS, f"{len(self.live)} VMs are over the quota")
             case ev.VmDestroying(cause="retired") if self._is_on(event.vm):
                 runs = self._referee.runs_on(event.vm)
                 self._require(not runs or event.vm in self._absent, f"{event.vm} retires with a live run")
+            case ev.VmDestroying(cause="never_booted" | "never_joined") if "within" in event.reason:
+                waited_s = START + self._referee.kernel.now - self._requested[event.vm]
+                self._require(
+                    waited_s > BOOT_TIMEOUT_S - 0.1, f"{event.vm} is given up after {waited_s:.0f} s"
+                )
             case ev.VmEnded():
                 self._referee.once("end of", event.vm)
                 self._referee.counts[f"vm {event.cause}"] += 1

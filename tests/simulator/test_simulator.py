@@ -150,6 +150,15 @@ TROUBLES = {
         range(1, 5),
         FAILOVER | {"victim": "access", "after": "script_asked", "workloads": ["dag"], "script_share": 1},
     ),
+    "a new scheduler while room is held for an urgent job": (
+        range(4),
+        {"victim": "scheduler", "after": "delivery_asked", "faults": ["crash"]}
+        | {"workloads": ["contest"], "contests": [("plain", "urgent")]},
+    ),
+    "a new cloud service, on a quiet log and a host whose clock is off": (
+        range(4),
+        {"victim": "cloud", "after": "vm_started", "faults": ["reboot"], "workloads": ["cloud"]},
+    ),
 }
 
 
