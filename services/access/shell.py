@@ -23,9 +23,8 @@ class Access(FollowingService):
 
     name = "access"
 
-    def __init__(self, host: Host, *old: Any) -> None:
-        domain = (old[1] if old else host.address).domain  # OLD
-        super().__init__(host, *old, writes_as=f"{self.name}.{domain}")
+    def __init__(self, host: Host) -> None:
+        super().__init__(host, writes_as=f"{self.name}.{host.address.domain}")
         self.answer(commands.SyncUserLogs, lambda request, caller: self._sync(request, caller.user))
         self.answer(transfers.StoreInputs, lambda *call: self._work.transfers.store_inputs(*call))
         self.answer(transfers.WriteStream, lambda *call: self._work.transfers.write_stream(*call))
