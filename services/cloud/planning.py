@@ -14,7 +14,7 @@ from typing import NamedTuple
 from roost.events import models as ev
 from roost.services.model.cluster import Cluster, Record
 from roost.services.model.fleet import Cloud
-from roost.services.model.job_spans import Sample, Stretch, split, stretches
+from roost.services.model.job_spans import JobSpan, Sample, spans, split
 from roost.services.model.matching import admission, fair_share, fit, matcher
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.fit import Fit, Interests
@@ -76,7 +76,7 @@ class Planner:
     def __init__(self, world: World) -> None:
         self._world = world
         self._roots: frozenset[str] = frozenset()
-        self._splits: dict[tuple[int, int, int], tuple[Record, list[tuple[Stretch, Sample]]]] = {}
+        self._splits: dict[tuple[int, int, int], tuple[Record, list[tuple[JobSpan, Sample]]]] = {}
 
     def plan(self, now: float) -> Plan:
         packing = _Packing(self._world, now)
@@ -95,12 +95,12 @@ class Planner:
         waits = {cloud.name: cloud.config.boot_after_s for cloud, _ in types}
         groups: dict[Hashable, _Group] = {}
         for cluster in world.pool.clusters.values():
-            for stretch in _idle_stretches(world, cluster, most):
-                key = cluster.number, stretch.first, stretch.last
-                if key not in known or known[key][0] is not stretch.record:
-                    known[key] = stretch.record, list(split(world.pool, stretch, self._roots))
+            for span in _idle_spans(world, cluster, most):
+                key = cluster.number, span.first, span.last
+                if key not in known or known[key][0] is not span.record:
+                    known[key] = span.record, list(split(world.pool, span, self._roots))
                 self._splits[key] = known[key]
-                ripe_at = {name: stretch.record.facts.status_since + s for name, s in waits.items() if s}
+                ripe_at = {name: span.record.facts.status_since + s for name, s in waits.items() if s}
                 plan.due = min([plan.due, *(at for at in ripe_at.values() if at > now)])
                 clouds = frozenset(name for name in waits if ripe_at.get(name, 0) <= now)
                 for alike, sample in known[key][1]:
@@ -246,18 +246,15 @@ class _Packing:
         return frozenset(demand.licences), fair_share.group_of(self._world, demand.account)
 
 
-def _idle_stretches(world: World, cluster: Cluster, most: int) -> Iterator[Stretch]:
+def _idle_spans(world: World, cluster: Cluster, most: int) -> Iterator[JobSpan]:
     proc = cluster.first("idle")
     if proc is None or cluster.manager or cluster.after or not matcher.is_whole(world, cluster):
         return
     # A job that is matched early is still idle.
     while proc is not None and (most > 0 or cluster.is_parallel):
         last = (proc // WINDOW + 1) * WINDOW - 1
-        for stretch in stretches(cluster, proc, last):
-            if (
-                stretch.record.facts.status == "idle"
-                and (cluster.number, stretch.first) not in world.pool.runs
-            ):
-                most -= stretch.size
-                yield stretch
+        for span in spans(cluster, proc, last):
+            if span.record.facts.status == "idle" and (cluster.number, span.first) not in world.pool.runs:
+                most -= span.size
+                yield span
         proc = cluster.first("idle", last + 1)

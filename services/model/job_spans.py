@@ -15,7 +15,7 @@ MAX_RANGES_PER_EVENT = 5000
 _DIFFERENT_FOR_EACH_JOB = frozenset({"procid", "globaljobid"})
 
 
-class Stretch(NamedTuple):
+class JobSpan(NamedTuple):
     """Consecutive jobs of one part that share a record. A job with a live run is always alone in one."""
 
     cluster: Cluster
@@ -51,26 +51,24 @@ class Sample(NamedTuple):
     """Every name that its expressions use, a machine's too."""
 
 
-def stretches(cluster: Cluster, first: int = 0, last: int = MAX_NUMBER) -> list[Stretch]:
+def spans(cluster: Cluster, first: int = 0, last: int = MAX_NUMBER) -> list[JobSpan]:
     found = []
     for start, end in cluster.queued_ranges(first, last):
         while start <= end:
             stop = min(end, cluster.part(start).last_proc)
             for _, same in itertools.groupby(cluster.records[start : stop + 1], key=id):
                 size = len(list(same))
-                found.append(Stretch(cluster, start, start + size - 1, cluster.queued_record(start)))
+                found.append(JobSpan(cluster, start, start + size - 1, cluster.queued_record(start)))
                 start += size
     return found
 
 
-def split(pool: Pool, stretch: Stretch, roots: frozenset[str]) -> Iterator[tuple[Stretch, Sample]]:
-    """Cut a stretch wherever the attributes `roots` (in lower case), or any that they refer to, differ."""
-    cluster = stretch.cluster
-    part = cluster.part(stretch.first)
-    columns = {
-        name.lower(): column for name, column in part.columns.items() if name not in stretch.record.edits
-    }
-    facts = pool.facts_now(cluster, stretch.first)
+def split(pool: Pool, span: JobSpan, roots: frozenset[str]) -> Iterator[tuple[JobSpan, Sample]]:
+    """Cut a span wherever the attributes `roots` (in lower case), or any that they refer to, differ."""
+    cluster = span.cluster
+    part = cluster.part(span.first)
+    columns = {name.lower(): column for name, column in part.columns.items() if name not in span.record.edits}
+    facts = pool.facts_now(cluster, span.first)
     relevant: list[str] = []
     known: dict[Hashable, Sample] = {}
 
@@ -87,13 +85,13 @@ def split(pool: Pool, stretch: Stretch, roots: frozenset[str]) -> Iterator[tuple
             known[key] = found
         return found
 
-    start, current = stretch.first, sample_of(stretch.first)
+    start, current = span.first, sample_of(span.first)
     if relevant or not known:
-        for proc in range(stretch.first + 1, stretch.last + 1):
+        for proc in range(span.first + 1, span.last + 1):
             if (following := sample_of(proc)).signature != current.signature:
-                yield stretch._replace(first=start, last=proc - 1), current
+                yield span._replace(first=start, last=proc - 1), current
                 start, current = proc, following
-    yield stretch._replace(first=start), current
+    yield span._replace(first=start), current
 
 
 def sample(ad: ClassAd, roots: frozenset[str]) -> Sample:
@@ -112,8 +110,8 @@ def sample(ad: ClassAd, roots: frozenset[str]) -> Sample:
     return Sample(ad, signature, frozenset(names), volatile, frozenset(reads))  # type: ignore[arg-type]
 
 
-def event_ranges(jobs: Iterable[Stretch]) -> Iterator[ProcRanges]:
-    """One cluster's stretches as the `procs` of as few events as will fit in commits."""
-    ranges = merge_ranges((stretch.first, stretch.last) for stretch in jobs)
+def event_ranges(jobs: Iterable[JobSpan]) -> Iterator[ProcRanges]:
+    """One cluster's spans as the `procs` of as few events as will fit in commits."""
+    ranges = merge_ranges((span.first, span.last) for span in jobs)
     for start in range(0, len(ranges), MAX_RANGES_PER_EVENT):
         yield ranges[start : start + MAX_RANGES_PER_EVENT]

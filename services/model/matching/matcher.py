@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 
 from roost.events import models as ev
 from roost.services.model.cluster import Cluster
-from roost.services.model.job_spans import Sample, Stretch, sample, split, stretches
+from roost.services.model.job_spans import JobSpan, Sample, sample, spans, split
 from roost.services.model.matching import admission, fair_share, fit, placement
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.candidates import Openings, Place, Places
@@ -76,12 +76,12 @@ class Matcher:
         if cluster.is_parallel:
             # Its first rank stands in line for all.
             first = last = cluster.queued_ranges()[0][0]
-        for stretch in stretches(cluster, first, last):
-            if stretch.status == "idle" and self._pool.may_run(number, stretch.first):
-                if left_s := self._pool.backoff_left_s(stretch.record, now):
-                    heapq.heappush(self._resting, (now + left_s, number, stretch.first, stretch.last))
+        for span in spans(cluster, first, last):
+            if span.status == "idle" and self._pool.may_run(number, span.first):
+                if left_s := self._pool.backoff_left_s(span.record, now):
+                    heapq.heappush(self._resting, (now + left_s, number, span.first, span.last))
                     continue
-                for alike, example in split(self._pool, stretch, self.roots):
+                for alike, example in split(self._pool, span, self.roots):
                     self._enqueue(alike, example, now)
 
     def machine_joined(self, machine: Machine, now: float) -> None:
@@ -152,7 +152,7 @@ class Matcher:
                 self._list(shape)
         return None
 
-    def stranded(self, now: float) -> Iterator[Stretch]:
+    def stranded(self, now: float) -> Iterator[JobSpan]:
         """Jobs that avoid some machines, and now have no other. Each must be changed before the next."""
         for shape in [shape for shape in self._watched.values() if shape.demand.avoids]:
             while (turn := shape.next_turn()) and self._is_stranded(shape.applicant(turn), shape, now):
@@ -160,7 +160,7 @@ class Matcher:
                 record = cluster.queued_record(proc)
                 if not record.edits.get("AvoidMachines"):
                     break  # Its own description names them.
-                yield Stretch(cluster, proc, proc, record)
+                yield JobSpan(cluster, proc, proc, record)
 
     def _is_stranded(self, applicant: Applicant, shape: Shape, now: float) -> bool:
         machines = (machine for machine, _ in shape.places.every(now))
@@ -266,14 +266,14 @@ class Matcher:
     def _is_whole(self, applicant: Applicant) -> bool:
         return is_whole(self._world, self._pool.clusters[applicant.job[0]])
 
-    def _enqueue(self, stretch: Stretch, example: Sample, now: float) -> None:
-        example = self._kept_apart(example, stretch.cluster)
+    def _enqueue(self, span: JobSpan, example: Sample, now: float) -> None:
+        example = self._kept_apart(example, span.cluster)
         if (shape := self._shapes.get(example.signature)) is None:
             shape = self._shapes[example.signature] = Shape(example, self.openings, now)
             self._read_by_shapes |= example.reads
             if example.volatile or shape.demand.avoids:
                 self._watched[example.signature] = shape
-        shape.enqueue(stretch)
+        shape.enqueue(span)
         self._list(shape)
 
     def _kept_apart(self, example: Sample, cluster: Cluster) -> Sample:

@@ -8,7 +8,7 @@ import heapq
 import itertools
 from collections.abc import Iterator
 
-from roost.services.model.job_spans import Sample, Stretch
+from roost.services.model.job_spans import JobSpan, Sample
 from roost.services.model.matching import fit
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.candidates import Openings, Place, Places
@@ -28,22 +28,22 @@ class Shape:
         self.demand = Demand.of(sample.ad, now)
         self.takes_slot = fit.takes_slot(sample.ad)
         self.listed_as: Turn | None = None
-        self._waiting: list[tuple[Job, int, Stretch]] = []
+        self._waiting: list[tuple[Job, int, JobSpan]] = []
         self.places = Places(sample.ad, openings)
 
-    def enqueue(self, stretch: Stretch) -> None:
-        heapq.heappush(self._waiting, ((stretch.cluster.number, stretch.first), next(tiebreak), stretch))
+    def enqueue(self, span: JobSpan) -> None:
+        heapq.heappush(self._waiting, ((span.cluster.number, span.first), next(tiebreak), span))
 
     def next_turn(self) -> Turn | None:
         while self._waiting:
-            (cluster, first), _, stretch = self._waiting[0]
-            proc = _first_unchanged(stretch, first)
+            (cluster, first), _, span = self._waiting[0]
+            proc = _first_unchanged(span, first)
             if proc == first:
                 return -self.demand.priority, cluster, proc
             if proc is None:
                 heapq.heappop(self._waiting)
             else:
-                heapq.heapreplace(self._waiting, ((cluster, proc), next(tiebreak), stretch))
+                heapq.heapreplace(self._waiting, ((cluster, proc), next(tiebreak), span))
         return None
 
     def applicant(self, turn: Turn) -> Applicant:
@@ -61,9 +61,9 @@ def places_for(demand: Demand, pool: Pool, now: float) -> Iterator[Place]:
     return ((machine, verdict) for machine, verdict in verdicts if isinstance(verdict, Fit))
 
 
-def _first_unchanged(stretch: Stretch, start: int) -> int | None:
-    cluster = stretch.cluster
-    proc = cluster.first("idle", start, stretch.last)
-    while proc is not None and cluster.records[proc] is not stretch.record:
-        proc = cluster.first("idle", proc + 1, stretch.last)
+def _first_unchanged(span: JobSpan, start: int) -> int | None:
+    cluster = span.cluster
+    proc = cluster.first("idle", start, span.last)
+    while proc is not None and cluster.records[proc] is not span.record:
+        proc = cluster.first("idle", proc + 1, span.last)
     return proc

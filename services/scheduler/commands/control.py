@@ -15,7 +15,7 @@ from roost.protocol.commands import MAX_PART_BYTES, ActionResult
 from roost.protocol.privacy import censor_ad
 from roost.protocol.selection import NO_JOBS, JobRange, Selection, merge_ranges
 from roost.services.model.cluster import Cluster
-from roost.services.model.job_spans import Stretch, event_ranges, split, stretches
+from roost.services.model.job_spans import JobSpan, event_ranges, spans, split
 from roost.services.model.pool import Pool
 from roost.services.scheduler.jobs import changes, policy
 from roost.services.scheduler.jobs.changes import Cause, about_run
@@ -45,7 +45,7 @@ class Targets:
         statuses: tuple[str, ...] | None,
         now: float,
     ) -> None:
-        self.jobs: dict[Cluster, list[Stretch]] = {}
+        self.jobs: dict[Cluster, list[JobSpan]] = {}
         # Clusters named as a whole, so that the command also reaches jobs that a limit withholds.
         self.whole: set[Cluster] = set()
         skipped: Counter[str] = Counter()
@@ -54,11 +54,9 @@ class Targets:
         roots = frozenset(name for _, name in constraint.references()) if constraint else frozenset()
         named, missing = _named(pool, selection)
         for cluster, ranges in named.items():
-            found = [
-                stretch for first, last in merge_ranges(ranges) for stretch in stretches(cluster, first, last)
-            ]
+            found = [span for first, last in merge_ranges(ranges) for span in spans(cluster, first, last)]
             if constraint:
-                samples = (each for stretch in found for each in split(pool, stretch, roots))
+                samples = (each for span in found for each in split(pool, span, roots))
                 # Or the number of jobs denied would tell whether a guess at their environment is right.
                 is_own = may_change(cluster)
                 found = [
@@ -72,23 +70,23 @@ class Targets:
             covered = any(JobRange(0, 0, *procs).whole_clusters for procs in ranges)
             if covered and _count(found) == cluster.queued and roots.isdisjoint({"procid", "jobstatus"}):
                 self.whole.add(cluster)
-            for stretch in found:
-                status = _status_for_commands(pool, stretch)
+            for span in found:
+                status = _status_for_commands(pool, span)
                 # A manager job has no process to vacate, suspend or signal.
                 if cluster.manager and status == "running" and statuses and "idle" not in statuses:
                     status = "workflow"
-                if statuses == _APPLIES_TO["continue"] and _has_lent_its_cpus(pool, stretch):
+                if statuses == _APPLIES_TO["continue"] and _has_lent_its_cpus(pool, span):
                     status = "making way for an urgent job"
-                if status == "suspended" and not pool.runs[cluster.number, stretch.first].is_told_to_freeze:
+                if status == "suspended" and not pool.runs[cluster.number, span.first].is_told_to_freeze:
                     # A user's suspension outlasts the machine's, and only the machine ends its own.
                     if statuses == _APPLIES_TO["suspend"]:
                         status = "running"
                     elif statuses == _APPLIES_TO["continue"]:
                         status = "suspended by its machine"
-                if statuses is None or status in statuses or _takes_over_hold(statuses, stretch):
-                    self.jobs.setdefault(cluster, []).append(stretch)
+                if statuses is None or status in statuses or _takes_over_hold(statuses, span):
+                    self.jobs.setdefault(cluster, []).append(span)
                 else:
-                    skipped[status] += stretch.size
+                    skipped[status] += span.size
         changed = sum(map(_count, self.jobs.values()))
         of_apps = sum(cluster.instance is not None for cluster in self.jobs)
         self.result = ActionResult(changed, dict(skipped), denied, missing[:MAX_MISSING_NAMED], of_apps)
@@ -146,7 +144,7 @@ def edit(command: commands.Edit, targets: Targets, user: str, now: float) -> Ite
     # All are worked out before the first is yielded, so that a refusal changes nothing.
     events = []
     for cluster, jobs in targets.jobs.items():
-        by_spelling: dict[tuple[str, ...], list[Stretch]] = {}
+        by_spelling: dict[tuple[str, ...], list[JobSpan]] = {}
         for job in jobs:
             by_spelling.setdefault(_spellings(job, command.attributes), []).append(job)
         for names, alike in by_spelling.items():
@@ -165,7 +163,7 @@ def edit(command: commands.Edit, targets: Targets, user: str, now: float) -> Ite
     yield from events
 
 
-def _spellings(job: Stretch, changed: Mapping[str, Stored]) -> tuple[str, ...]:
+def _spellings(job: JobSpan, changed: Mapping[str, Stored]) -> tuple[str, ...]:
     """The names as these jobs spell them, since SQL's JSON, unlike a ClassAd, tells cases apart."""
     if len(encode({**job.record.edits, **changed})) > MAX_PART_BYTES:
         raise RefusedError(f"a job's edited attributes may have {MAX_PART_BYTES // 1024} KiB at most")
@@ -187,19 +185,19 @@ def _named(pool: Pool, selection: Selection) -> tuple[dict[Cluster, list[tuple[i
     return named, missing
 
 
-def _status_for_commands(pool: Pool, job: Stretch) -> str:
+def _status_for_commands(pool: Pool, job: JobSpan) -> str:
     run = changes.live_run(pool, job)
     status = job.status
     # Once its exit is accepted a job only waits for its outputs; stopping it would waste all its work.
     return "completed" if run and run.exit and status in _ACTIVE else status
 
 
-def _has_lent_its_cpus(pool: Pool, job: Stretch) -> bool:
+def _has_lent_its_cpus(pool: Pool, job: JobSpan) -> bool:
     run = changes.live_run(pool, job)
     return run is not None and pool.machines[run.match.machine].borrower_of(run) is not None
 
 
-def _takes_over_hold(statuses: tuple[str, ...], job: Stretch) -> bool:
+def _takes_over_hold(statuses: tuple[str, ...], job: JobSpan) -> bool:
     """A user's hold replaces any other, so that `periodic_release` no longer frees the job."""
     facts = job.record.facts
     return (
@@ -207,5 +205,5 @@ def _takes_over_hold(statuses: tuple[str, ...], job: Stretch) -> bool:
     )
 
 
-def _count(jobs: list[Stretch]) -> int:
-    return sum(stretch.size for stretch in jobs)
+def _count(jobs: list[JobSpan]) -> int:
+    return sum(span.size for span in jobs)

@@ -6,7 +6,7 @@ from typing import Literal
 from roost.events import models as ev
 from roost.formats import holds
 from roost.services.model.cluster import Cluster
-from roost.services.model.job_spans import Stretch, stretches
+from roost.services.model.job_spans import JobSpan, spans
 from roost.services.model.pool import Pool
 from roost.services.scheduler.jobs import changes
 from roost.services.scheduler.jobs.changes import Cause, about_run
@@ -31,12 +31,12 @@ def follow(pool: Pool, standing: Standing, now: float) -> Iterator[ev.Event]:
 def hold_if_revoked(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
     """As a user's hold, which no `periodic_release` ends, and which stops a workflow and an app too."""
     if by := pool.revoked.get(("user", cluster.owner)):
-        jobs = [job for job in stretches(cluster) if _could_go_on(pool, job)]
+        jobs = [job for job in spans(cluster) if _could_go_on(pool, job)]
         cause = Cause(by, f"its owner, {cluster.owner}, was revoked (by user {by})", now)
         yield from changes.hold(pool, jobs, cause, holds.USER_REQUEST)
 
 
-def _could_go_on(pool: Pool, job: Stretch) -> bool:
+def _could_go_on(pool: Pool, job: JobSpan) -> bool:
     facts, run = job.record.facts, changes.live_run(pool, job)
     if facts.status == "held":
         return facts.hold_code != holds.USER_REQUEST

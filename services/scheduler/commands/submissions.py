@@ -14,7 +14,7 @@ from roost.protocol.commands import MAX_JOB_BYTES, MAX_JOBS_PER_SUBMISSION, MAX_
 from roost.protocol.object_names import environment_name
 from roost.protocol.selection import MAX_NUMBER
 from roost.services.model.cluster import Cluster
-from roost.services.model.job_spans import stretches
+from roost.services.model.job_spans import spans
 from roost.services.model.pool import Pool
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.scheduler.jobs import changes, policy
@@ -199,7 +199,7 @@ def _admit(
         max_materialize=max_materialize,
         max_idle=max_idle,
     )
-    held = [stretch for stretch in stretches(cluster, first, last) if cluster.part(stretch.first).held]
+    held = [span for span in spans(cluster, first, last) if cluster.part(span.first).held]
     cause = changes.Cause(by, "submitted on hold at user's request", now)
     yield from changes.hold(pool, held, cause, holds.SUBMITTED_ON_HOLD)
     if cluster.edits:

@@ -8,7 +8,7 @@ from roost.events.facts import JobStatus
 from roost.formats.classad import Stored, parse
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.services.model.folds.changes import with_status
-from roost.services.model.job_spans import Stretch, event_ranges, split
+from roost.services.model.job_spans import JobSpan, event_ranges, split
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
 from roost.services.scheduler.runs import closing
@@ -45,11 +45,11 @@ def about_run(run: Run, now: float) -> _RunFields:
     return {**about_job(run, now), "run": run.match.run}
 
 
-def live_run(pool: Pool, stretch: Stretch) -> Run | None:
-    return pool.runs.get((stretch.cluster.number, stretch.first))
+def live_run(pool: Pool, span: JobSpan) -> Run | None:
+    return pool.runs.get((span.cluster.number, span.first))
 
 
-def is_at_work(pool: Pool, job: Stretch) -> bool:
+def is_at_work(pool: Pool, job: JobSpan) -> bool:
     """Whether it has a run or a workflow that must be stopped before it can leave the queue."""
     return live_run(pool, job) is not None or (
         job.cluster.manager is not None and job.cluster.manager.is_at_work
@@ -60,15 +60,15 @@ def status_of(pool: Pool, run: Run) -> JobStatus:
     return pool.clusters[run.match.cluster].facts(run.match.proc).status
 
 
-def alone(pool: Pool, run: Run) -> Stretch:
+def alone(pool: Pool, run: Run) -> JobSpan:
     cluster = pool.clusters[run.match.cluster]
-    return Stretch(cluster, run.match.proc, run.match.proc, cluster.queued_record(run.match.proc))
+    return JobSpan(cluster, run.match.proc, run.match.proc, cluster.queued_record(run.match.proc))
 
 
 def evict(
-    pool: Pool, jobs: Sequence[Stretch], why: ev.EvictionCause, cause: Cause, fast: bool = False
+    pool: Pool, jobs: Sequence[JobSpan], why: ev.EvictionCause, cause: Cause, fast: bool = False
 ) -> Iterator[ev.Event]:
-    for run in filter(None, (live_run(pool, stretch) for stretch in jobs)):
+    for run in filter(None, (live_run(pool, span) for span in jobs)):
         yield ev.EvictionAsked(
             **about_run(run, cause.now),
             cause=why,
@@ -80,7 +80,7 @@ def evict(
 
 
 def hold(
-    pool: Pool, jobs: Sequence[Stretch], cause: Cause, code: int, subcode: int = 0
+    pool: Pool, jobs: Sequence[JobSpan], cause: Cause, code: int, subcode: int = 0
 ) -> Iterator[ev.Event]:
     yield from evict(pool, jobs, "held", cause)
     for procs in event_ranges(jobs):
@@ -95,7 +95,7 @@ def hold(
         )
 
 
-def release(jobs: Sequence[Stretch], cause: Cause) -> Iterator[ev.Event]:
+def release(jobs: Sequence[JobSpan], cause: Cause) -> Iterator[ev.Event]:
     for procs in event_ranges(jobs):
         number = jobs[0].cluster.number
         yield ev.JobsReleased(
@@ -103,22 +103,22 @@ def release(jobs: Sequence[Stretch], cause: Cause) -> Iterator[ev.Event]:
         )
 
 
-def remove(pool: Pool, jobs: Sequence[Stretch], cause: Cause, force: bool = False) -> Iterator[ev.Event]:
+def remove(pool: Pool, jobs: Sequence[JobSpan], cause: Cause, force: bool = False) -> Iterator[ev.Event]:
     if force:
-        for run in filter(None, [live_run(pool, stretch) for stretch in jobs]):
+        for run in filter(None, [live_run(pool, span) for span in jobs]):
             yield close(pool, run, "removed", cause.text, cause.now)
     yield from evict(pool, jobs, "removed", cause)
-    staying: dict[bool, list[Stretch]] = {True: [], False: []}
-    for stretch in jobs:
-        if stretch.status == "removed":
+    staying: dict[bool, list[JobSpan]] = {True: [], False: []}
+    for span in jobs:
+        if span.status == "removed":
             continue
-        if force or is_at_work(pool, stretch):
-            staying[not force].append(stretch)
+        if force or is_at_work(pool, span):
+            staying[not force].append(span)
         else:
-            for alike, stays in left_in_queue(pool, stretch, "removed", cause.now):
+            for alike, stays in left_in_queue(pool, span, "removed", cause.now):
                 staying[stays].append(alike)
     if force:
-        yield from leave([stretch for stretch in jobs if stretch.status == "removed"], cause.now)
+        yield from leave([span for span in jobs if span.status == "removed"], cause.now)
     for stays, group in staying.items():
         for procs in event_ranges(group):
             number = group[0].cluster.number
@@ -136,23 +136,23 @@ def edit(cluster: int, procs: ev.ProcRanges, by: str, attributes: dict[str, Stor
     return ev.JobsEdited(occurred_at=now, cluster=cluster, procs=procs, by=by, attributes=attributes)
 
 
-def leave(jobs: Sequence[Stretch], now: float) -> Iterator[ev.Event]:
+def leave(jobs: Sequence[JobSpan], now: float) -> Iterator[ev.Event]:
     for procs in event_ranges(jobs):
         yield ev.JobsLeftQueue(occurred_at=now, cluster=jobs[0].cluster.number, procs=procs)
 
 
-def left_in_queue(pool: Pool, stretch: Stretch, status: JobStatus, now: float) -> list[tuple[Stretch, bool]]:
+def left_in_queue(pool: Pool, span: JobSpan, status: JobStatus, now: float) -> list[tuple[JobSpan, bool]]:
     """Which of these jobs `leave_in_queue` would keep, if they had this status."""
-    if not stretch.has("LeaveJobInQueue"):
-        return [(stretch, False)]
-    facts = stretch.record.facts
+    if not span.has("LeaveJobInQueue"):
+        return [(span, False)]
+    facts = span.record.facts
     if facts.status != status:
         facts = with_status(
             facts, status, now, completed_at=now if status == "completed" else facts.completed_at
         )
     return [
         (alike, _LEAVE_IN_QUEUE.holds(alike.cluster.ad(alike.first, facts), now=now))
-        for alike, _ in split(pool, stretch, frozenset(["leavejobinqueue"]))
+        for alike, _ in split(pool, span, frozenset(["leavejobinqueue"]))
     ]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from roost.events import models as ev
 from roost.formats import holds
 from roost.services.model.cluster import Cluster
-from roost.services.model.job_spans import stretches
+from roost.services.model.job_spans import spans
 from roost.services.model.pool import Pool
 from roost.services.scheduler.jobs import changes
 from roost.services.scheduler.jobs.changes import Cause
@@ -29,7 +29,7 @@ def _after_other_jobs(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.E
     if failure is None and any(other.has_unended(jobs.first_proc, jobs.last_proc) for other, jobs in awaited):
         return
     if failure is not None:
-        idle = [stretch for stretch in stretches(cluster) if stretch.status == "idle"]
+        idle = [span for span in spans(cluster) if span.status == "idle"]
         reason = f"It was to run after {failure}. Release it to run it all the same."
         yield from changes.hold(pool, idle, Cause("policy", reason, now), holds.JOB_POLICY)
     yield ev.DependenciesEnded(occurred_at=now, cluster=cluster.number, failure=failure)
@@ -38,7 +38,7 @@ def _after_other_jobs(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.E
 def _remove_for_workflow(pool: Pool, cluster: Cluster, cause: Cause) -> Iterator[ev.Event]:
     if cluster.withheld:
         yield ev.SubmissionAbandoned(occurred_at=cause.now, cluster=cluster.number, reason=cause.text)
-    jobs = [stretch for stretch in stretches(cluster) if stretch.status not in ("completed", "removed")]
+    jobs = [span for span in spans(cluster) if span.status not in ("completed", "removed")]
     yield from changes.remove(pool, jobs, cause)
 
 
@@ -50,7 +50,7 @@ def _advance_manager(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Ev
         yield ev.ManagerStarted(
             occurred_at=now, cluster=number, proc=0, owner=cluster.owner, resumed=manager.started or None
         )
-    [job] = stretches(cluster)
+    [job] = spans(cluster)
     status = job.status
     if manager.files_written and status == "running":
         [(_, stays)] = changes.left_in_queue(pool, job, "completed", now)

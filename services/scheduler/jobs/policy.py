@@ -10,7 +10,7 @@ from roost.formats.classad import ClassAd, unparse
 from roost.formats.errors import FormatError
 from roost.services.model.cluster import Cluster
 from roost.services.model.folds.changes import with_run
-from roost.services.model.job_spans import Stretch, split, stretches
+from roost.services.model.job_spans import JobSpan, spans, split
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
 from roost.services.scheduler.jobs import changes
@@ -38,14 +38,14 @@ def at_exit(pool: Pool, run: Run, now: float) -> Verdict | None:
     return _at_exit(job, job.record.facts, run, now)
 
 
-def would_retry(job: Stretch, run: Run, report: ev.RunExited, exits: int, now: float) -> bool:
+def would_retry(job: JobSpan, run: Run, report: ev.RunExited, exits: int, now: float) -> bool:
     """Whether the job would be run again, were this exit accepted as that many in all."""
     facts = job.record.facts._replace(exits=exits, exit_code=report.exit_code, exit_signal=report.exit_signal)
     verdict = _at_exit(job, facts, run, now)
     return verdict is not None and verdict.action == "retry"
 
 
-def _at_exit(job: Stretch, facts: JobFacts, run: Run, now: float) -> Verdict | None:
+def _at_exit(job: JobSpan, facts: JobFacts, run: Run, now: float) -> Verdict | None:
     if not job.has("PeriodicHold", "PeriodicRemove", "OnExitHold") and _always_leaves(job):
         return None
     ad = _ad_with_run(job, facts, run, now)
@@ -58,20 +58,20 @@ def _at_exit(job: Stretch, facts: JobFacts, run: Run, now: float) -> Verdict | N
 
 
 def periodic(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
-    verdicts: dict[Verdict, list[Stretch]] = {}
-    leaving: list[Stretch] = []
-    for stretch in stretches(cluster):
-        facts = stretch.record.facts
-        run = changes.live_run(pool, stretch)
+    verdicts: dict[Verdict, list[JobSpan]] = {}
+    leaving: list[JobSpan] = []
+    for span in spans(cluster):
+        facts = span.record.facts
+        run = changes.live_run(pool, span)
         if facts.status in ("completed", "removed"):
-            if not changes.is_at_work(pool, stretch):
-                kept = changes.left_in_queue(pool, stretch, facts.status, now)
+            if not changes.is_at_work(pool, span):
+                kept = changes.left_in_queue(pool, span, facts.status, now)
                 leaving += [alike for alike, stays in kept if not stays]
         elif run is not None:
-            if run.final_report is None and (verdict := _while_running(pool, stretch, run, now)):
-                verdicts.setdefault(verdict, []).append(stretch)
-        elif stretch.has(*PERIODIC):
-            for alike, sample in split(pool, stretch, _PERIODIC_ROOTS):
+            if run.final_report is None and (verdict := _while_running(pool, span, run, now)):
+                verdicts.setdefault(verdict, []).append(span)
+        elif span.has(*PERIODIC):
+            for alike, sample in split(pool, span, _PERIODIC_ROOTS):
                 if verdict := _periodic(sample.ad, facts, now):
                     verdicts.setdefault(verdict, []).append(alike)
     for verdict, jobs in verdicts.items():
@@ -79,7 +79,7 @@ def periodic(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
     yield from changes.leave(leaving, now)
 
 
-def enforce(pool: Pool, jobs: list[Stretch], verdict: Verdict, now: float) -> Iterator[ev.Event]:
+def enforce(pool: Pool, jobs: list[JobSpan], verdict: Verdict, now: float) -> Iterator[ev.Event]:
     cause = Cause(BY_POLICY, verdict.reason, now)
     match verdict.action:
         case "hold":
@@ -99,9 +99,9 @@ def enforce(pool: Pool, jobs: list[Stretch], verdict: Verdict, now: float) -> It
 
 def schedule_next(pool: Pool, cluster: Cluster, first: int, last: int, now: float) -> Iterator[ev.Event]:
     """Defer idle jobs that have a cron schedule to their next time."""
-    for stretch in stretches(cluster, first, last):
-        if stretch.status == "idle" and stretch.has(*cron.FIELDS):
-            for alike, sample in list(split(pool, stretch, frozenset(map(str.lower, cron.FIELDS)))):
+    for span in spans(cluster, first, last):
+        if span.status == "idle" and span.has(*cron.FIELDS):
+            for alike, sample in list(split(pool, span, frozenset(map(str.lower, cron.FIELDS)))):
                 try:
                     time = cron.next_time(
                         {name: sample.ad[name] for name in cron.FIELDS if name in sample.ad}, now
@@ -115,16 +115,16 @@ def schedule_next(pool: Pool, cluster: Cluster, first: int, last: int, now: floa
                 yield changes.edit(cluster.number, procs, BY_POLICY, {"DeferralTime": time}, now)
 
 
-def may_be_released(job: Stretch) -> bool:
+def may_be_released(job: JobSpan) -> bool:
     return job.has("PeriodicRelease") and job.record.facts.hold_code != holds.USER_REQUEST
 
 
-def _always_leaves(job: Stretch) -> bool:
+def _always_leaves(job: JobSpan) -> bool:
     value = job.cluster.value(job.first, "OnExitRemove")
     return value is None or value is True
 
 
-def _while_running(pool: Pool, job: Stretch, run: Run, now: float) -> Verdict | None:
+def _while_running(pool: Pool, job: JobSpan, run: Run, now: float) -> Verdict | None:
     facts, machine = job.record.facts, pool.machines[run.match.machine]
     if facts.status not in ("running", "suspended") or run.match.run_id in machine.ended:
         return None
@@ -154,7 +154,7 @@ def _periodic(ad: ClassAd, facts: JobFacts, now: float) -> Verdict | None:
     return verdict or _if(ad, "PeriodicRemove", "remove", now)
 
 
-def _ad_with_run(job: Stretch, facts: JobFacts, run: Run, now: float) -> ClassAd:
+def _ad_with_run(job: JobSpan, facts: JobFacts, run: Run, now: float) -> ClassAd:
     # A closed run is in the job's facts already.
     if not run.is_closed:
         facts = with_run(facts, run.started_at, run.usage, now - run.matched_at)

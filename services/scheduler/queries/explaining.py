@@ -9,7 +9,7 @@ from roost.protocol.commands import Explanation, FunnelStep
 from roost.protocol.selection import JobRange
 from roost.protocol.sharing import ShortReason
 from roost.services.model.cluster import Cluster
-from roost.services.model.job_spans import split, stretches
+from roost.services.model.job_spans import spans, split
 from roost.services.model.matching import admission, fair_share, fit, matcher, placement
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.fit import Fit, Obstacle
@@ -91,10 +91,10 @@ def short_reasons(
     world: World, cluster: Cluster, first: int, last: int, roots: frozenset[str], now: float
 ) -> Iterator[ShortReason]:
     known: dict[object, str] = {}
-    for stretch in stretches(cluster, first, last):
-        if stretch.status != "idle":
+    for span in spans(cluster, first, last):
+        if span.status != "idle":
             continue
-        for alike, sample in split(world.pool, stretch, roots):
+        for alike, sample in split(world.pool, span, roots):
             if reason := _other_than_machines(world, cluster, alike.first, now):
                 reason = reason.partition("\n")[0].removeprefix("It is ").removesuffix(".")
             elif sample.signature in known or len(known) < MAX_KINDS_EXPLAINED:
@@ -112,9 +112,7 @@ def hopeless(world: World, cluster: Cluster, roots: frozenset[str], now: float) 
         return []
     warnings: list[str] = []
     seen: set[object] = set()
-    for alike, sample in (
-        each for stretch in stretches(cluster) for each in split(world.pool, stretch, roots)
-    ):
+    for alike, sample in (each for span in spans(cluster) for each in split(world.pool, span, roots)):
         if len(seen) >= MAX_KINDS_WARNED_OF or len(warnings) >= MAX_WARNINGS:
             break
         if sample.signature not in seen and (cluster.number, alike.first) not in world.pool.runs:

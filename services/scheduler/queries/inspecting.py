@@ -3,7 +3,7 @@
 from collections import Counter
 
 from roost.protocol import sharing
-from roost.services.model.job_spans import split, stretches
+from roost.services.model.job_spans import spans, split
 from roost.services.model.matching import fair_share
 from roost.services.model.run import Machine
 from roost.services.model.world import World
@@ -25,9 +25,9 @@ def machines(world: World, name: str | None) -> list[sharing.MachineDetail]:
 def accounts(world: World, now: float) -> list[sharing.Account]:
     idle: Counter[str] = Counter()
     for cluster in world.pool.clusters.values():
-        for stretch in stretches(cluster):
-            if stretch.status == "idle":
-                for alike, sample in split(world.pool, stretch, _ACCOUNT_ATTRIBUTES):
+        for span in spans(cluster):
+            if span.status == "idle":
+                for alike, sample in split(world.pool, span, _ACCOUNT_ATTRIBUTES):
                     idle[fair_share.account_of(sample.ad)] += alike.size
     return fair_share.describe(world, idle, now)
 

@@ -7,7 +7,7 @@ from roost.events.facts import JobStatus
 from roost.protocol.commands import Progress, Wait
 from roost.protocol.selection import JobRange, Selection, from_ranges, merge_ranges
 from roost.services.model.cluster import Cluster
-from roost.services.model.job_spans import stretches
+from roost.services.model.job_spans import spans
 from roost.services.model.pool import Pool
 from roost.services.scheduler.jobs import policy
 
@@ -30,7 +30,7 @@ def is_settled(pool: Pool, wait: Wait) -> bool:
         if withheld and (wait.through_holds or cluster.count("held") < cluster.queued):
             return False
         if cluster.first("held", first, last) is not None:
-            held = (job for job in stretches(cluster, first, last) if job.status == "held")
+            held = (job for job in spans(cluster, first, last) if job.status == "held")
             if wait.through_holds or any(map(policy.may_be_released, held)):
                 return False
         if cluster.manager and cluster.manager.is_at_work and cluster.count("removed"):

@@ -15,7 +15,7 @@ from roost.formats import cron, holds
 from roost.formats.classad import Stored
 from roost.services.model.health import Health, Quarantine, name_jobs
 from roost.services.model.job_families import Strike
-from roost.services.model.job_spans import Stretch, event_ranges
+from roost.services.model.job_spans import JobSpan, event_ranges
 from roost.services.model.matching import admission
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.shapes import places_for
@@ -126,7 +126,7 @@ def hold_reason(world: World, run: Run, reason: str) -> str:
     )
 
 
-def forgive(jobs: list[Stretch], now: float) -> Iterator[ev.Event]:
+def forgive(jobs: list[JobSpan], now: float) -> Iterator[ev.Event]:
     """Let jobs that begin afresh use every machine again."""
     for procs in event_ranges(job for job in jobs if job.record.edits.get("AvoidMachines")):
         number = jobs[0].cluster.number

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from roost.events import models as ev
 from roost.services.model.job_families import family_of
-from roost.services.model.job_spans import Stretch
+from roost.services.model.job_spans import JobSpan
 from roost.services.model.matching import admission, placement
 from roost.services.model.matching.matcher import Matcher
 from roost.services.model.pool import Pool
@@ -119,7 +119,7 @@ def pass_slot_on(machine: Machine, slot: int, now: float) -> ev.SlotTaken | None
     return ev.SlotTaken(**about_run(run, now), stopping=True if run.eviction else None)
 
 
-def take_back(pool: Pool, jobs: Iterable[Stretch], user: str, now: float) -> Iterator[ev.Event]:
+def take_back(pool: Pool, jobs: Iterable[JobSpan], user: str, now: float) -> Iterator[ev.Event]:
     """A job that is edited while idle must not then run as it was."""
     early = [
         job for job in jobs if (run := changes.live_run(pool, job)) and run.is_early and not run.eviction

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from roost.events import models as ev
 from roost.events.facts import BY_POOL
 from roost.services.model.cluster import Cluster
-from roost.services.model.job_spans import stretches
+from roost.services.model.job_spans import spans
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
 from roost.services.scheduler.jobs import changes
@@ -69,7 +69,7 @@ def _remove_stranded(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Ev
         return
     # After the job's end, a rank may still be landing its outputs, or be held to show why it could not.
     stranded = ("idle",) if cluster.ranks_ended else ("idle", "running", "suspended", "held")
-    rest = [job for job in stretches(cluster) if job.status in stranded]
+    rest = [job for job in spans(cluster) if job.status in stranded]
     rest = [job for job in rest if (cluster.number, job.first) not in pool.undelivered]
     yield from changes.remove(pool, rest, Cause(BY_POOL, "another rank of its parallel job is gone", now))
 
