@@ -37,6 +37,14 @@ def test_listed_folders_and_links_come_back_where_the_remaps_say(pool):
     assert Path("/dev/null").is_char_device()
 
 
+@pytest.mark.parametrize("then", ["true", 'ln -s / "$_CONDOR_SCRATCH_DIR"'])
+def test_job_whose_scratch_folder_is_gone_or_swapped_is_held(pool, then):
+    script("job.sh", f'echo result >made; cd /; rm -r "$_CONDOR_SCRATCH_DIR"; {then}')
+    [job] = pool.finish(pool.submit(TRANSFER + "queue"))
+    assert (job.status, job.hold_code) == ("held", 12)
+    assert job.hold_reason.startswith("Cannot collect the job's outputs")
+
+
 def test_crash_that_loses_an_output_leads_the_hold_reason(pool):
     script("job.sh", "echo partial >half; printf 'start\\n\\033[31mKeyError: x\\n' >&2; exit 7")
     [job] = pool.finish(pool.submit(TRANSFER + "transfer_output_files = half, result\nqueue"))

@@ -79,3 +79,19 @@ async def test_values_files_errors_and_cancellation_cross_and_a_deputy_is_replac
     second = await deputies.call("bin", own_pid)
     assert second != first
     await asyncio.to_thread(until, lambda: not psutil.pid_exists(second))
+
+
+@pytest.mark.parametrize("is_busy", [False, True])
+async def test_deputy_with_outdated_groups_ends_once_its_calls_are_over(monkeypatch, is_busy):
+    deputies = Deputies(settings.load(None, {}), Address("", "", "", authority="any"))
+    outdated, (near, far) = await deputies.call("bin", own_pid), os.pipe()
+    with open(near, "rb", buffering=0) as told, open(far, "wb") as pipe:
+        if is_busy:
+            waiting = asyncio.create_task(deputies.call("bin", wait, pipe, threading.Event()))
+            assert await asyncio.to_thread(told.read, 100) == b"begun"
+        monkeypatch.setattr(os, "getgrouplist", lambda user, gid: [gid, 12345])
+        assert await deputies.call("bin", own_pid) != outdated
+        if is_busy:
+            assert not waiting.done()
+            waiting.cancel()
+        await asyncio.to_thread(until, lambda: not psutil.pid_exists(outdated))

@@ -93,6 +93,8 @@ class Deputies:
                 return await self._on_thread(function, *args)
             deputy = self._deputies.get(user)
             if deputy is None or deputy.account != account or deputy.has_ended:
+                if deputy:
+                    deputy.dismiss()
                 deputy = self._deputies[user] = _Deputy(account, [*self._modules, function.__module__])
             result: T = await deputy.call(function, args)
             return result
@@ -114,7 +116,7 @@ class _Deputy:
         self.account = account
         self._line, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._room = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
-        self._calls = 0
+        self._calls, self._idle_s = 0, IDLE_S
         self._retirement: asyncio.TimerHandle | None = None
         loaded_lazily = [
             name for name in list(sys.modules) if name.startswith(("roost.formats.", "pydantic."))
@@ -138,6 +140,12 @@ class _Deputy:
     def has_ended(self) -> bool:
         return self._line.fileno() < 0 or self._process.poll() is not None
 
+    def dismiss(self) -> None:
+        """Once its calls are over, since it has groups that its user may have left."""
+        self._idle_s = 0
+        if not self._calls:
+            self._line.close()
+
     async def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         self._calls += 1
         if self._retirement:
@@ -148,7 +156,7 @@ class _Deputy:
         finally:
             self._calls -= 1
             if not self._calls:
-                self._retirement = asyncio.get_running_loop().call_later(IDLE_S, self._retire)
+                self._retirement = asyncio.get_running_loop().call_later(self._idle_s, self._retire)
         return wire.result(function, reply)
 
     async def _exchange(self, request: bytes, fds: list[int]) -> bytes:

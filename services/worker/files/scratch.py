@@ -73,11 +73,10 @@ class Scratch:
 
         A folder comes before what is in it. One that cannot be listed also has a name that ends in a slash.
         """
-        try:
-            with open(self._baseline) as file:
-                baseline = json.load(file)
-        except FileNotFoundError:
-            return {}
+        with open(self._baseline) as file:
+            baseline = json.load(file)
+        # The job may have deleted the folder, or put a link in its place.
+        os.close(os.open(self.path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW))
         found = _below(self.path, _NOT_THE_JOBS, unlocks=True)
         return {name: status for name, status in found if baseline.get(name) != _fingerprint(status)}
 
