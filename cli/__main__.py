@@ -13,8 +13,14 @@ def main() -> None:
     try:
         try:
             from roost.cli import main as command
+            from roost.client import streams
 
-            command.main()
+            streams.stand_in_for_closed()
+            try:
+                command.main()
+            finally:
+                # A warning that was logged may still be unwritten.
+                streams.to_stderr("")
         finally:
             # What is left is tidying up, where nothing would catch an exception.
             if signal.getsignal(signal.SIGINT) is signal.default_int_handler:

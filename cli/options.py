@@ -149,6 +149,10 @@ def seconds(text: str) -> float:
     raise RoostError(f"{text!r} is not a duration: write 30, 30s, 10m or 2h")
 
 
+def timeout_s(text: str | None) -> float | None:
+    return None if text is None else seconds(text)
+
+
 def names_one_job(jobs: list[str] | None) -> bool:
     if not jobs or len(jobs) > 1:
         return False

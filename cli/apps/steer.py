@@ -1,5 +1,6 @@
 """`roost app apply`, `check`, `scale`, `restart`, `rollback`, `delete` and `wait`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from roost.cli import options
 from roost.cli.apps.views import Name
 from roost.cli.terminal import output
 from roost.client import app_explaining
+from roost.client.apps import AppClient
 from roost.client.pool import Client
 from roost.protocol.apps import MAX_INSTANCES, AppChange
 
@@ -21,8 +23,7 @@ Timeout = Annotated[
 
 def apply(file: File, wait: Wait = False, timeout: Timeout = None, as_json: options.Json = False) -> None:
     """Create the app that a file describes, or update it to that, a few instances at a time."""
-    with Client() as client:
-        _then(client, _patience(wait, timeout), client.app.apply(file), as_json)
+    _change(lambda apps: apps.apply(file), wait, timeout, as_json)
 
 
 def check(file: File) -> None:
@@ -47,14 +48,12 @@ def scale(
     as_json: options.Json = False,
 ) -> None:
     """Set how many instances an app has."""
-    with Client() as client:
-        _then(client, _patience(wait, timeout), client.app.scale(name, instances), as_json)
+    _change(lambda apps: apps.scale(name, instances), wait, timeout, as_json)
 
 
 def restart(name: Name, wait: Wait = False, timeout: Timeout = None, as_json: options.Json = False) -> None:
     """Replace every instance by a rolling update, as after a change to the program's files."""
-    with Client() as client:
-        _then(client, _patience(wait, timeout), client.app.restart(name), as_json)
+    _change(lambda apps: apps.restart(name), wait, timeout, as_json)
 
 
 def rollback(
@@ -70,38 +69,36 @@ def rollback(
     as_json: options.Json = False,
 ) -> None:
     """Go back to an earlier version, by a rolling update."""
-    with Client() as client:
-        _then(client, _patience(wait, timeout), client.app.roll_back(name, version), as_json)
+    _change(lambda apps: apps.roll_back(name, version), wait, timeout, as_json)
 
 
 def delete(name: Name, wait: Wait = False, timeout: Timeout = None) -> None:
     """Stop all of an app's instances, and free its name."""
-    patience = _patience(wait, timeout)
+    timeout_s = options.timeout_s(timeout)
     with Client() as client:
         client.app.delete(name)
         output.confirm(f"Deleting {name}.")
-        if patience:
-            _wait(client, name, patience[0])
+        if wait or timeout:
+            _wait(client, name, timeout_s)
 
 
 def wait(name: Name, timeout: Timeout = None) -> None:
     """Wait until an app is as it should be. It fails if the update stalls."""
     with Client() as client:
-        _wait(client, name, None if timeout is None else options.seconds(timeout))
+        _wait(client, name, options.timeout_s(timeout))
 
 
-def _patience(wait: bool, timeout: str | None) -> tuple[float | None] | None:
-    """None for no waiting. It is read first, so that a faulty duration changes nothing."""
-    return (options.seconds(timeout),) if timeout is not None else (None,) if wait else None
-
-
-def _then(client: Client, patience: tuple[float | None] | None, change: AppChange, as_json: bool) -> None:
-    output.warn(*change.warnings)
-    verb = "is to have" if change.changed else "is unchanged, with"
-    done = f"{change.name} {verb} {change.instances} instance(s) of version {change.version}."
-    output.confirm(done, change if as_json else None)
-    if patience:
-        _wait(client, change.name, patience[0], quiet=as_json)
+def _change(make: Callable[[AppClient], AppChange], wait: bool, timeout: str | None, as_json: bool) -> None:
+    # It is read first, so that a faulty duration changes nothing.
+    timeout_s = options.timeout_s(timeout)
+    with Client() as client:
+        change = make(client.app)
+        output.warn(*change.warnings)
+        verb = "is to have" if change.changed else "is unchanged, with"
+        done = f"{change.name} {verb} {change.instances} instance(s) of version {change.version}."
+        output.confirm(done, change if as_json else None)
+        if wait or timeout:
+            _wait(client, change.name, timeout_s, quiet=as_json)
 
 
 def _wait(client: Client, name: str, timeout_s: float | None, quiet: bool = False) -> None:

@@ -29,9 +29,9 @@ def fetch(
     with Client() as client:
         paths = client.fetch(jobs, to=to, run=run, overwrite=force)
     for path in paths[:MAX_NAMED]:
-        output.say(str(path))
+        output.confirm(str(path))
     size = words.byte_size(sum(path.lstat().st_size for path in paths))
-    output.say(f"Fetched {len(paths)} file(s), {size} in all.")
+    output.confirm(f"Fetched {len(paths)} file(s), {size} in all.")
 
 
 def name_left_behind(client: Client, jobs: list[str] | None) -> None:

@@ -30,7 +30,7 @@ def wait(
     ] = False,
 ) -> None:
     """Wait until jobs have ended: by default, all of yours but the instances of apps."""
-    timeout_s = None if timeout is None else options.seconds(timeout)
+    timeout_s = options.timeout_s(timeout)
     with Client() as client:
         wait_for(client, jobs, timeout_s=timeout_s, check=check, through_holds=through_holds)
 
@@ -54,7 +54,7 @@ def wait_for(
     if held:
         fail_for_held(client, jobs, held)
     if not (jobs or check):
-        output.say("All of your jobs have ended.")
+        output.confirm("All of your jobs have ended.")
         return
     try:
         constraint = _without_apps(client, jobs)

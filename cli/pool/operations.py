@@ -92,7 +92,7 @@ def reload() -> None:
             output.complain(where + outcome.error)
             continue
         restarted = f" Restarted: {', '.join(outcome.restarted)}." * bool(outcome.restarted)
-        output.say(where, f"Applied {', '.join(outcome.applied) or 'no change'}.{restarted}")
+        output.confirm(f"{where}Applied {', '.join(outcome.applied) or 'no change'}.{restarted}")
         if outcome.need_restart:
             output.warn(f"{', '.join(outcome.need_restart)}: this changes only with `roost down` and `up`")
     if any(each.error for each in outcomes.values()):
@@ -133,9 +133,9 @@ def restore(source: Annotated[Path, typer.Argument(metavar="FILE", help="From `r
     had_settings = home.settings_file.exists()
     header = restoring.prepare(home, source)
     made_at = words.timestamp(datetime.fromtimestamp(header.made_at, UTC)).partition(".")[0]
-    output.say(f"{home.path} now holds the pool as it was at {made_at}. `roost up` starts it.")
+    output.confirm(f"{home.path} now holds the pool as it was at {made_at}. `roost up` starts it.")
     if header.head:
-        output.say(f"It was shared at {', '.join(header.head.urls)}; `roost up --shared` moves it.")
+        output.confirm(f"It was shared at {', '.join(header.head.urls)}; `roost up --shared` moves it.")
     if had_settings and header.settings is not None:
         output.warn(f"{home.settings_file} is kept, so the backup's settings are not used")
 
@@ -150,8 +150,8 @@ def repair() -> None:
     home = Home()
     done = control.repair(home, output.note)
     for text in done:
-        output.say(f"{text[0].upper()}{text[1:]}.")
-    output.say("`roost up` starts the pool." if done else f"Nothing in {home.store} is damaged.")
+        output.confirm(f"{text[0].upper()}{text[1:]}.")
+    output.confirm("`roost up` starts the pool." if done else f"Nothing in {home.store} is damaged.")
 
 
 def report(

@@ -64,7 +64,8 @@ def up(
         )
     home, flags = Home(), {"cpus": cpus, "memory": memory}
     started = control.up(home, config, flags, output.note, shared, join, forget)
-    _show_started(home, started)
+    with output.confirming(f"The pool in {home.path} is up."):
+        _show_started(home, started)
     if started.broker is None:
         _note_differences(settings.load(config, flags), started.settings)
         if forget:
@@ -111,7 +112,9 @@ def down() -> None:
     from roost.services.supervisor import control
 
     home = Home()
-    output.say(f"The pool in {home.path} is down." if control.down(home) else f"No pool runs in {home.path}.")
+    output.confirm(
+        f"The pool in {home.path} is down." if control.down(home) else f"No pool runs in {home.path}."
+    )
 
 
 def services(as_json: options.Json = False) -> None:

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TextIO
 
 import typer
 
+from roost.client import streams
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -59,13 +61,12 @@ def confirming(done: str) -> Iterator[None]:
 
 
 def drop_unwritten() -> None:
-    # Python would try to write it again as it exits, and complain.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    streams.drop_unwritten(sys.stdout)
 
 
 def note(*parts: Text) -> None:
     """One line on standard error."""
-    print(_line(parts, sys.stderr), end="", file=sys.stderr, flush=True)
+    streams.to_stderr(_line(parts, sys.stderr))
 
 
 def warn(*warnings: str) -> None:

@@ -100,7 +100,7 @@ def check(file: File, use_dag_dir: UseDagDir = False, config: Config = None) -> 
 def wait(workflow: options.WorkflowId, timeout: options.Timeout = None) -> None:
     """Wait for a workflow, and exit with its exit code."""
     with Client() as client:
-        _wait_for(client, workflow, timeout_s=None if timeout is None else options.seconds(timeout))
+        _wait_for(client, workflow, timeout_s=options.timeout_s(timeout))
 
 
 def pause(workflow: options.WorkflowId) -> None:

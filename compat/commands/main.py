@@ -7,6 +7,7 @@ import signal
 import sys
 from typing import NoReturn
 
+from roost.client import streams
 from roost.compat.commands import COMMANDS
 from roost.compat.commands.terminal import complain
 from roost.events.errors import RoostError
@@ -17,6 +18,7 @@ def main(command: str, default_home: str) -> NoReturn:
     """Run a command on the process's arguments. Tools that clear the environment still find their pool."""
     if not os.environ.get("ROOST_HOME"):
         os.environ["ROOST_HOME"] = default_home
+    streams.stand_in_for_closed()
     # Scripts call these commands in loops. Imports make no garbage, and an exit needs no tidying up.
     gc.disable()
     run = getattr(importlib.import_module(f"roost.compat.commands.{COMMANDS[command]}"), command)

@@ -66,12 +66,12 @@ def condor_submit_dag(arguments: list[str]) -> int:
                 "Submitting job(s).", f"{submitted.count} job(s) submitted to cluster {submitted.cluster}."
             )
             warn(*submitted.warnings)
-    say("", *([f"Running rescue DAG {prepared.rescue_number}"] if prepared.rescue_number else []))
-    say(_RULE, *(f"{label:<51}: {options.file(suffix)}" for label, suffix in _FILES.items()), "")
+    lines = [f"Running rescue DAG {prepared.rescue_number}"] if prepared.rescue_number else []
+    lines += [_RULE, *(f"{label:<51}: {options.file(suffix)}" for label, suffix in _FILES.items()), ""]
     if options.no_submit:
-        say(
+        lines += [
             "-no_submit given, not submitting DAG to HTCondor. You can do this with:",
             f'"condor_submit {prepared.submit_file}"',
-        )
-    say(_RULE)
+        ]
+    confirm("", *lines, _RULE)
     return 0

@@ -1,15 +1,16 @@
 """Printing. A pipe gets text as it is; a terminal is sent no control codes, whatever a job's text holds."""
 
-import os
 import sys
 import time
 from typing import TextIO
+
+from roost.client import streams
 
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
 
 def write(text: str) -> None:
-    _write(sys.stdout, text)
+    sys.stdout.write(_for(sys.stdout, text))
 
 
 def say(*lines: str) -> None:
@@ -22,13 +23,13 @@ def confirm(*lines: str) -> None:
         say(*lines)
         sys.stdout.flush()
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        streams.drop_unwritten(sys.stdout)
         complain(f"WARNING: cannot write to standard output: {error.strerror}. {lines[-1]}")
 
 
 def complain(message: str) -> None:
     sys.stdout.flush()
-    _write(sys.stderr, f"{message}\n")
+    streams.to_stderr(_for(sys.stderr, f"{message}\n"))
 
 
 def warn(*warnings: str) -> None:
@@ -52,5 +53,5 @@ def duration(seconds: float) -> str:
     return f"{hours // 24}+{hours % 24:02}:{minute:02}:{second:02}"
 
 
-def _write(stream: TextIO, text: str) -> None:
-    stream.write(text.translate(_VISIBLE) if stream.isatty() else text)
+def _for(stream: TextIO, text: str) -> str:
+    return text.translate(_VISIBLE) if stream.isatty() else text

@@ -142,6 +142,21 @@ def test_a_submission_stands_though_its_number_cannot_be_printed(pool):
         assert f"submitted to cluster {pool.client.queue()[-1].cluster}" in done.stderr
 
 
+@pytest.mark.parametrize("redirection", [">/dev/full 2>&1", ">&-", ">&- 2>&-"])
+def test_a_command_succeeds_though_it_can_write_nothing_at_all(pool, redirection):
+    def status(*command):
+        return subprocess.run(["sh", "-c", f'exec "$@" {redirection}', "sh", *command]).returncode
+
+    environment.shell_lines(pool.home)
+    job = str(pool.client.submit({"executable": "/bin/true", "hold": True}).cluster)
+    # The unknown name earns a warning, which the client logs.
+    assert status(*ROOST, "edit", job, "Seen=1", "-c", "Nobodys is undefined") == 0
+    assert pool.client.ads(job)[0]["Seen"] == 1
+    assert status(*ROOST, "q") == 1
+    assert status(pool.home.path / "bin/condor_rm", job) == 0
+    assert pool.client.jobs(job)[0].status == "removed"
+
+
 def test_a_command_that_took_effect_succeeds_though_it_cannot_say_so(pool):
     def unheard(*arguments):
         with open("/dev/full", "w") as full:

@@ -10,7 +10,7 @@ from roost.compat import environment
 # The rest of the standard library is loaded by these or costs next to nothing.
 LIMIT = "import typer, nats"
 TO_LOOK = {
-    "client": "answers app_views blocking files pool replay sharing views workflow_views",
+    "client": "answers app_views blocking files pool replay sharing streams views workflow_views",
     "events": "errors",
     "protocol": "addresses apps calls commands connection home nats_patches queries rows selection sharing",
     "formats": "errors",
