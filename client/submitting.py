@@ -72,9 +72,9 @@ async def submit(
     after: tuple[JobRange, ...] = (),
 ) -> Submitted:
     context = local_context(1, cwd, environ, connection.home)
-    small = None if after else description.expand_unnumbered(context, commands.MAX_JOBS_IN_WHOLE)
-    if small and (whole := parts.whole(commands.Reserve(connection.address.domain), small)):
-        answer = json.loads(await connection.ask(commands.SubmitWhole([whole])))
+    small = None if after else description.expand_unnumbered(context, commands.MAX_SMALL_JOBS)
+    if small and (whole := parts.small_submission(commands.Reserve(connection.address.domain), small)):
+        answer = json.loads(await connection.ask(commands.BulkSubmit([whole])))
         [cluster] = answer["clusters"]
         late = await _await_user_logs(connection, cluster, small, answer["sequence"])
         return Submitted(cluster, small.count, (*small.warnings, *answer["warnings"], *late))

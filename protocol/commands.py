@@ -10,7 +10,7 @@ Stored = str | int | bool | float | dict[str, str]
 Action = Literal["hold", "release", "remove", "vacate", "suspend", "continue"]
 
 MAX_JOBS_PER_SUBMISSION = 2_000_000
-MAX_JOBS_IN_WHOLE = 1000
+MAX_SMALL_JOBS = 1000
 MAX_PART_BYTES = 400 * 1024
 MAX_JOB_BYTES = 4 * 1024 * 1024
 MAX_REASON_CHARS = 2000
@@ -80,7 +80,7 @@ class Submit(Request):
 
 
 @dataclass(frozen=True)
-class Whole:
+class SmallSubmission:
     """A submission of one part. The scheduler fills in the cluster's number."""
 
     reserve: Reserve
@@ -89,14 +89,14 @@ class Whole:
 
 
 @dataclass(frozen=True)
-class SubmitWhole(Request):
+class BulkSubmit(Request):
     """Queue small submissions in one call, all or none. Only a service may send several.
 
     The answer has their `clusters`, as in `Reserved`, and a list of `warnings`.
     """
 
     subject = "roost.scheduler.whole"
-    submissions: list[Whole]
+    submissions: list[SmallSubmission]
 
 
 @dataclass(frozen=True)

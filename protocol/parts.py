@@ -12,7 +12,7 @@ from roost.protocol.commands import MAX_JOB_BYTES, MAX_PART_BYTES, Stored
 
 # Even if JSON spells each character with twelve bytes, this many fit in a part.
 PIECE_CHARS = 32 * 1024
-WHOLE_BYTES = 64 * 1024
+MAX_SMALL_BYTES = 64 * 1024
 
 Columns = dict[str, list[Stored | None]]
 
@@ -35,11 +35,11 @@ def requests(cluster: int, submission: Submission) -> Iterator[Request]:
     yield commands.Submit(cluster, submission.count, submission.max_materialize, submission.max_idle)
 
 
-def whole(reserve: commands.Reserve, submission: Submission) -> commands.Whole | None:
+def small_submission(reserve: commands.Reserve, submission: Submission) -> commands.SmallSubmission | None:
     """None if it needs more than one small part."""
     match list(islice(requests(0, submission), 3)):
-        case [commands.Describe() as describe, commands.Submit() as submit]:
-            return commands.Whole(reserve, describe, submit) if len(encode(describe)) <= WHOLE_BYTES else None
+        case [commands.Describe() as part, commands.Submit() as end] if len(encode(part)) <= MAX_SMALL_BYTES:
+            return commands.SmallSubmission(reserve, part, end)
     return None
 
 

@@ -120,14 +120,15 @@ class Bus:
         return subscriber
 
     def listen(self, topic: Topic[T], handler: Callable[[T], Awaitable[None]], **names: str) -> Subscriber:
-        """Take a topic's messages, one at a time and in order. The names complete its subject."""
+        """Take a topic's messages, in order. The names complete its subject."""
 
         async def receive(message: topic.kind):  # type: ignore[name-defined, no-untyped-def]
             await handler(message)
 
         subscriber = self.broker.subscriber(
             topic.subject.format(**names),
-            no_reply=True,
+            no_reply=not topic.is_acknowledged,
+            max_workers=MAX_CALLS_AT_ONCE if topic.is_acknowledged else None,
             decoder=_decoder(topic.decode or _adapter(topic.kind).validate_json),
             title=f"{topic.name}:Receive",
             description=topic.description,

@@ -8,6 +8,7 @@ from pydantic_core import to_json
 
 from roost.protocol import orders
 from roost.protocol.commands import ServiceInfo
+from roost.services.runtime import roster
 
 T = TypeVar("T")
 
@@ -24,6 +25,8 @@ class Topic(Generic[T]):
     description: str
     encode: Callable[[T], Iterable[bytes]] = _as_json
     decode: Callable[[bytes], T] | None = None
+    is_acknowledged: bool = False
+    """Whether its sender waits for an empty reply. Such messages are handled side by side."""
 
 
 @dataclass(frozen=True)
@@ -53,4 +56,12 @@ ROLL_CALLS = Topic(
     "A new scheduler asks for heartbeats.",
     lambda _: [b""],
     bytes,
+)
+ROSTER_CHANGES = Topic(
+    "RosterChange",
+    roster.HEED_SUBJECT,
+    str,
+    "A supervisor asks the scheduler to act on the roster, and to empty the machine that it names, if any.",
+    decode=bytes.decode,
+    is_acknowledged=True,
 )

@@ -126,8 +126,8 @@ class Core(core.Core[State]):
         return self._decide(now, *advanced, *of_vms)
 
     def _carry_out(self, request: Request, caller: Caller, now: float) -> tuple[Decision, Outcome]:
-        if isinstance(request, commands.SubmitWhole):
-            return self._submit_whole(request, caller, now)
+        if isinstance(request, commands.BulkSubmit):
+            return self._bulk_submit(request, caller, now)
         events, outcome = dispatch.carry_out(self.world, request, caller, now)
         if outcome is None:
             return self._decide(now, events), {}
@@ -145,8 +145,8 @@ class Core(core.Core[State]):
         self._record(answered(caller, name, outcome, now), decision)
         return decision, outcome
 
-    def _submit_whole(
-        self, request: commands.SubmitWhole, caller: Caller, now: float
+    def _bulk_submit(
+        self, request: commands.BulkSubmit, caller: Caller, now: float
     ) -> tuple[Decision, Outcome]:
         clusters, warnings = list[int | None](), list[str]()
         outcome = {"clusters": clusters, "warnings": warnings}

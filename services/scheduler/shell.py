@@ -10,9 +10,6 @@ import tempfile
 from collections.abc import AsyncGenerator
 from typing import Any
 
-import nats.errors
-from nats.aio.msg import Msg
-
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.events.retrying import wait_while
@@ -77,6 +74,7 @@ class Scheduler(Decider[State, Core]):
         self.answer(sharing.ListReservations, self._reservations)
         self.answer(sharing.ReadCheckpoint, self._read_checkpoint)
         self.listen(topics.HEARTBEATS, self._heartbeat_arrived)
+        self.listen(topics.ROSTER_CHANGES, self._roster_changed)
         self._order, self._ask_for_heartbeats = self.emit(topics.ORDERS), self.emit(topics.ROLL_CALLS)
         self._objects = host.make_objects(self.address)
         self._orders: asyncio.Queue[list[Any]] = asyncio.Queue()
@@ -101,10 +99,12 @@ class Scheduler(Decider[State, Core]):
         await self.writer.flush()
         await self.reach_end_of_log()
         if self.address.authority:
-            await self._follow_roster()
+            await self._heed_roster()
         self.decide(CarryOn())
         await self.writer.flush()
         await self.start_listening()
+        if self.address.authority:
+            self.spawn(self._follow_roster())
         self.on_reconnect.append(self._call_the_roll)
         self._call_the_roll()
         self._garbage_is_likely.set()
@@ -160,14 +160,14 @@ class Scheduler(Decider[State, Core]):
             await asyncio.sleep(TICK_S)
 
     async def _command(self, request: Request, caller: Caller) -> bytes:
-        if isinstance(request, commands.Reserve | commands.Describe | commands.Extend | commands.SubmitWhole):
+        if isinstance(request, commands.Reserve | commands.Describe | commands.Extend | commands.BulkSubmit):
             await self._require_room(caller)
         if self.keeps_users_apart:
             entitlements.check_account(request, caller.user, self.settings.scheduler)
         outcome = self.decide(Command(request, caller)).outcome
         if self.keeps_users_apart and caller.user == "root" and "warnings" in outcome:
             outcome = outcome | {"warnings": [*outcome["warnings"], _NEVER_AS_ROOT]}
-        if isinstance(request, commands.SubmitWhole):
+        if isinstance(request, commands.BulkSubmit):
             return await self._with_sequence(outcome)
         return await self.once_committed(outcome)
 
@@ -240,30 +240,19 @@ class Scheduler(Decider[State, Core]):
                 yield page
 
     async def _follow_roster(self) -> None:
-        async def keep_up() -> None:
-            while True:
-                await asyncio.sleep(roster.HEED_EVERY_S)
-                await self._heed_roster()
-
-        async def asked(message: Msg) -> None:
-            self.spawn(self._heed_revocation(message))
-
-        await self.connection.subscribe(roster.HEED_SUBJECT, cb=asked)
-        await self._heed_roster()
-        self.spawn(keep_up())
+        while True:
+            await self._heed_roster()
+            await asyncio.sleep(roster.HEED_EVERY_S)
 
     async def _heed_roster(self) -> None:
         current, _ = await roster.read(self.connection)
         self.decide(Roster(current.standing()))
 
-    async def _heed_revocation(self, message: Msg) -> None:
-        """Replies once the log has it, and the machine that it names, if any, has ended its runs."""
+    async def _roster_changed(self, machine: str) -> None:
+        """Returns once the log has the change, and the machine that is named, if any, has ended its runs."""
         await self._heed_roster()
-        machine = message.data.decode()
         await wait_while(lambda: self._is_emptying(machine), self._something_ended.wait, roster.EMPTYING_S)
         await self.writer.flush()
-        with contextlib.suppress(nats.errors.Error):
-            await self.connection.publish(message.reply, b"")
 
     def _is_emptying(self, name: str) -> bool:
         machine = self.core.pool.machines.get(name)

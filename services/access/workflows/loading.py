@@ -12,7 +12,7 @@ from roost.events.commits import encode_event
 from roost.events.errors import RefusedError
 from roost.formats import dag
 from roost.formats.submit import Submission
-from roost.protocol.commands import MAX_JOBS_IN_WHOLE, MAX_PART_BYTES
+from roost.protocol.commands import MAX_PART_BYTES, MAX_SMALL_JOBS
 from roost.protocol.steering import RERUN_ATTRIBUTE, Rerun
 from roost.services.access.effects import Expand
 from roost.services.access.workflows.manager import Manager
@@ -35,7 +35,7 @@ def expand(asked: Expand) -> Submission | None:
     description = dag.node_description(asked.node, asked.facts)
     if asked.is_numbered:
         return description.expand(asked.context)
-    return description.expand_unnumbered(asked.context, MAX_JOBS_IN_WHOLE)
+    return description.expand_unnumbered(asked.context, MAX_SMALL_JOBS)
 
 
 def graph_events(nodes: list[dag.Node], edges: list[dag.Edge], loaded: ev.WorkflowLoaded) -> list[ev.Event]:

@@ -32,7 +32,7 @@ class Submitter:
         """`warn` is shown each node's submission before the scheduler is."""
         self._agenda, self._workflow, self._manager, self._warn = agenda, workflow, manager, warn
         self._next_turn, self._calling = Slots(agenda, 1), Slots(agenda, 1)
-        self._gathered: list[commands.Whole] = []
+        self._gathered: list[commands.SmallSubmission] = []
         self._refusals: dict[commands.Reserve, RefusedError] = {}
 
     def submit(self, asked: ev.SubmissionAsked) -> Plan[None]:
@@ -51,7 +51,7 @@ class Submitter:
             if refusal := self._refusals.pop(whole.reserve, None):
                 raise refusal
 
-    def _prepare(self, asked: ev.SubmissionAsked, turn: Slots) -> Plan[commands.Whole | None]:
+    def _prepare(self, asked: ev.SubmissionAsked, turn: Slots) -> Plan[commands.SmallSubmission | None]:
         """None if it cannot be sent whole, and so has been submitted in steps."""
         workflow, manager, node = self._workflow, self._manager, self._workflow.nodes[asked.node].definition
         reserve = commands.Reserve(manager.submit_host, for_node=(workflow.number, asked.node, asked.step))
@@ -59,25 +59,25 @@ class Submitter:
         expand = Expand(workflow.owner, node, _facts(workflow, asked.node, manager), context, False)
         if must_start_afresh(workflow, workflow.nodes[asked.node]):
             yield from WriteFiles(workflow.owner, "retire_rescue_files", (workflow.number, [node]))
-        if (small := (yield from expand)) and (whole := parts.whole(reserve, small)):
+        if (small := (yield from expand)) and (whole := parts.small_submission(reserve, small)):
             self._warn(asked.node, small)
             return whole
         yield from self._submit_in_steps(reserve, asked.node, expand, turn)
         return None
 
-    def _send_gathered(self, own: commands.Whole) -> Plan[None]:
+    def _send_gathered(self, own: commands.SmallSubmission) -> Plan[None]:
         if self._gathered and self._gathered[0] is own:
-            wholes, self._gathered = self._gathered[:MAX_TOGETHER], self._gathered[MAX_TOGETHER:]
-            yield from self._send(wholes)
+            bulk, self._gathered = self._gathered[:MAX_TOGETHER], self._gathered[MAX_TOGETHER:]
+            yield from self._send(bulk)
 
-    def _send(self, wholes: list[commands.Whole]) -> Plan[None]:
+    def _send(self, bulk: list[commands.SmallSubmission]) -> Plan[None]:
         try:
-            yield from AskScheduler(self._workflow.owner, commands.SubmitWhole(wholes))
+            yield from AskScheduler(self._workflow.owner, commands.BulkSubmit(bulk))
         except RefusedError as refusal:
-            if len(wholes) == 1:
-                self._refusals[wholes[0].reserve] = refusal
+            if len(bulk) == 1:
+                self._refusals[bulk[0].reserve] = refusal
                 return
-            for whole in wholes:
+            for whole in bulk:
                 yield from self._send([whole])
 
     def _submit_in_steps(self, reserve: commands.Reserve, node: int, how: Expand, turn: Slots) -> Plan[None]:

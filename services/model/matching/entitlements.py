@@ -37,9 +37,9 @@ def _attributes(request: Request) -> Iterator[tuple[str, object]]:
             for name, column in request.columns.items():
                 if name.lower().startswith("acctgroup"):
                     yield from ((name, value) for value in column if value is not None)
-        case commands.SubmitWhole():
-            for whole in request.submissions:
-                yield from _attributes(whole.describe)
+        case commands.BulkSubmit():
+            for small in request.submissions:
+                yield from _attributes(small.describe)
         case commands.Edit():
             yield from request.attributes.items()
         case commands.Extend():

@@ -7,44 +7,44 @@ from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.protocol import commands
 from roost.protocol.calls import Caller
-from roost.protocol.commands import MAX_JOBS_IN_WHOLE
+from roost.protocol.commands import MAX_SMALL_JOBS
 from roost.services.model.world import World
 from roost.services.scheduler.commands import submissions
 
 
 def submit(
-    world: World, command: commands.SubmitWhole, caller: Caller, now: float, clusters: list[int | None]
+    world: World, command: commands.BulkSubmit, caller: Caller, now: float, clusters: list[int | None]
 ) -> Iterator[ev.Event]:
     """Adds to `clusters` as it goes. Each event must be applied before the next is asked for."""
-    pool, wholes = world.pool, command.submissions
-    if len(wholes) > 1:
-        _check_together(world, wholes, caller)
-    for whole, described in [(whole, _checked(world, whole, caller, now)) for whole in wholes]:
-        events, number = submissions.reserve(pool, whole.reserve, caller, now)
+    pool, bulk = world.pool, command.submissions
+    if len(bulk) > 1:
+        _check_together(world, bulk, caller)
+    for small, described in [(small, _checked(world, small, caller, now)) for small in bulk]:
+        events, number = submissions.reserve(pool, small.reserve, caller, now)
         clusters.append(number)
         yield from events
         if described and number is not None:
             yield described.model_copy(update={"cluster": number})
-            yield from submissions.submit(pool, replace(whole.submit, cluster=number), caller.user, now)
+            yield from submissions.submit(pool, replace(small.submit, cluster=number), caller.user, now)
 
 
-def _check_together(world: World, wholes: list[commands.Whole], caller: Caller) -> None:
+def _check_together(world: World, bulk: list[commands.SmallSubmission], caller: Caller) -> None:
     """Several may take more than one commit, and only a node's step makes a repeat harmless then."""
-    if not all(whole.reserve.for_node for whole in wholes):
+    if not all(small.reserve.for_node for small in bulk):
         raise RefusedError("only a workflow's nodes may be submitted together")
-    count = sum(whole.describe.count for whole in wholes)
+    count = sum(small.describe.count for small in bulk)
     if world.pool.jobs_by_owner[caller.user] + count > world.settings.max_jobs_per_user:
         raise RefusedError("together they pass `scheduler.max_jobs_per_user`")
 
 
-def _checked(world: World, whole: commands.Whole, caller: Caller, now: float) -> ev.Event | None:
+def _checked(world: World, small: commands.SmallSubmission, caller: Caller, now: float) -> ev.Event | None:
     """Its description, unless it has been submitted already."""
-    describe = whole.describe
+    describe = small.describe
     if describe.cluster or describe.part or describe.environment is not None:
-        raise RefusedError("a whole submission has one part, and neither a number nor an environment")
-    if describe.count > MAX_JOBS_IN_WHOLE:
-        raise RefusedError(f"a whole submission has at most {MAX_JOBS_IN_WHOLE:,} jobs")
-    if submissions.reserve(world.pool, whole.reserve, caller, now)[1] is None:
+        raise RefusedError("a submission in one call has one part, and neither a number nor an environment")
+    if describe.count > MAX_SMALL_JOBS:
+        raise RefusedError(f"a submission in one call has at most {MAX_SMALL_JOBS:,} jobs")
+    if submissions.reserve(world.pool, small.reserve, caller, now)[1] is None:
         return None
-    submissions.first_admitted(whole.submit, describe.count)
+    submissions.first_admitted(small.submit, describe.count)
     return submissions.described(world.pool, describe, 0, world.settings, caller.user, now)

@@ -26,7 +26,7 @@ COMMANDS = (
     commands.Describe,
     commands.Extend,
     commands.Submit,
-    commands.SubmitWhole,
+    commands.BulkSubmit,
     commands.Abandon,
     commands.Act,
     commands.Signal,

@@ -23,14 +23,14 @@ REQUESTS = {"RequestCpus": 1, "RequestMemory": 1, "RequestDisk": 1}
 
 def whole(node=None, count=1, **shared):
     reserve = commands.Reserve("host", for_node=None if node is None else (1, node, node + 1))
-    return commands.Whole(
+    return commands.SmallSubmission(
         reserve, commands.Describe(0, 0, count, REQUESTS | shared, {}), commands.Submit(0, count)
     )
 
 
-def send(pool, call_id, *wholes, is_service=False):
+def send(pool, call_id, *bulk, is_service=False):
     caller = Caller("ada", call_id, is_service=is_service)
-    decision, outcome = pool.core.command(commands.SubmitWhole(list(wholes)), caller, pool.now)
+    decision, outcome = pool.core.command(commands.BulkSubmit(list(bulk)), caller, pool.now)
     pool.record(decision)
     return outcome["clusters"]
 
@@ -56,7 +56,7 @@ def test_nodes_sent_again_under_another_id_are_queued_once(pool):
 
 
 @pytest.mark.parametrize(
-    ("wholes", "is_service", "cause"),
+    ("bulk", "is_service", "cause"),
     [
         ([whole(Owner="ben")], False, "Owner is kept by the pool"),
         ([whole(count=1001)], False, "at most 1,000 jobs"),
@@ -66,10 +66,10 @@ def test_nodes_sent_again_under_another_id_are_queued_once(pool):
         ([whole(0, 30), whole(1, 30)], True, "max_jobs_per_user"),
     ],
 )
-def test_refusal_changes_nothing(pool, wholes, is_service, cause):
+def test_refusal_changes_nothing(pool, bulk, is_service, cause):
     applied = pool.core.events_applied
     with pytest.raises(RefusedError, match=cause):
-        send(pool, "x", *wholes, is_service=is_service)
+        send(pool, "x", *bulk, is_service=is_service)
     assert pool.core.events_applied == applied
 
 
@@ -88,8 +88,8 @@ def test_refusal_changes_nothing(pool, wholes, is_service, cause):
 def test_only_what_needs_no_number_is_sent_whole(tmp_path, lines, is_whole):
     context = Context(1, str(tmp_path), {"A": "b"}, 0o022, "host")
     description = Description.from_text(f"executable = /bin/true\n{lines}")
-    small = description.expand_unnumbered(context, commands.MAX_JOBS_IN_WHOLE)
-    assert bool(small and parts.whole(commands.Reserve("host"), small)) == is_whole
+    small = description.expand_unnumbered(context, commands.MAX_SMALL_JOBS)
+    assert bool(small and parts.small_submission(commands.Reserve("host"), small)) == is_whole
 
 
 async def test_nodes_keep_their_order_and_a_refused_one_fails_alone(pool, monkeypatch):
