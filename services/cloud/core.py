@@ -10,10 +10,19 @@ from roost.events.commits import Batch
 from roost.events.facts import BY_POOL
 from roost.protocol.calls import Caller
 from roost.services.cloud import steering
-from roost.services.cloud.findings import CloudError
+from roost.services.cloud.driver_results import CloudError
 from roost.services.cloud.planning import Plan, Planner
+from roost.services.cloud.provisioner import (
+    PRICES_LAST_S,
+    AskPrices,
+    Create,
+    Destroy,
+    Look,
+    Provisioner,
+    Step,
+    Terms,
+)
 from roost.services.cloud.steering import Command
-from roost.services.cloud.tending import PRICES_LAST_S, AskPrices, Create, Destroy, Look, Step, Tender, Terms
 from roost.services.model.fleet import Vm
 from roost.services.model.run import Machine
 from roost.services.model.settings.scheduler import SchedulerSettings
@@ -66,7 +75,7 @@ class Core(core.Core[State]):
         self.fleet, self._pool = state.fleet, state.pool
         self._planner = Planner(World.of(state, settings))
         self._salt = salt
-        self.tenders: dict[str, Tender] = {}
+        self.provisioners: dict[str, Provisioner] = {}
         self._due = math.inf
         self.is_closing = False
         # Not in the log, so a new service gives each VM its whole `idle_timeout`.
@@ -84,11 +93,11 @@ class Core(core.Core[State]):
             case Remove():
                 return self._remove(*given, now)
             case NextStep(name):
-                decision = self._decided(self.tenders[name].request(self._salt, now))
-                decision.effects += [] if (step := self.tenders[name].next_step(now)) is None else [step]
+                decision = self._decided(self.provisioners[name].request(self._salt, now))
+                decision.effects += [] if (step := self.provisioners[name].next_step(now)) is None else [step]
                 return decision
             case StepTaken(name, step, result):
-                return self._decided(_judge(self.tenders[name], step, result, now))
+                return self._decided(_judge(self.provisioners[name], step, result, now))
             case WindDown(kill):
                 return self._wind_down(kill, now)
         return super().handle(given, now)
@@ -113,14 +122,14 @@ class Core(core.Core[State]):
         # New settings end the back-offs, also where the event shows no difference, as for a new password.
         is_same = known and known.config == wanted and not known.is_removed and not is_changed
         decision = self._decided([] if is_same else [wanted.model_copy(update={"occurred_at": now})])
-        self.tenders[name] = Tender(self.fleet.clouds[name], self._pool, terms, now)
+        self.provisioners[name] = Provisioner(self.fleet.clouds[name], self._pool, terms, now)
         return decision
 
     def _remove(self, name: str, terms: Terms | None, now: float) -> Decision:
         cloud = self.fleet.clouds[name]
         decision = self._decided([] if cloud.is_removed else [ev.CloudRemoved(occurred_at=now, cloud=name)])
         if terms:
-            self.tenders[name] = Tender(cloud, self._pool, terms, now)
+            self.provisioners[name] = Provisioner(cloud, self._pool, terms, now)
         return decision
 
     def observe(self, batches: Iterable[Batch], now: float) -> Decision:
@@ -128,14 +137,14 @@ class Core(core.Core[State]):
             for event in batch.events:
                 self.state.apply(event, batch.end.at)
                 if isinstance(event, ev.JobMatched | ev.MachineAbsent) and (
-                    tender := self._tender_of(event.machine)
+                    provisioner := self._provisioner_of(event.machine)
                 ):
                     if isinstance(event, ev.MachineAbsent):
-                        tender.look_soon(now)
+                        provisioner.look_soon(now)
                     else:
                         # Its runs may come and go between two reviews.
                         self._idle_since.pop(event.machine, None)
-                        tender.have_worked.add(event.machine)
+                        provisioner.have_worked.add(event.machine)
         return Decision()
 
     def _carry_out(self, request: Command, caller: Caller, now: float) -> tuple[Decision, Outcome]:
@@ -143,8 +152,8 @@ class Core(core.Core[State]):
         decision = self._decided(steering.carry_out(self.fleet, self._pool, request, caller.user, now))
         of_vms = [event for event in decision.events if isinstance(event, ev.VmEvent)]
         outcome = {"vms": list({event.vm: None for event in of_vms})}
-        for tender in filter(None, map(self.tenders.get, {event.cloud for event in of_vms})):
-            tender.look_soon(now)
+        for provisioner in filter(None, map(self.provisioners.get, {event.cloud for event in of_vms})):
+            provisioner.look_soon(now)
         name = request.subject.removeprefix("roost.").replace(".", " ")
         return self._decided([answered(caller, name, outcome, now)], decision=decision), outcome
 
@@ -168,8 +177,8 @@ class Core(core.Core[State]):
 
     def _wind_down(self, kill: bool, now: float) -> Decision:
         self.is_closing = True
-        for tender in self.tenders.values():
-            tender.wishes.clear()
+        for provisioner in self.provisioners.values():
+            provisioner.wishes.clear()
         how: steering.How = "kill" if kill else "evict"
         return self._decided(
             event
@@ -178,18 +187,18 @@ class Core(core.Core[State]):
         )
 
     def vms_to_wind_down(self) -> list[Vm]:
-        tenders = (each for each in self.tenders.values() if not each.settings.keep_on_down)
-        return [vm for tender in tenders for vm in tender.cloud.vms.values()]
+        provisioners = (each for each in self.provisioners.values() if not each.settings.keep_on_down)
+        return [vm for provisioner in provisioners for vm in provisioner.cloud.vms.values()]
 
-    def _tender_of(self, machine: str) -> Tender | None:
-        return self.tenders.get(vm.asked.cloud) if (vm := self.fleet.vms.get(machine)) else None
+    def _provisioner_of(self, machine: str) -> Provisioner | None:
+        return self.provisioners.get(vm.asked.cloud) if (vm := self.fleet.vms.get(machine)) else None
 
     def _advance(self, vm: Vm, now: float) -> Iterator[ev.Event]:
-        tender, machine = self._tender_of(vm.id), self._pool.machines.get(vm.id)
-        if tender is None or vm.destroying:
+        provisioner, machine = self._provisioner_of(vm.id), self._pool.machines.get(vm.id)
+        if provisioner is None or vm.destroying:
             return
         if machine and vm.provider_id and not vm.has_joined:
-            cloud, kind = tender.cloud, tender.cloud.vm_type(vm.asked.vm_type)
+            cloud, kind = provisioner.cloud, provisioner.cloud.vm_type(vm.asked.vm_type)
             is_news = kind and kind.name not in cloud.learned and vm.expected is cloud.machine(kind)
             yield ev.VmJoined(
                 occurred_at=now,
@@ -198,18 +207,15 @@ class Core(core.Core[State]):
                 disk_kb=machine.offer.disk_kb,
                 offer=machine.offer if is_news and machine.absent_reason is None else None,
             )
+        timeout_s = provisioner.settings.boot_timeout
         if vm.retiring:
             if machine is None or self._has_finished(machine, now):
-                yield tender.destroy(vm, "retired", vm.retiring.reason, now, vm.retiring.by)
-        elif machine is None and not self._is_before(
-            vm.asked.occurred_at + tender.settings.boot_timeout, now
-        ):
-            has_booted = tender.states.get(vm.id) == "running"
-            reason = (
-                f"it did not {'join' if has_booted else 'boot'} within {tender.settings.boot_timeout:g} s"
-            )
-            yield from tender.back_off(vm, "image" if has_booted else "cloud", f"{vm.id}: {reason}", now)
-            yield tender.destroy(vm, "never_joined" if has_booted else "never_booted", reason, now)
+                yield provisioner.destroy(vm, "retired", vm.retiring.reason, now, vm.retiring.by)
+        elif machine is None and not self._is_before(vm.asked.occurred_at + timeout_s, now):
+            has_booted = provisioner.states.get(vm.id) == "running"
+            reason = f"it did not {'join' if has_booted else 'boot'} within {timeout_s:g} s"
+            yield from provisioner.back_off(vm, "image" if has_booted else "cloud", f"{vm.id}: {reason}", now)
+            yield provisioner.destroy(vm, "never_joined" if has_booted else "never_booted", reason, now)
 
     def _has_finished(self, machine: Machine, now: float) -> bool:
         """Only the scheduler's drain says that no run is on its way there. The worker then ends by itself."""
@@ -223,23 +229,23 @@ class Core(core.Core[State]):
         """A choice by price waits a moment for the prices."""
         self._is_before(plan.due, now)
         awaits_prices = False
-        for name in {cloud for cloud, _ in plan.considered} & self.tenders.keys():
-            tender = self.tenders[name]
-            for back_off in tender.cloud.back_offs.values():
+        for name in {cloud for cloud, _ in plan.considered} & self.provisioners.keys():
+            provisioner = self.provisioners[name]
+            for back_off in provisioner.cloud.back_offs.values():
                 self._is_before(back_off.until, now)
-            self._is_before(tender.priced_at + PRICES_LAST_S, now)
-            if tender.prices_are_old(now) and not tender.cloud.disabled:
-                tender.prices_wanted_at = tender.prices_wanted_at or now
-                awaits_prices |= self._is_before(tender.prices_wanted_at + PRICES_PATIENCE_S, now)
-        for name, tender in self.tenders.items():
-            tender.wishes = deque(() if awaits_prices else plan.wishes.get(name, ()))
+            self._is_before(provisioner.priced_at + PRICES_LAST_S, now)
+            if provisioner.prices_are_old(now) and not provisioner.cloud.disabled:
+                provisioner.prices_wanted_at = provisioner.prices_wanted_at or now
+                awaits_prices |= self._is_before(provisioner.prices_wanted_at + PRICES_PATIENCE_S, now)
+        for name, provisioner in self.provisioners.items():
+            provisioner.wishes = deque(() if awaits_prices else plan.wishes.get(name, ()))
 
     def _retire_if_idle(self, vm: Vm, plan: Plan, now: float) -> Iterator[ev.Event]:
-        tender, machine = self._tender_of(vm.id), self._pool.machines.get(vm.id)
-        if tender is None or vm.is_leaving or vm.id in plan.needed or (machine and machine.all_runs()):
+        provisioner, machine = self._provisioner_of(vm.id), self._pool.machines.get(vm.id)
+        if provisioner is None or vm.is_leaving or vm.id in plan.needed or (machine and machine.all_runs()):
             self._idle_since.pop(vm.id, None)
             return
-        timeout_s = tender.settings.idle_timeout
+        timeout_s = provisioner.settings.idle_timeout
         if not self._is_before(self._idle_since.setdefault(vm.id, now) + timeout_s, now):
             reason = f"it was idle for {timeout_s:g} s" if machine else "no job needs it any more"
         elif machine and vm.asked.cloud in plan.starved:
@@ -248,12 +254,12 @@ class Core(core.Core[State]):
             return
         if machine and machine.absent_reason:
             reason = machine.absent_reason
-        if machine and vm.id not in tender.have_worked:
+        if machine and vm.id not in provisioner.have_worked:
             # Its successor would fare no better.
             if machine.absent_reason:
-                yield from tender.back_off(vm, "image", f"{vm.id} ran no job: {machine.absent_reason}", now)
+                yield from provisioner.back_off(vm, "image", f"{vm.id} ran no job: {reason}", now)
             elif (vm.asked.cloud, vm.asked.vm_type) in plan.considered:
-                yield from tender.back_off(
+                yield from provisioner.back_off(
                     vm, "type", f"{vm.id} took none of the jobs that fit its type", now
                 )
         yield from steering.end(vm, "retire", reason, BY_POOL, now)
@@ -265,15 +271,15 @@ class Core(core.Core[State]):
         return now < moment
 
 
-def _judge(tender: Tender, step: Step, result: Any, now: float) -> Iterable[ev.Event]:
+def _judge(provisioner: Provisioner, step: Step, result: Any, now: float) -> Iterable[ev.Event]:
     if isinstance(result, CloudError):
-        return tender.failed(step, result, now)
+        return provisioner.failed(step, result, now)
     match step:
         case Look():
-            return tender.listed(step, result, now)
+            return provisioner.listed(step, result, now)
         case Destroy():
-            return tender.destroyed(step, now)
+            return provisioner.destroyed(step, now)
         case AskPrices():
-            return tender.priced(result, now)
+            return provisioner.priced(result, now)
         case Create(vm):
-            return tender.created(vm, result, now)
+            return provisioner.created(vm, result, now)

@@ -15,12 +15,12 @@ from roost.events.log import Entry
 from roost.events.retrying import wait_while
 from roost.protocol import clouds
 from roost.protocol.calls import Caller, encode
-from roost.services.cloud import catalogue, inquiring, remembering
+from roost.services.cloud import catalogue, listings, saved_settings
 from roost.services.cloud.core import Configure, Core, NextStep, Remove, StepTaken, WindDown
+from roost.services.cloud.driver_results import CloudError
 from roost.services.cloud.drivers import Driver, Launch, Place, driver_class, is_vm_of, scrubbed
-from roost.services.cloud.findings import CloudError
+from roost.services.cloud.provisioner import AskPrices, Create, Destroy, Look, Step, Terms
 from roost.services.cloud.steering import Command, find_cloud
-from roost.services.cloud.tending import AskPrices, Create, Destroy, Look, Step, Terms
 from roost.services.cloud.tokens import Tokens
 from roost.services.model.fleet import Vm
 from roost.services.model.settings.clouds import CloudSettings
@@ -55,7 +55,7 @@ class Cloud(Decider[State, Core]):
             self.answer(kind, self._command)
         self.answer(clouds.ListImages, self._images)
         self.answer(clouds.ListPrices, self._prices)
-        self.threads = len(self.settings.clouds | remembering.read(self.home)) + 2
+        self.threads = len(self.settings.clouds | saved_settings.read(self.home)) + 2
         self._tokens = Tokens(self.home, host.make_client)
         self._drivers: dict[str, Driver] = {}
         self._alarms: dict[str, asyncio.Event] = {}
@@ -71,8 +71,8 @@ class Cloud(Decider[State, Core]):
 
     async def start(self) -> None:
         # A standby, too, must know a cloud that later leaves the settings.
-        self._known = self.settings.clouds | remembering.read(self.home)
-        remembering.write(self.home, self._known)
+        self._known = self.settings.clouds | saved_settings.read(self.home)
+        saved_settings.write(self.home, self._known)
         await super().start()
         for name in dict.fromkeys([*self._known, *self.core.fleet.clouds]):
             self._take_up(name)
@@ -118,21 +118,21 @@ class Cloud(Decider[State, Core]):
         """A cloud that has left the settings, or moved, keeps its old ones until its VMs are gone."""
         core = self.core
         old, new, cloud = self._known.get(name), self.settings.clouds.get(name), core.fleet.clouds.get(name)
-        for each in (core.tenders, self._drivers):
+        for each in (core.provisioners, self._drivers):
             each.pop(name, None)
         if cloud and cloud.vms and old and (new is None or new.place != old.place):
             settings = old
             self.decide(Remove(name, self._terms(old)))
         elif new:
             settings = self._known[name] = new
-            remembering.write(self.home, self._known)
+            saved_settings.write(self.home, self._known)
             types = catalogue.vm_types(name, new, self.address.domain, not self.keeps_users_apart)
             self.decide(Configure(name, types, self._terms(new), is_changed=new != old))
         else:
             if cloud:
                 self.decide(Remove(name, None))
             if self._known.pop(name, None) and self._known:
-                remembering.write(self.home, self._known)
+                saved_settings.write(self.home, self._known)
             if cloud and cloud.vms:
                 logger.error("cloud %s has VMs and no settings; add them, or `roost cloud forget` it", name)
             return
@@ -154,7 +154,7 @@ class Cloud(Decider[State, Core]):
             for alarm in self._alarms.values():
                 alarm.set()
             pause_s = (self.system.monotonic() - began) / REVIEW_SHARE
-            if not self.core.tenders and not self.core.fleet.vms:
+            if not self.core.provisioners and not self.core.fleet.vms:
                 return await self._finish()
             await asyncio.sleep(min(max(SHORTEST_PAUSE_S, pause_s), LONGEST_PAUSE_S))
             await self._has_news.wait()
@@ -163,15 +163,15 @@ class Cloud(Decider[State, Core]):
         await self.writer.flush()
         if self.address.authority:
             await self._tokens.revoke(self._is_shut_out)
-        remembering.write(self.home, {})
+        saved_settings.write(self.home, {})
         self.retire()
 
     async def _tend(self, name: str) -> None:
-        tender, alarm = self.core.tenders[name], self._alarms[name]
-        while tender.cloud.vms or not tender.cloud.is_removed:
+        provisioner, alarm = self.core.provisioners[name], self._alarms[name]
+        while provisioner.cloud.vms or not provisioner.cloud.is_removed:
             alarm.clear()
             if not (steps := self.decide(NextStep(name)).effects):
-                await _wait(alarm, tender.next_due(self.now()) - self.now())
+                await _wait(alarm, provisioner.next_due(self.now()) - self.now())
                 continue
             [step] = steps
             await self.writer.flush()
@@ -241,14 +241,14 @@ class Cloud(Decider[State, Core]):
     async def _images(self, request: clouds.ListImages, caller: Caller) -> bytes:
         known = self.core.fleet.clouds
         return await self._inquire(
-            request.cloud, lambda d: inquiring.images(d, known[d.place.cloud], self.now())
+            request.cloud, lambda d: listings.images(d, known[d.place.cloud], self.now())
         )
 
     async def _prices(self, request: clouds.ListPrices, caller: Caller) -> bytes:
         if not 0 <= request.last_s <= MAX_PRICE_HISTORY_S:
             raise RefusedError("spot prices are kept for 90 days")
         return await self._inquire(
-            request.cloud, lambda d: inquiring.prices(d, self.system.time() - request.last_s)
+            request.cloud, lambda d: listings.prices(d, self.system.time() - request.last_s)
         )
 
     async def _inquire(self, cloud: str | None, ask: Callable[[Driver], list[dict[str, Any]]]) -> bytes:

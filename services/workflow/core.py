@@ -15,7 +15,7 @@ from roost.services.model.workflows import Workflows
 from roost.services.runtime import core
 from roost.services.runtime.core import Decision, Outcome, answered
 from roost.services.workflow import advancing
-from roost.services.workflow.containing import contained
+from roost.services.workflow.fault_isolation import contained
 from roost.services.workflow.steering import plan
 
 Command = steering.Pause | steering.ActOnNodes | steering.AddToGraph | steering.Throttle

@@ -10,8 +10,8 @@ from roost.protocol.calls import Caller
 from roost.protocol.orders import VM_ATTRIBUTE, Heartbeat
 from roost.services.cloud import catalogue
 from roost.services.cloud.core import Configure, Core, NextStep, StepTaken
-from roost.services.cloud.findings import CloudError, Found
-from roost.services.cloud.tending import AskPrices, Create, Destroy, Look, Terms
+from roost.services.cloud.driver_results import CloudError, Found
+from roost.services.cloud.provisioner import AskPrices, Create, Destroy, Look, Terms
 from roost.services.model.settings.clouds import CloudSettings
 from roost.services.model.world import State
 from roost.services.runtime.core import Command, Due, News
@@ -161,11 +161,11 @@ class CloudPool(Simulation):
         return bool(unread)
 
     def _tend(self):
-        for name, tender in self.cloud.tenders.items():
+        for name, provisioner in self.cloud.provisioners.items():
             while True:
                 [step] = self.decide(NextStep(name)).effects or [None]
                 if step is None:
-                    assert tender.next_due(self.now) > self.now
+                    assert provisioner.next_due(self.now) > self.now
                     break
                 self._has_news |= isinstance(step, AskPrices)
                 self.decide(StepTaken(name, step, self._take(self.providers[name], step)))

@@ -6,8 +6,8 @@ import pytest
 
 from roost.events import models as ev
 from roost.protocol import clouds, sharing
-from roost.services.cloud.findings import CloudError
-from roost.services.cloud.tending import Create, Destroy, Look
+from roost.services.cloud.driver_results import CloudError
+from roost.services.cloud.provisioner import Create, Destroy, Look
 from tests.clouds.simulation import SETTLE_S, CloudPool, Crash
 
 DOUBT, THROTTLED = CloudError("doubt", "no answer"), CloudError("throttled", "slow down")

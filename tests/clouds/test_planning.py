@@ -9,7 +9,7 @@ from roost.events import models as ev
 from roost.events.models import apps
 from roost.protocol import clouds, commands, sharing
 from roost.protocol.selection import Selection
-from roost.services.cloud.findings import Price
+from roost.services.cloud.driver_results import Price
 from tests.clouds.simulation import CloudPool
 
 TYPES = {

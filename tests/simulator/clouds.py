@@ -3,8 +3,8 @@
 from types import SimpleNamespace
 
 from roost.events import models as ev
+from roost.services.cloud.driver_results import CloudError, Found
 from roost.services.cloud.drivers import Driver
-from roost.services.cloud.findings import CloudError, Found
 from roost.services.cloud.shell import Cloud
 from tests.simulator.kernel import START
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from roost.protocol.addresses import TOKEN_PREFIX
 from roost.protocol.home import Home
-from roost.services.cloud.findings import Found, Price
+from roost.services.cloud.driver_results import Found, Price
 from roost.services.model.settings.clouds import CloudSettings, TypeSettings
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ import subprocess
 import tempfile
 from typing import cast, get_args
 
+from roost.services.cloud.driver_results import CloudError, Found, State
 from roost.services.cloud.drivers import CALL_TIMEOUT_S, Driver, Launch, is_vm_of
-from roost.services.cloud.findings import CloudError, Found, State
 
 MAX_OUTPUT_BYTES = 16 * 2**20
 MAX_ID_CHARS = 200

@@ -11,8 +11,8 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
+from roost.services.cloud.driver_results import Blame, CloudError, Found, Price, State
 from roost.services.cloud.drivers import CALL_TIMEOUT_S, POOL_TAG, VM_TAG, Driver, Image, Launch
-from roost.services.cloud.findings import Blame, CloudError, Found, Price, State
 
 PAGE_SIZE = 500
 ATTEMPTS = 3

@@ -14,8 +14,8 @@ from typing import Any
 
 from roost.protocol.addresses import read_address
 from roost.protocol.home import Home, write_private
+from roost.services.cloud.driver_results import CloudError, Found
 from roost.services.cloud.drivers import Driver, Launch, Place, is_vm_of
-from roost.services.cloud.findings import CloudError, Found
 from roost.services.model.settings import Settings
 from roost.services.platform.accounts import DEFAULT_SCRATCH
 from roost.services.runtime import launch as services

@@ -13,8 +13,8 @@ import openstack
 from keystoneauth1.exceptions import ClientException
 from openstack.exceptions import HttpException, NotFoundException, SDKException
 
+from roost.services.cloud.driver_results import Blame, CloudError, Found, State
 from roost.services.cloud.drivers import CALL_TIMEOUT_S, POOL_TAG, VM_TAG, Driver, Image, Launch
-from roost.services.cloud.findings import Blame, CloudError, Found, State
 
 # In any other status it runs, or will again: rebooting, migrating, paused, unknown.
 _STATES: dict[str, State] = {

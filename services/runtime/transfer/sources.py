@@ -18,7 +18,7 @@ from roost.formats import holds
 from roost.protocol.transfers import Source
 from roost.services.runtime.transfer import bundles, trees
 from roost.services.runtime.transfer.bundles import Bundle, Content
-from roost.services.runtime.transfer.resting import read_at_rest
+from roost.services.runtime.transfer.changing_files import read_at_rest
 from roost.services.runtime.transfer.trees import Entry
 
 # With more sources than this, only the large ones travel alone, and are cached apart from the rest.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from roost.services.cloud.findings import CloudError
+from roost.services.cloud.driver_results import CloudError
 from roost.services.model import settings
 from tests.clouds.providers.guests import (
     PATH,

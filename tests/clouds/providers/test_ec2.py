@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from roost.services.cloud.driver_results import CloudError
 from roost.services.cloud.drivers import ec2
-from roost.services.cloud.findings import CloudError
 from tests.clouds.providers.fake_ec2 import KEY, SECRET, FakeEc2
 from tests.clouds.providers.guests import (
     SMALL,

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from roost.services.cloud.findings import CloudError
+from roost.services.cloud.driver_results import CloudError
 from tests.clouds.providers.fake_openstack import PASSWORD, FakeOpenStack, fault
 from tests.clouds.providers.guests import (
     SMALL,

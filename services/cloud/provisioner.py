@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.events.facts import BY_POOL
-from roost.services.cloud.findings import Blame, CloudError, Found, Price
+from roost.services.cloud.driver_results import Blame, CloudError, Found, Price
 from roost.services.cloud.planning import Wish
 from roost.services.model.fleet import Cloud, Scope, Vm
 from roost.services.model.pool import Pool
@@ -59,7 +59,7 @@ class _Attempt(NamedTuple):
     was_accepted: bool
 
 
-class Tender:
+class Provisioner:
     """Each event that it yields must be applied before the next is asked for."""
 
     def __init__(self, cloud: Cloud, pool: Pool, terms: Terms, now: float) -> None:
