@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
 
-from roost.formats.errors import FormatError
+from roost.formats.errors import FormatError, show
 
 FIELDS = {
     "CronMinute": range(60),
@@ -19,7 +19,7 @@ SEARCH_DAYS = 8 * 366
 
 def next_time(schedule: Mapping[str, object], after: float) -> int:
     """The first scheduled minute after a time. As in cron, either of the two day fields may name a day."""
-    minutes, hours, days, months, weekdays = (_values(name, str(schedule.get(name, "*"))) for name in FIELDS)
+    minutes, hours, days, months, weekdays = (values(name, str(schedule.get(name, "*"))) for name in FIELDS)
     weekdays = {weekday % 7 for weekday in weekdays}
     both_must_hold = len(days) == 31 or len(weekdays) == 7
     for day in (date.fromtimestamp(after) + timedelta(offset) for offset in range(SEARCH_DAYS)):
@@ -32,16 +32,17 @@ def next_time(schedule: Mapping[str, object], after: float) -> int:
     raise FormatError("the cron schedule names no day that exists")
 
 
-def _values(name: str, text: str) -> set[int]:
-    allowed = FIELDS[name]
-    values: set[int] = set()
+def values(name: str, text: str) -> set[int]:
+    """What one field allows."""
+    lowest, highest = FIELDS[name][0], FIELDS[name][-1]
+    found: set[int] = set()
     for item in text.replace(" ", "").split(","):
-        match = re.fullmatch(r"(?:\*|(\d\d?)(?:-(\d\d?))?)(?:/([1-9]\d?))?", item)
-        if match is None:
-            raise FormatError(f"{name} = {text} is not a list of numbers, ranges or *")
-        first = int(match[1] or allowed[0])
-        last = int(match[2] or match[1] or allowed[-1])
-        if not allowed[0] <= first <= last <= allowed[-1]:
-            raise FormatError(f"{name} = {text} must stay within {allowed[0]} to {allowed[-1]}")
-        values.update(range(first, last + 1, int(match[3] or 1)))
-    return values
+        match = re.fullmatch(r"(?:\*|([0-9]{1,2})(?:-([0-9]{1,2}))?)(?:/0*([1-9][0-9]?))?", item)
+        first, last = (int(match[1] or lowest), int(match[2] or match[1] or highest)) if match else (-1, -1)
+        if not match or not lowest <= first <= last <= highest:
+            raise FormatError(
+                f"{show(text)} is not a cron field. "
+                f"Use *, numbers from {lowest} to {highest}, ranges (1-5), lists (1,3) and steps (*/2)"
+            )
+        found.update(range(first, last + 1, int(match[3] or 1)))
+    return found

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
 
+from roost.formats import cron
 from roost.formats.classad import (
     ClassAd,
     ClassAdError,
@@ -278,16 +279,9 @@ def signal_name(text: str) -> str:
     return next((known.name for known in signal.Signals if known == found), str(found))
 
 
-def cron_field(lowest: int, highest: int) -> Callable[[str], str]:
+def cron_field(attribute: str) -> Callable[[str], str]:
     def convert(text: str) -> str:
-        for part in text.replace(" ", "").split(","):
-            match = re.fullmatch(r"(?:\*|([0-9]{1,2})(?:-([0-9]{1,2}))?)(?:/0*[1-9][0-9]?)?", part)
-            first = int(match[1] or lowest) if match else -1
-            if not match or not lowest <= first <= int(match[2] or first) <= highest:
-                raise FormatError(
-                    f"{show(text)} is not a cron field. "
-                    f"Use *, numbers from {lowest} to {highest}, ranges (1-5), lists (1,3) and steps (*/2)"
-                )
+        cron.values(attribute, text)
         return text
 
     return convert

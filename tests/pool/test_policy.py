@@ -105,6 +105,10 @@ def test_faulty_cron_schedule(schedule):
         cron.next_time(schedule, 0)
 
 
+def test_a_cron_step_may_begin_with_a_zero():
+    assert cron.next_time({"CronMinute": "*/05"}, 1) == cron.next_time({"CronMinute": "*/5"}, 1)
+
+
 def test_edit_of_a_whole_cluster_reaches_the_jobs_that_a_limit_withholds(pool):
     cluster = pool.submit("executable=/bin/true\nrequirements=MY.Go =?= true\nmax_idle=2\nqueue 9")
     assert len(pool.client.queue(cluster)) == 2
