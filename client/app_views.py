@@ -1,13 +1,9 @@
 """Looking at apps, in a pool or an exported log, now or as of any event."""
 
-from typing import TypeVar
-
 from roost.client import answers
-from roost.client.answers import At, Source
+from roost.client.answers import At, Row, Source
 from roost.events.errors import RefusedError
 from roost.protocol.apps import App, AppTable, AppVersion, Endpoint, Instance, ListAppRows
-
-Row = TypeVar("Row")
 
 
 class AsyncAppViews:

@@ -49,14 +49,19 @@ _GROUP_KEYS = {
 }
 
 
+# Each query, and the tables that must be folded for it.
+NEEDS: dict[type[calls.Request], Needs] = {
+    **dict.fromkeys((queries.ListJobs, queries.ListAds, queries.Summarize, queries.FindHoldUp), Needs.JOBS),
+    **dict.fromkeys((queries.ListWorkflows, queries.ListNodes, queries.ListEdges), Needs.JOBS),
+    **dict.fromkeys((queries.ListRuns, queries.SumGoodput, queries.FindCriticalPath), Needs.RUNS),
+    **dict.fromkeys((queries.ListMachines, ListAppRows, ListCloudRows), Needs.RUNS),
+    **dict.fromkeys((queries.RunSql, queries.ListTables), Needs.RUNS),
+    **dict.fromkeys((queries.Locate, queries.ListEvents, queries.Seek, queries.AwaitEvents), Needs.EVENTS),
+}
+
+
 def needs(request: calls.Request) -> Needs:
-    if isinstance(request, queries.ListEvents | queries.AwaitEvents | queries.Seek | queries.Locate):
-        return Needs.EVENTS
-    if isinstance(request, queries.ListJobs | queries.ListAds | queries.Summarize | queries.FindHoldUp):
-        return Needs.JOBS
-    if isinstance(request, queries.ListWorkflows | queries.ListNodes | queries.ListEdges):
-        return Needs.JOBS
-    return Needs.RUNS
+    return NEEDS.get(type(request), Needs.RUNS)
 
 
 def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:

@@ -13,9 +13,9 @@ from itertools import islice
 from roost.events.facts import STATUS_CODES
 from roost.formats.classad import Expr, parse
 from roost.projections.ads import job_ads
+from roost.projections.constraint_sql import translate
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
-from roost.projections.translating import translate
 from roost.protocol.attributes import KEPT_BY_POOL
 from roost.protocol.selection import MAX_NUMBER, JobRange, Selection
 

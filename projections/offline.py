@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -44,12 +44,7 @@ class LogFile:
     async def ask(self, request: calls.Request) -> bytes:
         return b"".join([page async for page in self.pages(request)])
 
-    async def pages(self, request: calls.Request) -> AsyncIterator[bytes]:
-        async with contextlib.aclosing(self._answer(request)) as pages:
-            async for page in pages:
-                yield page
-
-    def _answer(self, request: calls.Request) -> AsyncGenerator[bytes]:
+    def pages(self, request: calls.Request) -> AsyncGenerator[bytes]:
         match request:
             case queries.AwaitEvents():
                 raise RoostError("an exported log gets no new events, so it cannot be followed")

@@ -13,7 +13,7 @@ from pathlib import Path
 import duckdb
 
 from roost.events.lifecycle import JOB, RUN
-from roost.projections import known
+from roost.projections import attribute_columns
 from roost.protocol.rows import Run
 
 _PACKAGE = files("roost.projections")
@@ -34,7 +34,7 @@ _MOVES = (
     f"WHEN '{name}' THEN " + (f"if(waits, NULL, '{move.target}')" if move.unless else f"'{move.target}'")
     for name, move in JOB.moves.items()
 )
-_PIECES = known.PIECES | {
+_PIECES = attribute_columns.PIECES | {
     # The status that an event gives its job, or NULL.
     "new_status": f"CASE type {' '.join(_MOVES)} END",
     "run_moves": ", ".join(map(repr, RUN.moves)),

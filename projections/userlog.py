@@ -1,4 +1,4 @@
-"""An HTCondor user log, told as Roost's events so that every view works on it.
+"""An HTCondor user log, translated to Roost's events so that every view works on it.
 
 Whatever the log does not record is left out of the events, and is NULL in SQL. The folds know such jobs by
 their having no owner. These events are never stored: they lack fields that a pool's always have.
@@ -16,7 +16,7 @@ from roost.events.commits import Batch, Cursor
 from roost.events.errors import RoostError
 from roost.formats.userlog.kinds import JobEventType as Kind
 from roost.formats.userlog.reading import LogFollower, LogRecord, UserLogError
-from roost.projections.userlog_jobs import TELLING, Entry, Story, Told, host_of, partial_event
+from roost.projections.userlog_jobs import USED_KINDS, Entry, LoggedJob, Translated, host_of, partial_event
 
 WRITER = "userlog"
 MAX_WARNINGS = 10
@@ -41,26 +41,26 @@ def is_user_log(path: Path) -> bool:
 def batches(*paths: Path) -> list[Batch]:
     """The events of one log or several in order of time, a batch for each moment."""
     warnings: list[str] = []
-    places, names = count(), ", ".join(map(str, paths))
-    clusters = _merged([_clusters(_records(path, warnings), places) for path in paths])
+    record_numbers, names = count(), ", ".join(map(str, paths))
+    clusters = _merged([_clusters(_records(path, warnings), record_numbers) for path in paths])
     if not clusters:
         raise RoostError(warnings[0] if warnings else f"{names} holds no whole record of a job")
     numbers = count(max(logged for logged, _ in clusters) + 1)
-    told: list[Told] = []
+    translated: list[Translated] = []
     last_turns = dict(list(clusters))
     for (logged, turn), jobs in clusters.items():
         number = next(numbers) if turn else logged
         if turn:
             warnings.append(f"{names}: cluster {logged} is submitted again, and is shown as cluster {number}")
-        told += _tell_cluster(number, logged, jobs, is_superseded=turn < last_turns[logged])
+        translated += _cluster_events(number, logged, jobs, is_superseded=turn < last_turns[logged])
     for warning in warnings[:MAX_WARNINGS]:
         logger.warning("warning: %s", warning)
     if len(warnings) > MAX_WARNINGS:
         logger.warning("warning: and %d more like these", len(warnings) - MAX_WARNINGS)
 
-    told.sort(key=lambda each: (each.entry.at, each.entry.place))
+    translated.sort(key=lambda each: (each.entry.at, each.entry.number))
     found, cursor = [], Cursor()
-    for at, together in groupby(told, lambda each: each.entry.at):
+    for at, together in groupby(translated, lambda each: each.entry.at):
         events = [each.event for each in together]
         cursor = Cursor(cursor.sequence + 1, cursor.position + len(events), at)
         found.append(Batch(WRITER, 0, events, cursor))
@@ -80,12 +80,12 @@ def _records(path: Path, warnings: list[str]) -> Iterator[LogRecord]:
             warnings.append(f"{fault}. It is left out")
 
 
-def _clusters(records: Iterator[LogRecord], places: Iterator[int]) -> dict[tuple[int, int], Jobs]:
+def _clusters(records: Iterator[LogRecord], numbers: Iterator[int]) -> dict[tuple[int, int], Jobs]:
     """Each job's records, by cluster and by how often that number had been used before."""
     clusters: dict[tuple[int, int], Jobs] = {}
     turns: dict[int, int] = {}
-    for place, record in zip(places, records, strict=False):
-        if record.code not in TELLING or not (0 < record.cluster < 2**30 and 0 <= record.proc < 2**30):
+    for number, record in zip(numbers, records, strict=False):
+        if record.code not in USED_KINDS or not (0 < record.cluster < 2**30 and 0 <= record.proc < 2**30):
             continue
         turn = turns.setdefault(record.cluster, 0)
         earlier = clusters.get((record.cluster, turn), {}).get(record.proc)
@@ -96,7 +96,7 @@ def _clusters(records: Iterator[LogRecord], places: Iterator[int]) -> dict[tuple
             turn = turns[record.cluster] = turn + 1
         entries = clusters.setdefault((record.cluster, turn), {}).setdefault(record.proc, [])
         # Clocks are set back, but a job's records are in the order that things happened.
-        entries.append(Entry(max(record.time, entries[-1].at) if entries else record.time, place, record))
+        entries.append(Entry(max(record.time, entries[-1].at) if entries else record.time, number, record))
     return clusters
 
 
@@ -131,21 +131,21 @@ def _union(known: list[Entry], more: list[Entry]) -> list[Entry]:
     # Records have whole seconds, and within one a job is still submitted first and ends last.
     rank = {Kind.SUBMIT.value: -1, Kind.JOB_TERMINATED.value: 1, Kind.JOB_ABORTED.value: 1}
     entries.sort(key=lambda each: (each.at, rank.get(each.code, 0)))
-    places = sorted(each.place for each in entries)
-    return [each._replace(place=place) for each, place in zip(entries, places, strict=True)]
+    numbers = sorted(each.number for each in entries)
+    return [each._replace(number=number) for each, number in zip(entries, numbers, strict=True)]
 
 
-def _tell_cluster(number: int, logged: int, jobs: Jobs, is_superseded: bool) -> Iterator[Told]:
-    stories = {proc: Story(number, proc, jobs[proc]) for proc in sorted(jobs)}
+def _cluster_events(number: int, logged: int, jobs: Jobs, is_superseded: bool) -> Iterator[Translated]:
+    logged_jobs = {proc: LoggedJob(number, proc, jobs[proc]) for proc in sorted(jobs)}
     first = min(entries[0] for entries in jobs.values())
-    hosts = (story.submission.get("SubmitHost") for story in stories.values() if story.submission)
-    yield Told(
+    hosts = (job.submission.get("SubmitHost") for job in logged_jobs.values() if job.submission)
+    yield Translated(
         first,
         partial_event(ev.ClusterReserved, first, cluster=number, submit_host=host_of(next(hosts, None))),
     )
-    for part, (_, neighbours) in enumerate(groupby(enumerate(stories), lambda pair: pair[1] - pair[0])):
+    for part, (_, neighbours) in enumerate(groupby(enumerate(logged_jobs), lambda pair: pair[1] - pair[0])):
         procs = [proc for _, proc in neighbours]
-        ads = [stories[proc].attributes() for proc in procs]
+        ads = [logged_jobs[proc].attributes() for proc in procs]
         names = dict.fromkeys(name for ad in ads for name in ad)
         described = partial_event(
             ev.JobsDescribed,
@@ -158,6 +158,6 @@ def _tell_cluster(number: int, logged: int, jobs: Jobs, is_superseded: bool) -> 
             columns={name: [ad.get(name) for ad in ads] for name in names},
             held=None,
         )
-        yield Told(first, described)
-    for story in stories.values():
-        yield from story.tell(is_superseded)
+        yield Translated(first, described)
+    for job in logged_jobs.values():
+        yield from job.events(is_superseded)

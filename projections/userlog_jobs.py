@@ -31,14 +31,15 @@ _WITHIN_RUN = (
     Kind.JOB_SUSPENDED,
     Kind.JOB_UNSUSPENDED,
 )
-TELLING = frozenset({Kind.SUBMIT, Kind.JOB_RELEASED, *_ENDS, *_STOPS, *_WITHIN_RUN})
+USED_KINDS = frozenset({Kind.SUBMIT, Kind.JOB_RELEASED, *_ENDS, *_STOPS, *_WITHIN_RUN})
 
 _CPU_TIME = re.compile(r"(\d{1,6}) (\d\d):(\d\d):(\d\d)")
 
 
 class Entry(NamedTuple):
     at: float
-    place: int
+    number: int
+    """Orders the records of one moment."""
     record: LogRecord
 
     @property
@@ -61,7 +62,7 @@ class Entry(NamedTuple):
         return self.code == Kind.JOB_TERMINATED or bool(self.get("TerminatedAndRequeued"))
 
 
-class Told(NamedTuple):
+class Translated(NamedTuple):
     entry: Entry
     event: ev.Event
 
@@ -78,7 +79,7 @@ def host_of(address: str | None) -> str | None:
     return found[1] if found else address
 
 
-class Story:
+class LoggedJob:
     def __init__(self, cluster: int, proc: int, entries: list[Entry]) -> None:
         self._cluster, self._proc = cluster, proc
         self._first = entries[0]
@@ -98,18 +99,18 @@ class Story:
                         found[name] = amount
         return found
 
-    def tell(self, is_superseded: bool) -> Iterator[Told]:
+    def events(self, is_superseded: bool) -> Iterator[Translated]:
         """`is_superseded` says that a later job has the same id, so no more of this one will come."""
         status = JOB.first
-        for told in self._events(is_superseded):
-            if move := JOB.move(told.event):
+        for each in self._all_events(is_superseded):
+            if move := JOB.move(each.event):
                 # A log may repeat a record or lack one. A run is believed, whatever came before it.
-                if move.sources and status not in move.sources and not isinstance(told.event, ev.JobMatched):
+                if move.sources and status not in move.sources and not isinstance(each.event, ev.JobMatched):
                     continue
                 status = move.target
-            yield told
+            yield each
 
-    def _events(self, is_superseded: bool) -> Iterator[Told]:
+    def _all_events(self, is_superseded: bool) -> Iterator[Translated]:
         entries, runs, has_checkpoint = self._entries, 0, False
         last_beginning = max((n for n, entry in enumerate(entries) if entry.begins_run), default=-1)
         yield self._about_jobs(ev.JobsSubmitted, self._first)
@@ -139,14 +140,14 @@ class Story:
             end = _end_of_run(entries, index)
             run = _Run((self._cluster, self._proc, runs), entries[index:end], entries[end : end + 2])
             index = end
-            yield from run.tell(has_checkpoint, is_last=last_beginning < end, is_cut=is_superseded)
+            yield from run.events(has_checkpoint, is_last=last_beginning < end, is_cut=is_superseded)
             has_checkpoint = has_checkpoint or run.saved_checkpoint
             if run.outcome == "completed":
                 return
 
-    def _about_jobs(self, kind: type[ev.Event], entry: Entry, **fields: Any) -> Told:
+    def _about_jobs(self, kind: type[ev.Event], entry: Entry, **fields: Any) -> Translated:
         procs = [(self._proc, self._proc)]
-        return Told(entry, partial_event(kind, entry, cluster=self._cluster, procs=procs, **fields))
+        return Translated(entry, partial_event(kind, entry, cluster=self._cluster, procs=procs, **fields))
 
 
 def _end_of_run(entries: list[Entry], first: int) -> int:
@@ -183,7 +184,7 @@ class _Run:
         self.outcome: str | None = None
         self.saved_checkpoint = False
 
-    def tell(self, resumed: bool, is_last: bool, is_cut: bool) -> Iterator[Told]:
+    def events(self, resumed: bool, is_last: bool, is_cut: bool) -> Iterator[Translated]:
         first, closing = self._entries[0], self._end or self._stop or self._entries[-1]
         self.outcome = self._outcome(is_last, is_cut)
         checkpoint = _unknown_checkpoint() if resumed else None
@@ -211,9 +212,9 @@ class _Run:
         )
         job = {"cluster": self._id["cluster"], "proc": self._id["proc"]}
         if self.outcome == "completed":
-            yield Told(closing, partial_event(ev.JobCompleted, closing, **job, **ending))
+            yield Translated(closing, partial_event(ev.JobCompleted, closing, **job, **ending))
         elif self._stop is None:
-            yield Told(closing, partial_event(ev.JobRequeued, closing, **job, reason=reason))
+            yield Translated(closing, partial_event(ev.JobRequeued, closing, **job, reason=reason))
 
     def _outcome(self, is_last: bool, is_cut: bool) -> str | None:
         end = self._end
@@ -242,7 +243,7 @@ class _Run:
             index = outputs.pop()
         return min(index, len(entries) - closing.is_exit)
 
-    def _progress(self, entries: list[Entry]) -> Iterator[Told]:
+    def _progress(self, entries: list[Entry]) -> Iterator[Translated]:
         is_saving = False
         for entry in entries:
             if entry.is_transfer(Transfer.IN_FINISHED):
@@ -306,10 +307,10 @@ class _Run:
     def _used(self) -> Usage:
         return Usage.model_construct(**self._usage)
 
-    def _event(self, kind: type[ev.Event], entry: Entry, **fields: Any) -> Told:
-        return Told(entry, partial_event(kind, entry, **self._id, **fields))
+    def _event(self, kind: type[ev.Event], entry: Entry, **fields: Any) -> Translated:
+        return Translated(entry, partial_event(kind, entry, **self._id, **fields))
 
-    def _report(self, kind: type[ev.Event], entry: Entry, **fields: Any) -> Told:
+    def _report(self, kind: type[ev.Event], entry: Entry, **fields: Any) -> Translated:
         return self._event(kind, entry, **{"elapsed_s": entry.at - self._entries[0].at, **fields})
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from roost.client.pool import AsyncClient
+from roost.client.times import position_or_time
 from roost.client.views import AsyncViews
 from roost.events.errors import RoostError
 from roost.protocol.rows import LoggedEvent
@@ -56,7 +57,7 @@ class Look:
         self.last, self.event = step.total, step.event
         # A moment that is refused stays out of the page's links.
         if moment := self.query.pop("at", "").strip():
-            step = await replay.goto(_position_or_time(moment))
+            step = await replay.goto(position_or_time(moment))
             self.at, self.event = step.position, step.event
             self.query["at"] = str(self.at)
         if self.event:
@@ -137,14 +138,3 @@ def quoted(text: str) -> str:
 
 def query_in(name: str, **pieces: object) -> str:
     return (files("roost.web") / "sql" / f"{name}.sql").read_text(encoding="utf-8").format(**pieces)
-
-
-def _position_or_time(text: str) -> int | datetime:
-    if re.fullmatch("[0-9]{1,18}", text):
-        return int(text)
-    try:
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError):
-        raise RoostError(
-            f"{text!r} is neither a position nor a time: write 120 or 2030-01-31T14:05"
-        ) from None

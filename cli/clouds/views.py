@@ -122,7 +122,7 @@ def prices(
 
 
 def plot(history: list[SpotPrice], start: datetime, end: datetime) -> list[str]:
-    """Each column is the highest price in force during its stretch, so that no spike is missed."""
+    """Each column is the highest price in force during its interval, so that no spike is missed."""
     times, step = [each.at for each in history], (end - start) / PLOT_WIDTH
     known = [bisect.bisect_right(times, start + column * step) for column in range(PLOT_WIDTH)] + [len(times)]
     columns = [

@@ -80,13 +80,7 @@ def log(
         if as_json and not follow:
             output.json_array(iter(lambda: list(islice(events, EVENTS_AT_ONCE)), []))
             return
-        event = None
-        for event in events:
-            if as_json:
-                output.write(output.to_json(event) + "\n")
-            else:
-                output.say(f"{event.position:>6}  {words.timestamp(event.at)}  ", *describe(event, 20, 10))
-        if event is None and not as_json:
+        if not (output.each_line(events, as_json, _show) or as_json):
             options.require_known(source, jobs, end)
             output.note("No event matches.")
 
@@ -109,6 +103,10 @@ def rebuild() -> None:
             events = progress.events
             bar.update(task, completed=progress.commits, total=progress.total_commits)
     output.confirm(f"Rebuilt the views from {events} events.")
+
+
+def _show(event: LoggedEvent) -> None:
+    output.say(f"{event.position:>6}  {words.timestamp(event.at)}  ", *describe(event, 20, 10))
 
 
 def describe(event: LoggedEvent, type_width: int = 0, subject_width: int = 0) -> list[Text]:

@@ -3,7 +3,8 @@
 import re
 import sys
 from collections.abc import Callable, Iterable
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
@@ -131,22 +132,17 @@ def _show(step: Step, state: State) -> None:
     unlisted = sum(counted.values()) - len(state.queue) - len(state.history)
     more = f" ({unlisted} not listed; see --limit)" if unlisted > 0 else ""
     output.say(f"Jobs: {words.counts(counted) or 'none'}{more}.")
-    if state.workflows:
-        output.say()
-        dag_tables.show_workflows(state.workflows, step.event.at)
-    if state.nodes:
-        output.say()
-        dag_tables.show_nodes(state.nodes, step.event.at)
-    if state.queue:
-        output.say()
-        tables.queue_table().show([tables.queue_row(job, step.event.at) for job in state.queue])
-    if state.history:
-        output.say()
-        tables.history_table().show(map(tables.history_row, state.history))
-    if state.runs:
-        output.say()
-        tables.show_runs(state.runs)
-    if state.machines:
-        output.say()
-        tables.show_machines(state.machines)
+    now = step.event.at
+    sections: list[tuple[list[Any], Callable[[Any], None]]] = [
+        (state.workflows, partial(dag_tables.show_workflows, now=now)),
+        (state.nodes, partial(dag_tables.show_nodes, now=now)),
+        ([tables.queue_row(job, now) for job in state.queue], tables.queue_table().show),
+        ([tables.history_row(job) for job in state.history], tables.history_table().show),
+        (state.runs, tables.show_runs),
+        (state.machines, tables.show_machines),
+    ]
+    for rows, show in sections:
+        if rows:
+            output.say()
+            show(rows)
     output.say()

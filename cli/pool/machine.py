@@ -11,6 +11,7 @@ from roost.cli.terminal import output, words
 from roost.cli.terminal.output import Table
 from roost.client.pool import Client
 from roost.client.sharing import Reservation
+from roost.client.times import time_of_day
 from roost.events.errors import RoostError
 
 _machines = options.offering("machines")
@@ -151,7 +152,7 @@ def _later(text: str, since: datetime) -> datetime:
     text = text.strip()
     try:
         if re.match(r"[0-9]{1,2}:", text):
-            same_day = datetime.combine(since.astimezone(), options.time_of_day(text))
+            same_day = datetime.combine(since.astimezone(), time_of_day(text))
             return (same_day if same_day.astimezone() > since else same_day + timedelta(days=1)).astimezone()
         if "-" in text:
             return datetime.fromisoformat(text).astimezone()

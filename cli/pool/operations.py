@@ -16,6 +16,7 @@ from roost.client.files import replacing
 from roost.client.operations import LogLine
 from roost.client.pool import Client
 from roost.protocol.home import Home
+from roost.protocol.rows import LoggedEvent
 
 _COLOURS = {
     "info": "dim",
@@ -52,16 +53,10 @@ def problems(
 ) -> None:
     """List the pool's alerts, and the warnings and errors of all its services and machines."""
     with Client() as client:
-        lines, line = client.operations.problems(last=last, follow=follow), None
+        lines = client.operations.problems(last=last, follow=follow)
         if as_json and not follow:
             output.json_array([lines])
-            return
-        for line in lines:
-            if as_json:
-                output.write(output.to_json(line) + "\n")
-            else:
-                _show(line)
-        if line is None:
+        elif not output.each_line(lines, as_json, _show):
             output.note("There are no problems.")
 
 
@@ -72,13 +67,7 @@ def trace(
 ) -> None:
     """Show a job's events together with what every service logged about it, live."""
     with Client() as client:
-        for each in client.operations.trace(job, follow=follow):
-            if as_json:
-                output.write(output.to_json(each) + "\n")
-            elif isinstance(each, LogLine):
-                _show(each)
-            else:
-                output.say(f"{words.timestamp(each.at)}  {'event':<9}  ", *describe(each))
+        output.each_line(client.operations.trace(job, follow=follow), as_json, _show)
 
 
 def reload() -> None:
@@ -169,7 +158,10 @@ def report(
     )
 
 
-def _show(line: LogLine) -> None:
+def _show(line: LogLine | LoggedEvent) -> None:
+    if isinstance(line, LoggedEvent):
+        output.say(f"{words.timestamp(line.at)}  {'event':<9}  ", *describe(line))
+        return
     job = f"job {line.job}: " if line.job else ""
     level = Styled(f"{line.level:<9}", _COLOURS[line.level])
     output.say(

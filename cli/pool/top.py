@@ -31,7 +31,7 @@ ROWS_WITH_NO_SCREEN = 40
 _STATUSES = ("running", "suspended", "idle", "held")
 
 
-class Picture(NamedTuple):
+class PoolSummary(NamedTuple):
     batches: list[Summary]
     machines: list[Machine]
     reasons: dict[int, str]
@@ -81,18 +81,18 @@ def _single_keys() -> Iterator[None]:
         termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
 
 
-def _look(client: Client, owner: str | None, rows: int) -> Picture:
+def _look(client: Client, owner: str | None, rows: int) -> PoolSummary:
     batches = sorted(client.summary(owner=owner), key=lambda batch: (not batch.running, batch.cluster))
     reasons: dict[int, str] = {}
     if waiting := [str(batch.cluster) for batch in batches[:rows] if batch.idle]:
         with contextlib.suppress(RoostError):
             found = client.reasons(waiting, timeout_s=SCHEDULER_PATIENCE_S)
             reasons = {each.cluster: each.reason for each in reversed(found)}
-    return Picture(batches, client.machines(), reasons)
+    return PoolSummary(batches, client.machines(), reasons)
 
 
-def _screen(picture: Picture, pace: Pace, rows: int) -> RenderableType:
-    batches, machines, reasons = picture
+def _screen(pool: PoolSummary, pace: Pace, rows: int) -> RenderableType:
+    batches, machines, reasons = pool
     # The machines get a third of the rows, and any that the queue does not need.
     machine_rows = min(len(machines), max(rows // 3, rows - len(batches), 1))
     counted = words.counts(words.totals(batches, *_STATUSES))

@@ -8,9 +8,9 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TextIO, TypeVar
 
 import typer
 
@@ -27,6 +27,7 @@ class Styled(NamedTuple):
 
 
 Text = str | Styled
+Row = TypeVar("Row")
 
 
 def safe(text: str, keep: str = "") -> str:
@@ -108,6 +109,17 @@ def json_array(batches: Iterable[Iterable[object]]) -> None:
             write((",\n" if begun else "[\n") + rows)
             begun = True
     write("\n]\n" if begun else "[]\n")
+
+
+def each_line(rows: Iterable[Row], as_json: bool, show: Callable[[Row], None]) -> bool:
+    """Print rows as they arrive, as JSON lines or by `show`. Returns whether there were any."""
+    row = None
+    for row in rows:
+        if as_json:
+            write(to_json(row) + "\n")
+        else:
+            show(row)
+    return row is not None
 
 
 def needs_table(rows: Sequence[object], as_json: bool, if_empty: str) -> bool:

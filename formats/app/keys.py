@@ -74,9 +74,9 @@ class Health(Table):
     tcp: bool = False
     command: Command | None = None
     port: str | None = None
-    interval: Period = 10.0
-    timeout: Period = 5.0
-    grace: DurationOrZero = 120.0
+    interval: Period = Field(default=10.0, serialization_alias="interval_s")
+    timeout: Period = Field(default=5.0, serialization_alias="timeout_s")
+    grace: DurationOrZero = Field(default=120.0, serialization_alias="grace_s")
     failures: Times = 3
 
 
@@ -87,20 +87,20 @@ class Placement(Table):
 
 
 class Restart(Table):
-    delay: Period = 1.0
+    delay: Period = Field(default=1.0, serialization_alias="delay_s")
     factor: Annotated[float, Field(ge=1, le=100)] = 2.0
-    max_delay: Period = 300.0
-    reset_after: DurationOrZero = 60.0
-    lost_after: DurationOrZero = 0.0
+    max_delay: Period = Field(default=300.0, serialization_alias="max_delay_s")
+    reset_after: DurationOrZero = Field(default=60.0, serialization_alias="reset_after_s")
+    lost_after: DurationOrZero = Field(default=0.0, serialization_alias="lost_after_s")
 
 
 class Update(Table):
     min_healthy: Portion | None = None
     max_extra: Portion = "25%"
-    healthy_for: DurationOrZero = 5.0
-    stop_delay: DurationOrZero = 1.0
+    healthy_for: DurationOrZero = Field(default=5.0, serialization_alias="healthy_for_s")
+    stop_delay: DurationOrZero = Field(default=1.0, serialization_alias="stop_delay_s")
     max_failures: Times = 3
-    timeout: Period = 600.0
+    timeout: Period = Field(default=600.0, serialization_alias="timeout_s")
 
 
 class Keys(Table):

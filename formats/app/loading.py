@@ -144,7 +144,7 @@ def _keeps_all(keys: Keys) -> bool:
 
 
 def _rules(keys: Keys) -> dict[str, Any]:
-    health, placement, restart, update = keys.health, keys.placement, keys.restart, keys.update
+    health, placement = keys.health, keys.placement
     checked = health.port or next(iter(keys.ports), "")
     return {
         "health": {
@@ -153,28 +153,12 @@ def _rules(keys: Keys) -> dict[str, Any]:
             "command": ["/bin/sh", "-c", health.command]
             if isinstance(health.command, str)
             else health.command,
-            "interval_s": health.interval,
-            "timeout_s": health.timeout,
-            "grace_s": health.grace,
-            "failures": health.failures,
+            **health.model_dump(by_alias=True, include={"interval", "timeout", "grace", "failures"}),
         },
         "placement": {
             "max_per": placement.max_per | ({"Machine": 1} if placement.one_per_host else {}),
             "spread": placement.spread,
         },
-        "restart": {
-            "delay_s": restart.delay,
-            "factor": restart.factor,
-            "max_delay_s": restart.max_delay,
-            "reset_after_s": restart.reset_after,
-            "lost_after_s": restart.lost_after,
-        },
-        "update": {
-            "min_healthy": update.min_healthy,
-            "max_extra": update.max_extra,
-            "healthy_for_s": update.healthy_for,
-            "stop_delay_s": update.stop_delay,
-            "max_failures": update.max_failures,
-            "timeout_s": update.timeout,
-        },
+        "restart": keys.restart.model_dump(by_alias=True),
+        "update": keys.update.model_dump(by_alias=True),
     }

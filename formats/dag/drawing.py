@@ -24,14 +24,14 @@ _MOST_ARROWS_WITHOUT_JOIN = 100
 
 
 def to_dot(
-    names: Sequence[str], edges: Sequence[Edge], statuses: Sequence[NodeStatus] = (), path: Sequence[int] = ()
+    names: Sequence[str], edges: Sequence[Edge], statuses: Sequence[NodeStatus], path: Sequence[int]
 ) -> str:
-    """`statuses` is empty or has one for each node. `path` is a chain of nodes to highlight."""
+    """`path` is a chain of nodes to highlight."""
     lines = ["digraph workflow {", '    node [shape=box style="rounded,filled" fillcolor="#ffffff"];']
     marked, bold = set(path), f'color="{_HIGHLIGHT}" penwidth=3'
     for index, name in enumerate(names):
-        word, fill = _LOOKS[statuses[index]][:2] if statuses else ("", "")
-        look = f'\\n{word}" fillcolor="{fill}"' if statuses else '"'
+        word, fill = _LOOKS[statuses[index]][:2]
+        look = f'\\n{word}" fillcolor="{fill}"'
         lines.append(f'    n{index} [label="{_dot_text(name)}{look}{f" {bold}" * (index in marked)}];')
     lines += [f"    j{at} [shape=point];" for at, edge in enumerate(edges) if _needs_join(edge)]
     lines += [
@@ -41,14 +41,14 @@ def to_dot(
 
 
 def to_mermaid(
-    names: Sequence[str], edges: Sequence[Edge], statuses: Sequence[NodeStatus] = (), path: Sequence[int] = ()
+    names: Sequence[str], edges: Sequence[Edge], statuses: Sequence[NodeStatus], path: Sequence[int]
 ) -> str:
     """Takes what `to_dot` does."""
     lines = ["flowchart TD"]
     for index, name in enumerate(names):
         label = re.sub(r"[^A-Za-z0-9+.-]", lambda match: f"#{ord(match[0])};", name)
-        word = _LOOKS[statuses[index]][0] if statuses else ""
-        lines.append(f'    n{index}["{label}<br>{word}"]:::{word}' if word else f'    n{index}["{label}"]')
+        word = _LOOKS[statuses[index]][0]
+        lines.append(f'    n{index}["{label}<br>{word}"]:::{word}')
     lines += [f'    j{at}((" "))' for at, edge in enumerate(edges) if _needs_join(edge)]
     lines += [
         f"    {tail} {'==>' if is_marked else '-->'} {head}" for tail, head, is_marked in _arrows(edges, path)

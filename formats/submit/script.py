@@ -1,10 +1,10 @@
 """Follows a description's statements in order, through its conditions and includes."""
 
-import operator
 import os
 import re
 from collections.abc import Iterator, Sequence
 
+from roost.formats.classad.operators import COMPARISONS
 from roost.formats.errors import FormatError, show
 from roost.formats.submit.context import Sources
 from roost.formats.submit.errors import Warnings
@@ -16,14 +16,6 @@ from roost.formats.submit.values import TRUTHS
 HTCONDOR_VERSION = (23, 9, 6)
 
 _VERSION = re.compile(r"version\s*(==|!=|>=|<=|>|<)\s*([0-9]{1,9}(?:\.[0-9]{1,9}){1,2})")
-_COMPARISONS = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    ">=": operator.ge,
-    "<=": operator.le,
-    ">": operator.gt,
-    "<": operator.lt,
-}
 
 
 class Script:
@@ -86,7 +78,7 @@ class Script:
             holds = macros.is_defined(name) or _literal(name) is not None
         elif version := _VERSION.fullmatch(text):
             wanted = tuple(map(int, version[2].split(".")))
-            holds = _COMPARISONS[version[1]](HTCONDOR_VERSION[: len(wanted)], wanted)
+            holds = COMPARISONS[version[1]](HTCONDOR_VERSION[: len(wanted)], wanted)
         elif not text or _literal(text) is not None:
             holds = bool(_literal(text))
         else:

@@ -68,28 +68,9 @@ class LogFollower:
         self.path = os.path.abspath(path)
         self._inode = self._offset = self._line_number = 0
         self._last_time: float | None = None
-        self._fault: UserLogError | None = None
-
-    def read_new(self) -> list[LogRecord]:
-        """The records finished since the last call.
-
-        The list stops short of any damage. The next call raises UserLogError, and the one after reads on.
-        """
-        records: list[LogRecord] = []
-        try:
-            for record in self.records():
-                records.append(record)
-        except UserLogError as fault:
-            if not records:
-                raise
-            self._fault = fault
-        return records
 
     def records(self) -> Iterator[LogRecord]:
-        """As `read_new`, one record at a time. Damage raises at once, and a new call reads on after it."""
-        if self._fault:
-            fault, self._fault = self._fault, None
-            raise fault
+        """Those finished since the last call. Damage raises, and a new call reads on after it."""
         try:
             with open(self.path, "rb") as file:
                 status = os.fstat(file.fileno())

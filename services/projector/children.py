@@ -62,10 +62,8 @@ class Children:
                 child.end()
                 raise
             loop = asyncio.get_running_loop()
-            is_in_series, self._last_ended = (
-                loop.time() - self._last_ended < KEEP_WARM_IN_SERIES_S,
-                loop.time(),
-            )
+            is_in_series = loop.time() - self._last_ended < KEEP_WARM_IN_SERIES_S
+            self._last_ended = loop.time()
             keep_s = KEEP_WARM_IN_SERIES_S if is_in_series else KEEP_WARM_S
             self._warm[child] = loop.call_later(keep_s, self._retire, child)
         if failure is not None:
@@ -90,18 +88,10 @@ class Children:
 
     async def _start(self) -> Child:
         spill_folder = self._root / f"spill-{os.urandom(6).hex()}"
-        command = [
-            sys.executable,
-            "-P",
-            "-Xutf8",
-            "-m",
-            "roost.services.projector.child",
-            str(self._root),
-            str(spill_folder),
-        ]
+        python = [sys.executable, "-P", "-Xutf8", "-m", "roost.services.projector.child"]
         process = await asyncio.create_subprocess_exec(
-            *command,
-            str(self._settings.sql_memory),
+            *python,
+            *map(str, (self._root, spill_folder, self._settings.sql_memory)),
             stdin=PIPE,
             stdout=PIPE,
             limit=MAX_FAILURE_BYTES,

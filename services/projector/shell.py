@@ -18,9 +18,7 @@ from roost.projections.projection import Projection
 from roost.projections.sandbox import Task
 from roost.projections.snapshot import Snapshot
 from roost.protocol import calls, queries
-from roost.protocol.apps import ListAppRows
 from roost.protocol.calls import Caller
-from roost.protocol.clouds import ListCloudRows
 from roost.protocol.rows import RebuildProgress
 from roost.services.projector.children import Children
 from roost.services.projector.turns import Turns
@@ -28,30 +26,10 @@ from roost.services.projector.updater import Updater
 from roost.services.runtime.host import Host
 from roost.services.runtime.service import Service
 
-# Lets a burst of events reach a updater of the log as one answer.
+# Lets a burst of events reach a client that follows the log as one answer.
 FOLLOW_PAUSE_S = 0.05
 PROGRESS_EVERY_S = 0.2
 
-_QUERIES = (
-    queries.ListJobs,
-    queries.ListAds,
-    queries.Summarize,
-    queries.ListRuns,
-    queries.ListMachines,
-    queries.SumGoodput,
-    queries.ListWorkflows,
-    queries.ListNodes,
-    queries.ListEdges,
-    queries.FindCriticalPath,
-    queries.FindHoldUp,
-    ListAppRows,
-    ListCloudRows,
-    queries.RunSql,
-    queries.ListTables,
-    queries.Locate,
-    queries.ListEvents,
-    queries.Seek,
-)
 
 logger = logging.getLogger(__name__)
 
@@ -71,8 +49,9 @@ class Projector(Service):
         self._successor: Updater | None = None
         self._rebuilding: asyncio.Task[None] | None = None
         self._verifying: asyncio.Task[None] | None = None
-        for kind in _QUERIES:
-            self.answer(kind, self._query)
+        for kind in answers.NEEDS:
+            if kind is not queries.AwaitEvents:
+                self.answer(kind, self._query)
         self.answer(queries.AwaitEvents, self._await_events)
         self.answer(queries.Rebuild, self._rebuild_with_progress)
         self.answer(queries.ExportLog, self._export)

@@ -118,7 +118,7 @@ def count_events(client, kind):
 def check_user_log(path, jobs, starts):
     """Each job was submitted once, began as often as the log says, and ended once, in that order."""
     codes = defaultdict(list)
-    records = LogFollower(path).read_new()
+    records = list(LogFollower(path).records())
     assert len(set(records)) == len(records)
     for record in records:
         if record.code in (SUBMITTED, EXECUTING, TERMINATED):

@@ -31,7 +31,7 @@ def modules(folders):
 @pytest.mark.parametrize(
     ("command", "own"),
     [
-        ("roost q", ("roost.cli.", "roost.client.words")),
+        ("roost q", ("roost.cli.", "roost.client.times", "roost.client.words")),
         (
             "condor_q",
             ("roost.compat", "roost.formats.classad", "roost.events.facts", "roost.events.lifecycle"),

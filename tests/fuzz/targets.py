@@ -50,7 +50,7 @@ def read_user_log(data, folder):
         path.write_bytes(part)
         for _ in range(len(part) + 2):
             with contextlib.suppress(UserLogError):
-                if not [record.attributes for record in follower.read_new()]:
+                if not [record.attributes for record in follower.records()]:
                     break
         else:
             raise AssertionError("the reader does not get past the damage")

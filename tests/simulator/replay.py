@@ -67,7 +67,7 @@ class Replay:
 
     def check_endings(self, path, history):
         """By the referee's own model, and not by the code that makes records."""
-        found = Counter((each.code, each.cluster, each.proc) for each in LogFollower(path).read_new())
+        found = Counter((each.code, each.cluster, each.proc) for each in LogFollower(path).records())
         for job, story in history.items():
             counts = [found[code, *job] for code in (SUBMITTED, TERMINATED, ABORTED)]
             is_right = counts[:2] == [1, not story.removed] and bool(counts[2]) == story.removed

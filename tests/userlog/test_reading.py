@@ -52,7 +52,7 @@ def test_events_equal_those_of_htcondors_reader(path):
 )
 def test_a_log_as_people_save_it_reads_the_same(log, content):
     log.write_bytes(content)
-    assert LogFollower(log).read_new() == LogFollower(SAMPLES / "every-kind.log").read_new()
+    assert list(LogFollower(log).records()) == list(LogFollower(SAMPLES / "every-kind.log").records())
 
 
 def test_each_record_comes_once_wherever_a_write_stops(log):
@@ -60,8 +60,8 @@ def test_each_record_comes_once_wherever_a_write_stops(log):
     with log.open("wb", buffering=0) as file:
         for byte in EVERY_KIND:
             file.write(bytes([byte]))
-            records += follower.read_new()
-    assert records == LogFollower(log).read_new()
+            records += follower.records()
+    assert records == list(LogFollower(log).records())
 
 
 @pytest.mark.parametrize(
@@ -79,32 +79,33 @@ def test_each_record_comes_once_wherever_a_write_stops(log):
 def test_damage_is_named_and_reading_goes_on(log, damage, complaint):
     log.write_text(note("before") + damage + note("after"))
     follower = LogFollower(log)
-    assert texts(follower.read_new()) == ["before"]
+    records = follower.records()
+    assert texts([next(records)]) == ["before"]
     with pytest.raises(UserLogError, match=f"job.log, line 3: {complaint}"):
-        follower.read_new()
-    assert texts(follower.read_new()) == ["after"]
+        next(records)
+    assert texts(follower.records()) == ["after"]
 
 
 def test_a_log_cut_in_the_middle_of_a_record(log):
     log.write_text("ode 1 Subcode 0\n...\n" + note("whole"))
-    assert texts(LogFollower(log).read_new()) == ["whole"]
+    assert texts(LogFollower(log).records()) == ["whole"]
 
 
 def test_a_log_that_is_replaced_is_read_from_its_start(log):
     log.write_text(note("the old one"))
     follower = LogFollower(log)
-    follower.read_new()
+    list(follower.records())
     log.write_text(note("new"))
-    assert texts(follower.read_new()) == ["new"]
+    assert texts(follower.records()) == ["new"]
 
 
 def test_times(log):
     log.write_text("".join(note("", f"{day} 12:00:00") for day in ("12/30", "01/02", "02/29")))
     os.utime(log, (datetime(2020, 3, 1).timestamp(),) * 2)
-    days = [str(datetime.fromtimestamp(record.time).date()) for record in LogFollower(log).read_new()]
+    days = [str(datetime.fromtimestamp(record.time).date()) for record in LogFollower(log).records()]
     assert days == ["2019-12-30", "2020-01-02", "2020-02-29"]
     log.write_text(note("", "2024-03-01T10:00:00.250Z"))
-    assert LogFollower(log).read_new()[0].time == datetime(2024, 3, 1, 10, 0, 0, 250_000, UTC).timestamp()
+    assert next(LogFollower(log).records()).time == datetime(2024, 3, 1, 10, 0, 0, 250_000, UTC).timestamp()
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)

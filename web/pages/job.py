@@ -24,7 +24,7 @@ MAX_PUSH = 4
 
 
 class Piece(NamedTuple):
-    """A stretch of a timeline. Its place and width are in per cent."""
+    """A part of a timeline. Its place and width are in per cent."""
 
     kind: str
     left: float
@@ -98,9 +98,9 @@ def _life(statuses: list[Row], look: Look) -> list[Piece]:
     )
 
 
-def _pieces(stretches: list[tuple[str, float]]) -> list[Piece]:
-    whole_s, left, pieces = sum(duration_s for _, duration_s in stretches) or 1, 0.0, []
-    for kind, duration_s in stretches:
+def _pieces(intervals: list[tuple[str, float]]) -> list[Piece]:
+    whole_s, left, pieces = sum(duration_s for _, duration_s in intervals) or 1, 0.0, []
+    for kind, duration_s in intervals:
         pieces.append(Piece(kind, round(left, 3), round(100 * duration_s / whole_s, 3), duration_s))
         left += 100 * duration_s / whole_s
     return pieces
