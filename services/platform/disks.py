@@ -5,9 +5,12 @@ import fcntl
 import os
 import shutil
 import signal
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
+
+from roost.services.platform import syncing
 
 
 def free_mb(folder: Path) -> int:
@@ -26,6 +29,7 @@ def is_open_for_writing(path: str) -> bool:
     return False
 
 
-def writable_mounts() -> list[str]:
+def sync_all(folders: Iterable[str]) -> None:
+    """The machine's own disks, as well as those that hold the folders."""
     mounts = (each.mountpoint for each in psutil.disk_partitions() if each.opts.startswith("rw"))
-    return [each for each in mounts if os.access(each, os.R_OK)]
+    syncing.sync_file_systems([*folders, *(each for each in mounts if os.access(each, os.R_OK))])

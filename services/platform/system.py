@@ -31,33 +31,20 @@ class System:
     def monotonic(self) -> float:
         return time.monotonic()
 
-    def boot_time(self) -> float:
-        return psutil.boot_time()
-
-    def load_average(self) -> float:
-        return os.getloadavg()[0]
-
-    def port_user(self, port: int) -> str | None:
-        return network.port_user(port)
-
-    def address_towards(self, host: str | None) -> str | None:
-        return network.address_towards(host)
-
-    def random_bytes(self, count: int) -> bytes:
-        return os.urandom(count)
-
-    def free_mb(self, folder: Path) -> int:
-        return disks.free_mb(folder)
-
-    # These two are static so that a deputy can be asked to call them.
-    @staticmethod
-    def sync_file_systems(folders: Iterable[str]) -> None:
-        syncing.sync_file_systems(folders)
-
-    @staticmethod
-    def sync_disks(folders: Iterable[str]) -> None:
-        """The machine's own disks, as well as those that hold the folders."""
-        syncing.sync_file_systems([*folders, *disks.writable_mounts()])
+    boot_time = staticmethod(psutil.boot_time)
+    load_averages = staticmethod(os.getloadavg)
+    random_bytes = staticmethod(os.urandom)
+    port_user = staticmethod(network.port_user)
+    address_towards = staticmethod(network.address_towards)
+    free_mb = staticmethod(disks.free_mb)
+    sync_file_systems = staticmethod(syncing.sync_file_systems)
+    sync_disks = staticmethod(disks.sync_all)
+    family = tags.Family
+    find = staticmethod(tags.find)
+    living = staticmethod(processes.living)
+    catches = staticmethod(processes.catches)
+    signal = staticmethod(tags.signal_all)
+    wait = staticmethod(processes.wait)
 
     def start(self, argv: Sequence[str], tag: int | None = None, **options: Any) -> subprocess.Popen[bytes]:
         """The options are `Popen`'s. The process and all that it starts carry the `tag`; see `tags`."""
@@ -65,22 +52,6 @@ class System:
             return subprocess.Popen(argv, **options)
         with tags.inherited_by_children(tag):
             return subprocess.Popen(argv, **options)
-
-    async def wait(self, process: subprocess.Popen[bytes]) -> int:
-        return await processes.wait(process)
-
-    def find(self, tagged: Collection[int]) -> dict[int, list[int]]:
-        """The pids that carry each tag, zombies included."""
-        return tags.find(tagged)
-
-    def family(self, folder: Path) -> tags.Family:
-        return tags.Family(folder)
-
-    def living(self, pids: Iterable[int]) -> list[int]:
-        return processes.living(pids)
-
-    def signal(self, pids: Collection[int], number: int) -> None:
-        tags.signal_all(pids, number)
 
     # The rest is made of the above, and needs no replacing.
 

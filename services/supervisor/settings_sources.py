@@ -44,18 +44,6 @@ class Remembered(BaseModel):
         else:
             home.options_file.unlink(missing_ok=True)
 
-    def in_force(self, written: dict[str, Any]) -> dict[str, Limit]:
-        """`written` has the settings of the file and the variables."""
-        return {key: each for key, each in self.limits.items() if written.get(key) in (None, each.overrode)}
-
-    def after(self, config: Path | None, flags: dict[str, Any], written: dict[str, Any]) -> "Remembered":
-        given = {
-            key: Limit(value=flags[key], overrode=written.get(key))
-            for key in LIMITS
-            if flags.get(key) is not None
-        }
-        return Remembered(config=config, limits=self.in_force(written) | given)
-
 
 class Sources(BaseModel):
     """Where a process's settings came from, besides the variables that it still has."""
@@ -98,7 +86,12 @@ class Sources(BaseModel):
         self.to_remember().save(home)
 
     def to_remember(self) -> Remembered:
-        return self.remembered.after(self.config, self.flags, settings.written(self.file))
+        written, before = settings.written(self.file), self.remembered.limits
+        limits = {key: each for key, each in before.items() if written.get(key) in (None, each.overrode)}
+        for key in LIMITS:
+            if self.flags.get(key) is not None:
+                limits[key] = Limit(value=self.flags[key], overrode=written.get(key))
+        return Remembered(config=self.config, limits=limits)
 
     def load(self) -> Settings:
         with contextlib.chdir(self.folder if self.folder.is_dir() else "/"):

@@ -11,21 +11,15 @@ from roost.services.worker.files.remote import RemoteFiles
 from roost.services.worker.files.scratch_space import ScratchSpace
 from roost.services.worker.process import starting
 
+DEPUTIES_WORK = (inputs, kept_files, outputs, starting, system, tail)
+
 
 class Tools:
     def __init__(self, host: Host, folder: Path) -> None:
-        self.home, self.settings, self.address, self.system = (
-            host.home,
-            host.settings,
-            host.address,
-            host.system,
-        )
-        self.folder, self.family = folder, host.system.family(folder)
-        sees_files, work = (
-            host.settings.shared_files is not False,
-            (inputs, kept_files, outputs, starting, system, tail),
-        )
-        self.deputies = deputies = Deputies(host.settings, host.address, sees_files, work)
+        self.home, self.settings, self.address = host.home, host.settings, host.address
+        self.system, self.folder, self.family = host.system, folder, host.system.family(folder)
+        sees_files = host.settings.shared_files is not False
+        self.deputies = deputies = Deputies(host.settings, host.address, sees_files, DEPUTIES_WORK)
         self.scratch_space = ScratchSpace(folder, host.settings.scratch, deputies)
         self.group_sync = GroupSync(deputies, host.system)
         self.kept = kept_files.KeptFiles(folder, host.settings, self.scratch_space, deputies, host.system)

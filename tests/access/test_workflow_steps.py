@@ -19,7 +19,7 @@ from roost.services.access.work import Work
 from roost.services.access.workflows import watchdog
 from roost.services.access.workflows.steps import WorkflowSteps
 from roost.services.model import settings
-from roost.services.platform import syncing, tags
+from roost.services.platform import tags
 from roost.services.platform.system import System
 from roost.services.workflow import advancing
 from roost.services.workflow.core import Core, State
@@ -86,7 +86,7 @@ async def test_files_are_on_disk_before_the_events_that_vouch_for_them(host, tmp
         host.story.append(os.path.basename(os.readlink(f"/proc/self/fd/{fd}")).split(f".{os.getpid()}")[0])
 
     monkeypatch.setattr(os, "fsync", fsync)
-    monkeypatch.setattr(syncing, "sync_file_systems", lambda folders: host.story.append(read("made")))
+    monkeypatch.setattr(System, "sync_file_systems", lambda _, folders: host.story.append(read("made")))
     script("pre.sh", "printf whole >made; exit 1")
     host.start("JOB a none NOOP\nSCRIPT PRE a pre.sh\nSAVE_POINT_FILE a point\nNODE_STATUS_FILE status\n")
     await soon(lambda: "workflow_files_written" in host.story)

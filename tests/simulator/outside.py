@@ -27,8 +27,8 @@ class PretendedSystem(System):
     def boot_time(self):
         return self.time() - self.monotonic()
 
-    def load_average(self):
-        return 0.0
+    def load_averages(self):
+        return 0.0, 0.0, 0.0
 
     def port_user(self, port):
         return None
@@ -69,6 +69,9 @@ class PretendedSystem(System):
 
     def living(self, pids):
         return [pid for pid in pids if pid in self._programs]
+
+    def catches(self, pid, number):
+        return False
 
     def signal(self, pids, number):
         for program in filter(None, map(self._programs.get, sorted(pids))):

@@ -34,9 +34,13 @@ class Deliveries:
     def _deliver(self, run: Run, land: Land, is_retry: bool) -> Plan[None]:
         outcome = yield from self._slots[run.owner].run(self._try(run, land))
         if isinstance(outcome, NotLanded):
-            reason, number = outcome.reason[:MAX_REASON_CHARS], outcome.errno or 0
+            reason = outcome.reason[:MAX_REASON_CHARS].encode(errors="replace").decode()
             self._agenda.record(
-                ev.OutputsFailed, **about(run), reason=reason, errno=number, outputs=outcome.outputs
+                ev.OutputsFailed,
+                **about(run),
+                reason=reason,
+                errno=outcome.errno or 0,
+                outputs=outcome.outputs,
             )
         else:
             self._agenda.record(ev.OutputsLanded, **about(run), **outcome._asdict())

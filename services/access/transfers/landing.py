@@ -13,7 +13,7 @@ import signal
 import stat
 import threading
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from roost.protocol.outbox import Outbox
 from roost.services.access.effects import Land, Landed, NotLanded
@@ -82,7 +82,7 @@ def land(asked: Land, bundle: Bundle | None, unique: str, cancelled: threading.E
             files = _InBundle(bundle, outbox := Outbox(**fields), contents, cancelled)
     except (OSError, ValueError, TypeError) as error:
         reason, number = f"The job's outputs are gone from the worker: {error}", getattr(error, "errno", 0)
-        return failed(reason, number, "kept" if isinstance(error, PermissionError) else "gone")
+        return NotLanded(reason, number, "kept" if isinstance(error, PermissionError) else "gone")
     # An access that was paused and replaced may still be writing a temporary file of its own.
     stem = ".roost-{}.{}.{}-".format(*asked.run_id)
     if asked.again:
@@ -91,21 +91,17 @@ def land(asked: Land, bundle: Bundle | None, unique: str, cancelled: threading.E
         output_bytes = _Landing(outbox, files, stem + unique).carry_out()
     except _TargetError as error:
         target, fault = error.args
-        return failed(f"Cannot write the output {target}: {fault.strerror or fault}", fault.errno, "kept")
+        return NotLanded(f"Cannot write the output {target}: {fault.strerror or fault}", fault.errno, "kept")
     if outbox.missing:
-        return failed(_missing_reason(asked, outbox), errno.ENOENT, "incomplete")
+        return NotLanded(_missing_reason(asked, outbox), errno.ENOENT, "incomplete")
     for target, number in outbox.unsendable:
         problem = _UNSENDABLE.get(number) or os.strerror(number)
-        return failed(f"Cannot send the output {target}: {problem}", number, "incomplete")
+        return NotLanded(f"Cannot send the output {target}: {problem}", number, "incomplete")
     return Landed(len(outbox.files), output_bytes)
 
 
 def discard(outbox: str) -> None:
     os.unlink(outbox)
-
-
-def failed(reason: str, number: int | None, outputs: Literal["incomplete", "kept", "gone"]) -> NotLanded:
-    return NotLanded(reason.encode(errors="replace").decode(), number, outputs)
 
 
 class _Landing:

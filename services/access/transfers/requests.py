@@ -85,7 +85,7 @@ class Transfers:
         try:
             outcome = await self._land(asked)
         except ObjectError as error:
-            outcome = landing.failed(f"Cannot fetch the job's outputs: {error}", errno.EIO, "gone")
+            outcome = NotLanded(f"Cannot fetch the job's outputs: {error}", errno.EIO, "gone")
         except DeputyLostError as error:
             return NotLanded(f"Cannot land the outputs: {error.strerror}", error.errno, "kept", "deputy lost")
         except Exception as error:
@@ -94,10 +94,10 @@ class Transfers:
                 return NotLanded(f"Cannot land the outputs yet: {FULL}", number, "kept", "disk full")
             # Access would meet the same outbox again after every restart.
             logger.exception("cannot land the outputs of run %s", asked.run_id)
-            outcome = landing.failed(f"Cannot land the outputs: {error}", number, "kept")
+            outcome = NotLanded(f"Cannot land the outputs: {error}", number, "kept")
         if isinstance(outcome, Landed):
             return outcome
-        return landing.failed(self._deputies.explained(asked.user, outcome.reason), *outcome[1:3])
+        return NotLanded(self._deputies.explained(asked.user, outcome.reason), *outcome[1:3])
 
     async def discard(self, asked: DiscardOutbox) -> None:
         await self._settle()

@@ -83,11 +83,11 @@ class BrokerManager:
         self._port = head.places[head.number - 1][1] if head.places else broker_config.ANY_FREE_PORT
         self._write_certificates()
         self._configure()
-        while (port := self._port_in_use()) is None:
+        while (url := blocks.listening_url(home.run, self.child.pid)) is None:
             await pause()
         self.child.quick_deaths = 0
         # From now on it keeps this port, so that everyone finds it again after a restart.
-        self._port = port
+        self._port = port = urlsplit(url).port or 0
         self._configure()
         write_private(home.service_address_file, head.address(SERVICE_USER, port).encode())
         write_private(home.user_address_file, head.address(head.administrator_user, port).encode())
@@ -269,10 +269,6 @@ class BrokerManager:
     def _configure(self) -> None:
         config = broker_config.render(self._home, self._head, self._port, self._roster)
         write_private(self._config_file, config)
-
-    def _port_in_use(self) -> int | None:
-        url = blocks.listening_url(self._home.run, self.child.pid)
-        return urlsplit(url).port if url else None
 
 
 async def _ignore(error: Exception) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
@@ -33,9 +33,11 @@ PHASES = (
 )
 
 Samples = dict[tuple[str, ...], float]
+Examine = Callable[[], Awaitable[Examination]]
 
 
-async def collect(home: Home, examination: Examination) -> list[Metric]:
+async def _collect(home: Home, examine: Examine) -> list[Metric]:
+    examination = await examine()
     connection, from_views = Connection(home, "pool"), None
 
     async def rows(request: Request) -> list[Any]:
@@ -61,17 +63,16 @@ async def collect(home: Home, examination: Examination) -> list[Metric]:
     return [*_of_processes(examination), answered, *(from_views or ())]
 
 
-def as_text(metrics: list[Metric]) -> bytes:
+async def as_text(home: Home, examine: Examine) -> bytes:
+    metrics = await _collect(home, examine)
     return generate_latest(_registry(lambda: metrics))
 
 
-def serve(
-    settings: MetricsSettings, metrics: Callable[[], Coroutine[Any, Any, list[Metric]]]
-) -> Callable[[], None]:
+def serve(settings: MetricsSettings, home: Home, examine: Examine) -> Callable[[], None]:
     """Answer scrapes, on threads. The function returned stops that."""
     assert settings.port
     loop = asyncio.get_running_loop()
-    registry = _registry(lambda: asyncio.run_coroutine_threadsafe(metrics(), loop).result())
+    registry = _registry(lambda: asyncio.run_coroutine_threadsafe(_collect(home, examine), loop).result())
     try:
         server, _ = start_http_server(settings.port, settings.host, registry)
     except (OSError, ValueError) as error:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from nats.aio.client import Client as Nats
 
@@ -21,9 +20,6 @@ from roost.services.supervisor.health.alerts import Alerts
 from roost.services.supervisor.health.pool_diagnostics import PoolDiagnostics
 from roost.services.supervisor.health.watchdog import LOOK_S, Watchdog
 from roost.services.supervisor.process_table import ProcessTable
-
-if TYPE_CHECKING:
-    from prometheus_client.core import Metric
 
 logger = logging.getLogger(__name__)
 
@@ -73,14 +69,16 @@ class Monitor:
             if settings.metrics.port:
                 from roost.services.supervisor.health import metrics
 
-                self._stop_metrics = metrics.serve(settings.metrics, self._collect)
+                self._stop_metrics = metrics.serve(
+                    settings.metrics, self._home, lambda: self.pool.examination()
+                )
             self._metrics = settings.metrics
         self._settings = self._diagnostics.settings = settings
 
     async def read_metrics(self, request: ReadMetrics, caller: Caller) -> bytes:
         from roost.services.supervisor.health import metrics
 
-        return metrics.as_text(await self._collect())
+        return await metrics.as_text(self._home, self.pool.examination)
 
     async def _serve(self, connection: Nats) -> None:
         try:
@@ -101,8 +99,3 @@ class Monitor:
                     self._broker.connection, self._broker.child.is_steady, watched
                 )
                 self._broker.restart_if_stuck(log_answers)
-
-    async def _collect(self) -> "list[Metric]":
-        from roost.services.supervisor.health import metrics
-
-        return await metrics.collect(self._home, await self.pool.examination())

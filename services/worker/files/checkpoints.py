@@ -35,8 +35,7 @@ def is_inside(name: str) -> bool:
 
 def note_in_place(plan: LocalPlan) -> Checkpoint:
     """With no file transfer, the job's files are already where its next run will find them."""
-    stdout_bytes, stderr_bytes = (_size(plan.stream_path(stream)) for stream in ("Out", "Err"))
-    return Checkpoint(stdout_bytes=stdout_bytes, stderr_bytes=stderr_bytes)
+    return Checkpoint(stdout_bytes=plan.stream_bytes("Out"), stderr_bytes=plan.stream_bytes("Err"))
 
 
 def pack(plan: LocalPlan, number: int, archive: io.BufferedIOBase) -> Checkpoint:
@@ -128,10 +127,3 @@ def _place(folder: Path, name: str) -> Path:
     if not is_plain or not target.is_relative_to(folder):
         raise ValueError(f"{name} in it leads outside the job's scratch folder, or through a link")
     return target
-
-
-def _size(path: str) -> int:
-    try:
-        return os.path.getsize(path)
-    except OSError:
-        return 0

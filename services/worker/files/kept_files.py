@@ -67,7 +67,9 @@ class KeptFiles:
 
     async def prune(self, run_id: RunId) -> None:
         """Give back the room of the run's inputs, and of the outputs that have landed."""
-        kept = self._kept[run_id]
+        # Its time may be up already.
+        if (kept := self._kept.get(run_id)) is None:
+            return
         with contextlib.suppress(OSError, ValueError):
             size_kb = await self._deputies.call(kept.owner, Scratch.prune, self._scratch(kept))
             if run_id in self._kept:

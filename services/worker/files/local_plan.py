@@ -121,9 +121,9 @@ class LocalPlan(Plan):
 
     def spawn_order(self, inherited: dict[str, str], first_start: bool) -> dict[str, Any]:
         """What the keeper needs. A resumed run keeps the output that its checkpoint had."""
-        kept = self._checkpointed_bytes
+        kept = list(self._checkpointed_bytes)
         if self.first_checkpoint:
-            kept = (self._size_in_scratch("Out"), self._size_in_scratch("Err"))
+            kept = [self.stream_bytes(each) if self.is_transferred(each) else 0 for each in ("Out", "Err")]
         argv, variables = self._argv(), self._environment(inherited)
         if self.container:
             argv, variables = self.container.command(self.program_inside, argv[1:], variables)
@@ -139,9 +139,11 @@ class LocalPlan(Plan):
             "stderr_keep": kept[1] if first_start else None,
         }
 
-    def _size_in_scratch(self, stream: str) -> int:
-        path = self.stream_path(stream)
-        return os.path.getsize(path) if self.is_transferred(stream) and os.path.exists(path) else 0
+    def stream_bytes(self, stream: str) -> int:
+        try:
+            return os.path.getsize(self.stream_path(stream))
+        except OSError:
+            return 0
 
     def _argv(self) -> list[str]:
         if not self.is_java:

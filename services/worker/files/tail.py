@@ -15,17 +15,14 @@ def read(plan: LocalPlan, file: str, offset: int | None, max_bytes: int) -> byte
         raise RefusedError(f"{file} is outside the job's folder")
     if not stream and not os.path.isfile(path):
         raise NotNowError(f"the job has no file {file}")
-    try:
-        return _read_part(path, offset, min(max_bytes, PAGE_BYTES))
-    except OSError as error:
-        raise RefusedError(f"cannot read {path}: {error.strerror}") from None
-
-
-def _read_part(path: str, offset: int | None, max_bytes: int) -> bytes:
     if not os.path.isfile(path):
         return b"0\n"
-    with open(path, "rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, min(size, size - max_bytes if offset is None else offset)))
-        data = file.read(max(0, max_bytes))
-        return b"%d\n%s" % (file.tell(), data)
+    max_bytes = min(max_bytes, PAGE_BYTES)
+    try:
+        with open(path, "rb") as opened:
+            size = opened.seek(0, os.SEEK_END)
+            opened.seek(max(0, min(size, size - max_bytes if offset is None else offset)))
+            data = opened.read(max(0, max_bytes))
+            return b"%d\n%s" % (opened.tell(), data)
+    except OSError as error:
+        raise RefusedError(f"cannot read {path}: {error.strerror}") from None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from roost.formats.classad import ClassAd
 from roost.protocol.orders import RunId, Start
 from roost.services.model.settings import Settings
-from roost.services.platform import processes, tags
+from roost.services.platform import tags
 from roost.services.runtime.offer import make_offer, with_attributes
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.machine.attribute_script import AttributeScript
@@ -28,6 +28,8 @@ class LocalMachine:
         self._disk_is_full = False
         self.script = AttributeScript(offered, tools.folder, tools.system)
         self.sensed: Live = {}
+        self.port_user, self.catches = tools.system.port_user, tools.system.catches
+        self.explained = tools.deputies.explained
         self._make_offer()
 
     def plan(self, order: Start) -> LocalPlan:
@@ -41,15 +43,6 @@ class LocalMachine:
     def claim_tag(self, run_id: RunId) -> int | None:
         deputies = self._tools.deputies
         return deputies.claim_tag(f"{self._tools.folder} {run_id}") if deputies.are_processes else None
-
-    def port_user(self, port: int) -> str | None:
-        return self._system.port_user(port)
-
-    def catches(self, pid: int | None, signal: int) -> bool:
-        return processes.catches(pid, signal)
-
-    def explained(self, owner: str, reason: str) -> str:
-        return self._tools.deputies.explained(owner, reason)
 
     async def feed_attributes(self, on_news: Callable[[], None]) -> None:
         while self._settings.attribute_script:

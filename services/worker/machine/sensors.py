@@ -34,7 +34,7 @@ class Sensors:
 
     def read(self, runs: list[Run]) -> Live:
         """Rounded, since the scheduler looks at waiting jobs again when a value changes."""
-        load, clock = self._system.load_average(), time.localtime(self._system.time())
+        load, clock = self._system.load_averages()[0], time.localtime(self._system.time())
         own_load = min(load, self._load_of(runs))
         console_s = self._idle_s("console", self._settings.console_devices)
         keyboard_s = min(console_s, self._idle_s("terminal", self._settings.terminal_devices))

@@ -70,10 +70,6 @@ class Container(ABC):
     def command(self, program: str, arguments: list[str], variables: dict[str, str]) -> Command:
         """With no program, the image's own runs."""
 
-    @abstractmethod
-    def remove(self) -> None:
-        """End whatever is left once the run's own processes are gone."""
-
     def _own_variables(self) -> dict[str, str]:
         """The runtime's, as against the job's."""
         return dict(os.environ)
@@ -137,9 +133,6 @@ class Apptainer(Container):
             *arguments,
         ], self._own_variables() | passed
 
-    def remove(self) -> None:
-        """Nothing is: the keeper has found all of it by the run's tag."""
-
     def _own_variables(self) -> dict[str, str]:
         # Where it cannot mount an image file it unpacks it, and if killed it leaves the copy behind.
         return {**os.environ, f"{self.runtime.name.upper()}_TMPDIR": self.wish.spare_folder}
@@ -190,6 +183,8 @@ class Engine(Container):
         return argv, self._own_variables() | hidden
 
     def remove(self) -> None:
+        """End whatever is left once the run's own processes are gone."""
+
         def call(*arguments: str) -> bytes:
             command = [self.runtime.path, *arguments]
             return subprocess.run(command, capture_output=True, timeout=REMOVAL_TIMEOUT_S).stdout

@@ -11,6 +11,7 @@ from typing import Any
 from roost.formats import holds
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.plan import RunError
+from roost.services.worker.process.containers import Engine
 
 _NO_ACCOUNT = "Cannot take on the job's account, whose ids may be outside those that this machine can use"
 _STEPS = {
@@ -42,7 +43,8 @@ def spawn_order(plan: LocalPlan, inherited: dict[str, str], first_start: bool) -
 
 
 def remove_container(plan: LocalPlan) -> None:
-    if plan.container:
+    # The keeper has found all of Apptainer's by the run's tag.
+    if isinstance(plan.container, Engine):
         plan.container.remove()
 
 
