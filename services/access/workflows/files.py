@@ -15,94 +15,96 @@ from roost.formats import dag
 from roost.formats.dag import NodeStatus
 from roost.formats.text import read_text
 from roost.services.access.workflows.manager import Manager
-from roost.services.access.workflows.picture import Picture
+from roost.services.access.workflows.progress import Progress
 from roost.services.platform import syncing
 
 logger = logging.getLogger(__name__)
 
 
-def write_save_point(picture: Picture, number: int) -> None:
-    node = picture.nodes[number]
-    text = dag.save_point_text(node, picture.nodes, picture.progress, picture.now)
-    _write(picture, node.save_point_file, text, keep_old=True)
+def write_save_point(progress: Progress, number: int) -> None:
+    node = progress.nodes[number]
+    text = dag.save_point_text(node, progress.nodes, progress.node_states, progress.now)
+    _write(progress, node.save_point_file, text, keep_old=True)
 
 
-def write_table(picture: Picture) -> None:
-    pairs = zip(picture.nodes, picture.progress, strict=True)
+def write_table(progress: Progress) -> None:
+    pairs = zip(progress.nodes, progress.node_states, strict=True)
     counts = Counter(state.status for node, state in pairs if node.kind != "service")
-    _append(picture.manager.file(".dagman.out"), dag.status_table(counts, picture.now))
+    _append(progress.manager.file(".dagman.out"), dag.status_table(counts, progress.now))
 
 
-def write_status_file(picture: Picture) -> None:
-    if wanted := picture.loaded.status_file:
-        outcome: dag.Outcome = "held" if picture.held else "running"
-        if picture.ended:
-            outcome = "success" if picture.ended.outcome == "succeeded" else picture.ended.outcome
-        names = picture.manager.options.dag_files
+def write_status_file(progress: Progress) -> None:
+    if wanted := progress.loaded.status_file:
+        outcome: dag.Outcome = "held" if progress.held else "running"
+        if progress.ended:
+            outcome = "success" if progress.ended.outcome == "succeeded" else progress.ended.outcome
+        names = progress.manager.options.dag_files
         text = dag.node_status_text(
-            names, picture.nodes, picture.progress, outcome, picture.now, wanted.min_seconds
+            names, progress.nodes, progress.node_states, outcome, progress.now, wanted.min_seconds
         )
-        _write(picture, wanted.path, text)
+        _write(progress, wanted.path, text)
 
 
-def write_dot_file(picture: Picture) -> None:
-    if wanted := picture.loaded.dot_file:
+def write_dot_file(progress: Progress) -> None:
+    if wanted := progress.loaded.dot_file:
         paths = (f"{wanted.path}.{number}" for number in itertools.count())
         path = wanted.path if wanted.overwrite else next(path for path in paths if not os.path.exists(path))
         with _best_effort(path):
             header = read_text(Path(wanted.header_file)) if wanted.header_file else ""
-            names = [node.name for node in picture.nodes]
-            at_start = [NodeStatus.DONE if node.done else NodeStatus.NOT_READY for node in picture.nodes]
-            statuses = [state.status for state in picture.progress] if wanted.update else at_start
-            _write(picture, path, dag.dagman_dot_text(names, picture.edges, statuses, picture.now, header))
+            names = [node.name for node in progress.nodes]
+            at_start = [NodeStatus.DONE if node.done else NodeStatus.NOT_READY for node in progress.nodes]
+            statuses = [state.status for state in progress.node_states] if wanted.update else at_start
+            _write(progress, path, dag.dagman_dot_text(names, progress.edges, statuses, progress.now, header))
 
 
-def write_rescue_file(picture: Picture) -> None:
+def write_rescue_file(progress: Progress) -> None:
     """Unless a new one takes their place, the earlier ones are retired, as they describe an older run."""
-    ended, options, folder = picture.ended, picture.manager.options, picture.manager.folder
+    ended, options, folder = progress.ended, progress.manager.options, progress.manager.folder
     assert ended
-    has_failed = ended.exit_code != 0 or picture.dag_status != 0
-    if has_failed and picture.loaded.rescue_file:
-        text = dag.rescue_text(options, picture.loaded.settings, picture.nodes, picture.progress, picture.now)
-        dag.write_file(picture.loaded.rescue_file, text, mode=0o666 & ~picture.manager.umask)
-    elif picture.loaded.continues:
+    has_failed = ended.exit_code != 0 or progress.dag_status != 0
+    if has_failed and progress.loaded.rescue_file:
+        text = dag.rescue_text(
+            options, progress.loaded.settings, progress.nodes, progress.node_states, progress.now
+        )
+        dag.write_file(progress.loaded.rescue_file, text, mode=0o666 & ~progress.manager.umask)
+    elif progress.loaded.continues:
         dag.set_rescue_files_aside(options, folder)
     else:
-        dag.retire_rescue_files(options, folder, f"workflow {picture.number} ran after it")
+        dag.retire_rescue_files(options, folder, f"workflow {progress.number} ran after it")
 
 
-def write_ending(picture: Picture) -> None:
-    ended = picture.ended
+def write_ending(progress: Progress) -> None:
+    ended = progress.ended
     assert ended
-    parent = picture.manager.ad.get("DAGManJobId")
+    parent = progress.manager.ad.get("DAGManJobId")
     metrics = dag.metrics_text(
-        picture.nodes,
-        picture.progress,
-        manager_id=picture.number,
+        progress.nodes,
+        progress.node_states,
+        manager_id=progress.number,
         parent_manager_id=parent if isinstance(parent, int) else None,
-        rescue_number=picture.loaded.rescue_number,
-        started=picture.started_at,
+        rescue_number=progress.loaded.rescue_number,
+        started=progress.started_at,
         ended=ended.occurred_at,
         exit_code=ended.exit_code,
-        dag_status=picture.dag_status,
+        dag_status=progress.dag_status,
     )
-    _write(picture, picture.manager.file(".metrics"), metrics)
-    write_status_file(picture)
-    if picture.loaded.dot_file and picture.loaded.dot_file.update:
-        write_dot_file(picture)
-    write_table(picture)
-    pairs = zip(picture.nodes, picture.progress, strict=True)
+    _write(progress, progress.manager.file(".metrics"), metrics)
+    write_status_file(progress)
+    if progress.loaded.dot_file and progress.loaded.dot_file.update:
+        write_dot_file(progress)
+    write_table(progress)
+    pairs = zip(progress.nodes, progress.node_states, strict=True)
     say(
-        picture.manager,
-        picture.now,
+        progress.manager,
+        progress.now,
         *(f"Node {node.name}: {state.details}" for node, state in pairs if state.has_failed),
     )
 
 
-def _write(picture: Picture, path: str | None, text: str, keep_old: bool = False) -> None:
+def _write(progress: Progress, path: str | None, text: str, keep_old: bool = False) -> None:
     if path:
         with _best_effort(path):
-            dag.write_file(path, text, keep_old=keep_old, mode=0o666 & ~picture.manager.umask)
+            dag.write_file(path, text, keep_old=keep_old, mode=0o666 & ~progress.manager.umask)
 
 
 def write_beginning(manager: Manager, now: float, loaded: ev.WorkflowLoaded) -> None:

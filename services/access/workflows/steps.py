@@ -15,7 +15,7 @@ from roost.protocol.commands import MAX_REASON_CHARS
 from roost.services.access.agenda import Agenda, Pause, Plan, Slots
 from roost.services.access.effects import KillScript, Load, OpenWorkflow, RunScript, WriteFiles
 from roost.services.access.state import State
-from roost.services.access.workflows.picture import Picture
+from roost.services.access.workflows.progress import Progress
 from roost.services.access.workflows.submitting import Submitter, must_start_afresh
 
 TABLE_EVERY_S = 5
@@ -126,25 +126,25 @@ class WorkflowSteps:
 
     def _write_save_point(self, point: tuple[int, int]) -> Plan[None]:
         node, moves = point
-        yield from self._write("write_save_point", self._picture(moves), node)
+        yield from self._write("write_save_point", self._progress(moves), node)
         self._record(ev.SavePointWritten, node=node)
 
     def _write_ending(self, _: None) -> Plan[None]:
         workflow = self._workflow
         if workflow.loaded:
             outdated = [node.definition for node in workflow.nodes if must_start_afresh(workflow, node)]
-            picture = self._picture()
+            progress = self._progress()
             problems = [
                 (yield from self._write("retire_rescue_files", workflow.number, outdated))
                 if outdated
                 else None,
-                (yield from self._write("write_rescue_file", picture)),
+                (yield from self._write("write_rescue_file", progress)),
             ]
             self._warn(
                 f"the rescue files are not up to date, so submit with -force next time: {problem}"
                 for problem in filter(None, problems)
             )
-            yield from self._write("write_ending", picture)
+            yield from self._write("write_ending", progress)
         now = self._agenda.now.wall
         yield from self._write("write_last_words", self._manager, now, workflow.ended, workflow.refusal)
         self._record(ev.WorkflowFilesWritten)
@@ -152,7 +152,7 @@ class WorkflowSteps:
     def _keep_files_current(self, loaded: ev.WorkflowLoaded) -> Plan[None]:
         status, dot = loaded.status_file, loaded.dot_file
         if dot:
-            yield from self._write("write_dot_file", self._picture())
+            yield from self._write("write_dot_file", self._progress())
         self._agenda.begin(self._repeat("write_table", TABLE_EVERY_S))
         if status:
             self._agenda.begin(self._repeat("write_status_file", status.min_seconds, status.always_update))
@@ -165,15 +165,15 @@ class WorkflowSteps:
             began = self._agenda.now.monotonic
             if always or written != (workflow.counted, workflow.held):
                 written = workflow.counted, workflow.held
-                yield from self._write(writer, self._picture())
-            # A picture of a very large workflow takes long enough to matter.
+                yield from self._write(writer, self._progress())
+            # The progress of a very large workflow takes long to gather.
             yield from Pause(max(1, every_s, 20 * (self._agenda.now.monotonic - began)))
 
-    def _picture(self, moves: int | None = None) -> Picture:
-        return Picture(self._workflow, self._manager, self._agenda.now.wall, moves)
+    def _progress(self, moves: int | None = None) -> Progress:
+        return Progress(self._workflow, self._manager, self._agenda.now.wall, moves)
 
     def _write(self, writer: str, *arguments: object) -> Plan[str | None]:
-        """One at a time and in order, so that no earlier picture overwrites the last. Returns any fault."""
+        """One at a time and in order, so that no earlier state overwrites the last. Returns any fault."""
         try:
             yield from self._writing.run(WriteFiles(self._workflow.owner, writer, arguments))
         except Exception as error:

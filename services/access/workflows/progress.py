@@ -17,7 +17,7 @@ _STATUSES = {
 }
 
 
-class Picture:
+class Progress:
     def __init__(self, workflow: Workflow, manager: Manager, now: float, moves: int | None) -> None:
         """With `moves`, only the nodes that were done by then count as done."""
         assert workflow.loaded
@@ -26,7 +26,7 @@ class Picture:
         self.held, self.dag_status = workflow.held, workflow.dag_status
         self.nodes = [node.definition for node in workflow.nodes]
         self.edges = list(workflow.graph.edges)
-        self.progress = [
+        self.node_states = [
             _progress(node) if moves is None or node.done_at <= moves else NodeProgress()
             for node in workflow.nodes
         ]
