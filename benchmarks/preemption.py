@@ -75,7 +75,7 @@ class SimulatedPool:
 
     def command(self, user: str, request: Request) -> dict[str, Any]:
         self.calls += 1
-        return self.core.command(request, Caller(user, str(self.calls)), self.now)[1]
+        return self.core.command(request, Caller(user, str(self.calls)), self.now).outcome
 
     def advance(self, run: Run, work: Work) -> None:
         if run.eviction:

@@ -83,7 +83,7 @@ def decode(message: Message, after: Cursor) -> Batch:
         if role != "worker":
             raise RoostError(
                 f"commit {message.sequence} of the log, from {message.writer}, cannot be read: "
-                f"{_first_fault(error)}. If a newer Roost wrote it, upgrade."
+                f"{first_fault(error)}. If a newer Roost wrote it, upgrade."
             ) from None
         commit_id, epoch, events = "", 0, _salvage(message)
     if role == "worker":
@@ -114,13 +114,13 @@ def _salvage(message: Message) -> list[Event]:
     try:
         items = _Loose.model_validate_json(message.body).events
     except ValidationError as error:
-        return [_unreadable(message.body.decode(errors="replace"), _first_fault(error), message.stored_at)]
+        return [_unreadable(message.body.decode(errors="replace"), first_fault(error), message.stored_at)]
     events: list[Event] = []
     for text in map(json.dumps, items):
         try:
             events.append(decode_event(text))
         except ValidationError as error:
-            events.append(_unreadable(text, _first_fault(error), message.stored_at))
+            events.append(_unreadable(text, first_fault(error), message.stored_at))
     return events
 
 
@@ -132,7 +132,7 @@ def _unreadable(text: str, problem: str, occurred_at: float) -> Unreadable:
     return Unreadable(occurred_at=occurred_at, problem=problem, text=text[:UNREADABLE_EXCERPT_CHARS])
 
 
-def _first_fault(error: ValidationError) -> str:
+def first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
     if fault["type"] == "union_tag_invalid":
         return f"unknown event type {fault['ctx']['tag'][:100]!r}"

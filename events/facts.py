@@ -67,6 +67,12 @@ def slot_name(machine: str, slot: int) -> str:
     return f"slot1_{slot}@{machine}"
 
 
+def how_it_ended(code: int | None, signal: int | None = None) -> str:
+    """A negative code stands for a signal too."""
+    signal = -code if code and code < 0 else signal
+    return f"exited with code {code}" if signal is None else f"was killed by signal {signal}"
+
+
 def pool_attributes(
     cluster: int, proc: int, owner: str, submit_host: str, facts: JobFacts
 ) -> dict[str, Stored]:

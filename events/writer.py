@@ -67,11 +67,8 @@ class LogWriter:
     async def open(self) -> None:
         """Take over the subject from where it ends now."""
         if batch := await last_commit(self._connection, self.name):
-            self.sequence, self.commit_id, self.epoch = (
-                batch.end.sequence,
-                batch.end.commit_id,
-                batch.epoch + 1,
-            )
+            self.sequence, self.commit_id = batch.end.sequence, batch.end.commit_id
+            self.epoch = batch.epoch + 1
             self.last_occurred_at = batch.events[-1].occurred_at if batch.events else 0.0
 
     def append(
@@ -162,7 +159,7 @@ class LogWriter:
         self.commit_id = commit_id
 
     async def _has_landed(self, commit_id: str) -> bool:
-        last = await self._last_message()
+        last = await stored_message(self._connection, subject=SUBJECT_PREFIX + self.name)
         sequence = (last.seq or 0) if last else 0
         if sequence == self.sequence:
             return False
@@ -170,6 +167,3 @@ class LogWriter:
             raise FencedError(f"another process now writes as {self.name}")
         self.sequence = sequence
         return True
-
-    async def _last_message(self) -> api.RawStreamMsg | None:
-        return await stored_message(self._connection, subject=SUBJECT_PREFIX + self.name)

@@ -12,7 +12,7 @@ from roost.services.apps import reconciling, steering
 from roost.services.apps.state import App, State
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.runtime import core
-from roost.services.runtime.core import Decision, Outcome, answered
+from roost.services.runtime.core import Decision, answered
 
 AFTER_ERROR_S = 10
 
@@ -61,11 +61,11 @@ class Core(core.Core[State]):
             logger.exception("the app %s met an internal error", app.name)
             self._due[app.name] = now + AFTER_ERROR_S
 
-    def _carry_out(self, request: ChangeApp, caller: Caller, now: float) -> tuple[Decision, Outcome]:
+    def _carry_out(self, request: ChangeApp, caller: Caller, now: float) -> Decision:
         decision = self._decided(steering.plan(self.state, request, caller, self._accounts, now))
         app = self.state.apps[request.name]
         outcome = vars(AppChange(app.name, app.version, app.wanted, bool(decision.events))).copy()
         del outcome["warnings"]
         self._due[app.name] = now
         answer = answered(caller, f"app {request.action}", outcome, now)
-        return self._decided([answer], self._settle_those_due(now), decision=decision), outcome
+        return self._decided([answer], self._settle_those_due(now), decision=decision)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from roost.events import models as ev
+from roost.events.facts import how_it_ended
 from roost.events.lifecycle import JOB, JobStatus
 from roost.formats import holds
 
@@ -54,8 +55,7 @@ class Job:
             case ev.JobsReleased():
                 self.held = None
             case ev.JobCompleted():
-                code, signal = event.exit_code, event.exit_signal
-                how = f"exited with code {code}" if signal is None else f"was killed by signal {signal}"
+                how = how_it_ended(event.exit_code, event.exit_signal)
                 self.failure, self.is_gone = self.failure or f"it {how}", True
             case ev.JobsRemoved():
                 self.removed, self.is_gone = event.reason, self.is_gone or not event.stays

@@ -6,6 +6,7 @@ from collections import Counter
 from pydantic import ValidationError
 
 from roost.events import models as ev
+from roost.events.commits import first_fault
 from roost.events.errors import RefusedError
 from roost.formats.units import APP_NAME_PATTERN
 from roost.protocol import attributes, commands
@@ -85,8 +86,7 @@ def _checked(request: ChangeApp, owner: str, accounts: SchedulerSettings | None)
             raise RefusedError(f"an app's description may have {MAX_SPEC_BYTES // 1024} KiB at most")
         spec = ev.AppSpec.model_validate_json(text)
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise RefusedError(f"bad app: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+        raise RefusedError(f"bad app: {first_fault(error)}") from None
     attributes.check_names(spec.job, attributes.IDENTITY | _SET_FOR_EACH)
     for name, value in spec.job.items():
         attributes.check_values(name, [value])

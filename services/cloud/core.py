@@ -28,7 +28,7 @@ from roost.services.model.run import Machine
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.model.world import State, World
 from roost.services.runtime import core
-from roost.services.runtime.core import Decision, Outcome, answered
+from roost.services.runtime.core import Decision, answered
 
 PRICES_PATIENCE_S = 10.0
 WORKER_PATIENCE_S = 5.0
@@ -147,7 +147,7 @@ class Core(core.Core[State]):
                         provisioner.have_worked.add(event.machine)
         return Decision()
 
-    def _carry_out(self, request: Command, caller: Caller, now: float) -> tuple[Decision, Outcome]:
+    def _carry_out(self, request: Command, caller: Caller, now: float) -> Decision:
         caller.require_administrator()
         decision = self._decided(steering.carry_out(self.fleet, self._pool, request, caller.user, now))
         of_vms = [event for event in decision.events if isinstance(event, ev.VmEvent)]
@@ -155,7 +155,7 @@ class Core(core.Core[State]):
         for provisioner in filter(None, map(self.provisioners.get, {event.cloud for event in of_vms})):
             provisioner.look_soon(now)
         name = request.subject.removeprefix("roost.").replace(".", " ")
-        return self._decided([answered(caller, name, outcome, now)], decision=decision), outcome
+        return self._decided([answered(caller, name, outcome, now)], decision=decision)
 
     def go_on(self, now: float) -> Decision:
         return self._decided(self._review(now))

@@ -24,8 +24,5 @@ Column = Sequence[Stored | None] | Texts
 
 
 def packed(values: Sequence[Stored | None]) -> Column:
-    if len(values) >= SHORTEST_PACKED and len(texts := [each for each in values if type(each) is str]) == len(
-        values
-    ):
-        return Texts(texts)
-    return values
+    texts = [each for each in values if type(each) is str]
+    return Texts(texts) if len(texts) == len(values) >= SHORTEST_PACKED else values

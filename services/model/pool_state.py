@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from roost.events import models as ev
-from roost.protocol.selection import JobRange, from_ranges
+from roost.protocol.selection import JobRange, Selection, from_ranges
 from roost.services.model.cluster import Cluster, Manager, Record
 from roost.services.model.instances import Instances
 from roost.services.model.run import Machine, Run
@@ -64,6 +64,15 @@ class PoolState:
         if len(numbers) < len(self.clusters):
             return (self.clusters[number] for number in numbers if number in self.clusters)
         return (cluster for cluster in list(self.clusters.values()) if cluster.number in numbers)
+
+    def selected(self, selection: Selection) -> dict[Cluster, list[tuple[int, int]]]:
+        """The procs that its ranges and its owner name in each cluster. Its constraint is not applied."""
+        named: dict[Cluster, list[tuple[int, int]]] = {}
+        for jobs in selection.ranges or [JobRange(1, self.next_cluster)]:
+            for cluster in self.clusters_in(jobs):
+                if selection.owner in (None, cluster.owner):
+                    named.setdefault(cluster, []).append((jobs.first_proc, jobs.last_proc))
+        return named
 
     def drop_if_over(self, cluster: Cluster) -> None:
         if cluster.over:

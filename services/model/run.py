@@ -29,7 +29,6 @@ class Run:
     heard_at: float = 0.0
     elapsed_s: float = 0.0
     is_frozen_by_machine: bool = False
-    accepted: bool = False
     staged: bool = False
     started_at: float | None = None
     started_elapsed_s: float = 0.0
@@ -78,6 +77,10 @@ class Run:
     @property
     def is_closed(self) -> bool:
         return self.status == "closed"
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.eviction is not None or self.final_report is not None
 
     @property
     def awaits_landing(self) -> bool:

@@ -5,6 +5,7 @@ attempt, and only for the step or cluster that the attempt is waiting on, so a l
 """
 
 from roost.events import models as ev
+from roost.events.facts import how_it_ended
 from roost.events.lifecycle import JOB
 from roost.formats import holds
 from roost.protocol.selection import from_ranges
@@ -214,8 +215,7 @@ def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.
             attempt.holds_unhandled += not workflow.is_revoked
         case ev.JobCompleted():
             code = attempt.exit_codes[event.proc] = event.exit_code or -(event.exit_signal or 0)
-            how = f"exited with code {code}" if code >= 0 else f"was killed by signal {-code}"
-            _note_failure(attempt, code, f"job {event.cluster}.{event.proc} {how}")
+            _note_failure(attempt, code, f"job {event.cluster}.{event.proc} {how_it_ended(code)}")
         case ev.JobsRemoved() if any(attempt.jobs[proc] != "completed" for proc in from_ranges(event.procs)):
             _note_failure(
                 attempt, REMOVED, f"job {event.cluster}.{event.procs[0][0]} was removed: {event.reason}"

@@ -20,7 +20,7 @@ from nats.js.api import PubAck
 from pydantic import RootModel, TypeAdapter, ValidationError, create_model
 
 from roost.events import log
-from roost.events.commits import Commit
+from roost.events.commits import Commit, first_fault
 from roost.events.errors import RefusedError, RoostError
 from roost.events.writer import Publish
 from roost.protocol import calls, nats_patches
@@ -241,15 +241,10 @@ class _Refusing(BaseMiddleware):
             raise
         except Exception as error:
             if (subject := msg.raw_message.subject).startswith(calls.SUBJECT_PREFIX):
-                return _response(
-                    refusal(_bad_request(error) if isinstance(error, ValidationError) else error)
-                )
+                if isinstance(error, ValidationError):
+                    error = RefusedError(f"bad request: {first_fault(error)}")
+                return _response(refusal(error))
             logger.warning("a message on %s was dropped: %r", subject, error)
-
-
-def _bad_request(error: ValidationError) -> RefusedError:
-    fault = error.errors()[0]
-    return RefusedError(f"bad request: {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
 
 
 def _response(reply: Reply) -> NatsResponse:

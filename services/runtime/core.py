@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from roost.events.commits import Batch
@@ -67,16 +68,16 @@ class Core(ABC, Generic[S]):
             case News(batches):
                 return self.observe(batches, now)
             case Command(request, caller):
-                decision, outcome = self.command(request, caller, now)
-                return Decision(decision.events, decision.effects, outcome)
+                return self.command(request, caller, now)
         assert isinstance(given, Due), given
         return self.go_on(now)
 
-    def command(self, request: Any, caller: Caller, now: float) -> tuple[Decision, Outcome]:
-        """Carry a command out once, however often it is sent."""
-        if (earlier := self.state.answers.to(caller.user, caller.call_id)) is not None:
-            return Decision(), earlier
-        return self._carry_out(request, caller, now)
+    def command(self, request: Any, caller: Caller, now: float) -> Decision:
+        """Carry a command out once, however often it is sent. Its outcome is the one that was recorded."""
+        recorded = partial(self.state.answers.to, caller.user, caller.call_id)
+        decision = self._carry_out(request, caller, now) if recorded() is None else Decision()
+        decision.outcome = recorded() or {}
+        return decision
 
     @abstractmethod
     def observe(self, batches: Iterable[Batch], now: float) -> Decision: ...
@@ -85,7 +86,7 @@ class Core(ABC, Generic[S]):
     def go_on(self, now: float) -> Decision: ...
 
     @abstractmethod
-    def _carry_out(self, request: Any, caller: Caller, now: float) -> tuple[Decision, Outcome]:
+    def _carry_out(self, request: Any, caller: Caller, now: float) -> Decision:
         """Raises `RefusedError`, having changed nothing, if the command is faulty."""
 
     def _decided(self, *deciders: Iterable[Event], decision: Decision | None = None) -> Decision:

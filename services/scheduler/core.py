@@ -15,7 +15,7 @@ from roost.services.model.run import Run
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.model.world import State, World
 from roost.services.runtime import core
-from roost.services.runtime.core import Decision, Outcome, answered
+from roost.services.runtime.core import Decision, answered
 from roost.services.scheduler.commands import administration, bulk_submit, dispatch, revocation, submissions
 from roost.services.scheduler.jobs import dependents, instances, policy
 from roost.services.scheduler.machines import clouds, contact
@@ -79,9 +79,9 @@ class Core(core.Core[State]):
             case CarryOn():
                 return self.carry_on(now)
             case ClockStep(step_s):
-                return self.check_clock(step_s, now)
+                return self._decide(now, [ev.ClockChecked(occurred_at=now, step_s=step_s)])
             case Roster(standing):
-                return self.follow_roster(standing, now)
+                return self._decide(now, revocation.follow(self.pool, standing, now))
         return super().handle(given, now)
 
     def take_over(self, host: str, now: float) -> Decision:
@@ -125,42 +125,32 @@ class Core(core.Core[State]):
         advanced = (outcomes.advance(self.world, run, now) for run in reported.values())
         return self._decide(now, *advanced, *of_vms)
 
-    def _carry_out(self, request: Request, caller: Caller, now: float) -> tuple[Decision, Outcome]:
+    def _carry_out(self, request: Request, caller: Caller, now: float) -> Decision:
         if isinstance(request, commands.BulkSubmit):
-            return self._bulk_submit(request, caller, now)
+            return self._decide(now, self._bulk_submit(request, caller, now))
         events, outcome = dispatch.carry_out(self.world, request, caller, now)
         if outcome is None:
-            return self._decide(now, events), {}
-        is_submit = isinstance(request, commands.Submit)
-        decision = self._decide(
-            now, events, self._preempt(now) if is_submit and not caller.is_service else []
-        )
-        if (
-            isinstance(request, commands.Submit)
-            and not caller.is_service
-            and (cluster := self.pool.clusters.get(request.cluster))
-        ):
-            outcome["warnings"] = explaining.hopeless(self.world, cluster, self.matcher.roots, now)
+            return self._decide(now, events)
+        if isinstance(request, commands.Submit) and not caller.is_service:
+            decision = self._decide(now, events, self._preempt(now))
+            outcome["warnings"] = self._warnings(request.cluster, now)
+        else:
+            decision = self._decide(now, events)
         name = getattr(request, "action", type(request).__name__.lower())
-        self._record(answered(caller, name, outcome, now), decision)
-        return decision, outcome
+        return self._decided([answered(caller, name, outcome, now)], decision=decision)
 
-    def _bulk_submit(
-        self, request: commands.BulkSubmit, caller: Caller, now: float
-    ) -> tuple[Decision, Outcome]:
-        clusters, warnings = list[int | None](), list[str]()
-        outcome = {"clusters": clusters, "warnings": warnings}
+    def _bulk_submit(self, request: commands.BulkSubmit, caller: Caller, now: float) -> Iterator[ev.Event]:
+        """The answer comes before the matches, so that it shares a commit with the submission."""
+        clusters = yield from bulk_submit.submit(self.world, request, caller, now)
+        of_user = () if caller.is_service else filter(None, clusters)
+        warnings = [warning for number in of_user for warning in self._warnings(number, now)]
+        yield answered(caller, "submit", {"clusters": clusters, "warnings": warnings}, now)
+        if not caller.is_service:
+            yield from self._preempt(now)
 
-        # The answer comes before the matches, so that it shares a commit with the submission.
-        def submitted() -> Iterator[ev.Event]:
-            yield from bulk_submit.submit(self.world, request, caller, now, clusters)
-            for number in () if caller.is_service else filter(None, clusters):
-                warnings.extend(
-                    explaining.hopeless(self.world, self.pool.clusters[number], self.matcher.roots, now)
-                )
-            yield answered(caller, "submit", outcome, now)
-
-        return self._decide(now, submitted(), [] if caller.is_service else self._preempt(now)), outcome
+    def _warnings(self, number: int, now: float) -> list[str]:
+        cluster = self.pool.clusters.get(number)
+        return explaining.hopeless(self.world, cluster, self.matcher.roots, now) if cluster else []
 
     def heartbeat(self, heartbeat: Heartbeat, now: float) -> Decision:
         if clouds.is_of_ended_vm(self.world, heartbeat):
@@ -169,15 +159,8 @@ class Core(core.Core[State]):
         decision = Decision(effects=[(heartbeat.machine, order) for order in missed])
         self._decided(contact.heard(self.pool, heartbeat, now), decision=decision)
         if self._note_live_values(heartbeat, now) or decision.events:
-            matched = self._decide(now, clouds.follow(self.world, now) if decision.events else ())
-            return Decision(decision.events + matched.events, decision.effects + matched.effects)
+            self._decide(now, clouds.follow(self.world, now) if decision.events else (), decision=decision)
         return decision
-
-    def check_clock(self, step_s: float, now: float) -> Decision:
-        return self._decide(now, [ev.ClockChecked(occurred_at=now, step_s=step_s)])
-
-    def follow_roster(self, standing: revocation.Standing, now: float) -> Decision:
-        return self._decide(now, revocation.follow(self.pool, standing, now))
 
     def go_on(self, now: float) -> Decision:
         """Take up a round of matching that was cut short."""
@@ -229,10 +212,12 @@ class Core(core.Core[State]):
         for applicant, places in self.matcher.blocked(now):
             yield from preemption.make_room(self.world, applicant, places, now, self.victim_cost)
 
-    def _decide(self, now: float, *deciders: Iterable[ev.Event]) -> Decision:
+    def _decide(
+        self, now: float, *deciders: Iterable[ev.Event], decision: Decision | None = None
+    ) -> Decision:
         if not self.matcher.is_cut_short:
             self.matcher.begin_round()
-        return self._decided(*deciders, self._fill_machines(now))
+        return self._decided(*deciders, self._fill_machines(now), decision=decision)
 
     def _fill_machines(self, now: float) -> Iterator[ev.Event]:
         if self.pool.instances.asked:
@@ -289,9 +274,8 @@ class Core(core.Core[State]):
                 self.matcher.offer(event.cluster, event.proc, event.proc, now)
                 self.matcher.openings.note(run.match.machine)
                 self._early.note_closed(run)
-                if taken := early_matching.pass_slot_on(
-                    self.pool.machines[run.match.machine], run.match.slot, now
-                ):
+                machine = self.pool.machines[run.match.machine]
+                if taken := early_matching.pass_slot_on(machine, run.match.slot, now):
                     self._record(taken, decision)
             case ev.DependenciesEnded():
                 self.matcher.offer(event.cluster, 0, MAX_NUMBER, now)

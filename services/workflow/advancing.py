@@ -1,8 +1,10 @@
 """Taking a workflow as far as it can go now. It follows from state alone, so a restart only carries on."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from roost.events import models as ev
+from roost.events.lifecycle import ACTIVE
 from roost.protocol.selection import from_ranges
 from roost.services.model.workflow import REMOVED, UNDER_WAY, Line, Workflow
 from roost.services.model.workflows import THROTTLE_ATTRIBUTES
@@ -140,19 +142,11 @@ def _ending(workflow: Workflow, now: float) -> ev.WorkflowEnded:
         if not removed and (final.status == "done") != (exit_code == 0):
             exit_code = int(final.status != "done")
             reason += f", but its FINAL node {'failed' if exit_code else 'succeeded'}"
-    aborted = stopping is not None and stopping.cause == "aborted"
+    outcome: Literal["removed", "succeeded", "aborted", "failed"] = "failed" if exit_code else "succeeded"
+    if removed or (exit_code and stopping and stopping.cause == "aborted"):
+        outcome = "removed" if removed else "aborted"
     return ev.WorkflowEnded(
-        occurred_at=now,
-        cluster=workflow.number,
-        outcome="removed"
-        if removed
-        else "succeeded"
-        if exit_code == 0
-        else "aborted"
-        if aborted
-        else "failed",
-        exit_code=exit_code,
-        reason=reason,
+        occurred_at=now, cluster=workflow.number, outcome=outcome, exit_code=exit_code, reason=reason
     )
 
 
@@ -178,7 +172,7 @@ def _count(workflow: Workflow, now: float) -> Iterator[ev.Event]:
         "DAG_JobsSubmitted": jobs.total(),
         "DAG_JobsIdle": jobs["idle"],
         "DAG_JobsHeld": jobs["held"],
-        "DAG_JobsRunning": jobs["running"],
+        "DAG_JobsRunning": sum(jobs[status] for status in ACTIVE),
         "DAG_JobsCompleted": jobs["completed"],
         **{attribute: workflow.limits[name] for attribute, name in THROTTLE_ATTRIBUTES.items()},
     }

@@ -13,7 +13,7 @@ from roost.services.model.answers import Answers
 from roost.services.model.workflow import Workflow
 from roost.services.model.workflows import Workflows
 from roost.services.runtime import core
-from roost.services.runtime.core import Decision, Outcome, answered
+from roost.services.runtime.core import Decision, answered
 from roost.services.workflow import advancing
 from roost.services.workflow.fault_isolation import contained
 from roost.services.workflow.steering import plan
@@ -56,7 +56,7 @@ class Core(core.Core[State]):
         }
         return self._decided(*(_advance(workflow, now) for workflow in concerned.values()))
 
-    def _carry_out(self, request: Command, caller: Caller, now: float) -> tuple[Decision, Outcome]:
+    def _carry_out(self, request: Command, caller: Caller, now: float) -> Decision:
         workflow = self.live.get(request.workflow)
         if workflow is None or workflow.ended:
             raise RefusedError(f"{request.workflow} is not a workflow that is running")
@@ -68,9 +68,7 @@ class Core(core.Core[State]):
         outcome = vars(steering.Steered(changed))
         name = f"workflow {getattr(request, 'action', request.subject.rpartition('.')[2])}"
         steered = contained(workflow, chain(first, events), now)
-        return self._decided(
-            steered, [answered(caller, name, outcome, now)], _advance(workflow, now)
-        ), outcome
+        return self._decided(steered, [answered(caller, name, outcome, now)], _advance(workflow, now))
 
 
 def _advance(workflow: Workflow, now: float) -> Iterable[ev.Event]:

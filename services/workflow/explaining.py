@@ -10,15 +10,8 @@ MAX_NAMED = 5
 def explain_workflow(workflow: Workflow, now: float) -> NodeExplanation:
     if workflow.loaded is None:
         return NodeExplanation("loading", "Its DAG files are being read.")
-    status = (
-        "held"
-        if workflow.held
-        else "stopping"
-        if workflow.stopping
-        else "paused"
-        if workflow.paused
-        else "running"
-    )
+    status = "stopping" if workflow.stopping else "paused" if workflow.paused else "running"
+    status = "held" if workflow.held else status
     counts = ", ".join(f"{count} {name}" for name, count in workflow.counts().items())
     lines = [
         f"The workflow is {status}" + (f": {workflow.stopping.reason}." if workflow.stopping else "."),

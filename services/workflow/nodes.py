@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, TypedDict
 
 from roost.events import models as ev
+from roost.events.facts import how_it_ended
 from roost.formats.dag import model as dag
 from roost.formats.dag.scripts import script_argv
 from roost.protocol.commands import MAX_REASON_CHARS
@@ -149,7 +150,7 @@ def _after_script(
 ) -> Iterator[ev.Event]:
     definition, returned = node.definition, result.returned
     script: dag.Script = getattr(definition, node.status)
-    how = f"exited with code {returned}" if returned >= 0 else f"was killed by signal {-returned}"
+    how = how_it_ended(returned)
     failure = f"its {node.status.upper()} script {how}" + (f": {result.message}" if result.message else "")
     assert workflow.loaded
     if returned == script.defer_status:

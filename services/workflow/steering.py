@@ -16,6 +16,8 @@ from roost.services.workflow import nodes
 
 Plan = tuple[Iterator[ev.Event], int]
 
+_DONE = {"cancel": "cancelled", "skip": "skipped", "rerun": "to be run again"}
+
 
 def plan(workflow: Workflow, request: Request, user: str, now: float) -> Plan:
     """The events of a command, and how much it changes."""
@@ -73,9 +75,7 @@ def _act(workflow: Workflow, request: steering.ActOnNodes, user: str, now: float
         for node in (node for node in named if node.status in settled):
             raise RefusedError(f"node {node.name} is {node.status} already")
         targets = named
-    reason = {"cancel": "cancelled", "skip": "skipped", "rerun": "to be run again"}[
-        request.action
-    ] + f" (by user {user})"
+    reason = f"{_DONE[request.action]} (by user {user})"
 
     def events() -> Iterator[ev.Event]:
         at_once = [node for node in targets if request.action == "rerun" and node.status not in UNDER_WAY]
@@ -122,11 +122,7 @@ def _check_graph(workflow: Workflow, added: list[dag.Node], edges: list[dag.Edge
         raise RefusedError("the workflow has a FINAL node already")
     for parents, children in edges:
         for ends in (parents, children):
-            if (
-                not ends
-                or len(set(ends)) < len(ends)
-                or not all(0 <= number < len(everything) for number in ends)
-            ):
+            if not ends or len(set(ends)) < len(ends) or min(ends) < 0 or max(ends) >= len(everything):
                 raise RefusedError("an edge must name known nodes, each once")
         for node in (everything[number] for number in (*parents, *children)):
             if node.kind in ("final", "service"):

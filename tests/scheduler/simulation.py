@@ -71,11 +71,11 @@ class Simulation:
 
     def command(self, request, user="ada"):
         self.calls += 1
-        decision, outcome = self.core.command(
+        decision = self.core.command(
             request, Caller(user, str(self.calls), is_administrator=user == "admin"), self.now
         )
         self.record(decision)
-        return outcome
+        return decision.outcome
 
     def submit(self, count, shared, columns=None, user="ada", **limits):
         cluster = self.command(commands.Reserve("host"), user)["cluster"]
@@ -98,7 +98,7 @@ class Simulation:
 
     def start(self, job):
         run = self.core.pool.runs[tuple(map(int, job.split(".")))]
-        for kind in (ev.RunAccepted, ev.RunStaged, ev.RunStarted) if not run.accepted else ():
+        for kind in (ev.RunAccepted, ev.RunStaged, ev.RunStarted) if run.status == "matched" else ():
             self.report(run.match, kind)
         return run.match
 
@@ -165,7 +165,7 @@ class Simulation:
         if run.final_report:
             choices = [(ev.OutputsLanded, {"files": 1, "output_bytes": 1})] * 4
             choices += [(ev.OutputsFailed, {"reason": "missing", "errno": 2})]
-        elif not run.accepted:
+        elif run.status == "matched":
             choices = [(ev.RunAccepted, {})] * 9 + [(ev.RunDeclined, {"reason": "full"})]
         elif run.match.hosts and not run.cleared:
             choices = [(ev.RunEvicted, {"reason": "asked"}) if run.eviction else (ev.RunStaged, {})]

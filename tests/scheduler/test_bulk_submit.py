@@ -30,9 +30,9 @@ def whole(node=None, count=1, **shared):
 
 def send(pool, call_id, *bulk, is_service=False):
     caller = Caller("ada", call_id, is_service=is_service)
-    decision, outcome = pool.core.command(commands.BulkSubmit(list(bulk)), caller, pool.now)
+    decision = pool.core.command(commands.BulkSubmit(list(bulk)), caller, pool.now)
     pool.record(decision)
-    return outcome["clusters"]
+    return decision.outcome["clusters"]
 
 
 @pytest.fixture
@@ -103,9 +103,9 @@ async def test_nodes_keep_their_order_and_a_refused_one_fails_alone(pool, monkey
         requests.append(request := effect.request)
         for _ in range(3 * len(lines)):
             await asyncio.sleep(0)
-        decision, outcome = pool.core.command(request, Caller("ada", f"n{id(request)}", is_service=True), 0.0)
+        decision = pool.core.command(request, Caller("ada", f"n{id(request)}", is_service=True), 0.0)
         pool.record(decision)
-        return json.dumps(outcome)
+        return json.dumps(decision.outcome)
 
     monkeypatch.setattr(submitting, "_facts", lambda *_: None)
     monkeypatch.setattr(dag, "node_description", lambda node, _: Description.from_text(texts[int(node.name)]))

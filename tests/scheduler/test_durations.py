@@ -5,6 +5,7 @@ import pytest
 from roost.events import models as ev
 from roost.services.model.world import State
 from roost.services.runtime.clock import Clock
+from roost.services.scheduler.core import ClockStep
 from tests.scheduler.simulation import Simulation, snapshot
 
 ONE = [("a", 1)]
@@ -63,7 +64,7 @@ def test_a_step_of_the_clock_holds_no_job_and_charges_nobody_live_or_replayed(st
     pool = Simulation(machines=ONE)
     match = measured_after(pool, 60, {"AllowedExecuteDuration": 100})
     pool.now += step_s
-    pool.record(pool.core.check_clock(step_s, pool.now))
+    pool.record(pool.core.handle(ClockStep(step_s), pool.now))
     pool.tick(39)
     assert not pool.events(ev.JobsHeld)
     pool.tick(2)

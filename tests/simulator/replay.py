@@ -93,7 +93,7 @@ def _outline_of_pool(pool):
     runs = {
         job: (
             run.match,
-            run.accepted,
+            run.status,
             run.final_report,
             run.exit,
             run.landing,

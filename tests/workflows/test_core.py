@@ -51,9 +51,9 @@ class Simulation:
         return Caller("ada", str(self.calls), is_service=True)
 
     def command(self, request):
-        decision, outcome = self.scheduler.command(request, self.caller(), self.now)
+        decision = self.scheduler.command(request, self.caller(), self.now)
         self.write("scheduler", decision.events)
-        return outcome
+        return decision.outcome
 
     def submit(self, attributes, count, for_node=None):
         if cluster := self.command(commands.Reserve("host", for_node=for_node))["cluster"]:
@@ -211,3 +211,16 @@ def test_workflow_keeps_its_rules_and_comes_to_an_end(seed):
         assert counts["DAG_NodesUnready"] == 0
     exits = [event.exit_code for event in events if isinstance(event, ev.JobCompleted) and event.cluster == 1]
     assert exits in ([ended.exit_code], [])
+
+
+def test_a_suspended_job_still_counts_among_the_running():
+    simulation = Simulation(0)
+    while not simulation.scheduler.pool.runs:
+        simulation.run_workflow()
+        simulation.run_access()
+    simulation.run_workflow()
+    [flow], (cluster, _) = simulation.workflow.live.values(), min(simulation.scheduler.pool.runs)
+    running = flow.counted["DAG_JobsRunning"]
+    assert simulation.command(commands.Act("suspend", Selection.of(cluster)))["changed"]
+    simulation.run_workflow()
+    assert flow.counted["DAG_JobsRunning"] == running > 0

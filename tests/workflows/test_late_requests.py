@@ -26,9 +26,9 @@ class Scheduler:
 
     def command(self, request):
         self.calls += 1
-        decision, outcome = self.core.command(request, Caller("ada", str(self.calls), is_service=True), 1.8e9)
+        decision = self.core.command(request, Caller("ada", str(self.calls), is_service=True), 1.8e9)
         self.events += decision.events
-        return outcome
+        return decision.outcome
 
     def reserve(self, step):
         return self.command(commands.Reserve("host", for_node=(WORKFLOW, NODE, step)))["cluster"]

@@ -4,15 +4,13 @@ import importlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from roost.protocol.addresses import TOKEN_PREFIX
 from roost.protocol.home import Home
 from roost.services.cloud.driver_results import Found, Price
+from roost.services.model.settings import Settings
 from roost.services.model.settings.clouds import CloudSettings, TypeSettings
-
-if TYPE_CHECKING:
-    from roost.services.model.settings import Settings
 
 POOL_TAG, VM_TAG = "roost-pool", "roost-vm"
 CALL_TIMEOUT_S = 60
@@ -41,7 +39,7 @@ class Place(NamedTuple):
     tag: str
     settings: CloudSettings
     home: Home
-    pool: "Settings"
+    pool: Settings
 
 
 class Driver(ABC):

@@ -105,16 +105,8 @@ class Ec2(Driver):
                 if instance.get("ClientToken") == self._client_token(vm):
                     state, code = _STATES.get(instance["State"]["Name"], "running"), why.get("Code")
                     said = why.get("Message") or f"EC2 says it is {instance['State']['Name']}"
-                    found.append(
-                        Found(
-                            vm,
-                            instance["InstanceId"],
-                            state,
-                            said,
-                            code in _RECLAIMED,
-                            _FAILED_BOOTS.get(code),
-                        )
-                    )
+                    is_reclaimed, blame = code in _RECLAIMED, _FAILED_BOOTS.get(code)
+                    found.append(Found(vm, instance["InstanceId"], state, said, is_reclaimed, blame))
         return found
 
     def destroy(self, provider_id: str) -> None:

@@ -38,7 +38,7 @@ class Local(Driver):
         try:
             if not leftovers.has_begun(vm):
                 vm.run.mkdir(0o700, parents=True, exist_ok=True)
-                write_private(vm.settings_in_use_file, self._settings(launch).model_dump_json().encode())
+                services.use_settings(vm, self._settings(launch))
                 self._start(vm)
         except OSError as error:
             raise CloudError("cloud", f"cannot start a worker in {vm.path}: {error.strerror}") from None

@@ -29,8 +29,6 @@ def _note_progress(run: Run, report: ev.RunEvent, at: float) -> None:
     if isinstance(report, ev.Report):
         run.heard_at, run.elapsed_s = at, max(run.elapsed_s, report.elapsed_s)
     match report:
-        case ev.RunAccepted():
-            run.accepted = True
         case ev.InputsStored():
             run.inputs, run.delay = report.objects, None
         case ev.RunStaged():

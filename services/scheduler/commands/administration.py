@@ -1,6 +1,7 @@
 """Administrators' commands on machines, accounts and reservations, and what follows from them in time."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
@@ -52,47 +53,26 @@ def _act_on(
 ) -> list[ev.Event]:
     reason = f"{(command.reason or command.action)[:MAX_REASON_CHARS]} (by user {user})"
     scope = _scope(world, command)
+    about: dict[str, Any] = {"occurred_at": now, "machine": machine.name, "by": user}
     match command.action:
         case "drain" | "stop":
-            runs = [
-                run
-                for run in machine.runs.values()
-                if command.evict and not (run.eviction or run.final_report)
-            ]
-            evictions = (
-                preemption.evict_gently(run, f"its machine was drained: {reason}", user, now) for run in runs
-            )
-            return [
-                ev.MachineDrained(
-                    occurred_at=now,
-                    machine=machine.name,
-                    reason=reason,
-                    by=user,
-                    then_stop=command.action == "stop",
-                ),
-                *evictions,
-            ]
+            stops, why = command.action == "stop", f"its machine was drained: {reason}"
+            drained = ev.MachineDrained(**about, reason=reason, then_stop=stops)
+            runs = [run for run in machine.runs.values() if command.evict and not run.is_leaving]
+            return [drained, *(preemption.evict_gently(run, why, user, now) for run in runs)]
         case "undrain" if machine.drain_reason is not None:
-            return [ev.MachineUndrained(occurred_at=now, machine=machine.name, by=user)]
+            return [ev.MachineUndrained(**about)]
         case "quarantine":
-            return [
-                ev.MachineQuarantined(
-                    occurred_at=now, machine=machine.name, scope=scope, reason=reason, by=user
-                )
-            ]
+            return [ev.MachineQuarantined(**about, scope=scope, reason=reason)]
         case "lift" | "trust":
             quarantines = world.healths.of(machine.name).quarantines
             lifted = [each for each in quarantines if scope in (each, ev.Scope())]
             if command.action == "lift" and not lifted:
                 raise RefusedError(f"{machine.name} has no such quarantine")
-            events: list[ev.Event] = [
-                ev.QuarantineLifted(occurred_at=now, machine=machine.name, scope=each, reason=reason, by=user)
-                for each in lifted
-            ]
-            trust = ev.MachineTrusted(occurred_at=now, machine=machine.name, trusted=True, by=user)
-            return [*events, trust] if command.action == "trust" else events
+            trusted = [ev.MachineTrusted(**about, trusted=True)] if command.action == "trust" else []
+            return [*(ev.QuarantineLifted(**about, scope=each, reason=reason) for each in lifted), *trusted]
         case "distrust":
-            return [ev.MachineTrusted(occurred_at=now, machine=machine.name, trusted=False, by=user)]
+            return [ev.MachineTrusted(**about, trusted=False)]
     raise RefusedError(f"{machine.name} is not drained")
 
 
@@ -115,11 +95,8 @@ def reserve(world: World, command: sharing.ReserveMachines, user: str, now: floa
             "a reservation needs a machine, and an end that is after its start and not yet past"
         )
     for other in world.claims.reservations.values():
-        if (
-            (both := set(names) & set(other.machines))
-            and command.start < other.end
-            and other.start < command.end
-        ):
+        both = set(names) & set(other.machines)
+        if both and command.start < other.end and other.start < command.end:
             raise RefusedError(
                 f"reservation {other.reservation} has {min(both)} at that time, for {other.holder}"
             )
@@ -153,8 +130,8 @@ def keep_reservations(world: World, now: float) -> Iterator[ev.Event]:
         elif now >= reserved.start:
             its_machines = filter(None, map(world.pool.machines.get, reserved.machines))
             for run in [run for machine in its_machines for run in machine.runs.values()]:
-                is_leaving = run.eviction or run.final_report or not run.match.slot
-                if not is_leaving and not admission.is_holder(reserved, run.owner, run.account):
+                holds_room = run.match.slot and not run.is_leaving
+                if holds_room and not admission.is_holder(reserved, run.owner, run.account):
                     yield preemption.evict_gently(
                         run, f"its machine is reserved for {reserved.holder}", BY_POOL, now
                     )

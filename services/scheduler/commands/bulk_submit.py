@@ -1,6 +1,6 @@
 """Taking small submissions in at one go. All are checked before the first makes an event."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 
 from roost.events import models as ev
@@ -13,10 +13,10 @@ from roost.services.scheduler.commands import submissions
 
 
 def submit(
-    world: World, command: commands.BulkSubmit, caller: Caller, now: float, clusters: list[int | None]
-) -> Iterator[ev.Event]:
-    """Adds to `clusters` as it goes. Each event must be applied before the next is asked for."""
-    pool, bulk = world.pool, command.submissions
+    world: World, command: commands.BulkSubmit, caller: Caller, now: float
+) -> Generator[ev.Event, None, list[int | None]]:
+    """Returns their clusters. Each event must be applied before the next is asked for."""
+    pool, bulk, clusters = world.pool, command.submissions, []
     if len(bulk) > 1:
         _check_together(world, bulk, caller)
     for small, described in [(small, _checked(world, small, caller, now)) for small in bulk]:
@@ -26,6 +26,7 @@ def submit(
         if described and number is not None:
             yield described.model_copy(update={"cluster": number})
             yield from submissions.submit(pool, replace(small.submit, cluster=number), caller.user, now)
+    return clusters
 
 
 def _check_together(world: World, bulk: list[commands.SmallSubmission], caller: Caller) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
+from roost.events.lifecycle import ACTIVE, JOB
 from roost.formats import holds
 from roost.formats.classad import Stored, parse
 from roost.formats.submit.attributes import canonical_name
@@ -13,7 +14,7 @@ from roost.protocol import attributes, commands
 from roost.protocol.calls import encode
 from roost.protocol.commands import MAX_PART_BYTES, ActionResult
 from roost.protocol.privacy import censor_ad
-from roost.protocol.selection import NO_JOBS, JobRange, Selection, merge_ranges
+from roost.protocol.selection import NO_JOBS, JobRange, merge_ranges
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import JobSpan, event_ranges, spans, split
 from roost.services.model.pool import Pool
@@ -22,29 +23,27 @@ from roost.services.scheduler.jobs.changes import Cause, about_run
 from roost.services.scheduler.runs import black_holes
 
 MAX_MISSING_NAMED = 100
-_ACTIVE = ("running", "suspended")
 _APPLIES_TO = {
-    "hold": ("idle", *_ACTIVE),
-    "release": ("held",),
-    "remove": ("idle", *_ACTIVE, "held", "completed"),
-    "vacate": _ACTIVE,
+    "hold": ("idle", *ACTIVE),
+    "release": JOB.moves["jobs_released"].sources,
+    "remove": JOB.moves["jobs_removed"].sources,
+    "vacate": ACTIVE,
+    "signal": ACTIVE,
     "suspend": ("running",),
-    "continue": ("suspended",),
+    "continue": JOB.moves["job_continued"].sources,
 }
 _DONE = {"hold": "held", "release": "released", "remove": "removed", "vacate": "vacated"}
+
+Command = commands.Act | commands.Signal | commands.Edit
 
 
 class Targets:
     """The queued jobs that a command names, sorted into those it changes and those it does not."""
 
     def __init__(
-        self,
-        pool: Pool,
-        selection: Selection,
-        may_change: Callable[[Cluster], bool],
-        statuses: tuple[str, ...] | None,
-        now: float,
+        self, pool: Pool, command: Command, may_change: Callable[[Cluster], bool], now: float
     ) -> None:
+        selection, action = command.selection, _action_of(command)
         self.jobs: dict[Cluster, list[JobSpan]] = {}
         # Clusters named as a whole, so that the command also reaches jobs that a limit withholds.
         self.whole: set[Cluster] = set()
@@ -52,8 +51,7 @@ class Targets:
         denied = 0
         constraint = None if selection.constraint is None else parse(selection.constraint)
         roots = frozenset(name for _, name in constraint.references()) if constraint else frozenset()
-        named, missing = _named(pool, selection)
-        for cluster, ranges in named.items():
+        for cluster, ranges in pool.selected(selection).items():
             found = [span for first, last in merge_ranges(ranges) for span in spans(cluster, first, last)]
             if constraint:
                 samples = (each for span in found for each in split(pool, span, roots))
@@ -71,29 +69,14 @@ class Targets:
             if covered and _count(found) == cluster.queued and roots.isdisjoint({"procid", "jobstatus"}):
                 self.whole.add(cluster)
             for span in found:
-                status = _status_for_commands(pool, span)
-                # A manager job has no process to vacate, suspend or signal.
-                if cluster.manager and status == "running" and statuses and "idle" not in statuses:
-                    status = "workflow"
-                if statuses == _APPLIES_TO["continue"] and _has_lent_its_cpus(pool, span):
-                    status = "making way for an urgent job"
-                if status == "suspended" and not pool.runs[cluster.number, span.first].is_told_to_freeze:
-                    # A user's suspension outlasts the machine's, and only the machine ends its own.
-                    if statuses == _APPLIES_TO["suspend"]:
-                        status = "running"
-                    elif statuses == _APPLIES_TO["continue"]:
-                        status = "suspended by its machine"
-                if statuses is None or status in statuses or _takes_over_hold(statuses, span):
+                if (status := _status_in_the_way(pool, span, action)) is None:
                     self.jobs.setdefault(cluster, []).append(span)
                 else:
                     skipped[status] += span.size
         changed = sum(map(_count, self.jobs.values()))
         of_apps = sum(cluster.instance is not None for cluster in self.jobs)
+        missing = [str(jobs) for jobs in selection.ranges if _is_missing(pool, jobs)]
         self.result = ActionResult(changed, dict(skipped), denied, missing[:MAX_MISSING_NAMED], of_apps)
-
-
-def statuses_for(command: commands.Act) -> tuple[str, ...] | None:
-    return None if command.action == "remove" and command.force else _APPLIES_TO[command.action]
 
 
 def act(pool: Pool, command: commands.Act, targets: Targets, user: str, now: float) -> Iterator[ev.Event]:
@@ -171,38 +154,37 @@ def _spellings(job: JobSpan, changed: Mapping[str, Stored]) -> tuple[str, ...]:
     return tuple(known.setdefault(name.lower(), canonical_name(name)) for name in changed)
 
 
-def _named(pool: Pool, selection: Selection) -> tuple[dict[Cluster, list[tuple[int, int]]], list[str]]:
-    named: dict[Cluster, list[tuple[int, int]]] = {}
-    missing = []
-    for jobs in selection.ranges or [JobRange(1, pool.next_cluster)]:
-        procs = (jobs.first_proc, jobs.last_proc)
-        clusters = [cluster for cluster in pool.clusters_in(jobs) if cluster.queued_ranges(*procs)]
-        if not clusters and selection.ranges and jobs != NO_JOBS:
-            missing.append(str(jobs))
-        for cluster in clusters:
-            if selection.owner in (None, cluster.owner):
-                named.setdefault(cluster, []).append(procs)
-    return named, missing
+def _is_missing(pool: Pool, jobs: JobRange) -> bool:
+    return jobs != NO_JOBS and not any(each.queued_ranges(*jobs[2:]) for each in pool.clusters_in(jobs))
 
 
-def _status_for_commands(pool: Pool, job: JobSpan) -> str:
-    run = changes.live_run(pool, job)
-    status = job.status
+def _action_of(command: Command) -> str | None:
+    """None for one that applies to any queued job."""
+    if isinstance(command, commands.Act):
+        return None if command.action == "remove" and command.force else command.action
+    return "signal" if isinstance(command, commands.Signal) else None
+
+
+def _status_in_the_way(pool: Pool, job: JobSpan, action: str | None) -> str | None:
+    """The status under which the jobs are skipped, or None if the action applies to them."""
+    if action is None:
+        return None
+    run, status, statuses = changes.live_run(pool, job), job.status, _APPLIES_TO[action]
     # Once its exit is accepted a job only waits for its outputs; stopping it would waste all its work.
-    return "completed" if run and run.exit and status in _ACTIVE else status
-
-
-def _has_lent_its_cpus(pool: Pool, job: JobSpan) -> bool:
-    run = changes.live_run(pool, job)
-    return run is not None and pool.machines[run.match.machine].borrower_of(run) is not None
-
-
-def _takes_over_hold(statuses: tuple[str, ...], job: JobSpan) -> bool:
-    """A user's hold replaces any other, so that `periodic_release` no longer frees the job."""
-    facts = job.record.facts
-    return (
-        statuses == _APPLIES_TO["hold"] and facts.status == "held" and facts.hold_code != holds.USER_REQUEST
-    )
+    if run and run.exit and status in ACTIVE:
+        status = "completed"
+    # A manager job has no process to vacate, suspend or signal.
+    if job.cluster.manager and status == "running" and "idle" not in statuses:
+        return "workflow"
+    if run and action == "continue" and pool.machines[run.match.machine].borrower_of(run):
+        return "making way for an urgent job"
+    # A user's suspension outlasts the machine's, and only the machine ends its own.
+    if run and status == "suspended" and not run.is_told_to_freeze and action in ("suspend", "continue"):
+        return None if action == "suspend" else "suspended by its machine"
+    # A user's hold replaces any other, so that `periodic_release` no longer frees the job.
+    if action == "hold" and status == "held" and job.record.facts.hold_code != holds.USER_REQUEST:
+        return None
+    return None if status in statuses else status
 
 
 def _count(jobs: list[JobSpan]) -> int:

@@ -60,13 +60,13 @@ def carry_out(
         case commands.Abandon():
             return submissions.abandon(pool, request, user, now), {}
         case commands.Act():
-            targets = control.Targets(pool, request.selection, may_change, control.statuses_for(request), now)
+            targets = control.Targets(pool, request, may_change, now)
             return control.act(pool, request, targets, user, now), vars(targets.result)
         case commands.Signal():
-            targets = control.Targets(pool, request.selection, may_change, ("running", "suspended"), now)
+            targets = control.Targets(pool, request, may_change, now)
             return control.send_signal(pool, request, targets, user, now), vars(targets.result)
         case commands.Edit():
-            targets = control.Targets(pool, request.selection, may_change, None, now)
+            targets = control.Targets(pool, request, may_change, now)
             taken_back = (early_matching.take_back(pool, jobs, user, now) for jobs in targets.jobs.values())
             edited = control.edit(request, targets, user, now)
             return itertools.chain(edited, *taken_back), vars(targets.result)

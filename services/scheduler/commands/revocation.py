@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from roost.events import models as ev
+from roost.events.lifecycle import UNFINISHED
 from roost.formats import holds
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import JobSpan, spans
@@ -40,7 +41,7 @@ def _could_go_on(pool: Pool, job: JobSpan) -> bool:
     facts, run = job.record.facts, changes.live_run(pool, job)
     if facts.status == "held":
         return facts.hold_code != holds.USER_REQUEST
-    return facts.status in ("idle", "running", "suspended") and not (run and run.exit)
+    return facts.status in UNFINISHED and not (run and run.exit)
 
 
 def _empty(pool: Pool, name: str, by: str, now: float) -> Iterator[ev.Event]:

@@ -129,5 +129,5 @@ def _drain(vm: Vm, machine: Machine, now: float) -> Iterator[ev.Event]:
             occurred_at=now, machine=machine.name, reason=reason, by=BY_POOL, then_stop=True
         )
     if vm.retiring and vm.retiring.evict:
-        for run in [run for run in machine.all_runs() if not (run.eviction or run.final_report)]:
+        for run in [run for run in machine.all_runs() if not run.is_leaving]:
             yield preemption.evict_gently(run, reason, vm.retiring.by, now)

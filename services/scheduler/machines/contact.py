@@ -94,7 +94,7 @@ def start_order(pool: Pool, run: Run) -> Start:
         match=run.match,
         job=cluster.stored_ad(proc),
         environment=environment,
-        accepted_before=run.accepted,
+        accepted_before=run.status != "matched",
         health=cluster.instance.health if cluster.instance else None,
     )
 

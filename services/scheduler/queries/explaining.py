@@ -148,12 +148,9 @@ def _obstacles(world: World, applicant: Applicant, now: float) -> dict[str, Obst
     found = {}
     for machine in world.pool.machines.values():
         verdict = fit.judge(applicant.demand.ad, machine, now)
-        obstacle = (
-            admission.obstacle(world, applicant, verdict, machine, now)
-            if isinstance(verdict, Fit)
-            else verdict
-        )
-        found[machine.name] = obstacle or _FREE
+        if isinstance(verdict, Fit):
+            verdict = admission.obstacle(world, applicant, verdict, machine, now) or _FREE
+        found[machine.name] = verdict
     return found
 
 
@@ -340,9 +337,6 @@ def _explain_run(run: Run, status: JobStatus, machine: Machine) -> str:
         return f"{where} is running."
     if run.staged and run.match.hosts and not run.cleared:
         return f"{where} waits until every rank has its inputs."
-    step = (
-        "its inputs or checkpoint are being put in place"
-        if run.accepted
-        else "the worker has not taken it up"
-    )
-    return f"{where} has not reached user code: {step}."
+    if run.status == "matched":
+        return f"{where} has not reached user code: the worker has not taken it up."
+    return f"{where} has not reached user code: its inputs or checkpoint are being put in place."

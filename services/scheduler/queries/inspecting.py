@@ -14,12 +14,8 @@ _ACCOUNT_ATTRIBUTES = frozenset(["owner", "acctgroup", "acctgroupuser", "niceuse
 
 
 def machines(world: World, name: str | None) -> list[sharing.MachineDetail]:
-    chosen = (
-        [find_machine(world, name)]
-        if name
-        else sorted(world.pool.machines.values(), key=lambda each: each.name)
-    )
-    return [_machine(world, machine) for machine in chosen]
+    names = [name] if name else sorted(world.pool.machines)
+    return [_machine(world, find_machine(world, each)) for each in names]
 
 
 def accounts(world: World, now: float) -> list[sharing.Account]:
@@ -54,11 +50,8 @@ def _machine(world: World, machine: Machine) -> sharing.MachineDetail:
     # A port asked for by number may lie outside the range that the machine gives out.
     first, last = machine.offer.ports or (1, 0)
     held = {name: machine.held[name] for name in total}
-    held |= (
-        {"ports": sum(first <= port <= last for run in runs for port in run.ports)}
-        if "ports" in total
-        else {}
-    )
+    if "ports" in total:
+        held["ports"] = sum(first <= port <= last for run in runs for port in run.ports)
     used = {name: sum(run.used.get(name, 0) for run in runs) for name in ("cpus", "memory_mb", "disk_kb")}
     free = {name: total[name] - held[name] for name in total}
     return sharing.MachineDetail(

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from roost.events.errors import RefusedError
-from roost.events.facts import JobStatus
+from roost.events.lifecycle import ACTIVE, JobStatus
 from roost.protocol.commands import Progress, Wait
-from roost.protocol.selection import JobRange, Selection, from_ranges, merge_ranges
+from roost.protocol.selection import Selection, from_ranges, merge_ranges
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import spans
 from roost.services.model.pool import Pool
 from roost.services.scheduler.jobs import policy
 
-_UNDER_WAY: tuple[JobStatus, ...] = ("running", "idle", "suspended")
+_UNDER_WAY: tuple[JobStatus, ...] = (*ACTIVE, "idle")
 
 
 def check_exist(pool: Pool, selection: Selection) -> None:
@@ -64,11 +64,5 @@ def _to_end(pool: Pool, selection: Selection) -> Iterator[tuple[Cluster, int, in
 
 
 def awaited(pool: Pool, selection: Selection) -> Iterator[tuple[Cluster, int, int]]:
-    named: dict[Cluster, list[tuple[int, int]]] = {}
-    for jobs in selection.ranges or [JobRange(1, pool.next_cluster)]:
-        for cluster in pool.clusters_in(jobs):
-            if selection.owner in (None, cluster.owner):
-                named.setdefault(cluster, []).append((jobs.first_proc, jobs.last_proc))
-    return (
-        (cluster, first, last) for cluster, ranges in named.items() for first, last in merge_ranges(ranges)
-    )
+    for cluster, ranges in pool.selected(selection).items():
+        yield from ((cluster, first, last) for first, last in merge_ranges(ranges))

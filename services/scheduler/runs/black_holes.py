@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.facts import BY_POOL, how_it_ended
 from roost.formats import cron, holds
 from roost.formats.classad import Stored
 from roost.services.model.health import Health, Quarantine, name_jobs
@@ -41,19 +41,12 @@ def doubt(world: World, run: Run, report: ev.FinalReport) -> Doubt | None:
         return None
     if isinstance(report, ev.RunFailed):
         is_at_start = run.started_at is None and not report.checkpoint_unusable
-        return (
-            Doubt(report.reason, True)
-            if is_at_start and report.code not in _NEVER_THE_MACHINES_FAULT
-            else None
-        )
+        if is_at_start and report.code not in _NEVER_THE_MACHINES_FAULT:
+            return Doubt(report.reason, True)
     if not isinstance(report, ev.RunExited):
         return None
     ran_s, least_s = report.elapsed_s - run.started_elapsed_s, cluster.value(proc, "MinRuntime")
-    how = (
-        f"exited with code {report.exit_code}"
-        if report.exit_signal is None
-        else f"was killed by signal {report.exit_signal}"
-    )
+    how = how_it_ended(report.exit_code, report.exit_signal)
     # A resumed run may rightly have little left to do.
     if isinstance(least_s, int | float) and ran_s < least_s and run.match.checkpoint is None:
         return Doubt(f"it {how} after {ran_s:.1f} s, sooner than its minimum_runtime of {least_s:g} s", True)

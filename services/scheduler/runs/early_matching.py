@@ -101,7 +101,7 @@ class EarlyMatcher:
         return (
             self._short_runs.get(self._family(match.cluster), 0) >= SHORT_RUNS
             and ahead.amounts.keys() == _PLAIN_AMOUNTS
-            and not (ahead.eviction or ahead.final_report or match.hosts or match.lenders or match.licences)
+            and not (ahead.is_leaving or match.hosts or match.lenders or match.licences)
             and not (health.quarantines or machine.borrower_of(ahead))
             and self._is_plain(match.cluster)
         )

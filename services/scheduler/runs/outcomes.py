@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from roost.events import models as ev
 from roost.events.facts import BY_POLICY, BY_POOL
+from roost.events.lifecycle import ACTIVE
 from roost.formats import holds
 from roost.formats.classad import Stored
 from roost.protocol.commands import MAX_REASON_CHARS
@@ -65,7 +66,7 @@ def give_up(pool: Pool, run: Run, outcome: ev.Outcome, reason: str, now: float) 
         outcome, reason = cause, run.eviction.reason
     yield changes.close(pool, run, outcome, reason, now)
     job = changes.alone(pool, run)
-    if job.status in ("running", "suspended"):
+    if job.status in ACTIVE:
         yield ev.JobRequeued(**about_job(run, now), reason=reason)
     elif job.status == "removed" and not changes.left_in_queue(pool, job, "removed", now)[0][1]:
         yield from changes.leave([job], now)

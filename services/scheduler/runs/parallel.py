@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from roost.events import models as ev
 from roost.events.facts import BY_POOL
+from roost.events.lifecycle import UNFINISHED
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import spans
 from roost.services.model.pool import Pool
@@ -38,7 +39,7 @@ def advance(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
     if cluster.ranks_ended:
         return
     runs = live_ranks(pool, cluster)
-    going = [run for run in runs if run.final_report is None and run.eviction is None]
+    going = [run for run in runs if not run.is_leaving]
     last = None if lacks_a_rank(pool, cluster) else _deciding_exit(cluster, runs)
     broken = _why_broken(pool, cluster, runs)
     # A failure may come of another rank's being stopped. A success is the job's own.
@@ -68,7 +69,7 @@ def _remove_stranded(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Ev
     ):
         return
     # After the job's end, a rank may still be landing its outputs, or be held to show why it could not.
-    stranded = ("idle",) if cluster.ranks_ended else ("idle", "running", "suspended", "held")
+    stranded = ("idle",) if cluster.ranks_ended else UNFINISHED
     rest = [job for job in spans(cluster) if job.status in stranded]
     rest = [job for job in rest if (cluster.number, job.first) not in pool.undelivered]
     yield from changes.remove(pool, rest, Cause(BY_POOL, "another rank of its parallel job is gone", now))

@@ -69,21 +69,15 @@ def swap(world: World, running: Job, queued: Job, user: str, now: float) -> list
     ):
         raise RefusedError("job {}.{} is not an idle job that waits for one slot".format(*queued))
     applicant = Applicant(queued, Demand.of(cluster.ad(queued[1]), now))
-    machine = world.pool.machines[run.match.machine]
+    machine, job = world.pool.machines[run.match.machine], "{}.{}".format(*queued)
     share = fit.judge(applicant.demand.ad, machine, now)
     if isinstance(share, fit.Fit):
         problem = admission.policy_obstacle(world, applicant, machine, now)
-        problem = problem or admission.room_obstacle(world, applicant, share, machine, now, [run])
-        if problem is None:
-            hold = placement.hold_room(
-                applicant, [(machine, share)], f"it was swapped for job {run.id}", False, now
-            )
-            return [
-                hold,
-                evict_gently(run, "swapped for job {}.{} (by user {})".format(*queued, user), user, now),
-            ]
-    reason = share.reason if isinstance(share, fit.Obstacle) else problem and problem.reason
-    raise RefusedError("job {}.{} could not take its place on {}: {}".format(*queued, machine.name, reason))
+        share = problem or admission.room_obstacle(world, applicant, share, machine, now, [run]) or share
+    if isinstance(share, fit.Obstacle):
+        raise RefusedError(f"job {job} could not take its place on {machine.name}: {share.reason}")
+    hold = placement.hold_room(applicant, [(machine, share)], f"it was swapped for job {run.id}", False, now)
+    return [hold, evict_gently(run, f"swapped for job {job} (by user {user})", user, now)]
 
 
 def resume_lenders(world: World, closed: Run, now: float) -> Iterator[ev.Event]:
@@ -102,7 +96,7 @@ def _plan(world: World, applicant: Applicant, place: Place, now: float, cost: Co
     def has_room(without: list[Run]) -> bool:
         return admission.room_obstacle(world, applicant, share, machine, now, [*without, *leaving]) is None
 
-    leaving = [run for run in machine.runs.values() if run.eviction or run.final_report]
+    leaving = [run for run in machine.runs.values() if run.is_leaving]
     victims: dict[Run, str] = {}
     for run in sorted(machine.runs.values(), key=lambda run: cost(run, now)):
         if has_room(list(victims)):
@@ -124,7 +118,7 @@ def _can_be_stopped(world: World, run: Run) -> bool:
     is_entangled = (
         run.match.hosts or run.lenders or machine.borrower_of(run) or run.match.slot in machine.lines
     )
-    return bool(run.match.slot) and not (run.eviction or run.final_report or run.is_early or is_entangled)
+    return bool(run.match.slot) and not (run.is_leaving or run.is_early or is_entangled)
 
 
 def _ground(
