@@ -18,6 +18,7 @@ from roost.services.platform.system import System
 from roost.services.runtime.host import Host
 from roost.services.runtime.offer import make_offer
 from roost.services.worker.core import Done, Resumed
+from roost.services.worker.files.kept_files import KeptFiles
 from roost.services.worker.machine import admission
 from roost.services.worker.machine.attribute_script import AttributeScript
 from roost.services.worker.machine.local import LocalMachine
@@ -174,3 +175,11 @@ def test_only_a_kill_at_the_runs_own_cgroup_limit_is_its_fault(tmp_path, oom, ex
     [limit] = tmp_path.glob("*/memory.max")
     assert read(limit) == str(256 * 2**20)
     assert read(limit.with_name("cgroup.procs")) == read(way_back) == read(tmp_path / "keeper.lock")
+
+
+async def test_kept_files_that_expired_before_their_pruning_are_no_error(tmp_path):
+    kept = KeptFiles(tmp_path, settings.Settings(), None, None, System())
+    kept.add("ada", (1, 0, 1), 5)
+    kept.forget((1, 0, 1))
+    await kept.prune((1, 0, 1))
+    assert not list((tmp_path / "kept").iterdir())

@@ -38,30 +38,30 @@ class Submitter:
     def submit(self, asked: ev.SubmissionAsked) -> Plan[None]:
         turn, self._next_turn = self._next_turn, (following := Slots(self._agenda, 0))
         try:
-            whole = yield from self._prepare(asked, turn)
+            small = yield from self._prepare(asked, turn)
         except Exception:
             yield from turn.take()
             following.give()
             raise
         yield from turn.take()
         following.give()
-        if whole:
-            self._gathered.append(whole)
-            yield from self._calling.run(self._send_gathered(whole))
-            if refusal := self._refusals.pop(whole.reserve, None):
+        if small:
+            self._gathered.append(small)
+            yield from self._calling.run(self._send_gathered(small))
+            if refusal := self._refusals.pop(small.reserve, None):
                 raise refusal
 
     def _prepare(self, asked: ev.SubmissionAsked, turn: Slots) -> Plan[commands.SmallSubmission | None]:
-        """None if it cannot be sent whole, and so has been submitted in steps."""
+        """None if it cannot be sent in one call, and so has been submitted in steps."""
         workflow, manager, node = self._workflow, self._manager, self._workflow.nodes[asked.node].definition
         reserve = commands.Reserve(manager.submit_host, for_node=(workflow.number, asked.node, asked.step))
         context = Context(1, node.directory, manager.environ, manager.umask, manager.submit_host)
         expand = Expand(workflow.owner, node, _facts(workflow, asked.node, manager), context, False)
         if must_start_afresh(workflow, workflow.nodes[asked.node]):
             yield from WriteFiles(workflow.owner, "retire_rescue_files", (workflow.number, [node]))
-        if (small := (yield from expand)) and (whole := parts.small_submission(reserve, small)):
-            self._warn(asked.node, small)
-            return whole
+        if (expanded := (yield from expand)) and (small := parts.small_submission(reserve, expanded)):
+            self._warn(asked.node, expanded)
+            return small
         yield from self._submit_in_steps(reserve, asked.node, expand, turn)
         return None
 
@@ -77,8 +77,8 @@ class Submitter:
             if len(bulk) == 1:
                 self._refusals[bulk[0].reserve] = refusal
                 return
-            for whole in bulk:
-                yield from self._send([whole])
+            for small in bulk:
+                yield from self._send([small])
 
     def _submit_in_steps(self, reserve: commands.Reserve, node: int, how: Expand, turn: Slots) -> Plan[None]:
         while (cluster := json.loads((yield from AskScheduler(how.user, reserve)))["cluster"]) is not None:
