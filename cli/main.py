@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib
+import inspect
 import io
 import keyword
 import os
@@ -78,61 +79,13 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "history.sql": ("sql",),
     },
 }
-# For each command that has commands of its own, its help, and its modules and their commands.
-FAMILIES: dict[str, tuple[str, dict[str, tuple[str, ...]]]] = {
-    "dag": (
-        "Run, steer and look at workflows, from DAGMan's files.",
-        {
-            "workflows.steer": (
-                "submit",
-                "check",
-                "wait",
-                "pause",
-                "resume",
-                "cancel",
-                "skip",
-                "rerun",
-                "add",
-                "throttle",
-            ),
-            "workflows.views": ("list", "status", "nodes", "graph", "critical-path"),
-        },
-    ),
-    "app": (
-        "Keep instances of a command running, from a TOML file.",
-        {
-            "apps.steer": ("apply", "check", "scale", "restart", "rollback", "delete", "wait"),
-            "apps.views": ("list", "status", "instances", "endpoints", "versions"),
-        },
-    ),
-    "users": (
-        "List the accounts that share the pool, and change their shares.",
-        {"pool.users": ("factor", "reset"), "pool.credentials": ("add",)},
-    ),
-    "cloud": (
-        "Look at the clouds and their VMs, and steer them.",
-        {
-            "clouds.views": ("status", "vms", "aliases", "images", "prices"),
-            "clouds.steer": ("enable", "disable", "quota", "retire", "kill", "forget"),
-        },
-    ),
-    "machine": (
-        "Drain, stop, quarantine and reserve machines.",
-        {
-            "pool.machine": (
-                "drain",
-                "undrain",
-                "stop",
-                "give-up",
-                "quarantine",
-                "lift",
-                "trust",
-                "reserve",
-                "reservations",
-                "unreserve",
-            )
-        },
-    ),
+# For each command that has commands of its own, its help, and the modules whose public functions they are.
+FAMILIES = {
+    "dag": ("Run, steer and look at workflows, from DAGMan's files.", "workflows.steer", "workflows.views"),
+    "app": ("Keep instances of a command running, from a TOML file.", "apps.steer", "apps.views"),
+    "users": ("List the accounts that share the pool, and change their shares.", "pool.users"),
+    "cloud": ("Look at the clouds and their VMs, and steer them.", "clouds.views", "clouds.steer"),
+    "machine": ("Drain, stop, quarantine and reserve machines.", "pool.machine"),
 }
 
 
@@ -194,13 +147,16 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
 
 
 def _family_app(family: str) -> typer.Typer:
-    about, modules = FAMILIES[family]
+    about, *modules = FAMILIES[family]
     app = typer.Typer(no_args_is_help=family != "users", help=about)
     if family == "users":
         app.callback(invoke_without_command=True)(_list_users_by_default)
-    for module, names in modules.items():
-        for name in names:
-            app.command(name, cls=Command)(_command(module, name))
+    for module in modules:
+        found = importlib.import_module(f"roost.cli.{module}")
+        for function, value in vars(found).items():
+            if inspect.isfunction(value) and value.__module__ == found.__name__ and function[0] != "_":
+                name = function.removesuffix("_").replace("_", "-")
+                app.command(name, cls=Command)(_command(module, name))
     return app
 
 

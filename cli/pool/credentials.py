@@ -64,15 +64,6 @@ def worker(
     joining.work(Home(), join, config, flags, forget, journal.holds_runs)
 
 
-def add(
-    name: Annotated[str, typer.Argument(metavar="USER", help="The name of their Unix account.")],
-    admin: Annotated[bool, typer.Option("--admin", help="Make them an administrator.")] = False,
-) -> None:
-    """Let a user into a shared pool, and print the token for their `roost login`."""
-    with Client() as client:
-        output.say(client.credentials.add_user(name, administrator=admin))
-
-
 def login(
     token: Annotated[
         str, typer.Argument(metavar="TOKEN", help="From `roost users add`, or a file that holds it, or `-`.")

@@ -54,3 +54,12 @@ def reset(account: Annotated[str, typer.Argument(metavar="ACCOUNT", help="One th
     with Client() as client:
         client.reset_usage(account)
     output.confirm(f"The usage of {account} is forgotten.")
+
+
+def add(
+    name: Annotated[str, typer.Argument(metavar="USER", help="The name of their Unix account.")],
+    admin: Annotated[bool, typer.Option("--admin", help="Make them an administrator.")] = False,
+) -> None:
+    """Let a user into a shared pool, and print the token for their `roost login`."""
+    with Client() as client:
+        output.say(client.credentials.add_user(name, administrator=admin))

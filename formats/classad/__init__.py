@@ -18,28 +18,6 @@ from roost.formats.classad.printer import Style, quote
 from roost.formats.classad.syntax import Node
 from roost.formats.classad.values import ERROR, UNDEFINED, AbsTime, ClassAdError, RelTime
 
-__all__ = [
-    "ERROR",
-    "UNDEFINED",
-    "AbsTime",
-    "ClassAd",
-    "ClassAdError",
-    "Expr",
-    "RelTime",
-    "Stored",
-    "Style",
-    "Value",
-    "format_json",
-    "format_long",
-    "from_stored",
-    "parse",
-    "parse_long",
-    "parse_old",
-    "quote",
-    "to_stored",
-    "unparse",
-]
-
 
 def _compile(tree: Node) -> Code:
     # Imported late, since many commands never evaluate anything.

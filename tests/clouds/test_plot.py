@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 from roost import SpotPrice
-from roost.cli.clouds.views import plot
+from roost.cli.clouds.plot import plot
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
