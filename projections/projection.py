@@ -65,8 +65,9 @@ class Projection:
         self._stamps: dict[Path, Stamp] = {}
         self._copy: Copy | None = None
         # With more threads, each statement takes more cpu from the jobs. Queries still run side by side.
+        # With no thread for reads, a recursive query over a Parquet file waits for ever.
         self._database = statements.connect(
-            root / f"spill-{self.folder.name}", threads="1", async_threads="0"
+            root / f"spill-{self.folder.name}", threads="1", async_threads="1"
         )
         statements.plan_quickly(self._database)
         self._database.execute(
