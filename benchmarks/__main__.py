@@ -30,6 +30,7 @@ USUAL = (
     "growth",
     "idle",
     "sync",
+    "following",
     "machines",
     "workflows",
     "preemption",
