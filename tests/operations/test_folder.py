@@ -112,7 +112,7 @@ def test_remembered_options_hold_until_they_are_changed_or_forgotten(tmp_path, m
 
     def start(config=None, forget=False, **flags):
         sources = Sources.of(home, config, {"cpus": None, "memory": None} | flags)
-        sources = sources if forget else sources.saved_settings(home)
+        sources = sources if forget else sources.remembering(home)
         sources.save(home)
         return (used := Sources.read(home).load()).cpus, used.memory
 
