@@ -48,6 +48,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "jobs.why": ("why",),
         "jobs.goodput": ("goodput",),
         "jobs.tail": ("tail",),
+        "jobs.shell": ("shell",),
         "pool.web": ("web",),
     },
     "Steer jobs": {

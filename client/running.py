@@ -1,27 +1,19 @@
-"""One command as a job whose output reaches the caller while it runs.
+"""One command as a job: what is submitted for it, and where it may run."""
 
-The job writes to named pipes. Unlike files, they take no disk, slow a job that outruns its reader, and lose
-nothing when the job is restarted or reopens `/dev/stderr`.
-"""
-
-import contextlib
 import os
-import platform
-import tempfile
-import threading
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from roost.formats.submit import quote_arguments
+from roost.events.errors import RoostError
+from roost.formats.classad import ClassAd, unparse
+from roost.formats.submit import Submission, quote_arguments
 from roost.formats.submit.quoting import literal
 from roost.protocol.rows import Machine
 
-CHUNK_BYTES = 64 * 1024
 # A worker points these at the run's scratch folder unless the job sets them.
 _TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP")
 
 
-def describe(executable: str, arguments: Sequence[str], stdout: Path, stderr: Path) -> dict[str, object]:
+def in_place(executable: str, arguments: Sequence[str]) -> dict[str, object]:
     """Submit commands that run exactly this, in the caller's folder and with the caller's environment."""
     kept = [f"{name}={os.environ[name]}" for name in _TEMPORARY_VARIABLES if name in os.environ]
     return {
@@ -30,52 +22,54 @@ def describe(executable: str, arguments: Sequence[str], stdout: Path, stderr: Pa
         "getenv": True,
         "environment": quote_arguments(kept),
         "should_transfer_files": "NO",
-        "output": literal(str(stdout)),
-        "error": literal(str(stderr)),
     }
 
 
-def uid_for_root(machines: Sequence[Machine]) -> int | None:
-    """The spare uid as which this host runs root's jobs, if it keeps users apart."""
-    from roost.protocol.orders import ROOT_UID_ATTRIBUTE
-
-    for machine in sorted(machines, key=lambda each: not each.present):
-        uid = machine.attributes.get(ROOT_UID_ATTRIBUTE)
-        if isinstance(uid, int) and machine.attributes.get("UtsnameNodename") == platform.node():
-            return uid
-    return None
-
-
-@contextlib.contextmanager
-def pipe_to(descriptor: int, writer_uid: int | None = None) -> Iterator[Path]:
-    """A named pipe that is copied to a descriptor. Leaving waits until every writer has closed it."""
-    # Another account may be unable to enter the caller's TMPDIR.
-    with tempfile.TemporaryDirectory(prefix="roost-run-", dir="/tmp" if writer_uid else None) as folder:
-        path = Path(folder, "pipe")
-        os.mkfifo(path, 0o600)
-        if writer_uid:
-            os.chown(path, writer_uid, -1)
-            os.chmod(folder, 0o711)
-        reading = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        os.set_blocking(reading, True)
-        faults: list[OSError] = []
-        copier = threading.Thread(target=_copy, args=(reading, descriptor, faults), daemon=True)
-        # With no writer, the pipe would end before the job starts and between its runs.
-        with path.open("wb"):
-            copier.start()
-            yield path
-        copier.join()
-        if faults:
-            raise faults[0]
+def anywhere(command: Sequence[str], inputs: Sequence[str]) -> dict[str, object]:
+    """The same for any machine, which looks for the program itself, and may need copies of the inputs."""
+    for name in inputs:
+        if not os.path.exists(name):
+            raise RoostError(f"the input {name} does not exist")
+        if not _can_be_listed(name):
+            raise RoostError(f"the input {name!r} cannot be sent by that name; send its folder, or rename it")
+    # With a slash at its end, a folder's content would be sent in its place.
+    names = dict.fromkeys(map(os.path.normpath, [*inputs, *_files_named(command)]))
+    return {
+        "executable": "/usr/bin/env",
+        "transfer_executable": False,
+        "arguments": quote_arguments(["--", *command]),
+        "getenv": True,
+        "transfer_input_files": literal(",".join(names)),
+        "preserve_relative_paths": True,
+    }
 
 
-def _copy(reading: int, writing: int, faults: list[OSError]) -> None:
-    try:
-        while chunk := os.read(reading, CHUNK_BYTES):
-            while chunk:
-                chunk = chunk[os.write(writing, chunk) :]
-    except OSError as fault:
-        faults.append(fault)
-    finally:
-        # After a fault, the job's next write fails as it would in a shell's pipeline.
-        os.close(reading)
+def on_machine(name: str) -> dict[str, object]:
+    return {"requirements": literal(f"TARGET.Machine == {unparse(name)}")}
+
+
+def can_run_in_place(submission: Submission, machines: Sequence[Machine]) -> bool:
+    """Whether a machine that sees the caller's folder takes such a job, however busy it is now."""
+    [job] = submission.ads()
+    return any(
+        not machine.drain_reason
+        and job.evaluate("Requirements", ClassAd.from_stored(machine.attributes)) is True
+        for machine in machines
+    )
+
+
+def _files_named(command: Sequence[str]) -> list[str]:
+    """The files below the caller's folder that are words of the command, or follow the = in one."""
+    program, *arguments = command
+    words = [*[program] * (os.sep in program), *arguments, *(word.partition("=")[2] for word in arguments)]
+    return [
+        word
+        for word in words
+        if os.path.isfile(word)
+        and os.path.normpath(word).split(os.sep)[0] not in ("", "..")
+        and _can_be_listed(word)
+    ]
+
+
+def _can_be_listed(name: str) -> bool:
+    return name == name.strip() and not set(name) & set(',\n"')

@@ -23,8 +23,6 @@ HEARTBEAT_SUBJECT = "heartbeat.machine"
 ROLL_CALL_SUBJECT = "rollcall"
 # In the offer of a VM's machine, and of no other.
 VM_ATTRIBUTE = "CloudVm"
-# In the offer of a machine that sees the users' files, and runs root's jobs as a spare uid.
-ROOT_UID_ATTRIBUTE = "RootJobUid"
 # A heartbeat carries no lists, so an offer has these, which make them from the heartbeat's text.
 LIVE_LISTS = {
     "ChildRemoteOwner": 'split(RemoteOwners, ",")',

@@ -12,6 +12,7 @@ COMMANDS = {
     "condor_release": "actions",
     "condor_reschedule": "about",
     "condor_rm": "actions",
+    "condor_ssh_to_job": "ssh_to_job",
     "condor_status": "status",
     "condor_submit": "submit",
     "condor_submit_dag": "submit_dag",

@@ -5,6 +5,7 @@ import getpass
 import socket
 import sys
 import time
+from functools import partial
 from itertools import chain
 
 from roost.client.pool import Client
@@ -31,9 +32,10 @@ _OPTIONS = {
     "max|jobs COUNT": "refuse to queue more jobs than this",
     "sin|gle-cluster": "accepted; a submission is always one cluster",
     "s|pool": "accepted; outputs still land in the submit folder by themselves",
+    "i|nteractive": "run a shell as the file's first job, or with no file as a plain one",
     **ANY_POOL,
     **dict.fromkeys(["dis|able", "u|nused", "fa|ctory", "allow-cr|lf-script"], IGNORED),
-    **dict.fromkeys(["i|nteractive", "r|emote", "ad|dress", "cap|abilities"], REFUSED),
+    **dict.fromkeys(["r|emote", "ad|dress", "cap|abilities"], REFUSED),
 }
 _MOST_DOTS = 1000
 _HOLD_REASON = "submitted on hold at user's request"
@@ -48,6 +50,10 @@ def condor_submit(options: Options) -> int:
     if (target := options.last("dry-run", "dump")) is not None:
         _dry_run(description.expand(local_context(1)), target)
         return 0
+    if options.has("interactive"):
+        from roost.compat.commands import interactive
+
+        return interactive.run(description)
     style = options.choice("terse", "verbose") or ("verbose" if "-" in options.words else None)
     with Client() as client:
         try:
@@ -73,6 +79,12 @@ def _description(options: Options) -> Description:
     for option in ("batch-name", "batch-id"):
         append += [f"{option.replace('-', '_')} = {value}" for value in options.all(option)]
     queue = " ".join(options.all("queue")) if options.has("queue") else None
+    if options.has("interactive"):
+        from roost.compat.commands import interactive
+
+        append += interactive.overrides()
+        read = partial(Description.from_file, files[0]) if files else partial(Description.from_text, "")
+        return read(before=before, append=append, queue=queue).first_job()
     if not files and queue is not None:
         return Description.from_text("", name="<command line>", before=before, append=append, queue=queue)
     return Description.from_file(files[0] if files else "-", before=before, append=append, queue=queue)

@@ -102,6 +102,14 @@ class LeftoversKilled(Report):
     commands: list[str] = Field(description="Of the first few.")
 
 
+class RunEntered(Report):
+    """A user was let into the run, to start a shell or another command there."""
+
+    type: Literal["run_entered"] = "run_entered"
+    by: str
+    terminal: bool = Field(description="Whether the command got a terminal, and not pipes.")
+
+
 class FinalReport(Report):
     """A run's last report: none of its processes is left."""
 

@@ -1,5 +1,6 @@
 """A submit description: read once, then checked and expanded for a submitter."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
@@ -36,6 +37,7 @@ class Description:
         self._outside_queue: Queue | None = None
         self._given_items: Items | None = None
         self._submit_file = ""
+        self._is_first_job = False
         self._sources = Sources()
 
     @classmethod
@@ -106,6 +108,14 @@ class Description:
             return None
         return queue.arguments if queue.rows is None else "\n".join([queue.arguments, *queue.rows, ")"])
 
+    def first_job(self) -> Self:
+        """A description of its first job alone. It needs no queue statement."""
+        first = copy.copy(self)
+        first._is_first_job = True
+        if self.queue_arguments is None:
+            first._outside_queue = _queue(_COMMAND_LINE, "")
+        return first
+
     def values(self, context: Context) -> dict[str, str]:
         """Each name's unexpanded value at the first queue statement. +Name appears as MY.Name."""
         return {one.name: one.value for one in self._first_definitions(context).values()}
@@ -149,6 +159,7 @@ class Description:
         first_only: bool = False,
         most_unnumbered: int | None = None,
     ) -> Submission:
+        first_only |= self._is_first_job
         with Place(self._name):
             check_text(context.cwd, "the name of the current folder")
         warnings, session = Warnings(), Session(context, self._submit_file, most_unnumbered is None)

@@ -5,12 +5,14 @@ The keeper has one thread, so it may fork, and change its own folder, umask, lim
 
 import contextlib
 import errno
+import fcntl
 import os
 import signal
 import stat
 import subprocess
+import termios
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from roost.services.platform import switch_user, tags
@@ -43,15 +45,15 @@ def _occupy_mark_fd() -> None:
     os.dup2(0, MARK_FD, inheritable=False)
 
 
-def as_ourselves(order: Order, marks: int) -> int:
-    """Returns the pid."""
+def as_ourselves(order: Order, marks: int, streams: Sequence[int] = ()) -> int:
+    """Returns the pid. With `streams`, those of a session, the order's files are not opened."""
     opened: list[int] = []
     try:
-        _enter_and_open(order, opened)
+        _enter_and_open(order, opened, streams)
         with _step("executable"), _in_cgroup(order), tags.inherited_by_children(order["tag"]):
             # Not `os.posix_spawn`, which cannot start a session in a Python built for an old C library.
             os.dup2(marks, MARK_FD)
-            stdin, stdout, stderr = opened
+            stdin, stdout, stderr = streams or opened
             child = subprocess.Popen(
                 order["argv"],
                 executable=os.path.join(order["cwd"], order["argv"][0]),
@@ -61,6 +63,7 @@ def as_ourselves(order: Order, marks: int) -> int:
                 stderr=stderr,
                 close_fds=False,
                 start_new_session=True,
+                preexec_fn=_take_terminal if streams and os.isatty(stdin) else None,
             )
         # The keeper reaps it, which `subprocess` would otherwise try to do first.
         child.returncode = 0
@@ -72,7 +75,7 @@ def as_ourselves(order: Order, marks: int) -> int:
             os.close(fd)
 
 
-def as_owner(order: Order, marks: int) -> tuple[int, int]:
+def as_owner(order: Order, marks: int, streams: Sequence[int] = ()) -> tuple[int, int]:
     """Returns the pid, and a pipe for `outcome`.
 
     The child alone touches the owner's paths, and is not waited for: its owner can stop it or make it hang.
@@ -83,7 +86,7 @@ def as_owner(order: Order, marks: int) -> tuple[int, int]:
         try:
             with _in_cgroup(order):
                 if not (pid := os.fork()):
-                    _turn_into_job(order, marks, fault_fd)
+                    _turn_into_job(order, marks, fault_fd, streams)
         except OSError:
             os.close(outcome_fd)
             raise
@@ -100,7 +103,7 @@ def outcome(fd: int) -> SpawnError | None:
     return None
 
 
-def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
+def _turn_into_job(order: Order, marks: int, fault_fd: int, streams: Sequence[int]) -> NoReturn:
     try:
         with _step("executable"):
             signal.set_wakeup_fd(-1)
@@ -109,8 +112,10 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
             os.setsid()
             os.chdir("/")
             # A path such as /proc/self/fd/2 must reach nothing of the keeper's, which is its log.
-            for to, fd in enumerate([*[os.open(os.devnull, os.O_RDWR)] * len(STREAMS), marks]):
+            for to, fd in enumerate([*(streams or [os.open(os.devnull, os.O_RDWR)] * len(STREAMS)), marks]):
                 os.dup2(fd, to)
+            if streams and os.isatty(0):
+                _take_terminal()
             fault_fd = os.dup2(fault_fd, _FAULT_FD, inheritable=False)
             os.closerange(_FAULT_FD + 1, os.sysconf("SC_OPEN_MAX"))
         if "passwd" in order:
@@ -120,7 +125,7 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
             switch_user.become(
                 uid, gid, groups, order["tag"], tags.limit_under(tags.own_limit(), order["tag"])
             )
-        _enter_and_open(order, opened := list[int]())
+        _enter_and_open(order, opened := list[int](), streams)
         with _step("executable"):
             for to, fd in enumerate(opened):
                 os.dup2(fd, to)
@@ -131,11 +136,15 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int) -> NoReturn:
         os._exit(switch_user.CANNOT_START)
 
 
-def _enter_and_open(order: Order, opened: list[int]) -> None:
+def _take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+def _enter_and_open(order: Order, opened: list[int], streams: Sequence[int]) -> None:
     with _step("cwd"):
         os.umask(order["umask"])
         os.chdir(order["cwd"])
-    for stream in STREAMS:
+    for stream in () if streams else STREAMS:
         with _step(stream):
             opened.append(_open_stream(order[stream], order.get(f"{stream}_keep"), writing=stream != "stdin"))
 

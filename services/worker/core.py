@@ -51,7 +51,15 @@ class HeartbeatDue(NamedTuple):
     unfit: str | None
 
 
-Input = Resumed | Order | Notice | Done | Sampled | HeartbeatDue | Literal["stop"]
+class Entered(NamedTuple):
+    """A user is about to start a command in a run that is executing."""
+
+    run: Run
+    by: str
+    has_terminal: bool
+
+
+Input = Resumed | Order | Notice | Done | Sampled | HeartbeatDue | Entered | Literal["stop"]
 
 
 class Core:
@@ -80,6 +88,8 @@ class Core:
                 self._look(given)
             case HeartbeatDue():
                 self._beat(given.unfit)
+            case Entered():
+                given.run.report(ev.RunEntered, by=given.by, terminal=given.has_terminal)
             case Resumed():
                 self._resume(given)
             case Order():

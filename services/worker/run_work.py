@@ -9,6 +9,7 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 
 from roost.events import models as ev
 from roost.formats import holds
+from roost.protocol.sessions import ATTACHED_ATTRIBUTE, MAIN
 from roost.services.platform.cgroups import Cgroup
 from roost.services.runtime import tracing
 from roost.services.runtime.objects import ObjectError
@@ -19,6 +20,7 @@ from roost.services.worker.plan import RunError
 from roost.services.worker.process import health_checks, hooks, sampler, starting
 from roost.services.worker.runs.phases import Work
 from roost.services.worker.runs.run import Ending, Keeping, Run, Sent
+from roost.services.worker.sessions import orders
 from roost.services.worker.tools import Tools
 
 T = TypeVar("T")
@@ -60,10 +62,24 @@ class RunWork:
         return input_bytes
 
     async def spawn_order(self) -> dict[str, Any]:
-        run, tools = self._run, self._tools
+        run = self._run
         order = await self._briefly(
             starting.spawn_order, self.plan, await self._inherited(), run.attempt == 1
         )
+        if ATTACHED_ATTRIBUTE in run.order.job:
+            order["session"] = orders.session(run.id, MAIN, run.owner, orders.terminal_size(run.order))
+        return await self._with_account_and_cgroup(order)
+
+    async def entry_order(
+        self, command: list[str], more: dict[str, str], has_terminal: bool
+    ) -> dict[str, Any]:
+        """For a command that enters the run, with `more` variables than the job's."""
+        given = self.plan, await self._inherited(), command, more, has_terminal
+        order = await self._tools.deputies.call(self._run.owner, LocalPlan.entry_order, *given)
+        return await self._with_account_and_cgroup(order)
+
+    async def _with_account_and_cgroup(self, order: dict[str, Any]) -> dict[str, Any]:
+        run, tools = self._run, self._tools
         if account := await tools.deputies.account_of(run.owner):
             order["account"] = account.ids
             order |= {"passwd": tools.scratch_space.passwd_for(account)} if account.is_spare else {}

@@ -9,17 +9,16 @@ from typing import Any
 from roost.events.commits import encode_event
 from roost.events.errors import NotNowError, RefusedError, RoostError
 from roost.formats.errors import FormatError
-from roost.protocol import commands, orders
+from roost.protocol import commands, orders, sessions
 from roost.protocol.calls import Caller
 from roost.protocol.kept import ListKept, ReadKept
-from roost.services.model.settings import Settings
 from roost.services.platform import cgroups
 from roost.services.runtime import topics, tracing
 from roost.services.runtime.host import Host
 from roost.services.runtime.objects import ObjectError
 from roost.services.runtime.service import Service
 from roost.services.worker import log_identity
-from roost.services.worker.core import Core, Done, HeartbeatDue, Input, Resumed
+from roost.services.worker.core import Core, Done, Entered, HeartbeatDue, Input, Resumed
 from roost.services.worker.files import tail
 from roost.services.worker.journal import JOURNAL_NAME, Journal
 from roost.services.worker.machine.local import LocalMachine
@@ -33,6 +32,7 @@ from roost.services.worker.runs.phases import Work
 from roost.services.worker.runs.records import Alive, TakenUp
 from roost.services.worker.runs.recovery import Recovery
 from roost.services.worker.runs.run import Cancel, Context, Do, Effect, Keep, Now, Run, Send, ToKeeper, Trace
+from roost.services.worker.sessions.calls import SessionCalls
 from roost.services.worker.tools import Tools
 
 SAMPLE_S = 1.0
@@ -64,6 +64,11 @@ class Worker(Service):
         self.answer(commands.Tail.at(machine), self._tail)
         self.answer(ListKept.at(machine), self._tools.kept.listing)
         self.answer(ReadKept.at(machine), self._tools.kept.read)
+        calls = SessionCalls(self._folder, lambda: self._core.live_runs(), self._work_of, self._record_entry)
+        self.answer(sessions.EnterRun.at(machine), calls.enter)
+        self.answer(sessions.ReadSession.at(machine), calls.read)
+        self.answer(sessions.WriteSession.at(machine), calls.write)
+        self.answer(sessions.SteerSession.at(machine), calls.steer)
         self._runs_lease = Lease(self.settings.lease, self.system.monotonic())
         self._work: dict[Run, RunWork] = {}
         self._has_reconnected = self._has_ended = False
@@ -85,7 +90,7 @@ class Worker(Service):
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         had_scratch = space.path.is_dir()
         space.make()
-        self._machine = LocalMachine(self._tools, await self._offered())
+        self._machine = LocalMachine(self._tools, self.settings)
         await self._open_log()
         self._keeper = await self._keepers.connect(self._folder)
         await self._recover(had_scratch)
@@ -185,15 +190,6 @@ class Worker(Service):
     def _send(self, report: bytes, occurred_at: float, linger_s: float = 0) -> None:
         stored = partial(self._journal.stored, self.settings.machine, occurred_at)
         self._writer.append_encoded([report], stored, linger_s)
-
-    async def _offered(self) -> Settings:
-        """`roost run` as root must know whom to give its pipes to."""
-        settings = self.settings
-        with contextlib.suppress(OSError):
-            if settings.shared_files is not False and (root := await self._tools.deputies.account_of("root")):
-                attributes = {**settings.attributes, orders.ROOT_UID_ATTRIBUTE: root.uid}
-                return settings.model_copy(update={"attributes": attributes})
-        return settings
 
     async def _open_log(self) -> None:
         position = self._journal.position
@@ -310,6 +306,10 @@ class Worker(Service):
         while await self._busy.wait():
             await asyncio.sleep(SYNC_ALIVE_S)
             await self._journal.sync()
+
+    async def _record_entry(self, run: Run, by: str, has_terminal: bool) -> None:
+        self._handle(Entered(run, by, has_terminal))
+        await self._writer.flush()
 
     async def _tail(self, request: commands.Tail, caller: Caller) -> bytes:
         for run in self._core.live_runs():

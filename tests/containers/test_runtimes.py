@@ -144,3 +144,11 @@ def test_why_asks_for_a_runtime_where_there_is_none(tmp_path):
     wanted = plan_of(tmp_path, JOB).job["Requirements"].clauses()
     pool.submit(1, {"Requirements": {"expr": next(str(each) for each in wanted if "Docker" in str(each))}})
     assert "install podman or docker" in str(pool.why("1.0")).lower()
+
+
+def test_a_command_enters_an_engines_running_container(install, tmp_path):
+    install("podman", "ps) echo 1f2e;;")
+    plan = plan_of(tmp_path, JOB + '+AttachedTo = "24x80"')
+    assert "--tty" in plan.spawn_order({}, first_start=True)["argv"]
+    argv = plan.entry_order({}, ["top", "-b"], {"TERM": "vt100"}, True)["argv"]
+    assert argv[1:] == ["exec", "--interactive", "--tty", "--env=TERM=vt100", "1f2e", "top", "-b"]

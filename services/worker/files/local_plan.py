@@ -14,6 +14,7 @@ from roost.services.platform.processes import DEFAULT_PATH
 from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.plan import HOME, SCRATCH_STREAMS, Plan
 from roost.services.worker.process.containers import Container, Wish, container_for
+from roost.services.worker.sessions.orders import terminal_size
 
 _THREAD_VARIABLES = (
     "CUBACORES",
@@ -101,6 +102,7 @@ class LocalPlan(Plan):
             network=self.text("DockerNetworkType") or ("host" if match.hosts else ""),
             pull_policy=self.text("DockerPullPolicy"),
             overrides_entrypoint=self.flag("DockerOverrideEntrypoint"),
+            has_terminal=terminal_size(self._order) is not None,
         )
         return container_for(wish)
 
@@ -138,6 +140,15 @@ class LocalPlan(Plan):
             "stdout_keep": kept[0] if first_start else None,
             "stderr_keep": kept[1] if first_start else None,
         }
+
+    def entry_order(
+        self, inherited: dict[str, str], command: list[str], more: dict[str, str], has_terminal: bool
+    ) -> dict[str, Any]:
+        """What the keeper needs to start a command beside the job. It is looked for on the job's PATH."""
+        argv, variables = ["/usr/bin/env", "--", *command], self._environment(inherited) | more
+        if self.container:
+            argv, variables = self.container.entry_command(command, variables, has_terminal)
+        return {"argv": argv, "env": variables, "cwd": self.cwd, "umask": self.umask}
 
     def stream_bytes(self, stream: str) -> int:
         try:

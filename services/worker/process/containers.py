@@ -14,6 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from roost.events.errors import NotNowError
 from roost.formats import submit
 from roost.services.platform import container_runtimes, container_sentinel
 from roost.services.platform.container_runtimes import Runtime
@@ -53,6 +54,7 @@ class Wish:
     network: str
     pull_policy: str
     overrides_entrypoint: bool
+    has_terminal: bool = False
 
 
 class Container(ABC):
@@ -69,6 +71,10 @@ class Container(ABC):
     @abstractmethod
     def command(self, program: str, arguments: list[str], variables: dict[str, str]) -> Command:
         """With no program, the image's own runs."""
+
+    def entry_command(self, command: list[str], variables: dict[str, str], has_terminal: bool) -> Command:
+        """For a command that enters the job. A second container like the first sees the same things."""
+        return self.command(command[0], command[1:], variables)
 
     def _own_variables(self) -> dict[str, str]:
         """The runtime's, as against the job's."""
@@ -175,24 +181,31 @@ class Engine(Container):
         name = self._new_name()
         argv = [
             *(sys.executable, "-I", "-S", container_sentinel.__file__, name, self.runtime.path),
-            *("run", "--rm", "--pull=never", "--interactive"),
+            *("run", "--rm", "--pull=never", "--interactive", *["--tty"] * self.wish.has_terminal),
             *(f"--env={each}" for each in listed),
             *self._options(name, program),
             *arguments,
         ]
         return argv, self._own_variables() | hidden
 
+    def entry_command(self, command: list[str], variables: dict[str, str], has_terminal: bool) -> Command:
+        """It has the container's variables already."""
+        if not (running := self._ask("ps", "--quiet", f"--filter=label={self._label()}")):
+            raise NotNowError("the job's container is not running")
+        terminal = ["--tty", f"--env=TERM={variables.get('TERM', 'dumb')}"] if has_terminal else []
+        argv = [self.runtime.path, "exec", "--interactive", *terminal, running[0], *command]
+        return argv, self._own_variables()
+
     def remove(self) -> None:
         """End whatever is left once the run's own processes are gone."""
-
-        def call(*arguments: str) -> bytes:
-            command = [self.runtime.path, *arguments]
-            return subprocess.run(command, capture_output=True, timeout=REMOVAL_TIMEOUT_S).stdout
-
         # If the engine is stuck, the sentinel has its own try, and the run must still be able to end.
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            if left := call("ps", "--all", "--quiet", f"--filter=label={self._label()}").decode().split():
-                call("rm", "--force", *left)
+            if left := self._ask("ps", "--all", "--quiet", f"--filter=label={self._label()}"):
+                self._ask("rm", "--force", *left)
+
+    def _ask(self, *arguments: str) -> list[str]:
+        command = [self.runtime.path, *arguments]
+        return subprocess.run(command, capture_output=True, timeout=REMOVAL_TIMEOUT_S).stdout.decode().split()
 
     def _label(self) -> str:
         return f"roost.run={hashlib.sha256(os.fsencode(self.wish.scratch)).hexdigest()[:32]}"

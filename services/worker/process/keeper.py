@@ -22,6 +22,7 @@ from typing import Any
 
 from roost.services.platform import children, spawning, tags
 from roost.services.platform.spawning import SpawnError
+from roost.services.worker.sessions.sessions import Sessions
 
 SOCKET_NAME = "keeper.socket"
 MARKS = (b"work", b"checkpoint")
@@ -78,6 +79,7 @@ class Keeper:
         self._unsent = bytearray()
         self._lease_ends = now() + FIRST_LEASE_S
         self._quitting = False
+        self._sessions = Sessions(lambda tag: any(each.tag == tag for each in self._by_pid.values()))
         self._send_at = self._own_peak_kb = self._next_look = 0.0
 
     def serve(self, listener: socket.socket, folder: str) -> None:
@@ -87,6 +89,7 @@ class Keeper:
         signal.signal(signal.SIGTERM, lambda *_: self._quit())
         self._selector.register(wake_read, selectors.EVENT_READ, lambda: os.read(wake_read, 4096))
         self._selector.register(listener, selectors.EVENT_READ, lambda: self._greet(listener.accept()[0]))
+        self._selector.register(self._sessions.listen(), selectors.EVENT_READ, self._sessions.work)
         while self._by_pid or self._ending or not (self._quitting or (self._expired and not self._worker)):
             for key, _ in self._selector.select(self._longest_sleep_s()):
                 if self._selector.get_map().get(key.fd) is key:
@@ -157,6 +160,7 @@ class Keeper:
                     self._kill([process.pid], signal.SIGKILL)
             case "renew" if not self._quitting:
                 self._lease_ends = self._now() + message["lease_s"]
+                self._sessions.sweep()
             case "quit":
                 self._quit()
 
@@ -171,7 +175,9 @@ class Keeper:
             self._fail(process, SpawnError("executable", error.errno or 0))
             return
         try:
-            if "account" in order:
+            if "session" in order:
+                process.pid, process.outcome_fd = self._sessions.start_main(order, marks)
+            elif "account" in order:
                 process.pid, process.outcome_fd = spawning.as_owner(order, marks)
             else:
                 process.pid = spawning.as_ourselves(order, marks)
@@ -235,6 +241,7 @@ class Keeper:
                 # An orphan's tag can be read only until it is reaped.
                 process = main or self._latest.get(tags.tag_of(child.si_pid, self._latest, True) or 0)
                 _, status, usage = os.wait4(child.si_pid, 0)
+                self._sessions.reaped(child.si_pid, status)
                 if process:
                     self._add_usage(process.exit, usage)
                 if main:
@@ -242,12 +249,16 @@ class Keeper:
                     main.exit |= {"status": os.waitstatus_to_exitcode(status), "time": time.monotonic()}
                     self._ending.append(main)
         if self._ending:
-            left = tags.find({process.tag for process in self._ending}) if self._may_have_orphans() else {}
+            ending = {process.tag for process in self._ending}
+            left = tags.find(ending) if self._may_have_orphans() else {}
+            for tag, pid in self._sessions.doomed_guests(ending):
+                left.setdefault(tag, []).append(pid)
             for process in self._ending:
                 if process.tag in left:
                     _note_leftovers(process, left[process.tag])
                     tags.signal_all(left[process.tag], signal.SIGKILL)
                 else:
+                    self._sessions.run_ended(process.tag)
                     self._notice(process, "exited", **process.exit)
             self._ending = [process for process in self._ending if process.tag in left]
 
@@ -262,7 +273,7 @@ class Keeper:
 
     def _may_have_orphans(self) -> bool:
         """Whatever a run leaves behind is now below one of our children, so mostly no search is needed."""
-        return (pids := children.pids()) is None or not self._by_pid.keys() >= pids
+        return (pids := children.pids()) is None or bool(pids.difference(self._by_pid, self._sessions.guests))
 
     def _notice(self, process: Process, kind: str, **details: Any) -> None:
         process.notices.append({"tag": process.tag, "attempt": process.attempt, "kind": kind, **details})

@@ -21,6 +21,15 @@ RETRY_PAUSE_S = 0.01
 MAX_LINE_BYTES = 1 << 30
 
 
+async def connect_in(folder: Path, name: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    # By way of a descriptor, since a socket's path may have only 107 bytes.
+    folder_fd = os.open(folder, os.O_PATH)
+    try:
+        return await asyncio.open_unix_connection(f"/proc/self/fd/{folder_fd}/{name}", limit=MAX_LINE_BYTES)
+    finally:
+        os.close(folder_fd)
+
+
 class KeeperLink:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, greeting: Message) -> None:
         self._reader = reader
@@ -59,16 +68,11 @@ class KeeperLink:
 
     @classmethod
     async def _greet(cls, folder: Path) -> "KeeperLink | None":
-        # By way of a descriptor, since a socket's path may have only 107 bytes.
-        folder_fd = os.open(folder, os.O_PATH)
         try:
-            path = f"/proc/self/fd/{folder_fd}/{keeper.SOCKET_NAME}"
-            reader, writer = await asyncio.open_unix_connection(path, limit=MAX_LINE_BYTES)
+            reader, writer = await connect_in(folder, keeper.SOCKET_NAME)
             return cls(reader, writer, json.loads(await reader.readuntil()))
         except (FileNotFoundError, ConnectionError, asyncio.IncompleteReadError):
             return None
-        finally:
-            os.close(folder_fd)
 
     def send(self, do: str, **details: Any) -> None:
         """What is sent in one turn of the event loop wakes the keeper once."""

@@ -133,7 +133,7 @@ def hear(run: Run, notice: Notice) -> None:
 
 
 def _report_if_new(run: Run, kind: type[ev.Report], moment: float) -> None:
-    asides = (ev.RunMeasured, ev.LeftoversKilled, ev.RunHealthy, ev.RunUnhealthy)
+    asides = (ev.RunMeasured, ev.LeftoversKilled, ev.RunEntered, ev.RunHealthy, ev.RunUnhealthy)
     last = next(report for report in reversed(run.record.reports) if not isinstance(report, asides))
     if not isinstance(last, kind) and run.elapsed_s(moment) >= last.elapsed_s:
         run.report(kind, moment)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.pools import Pool, is_alive, read, script, until, write
+from tests.terminals import ROOST, Terminal
 
 PROGRAMS = ("sh", "bash", "cat", "sleep", "setsid")
 
@@ -186,3 +187,25 @@ def test_a_killed_job_leaves_none_of_apptainers_files_or_helpers(pool, submit, i
     until(lambda: not pool.client.queue(cluster))
     assert len(family) > 1 and not any(map(is_alive, family))
     until(lambda: not spare.exists())
+
+
+def test_a_shell_enters_the_jobs_container_and_ends_with_it(pool, submit, tmp_path):
+    lines = "should_transfer_files = YES", "container_target_dir = /srv", "environment = COLOUR=teal"
+    cluster = submit(f"echo made > file; echo > {tmp_path}/ready; exec sleep 600", *lines)
+    until(lambda: read("ready"))
+    assert pool.roost("shell", cluster, "--", "cat", "/greeting", "-", input="typed").stdout.endswith(
+        "image\ntyped"
+    )
+    with Terminal(*ROOST, "shell", cluster, SHELL="/usr/bin/fish") as terminal:
+        terminal.expect("[$#>] ")
+        assert (
+            terminal.ask("cat /greeting file; echo $PWD $COLOUR $0") == "from the image\nmade\n/srv teal bash"
+        )
+        terminal.type("sh -c 'echo asl''eep; exec sleep 600'\n")
+        terminal.expect("asleep")
+        terminal.type("\x03")
+        family = family_of(int(terminal.ask("echo $$")))
+        pool.client.remove(cluster)
+        assert terminal.status() == 1
+    until(lambda: not pool.client.queue(cluster))
+    assert not any(map(is_alive, family))

@@ -1,0 +1,1 @@
+"""Terminals and pipes of processes in jobs. The keeper holds them, so they outlive the worker."""
