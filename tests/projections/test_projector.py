@@ -162,7 +162,8 @@ def test_files_damaged_under_a_running_or_a_stopped_projector_change_no_answer(m
 
 
 def test_memory_that_a_large_fold_took_is_given_back_even_after_a_rebuild(make_pool):
-    pool, jobs = make_pool(), 200_000
+    # In a process that it shared, the scheduler's copy of the jobs would count too.
+    pool, jobs = make_pool(split_services=True), 200_000
     text = "executable=/bin/true\narguments=$(Process)\noutput=out.$(Process)\nrequirements=false\nqueue {}"
     pool.submit(text.format(1))
     list(pool.client.rebuild())
