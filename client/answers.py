@@ -1,14 +1,13 @@
 """Taking the pool's answers: the projections' as rows, and warnings as lines for the user."""
 
 import json
-import logging
 from collections.abc import AsyncIterator, Callable, Iterable
-from dataclasses import fields
 from datetime import UTC, date, datetime
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast, get_args
 
 from roost.events.errors import RefusedError, RoostError
+from roost.formats.lazy_dataclasses import field_types
 from roost.protocol.calls import Request
 from roost.protocol.commands import SyncUserLogs
 from roost.protocol.connection import Connection
@@ -39,6 +38,8 @@ class Source(Protocol):
 
 def tell(text: str) -> None:
     """On standard error, unless the program has set up logging."""
+    import logging
+
     logging.getLogger("roost").warning("%s", text)
 
 
@@ -140,5 +141,5 @@ def _time_or_text(parse: Callable[[str], object], text: str) -> object:
 
 @cache
 def _fields_of(kind: Any) -> tuple[list[str], list[str]]:
-    times = [field.name for field in fields(kind) if datetime in (field.type, *get_args(field.type))]
-    return [field.name for field in fields(kind)], times
+    types = field_types(kind)
+    return list(types), [name for name, each in types.items() if datetime in (each, *get_args(each))]

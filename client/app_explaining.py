@@ -1,10 +1,10 @@
 """Why an app, or one of its instances, is as it is. The scheduler explains an instance that waits."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
+from roost.formats.lazy_dataclasses import replace
 from roost.protocol.apps import App, Instance
 from roost.protocol.commands import Explanation
 

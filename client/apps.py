@@ -1,14 +1,14 @@
 """`client.app`: starting and steering apps. The views of the client show them."""
 
-import asyncio
 import json
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
 from roost.events.errors import WaitTimeoutError
+from roost.formats.lazy_dataclasses import replace
+from roost.protocol import waiting
 from roost.protocol.apps import App, AppChange, ChangeApp
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class AsyncAppClient:
     async def wait(self, name: str, *, timeout_s: float | None = None) -> App:
         """Wait until the app has just the wanted instances, all healthy, or is stalled or deleted."""
         try:
-            async with asyncio.timeout(timeout_s):
+            async with waiting.timeout(timeout_s):
                 while True:
                     position = await self._views.position()
                     if _has_settled(app := await self._views.app_status(name)):

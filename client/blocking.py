@@ -1,69 +1,26 @@
-"""The synchronous API is the asynchronous one, run on a thread of its own."""
+"""The synchronous API is the asynchronous one, run in place: see `roost.protocol.waiting`."""
 
-import asyncio
 import functools
-import os
-import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
-
-CANCEL_AGAIN_S = 0.1
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 Inner = TypeVar("Inner")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
 
-class LoopThread:
-    """An event loop that outlives each call, so a connection stays open and works inside another loop."""
+class Runner(Protocol):
+    """An `InPlace` or a `LoopThread`."""
 
-    def __init__(self) -> None:
-        # A forked child has its parent's loop without the thread, so it starts one of its own.
-        self._by_process: dict[int, tuple[asyncio.AbstractEventLoop, threading.Thread]] = {}
-
-    @property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        if (pid := os.getpid()) not in self._by_process:
-            loop = asyncio.new_event_loop()
-            thread = threading.Thread(target=loop.run_forever, name="roost", daemon=True)
-            if self._by_process.setdefault(pid, (loop, thread))[0] is loop:
-                thread.start()
-            else:
-                loop.close()
-        return self._by_process[pid][0]
-
-    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
-
-    def iterate(self, items: AsyncIterator[Result]) -> Iterator[Result]:
-        while step := self.run(_next_of(items)):
-            yield step[0]
-
-    def stop(self, last_work: Callable[[], Coroutine[Any, Any, None]] | None = None) -> None:
-        if not self._loop.is_closed():
-            # A call cut short by Ctrl-C may still be unwinding, which the loop would complain of.
-            self._loop.set_exception_handler(lambda loop, context: None)
-            self.run(_wind_up(last_work))
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._by_process[os.getpid()][1].join()
-            self._loop.close()
-
-    def settle(self) -> None:
-        """Wait until the thread has nothing left to do, such as closing an answer that was not read out."""
-        if os.getpid() in self._by_process and not self._loop.is_closed():
-            self.run(_other_tasks_ended())
+    def run(self, work: Coroutine[Any, Any, Result], /) -> Result: ...
 
 
 class Blocking(Generic[Inner]):
     """Base of a synchronous class whose methods are `blocking` versions of `inner`'s."""
 
-    def __init__(self, inner: Inner, loop: LoopThread | None = None) -> None:
+    def __init__(self, inner: Inner, runner: Runner) -> None:
         self._inner = inner
-        self._loop = loop or LoopThread()
+        self._runner = runner
 
 
 def blocking(
@@ -71,7 +28,7 @@ def blocking(
 ) -> Callable[Concatenate[Blocking[Any], Arguments], Result]:
     @functools.wraps(method)
     def call(self: Blocking[Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return self._loop.run(method(self._inner, *args, **kwargs))
+        return self._runner.run(method(self._inner, *args, **kwargs))
 
     return call
 
@@ -81,29 +38,14 @@ def blocking_iterator(
 ) -> Callable[Concatenate[Blocking[Any], Arguments], Iterator[Result]]:
     @functools.wraps(method)
     def call(self: Blocking[Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Iterator[Result]:
-        return self._loop.iterate(method(self._inner, *args, **kwargs))
+        return _iterate(self._runner, method(self._inner, *args, **kwargs))
 
     return call
 
 
-async def _wind_up(last_work: Callable[[], Coroutine[Any, Any, None]] | None) -> None:
-    """A task that outlived its loop would fail noisily when it is collected."""
-    if last_work:
-        await last_work()
-    # One may swallow a cancellation, or connect again before it gets one.
-    while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks, timeout=CANCEL_AGAIN_S)
-    await asyncio.get_running_loop().shutdown_asyncgens()
-
-
-async def _other_tasks_ended() -> None:
-    while True:
-        await asyncio.sleep(0)
-        if not (tasks := asyncio.all_tasks() - {asyncio.current_task()}):
-            return
-        await asyncio.wait(tasks)
+def _iterate(runner: Runner, items: AsyncIterator[Result]) -> Iterator[Result]:
+    while step := runner.run(_next_of(items)):
+        yield step[0]
 
 
 async def _next_of(items: AsyncIterator[Result]) -> tuple[Result] | None:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +9,7 @@ from roost.client import answers
 from roost.client.answers import At
 from roost.client.blocking import Blocking, blocking
 from roost.events.errors import RefusedError
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol import clouds
 from roost.protocol.calls import Request
 from roost.protocol.clouds import Cloud as Cloud

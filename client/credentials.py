@@ -1,6 +1,5 @@
 """Letting users and machines into a shared pool, and shutting them out."""
 
-import asyncio
 import json
 import secrets
 from dataclasses import dataclass
@@ -10,11 +9,12 @@ from typing import Literal
 from roost.client.answers import from_service
 from roost.client.blocking import Blocking, blocking
 from roost.events.errors import RoostError
-from roost.protocol import roster
+from roost.protocol import roster, waiting
 from roost.protocol.addresses import Address, address_in_token, make_token
 from roost.protocol.commands import ListServices
-from roost.protocol.connection import Connection, until_accepted
+from roost.protocol.connection import Connection
 from roost.protocol.home import Home, write_private
+from roost.protocol.loop_transport import until_accepted
 
 JOIN_TOKEN_LIFETIME_S = 24 * 3600
 
@@ -91,7 +91,7 @@ def log_in(home: Home, token: str) -> Address:
         finally:
             await connection.close()
 
-    asyncio.run(try_it())
+    waiting.InPlace().run(try_it())
     home.path.mkdir(0o700, parents=True, exist_ok=True)
     write_private(home.login_file, address.encode())
     return address

@@ -1,15 +1,14 @@
 """Why a job, a workflow or a node is where it is: from the services while it is live, then from the views."""
 
-import asyncio
 import contextlib
 import json
-from dataclasses import replace
 
 from roost.client import app_explaining, fetching
 from roost.client.answers import Source
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
-from roost.protocol import commands, steering
+from roost.formats.lazy_dataclasses import replace
+from roost.protocol import commands, steering, waiting
 from roost.protocol.commands import Explanation, FunnelStep
 from roost.protocol.rows import Node
 from roost.protocol.selection import JobRange
@@ -32,7 +31,7 @@ async def why(source: Source, views: AsyncViews, subject: str) -> Explanation:
         return replace(found, reason=await _workflow(source, views, cluster))
     # The scheduler's word on a queued job must not wait for the views.
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(NOTES_PATIENCE_S):
+        async with waiting.timeout(NOTES_PATIENCE_S):
             notes = await fetching.notes_for_why(views, found.job)
             return replace(found, reason="\n".join([found.reason, *notes]))
     return found

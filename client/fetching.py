@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 
@@ -11,6 +10,7 @@ from roost.client.answers import Source
 from roost.client.files import replacing
 from roost.client.views import AsyncViews
 from roost.events.errors import RoostError
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.kept import KeptFile, ListKept, ReadKept
 from roost.protocol.selection import JobIds
 

@@ -1,30 +1,31 @@
 """`Client` and `AsyncClient`: submit jobs to a running pool, steer them, and look at it."""
 
-import asyncio
 import contextlib
 import json
 import os
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from roost.client import answers
 from roost.client.blocking import blocking, blocking_iterator
 from roost.client.sharing import AsyncSharing, Sharing
 from roost.events.errors import NotNowError, WaitTimeoutError
-from roost.protocol import commands, queries
+from roost.protocol import commands, queries, waiting
 from roost.protocol.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.selection import NO_JOBS, JobIds, JobRange, Selection
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from roost.client.apps import AppClient, AsyncAppClient
     from roost.client.clouds import AsyncClouds, Clouds
     from roost.client.credentials import AsyncCredentials, Credentials
     from roost.client.fetching import LeftBehind
+    from roost.client.loop_thread import LoopThread
     from roost.client.operations import AsyncOperations, Operations
     from roost.client.submitting import Submitted
     from roost.client.workflows import AsyncDagClient, DagClient
@@ -108,10 +109,12 @@ class AsyncClient(AsyncSharing):
         held if one does not.
         """
         # Loaded here so that commands which only look at the pool start sooner.
-        from roost.client import python_values, submitting
+        from roost.client import submitting
         from roost.formats.submit import Description
 
         if isinstance(description, Mapping):
+            from roost.client import python_values
+
             description = python_values.describe(description, count, items)
         elif count != 1 or items is not None:
             raise TypeError("count and items go with a mapping; a submit file has its own queue statement")
@@ -280,11 +283,13 @@ class AsyncClient(AsyncSharing):
         to: str | os.PathLike[str] = ".",
         run: int | None = None,
         overwrite: bool = False,
-    ) -> list[Path]:
+    ) -> list["Path"]:
         """Bring those files, or outputs that could not land, from the machine that keeps them.
 
         They are of the last run that left any, unless `run` says which. Several jobs get a folder each.
         """
+        from pathlib import Path
+
         from roost.client import fetching
 
         return await fetching.fetch(self._connection, self, jobs, Path(to), run, overwrite)
@@ -303,7 +308,7 @@ class AsyncClient(AsyncSharing):
         """How many held jobs the selection's workflows wait for, if nothing else is left to happen."""
         # Waiting must work while the views are being rebuilt.
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(HOLD_UP_EVERY_S):
+            async with waiting.timeout(HOLD_UP_EVERY_S):
                 if clusters := await answers.all_lines(self._connection, queries.FindHoldUp(selection)):
                     progress, _ = await self._progress(commands.Wait(Selection.of(clusters), 0.0))
                     return progress.held if progress.settled else 0
@@ -328,21 +333,29 @@ class Client(Sharing):
     """`AsyncClient`, for code that is not asynchronous. Threads may share one."""
 
     _inner: AsyncClient
+    _asynchronous = AsyncClient
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        super().__init__(AsyncClient(home))
+        self._in_place = waiting.InPlace()
+        super().__init__(self._asynchronous(home), self._in_place)
+
+    @cached_property
+    def _loop(self) -> "LoopThread":
+        from roost.client.loop_thread import LoopThread
+
+        return LoopThread()
 
     @cached_property
     def dag(self) -> "DagClient":
         from roost.client.workflows import DagClient
 
-        return DagClient(self._inner.dag, self._loop)
+        return DagClient(self._inner.dag, self._runner)
 
     @cached_property
     def app(self) -> "AppClient":
         from roost.client.apps import AppClient
 
-        return AppClient(self._inner.app, self._loop)
+        return AppClient(self._inner.app, self._runner)
 
     @cached_property
     def credentials(self) -> "Credentials":
@@ -354,7 +367,7 @@ class Client(Sharing):
     def clouds(self) -> "Clouds":
         from roost.client.clouds import Clouds
 
-        return Clouds(self._inner.clouds, self._loop)
+        return Clouds(self._inner.clouds, self._runner)
 
     @cached_property
     def operations(self) -> "Operations":
@@ -369,7 +382,10 @@ class Client(Sharing):
         self.close()
 
     def close(self) -> None:
-        self._loop.stop(self._inner.close)
+        self._in_place.is_stopped = True
+        self._in_place.run(self._inner.close())
+        if "_loop" in vars(self):
+            self._loop.stop(self._inner.close)
 
     @property
     def user(self) -> str:

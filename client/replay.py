@@ -1,11 +1,11 @@
 """Stepping through a log, forward and back."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from roost.client import answers
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol import queries
 from roost.protocol.rows import Job, LoggedEvent, Machine, Node, Run, Step, Summary, Workflow
 from roost.protocol.selection import JobIds, Selection

@@ -1,10 +1,8 @@
 """Asking the scheduler how the pool is shared, and changing that."""
 
-import asyncio
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,7 +11,8 @@ from roost.client.blocking import blocking
 from roost.client.files import replacing
 from roost.client.views import AsyncViews, Views
 from roost.events.errors import NoPoolError, RoostError
-from roost.protocol import sharing
+from roost.formats.lazy_dataclasses import dataclass
+from roost.protocol import sharing, waiting
 from roost.protocol.calls import Request
 from roost.protocol.selection import JobIds, JobRange, Selection
 from roost.protocol.sharing import Account, ActOnMachine, MachineDetail, RunDetail, ShortReason
@@ -126,7 +125,7 @@ class AsyncSharing(AsyncViews):
 
     async def _ask(self, request: Request, timeout_s: float | None = None) -> Any:
         try:
-            async with asyncio.timeout(timeout_s):
+            async with waiting.timeout(timeout_s):
                 return json.loads(await self._source.ask(request))
         except TimeoutError:
             raise NoPoolError(f"the pool's scheduler has not answered for {timeout_s} s") from None

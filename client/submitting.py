@@ -3,20 +3,17 @@
 A small one that does not use its cluster's number takes all three steps in one call.
 """
 
-import asyncio
 import contextlib
 import json
 import os
-import socket
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
 
 from roost.client import answers
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError, RoostError
+from roost.formats.lazy_dataclasses import dataclass, replace
 from roost.formats.submit import Context, Description, Submission
-from roost.protocol import commands, parts
+from roost.protocol import commands, parts, waiting
 from roost.protocol.addresses import read_address
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
@@ -54,13 +51,14 @@ def local_context(
         # A workflow's scripts reach a shared pool by this login, however the submitter named it.
         variables["ROOST_HOME"] = str(home.path)
     # os.umask can only read the mask by changing it, which other threads would see.
-    umask = Path("/proc/self/status").read_bytes().partition(b"\nUmask:")[2].split()[0]
+    with open("/proc/self/status", "rb") as status:
+        umask = status.read().partition(b"\nUmask:")[2].split()[0]
     return Context(
         cluster=cluster,
         cwd=os.path.abspath(cwd or "."),
         environ=variables,
         umask=int(umask, 8),
-        host=address.domain if address else socket.gethostname(),
+        host=address.domain if address else os.uname().nodename,
     )
 
 
@@ -82,7 +80,7 @@ async def submit(
     cluster = await reserve(connection, after)
     try:
         await _check_awaited(connection, after)
-        submission = await asyncio.to_thread(description.expand, replace(context, cluster=cluster))
+        submission = await waiting.to_thread(description.expand, replace(context, cluster=cluster))
         if submission.count == 0:
             raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
         warnings = await send(connection, cluster, submission)

@@ -1,14 +1,11 @@
 """Looking at a pool, or at an exported log, now or as of any event."""
 
-import asyncio
 import contextlib
-import gzip
 import json
 import os
 from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roost.client import answers
@@ -19,7 +16,7 @@ from roost.client.files import replacing
 from roost.client.replay import AsyncReplay, Replay
 from roost.client.workflow_views import AsyncWorkflowViews
 from roost.events.errors import RefusedError, RoostError
-from roost.protocol import queries
+from roost.protocol import queries, waiting
 from roost.protocol.queries import Grouping, Order, Scope, SqlFormat
 from roost.protocol.rows import (
     Column,
@@ -288,10 +285,12 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
 
     async def export(self, path: str | os.PathLike[str]) -> int:
         """Write the log to a file, gzipped if its name ends in `.gz`. Returns the number of events."""
+        import gzip
+
         header = b""
         # It holds the environments that its maker may see.
         with replacing(path, 0o600) as plain:
-            is_gzipped = Path(path).suffix == ".gz"
+            is_gzipped = os.path.splitext(path)[1] == ".gz"
             with gzip.GzipFile("", "wb", 3, plain) if is_gzipped else plain as file:
                 async for page in self._source.pages(queries.ExportLog()):
                     header = header or page.partition(b"\n")[0]
@@ -311,7 +310,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
 
         # A command must work while the views are away.
         with contextlib.suppress(TimeoutError, RoostError):
-            async with asyncio.timeout(LOOK_FOR_NAMES_S):
+            async with waiting.timeout(LOOK_FOR_NAMES_S):
                 for name in constraints.names_to_look_for(constraint):
                     if name not in self._names_looked_for:
                         self._names_looked_for.add(name)
@@ -362,4 +361,4 @@ class Views(Blocking[AsyncViews]):
 
     def replay(self, jobs: JobIds | None = None) -> Replay:
         """A replay of the pool's events, or of those of some jobs. It stands before the first."""
-        return Replay(self._inner.replay(jobs), self._loop)
+        return Replay(self._inner.replay(jobs), self._runner)

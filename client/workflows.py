@@ -1,18 +1,18 @@
 """`client.dag`: submitting and steering workflows. `roost.formats.dag` is slow to load, so it comes late."""
 
-import asyncio
 import hashlib
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from roost.client import answers, explaining, rerunning
 from roost.client.blocking import Blocking, blocking
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
-from roost.protocol import calls, steering
+from roost.formats.lazy_dataclasses import dataclass
+from roost.protocol import calls, steering, waiting
 from roost.protocol.connection import Connection
 from roost.protocol.selection import JobIds
 
@@ -89,7 +89,7 @@ class AsyncDagClient:
         await self._refuse_if_running(os.path.normpath(os.path.join(folder, file)))
         submit_file = os.path.join(folder, chosen.file(".condor.sub"))
         is_first = not os.path.exists(submit_file)
-        prepared = await asyncio.to_thread(dag.prepare, chosen, folder, variables)
+        prepared = await waiting.to_thread(dag.prepare, chosen, folder, variables)
         try:
             submitted = await self._submit(submit_file, cwd=folder, environ=variables, after=after)
         except RefusedError:

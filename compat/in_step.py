@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator
 
 from roost.client import answers, pool
-from roost.client.views import Views
 from roost.protocol import commands, queries
 from roost.protocol.calls import Request
 from roost.protocol.connection import Connection
@@ -47,5 +46,4 @@ class AsyncClient(pool.AsyncClient):
 
 
 class Client(pool.Client):
-    def __init__(self) -> None:
-        Views.__init__(self, AsyncClient())
+    _asynchronous = AsyncClient

@@ -1,15 +1,15 @@
 """Where a pool's brokers are and who the holder is to them, as a file or as a token to hand on."""
 
-import base64
 import json
-import logging
-import ssl
-import zlib
+import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from roost.events.errors import RoostError
+
+if TYPE_CHECKING:
+    import logging
+    import ssl
 
 # A pool's own authority signs nothing but its brokers' certificates. So they all bear one name, and stay
 # good at whatever address a broker is reached.
@@ -19,9 +19,6 @@ MAX_TOKEN_BYTES = 64 * 1024
 
 TokenKind = Literal["user", "worker", "head"]
 _TAKEN_BY = {"user": "roost login", "worker": "roost worker --join", "head": "roost up --join"}
-
-# asyncio says this at the end of each connection that nats-py has upgraded to TLS, and it means nothing.
-logging.getLogger("asyncio").addFilter(lambda record: "eof_received() has no effect" not in str(record.msg))
 
 
 class Address(NamedTuple):
@@ -45,14 +42,23 @@ class Address(NamedTuple):
         found |= {"dont_randomize": True, "inbox_prefix": inbox_prefix(self.user)}  # type: ignore[dict-item]
         if not self.authority:
             return found
-        return {
-            **found,
-            "tls": ssl.create_default_context(cadata=self.authority),
-            "tls_hostname": BROKER_NAME,
-        }
+        import logging
+
+        logging.getLogger("asyncio").addFilter(_means_something)
+        return {**found, "tls": self.tls_context(), "tls_hostname": BROKER_NAME}
+
+    def tls_context(self) -> "ssl.SSLContext":
+        import ssl
+
+        return ssl.create_default_context(cadata=self.authority)
 
     def encode(self) -> bytes:
         return json.dumps(self._asdict()).encode()
+
+
+def _means_something(record: "logging.LogRecord") -> bool:
+    """asyncio says this at the end of each connection that nats-py has upgraded to TLS."""
+    return "eof_received() has no effect" not in str(record.msg)
 
 
 def inbox_prefix(user: str) -> str:
@@ -60,23 +66,30 @@ def inbox_prefix(user: str) -> str:
     return f"_INBOX_{user.encode().hex()}"
 
 
-def read_address(path: Path) -> Address:
-    return Address(**json.loads(path.read_bytes()))
+def read_address(path: str | os.PathLike[str]) -> Address:
+    with open(path, "rb") as file:
+        return Address(**json.loads(file.read()))
 
 
 def make_token(kind: TokenKind, content: dict[str, Any]) -> str:
+    import base64
+    import zlib
+
     packed = zlib.compress(json.dumps(content).encode(), 9)
     return f"{TOKEN_PREFIX}{kind}-{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 
 def read_token(kind: TokenKind, given: str) -> dict[str, Any]:
     """`given` is a token, which may have been wrapped on its way, or the name of a file that holds one."""
+    import base64
+    import zlib
+
     from roost.formats.text import read_text
 
     text = given.strip()
     if not text.startswith(TOKEN_PREFIX):
         try:
-            text = read_text(Path(given), MAX_TOKEN_BYTES)
+            text = read_text(os.path.join(os.curdir, given), MAX_TOKEN_BYTES)
         except ValueError:
             raise RoostError(
                 f"that is neither a token, {TOKEN_PREFIX}..., nor a file that can be read"

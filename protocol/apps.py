@@ -1,10 +1,9 @@
 """What clients ask about apps, and the rows of the answers."""
-# ruff: noqa: RUF009
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.calls import Request
 from roost.protocol.queries import Query
 from roost.protocol.rows import column

@@ -9,12 +9,12 @@ services validate them.
 """
 
 import json
-from dataclasses import dataclass, make_dataclass
 from enum import StrEnum
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self
 
 from roost.events.errors import RefusedError
+from roost.formats.lazy_dataclasses import dataclass
 
 SUBJECT_PREFIX = "roost."
 ID_HEADER = "Roost-Call"
@@ -72,7 +72,7 @@ class MachineRequest(Request):
     def at(cls, machine: str) -> type[Self]:
         """The request as one machine's worker takes it, on a subject of its own."""
         namespace = {"subject": f"{cls.subject}.{machine}", "__doc__": cls.__doc__}
-        return make_dataclass(cls.__name__, [], bases=(cls,), namespace=namespace, frozen=True)
+        return dataclass(frozen=True)(type(cls.__name__, (cls,), namespace))
 
 
 def encode(value: Any, *, as_ascii: bool = True) -> bytes:

@@ -1,10 +1,9 @@
 """What clients ask of the cloud service, and the answers. Its times are seconds since 1970."""
-# ruff: noqa: RUF009
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.calls import Request
 from roost.protocol.queries import Query
 from roost.protocol.rows import column

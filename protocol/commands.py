@@ -1,8 +1,8 @@
 """What clients ask of the scheduler, of access and of the supervisor, and the answers."""
 
-from dataclasses import dataclass, field
 from typing import Literal
 
+from roost.formats.lazy_dataclasses import dataclass, field
 from roost.protocol.calls import MachineRequest, Request
 from roost.protocol.selection import JobRange, Selection
 

@@ -1,8 +1,8 @@
 """Asking a worker for the files that it keeps of a run that is over."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.calls import MachineRequest
 
 

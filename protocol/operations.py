@@ -1,8 +1,8 @@
 """What is asked of a supervisor about the pool's health. Times are seconds since 1970."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.calls import Request
 from roost.protocol.commands import ServiceInfo
 from roost.protocol.selection import JobRange

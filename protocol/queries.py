@@ -4,9 +4,9 @@ An answer is lines of JSON, each one of the `rows`, unless its request says othe
 middle of a line.
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.calls import Request
 from roost.protocol.selection import JobRange, Selection
 

@@ -1,8 +1,8 @@
 """Requests about who may connect to a shared pool. The caller makes each password; the pool keeps a hash."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.calls import Request
 
 Role = Literal["user", "admin", "token", "machine"]

@@ -3,12 +3,11 @@
 A field that is a `column` is the SQL column of that name, and this is the one place that describes it. In the
 views of a user log, any field that it does not record is None.
 """
-# ruff: noqa: RUF009
 
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from roost.formats.lazy_dataclasses import dataclass, field
 from roost.protocol.commands import Stored
 
 # As in the lifecycle, which a one-shot command does not load.

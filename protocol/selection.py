@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from roost.events.errors import RoostError
+from roost.formats.lazy_dataclasses import dataclass
 
 MAX_NUMBER = 2**31 - 1
 

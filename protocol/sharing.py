@@ -1,8 +1,8 @@
 """What clients ask of the scheduler about sharing the pool and protecting it, and the answers."""
 
-from dataclasses import dataclass, field
 from typing import Literal
 
+from roost.formats.lazy_dataclasses import dataclass, field
 from roost.protocol.calls import Request
 from roost.protocol.selection import JobRange, Selection
 

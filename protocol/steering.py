@@ -1,8 +1,8 @@
 """What clients ask of the workflow service. A workflow is named by its manager job's cluster."""
 
-from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from roost.formats.lazy_dataclasses import dataclass, field
 from roost.protocol.calls import Request
 
 NodeAction = Literal["cancel", "skip", "rerun"]

@@ -164,7 +164,7 @@ __all__ = [
 
 def open_log(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "Views":
     """The views of an exported log, or of one or more HTCondor user logs. It needs no pool."""
-    from roost.client.blocking import LoopThread
+    from roost.client.loop_thread import LoopThread
     from roost.client.views import Views
 
     views = Views(open_log_async(path, *more), loop := LoopThread())

@@ -1,12 +1,10 @@
 """The one client that all of a process's bindings share."""
 
 import functools
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roost.client.blocking import blocking
 from roost.client.pool import Client
-from roost.client.views import Views
 from roost.compat.in_step import AsyncClient
 
 if TYPE_CHECKING:
@@ -33,8 +31,7 @@ class _AsyncPool(AsyncClient):
 class Pool(Client):
     """The steps of a submission are apart here, since a transaction names a cluster before it commits."""
 
-    def __init__(self, home: Path) -> None:
-        Views.__init__(self, _AsyncPool(home))
+    _asynchronous = _AsyncPool
 
     reserve = blocking(_AsyncPool.reserve)
     send = blocking(_AsyncPool.send)

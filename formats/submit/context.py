@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from roost.formats.errors import FormatError, show
+from roost.formats.lazy_dataclasses import dataclass
 from roost.formats.submit.quoting import split_words, unquote
 from roost.formats.text import read_stream, read_text
 

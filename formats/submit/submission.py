@@ -1,10 +1,10 @@
 """The jobs that a description expands to, as shared attributes plus columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 
 from roost.formats.classad import ClassAd, Stored
+from roost.formats.lazy_dataclasses import dataclass, field
 from roost.formats.submit.columns import Column, collapse
 
 # A run of jobs this long keeps a group to itself. Shorter neighbours are merged, so that a file with a queue

@@ -7,12 +7,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, BinaryIO
 
 from roost.formats.errors import FormatError
+from roost.formats.lazy_dataclasses import dataclass
 
 if TYPE_CHECKING:
     from roost.formats.userlog.fields import Attributes

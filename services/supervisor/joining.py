@@ -12,8 +12,9 @@ from typing import Any, NoReturn
 
 from roost.events.errors import CredentialsError, RoostError
 from roost.protocol.addresses import Address, address_in_token, read_address
-from roost.protocol.connection import NEW_CREDENTIALS_PATIENCE_S, Connection, until_accepted
+from roost.protocol.connection import Connection
 from roost.protocol.home import Home, write_private
+from roost.protocol.loop_transport import NEW_CREDENTIALS_PATIENCE_S, until_accepted
 from roost.protocol.roster import Enrolled, Join
 from roost.services.model.settings import Settings
 from roost.services.platform import accounts, cgroups, syncing

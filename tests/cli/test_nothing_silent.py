@@ -189,7 +189,7 @@ async def test_a_silent_scheduler_is_named_and_the_outcome_called_unknown(pool, 
     monkeypatch.setattr(connection, "TELL_OF_SILENCE_S", 0)
     monkeypatch.setattr(connection.Connection.ask, "__defaults__", (1.0,))
     async with api.AsyncClient() as client:
-        await client._connection._connected()
+        await client.services()
         os.kill(scheduler, signal.SIGSTOP)
         try:
             with pytest.raises(api.OutcomeUnknownError, match="check with `roost q`"):
@@ -205,11 +205,8 @@ async def test_a_silent_scheduler_is_named_and_the_outcome_called_unknown(pool, 
 
 
 async def test_a_service_that_never_finishes_is_named_and_given_up(monkeypatch, tmp_path, caplog):
-    class Pending:
-        headers = {calls.STATUS_HEADER: calls.Status.PENDING}  # noqa: RUF012
-
     async def exchange(self, call, headers):
-        return Pending
+        return calls.Status.PENDING, b""
 
     monkeypatch.setattr(connection.Connection, "_exchange", exchange)
     monkeypatch.setattr(connection, "TELL_OF_WORK_S", 0)
@@ -226,7 +223,7 @@ def test_a_wait_for_a_job_that_cannot_start_says_why(pool, roost, monkeypatch):
     assert f"Waiting for 1 job(s): 1 idle. `roost why {cluster}`" in said
 
 
-@pytest.mark.parametrize("module", ["typer", "roost.cli.options", "nats"])
+@pytest.mark.parametrize("module", ["typer", "roost.cli.options", "roost.client.pool"])
 def test_ctrl_c_is_quiet_while_the_command_loads(module):
     program = f"""
 import runpy, signal, sys

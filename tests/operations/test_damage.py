@@ -14,8 +14,9 @@ from roost import NoPoolError, RoostError
 from roost.events import log
 from roost.protocol import queries
 from roost.protocol.addresses import read_address
-from roost.protocol.connection import Connection, connect_once
+from roost.protocol.connection import Connection
 from roost.protocol.home import Home
+from roost.protocol.loop_transport import connect_once
 from roost.services.runtime import objects
 from roost.services.supervisor import control
 from roost.services.supervisor.broker import blocks, damage, find_broker

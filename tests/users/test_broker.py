@@ -11,7 +11,7 @@ from roost.events import log
 from roost.protocol import calls, commands, roster
 from roost.protocol.addresses import address_in_token, inbox_prefix, read_address
 from roost.protocol.calls import INFO_HEADER
-from roost.protocol.connection import until_accepted
+from roost.protocol.loop_transport import until_accepted
 from roost.protocol.selection import Selection
 from roost.services.runtime import objects
 from tests.pools import PATIENCE_S

@@ -18,8 +18,8 @@ from nats.js import api
 from roost.events import log
 from roost.events.errors import NoPoolError, RoostError
 from roost.protocol.addresses import read_address
-from roost.protocol.connection import connect_once
 from roost.protocol.home import Home
+from roost.protocol.loop_transport import connect_once
 from roost.services.runtime import launch, objects, roster
 from roost.services.runtime.heads import read_head
 from roost.services.supervisor.backups import backup_file

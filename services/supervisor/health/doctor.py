@@ -13,8 +13,9 @@ from roost.events.errors import CredentialsError, RoostError
 from roost.protocol import sharing
 from roost.protocol.addresses import Address, read_address
 from roost.protocol.commands import ServiceInfo
-from roost.protocol.connection import Connection, until_accepted
+from roost.protocol.connection import Connection
 from roost.protocol.home import Home
+from roost.protocol.loop_transport import until_accepted
 from roost.protocol.operations import Examination, Examine, Vitals, clock_ahead_s
 from roost.services.model.settings import Settings
 from roost.services.platform import disks
