@@ -27,6 +27,7 @@ USUAL = (
     "classads",
     "rebuild",
     "startup",
+    "recipe",
     "growth",
     "idle",
     "sync",

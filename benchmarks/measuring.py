@@ -39,8 +39,7 @@ class Bench:
     def peer(self, name: str, workload: str, count: int) -> dict[str, float]:
         """The figures of a workload in `peers/`, measured once in a run. Empty if the peer is absent.
 
-        For example, HTCondor's `history` gives `query_s` and `sum_s`, its `bulk` gives `list_s`, and its
-        `footprint` gives `condor_q_s`.
+        For example, HTCondor's `history` gives `query_s` and `sum_s`, and its `bulk` gives `list_s`.
         """
         return peers.run(name, workload, count) if name in self.peers else {}
 

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from benchmarks import htcondor_tools
 from benchmarks.measuring import JOB, PAUSE_S, SLOTS, WAITING, expect, median_seconds, seconds, wait_until
 from benchmarks.peers.running import Result, arguments, isolate_network, memory_mb, process_tree
 
@@ -25,13 +26,14 @@ TUNED = [
     "SCHEDD_INTERVAL_TIMESLICE = 1",
     "DAGMAN_USER_LOG_SCAN_INTERVAL = 1",
     "DAGMAN_MAX_SUBMITS_PER_INTERVAL = 1000",
+    "DAGMAN_QUEUE_UPDATE_INTERVAL = 1",
     "NUM_SLOTS = $(NUM_CPUS)",
     "SLOT_TYPE_1 = cpus=1",
     "SLOT_TYPE_1_PARTITIONABLE = false",
     "NUM_SLOTS_TYPE_1 = $(NUM_CPUS)",
 ]
 # With the default intervals these measure only timers. The others are no faster when tuned.
-TUNED_WORKLOADS = ("latency", "chain", "bag")
+TUNED_WORKLOADS = ("latency", "chain", "bag", "commands", "recipe")
 NEGOTIATOR_REST_S = 21  # just over the default NEGOTIATOR_CYCLE_DELAY
 SUBMISSION_LIMIT = 20_000  # the default MAX_JOBS_PER_SUBMISSION
 OWNERS = 50
@@ -152,9 +154,8 @@ def history(n: int) -> Result:
     return {"query_s": query_s, "sum_s": seconds(sum_per_owner)}
 
 
-def footprint(n: int) -> Result:
-    condor_q_s = median_seconds(lambda: output("condor_q"), n)
-    return {"condor_q_s": condor_q_s, "idle_mb": memory_mb(daemons("condor_"))}
+def footprint(_: int) -> Result:
+    return {"idle_mb": memory_mb(daemons("condor_"))}
 
 
 WORKLOADS: dict[str, Callable[[int], Result]] = {
@@ -165,6 +166,8 @@ WORKLOADS: dict[str, Callable[[int], Result]] = {
     "bag": partial(dag, chained=False),
     "history": history,
     "footprint": footprint,
+    "commands": htcondor_tools.commands,
+    "recipe": htcondor_tools.recipe,
 }
 
 
@@ -175,6 +178,7 @@ def in_fresh_pool(config: list[str]) -> Result:
     try:
         output(tool, "start", name, str(SLOTS), *config)
         shutil.copytree(here.parent, folder / "work/benchmarks")
+        shutil.copytree(htcondor_tools.EXAMPLE, folder / "work/examples/percentage")
         inside = ["python3", "-m", "benchmarks.peers.bench_htcondor", *sys.argv[1:]]
         result: Result = json.loads(output(tool, "run", name, *inside))
         return result
