@@ -43,7 +43,7 @@ class JobAd(NamedTuple):
 
 def job_ads(snapshot: Snapshot, jobs: str) -> Iterator[JobAd]:
     """The ads of a query's jobs, in its order."""
-    rows = snapshot.connection.execute(
+    rows = snapshot.run(
         f"SELECT description, attributes, in_queue, cluster, proc, owner, submit_host, {_FACTS} FROM ({jobs})"
     )
     parts: dict[int, Shared] = {}

@@ -51,17 +51,21 @@ _GROUP_KEYS = {
 
 # Each query, and the tables that must be folded for it.
 NEEDS: dict[type[calls.Request], Needs] = {
-    **dict.fromkeys((queries.ListJobs, queries.ListAds, queries.Summarize, queries.FindHoldUp), Needs.JOBS),
-    **dict.fromkeys((queries.ListWorkflows, queries.ListNodes, queries.ListEdges), Needs.JOBS),
-    **dict.fromkeys((queries.ListRuns, queries.SumGoodput, queries.FindCriticalPath), Needs.RUNS),
-    **dict.fromkeys((queries.ListMachines, ListAppRows, ListCloudRows), Needs.RUNS),
-    **dict.fromkeys((queries.RunSql, queries.ListTables), Needs.RUNS),
-    **dict.fromkeys((queries.Locate, queries.ListEvents, queries.Seek, queries.AwaitEvents), Needs.EVENTS),
+    **dict.fromkeys((queries.ListJobs, queries.ListAds, queries.Summarize), Needs.JOBS),
+    **dict.fromkeys((queries.ListWorkflows, queries.FindHoldUp), Needs.WORKFLOWS | Needs.JOBS),
+    **dict.fromkeys((queries.ListNodes, queries.ListEdges), Needs.WORKFLOWS | Needs.JOBS),
+    **dict.fromkeys((queries.ListRuns, queries.SumGoodput, queries.FindCriticalPath), Needs.ALL),
+    **dict.fromkeys((queries.ListMachines, ListAppRows, ListCloudRows), Needs.ALL),
+    **dict.fromkeys((queries.RunSql, queries.ListTables), Needs.ALL),
+    **dict.fromkeys((queries.ListEvents, queries.Seek, queries.AwaitEvents), Needs.WORKFLOWS),
+    queries.Locate: Needs.NOTHING,
 }
 
 
 def needs(request: calls.Request) -> Needs:
-    return NEEDS.get(type(request), Needs.RUNS)
+    if isinstance(request, queries.ListJobs | queries.Summarize) and request.with_nodes:
+        return Needs.WORKFLOWS | Needs.JOBS
+    return NEEDS.get(type(request), Needs.ALL)
 
 
 def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
@@ -114,7 +118,7 @@ def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
 
 
 def _rows(snapshot: Snapshot, kind: Any, query: str) -> Iterator[bytes]:
-    rows = snapshot.connection.execute(f"SELECT {_as_json(kind)} || chr(10) FROM ({query})")
+    rows = snapshot.run(f"SELECT {_as_json(kind)} || chr(10) FROM ({query})")
     while batch := rows.fetchmany(_ROWS_AT_ONCE):
         yield "".join([line for (line,) in batch]).encode()
 
@@ -133,9 +137,11 @@ def _jobs_in(snapshot: Snapshot, scope: Scope, segments: Sequence[JobSegment] | 
     """The scope's jobs. Of the sealed ones, those in `segments` are enough."""
     if scope == "queue":
         return "(FROM live.jobs WHERE in_queue)"
-    jobs = "store.jobs"
+    # A job that has left the queue is folded, and the view of the others takes longest to plan.
+    table = "folded_jobs" if scope == "history" else "jobs"
+    jobs, live = f"store.{table}", f"live.{table}"
     if segments is not None and snapshot.sealed_jobs:
-        jobs = f"(FROM live.jobs UNION ALL {snapshot.jobs_in(segments[::-1])})" if segments else "live.jobs"
+        jobs = f"(FROM {live} UNION ALL {snapshot.jobs_in(segments[::-1])})" if segments else live
     return f"(FROM {jobs} WHERE NOT in_queue)" if scope == "history" else jobs
 
 

@@ -1,18 +1,18 @@
 """From a selection of jobs to a condition in SQL.
 
 SQL decides a constraint only where it can tell every clause for every job. Otherwise the ClassAd evaluator
-does, and SQL spares it work: it leaves out jobs whose columns rule them out, and groups those that agree in
-every attribute that the constraint can read, so that one of each group is evaluated.
+does, and SQL spares it work: it leaves out jobs whose columns rule them out, and if many are left, groups
+those that agree in every attribute that the constraint can read, so that one of each group is evaluated.
 """
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from roost.events.facts import STATUS_CODES
 from roost.formats.classad import Expr, parse
-from roost.projections.ads import job_ads
+from roost.projections.ads import JobAd, job_ads
 from roost.projections.constraint_sql import translate
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
@@ -20,6 +20,8 @@ from roost.protocol.attributes import KEPT_BY_POOL
 from roost.protocol.selection import MAX_NUMBER, JobRange, Selection
 
 JOB_ID = "((cluster::BIGINT << 32) + proc)"
+# To evaluate so many jobs one by one costs less than to plan the statements that group them.
+FEW_JOBS = 100
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 # The columns that decide the pool's attributes that constraints often name. The others differ job by job.
@@ -68,12 +70,15 @@ def condition(
         may_meet, is_sure = translate(constraint)
         narrowed = " AND ".join([*conditions, *_narrowing(constraint), may_meet])
         candidates = f"FROM {jobs} WHERE {narrowed}"
-        if snapshot.rows(f"SELECT 1 {candidates} AND NOT ({is_sure}) LIMIT 1"):
-            conditions.append(_meets(snapshot, constraint, candidates, order, limit))
-        elif of_runs:
-            conditions.append(f"{JOB_ID} IN (SELECT {JOB_ID} {candidates})")
-        else:
-            return narrowed
+        unsure = f"SELECT {JOB_ID} {candidates} AND NOT ({is_sure}) LIMIT {FEW_JOBS + 1}"
+        doubts = [] if is_sure == "true" else [job for (job,) in snapshot.rows(unsure)]
+        if len(doubts) > FEW_JOBS:
+            return " AND ".join([*conditions, _meets(snapshot, constraint, candidates, order, limit)])
+        if doubts:
+            ads = job_ads(snapshot, f"FROM {jobs} WHERE {in_ranges([*map(_range_of, doubts)])}")
+            met = _ids_that_meet(snapshot, constraint, ads)
+            narrowed += f" AND ({is_sure} OR {one_of(JOB_ID, met)})"
+        return f"{JOB_ID} IN (SELECT {JOB_ID} FROM {jobs} WHERE {narrowed})" if of_runs else narrowed
     return " AND ".join(conditions)
 
 
@@ -120,6 +125,11 @@ def one_of(column: str, values: Iterable[object]) -> str:
     return f"{column} IN ({listed})" if listed else "false"
 
 
+def _range_of(job_id: int) -> JobRange:
+    cluster, proc = divmod(job_id, 1 << 32)
+    return JobRange(cluster, cluster, proc, proc)
+
+
 def _narrowing(constraint: Expr) -> list[str]:
     conditions = []
     for name, column in (("ClusterId", "cluster"), ("ProcId", "proc")):
@@ -140,14 +150,17 @@ def _meets(snapshot: Snapshot, constraint: Expr, candidates: str, order: str, li
     groups = _groups(_names_read(snapshot, constraint, candidates), candidates, order)
     snapshot.connection.execute(f"CREATE TEMP TABLE alike AS {groups}")
     samples = f"FROM ({candidates}) WHERE {JOB_ID} IN (SELECT sample_id FROM alike) ORDER BY {order}"
-    met = (ad for ad in job_ads(snapshot, samples) if constraint.holds(ad.whole(), now=snapshot.now))
-    ids = [(ad.cluster << 32) + ad.proc for ad in islice(met, limit)]
+    ids = list(islice(_ids_that_meet(snapshot, constraint, job_ads(snapshot, samples)), limit))
     snapshot.connection.execute(
         "CREATE TEMP TABLE met AS SELECT id FROM alike"
         " WHERE sample_id IN (SELECT unnest($ids::JSON::BIGINT[]))",
         {"ids": json.dumps(ids)},
     )
     return f"{JOB_ID} IN (SELECT id FROM met)"
+
+
+def _ids_that_meet(snapshot: Snapshot, constraint: Expr, ads: Iterable[JobAd]) -> Iterator[int]:
+    return ((ad.cluster << 32) + ad.proc for ad in ads if constraint.holds(ad.whole(), now=snapshot.now))
 
 
 def _groups(names: set[str] | None, candidates: str, order: str) -> str:

@@ -40,19 +40,34 @@ class Translation(NamedTuple):
 def translate(constraint: Expr) -> Translation:
     if constraint.size > MAX_NODES:
         return Translation("true", "false")
-    clauses: list[str] = []
-    truth = _truth(constraint.tree, clauses)
-    return Translation(f"{truth} IS NOT false", " AND ".join(f"{each} IS NOT NULL" for each in clauses))
+    doubtful: list[str] = []
+    truth = _truth(constraint.tree, doubtful)
+    is_sure = " AND ".join(f"{each} IS NOT NULL" for each in doubtful)
+    return Translation(f"{truth} IS NOT false", is_sure or "true")
 
 
-def _truth(node: Node, clauses: list[str]) -> str:
+def _truth(node: Node, doubtful: list[str]) -> str:
     match node := syntax.without_parens(node):
         case syntax.Unary("!", operand):
-            return f"(NOT {_truth(operand, clauses)})"
+            return f"(NOT {_truth(operand, doubtful)})"
         case syntax.Chain((symbol, *_), operands) if symbol in _LOGIC:
-            return f"({_LOGIC[symbol].join(_truth(operand, clauses) for operand in operands)})"
-    clauses.append(_clause(node))
-    return clauses[-1]
+            return f"({_LOGIC[symbol].join(_truth(operand, doubtful) for operand in operands)})"
+    clause = _clause(node)
+    if not _is_always_known(node):
+        doubtful.append(clause)
+    return clause
+
+
+def _is_always_known(node: Node) -> bool:
+    """A comparison of a job's id or status with a number, as most constraints that tools write are."""
+    match node:
+        case syntax.Chain((symbol,), (left, syntax.Literal(value))) if symbol in _COMPARISONS:
+            return _attribute(left) in ("clusterid", "procid", "jobstatus") and _is_small(value)
+    return False
+
+
+def _is_small(value: object) -> bool:
+    return type(value) is int and abs(value) <= MAX_NUMBER
 
 
 def _clause(node: Node) -> str:
@@ -70,7 +85,7 @@ def _clause(node: Node) -> str:
 
 def _integer(node: Node) -> str:
     match syntax.without_parens(node):
-        case syntax.Literal(value) if type(value) is int and abs(value) <= MAX_NUMBER:
+        case syntax.Literal(value) if _is_small(value):
             return f"({value})::BIGINT"
         case syntax.Chain(symbols, operands) if _ARITHMETIC.keys() >= set(symbols):
             first, *others = map(_integer, operands)

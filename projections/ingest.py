@@ -1,4 +1,4 @@
-"""Adding commits to the live tables. Jobs and runs are folded from them later, when they are needed.
+"""Adding commits to the live tables. Jobs, runs and workflows are folded from them when they are needed.
 
 DuckDB reads the events. Python first checks them and writes them anew, so that they have every field and can
 mean only one thing. It skips the scheduler's commits about the ordinary course of jobs: half of the log.
@@ -31,7 +31,7 @@ _OF_MACHINES = (
 )
 _OF_SUBMISSIONS = (ev.ClusterReserved, ev.JobsDescribed, ev.JobsSubmitted, ev.SubmissionAbandoned)
 _IN_BULK = (ev.JobsHeld, ev.JobsReleased, ev.JobsEdited, ev.JobsRemoved, ev.JobsLeftQueue)
-_OF_WORKFLOWS = (ev.ManagerStarted, ev.WorkflowEvent, ev.FromAccess)
+_OF_WORKFLOWS = (ev.ManagerStarted, ev.WorkflowEvent, ev.FromAccess, ev.ClusterReserved)
 # These must have been stored with every field that has a default. A test holds them to the oldest logs.
 TAKEN_AS_STORED = (
     *("cluster_reserved", "jobs_described", "jobs_submitted", "command_answered"),
@@ -73,10 +73,11 @@ class Stored(NamedTuple):
     submitted_jobs: int
     touches_jobs: bool
     touches_runs: bool
+    touches_workflows: bool
 
 
 def store(connection: DuckDBPyConnection, arrivals: Arrivals, after_position: int) -> Stored:
-    connection.execute(f"SET VARIABLE arrived_after = {after_position}::BIGINT")
+    _arrived_after(connection, after_position)
     connection.execute(_arrive_statement(), {"lines": arrivals.lines})
     counts = dict(connection.execute(parsed("SELECT type, count(*) FROM arrived GROUP BY type")).fetchall())
 
@@ -96,13 +97,21 @@ def store(connection: DuckDBPyConnection, arrivals: Arrivals, after_position: in
         _drop_described(connection, submitted_jobs)
     if has(*_IN_BULK):
         _run(connection, "add_bulk_events")
-    if has(*_OF_WORKFLOWS) or (has(ev.ClusterReserved) and _has_node_clusters(connection)):
-        _run(connection, "add_workflow_events")
     if has(ev.WorkflowCounted):
         _run(connection, "add_counts")
         _run(connection, "drop_old_counts")
     touches_jobs = has(ev.JobEvent, ev.WorkflowCounted, *_IN_BULK)
-    return Stored(sum(counts.values()), submitted_jobs, touches_jobs, has(ev.RunEvent))
+    return Stored(sum(counts.values()), submitted_jobs, touches_jobs, has(ev.RunEvent), has(*_OF_WORKFLOWS))
+
+
+def add_workflow_events(connection: DuckDBPyConnection, after_position: int) -> None:
+    """From events that are stored, and not yet sealed."""
+    _arrived_after(connection, after_position)
+    _run(connection, "add_workflow_events")
+
+
+def _arrived_after(connection: DuckDBPyConnection, position: int) -> None:
+    connection.execute(f"SET VARIABLE arrived_after = {position}::BIGINT")
 
 
 def _add_described(connection: DuckDBPyConnection) -> None:
@@ -129,12 +138,6 @@ def _extend_attributes(connection: DuckDBPyConnection) -> None:
         )
         pointer = "/" + values["name"].replace("~", "~0").replace("/", "~1")
         connection.execute(parsed(statement("extend_attribute")), {"pointer": pointer, **values})
-
-
-def _has_node_clusters(connection: DuckDBPyConnection) -> bool:
-    new = "position > getvariable('arrived_after')"
-    query = f"SELECT 1 FROM live.submissions WHERE {new} AND workflow IS NOT NULL LIMIT 1"
-    return bool(connection.execute(parsed(query)).fetchall())
 
 
 def _run(connection: DuckDBPyConnection, name: str) -> int:

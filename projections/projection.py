@@ -58,6 +58,7 @@ class Projection:
         # The position after which there are events that a table lacks; None if it lacks none.
         self._jobs_behind: int | None = None
         self._runs_behind: int | None = None
+        self._workflows_behind: int | None = None
         self._unsealed_jobs = self._deleted_jobs = self._rows_kept = 0
         self._segments: dict[str, list[str]] = {table: [] for table in SEALED_TABLES}
         self._sealed_jobs: tuple[JobSegment, ...] = ()
@@ -118,26 +119,31 @@ class Projection:
             self._jobs_behind = before
         if stored.touches_runs and self._runs_behind is None:
             self._runs_behind = before
+        if stored.touches_workflows and self._workflows_behind is None:
+            self._workflows_behind = before
         # Sealing rewrites the rows that it keeps, so the more there are, the less often it is done.
         if self.cursor.position - self._sealed_position >= max(self._seal_events, self._rows_kept / 2):
             self._seal()
 
-    def fold(self, needs: Needs = Needs.RUNS) -> None:
+    def fold(self, needs: Needs = Needs.ALL) -> None:
         """Bring these tables up to `cursor`."""
-        runs_behind = self._runs_behind if needs >= Needs.RUNS else None
-        jobs_behind = self._jobs_behind if needs >= Needs.JOBS else None
+        if Needs.WORKFLOWS in needs and self._workflows_behind is not None:
+            ingest.add_workflow_events(self._database, self._workflows_behind)
+            self._workflows_behind = None
+        runs_behind = self._runs_behind if Needs.RUNS in needs else None
+        jobs_behind = self._jobs_behind if Needs.JOBS in needs else None
         if behind := [position for position in (runs_behind, jobs_behind) if position is not None]:
             self._touch(min(behind))
         if runs_behind is not None:
             self._replace_touched("live.runs", statements.fold_runs())
             self._runs_behind = None
         if jobs_behind is not None:
-            edits = self._database.execute(statement("has_edits")).fetchall()
+            edits = self._database.execute(parsed(statement("has_edits"))).fetchall()
             fold = statements.fold_jobs(runs_are_folded=self._runs_behind is None, has_edits=bool(edits))
             self._replace_touched("live.folded_jobs", fold)
             self._jobs_behind = None
 
-    def snapshot(self, now: float, needs: Needs = Needs.RUNS, viewer: str | None = None) -> Snapshot:
+    def snapshot(self, now: float, needs: Needs = Needs.ALL, viewer: str | None = None) -> Snapshot:
         """The tables as they are, whatever is ingested later. Live runs have lasted until `now`.
 
         A `viewer` is a user from whom others' environments are hidden.
@@ -147,8 +153,9 @@ class Projection:
         if viewer is not None:
             connection.execute(f"USE {self._censored_catalog}")
         # A transaction takes its view of a database when it first reads from it.
-        connection.execute("BEGIN; FROM memory.live.machine_events LIMIT 0")
-        return Snapshot(connection, self.cursor.position, max(now, self.cursor.at), self._sealed_jobs, viewer)
+        connection.begin().execute(parsed("SELECT position FROM memory.live.machine_events LIMIT 0"))
+        position, now = self.cursor.position, max(now, self.cursor.at)
+        return Snapshot(connection, position, now, self._sealed_jobs, viewer, Needs.RUNS in needs)
 
     def copy(self) -> Copy:
         """The tables as they are, for another database to read."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from enum import IntEnum
+from enum import IntFlag
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,16 +10,20 @@ from duckdb import DuckDBPyConnection
 
 from roost.events.errors import RoostError
 from roost.projections import censoring
-from roost.projections.statements import parquet
+from roost.projections.statements import parquet, parsed
 from roost.protocol.queries import Moment
 
+_LONGEST_KEPT_PARSED = 10_000
 
-class Needs(IntEnum):
-    """Which tables must be folded for an answer. Each includes those before it."""
 
-    EVENTS = 0
-    JOBS = 1
-    RUNS = 2
+class Needs(IntFlag):
+    """Which tables must be brought up to date for an answer. Those of the events always are."""
+
+    NOTHING = 0
+    WORKFLOWS = 1
+    JOBS = 2
+    RUNS = 4
+    ALL = WORKFLOWS | JOBS | RUNS
 
 
 class Files(NamedTuple):
@@ -49,6 +53,7 @@ class Snapshot:
         now: float,
         sealed_jobs: Sequence[JobSegment] = (),
         viewer: str | None = None,
+        times_runs: bool = True,
     ) -> None:
         """With a `viewer`, the connection's catalog must be one whose tables are censored."""
         self.viewer = viewer
@@ -56,7 +61,8 @@ class Snapshot:
         self.connection = connection
         self.position = position
         self.now = now
-        connection.execute(f"SET VARIABLE now_us = {round(now * 1e6)}")
+        if times_runs:
+            connection.execute(f"SET VARIABLE now_us = {round(now * 1e6)}")
         if viewer is not None:
             censoring.set_viewer(connection, viewer)
             self._catalog = self.value("SELECT current_database()")
@@ -75,8 +81,12 @@ class Snapshot:
             return f"FROM {files}"
         return censoring.censored(self.connection, "folded_jobs", files)
 
+    def run(self, query: str) -> DuckDBPyConnection:
+        """Tools ask the same again and again, and parsing is a fifth of the cost of a small answer."""
+        return self.connection.execute(parsed(query) if len(query) <= _LONGEST_KEPT_PARSED else query)
+
     def rows(self, query: str) -> list[Any]:
-        return self.connection.execute(query).fetchall()
+        return self.run(query).fetchall()
 
     def value(self, query: str) -> Any:
         """The first value of the first row; None if there is none."""

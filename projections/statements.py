@@ -139,7 +139,7 @@ def plan_quickly(connection: duckdb.DuckDBPyConnection) -> None:
 
 def give_memory_back(connection: duckdb.DuckDBPyConnection) -> None:
     """From now on, without waiting for the next allocation. Closing any database of the process ends that."""
-    connection.execute("SET allocator_background_threads = true")
+    connection.execute(parsed("SET allocator_background_threads = true"))
 
 
 @cache

@@ -109,7 +109,7 @@ class Updater:
     def _is_ingesting(self) -> bool:
         return self._ingesting is not None and not self._ingesting.done()
 
-    def _ingest_gathered(self, needs: Needs = Needs.EVENTS) -> None:
+    def _ingest_gathered(self, needs: Needs = Needs.NOTHING) -> None:
         if self._gathered and not self._closed:
             messages, self._gathered, self._gathered_bytes = self._gathered, [], 0
             self._ingesting = self._service.spawn(self._ingest(messages, self._at, needs, self._ingesting))

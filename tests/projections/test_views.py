@@ -132,7 +132,9 @@ CONSTRAINTS = [
 ]
 
 
-def test_a_constraint_picks_the_jobs_whose_ads_meet_it():
+@pytest.mark.parametrize("few_jobs", [0, 10**6], ids=["in groups", "one by one"])
+def test_a_constraint_picks_the_jobs_whose_ads_meet_it(monkeypatch, few_jobs):
+    monkeypatch.setattr("roost.projections.choosing.FEW_JOBS", few_jobs)
     views = random_log(5, 400).views()
     ads = views.ads(scope="all", order="newest")
     for constraint in CONSTRAINTS:
@@ -145,7 +147,9 @@ def test_a_constraint_picks_the_jobs_whose_ads_meet_it():
     assert with_runs == {(ad["ClusterId"], ad["ProcId"]) for ad in ads if ad["NumJobStarts"] > 1} != set()
 
 
-def test_a_constraint_reaches_the_pools_attributes_through_an_edit(views):
+@pytest.mark.parametrize("few_jobs", [0, 10**6], ids=["in groups", "one by one"])
+def test_a_constraint_reaches_the_pools_attributes_through_an_edit(views, monkeypatch, few_jobs):
+    monkeypatch.setattr("roost.projections.choosing.FEW_JOBS", few_jobs)
     assert ids(views.queue(constraint="Note =?= 1")) == ["2.0"]
     assert [run.proc for run in views.runs(constraint="ExitCode == 3")] == [0, 1]
 
