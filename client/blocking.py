@@ -18,7 +18,12 @@ class Runner(Protocol):
 class Blocking(Generic[Inner]):
     """Base of a synchronous class whose methods are `blocking` versions of `inner`'s."""
 
-    def __init__(self, inner: Inner, runner: Runner) -> None:
+    def __init__(self, inner: Inner, runner: Runner | None = None) -> None:
+        """By default it gets an event loop, on a thread of its own."""
+        if runner is None:
+            from roost.client.loop_thread import LoopThread
+
+            runner = LoopThread()
         self._inner = inner
         self._runner = runner
 

@@ -1,7 +1,5 @@
 """Doubts about a constraint: a name that no job has is undefined, so the constraint fails in silence."""
 
-import difflib
-
 from roost.formats.classad import ClassAdError, parse
 from roost.protocol.attributes import KEPT_BY_POOL
 
@@ -38,7 +36,9 @@ def names_to_look_for(constraint: str) -> list[str]:
 
 def doubt(name: str, constraint: str) -> str | None:
     """What to say of a name that no job has. Nothing, if it is one that a job may well come to have."""
-    # Loaded late, since it brings the whole submit language.
+    # Loaded late, since they bring the whole submit language.
+    import difflib
+
     from roost.formats.submit.attributes import NEVER_SET, WELL_KNOWN
 
     if name in NEVER_SET:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import BinaryIO
 
 from roost.events.errors import RoostError
@@ -12,6 +11,8 @@ from roost.events.errors import RoostError
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` only once it is whole."""
+    from pathlib import Path
+
     target = Path(path)
     if os.path.exists(target) and not target.is_file():
         raise RoostError(f"cannot write {target}: it exists and is not a plain file")

@@ -45,7 +45,7 @@ def local_context(
 ) -> Context:
     """What a description takes from the process that submits it."""
     home = home or Home()
-    address = read_address(home.address_file) if home.address_file.exists() else None
+    address = read_address(home.address_file) if os.path.exists(home.address_file) else None
     variables = dict(os.environ if environ is None else environ)
     if address and address.authority:
         # A workflow's scripts reach a shared pool by this login, however the submitter named it.

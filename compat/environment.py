@@ -13,8 +13,6 @@ from roost.compat.commands import COMMANDS
 from roost.events.errors import RoostError
 from roost.protocol.home import Home
 
-# All that the commands and the HTCondor modules import. Being pure Python, they suit any interpreter.
-_PACKAGES = ("roost", "nats")
 # Ignore the current folder, PYTHON* variables and site packages: safe anywhere, and quicker to start.
 _PYTHON_OPTIONS = "-ISXutf8"
 _LONGEST_SHEBANG = 127
@@ -29,8 +27,8 @@ def shell_lines(home: Home) -> list[str]:
             raise RoostError(f"{folder} cannot be put on a search path, as its name has a '{os.pathsep}'")
     try:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in _PACKAGES:
-            _link(packages / name, _package_folder(name))
+        # It is all that the commands and the modules import. Being pure Python, it suits any interpreter.
+        _link(packages / "roost", _package_folder("roost"))
         for name in COMMANDS:
             _write_program(launchers / name, _launcher(name, packages))
     except OSError as error:
@@ -45,7 +43,8 @@ def shell_lines(home: Home) -> list[str]:
 def _launcher(name: str, packages: Path) -> str:
     code = (
         # Ctrl-C then ends it quietly, even while it loads. Where it is ignored, that stays so.
-        "import signal as s; s.getsignal(s.SIGINT) == s.SIG_IGN or s.signal(s.SIGINT, s.SIG_DFL); "
+        # `_signal` is `signal` without its slow enums.
+        "import _signal as s; s.getsignal(s.SIGINT) == s.SIG_IGN or s.signal(s.SIGINT, s.SIG_DFL); "
         f"import sys; sys.path.append({str(packages)!a}); "
         f"from roost.compat.commands.main import main; main({name!r}, {str(packages.parent)!a})"
     )

@@ -4,7 +4,7 @@ A call has an id made by its client, and its answer comes in numbered pages. A s
 about a second, with `pending` if it needs longer, and the client asks again under the same id. So a client
 may always resend, notices a dead service quickly, and a service can drop work that nobody waits for.
 
-Requests and answers are plain dataclasses, so that a command-line client need not load pydantic;
+Requests and answers are lazy dataclasses, so that a command need not load pydantic, or even `dataclasses`;
 services validate them.
 """
 

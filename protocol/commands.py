@@ -14,6 +14,8 @@ MAX_SMALL_JOBS = 1000
 MAX_PART_BYTES = 400 * 1024
 MAX_JOB_BYTES = 4 * 1024 * 1024
 MAX_REASON_CHARS = 2000
+# A scheduler-universe job with this executable is a workflow's manager.
+MANAGER_COMMAND = "condor_dagman"
 
 
 @dataclass(frozen=True)

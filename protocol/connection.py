@@ -214,7 +214,7 @@ class Connection:
 
     @property
     def _is_remote(self) -> bool:
-        return self._address is not None or self.home.login_file.exists()
+        return self._address is not None or self.home.is_logged_in()
 
     def _require_pool(self) -> None:
         if self._address is None and not self.home.has_pool():

@@ -1,61 +1,81 @@
-"""The folder of a pool, and what is kept where in it."""
+"""The folder of a pool, and what is kept where in it. A command finds its pool without loading pathlib."""
+
+from __future__ import annotations
 
 import fcntl
 import os
-from pathlib import Path
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+_LOGIN, _LOCK, _USER_ADDRESS = "login.json", "run/supervisor.lock", "run/user.json"
+
+
+def _place(name: str) -> cached_property[Path]:
+    return cached_property(lambda home: home.path / name)
 
 
 class Home:
+    settings_file = _place("roost.toml")
+    # A shared pool's secrets, on a head; and a user's own for a shared pool, from `roost login`.
+    head_file = _place("head.json")
+    login_file = _place(_LOGIN)
+    # The last known copy of who may connect, for the broker to start with.
+    roster_file = _place("roster.json")
+    # A backup that the next `roost up` takes in.
+    restore_file = _place("restoring.backup")
+    # It has been taken in, and the runs of the old pool's heads are yet to be given up.
+    restored_file = _place("restored")
+    # The options that hold until they are changed.
+    options_file = _place("options.json")
+    # A home for each worker that has joined a pool from here.
+    joined = _place("joined")
+    # The truth: the log and the Object Store.
+    store = _place("store")
+    # The last sequence that the log was seen to have, and a mark that it was found damaged.
+    log_end_file = _place("store/log-end")
+    damaged_file = _place("store/damaged")
+    # Live runs' scratch folders and unsent reports.
+    worker = _place("worker")
+    # The same for each further machine, in a folder of its name.
+    machines = _place("machines")
+    # A home for each VM of a `local` cloud, and the settings of the clouds that may have VMs.
+    local_vms = _place("vms")
+    clouds_file = _place("clouds.json")
+    # Both can be deleted without changing any answer.
+    projections = _place("projections")
+    snapshots = _place("snapshots")
+    logs = _place("logs")
+    # Written anew by each `roost up`.
+    run = _place("run")
+    lock_file = _place(_LOCK)
+    user_address_file = _place(_USER_ADDRESS)
+    service_address_file = _place("run/service.json")
+    supervisor_address_file = _place("run/supervisor.json")
+    settings_in_use_file = _place("run/settings.json")
+    # Where the settings came from, and what came of reading them again.
+    sources_file = _place("run/sources.json")
+    reloaded_file = _place("run/reloaded.json")
+    # Tells a service that the whole pool is stopping.
+    stopping_file = _place("run/stopping")
+    # Why the supervisor ended, if it was not told to.
+    failure_file = _place("run/failure.txt")
+
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-        self.path = Path(path or os.environ.get("ROOST_HOME") or Path(state, "roost")).expanduser().absolute()
-        self.settings_file = self.path / "roost.toml"
-        # A shared pool's secrets, on a head; and a user's own for a shared pool, from `roost login`.
-        self.head_file = self.path / "head.json"
-        self.login_file = self.path / "login.json"
-        # The last known copy of who may connect, for the broker to start with.
-        self.roster_file = self.path / "roster.json"
-        # A backup that the next `roost up` takes in.
-        self.restore_file = self.path / "restoring.backup"
-        # It has been taken in, and the runs of the old pool's heads are yet to be given up.
-        self.restored_file = self.path / "restored"
-        # The options that hold until they are changed.
-        self.options_file = self.path / "options.json"
-        # A home for each worker that has joined a pool from here.
-        self.joined = self.path / "joined"
-        # The truth: the log and the Object Store.
-        self.store = self.path / "store"
-        # The last sequence that the log was seen to have, and a mark that it was found damaged.
-        self.log_end_file = self.store / "log-end"
-        self.damaged_file = self.store / "damaged"
-        # Live runs' scratch folders and unsent reports.
-        self.worker = self.path / "worker"
-        # The same for each further machine, in a folder of its name.
-        self.machines = self.path / "machines"
-        # A home for each VM of a `local` cloud, and the settings of the clouds that may have VMs.
-        self.local_vms = self.path / "vms"
-        self.clouds_file = self.path / "clouds.json"
-        # Both can be deleted without changing any answer.
-        self.projections = self.path / "projections"
-        self.snapshots = self.path / "snapshots"
-        self.logs = self.path / "logs"
-        # Written anew by each `roost up`.
-        self.run = self.path / "run"
-        self.lock_file = self.run / "supervisor.lock"
-        self.user_address_file = self.run / "user.json"
-        self.service_address_file = self.run / "service.json"
-        self.supervisor_address_file = self.run / "supervisor.json"
-        self.settings_in_use_file = self.run / "settings.json"
-        # Where the settings came from, and what came of reading them again.
-        self.sources_file = self.run / "sources.json"
-        self.reloaded_file = self.run / "reloaded.json"
-        # Tells a service that the whole pool is stopping.
-        self.stopping_file = self.run / "stopping"
-        # Why the supervisor ended, if it was not told to.
-        self.failure_file = self.run / "failure.txt"
+        folder = os.path.expanduser(path or os.environ.get("ROOST_HOME") or os.path.join(state, "roost"))
+        self.folder = folder if os.path.isabs(folder) else os.path.join(os.getcwd(), folder)
+
+    @cached_property
+    def path(self) -> Path:
+        from pathlib import Path
+
+        return Path(self.folder)
 
     def is_running(self) -> bool:
-        return is_locked(self.lock_file)
+        return is_locked(os.path.join(self.folder, _LOCK))
 
     def why_not_running(self) -> str:
         try:
@@ -65,16 +85,19 @@ class Home:
 
     def has_pool(self) -> bool:
         """Whether there is a pool to call: one that runs here, or a shared one that the user logged in to."""
-        return self.login_file.exists() or self.is_running()
+        return self.is_logged_in() or self.is_running()
+
+    def is_logged_in(self) -> bool:
+        return os.path.exists(os.path.join(self.folder, _LOGIN))
 
     @property
-    def address_file(self) -> Path:
-        return self.login_file if self.login_file.exists() else self.user_address_file
+    def address_file(self) -> str:
+        return os.path.join(self.folder, _LOGIN if self.is_logged_in() else _USER_ADDRESS)
 
 
-def is_locked(path: Path) -> bool:
+def is_locked(path: str | Path) -> bool:
     try:
-        with path.open("rb") as lock:
+        with open(path, "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True

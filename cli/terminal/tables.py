@@ -7,9 +7,9 @@ from datetime import datetime
 
 from roost.cli.terminal import words
 from roost.cli.terminal.output import Styled, Table, Text
+from roost.protocol.commands import MANAGER_COMMAND
 from roost.protocol.rows import Job, Machine, Run
 
-MANAGER_COMMAND = "condor_dagman"
 _GROUPED = re.compile(r"(?<![^ ])[^ ']+(?:' +'[^ ']+)+(?![^ ])")
 _OUTCOME_COLOURS = {"completed": "green", "lost": "red", "held": "red"}
 

@@ -37,7 +37,7 @@ def connect(home: Home) -> "Pool":
     # Imported late: it is most of the cost of loading, and reading a user log needs none of it.
     from roost.compat.bindings.pool import shared_pool
 
-    return shared_pool(home.path)
+    return shared_pool(home.folder)
 
 
 def refuse_other_hosts(names: Iterable[str]) -> None:

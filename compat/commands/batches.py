@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
-from roost.compat.commands.listing import number
-from roost.compat.commands.terminal import date, one_line
-from roost.formats.classad import ClassAd
+from roost.compat.commands.terminal import date, number, one_line
 from roost.protocol.rows import Summary
+
+if TYPE_CHECKING:
+    from roost.formats.classad import ClassAd
 
 _EMPTY = "OWNER BATCH_NAME      SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS"
 _STATUSES = ("completed", "removed", "idle", "running", "held", "suspended")
 
 
 def batch_table(
-    chosen: list[Summary], queued: list[Summary], managers: Mapping[int, ClassAd]
+    chosen: list[Summary], queued: list[Summary], managers: Mapping[int, "ClassAd"]
 ) -> Iterator[str]:
     """`queued` is the whole queue, and `managers` are the jobs that run DAGs, by cluster."""
     batches: dict[tuple[str, str], list[Summary]] = {}

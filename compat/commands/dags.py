@@ -1,27 +1,33 @@
 """How `condor_q` relates a workflow's jobs to its manager job, through any depth of sub-DAGs."""
 
+import os
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from roost.client.pool import Client
 from roost.client.views import OwnConstraint
-from roost.compat.commands.listing import number
 from roost.compat.commands.restrictions import Wanted, job_id, restrict
-from roost.formats.classad import ClassAd
+from roost.compat.commands.terminal import number
+from roost.protocol.commands import MANAGER_COMMAND
+from roost.protocol.rows import Summary
 
-Managers = Mapping[int, ClassAd]
+if TYPE_CHECKING:
+    from roost.formats.classad import ClassAd
 
-# The first clause spares the projector a look at every job of a large cluster.
-_IS_MANAGER = "ProcId == 0 && JobUniverse == 7 && DAG_NodesTotal =!= undefined"
+Managers = Mapping[int, "ClassAd"]
+
+_IS_MANAGER = "JobUniverse == 7 && DAG_NodesTotal =!= undefined"
 _ATTRIBUTES = ["ClusterId", "DAGManJobId", "DAG_NodesDone", "DAG_NodesTotal"]
 
 
-def managers_in_queue(client: Client) -> Managers:
-    """By cluster."""
-    ads = client.ads(constraint=OwnConstraint(_IS_MANAGER), attributes=_ATTRIBUTES)
+def managers_among(client: Client, queued: list[Summary]) -> Managers:
+    """By cluster. The pool is asked only about jobs that may be one."""
+    ids = [f"{part.cluster}.0" for part in queued if os.path.basename(part.command or "") == MANAGER_COMMAND]
+    ads = client.ads(ids, constraint=OwnConstraint(_IS_MANAGER), attributes=_ATTRIBUTES) if ids else []
     return {int(number(ad, "ClusterId")): ad for ad in ads}
 
 
-def lineage(ad: ClassAd, managers: Managers) -> list[int]:
+def lineage(ad: "ClassAd", managers: Managers) -> list[int]:
     """The clusters from a job's outermost manager down to its own."""
     clusters = [int(number(ad, "ClusterId"))]
     while (above := int(number(ad, "DAGManJobId"))) in managers and above < clusters[0]:

@@ -4,10 +4,9 @@ import re
 from itertools import takewhile
 
 from roost.client.pool import Client
-from roost.compat.commands.listing import number
 from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command, whole_number
 from roost.compat.commands.restrictions import Wanted, expression, job_id, narrowed, restrict
-from roost.compat.commands.terminal import complain, confirm
+from roost.compat.commands.terminal import complain, confirm, number
 from roost.events.errors import RoostError
 from roost.formats.classad import Expr, quote
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import chain, takewhile
 
 from roost.compat.commands import job_tables
-from roost.compat.commands.listing import OUTPUT, Listing
-from roost.compat.commands.options import ANY_POOL, REFUSED, Options, command
+from roost.compat.commands.listing import Listing
+from roost.compat.commands.options import ANY_POOL, OUTPUT, REFUSED, Options, command
 from roost.compat.commands.restrictions import as_constraint, expression, restrict
 from roost.compat.commands.terminal import say
 from roost.compat.in_step import Client

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from roost.compat.commands.dags import Managers, lineage
-from roost.compat.commands.listing import number
-from roost.compat.commands.terminal import date, duration, one_line
+from roost.compat.commands.terminal import date, duration, number, one_line
 from roost.formats.classad import ClassAd
 
 _STATUS_LETTERS: dict[float, str] = {1: "I", 2: "R", 3: "X", 4: "C", 5: "H", 7: "S"}

@@ -4,28 +4,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 from roost.compat.commands.fields import Field, auto_field, id_field, printf_field
-from roost.compat.commands.options import REFUSED, Options, Table
+from roost.compat.commands.options import Options
 from roost.compat.commands.restrictions import expression
 from roost.compat.commands.terminal import write
 from roost.compat.commands.whole_ads import FORMS, by_name, format_ads
 from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd, Expr, Value
 
-OUTPUT: Table = {
-    "af EXPR...": "values; -af:LETTERS adds j ids, l labels, h headings, V quotes, r raw text, and , t n g",
-    "autof|ormat EXPR...": "the same as -af",
-    "f|ormat FORMAT EXPR": "a value, by a printf format",
-    "l|ong": "whole ads; -long:FORM takes json, xml or new",
-    "js|on": "whole ads, as a JSON array",
-    "jsonl": "whole ads, as a JSON object a line",
-    "xml": "whole ads, as XML",
-    "at|tributes NAMES": "only these attributes of whole ads, with commas between",
-    "so|rt EXPR": "order by this value; later ones break ties",
-    "lim|it COUNT": "no more than this many",
-    "c|onstraint EXPR": "only those for which this is true",
-    "w|ide": "accepted; nothing is ever cut short",
-    "pr|int-format": REFUSED,
-}
 # Headings are as wide as the first rows need, so that a long list still prints as it arrives.
 _ROWS_MEASURED = 10_000
 
@@ -98,12 +83,6 @@ class Listing:
             rows = (list(map(str.ljust, row, widths)) for row in chain(first, rows))
         between = self._after_value + self._before_value
         return (self._row_start + between.join(row) + self._row_end for row in rows)
-
-
-def number(ad: ClassAd, name: str) -> float:
-    """An attribute's value for a table: 0 unless it is a number that a table can show."""
-    value = ad.evaluate(name)
-    return value if isinstance(value, int | float) and abs(value) < 2**63 else 0
 
 
 def _names(text: str) -> list[str]:

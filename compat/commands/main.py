@@ -3,7 +3,6 @@
 import gc
 import importlib
 import os
-import signal
 import sys
 from typing import NoReturn
 
@@ -12,6 +11,9 @@ from roost.compat.commands import COMMANDS
 from roost.compat.commands.terminal import complain
 from roost.events.errors import RoostError
 from roost.formats.errors import FormatError
+
+# As a shell reports SIGPIPE.
+_BROKEN_PIPE = 128 + 13
 
 
 def main(command: str, default_home: str) -> NoReturn:
@@ -36,11 +38,13 @@ def main(command: str, default_home: str) -> NoReturn:
             complain(f"ERROR: {fault}")
         status = 1
     except BrokenPipeError:
-        status = 128 + signal.SIGPIPE
+        status = _BROKEN_PIPE
     except OSError as error:
         complain(f"ERROR: {error.strerror}" + (f": {error.filename}" if error.filename else ""))
         status = 1
     except KeyboardInterrupt:
+        import signal
+
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
         raise

@@ -23,6 +23,22 @@ ANY_POOL: Table = {
     "n|ame NAME": "this host; the pool is always that of ROOST_HOME",
     "p|ool HOST": "this host, as for -name",
 }
+# What `Listing` reads.
+OUTPUT: Table = {
+    "af EXPR...": "values; -af:LETTERS adds j ids, l labels, h headings, V quotes, r raw text, and , t n g",
+    "autof|ormat EXPR...": "the same as -af",
+    "f|ormat FORMAT EXPR": "a value, by a printf format",
+    "l|ong": "whole ads; -long:FORM takes json, xml or new",
+    "js|on": "whole ads, as a JSON array",
+    "jsonl": "whole ads, as a JSON object a line",
+    "xml": "whole ads, as XML",
+    "at|tributes NAMES": "only these attributes of whole ads, with commas between",
+    "so|rt EXPR": "order by this value; later ones break ties",
+    "lim|it COUNT": "no more than this many",
+    "c|onstraint EXPR": "only those for which this is true",
+    "w|ide": "accepted; nothing is ever cut short",
+    "pr|int-format": REFUSED,
+}
 _EVERYWHERE: Table = {"h|elp": "show this text", "v|ersion": "show the version", "d|ebug": IGNORED}
 _TAKE_LETTERS = ("af", "autoformat", "long", "wide", "echo", "debug", "natural")
 _OPTION = re.compile(r"--?([A-Za-z][A-Za-z-]*)(?::(.*))?", re.DOTALL)

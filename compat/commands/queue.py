@@ -1,23 +1,18 @@
 """`condor_q`."""
 
-import socket
+import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain
 
-from roost.compat.commands import dags, job_tables
+from roost.compat.commands import dags
 from roost.compat.commands.batches import batch_table, count_statuses, totals
-from roost.compat.commands.job_tables import JobTable
-from roost.compat.commands.listing import OUTPUT, Listing, number
-from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command
+from roost.compat.commands.options import ANY_POOL, IGNORED, OUTPUT, REFUSED, Options, command
 from roost.compat.commands.restrictions import Wanted, narrowed
 from roost.compat.commands.terminal import say
 from roost.compat.in_step import Client
-from roost.events.facts import STATUS_CODES
-from roost.formats.classad import ClassAd
 from roost.protocol.addresses import read_address
 from roost.protocol.home import Home
+from roost.protocol.rows import Summary
 
 _OPTIONS = {
     **OUTPUT,
@@ -56,19 +51,25 @@ _STATUS_CLAUSES = {
     "held": "JobStatus == 5",
     "idle": "JobStatus == 1",
 }
-_STATUS_NAMES: dict[float, str] = {code: name for name, code in STATUS_CODES.items()}
+# With only these, no job's ad is shown.
+_OF_BATCHES = {"allusers", "all-users", "global", "totals", "batch", "progress", "wide", "name", "pool"}
 
 
 @command("condor_q [CLUSTER | CLUSTER.PROC | OWNER]... [options]", _OPTIONS)
 def condor_q(options: Options) -> int:
-    listing, limit = Listing(options), options.number("limit", least=1)
+    limit, rows = options.number("limit", least=1), None
     names = [*options.words, *options.all("submitter")]
     analysis = options.choice("analyze", "analyse", "better-analyze", "better-analyse")
     status = options.choice(*_STATUS_CLAUSES)
-    is_table = not analysis and not listing.is_custom
+    if not _OF_BATCHES.issuperset(option.name for option in options.given):
+        from roost.compat.commands.queue_rows import Rows
+
+        rows = Rows(options, status, limit)
+    is_table = not analysis and not (rows and rows.is_custom)
     with Client() as client:
-        managers = dags.managers_in_queue(client) if is_table or options.has("dag") else {}
-        table = None if options.has("totals") else _job_table(options, listing, managers)
+        queued = client.summary() if is_table or options.has("dag") else []
+        managers = dags.managers_among(client, queued)
+        table = rows.table(managers) if rows else None
         with_nodes = options.has("dag") or not table
         wanted = dags.with_their_nodes(names, options.all("constraint"), managers if with_nodes else {})
         if status:
@@ -80,79 +81,50 @@ def condor_q(options: Options) -> int:
 
             lines = list(analyze(client, wanted, limit, in_detail=analysis.startswith("better")))
             say(_banner(client), *lines)
-        elif listing.is_custom:
-            listing.show(_ads(client, wanted, listing, limit))
-        elif table:
-            ads: Iterable[ClassAd] = _ads(client, wanted, listing, limit)
-            if options.has("dag"):
-                ads = sorted(ads, key=lambda ad: dags.lineage(ad, managers))
-            _show_jobs(client, wanted, managers, table, ads, with_totals=status not in ("run", "idle"))
+        elif rows and rows.is_custom:
+            rows.show_custom(client, wanted)
+        elif rows and table:
+            shown = rows.show_table(client, wanted, managers, table, _banner(client) + _now())
+            if status not in ("run", "idle"):
+                say("", *_totals(wanted, shown, _counts(queued, managers)))
         else:
-            _show_batches(client, wanted, managers, limit, with_rows=not options.has("totals"))
+            _show_batches(client, wanted, queued, managers, limit, with_rows=not options.has("totals"))
     return 0
 
 
-def _ads(client: Client, wanted: Wanted, listing: Listing, limit: int | None) -> Iterator[ClassAd]:
-    batches = client.stream_ads(
-        **wanted,
-        limit=None if listing.is_sorted else limit,
-        attributes=listing.attributes(job_tables.ATTRIBUTES),
-    )
-    return listing.in_order(chain.from_iterable(batches), limit)
-
-
-def _job_table(options: Options, listing: Listing, managers: dags.Managers) -> JobTable | None:
-    clock = options.choice("cputime", "currentrun", "cumulative-time")
-    layout = options.choice("batch", "progress", "nobatch")
-    if layout in ("batch", "progress"):
-        return None
-    if status := options.choice(*_STATUS_CLAUSES):
-        return {"run": job_tables.running_table(clock), "idle": job_tables.IDLE}.get(status, job_tables.HELD)
-    if layout or clock or listing.is_sorted:
-        return job_tables.jobs_table(clock, managers if options.has("dag") else None)
-    return None
-
-
-def _show_jobs(
+def _show_batches(
     client: Client,
     wanted: Wanted,
+    queued: list[Summary],
     managers: dags.Managers,
-    table: JobTable,
-    ads: Iterable[ClassAd],
+    limit: int | None,
     *,
-    with_totals: bool,
+    with_rows: bool,
 ) -> None:
-    say(_banner(client) + _now(), table.heading)
-    counts: Counter[str] = Counter()
-    for ad in ads:
-        say(table.row(ad))
-        counts[_STATUS_NAMES[number(ad, "JobStatus")]] += ad["ClusterId"] not in managers
-    if with_totals:
-        everyone = count_statuses(part for part in client.summary() if part.cluster not in managers)
-        say("", *_totals(wanted, counts, everyone))
-
-
-def _show_batches(
-    client: Client, wanted: Wanted, managers: dags.Managers, limit: int | None, *, with_rows: bool
-) -> None:
-    # Both counts are of one moment, or a job that left between them would be both queued and done.
-    position = client.position()
-    if limit:
-        first = client.queue(**wanted, limit=limit, at=position)
-        last = (first[-1].cluster, first[-1].proc) if first else (0, 0)
-        wanted = narrowed(wanted, "ClusterId < {0} || (ClusterId == {0} && ProcId <= {1})".format(*last))
-    queued = client.summary(at=position)
-    if wanted["jobs"] is None and wanted["constraint"] is None:
-        chosen = [part for part in queued if wanted["owner"] in (None, part.owner)]
+    ranges = wanted["jobs"]
+    if limit or wanted["constraint"] is not None or not all(jobs.whole_clusters for jobs in ranges or ()):
+        # Both counts are of one moment, or a job that left between them would be both queued and done.
+        position = client.position()
+        if limit:
+            first = client.queue(**wanted, limit=limit, at=position)
+            last = (first[-1].cluster, first[-1].proc) if first else (0, 0)
+            wanted = narrowed(wanted, "ClusterId < {0} || (ClusterId == {0} && ProcId <= {1})".format(*last))
+        queued, chosen = client.summary(at=position), client.summary(**wanted, at=position)
     else:
-        chosen = client.summary(**wanted, at=position)
+        named = {jobs.first_cluster for jobs in ranges or ()}
+        chosen = [
+            part
+            for part in queued
+            if wanted["owner"] in (None, part.owner) and (ranges is None or part.cluster in named)
+        ]
     say(_banner(client) + _now())
     if with_rows:
         say(*batch_table(chosen, queued, managers), "")
-    counts = [
-        count_statuses(part for part in parts if part.cluster not in managers) for parts in (chosen, queued)
-    ]
-    say(*_totals(wanted, *counts))
+    say(*_totals(wanted, _counts(chosen, managers), _counts(queued, managers)))
+
+
+def _counts(parts: list[Summary], managers: dags.Managers) -> Counter[str]:
+    return count_statuses(part for part in parts if part.cluster not in managers)
 
 
 def _totals(wanted: Wanted, chosen: Counter[str], everyone: Counter[str]) -> list[str]:
@@ -163,7 +135,7 @@ def _totals(wanted: Wanted, chosen: Counter[str], everyone: Counter[str]) -> lis
 
 def _banner(client: Client) -> str:
     address = read_address(Home().address_file).url.rpartition("/")[2]
-    return f"\n\n-- Schedd: {client.user}@{socket.gethostname()} : <{address}?..."
+    return f"\n\n-- Schedd: {client.user}@{os.uname().nodename} : <{address}?..."
 
 
 def _now() -> str:

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from roost.events.errors import RoostError
-from roost.formats.classad import ClassAdError, Expr, parse_old, quote
 from roost.protocol.selection import JobRange
+
+# The language is loaded late, since a command that names jobs by their ids needs none of it.
+if TYPE_CHECKING:
+    from roost.formats.classad import Expr
 
 
 class Wanted(TypedDict):
@@ -17,7 +20,9 @@ class Wanted(TypedDict):
     constraint: str | None
 
 
-def expression(text: str) -> Expr:
+def expression(text: str) -> "Expr":
+    from roost.formats.classad import ClassAdError, parse_old
+
     try:
         return parse_old(text)
     except ClassAdError as error:
@@ -62,6 +67,8 @@ def _about(jobs: JobRange) -> str:
 
 
 def _owned_by(name: str) -> str:
+    from roost.formats.classad import quote
+
     return f"{'User' if '@' in name else 'Owner'} == {quote(name)}"
 
 

@@ -1,16 +1,16 @@
 """`condor_status`."""
 
-import socket
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator
 
 from roost.client.pool import Client
 from roost.compat.commands.batches import count_statuses
-from roost.compat.commands.listing import OUTPUT, Listing, number
-from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command
+from roost.compat.commands.listing import Listing
+from roost.compat.commands.options import ANY_POOL, IGNORED, OUTPUT, REFUSED, Options, command
 from roost.compat.commands.restrictions import expression
-from roost.compat.commands.terminal import duration, say
+from roost.compat.commands.terminal import duration, number, say
 from roost.compat.slots import slot_ads
 from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd
@@ -131,7 +131,7 @@ def _short_platform(ad: ClassAd) -> str:
 
 
 def _queue_ads(client: Client, *, by_owner: bool) -> list[ClassAd]:
-    parts, host = client.summary(), socket.gethostname()
+    parts, host = client.summary(), os.uname().nodename
     kind, prefix = ("Submitter", "") if by_owner else ("Scheduler", "Total")
     ads = []
     for owner in sorted({part.owner for part in parts}) if by_owner else [client.user]:

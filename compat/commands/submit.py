@@ -1,8 +1,7 @@
 """`condor_submit`."""
 
 import contextlib
-import getpass
-import socket
+import os
 import sys
 import time
 from functools import partial
@@ -14,9 +13,7 @@ from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, c
 from roost.compat.commands.terminal import confirm, say, warn, write
 from roost.compat.commands.whole_ads import by_name
 from roost.events.errors import RoostError
-from roost.events.facts import JobFacts, pool_attributes
 from roost.formats.classad import ClassAd, format_long
-from roost.formats.holds import SUBMITTED_ON_HOLD
 from roost.formats.submit import Description, Submission
 
 _OPTIONS = {
@@ -112,6 +109,11 @@ def _report(client: Client, submitted: Submitted, style: str | None) -> None:
 
 def _dry_run(submission: Submission, target: str) -> None:
     """The first job in full, then what each other job changes, as HTCondor writes them."""
+    import getpass
+
+    from roost.events.facts import JobFacts, pool_attributes
+    from roost.formats.holds import SUBMITTED_ON_HOLD
+
     now, held = time.time(), [group.held for group in submission.groups for _ in range(group.count)]
     idle = JobFacts("idle", now, now)
     on_hold = idle._replace(status="held", hold_code=SUBMITTED_ON_HOLD, hold_reason=_HOLD_REASON)
@@ -120,7 +122,7 @@ def _dry_run(submission: Submission, target: str) -> None:
         say("Dry-Run job(s)" + ("" if target == "-" else "." * min(submission.count, _MOST_DOTS)))
         for proc, ad in enumerate(submission.ads()):
             facts = on_hold if held[proc] else idle
-            kept = pool_attributes(submission.cluster, proc, getpass.getuser(), socket.gethostname(), facts)
+            kept = pool_attributes(submission.cluster, proc, getpass.getuser(), os.uname().nodename, facts)
             del kept["GlobalJobId"]
             lines = format_long(by_name(ClassAd.from_stored(kept, ad))).split("\n")[:-1]
             values = dict(line.split(" = ", 1) for line in lines)

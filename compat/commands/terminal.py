@@ -2,9 +2,12 @@
 
 import sys
 import time
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from roost.client import streams
+
+if TYPE_CHECKING:
+    from roost.formats.classad import ClassAd
 
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
@@ -40,6 +43,12 @@ def warn(*warnings: str) -> None:
 def one_line(text: object) -> str:
     """Text for a table's cell, where a line break would pass for another row."""
     return " ".join(str(text).splitlines())
+
+
+def number(ad: "ClassAd", name: str) -> float:
+    """An attribute's value for a table: 0 unless it is a number that a table can show."""
+    value = ad.evaluate(name)
+    return value if isinstance(value, int | float) and abs(value) < 2**63 else 0
 
 
 def date(seconds: float) -> str:

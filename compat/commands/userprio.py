@@ -1,13 +1,13 @@
 """`condor_userprio`."""
 
-import socket
+import os
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.client.pool import Client
-from roost.compat.commands.listing import OUTPUT, Listing
-from roost.compat.commands.options import ANY_POOL, REFUSED, Options, command
+from roost.compat.commands.listing import Listing
+from roost.compat.commands.options import ANY_POOL, OUTPUT, REFUSED, Options, command
 from roost.compat.commands.restrictions import expression
 from roost.compat.commands.terminal import confirm, date, one_line, say
 from roost.events.errors import RoostError
@@ -99,7 +99,7 @@ def _account(name: str) -> str:
 def _ad(account: Account) -> ClassAd:
     ad = ClassAd(
         {
-            "Name": f"{account.account}@{socket.gethostname()}",
+            "Name": f"{account.account}@{os.uname().nodename}",
             "AccountingGroup": account.group or "<none>",
             "IsAccountingGroup": False,
             "Priority": account.score,

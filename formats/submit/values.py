@@ -1,7 +1,6 @@
 """Reads the text of one command as the value of a job attribute."""
 
 import re
-import signal
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -265,6 +264,8 @@ def remap_list(text: str) -> str:
 
 def signal_number(value: int | str) -> int:
     """The number of a signal given as 15, "15", "TERM" or "SIGTERM"."""
+    import signal
+
     text = str(value).strip().upper()
     name = "SIG" + text.removeprefix("SIG")
     if name in signal.Signals.__members__:
@@ -275,6 +276,8 @@ def signal_number(value: int | str) -> int:
 
 
 def signal_name(text: str) -> str:
+    import signal
+
     found = signal_number(text)
     return next((known.name for known in signal.Signals if known == found), str(found))
 

@@ -15,11 +15,11 @@ from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
 from roost.events.lifecycle import UNFINISHED, JobStatus
 from roost.events.models import Checkpoint, InstanceAsked, JobsDescribed, NodeStep, RanksEnded
 from roost.formats.classad import ClassAd, Stored
+from roost.protocol.commands import MANAGER_COMMAND
 from roost.protocol.selection import MAX_NUMBER, JobRange, from_ranges
 from roost.services.model.columns import packed
 
 SCHEDULER_UNIVERSE, PARALLEL_UNIVERSE = 7, 11
-MANAGER_COMMAND = "condor_dagman"
 NOT_IN_QUEUE = 0
 _QUEUED = re.compile(rb"[^\0]+")
 

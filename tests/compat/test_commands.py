@@ -175,7 +175,8 @@ def test_batch_table(condor, pool):
 
 def test_a_dag_is_one_batch_with_its_nodes_under_its_manager(condor, pool):
     manager = pool.submit(
-        HELD + "universe = scheduler\nbatch_name = flow\n+DAG_NodesDone = 2\n+DAG_NodesTotal = 5\nqueue"
+        "executable = condor_dagman\ntransfer_executable = false\nhold = true\n"
+        "universe = scheduler\nbatch_name = flow\n+DAG_NodesDone = 2\n+DAG_NodesTotal = 5\nqueue"
     )
     other = pool.submit(HELD + "queue")
     node = pool.submit(IDLE + f'batch_name = flow\n+DAGManJobId = {manager}\n+DAGNodeName = "slow"\nqueue')

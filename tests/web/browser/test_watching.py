@@ -72,12 +72,12 @@ def test_it_says_when_the_pool_is_unreachable_and_finds_it_again(own_pool, live,
             os.kill(broker, signal.SIGCONT)
     expect(banner).to_be_hidden()
 
-    address = own_pool.home.address_file.read_text()
+    address = own_pool.home.user_address_file.read_text()
     own_pool.roost("down")
     expect(banner).to_contain_text("The pool is unreachable: no pool is running")
     expect(page.locator(f"#job-{before}-0")).to_be_visible()
     own_pool.roost("up", "--cpus", 2)
-    assert own_pool.home.address_file.read_text() != address
+    assert own_pool.home.user_address_file.read_text() != address
     after = own_pool.client.submit(UNMATCHABLE).cluster
     expect(page.locator(f"#job-{after}-0")).to_be_visible()
     expect(banner).to_be_hidden()
