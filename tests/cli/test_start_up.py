@@ -72,8 +72,8 @@ def test_the_commands_that_scripts_repeat_load_nothing_slow(launchers, line):
     assert not packages(loaded("-IS", launchers / command, *arguments)) & (SLOW | SLOWISH)
 
 
-def test_no_command_loads_an_event_loop():
-    imports = (f"import roost.compat.commands.{module}" for module in set(COMMANDS.values()))
+def test_only_a_command_that_relays_a_terminal_loads_an_event_loop():
+    imports = (f"import roost.compat.commands.{module}" for module in {*COMMANDS.values()} - {"ssh_to_job"})
     assert not packages(loaded("-c", "\n".join(imports))) & SLOW
 
 
