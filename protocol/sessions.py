@@ -4,9 +4,9 @@ An attached job has one for its main process, and each command that enters a job
 safe to send twice, since data is numbered by its offset and the rest is given as a whole state.
 """
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from roost.formats.lazy_dataclasses import dataclass, field
 from roost.protocol.calls import MachineRequest
 
 # A job with this attribute has a session in place of its files. It is "pipes", or a terminal's size: "24x80".
