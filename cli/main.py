@@ -39,6 +39,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "jobs.submit": ("submit",),
         "jobs.run": ("run",),
         "jobs.wait": ("wait",),
+        "jobs.results": ("results", "rerun"),
         "jobs.fetch": ("fetch",),
     },
     "Look": {

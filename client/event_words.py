@@ -21,8 +21,10 @@ def _brief(event: LoggedEvent) -> dict[str, object]:
     match event.type:
         case "graph_extended":
             return data | {"nodes": len(data["nodes"]), "edges": len(data["edges"])}
+        case "jobs_described":
+            return data | {"params": ",".join(data.get("params", ())) or None}
         case "workflow_loaded":
-            return data | {"settings": None}
+            return data | {"settings": None, "digests": None}
         case "machine_joined":
             return data | {"offer": data["offer"] | {"gpus": len(data["offer"].get("gpus", ())) or None}}
         case "cloud_configured":

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from roost.client import answers
 from roost.client.blocking import blocking, blocking_iterator
 from roost.client.sharing import AsyncSharing, Sharing
-from roost.events.errors import NotNowError, WaitTimeoutError
+from roost.events.errors import NotNowError, RefusedError, WaitTimeoutError
 from roost.protocol import commands, queries, waiting
 from roost.protocol.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
 from roost.protocol.connection import Connection
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from roost.client.clouds import AsyncClouds, Clouds
     from roost.client.credentials import AsyncCredentials, Credentials
     from roost.client.fetching import LeftBehind
+    from roost.client.job_reruns import RerunResult
     from roost.client.loop_thread import LoopThread
     from roost.client.operations import AsyncOperations, Operations
     from roost.client.submitting import Submitted
@@ -102,11 +103,12 @@ class AsyncClient(AsyncSharing):
         cwd: str | os.PathLike[str] | None = None,
         environ: Mapping[str, str] | None = None,
         after: JobIds = (),
+        into: int | None = None,
     ) -> "Submitted":
         """Queue a submit file, or a mapping of submit commands `count` times for each of `items`.
 
         Either every job is queued or none is. They wait until the jobs `after` have all succeeded, and are
-        held if one does not.
+        held if one does not. `into` adds them to a cluster that is still in the queue.
         """
         # Loaded here so that commands which only look at the pool start sooner.
         from roost.client import submitting
@@ -121,7 +123,31 @@ class AsyncClient(AsyncSharing):
         elif not isinstance(description, Description):
             description = Description.from_file(os.path.join(cwd or "", description))
         awaited = tuple(jobs for jobs in Selection.of(after).ranges if jobs != NO_JOBS)
-        return await submitting.submit(self._connection, description, cwd, environ, awaited)
+        if into is None:
+            return await submitting.submit(self._connection, description, cwd, environ, awaited)
+        if awaited:
+            raise RefusedError("only a new cluster can run after other jobs")
+        return await submitting.add(self._connection, description, cwd, environ, into)
+
+    async def rerun(
+        self,
+        jobs: JobIds,
+        *,
+        failed: bool = False,
+        constraint: str | None = None,
+        attributes: Mapping[str, "Value | Expr"] | None = None,
+        environ: Mapping[str, str] | None = None,
+    ) -> "RerunResult":
+        """Queue the latest attempt at each job again, or only those that `failed`, with new `attributes`.
+
+        A held one is removed. Jobs that use `getenv` take it anew, from `environ` or this process.
+        """
+        from roost.client import job_reruns
+        from roost.formats.classad import to_stored
+
+        changes = {name: to_stored(value) for name, value in (attributes or {}).items()}
+        selection = await self._select(jobs, None, constraint)
+        return await job_reruns.rerun(self._connection, self.remove, selection, failed, changes, environ)
 
     async def hold(
         self,
@@ -393,6 +419,7 @@ class Client(Sharing):
         return self._inner.user
 
     submit = blocking(AsyncClient.submit)
+    rerun = blocking(AsyncClient.rerun)
     hold = blocking(AsyncClient.hold)
     release = blocking(AsyncClient.release)
     remove = blocking(AsyncClient.remove)

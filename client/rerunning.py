@@ -1,10 +1,13 @@
 """What a new workflow needs, to run again a part of one that has ended."""
 
+import contextlib
 from collections import defaultdict
 from typing import Any
 
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
+from roost.formats.errors import FormatError
+from roost.formats.text import read_text
 from roost.protocol.selection import merge_ranges
 from roost.protocol.steering import Rerun
 
@@ -30,6 +33,24 @@ async def plan(views: AsyncViews, workflow: int, names: list[str]) -> tuple[Reru
         loaded["goal"] = None
     marked = [node | {"done": number in done} for number, node in enumerate(graph.nodes)]
     return Rerun(loaded, marked, graph.edges), len(again)
+
+
+async def changed_files(views: AsyncViews, workflow: int) -> list[str]:
+    """Warnings, since a rerun goes by the graph in the log."""
+    # Imported late, as it is slow to load.
+    from roost.formats.dag.reading import digest
+
+    warnings = []
+    async for event in views.events(workflow, types=["workflow_loaded"]):
+        for path, known in event.data.get("digests", {}).items() if event.cluster == workflow else ():
+            with contextlib.suppress(FormatError):
+                if digest(read_text(path)) != known:
+                    warnings.append(
+                        f"{path} has changed since workflow {workflow} was submitted, and the rerun keeps "
+                        "the nodes, edges and VARS that it had then. "
+                        "`roost dag submit` reads the file as it is now"
+                    )
+    return list(dict.fromkeys(warnings))
 
 
 async def read_graph(views: AsyncViews, workflow: int) -> Rerun:

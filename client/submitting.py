@@ -6,7 +6,7 @@ A small one that does not use its cluster's number takes all three steps in one 
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 from roost.client import answers
 from roost.client.views import AsyncViews
@@ -30,11 +30,12 @@ class NothingToSubmitError(RefusedError):
 
 @dataclass(frozen=True)
 class Submitted:
-    """A submission that is in the log. Its jobs are `cluster.0` to `cluster.(count - 1)`."""
+    """A submission that is in the log. Its `count` jobs are numbered from `first_proc` in their cluster."""
 
     cluster: int
     count: int
     warnings: tuple[str, ...] = ()
+    first_proc: int = 0
 
 
 def local_context(
@@ -78,16 +79,51 @@ async def submit(
         return Submitted(cluster, small.count, (*small.warnings, *answer["warnings"], *late))
     description.check(context)
     cluster = await reserve(connection, after)
-    try:
+    async with abandoning(connection, cluster):
         await _check_awaited(connection, after)
-        submission = await waiting.to_thread(description.expand, replace(context, cluster=cluster))
-        if submission.count == 0:
-            raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
+        submission = await _expand(description, replace(context, cluster=cluster))
         warnings = await send(connection, cluster, submission)
-    except Exception as error:
-        await abandon(connection, cluster, str(error))
-        raise
     return Submitted(cluster, submission.count, (*submission.warnings, *warnings))
+
+
+async def add(
+    connection: Connection,
+    description: Description,
+    cwd: str | os.PathLike[str] | None,
+    environ: Mapping[str, str] | None,
+    cluster: int,
+) -> Submitted:
+    """The jobs' macros depend on their numbers, so they are expanded anew if others are added first."""
+    context = local_context(cluster, cwd, environ, connection.home)
+    first = await _size(connection, cluster)
+    # The cluster has environments already, and another addition may be under way.
+    first_environment = int.from_bytes(os.urandom(6))
+    while True:
+        submission = await _expand(description, replace(context, first_proc=first))
+        try:
+            for request in parts.addition(first, submission, first_environment):
+                answer = await connection.ask(request)
+        except RefusedError:
+            earlier, first = first, await _size(connection, cluster)
+            if first == earlier:
+                raise
+        else:
+            late = await _await_user_logs(connection, cluster, submission, None)
+            warnings = (*submission.warnings, *json.loads(answer)["warnings"], *late)
+            return Submitted(cluster, submission.count, warnings, first)
+
+
+async def _size(connection: Connection, cluster: int) -> int:
+    for row in await AsyncViews(connection).summary(f"{cluster}.0", scope="all"):
+        return row.cluster_size
+    raise RefusedError(f"there is no cluster {cluster}")
+
+
+async def _expand(description: Description, context: Context) -> Submission:
+    submission = await waiting.to_thread(description.expand, context)
+    if submission.count == 0:
+        raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
+    return submission
 
 
 async def _check_awaited(connection: Connection, after: tuple[JobRange, ...]) -> None:
@@ -116,6 +152,15 @@ async def reserve(connection: Connection, after: tuple[JobRange, ...] = ()) -> i
 async def abandon(connection: Connection, cluster: int, reason: str) -> None:
     with contextlib.suppress(RoostError):
         await connection.ask(commands.Abandon(cluster, reason), ABANDON_PATIENCE_S)
+
+
+@contextlib.asynccontextmanager
+async def abandoning(connection: Connection, cluster: int) -> AsyncIterator[None]:
+    try:
+        yield
+    except Exception as error:
+        await abandon(connection, cluster, str(error))
+        raise
 
 
 async def send(connection: Connection, cluster: int, submission: Submission) -> list[str]:

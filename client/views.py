@@ -260,14 +260,46 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
 
     async def sql(self, query: str, *, limit: int | None = None, at: At = None) -> SqlResult:
         """Run one read-only statement in DuckDB's SQL. `limit` keeps only the first so many rows."""
-        request = queries.RunSql(query, None, limit, at=moment_or_now(at))
-        head, *records = await answers.all_lines(self._source, request)
-        columns = [Column(**column) for column in head]
-        return SqlResult(columns, answers.to_sql_rows(columns, records))
+        return await self._sql_result(queries.RunSql(query, None, limit, at=moment_or_now(at)))
 
     async def stream_sql(self, query: str, format: SqlFormat, *, at: At = None) -> AsyncIterator[bytes]:
         """The same result as the bytes of a file: one JSON array of objects, CSV or Parquet."""
         async for page in self._source.pages(queries.RunSql(query, format, at=moment_or_now(at))):
+            yield page
+
+    async def results(
+        self,
+        jobs: JobIds,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        where: str | None = None,
+        sort: Iterable[str] = (),
+        limit: int | None = None,
+        at: At = None,
+    ) -> SqlResult:
+        """The latest attempt at each job, with its parameters, last metrics and outcome as columns.
+
+        `where` is a condition on those in SQL. `sort` names some, and `-score` puts the highest first.
+        """
+        selection = await self._select(jobs, owner, constraint)
+        return await self._sql_result(_results(selection, where, sort, None, limit, at))
+
+    async def stream_results(
+        self,
+        jobs: JobIds,
+        format: SqlFormat,
+        *,
+        owner: str | None = None,
+        constraint: str | None = None,
+        where: str | None = None,
+        sort: Iterable[str] = (),
+        limit: int | None = None,
+        at: At = None,
+    ) -> AsyncIterator[bytes]:
+        """The same as the bytes of a file: one JSON array of objects, CSV or Parquet."""
+        selection = await self._select(jobs, owner, constraint)
+        async for page in self._source.pages(_results(selection, where, sort, format, limit, at)):
             yield page
 
     async def tables(self) -> list[Table]:
@@ -326,6 +358,29 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         request = queries.ListJobs(selection, scope, order, limit, at=moment_or_now(at))
         return await answers.collect(self._source, request, Job)
 
+    async def _sql_result(self, request: queries.RunSql) -> SqlResult:
+        head, *records = await answers.all_lines(self._source, request)
+        columns = [Column(**column) for column in head]
+        return SqlResult(columns, answers.to_sql_rows(columns, records))
+
+
+def _results(
+    selection: Selection,
+    where: str | None,
+    sort: Iterable[str],
+    format: SqlFormat | None,
+    limit: int | None,
+    at: At,
+) -> queries.QueryResults:
+    keys = (
+        '"{}" {}, '.format(
+            name.removeprefix("-").replace('"', '""'), "DESC" if name.startswith("-") else "ASC"
+        )
+        for name in answers.names(sort)
+    )
+    query = f"FROM results WHERE (\n{where or 'true'}\n) ORDER BY {''.join(keys)}rowid"
+    return queries.QueryResults(query, format, limit, selection=selection, at=moment_or_now(at))
+
 
 class Views(Blocking[AsyncViews]):
     """`AsyncViews` for code that is not asynchronous."""
@@ -355,6 +410,8 @@ class Views(Blocking[AsyncViews]):
     position = blocking(AsyncViews.position)
     sql = blocking(AsyncViews.sql)
     stream_sql = blocking_iterator(AsyncViews.stream_sql)
+    results = blocking(AsyncViews.results)
+    stream_results = blocking_iterator(AsyncViews.stream_results)
     tables = blocking(AsyncViews.tables)
     rebuild = blocking_iterator(AsyncViews.rebuild)
     export = blocking(AsyncViews.export)

@@ -11,7 +11,7 @@ from roost.client import answers, explaining, rerunning
 from roost.client.blocking import Blocking, blocking
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
-from roost.formats.lazy_dataclasses import dataclass
+from roost.formats.lazy_dataclasses import dataclass, replace
 from roost.protocol import calls, steering, waiting
 from roost.protocol.connection import Connection
 from roost.protocol.selection import JobIds
@@ -119,12 +119,14 @@ class AsyncDagClient:
     async def rerun(self, workflow: int, names: Iterable[str]) -> WorkflowResult:
         """Run nodes again, with their descendants. If the workflow has ended, a new one goes on from it."""
         named = list(answers.names(names))
+        changed = await rerunning.changed_files(self._views, workflow)
         try:
-            return await self._act(workflow, "rerun", named)
+            result = await self._act(workflow, "rerun", named)
         except RefusedError:
             if (await self._views.workflow(workflow)).ended_at is None:
                 raise
-        return await self._continue(workflow, named)
+            result = await self._continue(workflow, named)
+        return replace(result, warnings=(*changed, *result.warnings))
 
     async def add(
         self, workflow: int, text: str, *, cwd: FilePath | None = None, name: str = "<addition>"

@@ -56,7 +56,7 @@ NEEDS: dict[type[calls.Request], Needs] = {
     **dict.fromkeys((queries.ListNodes, queries.ListEdges), Needs.WORKFLOWS | Needs.JOBS),
     **dict.fromkeys((queries.ListRuns, queries.SumGoodput, queries.FindCriticalPath), Needs.ALL),
     **dict.fromkeys((queries.ListMachines, ListAppRows, ListCloudRows), Needs.ALL),
-    **dict.fromkeys((queries.RunSql, queries.ListTables), Needs.ALL),
+    **dict.fromkeys((queries.RunSql, queries.QueryResults, queries.ListTables), Needs.ALL),
     **dict.fromkeys((queries.ListEvents, queries.Seek, queries.AwaitEvents), Needs.WORKFLOWS),
     queries.Locate: Needs.NOTHING,
 }

@@ -5,7 +5,7 @@ These are the pieces of statements that say the same thing once for each of them
 
 from collections.abc import Callable
 
-TEXTS = ("cmd", "arguments", "args", "jobbatchname", "dagnodename")
+TEXTS = ("cmd", "arguments", "args", "jobbatchname", "dagnodename", "rerunof")
 NUMBERS = ("jobprio", "jobsuccessexitcode", "requestcpus", "requestmemory", "requestdisk", "requestgpus")
 NAMES = (*TEXTS, *NUMBERS)
 

@@ -83,6 +83,8 @@ def _change(column: str, kind: str) -> tuple[str, str] | None:
     if column == "event_outcome":
         # A run's is one word. That of a command is all of its answer, which `data` has too.
         return "starts_with(event_outcome, '{')", "NULL"
+    if column == "params":
+        return "params IS NOT NULL", "NULL"
     if kind == "JSON":
         return _matches(ATTRIBUTE_RULES, column), f"{_replaced(ATTRIBUTE_RULES, column)}::JSON"
     if column.endswith("reason") or column == "doubt":

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import duckdb
 
 from roost.events.errors import RoostError
-from roost.projections import answers, censoring, statements, user_sql
+from roost.projections import answers, censoring, results, statements, user_sql
 from roost.projections.snapshot import Files, Snapshot
 from roost.projections.statements import literal, parquet, statement
-from roost.protocol.queries import Query, RunSql
+from roost.protocol.queries import Query, QueryResults, RunSql
 
 # What does not fit in memory may take this many times as much of the disk.
 SPILL_FACTOR = 4
@@ -55,6 +55,8 @@ class Sandbox:
                     self._show(task.files, task.position, task.viewer)
                 now = self._time_of(task.position) if task.now is None else task.now
                 snapshot = Snapshot(self._working, task.position, now, viewer=task.viewer)
+                if isinstance(task.request, QueryResults):
+                    results.create_tables(snapshot, task.request.selection)
                 if isinstance(task.request, RunSql):
                     user_sql.run(self._working, task.request, task.output)
                 else:

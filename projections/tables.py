@@ -49,6 +49,17 @@ TABLES = {
         offset_s="How long after the match it began.",
         duration_s="How long it lasted, or has lasted so far.",
     ),
+    "metrics": _described(
+        "One row for each number that a run reported. Another user's are hidden.",
+        cluster="The job's cluster.",
+        proc="The job's number in its cluster.",
+        run="The run's number.",
+        position="The event that reported it, which numbers from one line share.",
+        at="When the broker stored that event.",
+        elapsed_s="How long after the worker took the run up.",
+        name="The metric's name.",
+        value="The number; NULL for NaN or an infinity.",
+    ),
     "machines": _described("Every machine that has joined the pool.", rows.Machine),
     "workflows": _described(
         "Every workflow that has begun. Its counts of nodes leave out SERVICE nodes.", rows.Workflow

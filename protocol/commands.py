@@ -47,6 +47,7 @@ class Describe(Request):
     columns: dict[str, list[Stored | None]]
     held: bool = False
     environment: int | None = None
+    params: dict[str, list[str | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,16 @@ class BulkSubmit(Request):
 
     subject = "roost.scheduler.whole"
     submissions: list[SmallSubmission]
+
+
+@dataclass(frozen=True)
+class AddJobs(Request):
+    """Queue more jobs, all or none, in a cluster that ends before `first_proc`. It answers as `Submit`."""
+
+    subject = "roost.scheduler.add"
+    cluster: int
+    first_proc: int
+    parts: list[Describe]
 
 
 @dataclass(frozen=True)

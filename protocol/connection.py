@@ -29,7 +29,7 @@ MAX_WORK_S, MAX_QUERY_S = 300.0, 3600.0
 _WAITS_FOR_NEWS = ("projector.follow", "supervisor.problems", "supervisor.trace")
 # The requests that change something, by the command that shows whether they did.
 _SHOWN_BY = {
-    "`roost q` and `roost history`": "scheduler.whole scheduler.submit",
+    "`roost q` and `roost history`": "scheduler.whole scheduler.submit scheduler.add",
     "`roost log --last 20`": "scheduler.act scheduler.edit scheduler.signal scheduler.swap",
     "`roost status`": "scheduler.machine",
     "`roost users`": "scheduler.account",

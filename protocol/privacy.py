@@ -49,10 +49,18 @@ REASON_RULES = (
 )
 RULES_BY_EVENT_TYPE = {
     "attribute_extended": (Rule(f'("name":{_ENVIRONMENT},"text":){_STRING}', rf'\1"{HIDDEN}"'),),
+    # Any parameter may be what an environment was made of, and metrics are a job's output.
+    "jobs_described": (Rule(rf'("params":)\{{(?:{_STRING}:{_LIST},?)+\}}', r"\1{}"),),
+    "metrics_reported": (
+        Rule(rf'("metrics":)\{{(?:{_STRING}|[^}}"])+\}}', r"\1{}"),
+        Rule(f'("first_malformed":){_STRING}', rf'\1"{HIDDEN}"'),
+    ),
     "graph_extended": (
         Rule(rf'("(?:append_)?vars":)\{{(?:{_STRING}|[^}}"])+\}}', rf'\1{{"{HIDDEN}":""}}'),
         Rule(rf'("inline":\{{"text":){_STRING}', rf'\1"{HIDDEN}"'),
     ),
+    # A digest would let a guess at a file's VARS be tested.
+    "workflow_loaded": (Rule(rf'("digests":)\{{(?:{_STRING}|[^}}"])+\}}', r"\1{}"),),
     "script_ended": (Rule(f'("message":){_STRING}', rf'\1"{HIDDEN}"'),),
     "workflow_warned": (Rule(f'("warning":){_STRING}', rf'\1"{HIDDEN}"'),),
     "command_answered": (Rule(rf'("warnings":)\[{_STRING}(?:,{_STRING})*\]', r"\1[]"),),

@@ -145,6 +145,14 @@ class RunSql(Query):
     limit: int | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class QueryResults(RunSql):
+    """Its query can also read `results`, and `attempts`, with the latest at each selected job."""
+
+    subject = "roost.projector.results"
+    selection: Selection
+
+
 @dataclass(frozen=True)
 class ListTables(Request):
     """The answer is a `Table` a line."""

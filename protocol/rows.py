@@ -18,8 +18,8 @@ WorkflowStatus = Literal[
 ]
 
 
-def column(meaning: str) -> Any:
-    return field(metadata={"meaning": meaning})
+def column(meaning: str, *, hashed: bool = True) -> Any:
+    return field(metadata={"meaning": meaning}, hash=hashed)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,12 @@ class Job:
     workflow: int | None = column("The workflow that submitted it.")
     node: str | None = column("The name of its node there.")
     account: str | None = column("The account that its last run was charged to.")
-    gpus: list[str] | None = column("The ids of its last run's GPUs; NULL if it had none.")
+    gpus: list[str] | None = column("The ids of its last run's GPUs; NULL if it had none.", hashed=False)
+    params: dict[str, str] | None = column(
+        "Its queue variables and its node's VARS, as text; NULL if it has none, or is another user's.",
+        hashed=False,
+    )
+    rerun_of: str | None = column("If roost rerun made it, the id of its first attempt.")
 
     @property
     def id(self) -> str:
@@ -355,6 +360,11 @@ class SqlResult:
 
     columns: list[Column]
     rows: list[tuple[Any, ...]]
+
+    def records(self) -> list[dict[str, Any]]:
+        """Each row by the names of its columns, as `pandas.DataFrame` takes them."""
+        names = [column.name for column in self.columns]
+        return [dict(zip(names, row, strict=True)) for row in self.rows]
 
 
 @dataclass(frozen=True)

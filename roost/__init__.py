@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from roost.client.clouds import AsyncClouds, Cloud, CloudImage, Clouds, SpotPrice, Vm
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
     from roost.client.fetching import LeftBehind
+    from roost.client.job_reruns import RerunResult
     from roost.client.operations import AsyncOperations, LogLine, Operations
     from roost.client.pool import AsyncClient, Client
     from roost.client.replay import AsyncReplay, Replay, State
+    from roost.client.reporting import report
     from roost.client.sharing import Reservation
     from roost.client.submitting import Submitted
     from roost.client.views import AsyncViews, Views
@@ -59,9 +61,11 @@ _MODULES = {
     "client.apps": ("AppClient", "AsyncAppClient"),
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
     "client.fetching": ("LeftBehind",),
+    "client.job_reruns": ("RerunResult",),
     "client.operations": ("AsyncOperations", "LogLine", "Operations"),
     "client.pool": ("AsyncClient", "Client"),
     "client.replay": ("AsyncReplay", "Replay", "State"),
+    "client.reporting": ("report",),
     "client.sharing": ("Reservation",),
     "client.submitting": ("Submitted",),
     "client.views": ("AsyncViews", "Views"),
@@ -138,6 +142,7 @@ __all__ = [
     "Progress",
     "RefusedError",
     "Replay",
+    "RerunResult",
     "Reservation",
     "RoostError",
     "Run",
@@ -159,6 +164,7 @@ __all__ = [
     "check_dag",
     "open_log",
     "open_log_async",
+    "report",
 ]
 
 

@@ -9,12 +9,11 @@ from typing import Annotated
 import typer
 
 from roost.cli import options
+from roost.cli.jobs.assignments import assignments
 from roost.cli.options import Reason
 from roost.cli.terminal import output, words
 from roost.client.pool import Client
 from roost.events.errors import NoPoolError, RoostError
-from roost.formats.classad import ClassAdError, Expr, Value, parse
-from roost.formats.classad.core import simplest
 from roost.protocol.commands import ActionResult
 from roost.protocol.selection import JobRange, merge_ranges
 
@@ -112,7 +111,7 @@ def edit(
         list[str],
         typer.Argument(
             metavar="[JOB]... NAME=EXPR...",
-            help="Each value is a ClassAd expression: RequestMemory=4096 or 'Note=\"some text\"'.",
+            help="Each value is a ClassAd expression or a size: RequestMemory=4GB or 'Note=\"some text\"'.",
         ),
     ],
     owner: options.Owner = None,
@@ -120,11 +119,7 @@ def edit(
     every: options.All = False,
 ) -> None:
     """Set attributes of queued jobs."""
-    assignments = [_assignment(each) for each in arguments if "=" in each]
-    for name, times in Counter(name.lower() for name, _ in assignments).items():
-        if times > 1:
-            raise RoostError(f"{name} is set {times} times, and takes one value")
-    attributes = dict(assignments)
+    attributes = assignments([each for each in arguments if "=" in each])
     if not attributes:
         raise RoostError("say what to set, as in `roost edit 12.3 RequestMemory=4096`")
     jobs = [each for each in arguments if "=" not in each]
@@ -217,14 +212,6 @@ def _explain_missing(client: Client, job: str) -> str:
     if ended := words.counts(words.totals(history, "completed", "removed")):
         return f"job {job} has already left the queue ({ended})"
     return f"there is no job {job}"
-
-
-def _assignment(text: str) -> tuple[str, Value | Expr]:
-    name, _, value = text.partition("=")
-    try:
-        return name.strip().removeprefix("+"), simplest(parse(value))
-    except ClassAdError as error:
-        raise RoostError(f"the value of {name} is not a ClassAd expression: {error}") from None
 
 
 def _shift(

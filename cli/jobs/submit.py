@@ -17,6 +17,7 @@ from roost.formats.classad import ClassAd, format_long
 from roost.formats.errors import FormatError
 from roost.formats.submit import Description, argv
 from roost.formats.submit.quoting import literal
+from roost.protocol.selection import JobRange
 
 
 def submit(
@@ -39,6 +40,12 @@ def submit(
         str | None, typer.Option(metavar="FILE", help="Start from a file that `roost checkpoint` wrote.")
     ] = None,
     after: options.After = None,
+    into: Annotated[
+        int | None,
+        typer.Option(
+            metavar="CLUSTER", min=1, max=2**31 - 1, help="Add the jobs to one that is still in the queue."
+        ),
+    ] = None,
     wait: Annotated[
         bool, typer.Option("--wait", "-w", help="Wait for the jobs, and fail if any does.")
     ] = False,
@@ -50,6 +57,8 @@ def submit(
     """Queue the jobs of an HTCondor submit file: all of them or, on any fault, none."""
     if wait and dry_run:
         raise RoostError("--dry-run queues nothing to --wait for")
+    if into and dry_run:
+        raise RoostError("--dry-run asks no pool, so it cannot number jobs for --into")
     files = [word for word in words if "=" not in word] or [word for word in words if os.path.exists(word)]
     if len(files) != 1:
         raise RoostError(f"name one submit file, or - for standard input; found {len(files)}")
@@ -71,12 +80,15 @@ def submit(
         _dry_run(description, as_json)
         return
     with Client() as client:
-        submitted = client.submit(description, after=options.listed(after))
+        submitted = client.submit(description, after=options.listed(after), into=into)
         output.warn(*submitted.warnings)
-        done = f"{submitted.count} job(s) submitted to cluster {submitted.cluster}."
+        last = submitted.first_proc + submitted.count - 1
+        added = JobRange(submitted.cluster, submitted.cluster, submitted.first_proc, last)
+        numbers = "" if into is None else f", as {added}"
+        done = f"{submitted.count} job(s) submitted to cluster {submitted.cluster}{numbers}."
         output.confirm(done, submitted if as_json else None)
         if wait:
-            wait_for(client, [str(submitted.cluster)], check=True, quiet=as_json)
+            wait_for(client, [str(submitted.cluster if into is None else added)], check=True, quiet=as_json)
 
 
 def _dry_run(description: Description, as_json: bool) -> None:

@@ -53,6 +53,9 @@ class JobsDescribed(ClusterEvent):
     environment: str | None = Field(
         default=None, description="The object that holds the inherited variables."
     )
+    params: dict[str, list[str | None]] | None = Field(
+        default=None, description="Queue variables and a node's VARS, in the form of `columns`."
+    )
 
 
 class AttributeExtended(ClusterEvent):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from roost.events.models.base import (
     Checkpoint,
@@ -92,6 +92,15 @@ class RunMeasured(Report):
 
     type: Literal["run_measured"] = "run_measured"
     usage: Usage
+
+
+class MetricsReported(Report):
+    """The job wrote numbers on `ROOST_MARK_FD`. Lines that come too quickly share one event."""
+
+    type: Literal["metrics_reported"] = "metrics_reported"
+    metrics: dict[str, FiniteFloat | None] = Field(description="By name; null for NaN or an infinity.")
+    malformed: Count | None = Field(default=None, description="How many more lines had a fault.")
+    first_malformed: str | None = Field(default=None, description="The run's first such line, and its fault.")
 
 
 class LeftoversKilled(Report):

@@ -74,6 +74,9 @@ class WorkflowLoaded(FromAccess):
     rescue_file: str | None = Field(default=None, description="Where its rescue file goes if it fails.")
     status_file: StatusFile | None = None
     dot_file: DotFile | None = None
+    digests: dict[str, str] | None = Field(
+        default=None, description="Of the text of each file that was read."
+    )
     continues: int | None = Field(default=None, description="The ended workflow of which it reruns a part.")
     failed: ProcRanges = Field(default=[], description="Nodes that failed there and are not to run again.")
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from roost.formats.dag.building import Builder
 from roost.formats.dag.checking import check_nodes
@@ -23,6 +24,8 @@ from roost.formats.submit import Context
 from roost.formats.submit.errors import Place
 
 _MOST_CYCLES = 10
+# They go into one event.
+_MOST_DIGESTS = 50
 _MOST_NAMES_OF_A_CYCLE = 50
 
 
@@ -84,6 +87,7 @@ def _load(
     report, directives, context = Report(), Directives(cwd), trial_context(cwd, environ)
     reader = Reader(cwd, report)
     sources = _read_files(options, cwd, reader)
+    digests = dict(islice(reader.digests.items(), _MOST_DIGESTS))
     for source in sources:
         directives.read(source, report)
     settings = read_settings(options, directives.configs, context, report)
@@ -127,6 +131,7 @@ def _load(
         rescue_number=rescue_number,
         status_file=directives.status_file,
         dot_file=directives.dot_file,
+        digests=digests,
         warnings=[*options.warnings, *report.finish()],
     )
     return dag, directives

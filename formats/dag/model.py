@@ -102,6 +102,8 @@ class Dag:
     rescue_number: int = 0  # Of the rescue file that was applied.
     status_file: StatusFile | None = None
     dot_file: DotFile | None = None
+    # Of its files, includes and splices, by path.
+    digests: dict[str, str] = field(default_factory=dict, compare=False)
     warnings: list[str] = field(default_factory=list)
 
 

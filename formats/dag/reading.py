@@ -4,6 +4,7 @@ A file is read once however often it is used, and its flattened size is known be
 So a few files that splice each other twice over are refused at once.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -44,12 +45,17 @@ class Source:
     depth: int = 0
 
 
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 class Reader:
     def __init__(self, cwd: str, report: Report) -> None:
         self._cwd = cwd
         self._report = report
         self._sources: dict[tuple[str, str], Source] = {}
         self._open: dict[tuple[str, str], str] = {}
+        self.digests: dict[str, str] = {}  # Of each file that was read, by its path.
 
     def file(self, name: str, directory: str, place: Place) -> Source:
         """A file that cannot be read is a fault of `place`, and has no commands."""
@@ -67,7 +73,7 @@ class Reader:
             except FormatError as fault:
                 self._report.fault(place, str(fault))
                 return Source(directory)
-            self._open[key] = shown
+            self._open[key], self.digests[path] = shown, digest(text)
             self._sources[key] = self.text(text, shown, directory)
             del self._open[key]
         return self._sources[key]

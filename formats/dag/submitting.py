@@ -36,6 +36,12 @@ class NodeFacts(ScriptFacts):
 
 def describe(node: Node, facts: NodeFacts, submit_file: str) -> Description:
     """The node's inline description, or else `submit_file`, amid the lines that the workflow adds."""
+    description = _read(node, facts, submit_file)
+    description.node_vars = node.vars | node.append_vars
+    return description
+
+
+def _read(node: Node, facts: NodeFacts, submit_file: str) -> Description:
     before, append = _before(node, facts), _after(node, facts)
     if node.inline is None:
         return Description.from_file(os.path.join(node.directory, submit_file), before=before, append=append)

@@ -2,6 +2,11 @@
 
 from roost.formats.submit.commands import COMMANDS
 
+# The value of a job's `getenv`.
+GETENV_ATTRIBUTE = "InheritedVariables"
+# The id of the job of which this one is a later attempt.
+RERUN_OF_ATTRIBUTE = "RerunOf"
+
 # A job's identity, state, counters and usage, which only the pool may set.
 _POOL_OWNED = """
     ClusterId ProcId GlobalJobId Owner User OsUser QDate JobStatus LastJobStatus EnteredCurrentStatus
@@ -29,7 +34,7 @@ _OTHERS = """
     ActivationDuration ActivationExecutionDuration ActivationSetupDuration ActivationTeardownDuration
     CondorVersion CondorPlatform OtherJobRemoveRequirements DAGNodeName DAGParentNodeNames DAGManNodeRetry
     DAGManNodesMask SingularityImage DefaultRequests RetryRequestMemory WantDockerImage WantSIF
-    WantSandboxImage ParallelShutdownPolicy
+    WantSandboxImage ParallelShutdownPolicy InheritedVariables RerunOf
 """
 
 # HTCondor's daemons set these and Roost does not, so a policy that names one would never fire.

@@ -258,3 +258,14 @@ def _spellings() -> dict[str, str]:
 
 
 SPELLINGS = _spellings()  # From each way to write a command, in lower case, to its usual name.
+
+# The commands that take a size, a time or a count: by each spelling, their attribute and its reader.
+AMOUNTS = {
+    spelling: (command.attribute, command.read)
+    for name in (
+        *("request_cpus", "request_gpus", "request_memory", "request_disk", "gpus_minimum_memory"),
+        *("max_cpu_time", "max_wall_time", "minimum_runtime", "checkpoint_interval"),
+    )
+    if (command := COMMANDS[name]).attribute
+    for spelling in (name, command.attribute.lower())
+}

@@ -18,6 +18,7 @@ class Context:
     environ: Mapping[str, str]
     umask: int
     host: str
+    first_proc: int = 0  # Above 0 for jobs that are added to a cluster.
 
 
 class Sources:

@@ -39,6 +39,9 @@ class Description:
         self._submit_file = ""
         self._is_first_job = False
         self._sources = Sources()
+        self._tables: dict[tuple[Queue, str, str], tuple[Items, Warnings]] = {}
+        # They are among its lines already. These are recorded as its jobs' parameters.
+        self.node_vars: Mapping[str, str] = {}
 
     @classmethod
     def from_file(
@@ -178,7 +181,7 @@ class Description:
             )
 
         ranks = jobs if any(batch.ranks for batch in batches) else 0
-        expansion = Expansion(session, warnings, is_trial=is_trial, ranks=ranks)
+        expansion = Expansion(session, warnings, self.node_vars, is_trial=is_trial, ranks=ranks)
         filled = [batch for batch in batches if batch.items.jobs]
         for batch in [first.first_job() for first in filled[:1]] if first_only else filled:
             expansion.add(batch)
@@ -195,10 +198,18 @@ class Description:
             list(script.run(self._appended))
             with queue.place:
                 arguments = script.macros().text(queue.arguments, queue.place)
-                items = self._given_items or read_items(
-                    arguments, queue.rows, queue.place, context, self._sources, warnings
-                )
+                items = self._given_items or self._read_items(queue, arguments, context, warnings)
             yield Batch(queue.place, dict(script.definitions), items)
+
+    def _read_items(self, queue: Queue, arguments: str, context: Context, warnings: Warnings) -> Items:
+        """A table is read once, though a submission is checked before it is expanded."""
+        key = queue, arguments, context.cwd
+        items, own = self._tables.get(key, (None, Warnings()))
+        items = items or read_items(arguments, queue.rows, queue.place, context, self._sources, own)
+        if items.table:
+            self._tables[key] = items, own
+        warnings.extend(own)
+        return items
 
     def _queues(self, script: Script) -> Iterator[Queue]:
         for queue in script.run(self._statements):

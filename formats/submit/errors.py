@@ -42,6 +42,10 @@ class Warnings:
         if (topic or message) not in self._by_topic:
             self._by_topic[topic or message] = place.say(message)
 
+    def extend(self, others: "Warnings") -> None:
+        for topic, message in others._by_topic.items():
+            self._by_topic.setdefault(topic, message)
+
     def messages(self) -> list[str]:
         return list(self._by_topic.values())
 

@@ -1,18 +1,20 @@
 """Makes the jobs of a description's queue statements, once it is known how many there are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from roost.formats.submit import lint, parallel
+from roost.formats.submit.attributes import GETENV_ATTRIBUTE
 from roost.formats.submit.columns import cells
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.files import FileChecks
 from roost.formats.submit.items import Items
+from roost.formats.submit.limits import MAX_PARAM_CHARS
 from roost.formats.submit.macros import Definitions, Macros, Session
 from roost.formats.submit.overwrites import Overwrites
-from roost.formats.submit.submission import JobGroup, Submission, make_group, merge_small
+from roost.formats.submit.submission import JobGroup, Params, Submission, make_group, merge_small
 from roost.formats.submit.syntax import Assignment
 from roost.formats.submit.translate import complete, inherited
 
@@ -51,11 +53,20 @@ class Batch(NamedTuple):
 
     def first_job(self) -> "Batch":
         variables = {name: values[:1] for name, values in self.items.variables.items()}
-        return self._replace(items=Items(1, self.items.indexes[:1], variables))
+        return self._replace(items=Items(1, self.items.indexes[:1], variables, self.items.table))
 
 
 class Expansion:
-    def __init__(self, session: Session, warnings: Warnings, *, is_trial: bool, ranks: int) -> None:
+    def __init__(
+        self,
+        session: Session,
+        warnings: Warnings,
+        node_vars: Mapping[str, str],
+        *,
+        is_trial: bool,
+        ranks: int,
+    ) -> None:
+        self._node_vars = node_vars
         self._ranks = ranks  # Of the whole cluster, or 0 if it is no parallel job.
         self._first_draft: Draft | None = None
         self._session = session
@@ -66,7 +77,7 @@ class Expansion:
         self._spellings: dict[str, str] = {}
         self._inherited: dict[str, dict[str, str]] = {}
         self._groups: list[JobGroup] = []
-        self._next_proc = 0
+        self._next_proc = session.context.first_proc
         self._max_materialize: int | None = None
         self._max_idle: int | None = None
 
@@ -74,10 +85,16 @@ class Expansion:
         context, items = self._session.context, batch.items
         macros = batch.macros(self._session, self._next_proc)
         draft = Draft(batch.place, self._warnings, self._spellings)
+        known_undefined = len(self._session.undefined)
         draft.read(list(batch.assignments().values()), macros)
+        if items.table:
+            lint.require_columns(list(self._session.undefined.items())[known_undefined:], items)
+        if draft["getenv"] is not None:
+            # The variables are gone once the job has left the queue, so a rerun takes them anew.
+            draft.derive(GETENV_ATTRIBUTE, lambda text: text, "getenv")
         if submit_file := self._session.submit_file:
             draft.default("JobSubmitFile", submit_file)
-        if not self._next_proc:
+        if not self._groups:
             self._read_limits(draft)
         lint.undefined_attributes(draft)
         complete(draft, context)
@@ -89,7 +106,7 @@ class Expansion:
             self._files.pass_over(str(context.cluster))
         self._files.check(draft)
         self._overwrites.check(draft, self._next_proc, items.jobs)
-        self._groups += self._split(draft, items.jobs)
+        self._groups += self._split(draft, self._params(macros, items), items.jobs)
         self._next_proc += items.jobs
 
     def finish(self) -> Submission:
@@ -107,7 +124,21 @@ class Expansion:
         self._max_materialize = most if most is not None and most > 0 else None
         self._max_idle = most_idle
 
-    def _split(self, draft: Draft, count: int) -> Iterator[JobGroup]:
+    def _params(self, macros: Macros, items: Items) -> Params:
+        given = {name: [text] for name, text in self._node_vars.items()} | items.variables
+        params: dict[str, Any] = {}
+        for name, texts in given.items():
+            used = macros.as_used(name, texts)
+            values = used if isinstance(used, list) else [used] * items.jobs
+            if max(map(len, values)) > MAX_PARAM_CHARS:
+                values = [
+                    text if len(text) <= MAX_PARAM_CHARS else text[:MAX_PARAM_CHARS] + "..."
+                    for text in values
+                ]
+            params[name] = values
+        return params
+
+    def _split(self, draft: Draft, params: Params, count: int) -> Iterator[JobGroup]:
         """A group's jobs agree on `hold` and `getenv`."""
         holds, getenvs = draft.settings.get("hold"), draft.settings.get("getenv")
         runs: list[tuple[Any, int]] = [((holds, getenvs), count)]
@@ -120,8 +151,9 @@ class Expansion:
                 name: values[start : start + size] if isinstance(values, list) else values
                 for name, values in draft.attributes.items()
             }
+            own = {name: values[start : start + size] for name, values in params.items()}
             variables = self._variables(getenv or "")
-            yield make_group(self._next_proc + start, size, attributes, bool(held), variables)
+            yield make_group(self._next_proc + start, size, attributes, bool(held), variables, own)
             start += size
 
     def _variables(self, getenv: str) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """Works out how many jobs a queue statement makes, and the values of its variables."""
 
+import csv
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from roost.formats.errors import FormatError, check_text, show
@@ -10,6 +12,7 @@ from roost.formats.submit.context import Context, Sources
 from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.limits import MAX_JOBS
 from roost.formats.submit.quoting import ESCAPES, SPACE
+from roost.formats.submit.table import Table, table_options
 from roost.formats.submit.values import integer
 from roost.formats.text import split_lines
 
@@ -17,11 +20,14 @@ TOO_MANY_JOBS = (
     f"this comes to more than the limit of {MAX_JOBS:,} jobs in one submission. Submit them in parts"
 )
 
-_FORMS = "Write queue [COUNT] [NAMES] followed by in LIST, from FILE or matching PATTERN"
+_FORMS = "Write queue [COUNT] [NAMES] followed by in LIST, from FILE, from table FILE or matching PATTERN"
 _KEYWORD = re.compile(r"(?<![^\s)])(in|from|matching)(?![^\s(\[])", re.IGNORECASE)
 _NAME = re.compile(r"[^\W\d][\w.]*")
 _OPTION = re.compile(r"\s*(?:(files|dirs|any)(?![^\s(\[])|\[([-+0-9:\s]*)\](?![^\s(]))", re.IGNORECASE)
+# With nothing after it, the word names a file or a command.
+_TABLE = re.compile(r"table(?:\(([^)]*)\))?+(?![^\s(\[])(?=\s*+[^|])", re.IGNORECASE)
 _ITEM = re.compile(r"[^, \t\r\n]+")
+_MAY_TEAR = re.compile(r'"|[^, \t][ \t]+[^, \t]')
 _SEPARATOR = re.compile(r"[ \t]*+,[ \t]*|[ \t]+")
 
 
@@ -29,6 +35,7 @@ class Items(NamedTuple):
     steps: int  # Jobs for each item.
     indexes: Sequence[int]  # Where each item stood in its list before slicing.
     variables: dict[str, list[str]]  # By name as typed, with one value for each item.
+    table: str | None = None  # What messages call the table whose columns the variables are.
 
     @property
     def jobs(self) -> int:
@@ -84,7 +91,10 @@ def read_items(
         return Items(_steps(arguments), (0,), {})
     keyword = found[1].lower()
     steps, names = _count_and_names(arguments[: found.start()])
-    kind, chosen, rest = _options(arguments[found.end() :], keyword)
+    kind, chosen, rest = _options(arguments[found.end() :], keyword, slice(None))
+    if table := keyword == "from" and _TABLE.match(rest):
+        _, chosen, rest = _options(rest[table.end() :], keyword, chosen)
+    source = place
     if rest.startswith("(") and (rows is not None or rest.endswith(")")):
         lines = [rest[1:-1]] if rows is None else [rest[1:], *rows]
     elif keyword != "from":
@@ -92,10 +102,17 @@ def read_items(
     elif not rest:
         raise FormatError(f"queue from names no file. {_FORMS}")
     elif rest.endswith("|"):
-        lines = split_lines(sources.output(rest[:-1].strip(), context))
+        command = rest[:-1].strip()
+        source, lines = Place(f"<output of {command}>"), split_lines(sources.output(command, context))
     else:
-        lines = split_lines(sources.file(rest, context))
+        source, lines = Place("<stdin>" if rest == "-" else rest), split_lines(sources.file(rest, context))
 
+    if table and (options := table_options(table[1] or "")):
+        columns = Table(lines, options, source, warnings).columns(names, chosen != slice(None))
+        indexes = range(len(next(iter(columns.values()), ())))[chosen]
+        variables = {name: column[chosen] for name, column in columns.items()}
+        return Items(steps, indexes, variables, "the table" if source is place else source.source)
+    names = names or ["Item"]
     if keyword == "from":
         # A spreadsheet saves an empty row as bare commas.
         items = [line.strip(SPACE) for line in lines if line.strip(SPACE + ",")]
@@ -107,8 +124,25 @@ def read_items(
     if steps * len(items) > MAX_JOBS:
         raise FormatError(TOO_MANY_JOBS)
     if keyword == "from" and items:
+        if len(names) > 1 and source is not place and source.source.lower().endswith(".csv"):
+            _refuse_torn_cells(items, names, lines, source)
         _doubt_rows(items, names, place, warnings)
     return Items(steps, indexes, _split(items, names, place, warnings))
+
+
+def _refuse_torn_cells(items: list[str], names: list[str], lines: list[str], file: Place) -> None:
+    """A row that has a cell for each name was meant as CSV, and its jobs would get other values."""
+    for item in filter(_MAY_TEAR.search, items):
+        cells: list[str] = []
+        with suppress(csv.Error):
+            cells = [cell.strip(SPACE) for cell in next(csv.reader([item], skipinitialspace=True))]
+        if len(cells) == len(names) and (torn := next(filter(_SEPARATOR.search, cells[:-1]), None)):
+            line = [line.strip(SPACE) for line in lines].index(item) + 1
+            raise file._replace(line=line).error(
+                f"queue from splits at spaces and ignores quotes, so it would tear {show(torn)} apart. "
+                f"Write queue from table {file.source} if the file has a header, "
+                f"or else queue {', '.join(names)} from table(header=none) {file.source}"
+            )
 
 
 def _doubt_rows(items: list[str], names: list[str], place: Place, warnings: Warnings) -> None:
@@ -138,11 +172,11 @@ def _count_and_names(text: str) -> tuple[int, list[str]]:
         text = text[: word.start()]
     if len({name.lower() for name in names}) < len(names):
         raise FormatError(f"the variables {', '.join(names)} repeat a name. Give each column its own")
-    return _steps(text.rstrip(SPACE + ",")), names or ["Item"]
+    return _steps(text.rstrip(SPACE + ",")), names
 
 
-def _options(text: str, keyword: str) -> tuple[str, slice, str]:
-    kind, chosen = "any", slice(None)
+def _options(text: str, keyword: str, chosen: slice) -> tuple[str, slice, str]:
+    kind = "any"
     while option := _OPTION.match(text):
         if option[1] is None:
             chosen = _slice(option[2])

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from roost.formats.classad import parse
+from roost.formats.errors import show
 from roost.formats.submit.attributes import NEVER_SET, WELL_KNOWN
 from roost.formats.submit.commands import COMMANDS, NOT_HONOURED_FAMILIES, SPELLINGS
 from roost.formats.submit.draft import Draft
-from roost.formats.submit.errors import Warnings, closest
+from roost.formats.submit.errors import Place, Warnings, closest
+from roost.formats.submit.items import Items
 from roost.formats.submit.macros import Definitions, Session
 from roost.formats.submit.syntax import Assignment
 from roost.formats.submit.values import duration
@@ -99,6 +101,21 @@ def unused_lines(
         warnings.add(
             place, f"$ENV({name}) is not set, so it reads UNDEFINED. Set it, or write $ENV({name}:default)"
         )
+
+
+def require_columns(undefined: list[tuple[str, Place]], items: Items) -> None:
+    """With a table, an undefined macro is a misspelt column, and every job would run without its value."""
+    for name, place in undefined:
+        if name.lower() not in _NODE_MACROS:
+            meant = closest(name, items.variables)
+            raise place.error(
+                f"$({name}) names no macro, and no column of {items.table}, which has "
+                + show(", ".join(items.variables))
+                + (
+                    _suggest(meant and f"$({meant})")
+                    or f". Add the column, or write $({name}:) to allow that"
+                )
+            )
 
 
 def changed_executable(at_each_queue: list[Definitions], session: Session, warnings: Warnings) -> None:

@@ -136,6 +136,11 @@ class Macros:
         with place:
             return next(iter(cells(self._expand(compile_template(text), None))))
 
+    def as_used(self, name: str, given: list[str]) -> Column[str]:
+        """The value that jobs got. A macro that nothing used is not expanded, and has the text `given`."""
+        used = self._expanded.get(name.lower())
+        return self._by_job(given) if used is None else used
+
     def is_defined(self, name: str) -> bool:
         name = name.lower()
         self._session.used.add(name)

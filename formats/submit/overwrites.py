@@ -44,9 +44,11 @@ class Overwrites:
     def __init__(self, warnings: Warnings) -> None:
         self._warnings = warnings
         self._first_writers: dict[str, int] = {}
+        self._jobs_left = _MOST_JOBS_COMPARED
 
     def check(self, draft: Draft, first_proc: int, count: int) -> None:
-        procs = range(first_proc, min(first_proc + count, _MOST_JOBS_COMPARED))
+        procs = range(first_proc, first_proc + min(count, self._jobs_left))
+        self._jobs_left -= len(procs)
         rows = zip(*(cells(draft[name]) for name in _ATTRIBUTES), strict=False)
         is_alike = not any(isinstance(draft[name], list) for name in _ATTRIBUTES)
         for proc, row in islice(zip(procs, rows, strict=False), 2 if is_alike else None):

@@ -11,6 +11,9 @@ from roost.formats.submit.columns import Column, collapse
 # statement for every job does not repeat what they share.
 _OWN_GROUP_JOBS = 100
 
+# Queue variables and a node's VARS, with a value for each job, or None where a job lacks one.
+Params = dict[str, list[str | None]]
+
 
 @dataclass(frozen=True)
 class JobGroup:
@@ -22,6 +25,7 @@ class JobGroup:
     columns: dict[str, list[Stored | None]]
     held: bool
     inherited: dict[str, str] = field(repr=False)  # What getenv took. It is secret, and in no attribute.
+    params: Params = field(repr=False, default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ def make_group(
     attributes: dict[str, Column[Stored | None]],
     held: bool,
     inherited: dict[str, str],
+    params: Params,
 ) -> JobGroup:
     shared, columns = {}, {}
     for name, given in attributes.items():
@@ -63,7 +68,7 @@ def make_group(
             columns[name] = values
         elif values is not None:
             shared[name] = values
-    return JobGroup(first_proc, count, shared, columns, held, inherited)
+    return JobGroup(first_proc, count, shared, columns, held, inherited, params)
 
 
 def merge_small(groups: list[JobGroup]) -> list[JobGroup]:
@@ -86,6 +91,9 @@ def _merge(run: list[JobGroup]) -> JobGroup:
         ]
         for name in names
     }
-    return make_group(
-        run[0].first_proc, sum(group.count for group in run), attributes, run[0].held, run[0].inherited
-    )
+    params = {
+        name: [cell for group in run for cell in group.params.get(name) or [None] * group.count]
+        for name in dict.fromkeys(name for group in run for name in group.params)
+    }
+    count = sum(group.count for group in run)
+    return make_group(run[0].first_proc, count, attributes, run[0].held, run[0].inherited, params)

@@ -48,7 +48,8 @@ _ASSIGNMENT = re.compile(r"(\+?[\w.]+)\s*(@?=)(.*)", re.DOTALL)
 _KEYWORD = re.compile(r"(queue|if|elif|else|endif)(?![\w.])\s*(.*)", re.IGNORECASE | re.DOTALL)
 _DIRECTIVE = re.compile(r"(include|error|warning)((?:\s+(?:ifexists?|command))*)\s*:\s*(.*)", re.IGNORECASE)
 _OPEN_LIST = re.compile(
-    r"(?<![^\s)])(?:in|from|matching)(?:\s+(?:files|dirs|any)|\s*\[[^\]]*\])*\s*\(", re.IGNORECASE
+    r"(?<![^\s)])(?:in|from|matching)(?:\s+(?:files|dirs|any|table(?:\([^)]*\))?+)|\s*\[[^\]]*\])*\s*\(",
+    re.IGNORECASE,
 )
 _DAG_KEYWORDS = {"job", "parent", "vars", "subdag", "splice", "script", "retry", "final"}
 

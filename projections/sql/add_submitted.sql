@@ -16,5 +16,5 @@ WITH spans AS MATERIALIZED (
     FROM submissions JOIN spans USING (cluster)
     WHERE type = 'cluster_reserved'
 )
-SELECT jobs.*, description, own.attributes, {known_as_submitted}
+SELECT jobs.*, description, own.attributes, own.params, {known_as_submitted}
 FROM live.described AS own JOIN jobs USING (cluster, proc) JOIN parts USING (description)

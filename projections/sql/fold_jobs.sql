@@ -71,7 +71,7 @@ SELECT cluster, proc, owner, status, exit_code, exit_signal,
     coalesce(suspended_us, 0) / 1e6 AS suspended_s,
     coalesce(user_cpu_us, unstated) / 1e6 AS user_cpu_s, coalesce(system_cpu_us, unstated) / 1e6 AS system_cpu_s,
     coalesce(peak_memory_kb, unstated) AS peak_memory_kb, coalesce(peak_disk_kb, unstated) AS peak_disk_kb,
-    workflow, dagnodename AS node, account, gpus,
+    workflow, dagnodename AS node, account, gpus, params, rerunof AS rerun_of,
     description, attributes,
     submitted_position, left_position
 FROM joined

@@ -19,7 +19,8 @@ CREATE TABLE kept.parsed_events (
 -- The known attributes are those that are columns of `jobs`.
 CREATE TABLE kept.submitted (
     position BIGINT, "at" TIMESTAMPTZ, cluster INTEGER, proc INTEGER,
-    owner VARCHAR, submit_host VARCHAR, workflow INTEGER, description BIGINT, attributes JSON, {known_columns}
+    owner VARCHAR, submit_host VARCHAR, workflow INTEGER, description BIGINT, attributes JSON, params JSON,
+    {known_columns}
 );
 
 -- Other events that name ranges of jobs, a row for each job. Of an edit, `known` holds the known attributes
@@ -36,7 +37,9 @@ CREATE TABLE live.submissions (
 );
 
 -- Each job's own attributes, from its description until it is submitted. The known ones are as JSON.
-CREATE TABLE live.described (cluster INTEGER, proc INTEGER, description BIGINT, attributes JSON, {known_texts});
+CREATE TABLE live.described (
+    cluster INTEGER, proc INTEGER, description BIGINT, attributes JSON, params JSON, {known_texts}
+);
 
 CREATE TABLE live.machine_events (
     position BIGINT, "at" TIMESTAMPTZ, type VARCHAR, machine VARCHAR, reason VARCHAR,

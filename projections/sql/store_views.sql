@@ -21,7 +21,7 @@ SELECT cluster, proc, owner, 'idle' AS status, true AS in_queue,
     CASE WHEN owner IS NOT NULL OR json_exists(attributes, 'QDate') THEN "at" END AS submitted_at, "at" AS status_since,
     0 AS runs, 0 AS starts, 0 AS exits, 0 AS holds, 0 AS checkpoints, 0 AS run_time_s, 0 AS suspended_s,
     unstated AS user_cpu_s, unstated AS system_cpu_s, unstated AS peak_memory_kb, unstated AS peak_disk_kb,
-    workflow, dagnodename AS node, description, attributes, position AS submitted_position
+    workflow, dagnodename AS node, params, rerunof AS rerun_of, description, attributes, position AS submitted_position
 FROM (SELECT *, if(owner IS NULL, NULL, 0) AS unstated FROM kept.submitted)
 ANTI JOIN live.folded_jobs USING (cluster, proc);
 

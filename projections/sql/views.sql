@@ -13,6 +13,15 @@ FROM store.jobs AS job LEFT JOIN store.submissions AS part ON part.position = jo
 
 CREATE OR REPLACE VIEW main.runs AS WITH folded AS (FROM store.runs) FROM ({timed_runs});
 
+CREATE OR REPLACE VIEW main.metrics AS
+SELECT cluster, proc, run, position, "at", elapsed_us / 1e6 AS elapsed_s,
+    unnest(map_keys(numbers)) AS name, unnest(map_values(numbers)) AS value
+FROM (
+    SELECT *, (data -> 'metrics')::MAP(VARCHAR, DOUBLE) AS numbers
+    FROM store.parsed_events
+    WHERE type = 'metrics_reported' AND moves_run
+);
+
 CREATE OR REPLACE VIEW main.machines AS FROM ({machines});
 
 CREATE OR REPLACE VIEW main.phases AS

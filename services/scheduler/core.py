@@ -16,7 +16,14 @@ from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.model.world import State, World
 from roost.services.runtime import core
 from roost.services.runtime.core import Decision, answered
-from roost.services.scheduler.commands import administration, bulk_submit, dispatch, revocation, submissions
+from roost.services.scheduler.commands import (
+    additions,
+    administration,
+    bulk_submit,
+    dispatch,
+    revocation,
+    submissions,
+)
 from roost.services.scheduler.jobs import dependents, instances, policy
 from roost.services.scheduler.machines import clouds, contact
 from roost.services.scheduler.queries import explaining
@@ -128,6 +135,8 @@ class Core(core.Core[State]):
     def _carry_out(self, request: Request, caller: Caller, now: float) -> Decision:
         if isinstance(request, commands.BulkSubmit):
             return self._decide(now, self._bulk_submit(request, caller, now))
+        if isinstance(request, commands.AddJobs):
+            return self._decide(now, self._add_jobs(request, caller, now))
         events, outcome = dispatch.carry_out(self.world, request, caller, now)
         if outcome is None:
             return self._decide(now, events)
@@ -148,9 +157,18 @@ class Core(core.Core[State]):
         if not caller.is_service:
             yield from self._preempt(now)
 
-    def _warnings(self, number: int, now: float) -> list[str]:
+    def _warnings(self, number: int, now: float, first_proc: int = 0) -> list[str]:
         cluster = self.pool.clusters.get(number)
-        return explaining.hopeless(self.world, cluster, self.matcher.roots, now) if cluster else []
+        return (
+            explaining.hopeless(self.world, cluster, self.matcher.roots, now, first_proc) if cluster else []
+        )
+
+    def _add_jobs(self, request: commands.AddJobs, caller: Caller, now: float) -> Iterator[ev.Event]:
+        yield from additions.add(self.world, request, caller.user, now)
+        self._timed.add(request.cluster)
+        warnings = self._warnings(request.cluster, now, request.first_proc)
+        yield answered(caller, "submit", {"warnings": warnings}, now)
+        yield from self._preempt(now)
 
     def heartbeat(self, heartbeat: Heartbeat, now: float) -> Decision:
         if clouds.is_of_ended_vm(self.world, heartbeat):

@@ -25,7 +25,7 @@ from roost.services.runtime.core import Command, Decision, Due
 from roost.services.runtime.decider import Decider
 from roost.services.runtime.host import Host
 from roost.services.scheduler import garbage
-from roost.services.scheduler.commands import administration, dispatch, submissions
+from roost.services.scheduler.commands import additions, administration, dispatch, submissions
 from roost.services.scheduler.core import CarryOn, ClockStep, Core, Roster, TakeOver, Tick
 from roost.services.scheduler.machines.heartbeats import Heartbeats
 from roost.services.scheduler.queries import explaining, inspecting, waiting
@@ -42,6 +42,7 @@ _NEVER_AS_ROOT = (
     "no job runs as root in a shared pool. Yours run as an unprivileged uid, so their inputs must be "
     "readable by anyone, and the folders of their outputs and logs writable by anyone"
 )
+_SUBMITTING = (commands.Reserve, commands.Describe, commands.Extend, commands.BulkSubmit, commands.AddJobs)
 _ENDINGS = (
     ev.RunClosed,
     ev.JobCompleted,
@@ -160,7 +161,7 @@ class Scheduler(Decider[State, Core]):
             await asyncio.sleep(TICK_S)
 
     async def _command(self, request: Request, caller: Caller) -> bytes:
-        if isinstance(request, commands.Reserve | commands.Describe | commands.Extend | commands.BulkSubmit):
+        if isinstance(request, _SUBMITTING):
             await self._require_room(caller)
         if self.keeps_users_apart:
             entitlements.check_account(request, caller.user, self.settings.scheduler)
@@ -177,7 +178,9 @@ class Scheduler(Decider[State, Core]):
         return encode(answer | {"sequence": self.writer.sequence})
 
     async def _store_environment(self, request: commands.StoreEnvironment, caller: Caller) -> bytes:
-        submissions.open_submission(self.core.pool, request.cluster, caller.user)
+        pool = self.core.pool
+        is_open = request.cluster in pool.clusters and not pool.clusters[request.cluster].records
+        (submissions.open_submission if is_open else additions.extensible)(pool, request.cluster, caller.user)
         entitlements.check_environment(request.variables)
         name = environment_name(request.cluster, request.number)
         try:

@@ -24,7 +24,12 @@ def test_submit_takes_overrides_and_warns_on_stderr(pool, roost):
 def test_submit_reads_stdin_and_prints_only_json(pool):
     done = pool.roost("submit", "-", "--json", "--wait", input="shell = true\nqueue 2")
     cluster = pool.client.history(limit=1)[0].cluster
-    assert done.stdout.split("\n") == ["[", f'{{"cluster": {cluster}, "count": 2, "warnings": []}}', "]", ""]
+    assert done.stdout.split("\n") == [
+        "[",
+        f'{{"cluster": {cluster}, "count": 2, "warnings": [], "first_proc": 0}}',
+        "]",
+        "",
+    ]
 
 
 def test_dry_run_needs_no_pool(make_pool, roost):

@@ -187,3 +187,17 @@ def test_input_that_is_being_rewritten_is_read_once_it_rests(head, place):
         )
     assert head.finish(cluster)[0].succeeded
     assert int(read("out")) == os.path.getsize("big")
+
+
+def test_same_metrics_also_after_a_rerun(head):
+    script("job.sh", 'echo "metric n=$N" >&"$ROOST_MARK_FD"; exit "$N"')
+    write("places.csv", "place\nhead1\nfar\n")
+    lines = 'requirements = Machine == "$(place)"\ngetenv = N\nqueue from table places.csv'
+    cluster = head.client.submit(
+        write("job.sub", f"executable = job.sh\n{lines}"), environ={"N": "1"}
+    ).cluster
+    head.finish(cluster)
+    jobs = head.finish(head.client.rerun(cluster, failed=True, environ={"N": "0"}).cluster)
+    assert [job.machine for job in jobs] == ["head1", "far"]
+    rows = [(row["place"], row["n"], row["outcome"]) for row in head.client.results(cluster).records()]
+    assert rows == [("head1", 0, "succeeded"), ("far", 0, "succeeded")]

@@ -1,4 +1,4 @@
-"""The README's commands and the tour, typed as they stand into a copy of the project."""
+"""The README's commands and the manual's stories, typed as they stand into a copy of the project."""
 
 import os
 import re
@@ -60,13 +60,14 @@ def pattern_for(shown):
     return re.sub(r"\d+\\\.\d+s|(?<=evicted\\ 1\\ )\d\\\.\d", r"\\S+", pattern)
 
 
-def test_tour_prints_what_it_shows(installed, tmp_path):
+@pytest.mark.parametrize("page", ["tour", "sweep"])
+def test_a_page_prints_what_it_shows(installed, tmp_path, page):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    text = "".join(blocks("docs/tour.md", "console")).replace(":4333", f":{port}")
+    text = "".join(blocks(f"docs/{page}.md", "console")).replace(":4333", f":{port}")
     steps = [step.splitlines() for step in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]]
     script = "".join(f"{command}\necho \"status $?\"; echo '{NEXT}'\n" for command, *_ in steps)
-    folder = shutil.copytree(PROJECT / "examples/tour", tmp_path / "tour")
+    folder = shutil.copytree(PROJECT / "examples" / page, tmp_path / page)
     outputs = bash(script, folder, installed[0]).split(NEXT)
     for (command, *shown), output in zip(steps, outputs[:-1], strict=True):
         fails = any(line.startswith("error:") for line in shown)

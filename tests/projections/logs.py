@@ -36,7 +36,7 @@ class Log:
         offer = ev.Offer(cpus=8, memory_mb=8000, disk_kb=9000, attributes={"OpSys": "LINUX"})
         return self.add(ev.MachineJoined, machine=machine, offer=offer)
 
-    def describe(self, count=1, owner="ann", shared=SHARED, columns=None):
+    def describe(self, count=1, owner="ann", shared=SHARED, columns=None, params=None):
         self.clusters += 1
         self.add(ev.ClusterReserved, cluster=self.clusters, owner=owner, submit_host="here")
         self.add(
@@ -47,6 +47,7 @@ class Log:
             count=count,
             shared=shared,
             columns=columns or {},
+            params=params,
         )
         return self.clusters
 

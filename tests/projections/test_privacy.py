@@ -63,7 +63,7 @@ def add_workflow(log):
     log.add(ev.WorkflowLoading, "access", cluster=cluster)
     log.add(ev.GraphExtended, "access", cluster=cluster, first_node=0, nodes=[node], edges=[])
     loaded = {"dag_files": ["a.dag"], "settings": dag.Settings(), "category_limits": {}}
-    log.add(ev.WorkflowLoaded, "access", cluster=cluster, **loaded)
+    log.add(ev.WorkflowLoaded, "access", cluster=cluster, digests={"a}.dag": SECRET}, **loaded)
     log.add(ev.WorkflowWarned, "access", cluster=cluster, warning=f"a could not start now: {SETTING}")
     log.add(ev.ScriptEnded, "access", cluster=cluster, node=0, step=1, returned=1, message=SECRET)
     said = f"its PRE script exited with code 1: {SECRET}"
@@ -77,8 +77,11 @@ def log():
     log = Log()
     offer = ev.Offer(cpus=8, memory_mb=8000, disk_kb=9000, attributes={"Env": "production"})
     log.add(ev.MachineJoined, machine="m1", offer=offer)
-    log.submit(2, shared=SHARED | {"Environment": SETTING, "Copy": {"expr": "Environment"}})
-    log.match(1, 0).complete()
+    shared = SHARED | {"Environment": SETTING, "Copy": {"expr": "Environment"}, "params": {"expr": "Size"}}
+    log.submit(2, shared=shared, params={"key": [SETTING, None], "env": ['"]}', SECRET]})
+    run = log.match(1, 0).start()
+    run.report(ev.MetricsReported, 4, metrics={SECRET: 1.0, "}": None}, malformed=1, first_malformed=SECRET)
+    run.complete()
     log.match(1, 1).decide(ev.RunClosed, outcome="held", started=False, usage=ev.Usage(), reason=SETTING)
     log.bulk(ev.JobsHeld, 1, 1, 1, reason=f"mine is {SETTING}", code=3)
     log.submit(3, columns={"eNV": [SETTING, None, {"expr": json.dumps(f"]{SECRET}")}]})
@@ -135,7 +138,7 @@ def test_listings_show_an_environment_to_its_owner_alone(tables, way):
         assert hers.count(SECRET) == all_of_it.count(SECRET), request
         assert SECRET not in his, request
         assert len([*map(json.loads, his.splitlines())]) == len(all_of_it.splitlines())
-    assert sum(SECRET in each for each in whole) == len(LISTINGS) - 1
+    assert sum(SECRET in each for each in whole) == len(LISTINGS)
     assert all(own in bobs[-1] for own in ("HIS=own", "HIS=app", "production"))
     assert "HIS=app" not in anns[-1]
 
@@ -148,8 +151,27 @@ def test_no_table_that_sql_can_name_holds_anothers_environment(tables, back):
     rows = [f"SELECT to_json(it) FROM {each['name']} AS it" for each in json.loads(found)]
     assert len(rows) > 20
     assert [each for each in rows if SECRET in tables.sql(each, "bob", back)] == []
-    for table in ("jobs", "events", "job_events", "runs", "workflows", "nodes", "apps", "app_versions"):
+    for table in (
+        "jobs",
+        "metrics",
+        "events",
+        "job_events",
+        "runs",
+        "workflows",
+        "nodes",
+        "apps",
+        "app_versions",
+    ):
         assert SECRET in tables.sql(f"FROM {table}", "ann", back), table
+
+
+@pytest.mark.parametrize("back", [0, 1])
+def test_results_have_parameters_and_metrics_for_their_owner_alone(tables, back):
+    request = queries.QueryResults("FROM results", "json", selection=Selection.of(1))
+    hers, his = (json.loads(tables.rewound(request, viewer, back)) for viewer in ("ann", "bob"))
+    assert (hers[0]["key"], hers[0][SECRET], hers[1]["env"]) == (SETTING, 1, SECRET)
+    assert [row["outcome"] for row in his] == ["succeeded", "held"]
+    assert SECRET not in str(his)
 
 
 def test_statistics_tell_nothing_of_an_environment(tables):

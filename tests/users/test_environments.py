@@ -5,8 +5,9 @@ import os
 import subprocess
 
 import psutil
+import pytest
 
-from roost import AsyncClient
+from roost import AsyncClient, RefusedError
 from roost.services.projector.turns import MAX_AT_ONCE_EACH
 from tests.hosts.shared_pools import ROOST
 from tests.pools import PATIENCE_S, is_alive, until
@@ -116,3 +117,19 @@ async def test_heavy_queries_hold_up_no_listing_and_end_with_their_clients(head,
     assert SECRET in projector.environ().values()
     assert not any(SECRET in child.environ().values() or "PATH" in child.environ() for child in children)
     until(lambda: not any(is_alive(child.pid) for child in children))
+
+
+def test_parameters_and_metrics_are_their_owners_to_see_and_to_run_again(head, alice, bob, tmp_path):
+    since = head.client.position()
+    alice.write("job.sh", '#!/bin/bash\necho "metric $API_KEY=1" >&"$ROOST_MARK_FD"; exit 1\n')
+    alice.write("job.sub", "executable = job.sh\nenvironment = API_KEY=$(key)\nqueue\n")
+    workflow = alice.run_dag(f'JOB a job.sub\nVARS a key="{KEY}"\n').cluster
+    [hers], [his] = (each.client.results(workflow).records() for each in (alice, bob))
+    assert (hers["key"], hers[KEY], his["outcome"]) == (KEY, 1, "failed")
+    assert not showing(everything(bob.client, since, tmp_path) | {"results": his, "jobs": bob.client.jobs()})
+    held = alice.submit(hold=True)
+    for other in (bob.client, head.client):
+        with pytest.raises(RefusedError, match="belongs to daemon"):
+            other.rerun(held)
+        with pytest.raises(RefusedError, match="belongs to daemon"):
+            other.submit({"executable": "/bin/true", "getenv": "PATH"}, into=held)

@@ -62,6 +62,7 @@ def _from_dag_files(number: int, now: float, manager: Manager) -> Found:
         rescue_file=dag.next_rescue_path(options, manager.folder, found.settings),
         status_file=found.status_file,
         dot_file=found.dot_file,
+        digests=found.digests,
     )
     return found.nodes, found.edges, loaded, found.warnings
 

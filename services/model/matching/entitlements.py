@@ -40,6 +40,9 @@ def _attributes(request: Request) -> Iterator[tuple[str, object]]:
         case commands.BulkSubmit():
             for small in request.submissions:
                 yield from _attributes(small.describe)
+        case commands.AddJobs():
+            for part in request.parts:
+                yield from _attributes(part)
         case commands.Edit():
             yield from request.attributes.items()
         case commands.Extend():

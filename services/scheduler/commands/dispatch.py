@@ -27,6 +27,7 @@ COMMANDS = (
     commands.Extend,
     commands.Submit,
     commands.BulkSubmit,
+    commands.AddJobs,
     commands.Abandon,
     commands.Act,
     commands.Signal,

@@ -8,6 +8,7 @@ from roost.events.errors import RefusedError
 from roost.events.facts import BY_POOL
 from roost.formats import holds
 from roost.formats.classad import Stored
+from roost.formats.submit.attributes import RERUN_OF_ATTRIBUTE
 from roost.protocol import attributes, commands
 from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_JOB_BYTES, MAX_JOBS_PER_SUBMISSION, MAX_PART_BYTES, MAX_REASON_CHARS
@@ -81,16 +82,20 @@ def describe(
     yield described(pool, command, cluster.described, settings, user, now)
 
 
-def described(
-    pool: Pool, command: commands.Describe, first: int, settings: SchedulerSettings, user: str, now: float
-) -> ev.Event:
-    if not 0 < command.count <= MAX_JOBS_PER_SUBMISSION - first:
+def check_room(pool: Pool, count: int, first: int, settings: SchedulerSettings, user: str) -> None:
+    if not 0 < count <= MAX_JOBS_PER_SUBMISSION - first:
         raise RefusedError(f"a submission has from 1 to {MAX_JOBS_PER_SUBMISSION:,} jobs")
-    if pool.jobs_by_owner[user] + command.count > settings.max_jobs_per_user:
+    if pool.jobs_by_owner[user] + count > settings.max_jobs_per_user:
         raise RefusedError(
             f"{user} would have more than {settings.max_jobs_per_user:,} jobs in the queue, "
             "the limit that `scheduler.max_jobs_per_user` sets"
         )
+
+
+def described(
+    pool: Pool, command: commands.Describe, first: int, settings: SchedulerSettings, user: str, now: float
+) -> ev.Event:
+    check_room(pool, command.count, first, settings, user)
     attributes.check_names([*command.shared, *command.columns], attributes.IDENTITY)
     for name, value in command.shared.items():
         attributes.check_values(name, [value])
@@ -98,6 +103,9 @@ def described(
         if len(column) != command.count:
             raise RefusedError(f"column {name} has {len(column)} values for {command.count} jobs")
         attributes.check_values(name, column)
+    for name, values in command.params.items():
+        if len(values) != command.count:
+            raise RefusedError(f"parameter {name[:80]} has {len(values)} values for {command.count} jobs")
     shared, columns = _with_default_requests(command, settings)
     return _within_limit(
         ev.JobsDescribed(
@@ -109,6 +117,7 @@ def described(
             shared=shared,
             columns=columns,
             held=command.held,
+            params=command.params or None,
             environment=None
             if command.environment is None
             else environment_name(command.cluster, command.environment),
@@ -155,7 +164,7 @@ def first_admitted(command: commands.Submit, described: int) -> int:
     return min([command.count, *limits])
 
 
-def materialize(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
+def materialize(pool: Pool, cluster: Cluster, now: float, by: str = BY_POOL) -> Iterator[ev.Event]:
     """Let in as many withheld jobs as the cluster's limits allow."""
     room = [cluster.withheld]
     if cluster.max_materialize is not None:
@@ -163,7 +172,7 @@ def materialize(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
     if cluster.max_idle is not None:
         room.append(cluster.max_idle - cluster.count("idle") - cluster.count("held"))
     if min(room) > 0:
-        yield from _admit(pool, cluster, min(room), BY_POOL, cluster.max_materialize, cluster.max_idle, now)
+        yield from _admit(pool, cluster, min(room), by, cluster.max_materialize, cluster.max_idle, now)
 
 
 def abandon(pool: Pool, command: commands.Abandon, user: str, now: float) -> Iterator[ev.Event]:
@@ -230,6 +239,9 @@ def _with_default_requests(
 ) -> tuple[dict[str, Stored], dict[str, list[Stored | None]]]:
     """`DefaultRequests` names those that a job did not state, and the pool's settings give their values."""
     shared, columns = dict(command.shared), dict(command.columns)
+    if RERUN_OF_ATTRIBUTE in shared or RERUN_OF_ATTRIBUTE in columns:
+        # Its first attempt got the defaults, and may have been edited since.
+        return shared, columns
     defaults = {
         "RequestCpus": settings.request_cpus,
         "RequestMemory": settings.request_memory,

@@ -106,13 +106,17 @@ def short_reasons(
             yield ShortReason(cluster.number, alike.first, alike.last, reason)
 
 
-def hopeless(world: World, cluster: Cluster, roots: frozenset[str], now: float) -> list[str]:
+def hopeless(
+    world: World, cluster: Cluster, roots: frozenset[str], now: float, first_proc: int = 0
+) -> list[str]:
     """Warnings about newly submitted jobs that no known machine could ever run."""
     if cluster.manager or not world.pool.machines:
         return []
     warnings: list[str] = []
     seen: set[object] = set()
-    for alike, sample in (each for span in spans(cluster) for each in split(world.pool, span, roots)):
+    for alike, sample in (
+        each for span in spans(cluster, first_proc) for each in split(world.pool, span, roots)
+    ):
         if len(seen) >= MAX_KINDS_WARNED_OF or len(warnings) >= MAX_WARNINGS:
             break
         if sample.signature not in seen and (cluster.number, alike.first) not in world.pool.runs:

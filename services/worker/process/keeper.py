@@ -22,6 +22,7 @@ from typing import Any
 
 from roost.services.platform import children, spawning, tags
 from roost.services.platform.spawning import SpawnError
+from roost.services.worker.process.metrics import MAX_LINE_BYTES, Metrics
 from roost.services.worker.sessions.sessions import Sessions
 
 SOCKET_NAME = "keeper.socket"
@@ -50,6 +51,7 @@ class Process:
         self.outcome_fd: int | None = None
         self.marks_fd: int | None = None
         self.unfinished_mark = b""
+        self.metrics: Metrics | None = None
         self.notices: list[Message] = []
         self.leftovers: set[int] = set()
         self.exit: Message = {
@@ -98,6 +100,8 @@ class Keeper:
                 self._next_look = time.monotonic() + LOOK_AT_FOLDER_S
                 if not os.path.isdir(folder):
                     self._quit()
+                for process in self._by_pid.values():
+                    self._pass_metrics_on(process)
             if self._expired:
                 for pid, process in self._by_pid.items():
                     process.exit["lease_ended"] = True
@@ -165,7 +169,9 @@ class Keeper:
                 self._quit()
 
     def _spawn(self, order: Message) -> None:
+        earlier = self._latest.get(order["tag"])
         process = self._latest[order["tag"]] = Process(order["tag"], order["attempt"])
+        process.metrics = earlier.metrics if earlier else None
         if self._expired:
             self._notice(process, "failed", step="lease", errno=0)
             return
@@ -223,14 +229,24 @@ class Keeper:
         with contextlib.suppress(BlockingIOError):
             data = os.read(process.marks_fd, 1 << 16)
         *lines, rest = (process.unfinished_mark + (data or b"")).split(b"\n")
-        process.unfinished_mark = rest[:100]
-        for mark in map(bytes.strip, lines):
-            if mark in MARKS and len(process.notices) <= MAX_MARKS:
+        process.unfinished_mark = rest[: MAX_LINE_BYTES + 1]
+        is_over = last_time or data == b""
+        for line in [*lines, rest] if is_over and rest else lines:
+            if (mark := line.strip()) in MARKS and len(process.notices) <= MAX_MARKS:
                 self._notice(process, mark.decode(), time=time.monotonic())
-        if last_time or data == b"":
+            elif mark.startswith(b"metric"):
+                process.metrics = process.metrics or Metrics()
+                process.metrics.take(line)
+                self._pass_metrics_on(process)
+        if is_over:
+            self._pass_metrics_on(process, regardless=True)
             self._selector.unregister(process.marks_fd)
             os.close(process.marks_fd)
             process.marks_fd = None
+
+    def _pass_metrics_on(self, process: Process, regardless: bool = False) -> None:
+        if process.metrics and (report := process.metrics.report(now := time.monotonic(), regardless)):
+            self._notice(process, "metrics", time=now, number=process.metrics.reports, report=report)
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):

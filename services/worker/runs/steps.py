@@ -128,12 +128,22 @@ def hear(run: Run, notice: Notice) -> None:
         stopping.settle(run)
     elif notice["kind"] == "exited":
         _exited(run, notice)
+    elif notice["kind"] == "metrics":
+        if notice["number"] > run.record.count(ev.MetricsReported):
+            run.report(ev.MetricsReported, notice["time"], **notice["report"])
     else:
         _report_if_new(run, ev.WorkBegun if notice["kind"] == "work" else ev.CheckpointBegun, notice["time"])
 
 
 def _report_if_new(run: Run, kind: type[ev.Report], moment: float) -> None:
-    asides = (ev.RunMeasured, ev.LeftoversKilled, ev.RunEntered, ev.RunHealthy, ev.RunUnhealthy)
+    asides = (
+        ev.RunMeasured,
+        ev.MetricsReported,
+        ev.LeftoversKilled,
+        ev.RunEntered,
+        ev.RunHealthy,
+        ev.RunUnhealthy,
+    )
     last = next(report for report in reversed(run.record.reports) if not isinstance(report, asides))
     if not isinstance(last, kind) and run.elapsed_s(moment) >= last.elapsed_s:
         run.report(kind, moment)

@@ -1,0 +1,224 @@
+"""`client.rerun`: new jobs that are the old ones over again, made from the log and not from a submit file."""
+
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from roost.client import answers, submitting
+from roost.client.submitting import NothingToSubmitError
+from roost.client.views import AsyncViews
+from roost.events.errors import RefusedError
+from roost.formats import holds
+from roost.formats.classad import Stored
+from roost.formats.submit import Submission, canonical_name
+from roost.formats.submit.attributes import GETENV_ATTRIBUTE, RERUN_OF_ATTRIBUTE
+from roost.formats.submit.commands import PARALLEL
+from roost.formats.submit.submission import JobGroup, make_group
+from roost.formats.submit.translate import inherited
+from roost.protocol import queries
+from roost.protocol.attributes import KEPT_BY_POOL
+from roost.protocol.connection import Connection
+from roost.protocol.selection import JobRange, Selection, merge_ranges
+from roost.protocol.sessions import ATTACHED_ATTRIBUTE
+
+RANGES_AT_ONCE = 500
+_NOT_COPIED = KEPT_BY_POOL | {"servertime"}
+_BY_A_USER = f"""
+    status = 'held' AND hold_code IN ({holds.USER_REQUEST}, {holds.SUBMITTED_ON_HOLD})
+    OR status = 'removed' AND remove_reason LIKE '%(by user %)'
+"""
+_ATTEMPTS = f"""
+    SELECT cluster, proc, first_id, owner, status, workflow, checkpoints, params, {_BY_A_USER},
+        description IN (
+            SELECT position FROM events WHERE type = 'jobs_described' AND (data ->> 'environment') IS NOT NULL
+                AND cluster IN (SELECT cluster FROM attempts)
+        ),
+        status = 'held' AND (cluster, proc, runs) IN (
+            SELECT cluster, proc, run FROM events
+            WHERE type = 'outputs_failed' AND (data ->> 'outputs') = 'kept'
+        )
+    FROM attempts
+"""
+
+
+@dataclass(frozen=True)
+class RerunResult:
+    """The new jobs are `cluster.0` to `cluster.(count - 1)`, and stand for those in `jobs`, in that order."""
+
+    cluster: int
+    count: int
+    jobs: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+
+
+class _Attempt(NamedTuple):
+    """The latest at some job."""
+
+    cluster: int
+    proc: int
+    first_id: str
+    owner: str
+    status: str
+    workflow: int | None
+    checkpoints: int
+    params: dict[str, str] | None
+    stopped_by_user: bool | None
+    inherits: bool
+    has_outputs_waiting: bool
+
+    @property
+    def id(self) -> str:
+        return f"{self.cluster}.{self.proc}"
+
+
+async def rerun(
+    connection: Connection,
+    remove: Callable[..., Awaitable[object]],
+    selection: Selection,
+    failed: bool,
+    changes: Mapping[str, Stored],
+    environ: Mapping[str, str] | None,
+) -> RerunResult:
+    attempts, warnings = await _choose(connection, selection, failed)
+    ads = await _ads(connection, attempts)
+    _check_kinds(attempts, ads)
+    for attempt, ad in zip(attempts, ads, strict=True):
+        _renew(ad, attempt, changes)
+    groups = list(_groups(attempts, ads, os.environ if environ is None else environ))
+    if any(attempt.inherits for attempt in attempts):
+        warnings.append("the jobs use getenv, so they get your variables as they are now")
+    most, most_idle = (ads[0].get(name) for name in ("JobMaterializeLimit", "JobMaterializeMaxIdle"))
+    submission = Submission(0, groups, [], most if most and most > 0 else None, most_idle)
+
+    cluster = await submitting.reserve(connection)
+    async with submitting.abandoning(connection, cluster):
+        warnings += await submitting.send(connection, cluster, submission)
+    # Only now, so that a refusal leaves them as they were.
+    for ranges in _ranges([attempt for attempt in attempts if attempt.status == "held"]):
+        await remove(ranges, reason=f"rerun in cluster {cluster}")
+    return RerunResult(cluster, len(attempts), tuple(attempt.id for attempt in attempts), tuple(warnings))
+
+
+async def _choose(
+    connection: Connection, selection: Selection, failed: bool
+) -> tuple[list[_Attempt], list[str]]:
+    """With warnings about the jobs that `failed` leaves out."""
+    wanted = "outcome IN ('failed', 'held', 'removed')" if failed else "true"
+    request = queries.QueryResults(
+        f"{_ATTEMPTS} WHERE {wanted} ORDER BY first_place", None, selection=selection
+    )
+    _, *rows = await answers.all_lines(connection, request)
+    held = [attempt for row in rows if (attempt := _Attempt(*row)).status == "held"]
+    stopping = {
+        (run.cluster, run.proc)
+        for ranges in _ranges(held)
+        for run in await AsyncViews(connection).runs(ranges, live=True)
+    }
+    chosen, left_out, examples = [], Counter[str](), dict[str, str]()
+    for attempt in map(_Attempt._make, rows):
+        if attempt.owner != connection.user:
+            raise RefusedError(f"job {attempt.id} belongs to {attempt.owner}, who alone can rerun it")
+        if attempt.workflow is not None:
+            raise RefusedError(f"job {attempt.id} is a node's. Use `roost dag rerun {attempt.workflow}`")
+        if not (obstacle := _obstacle(attempt, failed, attempt[:2] in stopping)):
+            chosen.append(attempt)
+        elif failed:
+            left_out[obstacle] += 1
+            examples.setdefault(obstacle, attempt.id)
+        else:
+            raise RefusedError(f"job {attempt.id} {obstacle}")
+    warnings = [f"{count} job(s) left out. Job {examples[why]} {why}" for why, count in left_out.items()]
+    if not chosen:
+        none = "none of these jobs has failed" if failed and not warnings else "there is no job to rerun"
+        raise NothingToSubmitError(": ".join([none, *warnings[:1]]))
+    return chosen, warnings
+
+
+def _obstacle(attempt: _Attempt, failed: bool, is_stopping: bool) -> str | None:
+    if attempt.status not in ("completed", "removed", "held") or is_stopping:
+        return "has not ended, and two jobs would write its outputs. Wait for it, or remove it"
+    if attempt.status == "held" and attempt.checkpoints:
+        return (
+            "is held with a checkpoint, which a rerun would lose. `roost release` lets it go on; "
+            "to start it afresh, remove it and then name it"
+        )
+    if attempt.has_outputs_waiting:
+        return "is done, but its outputs could not land. Mend that, and `roost release` delivers them"
+    if failed and attempt.stopped_by_user:
+        return "did not fail, but was held or removed by a user. To rerun it, name it without --failed"
+    return None
+
+
+async def _ads(connection: Connection, attempts: list[_Attempt]) -> list[dict[str, Any]]:
+    """As they were submitted and edited."""
+    found, shared = {}, {}
+    for ranges in _ranges(attempts):
+        for record in await answers.all_lines(
+            connection, queries.ListAds(Selection(ranges), "all", "id", None, None)
+        ):
+            if "shared" in record:
+                shared = record["shared"]
+            else:
+                own = {
+                    name: value for name, value in record["job"].items() if name.lower() not in _NOT_COPIED
+                }
+                found[record["job"]["ClusterId"], record["job"]["ProcId"]] = shared | own
+    return [found[attempt[:2]] for attempt in attempts]
+
+
+def _check_kinds(attempts: list[_Attempt], ads: list[dict[str, Any]]) -> None:
+    is_one_cluster = all(job[:2] == (attempts[0].cluster, proc) for proc, job in enumerate(attempts))
+    for attempt, ad in zip(attempts, ads, strict=True):
+        if "RoostApp" in ad:
+            raise RefusedError(f"job {attempt.id} is an app's. Use `roost app restart {ad['RoostApp']}`")
+        if ATTACHED_ATTRIBUTE in ad:
+            raise RefusedError(f"job {attempt.id} was attached to a terminal or pipe. Run its command again")
+        if ad.get("JobUniverse") == PARALLEL and not (is_one_cluster and len(attempts) == ad.get("MaxHosts")):
+            raise RefusedError(
+                f"job {attempt.id} is a rank of a parallel job. Use `roost rerun {attempt.cluster}` alone"
+            )
+
+
+def _renew(ad: dict[str, Any], attempt: _Attempt, changes: Mapping[str, Stored]) -> None:
+    if isinstance(start := ad.get("DeferralTime"), int | float) and start < time.time():
+        del ad["DeferralTime"]
+    spellings = {name.lower(): name for name in ad}
+    changed = {spellings.get(name.lower()) or canonical_name(name): value for name, value in changes.items()}
+    # Only a request that a job states is also its limit.
+    if unstated := [
+        name for name in ad.pop("DefaultRequests", "").split(",") if name and name not in changed
+    ]:
+        ad["DefaultRequests"] = ",".join(unstated)
+    ad |= changed | {RERUN_OF_ATTRIBUTE: attempt.first_id}
+    if attempt.inherits:
+        # The first release did not record which variables.
+        ad.setdefault(GETENV_ATTRIBUTE, "true")
+
+
+def _groups(
+    attempts: list[_Attempt], ads: list[dict[str, Any]], environ: Mapping[str, str]
+) -> Iterator[JobGroup]:
+    first = 0
+    for getenv, alike in groupby(ads, lambda ad: str(ad.get(GETENV_ATTRIBUTE, ""))):
+        own = list(alike)
+        params = _columns([attempt.params or {} for attempt in attempts[first : first + len(own)]])
+        yield make_group(first, len(own), {**_columns(own)}, False, inherited(getenv, environ), params)
+        first += len(own)
+
+
+def _columns(rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    return {
+        name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)
+    }
+
+
+def _ranges(attempts: list[_Attempt]) -> Iterator[tuple[JobRange, ...]]:
+    procs = defaultdict(list)
+    for attempt in attempts:
+        procs[attempt.cluster].append((attempt.proc, attempt.proc))
+    ranges = [JobRange(each, each, *span) for each in procs for span in merge_ranges(procs[each])]
+    return (tuple(ranges[start : start + RANGES_AT_ONCE]) for start in range(0, len(ranges), RANGES_AT_ONCE))
