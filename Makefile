@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs surface bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
-.PHONY: test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
+.PHONY: test-science test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
 
@@ -23,6 +23,11 @@ setup: .venv/ready
 .venv-clouds/ready: pyproject.toml requirements-clouds.txt requirements-dev.txt
 	$(PYTHON) -m venv .venv-clouds
 	.venv-clouds/bin/pip install --quiet -c requirements-dev.txt -r requirements-clouds.txt -e '.[ec2,openstack]'
+	touch $@
+
+.venv-science/ready: pyproject.toml requirements-science.txt requirements-dev.txt
+	$(PYTHON) -m venv .venv-science
+	.venv-science/bin/pip install --quiet -c requirements-dev.txt -r requirements-science.txt -e .
 	touch $@
 
 demo: setup
@@ -46,6 +51,10 @@ test-install: setup
 # Runs dask-jobqueue, Parsl and Snakemake, unmodified, on a Roost pool.
 test-clients: .venv-clients/ready
 	.venv-clients/bin/pytest tests/clients
+
+# pandas, Polars, Arrow, scikit-learn, and real notebooks.
+test-science: .venv-science/ready
+	.venv-science/bin/pytest tests/science
 
 # Each driver in a real pool. EC2 is moto's server, and OpenStack a server of the tests', both on loopback.
 test-clouds: .venv-clouds/ready

@@ -96,7 +96,7 @@ class AttachingClient(AsyncClient):
             job, problem = await following
             if job.in_queue and job.status != "completed":
                 await self.remove(job_id, reason=f"{by} gave it up")
-                await self.wait(job_id)
+                await self.wait(job_id, progress=False)
         except NoPoolError as error:
             fate = f"Job {job_id} was submitted, and may run or have run: see `roost why {job_id}`"
             raise NoPoolError(f"{error}\n{fate}") from None

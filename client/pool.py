@@ -233,17 +233,26 @@ class AsyncClient(AsyncSharing):
         return await self._change(commands.Edit(await self._select(jobs, owner, constraint), stored))
 
     async def wait(
-        self, jobs: JobIds | None = None, *, timeout_s: float | None = None, through_holds: bool = False
+        self,
+        jobs: JobIds | None = None,
+        *,
+        timeout_s: float | None = None,
+        through_holds: bool = False,
+        progress: bool = True,
     ) -> Progress:
         """Wait until the jobs, by default all of the caller's, are completed or removed.
 
         It also returns when only held jobs are left that no `periodic_release` can free, unless
         `through_holds` is set; `held` in the result counts them. The same goes for a workflow that can
         go no further until held jobs of its nodes are released.
+
+        A long wait shows a bar in a terminal or a notebook, unless `progress` is false.
         """
-        async for progress in self.watch(jobs, timeout_s=timeout_s, through_holds=through_holds):
-            last = progress
-        return last
+        from roost.client import wait_bar
+
+        jobs = None if jobs is None else Selection.of(jobs).ranges
+        updates = self.watch(jobs, timeout_s=timeout_s, through_holds=through_holds)
+        return await wait_bar.follow(self, jobs, updates, progress)
 
     async def watch(
         self, jobs: JobIds | None = None, *, timeout_s: float | None = None, through_holds: bool = False

@@ -165,19 +165,9 @@ class Table:
 
 def progress_bar() -> "Progress":
     """A bar on standard error that is gone when it is done."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+    from roost.client.progress import terminal_bars
 
-    return Progress(
-        BarColumn(bar_width=24),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    )
+    return terminal_bars()
 
 
 def _line(parts: Iterable[Text], stream: TextIO) -> str:

@@ -40,7 +40,7 @@ def run(description: Description) -> int:
         complain("Waiting for job to start...")
         status = await client.see_through(f"{submitted.cluster}.0", terminal, by="condor_submit -interactive")
         # For its user log.
-        await client.wait(submitted.cluster)
+        await client.wait(submitted.cluster, progress=False)
         return status
 
     return attaching.attach(work, complain)
