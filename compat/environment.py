@@ -27,8 +27,10 @@ def shell_lines(home: Home) -> list[str]:
             raise RoostError(f"{folder} cannot be put on a search path, as its name has a '{os.pathsep}'")
     try:
         home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # It is all that the commands and the modules import. Being pure Python, it suits any interpreter.
-        _link(packages / "roost", _package_folder("roost"))
+        # They are all that the commands and the modules import, and being pure Python suit any interpreter.
+        # Only the commands that give a shell need nats, as they make several calls at once.
+        for name in ("roost", "nats"):
+            _link(packages / name, _package_folder(name))
         for name in COMMANDS:
             _write_program(launchers / name, _launcher(name, packages))
     except OSError as error:

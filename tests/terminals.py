@@ -48,8 +48,11 @@ class Terminal:
     def expect(self, pattern):
         deadline = time.monotonic() + PATIENCE_S
         while not (found := re.search(pattern.encode(), self._unread, re.DOTALL)):
-            assert select.select([self._near], [], [], max(0, deadline - time.monotonic()))[0], self._unread
-            self._unread += os.read(self._near, 1 << 16)
+            may_print = self.process.poll() is None and time.monotonic() < deadline
+            if select.select([self._near], [], [], 0.1)[0]:
+                self._unread += os.read(self._near, 1 << 16)
+            else:
+                assert may_print, self._unread
         self._unread = self._unread[found.end() :]
         return found[found.lastindex or 0].decode()
 

@@ -145,8 +145,8 @@ def test_head_token_is_not_left_in_the_process_list(head):
     assert refused.returncode == 1 and "name a file that holds it" in refused.stderr
 
 
-def test_run_uses_a_worker_on_the_callers_own_host(head, tmp_path):
+def test_run_uses_a_joined_worker_that_sees_the_callers_folder(head, tmp_path):
     head.join(tmp_path, "near", "--cpus", 1, "--config", write(tmp_path / "near.toml", NEAR))
     assert head.roost("run", "--", "echo", "hi", cwd=tmp_path).stdout == "hi\n"
-    assert "UtsnameNodename" in str(head.client.sql("SELECT ad FROM jobs ORDER BY cluster DESC LIMIT 1").rows)
+    assert head.roost("run", "--", "pwd", cwd=tmp_path).stdout == f"{tmp_path}\n"
     head.stop_workers()
