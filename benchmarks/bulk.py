@@ -10,7 +10,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from benchmarks.measuring import SLOTS, WAITING, Bench, Row, Target, expect, seconds
-from benchmarks.pools import TRIVIAL, Pool, temporary_pool
+from benchmarks.pools import TRIVIAL, Pool, by_process, temporary_pool
 from roost.formats.submit import Description
 from roost.formats.submit.expansion import Expansion
 
@@ -69,7 +69,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         return Row(work, ours, unit, {"HTCondor": theirs.get(key)}, (target,), note)
 
     each = {name: mb * 2**20 / jobs for name, mb in growth_mb.items()}
-    note = f"Roost's scheduler alone {each['scheduler']:,.0f}, its projector {each['projector']:,.0f}"
+    note = by_process(each)
     yield row(
         f"Accept {jobs:,} jobs that differ", accept_s, "s", "submit_s", Target("faster", 30, "HTCondor")
     )
