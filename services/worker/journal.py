@@ -141,7 +141,8 @@ class Journal(Records):
         ]
         entries += filter(None, (self.position, self.alive, self.early_losses))
         report_lines = (_REPORTED % encode_event(reports[time]) for time in sorted(reports))
-        write_private(self._path, b"".join([*map(_line, entries), *report_lines]))
+        totals = (_line(record.totals()) for record in runs)
+        write_private(self._path, b"".join([*map(_line, entries), *report_lines, *totals]))
         # The folder may be new too.
         syncing.sync(map(str, self._path.parents[:2]))
         if self._fd >= 0:

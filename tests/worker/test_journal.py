@@ -128,6 +128,29 @@ def test_only_reports_that_the_own_log_lacks_are_sent(path, stored_through, mach
     assert recovered(path, stored_through, machine) == outcome
 
 
+def test_a_run_with_many_checkpoints_takes_no_more_room_and_keeps_its_totals(path):
+    def after(checkpoints):
+        path.unlink(missing_ok=True)
+        take_up(journal := opened(path), 0)
+        saved = [(ev.CheckpointSaved, {"checkpoint": ev.Checkpoint()}), (ev.RunRestarted, {})]
+        failed = [(ev.CheckpointFailed, {"reason": "torn"}), (ev.RunRestarted, {})]
+        pause = [(ev.RunSuspended, {}), (ev.RunContinued, {})]
+        reports = [(ev.RunStarted, {}), *(failed + saved + pause) * checkpoints, *failed * 2]
+        for second, (kind, fields) in enumerate(reports):
+            journal.note(kind(occurred_at=second + 2, elapsed_s=second, cluster=1, proc=0, run=1, **fields))
+        # The last few are yet to be sent, so they are read back too.
+        journal.stored("m", len(reports) - 3)
+        journal.rewrite()
+        [record] = Journal(path).runs.values()
+        assert record.count(ev.CheckpointSaved, ev.CheckpointFailed) == 2 * checkpoints + 2
+        assert record.times(len(reports)) == (len(reports) - checkpoints, checkpoints, 1, 5)
+        assert record.failed_checkpoints == 2
+        return len(record.reports), path.stat().st_size
+
+    (few, small), (many, large) = after(3), after(300)
+    assert many == few and large < 1.1 * small
+
+
 def test_a_journal_of_the_first_release_opens(path):
     match = {"type": "job_matched", "occurred_at": 0.0, "cluster": 1, "proc": 0, "run": 1, "machine": "m"}
     order = {"type": "start", "match": match | SHARE, "job": {}}

@@ -6,10 +6,11 @@ still to be sent.
 
 from collections import deque
 from collections.abc import Collection
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import Field
 
+from roost.events import models as ev
 from roost.events.commits import TaggedEvent
 from roost.events.models import FinalReport, Model, Report
 from roost.protocol.orders import CommitId, RunId, Start
@@ -17,6 +18,18 @@ from roost.protocol.orders import CommitId, RunId, Start
 Exceeded = Literal["memory", "disk", "cpu_time", "wall_time"]
 
 R = TypeVar("R", bound=Report)
+_TURNS = (ev.RunStarted, ev.RunRestarted, ev.RunSuspended, ev.RunContinued)
+
+
+class Times(NamedTuple):
+    """Since the job's process first started."""
+
+    running_s: float = 0.0
+    suspended_s: float = 0.0
+    since_restart_s: float = 0.0
+    """The part of `running_s` since the process was last started."""
+    in_activity_s: float = 0.0
+    """Since it started, or was last suspended or continued."""
 
 
 class TakenUp(Model):
@@ -62,6 +75,16 @@ class Reported(Model):
     report: TaggedEvent
 
 
+class Totals(Model):
+    """What a run's reports have added up to. A rewritten journal has only the last of each kind."""
+
+    kind: Literal["totals"] = "totals"
+    run_id: RunId
+    counts: dict[str, int]
+    times: Times
+    failed_checkpoints: int
+
+
 class Closed(Model):
     kind: Literal["closed"] = "closed"
     run_id: RunId
@@ -93,7 +116,7 @@ class EarlyLosses(Model):
     jobs: list[tuple[tuple[int, int], int]] = Field(default=[])
 
 
-Entry = TakenUp | Stopping | MachineSuspension | Reported | Closed | Position | Alive | EarlyLosses
+Entry = TakenUp | Stopping | MachineSuspension | Reported | Totals | Closed | Position | Alive | EarlyLosses
 
 
 class RunRecord:
@@ -104,20 +127,52 @@ class RunRecord:
         self.id = taken_up.order.match.run_id
         self.stopping: Stopping | None = None
         self.suspended_by_machine = False
+        # The last of each kind, in order, so that a long run costs no more than a short one.
         self.reports: list[Report] = []
         self.has_ended = self.has_outbox = False
         # A line that cannot be read may have been about it.
         self.is_doubtful = False
-        self._counts: dict[type[Report], int] = {}
+        # In a row.
+        self.failed_checkpoints = 0
+        self._counts: dict[str, int] = {}
+        # When it was last started, suspended or continued.
+        self._times = Times()
 
     def add(self, report: Report) -> None:
-        self.reports.append(report)
-        self._counts[type(report)] = self._counts.get(type(report), 0) + 1
-        if isinstance(report, FinalReport):
+        kind = type(report)
+        if isinstance(report, ev.RunRestarted):
+            self._times = self.times(report.elapsed_s)._replace(since_restart_s=0.0)
+        elif isinstance(report, ev.RunSuspended | ev.RunContinued):
+            self._times = self.times(report.elapsed_s)._replace(in_activity_s=0.0)
+        elif isinstance(report, ev.CheckpointSaved | ev.CheckpointFailed):
+            self.failed_checkpoints = self.failed_checkpoints + 1 if kind is ev.CheckpointFailed else 0
+        elif isinstance(report, FinalReport):
             self.has_ended, self.has_outbox = True, bool(report.outbox)
+        if earlier := self._counts.get(kind.__name__, 0):
+            self.reports = [each for each in self.reports if type(each) is not kind]
+        self.reports.append(report)
+        self._counts[kind.__name__] = earlier + 1
+
+    def totals(self) -> Totals:
+        return Totals(
+            run_id=self.id, counts=self._counts, times=self._times, failed_checkpoints=self.failed_checkpoints
+        )
+
+    def restore(self, totals: Totals) -> None:
+        self._counts, self._times = dict(totals.counts), totals.times
+        self.failed_checkpoints = totals.failed_checkpoints
+
+    def times(self, elapsed_s: float) -> Times:
+        if (turn := self.last(*_TURNS)) is None:
+            return self._times
+        running_s, suspended_s, since_restart_s, in_activity_s = self._times
+        length_s = elapsed_s - turn.elapsed_s
+        if isinstance(turn, ev.RunSuspended):
+            return Times(running_s, suspended_s + length_s, since_restart_s, in_activity_s + length_s)
+        return Times(running_s + length_s, suspended_s, since_restart_s + length_s, in_activity_s + length_s)
 
     def count(self, *kinds: type[Report]) -> int:
-        return sum([self._counts.get(kind, 0) for kind in kinds])
+        return sum([self._counts.get(kind.__name__, 0) for kind in kinds])
 
     def last(self, *kinds: type[R]) -> R | None:
         return next((report for report in reversed(self.reports) if isinstance(report, kinds)), None)
@@ -143,6 +198,8 @@ class Records:
                 self.runs[entry.run_id].stopping = entry
             case MachineSuspension() if entry.run_id in self.runs:
                 self.runs[entry.run_id].suspended_by_machine = entry.wanted
+            case Totals() if entry.run_id in self.runs:
+                self.runs[entry.run_id].restore(entry)
             case Closed():
                 self.runs.pop(entry.run_id, None)
             case Reported(report=Report() as report):

@@ -15,7 +15,7 @@ from roost.services.model.settings import Settings
 from roost.services.worker.plan import Plan
 from roost.services.worker.runs.meter import Meter
 from roost.services.worker.runs.phases import MOVES, WORKING, IllegalMoveError, Phase, Work
-from roost.services.worker.runs.records import Entry, Records, RunRecord, Stopping
+from roost.services.worker.runs.records import Entry, Records, RunRecord, Stopping, Times
 from roost.services.worker.runs.slot_queues import SlotQueues
 
 MEMORY_STEP_MB = 128
@@ -133,17 +133,6 @@ class Ending:
     kind: type[ev.FinalReport]
     fields: dict[str, Any]
     moment: float | None = None
-
-
-class Times(NamedTuple):
-    """Since the job's process first started."""
-
-    running_s: float
-    suspended_s: float
-    since_restart_s: float
-    """The part of `running_s` since the process was last started."""
-    in_activity_s: float
-    """Since it started, or was last suspended or continued."""
 
 
 class Run:
@@ -267,19 +256,4 @@ class Run:
         return round((moment or self.worker.now.monotonic) - self.record.taken_up.monotonic_s, 6)
 
     def times(self) -> Times:
-        running_s = suspended_s = restarted_s = in_activity_s = 0.0
-        kinds = (ev.RunStarted, ev.RunRestarted, ev.RunSuspended, ev.RunContinued)
-        turns = [report for report in self.record.reports if isinstance(report, kinds)]
-        ends = [*(turn.elapsed_s for turn in turns[1:]), self.elapsed_s()]
-        for turn, end_s in zip(turns, ends, strict=False):
-            if isinstance(turn, ev.RunRestarted):
-                restarted_s = running_s
-            else:
-                in_activity_s = 0.0
-            length_s = end_s - turn.elapsed_s
-            in_activity_s += length_s
-            if isinstance(turn, ev.RunSuspended):
-                suspended_s += length_s
-            else:
-                running_s += length_s
-        return Times(running_s, suspended_s, running_s - restarted_s, in_activity_s)
+        return self.record.times(self.elapsed_s())

@@ -209,11 +209,7 @@ def _checkpointed(run: Run, outcome: ev.Checkpoint | str) -> None:
 def _checkpoint_failed(run: Run, error: Exception) -> None:
     if not isinstance(error, IncompleteCheckpointError):
         return _fail(run, error)
-    results = [
-        each for each in run.record.reports if isinstance(each, ev.CheckpointSaved | ev.CheckpointFailed)
-    ]
-    earlier = results[1 - MAX_INCOMPLETE_CHECKPOINTS :]
-    if sum(isinstance(each, ev.CheckpointFailed) for each in earlier) + 1 < MAX_INCOMPLETE_CHECKPOINTS:
+    if run.record.failed_checkpoints + 1 < MAX_INCOMPLETE_CHECKPOINTS:
         return _checkpointed(run, str(error))
     run.report(ev.CheckpointFailed, reason=str(error))
     reason = f"The job failed to checkpoint {MAX_INCOMPLETE_CHECKPOINTS} times in a row: {error}"
