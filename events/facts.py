@@ -73,6 +73,11 @@ def how_it_ended(code: int | None, signal: int | None = None) -> str:
     return f"exited with code {code}" if signal is None else f"was killed by signal {signal}"
 
 
+def identity(cluster: int, proc: int, submit_host: str, facts: JobFacts) -> dict[str, Stored]:
+    """Those of the pool's attributes that differ between jobs of one cluster with the same facts."""
+    return {"ProcId": proc, "GlobalJobId": f"{submit_host}#{cluster}.{proc}#{int(facts.submitted_at)}"}
+
+
 def pool_attributes(
     cluster: int, proc: int, owner: str, submit_host: str, facts: JobFacts
 ) -> dict[str, Stored]:
@@ -80,14 +85,15 @@ def pool_attributes(
     active = facts.status in ("running", "suspended")
     last_hold = "" if facts.status == "held" else "Last"
     memory_kb = facts.peak_memory_kb or None
+    own = identity(cluster, proc, submit_host, facts)
     attributes: dict[str, Stored | None] = {
         "MyType": "Job",
         "TargetType": "Machine",
         "ClusterId": cluster,
-        "ProcId": proc,
+        "ProcId": own["ProcId"],
         "Owner": owner,
         "User": f"{owner}@{submit_host}",
-        "GlobalJobId": f"{submit_host}#{cluster}.{proc}#{int(facts.submitted_at)}",
+        "GlobalJobId": own["GlobalJobId"],
         "QDate": int(facts.submitted_at),
         "JobStatus": STATUS_CODES[facts.status],
         "LastJobStatus": STATUS_CODES[facts.last_status] if facts.last_status else None,

@@ -38,12 +38,15 @@ def is_volatile(tree: Node) -> bool:
             if reference[1] == "currenttime" or reference[1] in _AD_NAMES:
                 return True
             continue
-        if isinstance(node, syntax.Call):
-            name = node.name.lower()
-            if name in _VOLATILE_FUNCTIONS or (name in _CLOCK_BY_DEFAULT and not node.arguments):
-                return True
+        if isinstance(node, syntax.Call) and is_volatile_call(node):
+            return True
         pending.extend(children(node))
     return False
+
+
+def is_volatile_call(call: syntax.Call) -> bool:
+    name = call.name.lower()
+    return name in _VOLATILE_FUNCTIONS or (name in _CLOCK_BY_DEFAULT and not call.arguments)
 
 
 def conjuncts(node: Node) -> Iterator[Node]:

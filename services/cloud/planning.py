@@ -15,10 +15,10 @@ from roost.events import models as ev
 from roost.services.model.cluster import Cluster, Record
 from roost.services.model.fleet import Cloud
 from roost.services.model.job_spans import JobSpan, Sample, spans, split
-from roost.services.model.matching import admission, fair_share, fit, matcher
+from roost.services.model.matching import admission, fair_share, fit
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.fit import Fit, Interests
-from roost.services.model.matching.placement import allowances, copies
+from roost.services.model.matching.placement import allowances, copies, is_whole
 from roost.services.model.run import Amounts, Machine
 from roost.services.model.world import World
 
@@ -248,7 +248,7 @@ class _Packing:
 
 def _idle_spans(world: World, cluster: Cluster, most: int) -> Iterator[JobSpan]:
     proc = cluster.first("idle")
-    if proc is None or cluster.manager or cluster.after or not matcher.is_whole(world, cluster):
+    if proc is None or cluster.manager or cluster.after or not is_whole(world, cluster):
         return
     # A job that is matched early is still idle.
     while proc is not None and (most > 0 or cluster.is_parallel):

@@ -23,6 +23,8 @@ class Accounts:
     def __init__(self) -> None:
         self.half_life_s = 86400.0
         self.ledgers: dict[str, Ledger] = {}
+        # The cpus of those that hold any.
+        self.running: dict[str, int] = {}
         self.factors: dict[str, float] = {}
         self.licences_held: dict[str, float] = {}
 
@@ -65,5 +67,8 @@ class Accounts:
     def _charge(self, match: ev.JobMatched, account: str, sign: int, at: float) -> None:
         ledger = self.ledgers[account] = self.at(account, at)
         ledger.running_cpus += sign * match.cpus
+        self.running[account] = ledger.running_cpus
+        if not ledger.running_cpus:
+            del self.running[account]
         for name, amount in (match.licences or {}).items():
             self.licences_held[name] = round(self.licences_held.get(name, 0) + sign * amount, 6)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from roost.events.facts import STATUS_CODES, JobFacts, pool_attributes
+from roost.events.facts import STATUS_CODES, JobFacts, identity, pool_attributes
 from roost.events.lifecycle import UNFINISHED, JobStatus
 from roost.events.models import Checkpoint, InstanceAsked, JobsDescribed, NodeStep, RanksEnded
 from roost.formats.classad import ClassAd, Stored
@@ -181,15 +181,31 @@ class Cluster:
     def ad(self, proc: int, facts: JobFacts | None = None) -> ClassAd:
         return ClassAd.from_stored(self._own_attributes(proc, facts), self.part(proc).shared_ad)
 
+    def ads(self, proc: int, facts: JobFacts) -> Callable[[int], ClassAd]:
+        """As `ad`, for the jobs that have this one's part and record. What they share is kept once."""
+        part, kept = self.part(proc), self._kept_attributes(proc, facts)
+        common, hidden = ClassAd.from_stored(kept, part.shared_ad), set(map(str.lower, kept))
+
+        def ad(each: int) -> ClassAd:
+            own = {
+                name: value for name, value in part.own_attributes(each).items() if name.lower() not in hidden
+            }
+            return ClassAd.from_stored(own | identity(self.number, each, self.submit_host, facts), common)
+
+        return ad
+
     def stored_ad(self, proc: int) -> dict[str, Stored]:
         return self.part(proc).shared | self._own_attributes(proc, None)
 
     def _own_attributes(self, proc: int, facts: JobFacts | None) -> dict[str, Stored]:
+        return self.part(proc).own_attributes(proc) | self._kept_attributes(proc, facts)
+
+    def _kept_attributes(self, proc: int, facts: JobFacts | None) -> dict[str, Stored]:
         record = self.queued_record(proc)
         kept = pool_attributes(self.number, proc, self.owner, self.submit_host, facts or record.facts)
         if record.checkpoint and record.checkpoint.object is None:
             kept["CheckpointedInPlace"] = True
-        return {**self.part(proc).own_attributes(proc), **record.edits, **kept}
+        return {**record.edits, **kept}
 
     def count(self, status: JobStatus, first: int = 0, last: int = MAX_NUMBER) -> int:
         return self._statuses.count(STATUS_CODES[status], first, last + 1)

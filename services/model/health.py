@@ -111,7 +111,8 @@ class Healths:
                 for family in list(self.of(event.machine).failing):
                     self._excuse(event.machine, family)
 
-    def forget_finished(self, pool: Pool) -> None:
+    def forget_finished(self, pool: Pool) -> int:
+        """Returns how many jobs and families are left."""
         self._doubts = {
             job: doubts
             for job, doubts in self._doubts.items()
@@ -125,6 +126,7 @@ class Healths:
         for health in self.by_machine.values():
             for number in [each for each in health.last_success_by_cluster if each not in pool.clusters]:
                 del health.last_success_by_cluster[number]
+        return len(self._doubts) + len(self._families)
 
     def _closed(self, pool: Pool, event: ev.RunClosed, at: float) -> None:
         run, cluster = pool.runs[event.cluster, event.proc], pool.clusters[event.cluster]

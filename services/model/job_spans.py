@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from roost.events.facts import JobStatus
@@ -69,6 +70,10 @@ def split(pool: Pool, span: JobSpan, roots: frozenset[str]) -> Iterator[tuple[Jo
     part = cluster.part(span.first)
     columns = {name.lower(): column for name, column in part.columns.items() if name not in span.record.edits}
     facts = pool.facts_now(cluster, span.first)
+    if span.size == 1:
+        yield span, sample(cluster.ad(span.first, facts), roots)
+        return
+    ad_of = cluster.ads(span.first, facts)
     relevant: list[str] = []
     known: dict[Hashable, Sample] = {}
 
@@ -77,7 +82,7 @@ def split(pool: Pool, span: JobSpan, roots: frozenset[str]) -> Iterator[tuple[Jo
         key = repr([columns[name][proc - part.first_proc] for name in relevant])
         if key in known:
             return known[key]
-        found = sample(cluster.ad(proc, facts), roots)
+        found = sample(ad_of(proc), roots)
         if more := [name for name in found.names if name in columns and name not in relevant]:
             relevant += more
             known.clear()
@@ -95,19 +100,28 @@ def split(pool: Pool, span: JobSpan, roots: frozenset[str]) -> Iterator[tuple[Jo
 
 
 def sample(ad: ClassAd, roots: frozenset[str]) -> Sample:
-    names, reads, pending, volatile = set(roots), set(roots), list(roots), False
-    while pending:
-        if isinstance(value := ad.lookup(pending.pop()), Expr):
-            volatile |= value.volatile
-            reads.update(name for _, name in value.references())
-            referred = {name for scope, name in value.references() if scope != "target"} - names
-            names |= referred
-            pending += referred
+    values = {name: value for name in roots if (value := ad.lookup(name)) is not None}
+    names, reads, volatile = roots, roots, False
+    pending = [value for value in values.values() if type(value) is Expr]
+    for expression in pending:
+        volatile |= expression.volatile
+        names, reads, added = _with_references(names, reads, expression.references())
+        for name in added:
+            if (value := ad.lookup(name)) is not None:
+                values[name] = value
+                pending += [value] if type(value) is Expr else []
     # The type keeps 1, 1.0 and true apart.
-    signature = tuple(
-        (name, type(value), value) for name in sorted(names) if (value := ad.lookup(name)) is not None
-    )
-    return Sample(ad, signature, frozenset(names), volatile, frozenset(reads))  # type: ignore[arg-type]
+    signature = tuple([(name, type(value), value) for name, value in sorted(values.items())])
+    return Sample(ad, signature, names, volatile, reads)  # type: ignore[arg-type]
+
+
+# Most samples have the same few sets of names, which would each take more memory than the rest of the sample.
+@lru_cache(maxsize=256)
+def _with_references(
+    names: frozenset[str], reads: frozenset[str], references: frozenset[tuple[str, str]]
+) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
+    added = frozenset(name for scope, name in references if scope != "target") - names
+    return names | added, reads | {name for _, name in references}, added
 
 
 def event_ranges(jobs: Iterable[JobSpan]) -> Iterator[ProcRanges]:

@@ -21,8 +21,8 @@ class PoolState:
         self.runs: dict[tuple[int, int], Run] = {}
         # Closed runs whose outputs could not land. Releasing the job delivers them.
         self.undelivered: dict[tuple[int, int], Run] = {}
-        # Clusters that wait for other jobs.
-        self.dependents: dict[int, Cluster] = {}
+        # Clusters that wait for other jobs: by the cluster of those, or None for a range, and by their own.
+        self.dependents: dict[int | None, dict[int, Cluster]] = {}
         self.instances = Instances(self.machines)
         self.next_cluster = 1
         # Those that are queued, withheld, or described in an open submission.
@@ -77,15 +77,28 @@ class PoolState:
     def drop_if_over(self, cluster: Cluster) -> None:
         if cluster.over:
             del self.clusters[cluster.number]
-            self.dependents.pop(cluster.number, None)
+            self.set_after(cluster, [])
 
     def manager(self, workflow: int) -> Manager | None:
         return self.clusters[workflow].manager if workflow in self.clusters else None
 
+    def set_after(self, cluster: Cluster, after: list[JobRange]) -> None:
+        for key in set(map(_only_cluster, cluster.after)):
+            del self.dependents[key][cluster.number]
+            if not self.dependents[key]:
+                del self.dependents[key]
+        cluster.after = after
+        for key in map(_only_cluster, after):
+            self.dependents.setdefault(key, {})[cluster.number] = cluster
+
     def waiting_for(self, number: int) -> Iterator[tuple[Cluster, JobRange]]:
-        for dependent in self.dependents.values():
+        for dependent in (self.dependents.get(number, {}) | self.dependents.get(None, {})).values():
             yield from (
                 (dependent, jobs)
                 for jobs in dependent.after
                 if jobs.first_cluster <= number <= jobs.last_cluster
             )
+
+
+def _only_cluster(jobs: JobRange) -> int | None:
+    return jobs.first_cluster if jobs.first_cluster == jobs.last_cluster else None

@@ -24,12 +24,25 @@ from roost.services.scheduler.commands import (
     revocation,
     submissions,
 )
-from roost.services.scheduler.jobs import dependents, instances, policy
+from roost.services.scheduler.jobs import dependents, instances
+from roost.services.scheduler.jobs.agenda import Agenda
 from roost.services.scheduler.machines import clouds, contact
 from roost.services.scheduler.queries import explaining
 from roost.services.scheduler.runs import black_holes, early_matching, outcomes, parallel, preemption
 
+# The more is remembered of jobs that have run, the more seldom it is swept of those that have left.
+SWEPT_PER_TICK = 100
+
 _ENDINGS = (ev.JobCompleted, ev.JobsRemoved, ev.SubmissionAbandoned)
+# These give a job a new record. Others do so only for one that has a run or a workflow at work.
+_CHANGES_TO_ONE = (
+    ev.JobMatched,
+    ev.RunClosed,
+    ev.JobRequeued,
+    ev.JobCompleted,
+    ev.CheckpointDiscarded,
+    ev.ManagerStarted,
+)
 _DEFAULTS = SchedulerSettings()
 
 
@@ -68,12 +81,19 @@ class Core(core.Core[State]):
         self._early = early_matching.EarlyMatcher(self.world, self.matcher)
         self.victim_cost: preemption.Cost = Run.at_risk_s
         self._lease_s, self._heartbeat_s = lease_s, contact.pace_s(self.pool)
-        # Clusters that time alone can change, and those that an event may have given something to do.
-        self._timed = {number for number, cluster in self.pool.clusters.items() if _is_timed(cluster)}
+        self._agenda = Agenda(self.pool)
+        # Submissions that may go stale, and clusters that an event may have given something to do.
+        self._open = {number for number, cluster in self.pool.clusters.items() if not cluster.records}
         self._due = set(self.pool.clusters)
         self._closed_borrowers: list[Run] = []
+        self._ticks_until_sweep = 0
         # Jobs whose kept outputs there is news of.
         self._delivered = set(self.pool.undelivered)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """If so, it is to handle `Due` once others have had their turn."""
+        return self.matcher.is_cut_short or self._agenda.is_behind
 
     def handle(self, given: object, now: float) -> Decision:
         match given:
@@ -181,22 +201,23 @@ class Core(core.Core[State]):
         return decision
 
     def go_on(self, now: float) -> Decision:
-        """Take up a round of matching that was cut short."""
+        """Take up a round of matching, or of policies, that was cut short."""
         self.matcher.begin_round()
-        return self._decide(now)
+        return self._decide(now, self._agenda.go_on(now))
 
     def tick(self, silence_s: Callable[[str], float], now: float) -> Decision:
         """Let time pass. `silence_s` says for how long a machine has not been heard."""
         self.matcher.begin_round()
-        self.matcher.time_passed(now)
+        self.matcher.backlog.time_passed(now)
         self._heartbeat_s = contact.pace_s(self.pool)
         healths = self.world.healths
-        healths.forget_finished(self.pool)
-        self._early.forget_finished()
+        self._ticks_until_sweep -= 1
+        if self._ticks_until_sweep < 0:
+            self._early.forget_finished()
+            self._ticks_until_sweep = healths.forget_finished(self.pool) // SWEPT_PER_TICK
         healths.with_news |= {
             name for name, health in healths.by_machine.items() if health.quarantines or health.failing
         }
-        self._timed = {n for n in self._timed if n in self.pool.clusters and _is_timed(self.pool.clusters[n])}
         silent = (
             contact.not_heard(
                 self.pool, machine, silence_s(machine.name), self._lease_s, self._heartbeat_s, now
@@ -204,7 +225,8 @@ class Core(core.Core[State]):
             for machine in self.pool.machines.values()
         )
         reserved = administration.keep_reservations(self.world, now)
-        forgiven = (event for job in self.matcher.stranded(now) for event in black_holes.forgive([job], now))
+        stranded = self.matcher.backlog.stranded(now)
+        forgiven = (event for job in stranded for event in black_holes.forgive([job], now))
         of_vms = clouds.forget(self.world, now), clouds.follow(self.world, now)
         return self._decide(
             now, *silent, *of_vms, self._apply_policies(now), reserved, forgiven, self._preempt(now)
@@ -217,13 +239,14 @@ class Core(core.Core[State]):
         if is_new := not machine.is_heard:
             self.matcher.openings.note(machine.name)
         changed = contact.note_live_values(machine, heartbeat, now)
-        return self.matcher.attributes_changed(machine, changed, now) or is_new
+        return self.matcher.backlog.attributes_changed(machine, changed, now) or is_new
 
     def _apply_policies(self, now: float) -> Iterator[ev.Event]:
-        for number in sorted(self._timed):
-            if cluster := self.pool.clusters.get(number):
-                yield from policy.periodic(self.pool, cluster, now)
-                yield from submissions.abandon_if_stale(cluster, now)
+        yield from self._agenda.tick(now)
+        clusters = self.pool.clusters
+        self._open = {number for number in self._open if number in clusters and not clusters[number].records}
+        for number in sorted(self._open):
+            yield from submissions.abandon_if_stale(clusters[number], now)
 
     def _preempt(self, now: float) -> Iterator[ev.Event]:
         yield from self._fill_machines(now)
@@ -279,38 +302,44 @@ class Core(core.Core[State]):
                 decision.effects.append((run.match.machine, event))
             self._closed_borrowers += [run] if run.lenders and isinstance(event, ev.RunClosed) else []
         self.state.apply(event, now)
+        backlog = self.matcher.backlog
+        for first, last in _changed_procs(event):
+            backlog.jobs_changed(event.cluster, first, last, now)  # type: ignore[attr-defined]
+            self._agenda.jobs_changed(event.cluster, first, last)  # type: ignore[attr-defined]
         match event:
             case ev.JobMatched():
                 run = self.pool.runs[event.cluster, event.proc]
                 decision.effects.append((event.machine, contact.start_order(self.pool, run)))
-            case ev.JobsSubmitted() | ev.JobsReleased() | ev.JobsEdited():
-                for first, last in event.procs:
-                    self.matcher.offer(event.cluster, first, last, now)
-            case ev.JobRequeued():
-                self.matcher.offer(event.cluster, event.proc, event.proc, now)
+                backlog.lanes.account_changed(run.account)
+            case ev.SlotTaken():
+                backlog.lanes.account_changed(self.pool.runs[event.cluster, event.proc].account)
             case ev.RunClosed():
-                self.matcher.offer(event.cluster, event.proc, event.proc, now)
+                backlog.lanes.account_changed(run.account)
                 self.matcher.openings.note(run.match.machine)
                 self._early.note_closed(run)
                 machine = self.pool.machines[run.match.machine]
                 if taken := early_matching.pass_slot_on(machine, run.match.slot, now):
                     self._record(taken, decision)
+            case ev.ClusterReserved():
+                self._open.add(event.cluster)
             case ev.DependenciesEnded():
-                self.matcher.offer(event.cluster, 0, MAX_NUMBER, now)
+                backlog.offer(event.cluster, 0, MAX_NUMBER, now)
             case ev.MachineJoined():
-                self.matcher.machine_joined(self.pool.machines[event.machine], now)
+                backlog.machine_joined(self.pool.machines[event.machine], now)
             case ev.Revoked(kind="user"):
                 self._due.update(n for n, each in self.pool.clusters.items() if each.owner == event.name)
             case ev.ClockChecked() if event.step_s:
-                self.matcher.regroup(now)
+                backlog.regroup(now)
+                self._agenda = Agenda(self.pool)
+            case ev.UsageReset() | ev.FactorSet() | ev.SchedulerTookOver():
+                for account in backlog.lanes.by_account:
+                    backlog.lanes.account_changed(account)
             case ev.MachineUndrained():
                 self.matcher.openings.note(event.machine)
             case ev.MachineQuarantined() if event.scope.cluster is not None:
-                self.matcher.regroup(now)
+                backlog.regroup(now)
         if isinstance(event, ev.JobsReleased):
             self._delivered |= {each.job for each in self.pool.undelivered_among(event.cluster, event.procs)}
-        if isinstance(event, ev.ClusterReserved | ev.JobsEdited):
-            self._timed.add(event.cluster)
         if isinstance(event, ev.ClusterEvent) and (cluster := self.pool.clusters.get(event.cluster)):
             is_special = (
                 cluster.withheld
@@ -324,6 +353,7 @@ class Core(core.Core[State]):
             self._due.update(dependent.number for dependent, _ in self.pool.waiting_for(event.cluster))
 
 
-def _is_timed(cluster: Cluster) -> bool:
-    """Whether it is an open submission, which may go stale, or has a policy that depends on time."""
-    return not cluster.records or cluster.may_have(*policy.TIMED)
+def _changed_procs(event: ev.Event) -> ev.ProcRanges:
+    if isinstance(event, _CHANGES_TO_ONE):
+        return [(event.proc, event.proc)]
+    return event.procs if isinstance(event, ev.JobsEvent) else []

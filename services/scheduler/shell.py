@@ -33,6 +33,8 @@ from roost.services.scheduler.queries import explaining, inspecting, waiting
 TICK_S = 1.0
 # Policies may take this share of the scheduler's time; with more to evaluate, ticks grow further apart.
 TICK_SHARE = 0.05
+# Between the parts of a long piece of work, requests and reports have this long.
+GIVE_WAY_S = 0.01
 STALL_S = 5.0
 SWEEP_S = 5.0
 SWEEP_ANYWAY_S = 300
@@ -84,7 +86,7 @@ class Scheduler(Decider[State, Core]):
         self._listening_since = 0.0
         self._something_ended = asyncio.Event()
         self._garbage_is_likely = asyncio.Event()
-        self._has_more_to_match = asyncio.Event()
+        self._has_more_to_do = asyncio.Event()
 
     def new_core(self, state: State) -> Core:
         # One may have died while no scheduler listened, and a job sent there would wait out its lease.
@@ -109,7 +111,7 @@ class Scheduler(Decider[State, Core]):
         self.on_reconnect.append(self._call_the_roll)
         self._call_the_roll()
         self._garbage_is_likely.set()
-        for work in (self._send_orders, self._tick, self._sweep, self._match_on, self._take_heartbeats):
+        for work in (self._send_orders, self._tick, self._sweep, self._go_on, self._take_heartbeats):
             self.spawn(work())
 
     def clock_stepped(self, step_s: float) -> None:
@@ -119,10 +121,8 @@ class Scheduler(Decider[State, Core]):
         self._orders.put_nowait(effects)
 
     def decided(self, decision: Decision) -> None:
-        if not decision.events and not decision.effects:
-            return
-        if self.core.matcher.is_cut_short:
-            self._has_more_to_match.set()
+        if self.core.is_cut_short:
+            self._has_more_to_do.set()
         if any(isinstance(event, _ENDINGS) for event in decision.events):
             self._something_ended.set()
             self._something_ended.clear()
@@ -130,10 +130,11 @@ class Scheduler(Decider[State, Core]):
         elif any(isinstance(event, ev.CheckpointAccepted) for event in decision.events):
             self._garbage_is_likely.set()
 
-    async def _match_on(self) -> None:
-        while await self._has_more_to_match.wait():
+    async def _go_on(self) -> None:
+        while await self._has_more_to_do.wait():
             await self.writer.flush()
-            self._has_more_to_match.clear()
+            await asyncio.sleep(GIVE_WAY_S)
+            self._has_more_to_do.clear()
             self.decide(Due())
 
     async def _send_orders(self) -> None:

@@ -45,8 +45,7 @@ def _end_backoff(pool: PoolState, event: ev.JobsEvent) -> None:
 def _reserved(pool: PoolState, event: ev.ClusterReserved, at: float) -> None:
     cluster = pool.clusters[event.cluster] = Cluster(event.cluster, event.owner, event.submit_host, at)
     if event.after:
-        cluster.after = [JobRange(*jobs) for jobs in event.after]
-        pool.dependents[event.cluster] = cluster
+        pool.set_after(cluster, [JobRange(*jobs) for jobs in event.after])
     if (step := event.for_node) and (manager := pool.manager(step.workflow)):
         cluster.for_node, manager.reservations[step.node] = step, (step.step, event.cluster)
     if event.for_app:
@@ -167,4 +166,4 @@ def _continued(pool: PoolState, event: ev.JobContinued, at: float) -> None:
 
 @applies(ev.DependenciesEnded)
 def _dependencies_ended(pool: PoolState, event: ev.DependenciesEnded, at: float) -> None:
-    pool.dependents.pop(event.cluster).after = []
+    pool.set_after(pool.clusters[event.cluster], [])

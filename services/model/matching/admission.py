@@ -13,7 +13,7 @@ from roost.services.model.health import FEW_MACHINES, name_jobs
 from roost.services.model.job_families import family_of
 from roost.services.model.matching import fair_share, fit, spreading
 from roost.services.model.matching.fit import Fit, Obstacle
-from roost.services.model.run import Job, Machine, Run
+from roost.services.model.run import Amounts, Job, Machine, Run
 from roost.services.model.world import World
 
 MAX_SLOTLESS_RUNS = 200
@@ -70,13 +70,16 @@ def pool_obstacle(world: World, demand: Demand, cpus: int, now: float, copies: i
             "deferral_time",
             f"it is deferred until {_time(demand.ad.evaluate('DeferralTime', now=now))}",
             True,
+            cause="deferral",
+            needs=(demand.not_before,),
         )
     for name, amount in demand.licences.items():
         limit, held = _licence_limit(world, name), world.accounts.licences_held.get(name, 0)
         if held + amount * copies > limit:
             reason = f"it needs {amount * copies:g} of the limit {name}, and {held:g} of {limit:g} are in use"
             fix = f"raise the limit {name} to {held + amount * copies:g}"
-            return Obstacle(f"limit {name}", reason, amount * copies <= limit, f"licence {name}", fix)
+            lacks, need = f"licence {name}", amount * copies
+            return Obstacle(f"limit {name}", reason, need <= limit, lacks, fix, cause=lacks, needs=(need,))
     if (group := fair_share.group_of(world, demand.account)) and not (
         rules := world.settings.groups[group]
     ).surplus:
@@ -89,6 +92,8 @@ def pool_obstacle(world: World, demand: Demand, cpus: int, now: float, copies: i
                 cpus <= rules.quota,
                 "quota",
                 f"raise the quota of {group} to {used + cpus}",
+                cause=("quota", group),
+                needs=(cpus,),
             )
     return None
 
@@ -97,17 +102,16 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
     """What keeps a job off a machine, however much room there is."""
     demand = applicant.demand
     if machine.absent_reason is not None:
-        return Obstacle(
-            "presence", f"it is absent: {machine.absent_reason}", True, fix=f"bring {machine.name} back"
-        )
+        reason = f"it is absent: {machine.absent_reason}"
+        return Obstacle("presence", reason, True, fix=f"bring {machine.name} back", cause="absent")
     if not machine.is_heard:
-        return Obstacle("presence", "it has not answered the new scheduler yet", True)
+        return Obstacle("presence", "it has not answered the new scheduler yet", True, cause="unheard")
     if machine.drain_reason is not None:
-        return Obstacle(
-            "drain", f"it is drained: {machine.drain_reason}", True, fix=f"undrain {machine.name}"
-        )
+        reason = f"it is drained: {machine.drain_reason}"
+        return Obstacle("drain", reason, True, fix=f"undrain {machine.name}", cause="drained")
     if machine.name in demand.avoids:
-        return Obstacle("earlier failures", "the job has failed there", True, fix="hold and release the job")
+        fix = "hold and release the job"
+        return Obstacle("earlier failures", "the job has failed there", True, fix=fix, cause="avoided")
     for quarantine in world.healths.of(machine.name).quarantines.values():
         may_probe = quarantine.event.by == BY_POOL and quarantine.probe is None
         is_time = world.pool.steady(now) >= quarantine.last_probe_at + world.settings.probe_every
@@ -115,10 +119,12 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
             may_probe and is_time and not demand.avoids
         ):
             reason = f"it is quarantined: {quarantine.reason}"
-            return Obstacle("quarantine", reason, True, fix=f"lift the quarantine of {machine.name}")
+            fix, cause = f"lift the quarantine of {machine.name}", (quarantine.event.scope, not demand.avoids)
+            return Obstacle("quarantine", reason, True, fix=fix, cause=cause)
     if failed := _awaits_comparison(world, applicant, machine, now):
         reason = f"it failed {name_jobs(failed)} at once, so it is held back while like jobs run elsewhere"
-        return Obstacle("quick failures", reason, True)
+        family = family_of(world.pool.clusters[applicant.job[0]])
+        return Obstacle("quick failures", reason, True, cause=("failures", family))
     for reservation in world.claims.reservations.values():
         overlaps = now + (demand.most_s or 0) >= reservation.start and now < reservation.end
         if (
@@ -128,7 +134,7 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
         ):
             when = f"from {_time(reservation.start)} to {_time(reservation.end)}"
             reason = f"it is reserved for {reservation.holder} {when}"
-            return Obstacle("reservation", reason, True)
+            return Obstacle("reservation", reason, True, cause=("reservation", reservation.reservation))
     if demand.is_of_app and (instance := world.pool.clusters[applicant.job[0]].instance):
         return spreading.obstacle(world.pool, instance, machine)
     return None
@@ -161,13 +167,23 @@ def room_obstacle(
     copies: int = 1,
 ) -> Obstacle | None:
     """What the machine lacks for so many copies of the job, or would still lack `without` some runs."""
+    return next(room_obstacles(world, applicant, share, machine, now, without, copies), None)
+
+
+def room_obstacles(
+    world: World,
+    applicant: Applicant,
+    share: Fit,
+    machine: Machine,
+    now: float,
+    without: Collection[Run] = (),
+    copies: int = 1,
+) -> Iterator[Obstacle]:
     if not share.amounts:
-        crowded = sum(run.match.slot == 0 for run in machine.runs.values()) >= MAX_SLOTLESS_RUNS
-        return (
-            Obstacle("local jobs", f"it already runs {MAX_SLOTLESS_RUNS} local jobs", True)
-            if crowded
-            else None
-        )
+        if sum(run.match.slot == 0 for run in machine.runs.values()) >= MAX_SLOTLESS_RUNS:
+            reason = f"it already runs {MAX_SLOTLESS_RUNS} local jobs"
+            yield Obstacle("local jobs", reason, True, cause="local jobs")
+        return
     free = {}
     for name, amount in share.amounts.items():
         free[name] = _free(world, share, machine, name, now, without)
@@ -176,30 +192,42 @@ def room_obstacle(
             left = "1 is" if free[name] == 1 else f"{max(0, free[name]):,} are"
             reason = f"the job asks for {kind.amount(amount * copies)} and {left} free"
             fix = f"lower {command} to {free[name]}" if free[name] >= max(1, least) and copies == 1 else None
-            return Obstacle(
-                f"free {command.removeprefix('request_')}", reason, True, name, fix, 1 - free[name] / amount
-            )
+            test, cause = f"free {command.removeprefix('request_')}", (name, *_what_is_counted(share))
+            yield Obstacle(test, reason, True, name, fix, 1 - free[name] / amount, cause, (amount,))
     for port in share.fixed_ports:
         if holder := _port_holder(world, machine, port, now, without) or (copies > 1 and "its other rank"):
-            return Obstacle(
-                f"port {port}",
-                f"port {port} is in use by {holder}",
-                True,
-                f"port {port}",
-                "ask for another port",
+            test = f"port {port}"
+            yield Obstacle(
+                test, f"{test} is in use by {holder}", True, test, "ask for another port", cause=test
             )
+    yield from _held_for_others(world, applicant, share, machine, free, copies, now)
+
+
+def _held_for_others(
+    world: World, applicant: Applicant, share: Fit, machine: Machine, free: Amounts, copies: int, now: float
+) -> Iterator[Obstacle]:
+    demand, respected = applicant.demand, []
     for hold in _holds_before(world, applicant, machine, now):
         kept = next(room.amounts for room in hold.rooms if room.machine == machine.name)
         free = {name: amount - kept.get(name, 0) for name, amount in free.items()}
-        if any(amount * copies > free[name] for name, amount in share.amounts.items()):
-            reason = f"its room is held for job {hold.cluster}.{hold.proc}: {hold.reason}"
-            fix = (
-                "state a shorter allowed_job_duration"
-                if hold.backfill and _expected_start(world, machine, kept) < math.inf
-                else None
-            )
-            return Obstacle("room held for others", reason, True, fix=fix)
-    return None
+        respected.append((hold.cluster, hold.proc, world.pool.clusters[hold.cluster].owner == demand.owner))
+        for name, amount in share.amounts.items():
+            if amount * copies > free[name]:
+                is_foreseen = hold.backfill and _expected_start(world, machine, kept) < math.inf
+                yield Obstacle(
+                    "room held for others",
+                    f"its room is held for job {hold.cluster}.{hold.proc}: {hold.reason}",
+                    True,
+                    fix="state a shorter allowed_job_duration" if is_foreseen else None,
+                    cause=(name, *_what_is_counted(share), *respected),
+                    # A smaller job may fit beside the hold, and a shorter or more pressing one may ignore it.
+                    needs=(amount, demand.most_s or math.inf, -demand.priority),
+                )
+
+
+def _what_is_counted(share: Fit) -> tuple[object, ...]:
+    """How many GPUs and ports are free for a job depends on these."""
+    return share.suitable_gpus, share.fixed_ports
 
 
 def obstacle(world: World, applicant: Applicant, share: Fit, machine: Machine, now: float) -> Obstacle | None:

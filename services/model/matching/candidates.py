@@ -13,7 +13,7 @@ from roost.formats.classad import ClassAd, Expr
 from roost.services.model.matching import fit
 from roost.services.model.matching.fit import Fit
 from roost.services.model.pool import Pool
-from roost.services.model.run import Machine
+from roost.services.model.run import Amounts, Machine
 
 Place = tuple[Machine, Fit]
 
@@ -94,7 +94,7 @@ class Places:
             candidate = self._candidates[at]
             machine = self._openings.machine(candidate[2])
             share = machine and self.on(machine, now)
-            if machine and share and _may_hold(machine, share) and candidate == self._entry(machine, now):
+            if machine and share and not lacking(machine, share) and candidate == self._entry(machine, now):
                 yield machine, share
                 at += 1
             else:
@@ -122,6 +122,10 @@ class Places:
         return -share.rank if share else 0.0, self._openings.seniority[machine.name], machine.name
 
 
-def _may_hold(machine: Machine, share: Fit) -> bool:
-    # Ports asked for by number are held without being of the machine's range, so that count can mislead.
-    return all(amount <= machine.free(name) for name, amount in share.amounts.items() if name != "ports")
+def lacking(machine: Machine, share: Fit) -> Amounts:
+    """The first of the job's amounts that the machine does not have free, if there is one."""
+    for name, amount in share.amounts.items():
+        # Ports asked for by number are held without being of the machine's range, so that count can mislead.
+        if amount > machine.free(name) and name != "ports":
+            return {name: amount}
+    return {}

@@ -4,6 +4,9 @@ An account's score is its factor times its usage, past and present. Serving the 
 settle in inverse proportion to the factors. The present counts too, so that each round is shared out.
 """
 
+import math
+from collections.abc import Hashable
+
 from roost.formats.classad import ClassAd
 from roost.protocol.sharing import Account
 from roost.services.model.accounts import NICE_GROUP
@@ -32,8 +35,7 @@ def group_of(world: World, account: str) -> str | None:
 
 
 def group_cpus(world: World, group: str) -> int:
-    ledgers = world.accounts.ledgers.items()
-    return sum(ledger.running_cpus for account, ledger in ledgers if group_of(world, account) == group)
+    return sum(cpus for account, cpus in world.accounts.running.items() if group_of(world, account) == group)
 
 
 def factor(world: World, account: str) -> float:
@@ -52,13 +54,32 @@ def standing(world: World, account: str, now: float, more_cpus: int = 0) -> Stan
     return tier, factor(world, account) * (ledger.usage + ledger.running_cpus + more_cpus)
 
 
+def lasting_order(world: World, account: str) -> tuple[Hashable, float]:
+    """Of an account that runs nothing: its kind, and a number that sorts that kind as `standing` does.
+
+    The number is the logarithm of its score, taken back to the time 0.
+    """
+    accounts, group = world.accounts, group_of(world, account)
+    has_quota = group and world.settings.groups[group].quota is not None
+    kind = group if has_quota else account.startswith(f"{NICE_GROUP}.")
+    ledger = accounts.ledgers.get(account)
+    if ledger is None or (score := factor(world, account) * ledger.usage) <= 0:
+        return kind, -math.inf
+    return kind, math.log2(score) + ledger.since / accounts.half_life_s
+
+
+def may_lose_runs(world: World) -> bool:
+    """Whether any account could lose a run to a job that is not urgent, save by a machine's Rank."""
+    return world.settings.preempt or any(each.startswith(f"{NICE_GROUP}.") for each in world.accounts.running)
+
+
 def may_preempt(world: World, job: ClassAd, account: str, now: float) -> bool:
     """Whether it could have grounds, save in a machine's Rank. This spares a look at every run."""
     if job.get("Urgent") is True:
         return True
     tier, score = standing(world, account, now)
-    for other, ledger in world.accounts.ledgers.items():
-        if ledger.running_cpus and other != account:
+    for other in world.accounts.running:
+        if other != account:
             their_tier, their_score = standing(world, other, now)
             is_ahead = their_tier > tier or their_score > PREEMPTION_MARGIN * score
             if their_tier == NICE != tier or (world.settings.preempt and is_ahead):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from roost.formats.classad import ClassAd, Expr, Value, parse, unparse
@@ -70,6 +70,9 @@ class Obstacle(NamedTuple):
     fix: str | None = None
     cost: float = 1.0
     """How large a change the fix is, from 0 to 1."""
+    cause: Hashable = None
+    """Jobs with one cause all wait for as long as those with the least of each of the `needs` still do."""
+    needs: tuple[float, ...] = (0,)
 
 
 class Interests:

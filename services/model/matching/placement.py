@@ -22,6 +22,15 @@ def ranks(cluster: Cluster, proc: int) -> list[int]:
     return [each for first, last in cluster.queued_ranges() for each in range(first, last + 1)]
 
 
+def is_whole(world: World, cluster: Cluster) -> bool:
+    """A parallel job can start only when every rank is idle and none is still stopping."""
+    if not cluster.is_parallel:
+        return True
+    return cluster.count("idle") == cluster.queued and all(
+        world.pool.may_run(cluster.number, proc) for proc in range(len(cluster.records))
+    )
+
+
 def choose(
     world: World, applicant: Applicant, places: Iterable[Place], now: float, if_empty: bool = False
 ) -> list[Place] | None:

@@ -1,16 +1,17 @@
 """A job's own policy: `periodic_*`, `on_exit_*`, its allowed durations and its cron schedule."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from roost.events import models as ev
 from roost.events.facts import BY_POLICY, JobFacts
 from roost.formats import cron, holds
-from roost.formats.classad import ClassAd, unparse
+from roost.formats.classad import ClassAd, forecast, unparse
 from roost.formats.errors import FormatError
 from roost.services.model.cluster import Cluster
 from roost.services.model.folds.changes import with_run
-from roost.services.model.job_spans import JobSpan, spans, split
+from roost.services.model.job_spans import JobSpan, Sample, spans, split
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
 from roost.services.scheduler.jobs import changes
@@ -26,10 +27,20 @@ _PERIODIC_ROOTS = frozenset(name.lower() for name in (*PERIODIC, "PeriodicHoldRe
 
 
 class Verdict(NamedTuple):
-    action: Literal["hold", "release", "remove", "vacate", "retry"]
+    action: Literal["hold", "release", "remove", "vacate", "retry", "leave"]
     reason: str
     code: int = holds.JOB_POLICY
     subcode: int = 0
+
+
+class Finding(NamedTuple):
+    jobs: JobSpan
+    verdict: Verdict | None
+    steady_s: float
+    """For how long there will be no verdict, if they stay as they are. 0 if there is no telling."""
+
+
+_LEAVE = Verdict("leave", "")
 
 
 def at_exit(pool: Pool, run: Run, now: float) -> Verdict | None:
@@ -57,26 +68,36 @@ def _at_exit(job: JobSpan, facts: JobFacts, run: Run, now: float) -> Verdict | N
     return None
 
 
-def periodic(pool: Pool, cluster: Cluster, now: float) -> Iterator[ev.Event]:
-    verdicts: dict[Verdict, list[JobSpan]] = {}
-    leaving: list[JobSpan] = []
-    for span in spans(cluster):
-        facts = span.record.facts
-        run = changes.live_run(pool, span)
-        if facts.status in ("completed", "removed"):
-            if not changes.is_at_work(pool, span):
-                kept = changes.left_in_queue(pool, span, facts.status, now)
-                leaving += [alike for alike, stays in kept if not stays]
-        elif run is not None:
-            if run.final_report is None and (verdict := _while_running(pool, span, run, now)):
-                verdicts.setdefault(verdict, []).append(span)
-        elif span.has(*PERIODIC):
-            for alike, sample in split(pool, span, _PERIODIC_ROOTS):
-                if verdict := _periodic(sample.ad, facts, now):
-                    verdicts.setdefault(verdict, []).append(alike)
-    for verdict, jobs in verdicts.items():
-        yield from enforce(pool, jobs, verdict, now)
-    yield from changes.leave(leaving, now)
+def review(pool: Pool, span: JobSpan, now: float) -> Iterator[Finding]:
+    """What the passing of time makes of these jobs, in their order."""
+    facts = span.record.facts
+    if facts.status in ("completed", "removed"):
+        if not changes.is_at_work(pool, span):
+            for alike, sample in split(pool, span, frozenset(["leavejobinqueue"])):
+                verdict = None if _truth(sample.ad, "LeaveJobInQueue", now) else _LEAVE
+                yield _finding(alike, verdict, sample, ["LeaveJobInQueue"], now)
+    elif run := changes.live_run(pool, span):
+        yield Finding(span, None if run.final_report else _while_running(pool, span, run, now), 0)
+    elif span.has(*PERIODIC):
+        asked = ["PeriodicRelease" if facts.status == "held" else "PeriodicHold", "PeriodicRemove"]
+        for alike, sample in split(pool, span, _PERIODIC_ROOTS):
+            yield _finding(alike, _periodic(sample.ad, facts, now), sample, asked, now)
+
+
+def _finding(jobs: JobSpan, verdict: Verdict | None, sample: Sample, asked: list[str], now: float) -> Finding:
+    may_change = sample.volatile and verdict is None
+    return Finding(jobs, verdict, forecast.steady_s(sample.ad, asked, now) if may_change else math.inf)
+
+
+def enforce_all(pool: Pool, findings: list[Finding], now: float) -> Iterator[ev.Event]:
+    groups: dict[tuple[int, Verdict], list[JobSpan]] = {}
+    for jobs, verdict, _ in findings:
+        if verdict:
+            groups.setdefault((jobs.cluster.number, verdict), []).append(jobs)
+    for group in groups.values():
+        group.sort(key=lambda jobs: jobs.first)
+    for key in sorted(groups, key=lambda key: (key[0], groups[key][0].first)):
+        yield from enforce(pool, groups[key], key[1], now)
 
 
 def enforce(pool: Pool, jobs: list[JobSpan], verdict: Verdict, now: float) -> Iterator[ev.Event]:
@@ -90,6 +111,8 @@ def enforce(pool: Pool, jobs: list[JobSpan], verdict: Verdict, now: float) -> It
             yield from changes.remove(pool, jobs, cause)
         case "vacate":
             yield from changes.evict(pool, jobs, "evicted", cause)
+        case "leave":
+            yield from changes.leave(jobs, now)
         case "retry":
             for job in jobs:
                 yield ev.JobRequeued(

@@ -10,7 +10,7 @@ from roost.protocol.selection import JobRange
 from roost.protocol.sharing import ShortReason
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import spans, split
-from roost.services.model.matching import admission, fair_share, fit, matcher, placement
+from roost.services.model.matching import admission, fair_share, fit, placement
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.fit import Fit, Obstacle
 from roost.services.model.matching.shapes import places_for
@@ -310,7 +310,7 @@ def _other_than_machines(world: World, cluster: Cluster, proc: int, now: float) 
             if any(each.has_unended(*jobs[2:]) for each in pool.clusters_in(jobs))
         )
         return f"It is to run after {', '.join(map(str, left))}, not yet ended."
-    if not matcher.is_whole(world, cluster):
+    if not placement.is_whole(world, cluster):
         return "It is waiting for another rank, which is held or stopping."
     return None
 

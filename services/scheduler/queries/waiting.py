@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from roost.events.errors import RefusedError
 from roost.events.lifecycle import ACTIVE, JobStatus
 from roost.protocol.commands import Progress, Wait
-from roost.protocol.selection import Selection, from_ranges, merge_ranges
+from roost.protocol.selection import JobRange, Selection, from_ranges, merge_ranges
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import spans
 from roost.services.model.pool import Pool
@@ -22,22 +22,39 @@ def check_exist(pool: Pool, selection: Selection) -> None:
 
 
 def is_settled(pool: Pool, wait: Wait) -> bool:
-    for cluster, first, last in _to_end(pool, wait.selection):
+    for cluster, first, last in _newest_first(pool, wait.selection):
         if any(cluster.first(status, first, last) is not None for status in _UNDER_WAY):
             return False
         # Withheld jobs will come in, unless held ones use up the limit.
         withheld = cluster.withheld_among(first, last)
         if withheld and (wait.through_holds or cluster.count("held") < cluster.queued):
             return False
-        if cluster.first("held", first, last) is not None:
-            held = (job for job in spans(cluster, first, last) if job.status == "held")
-            if wait.through_holds or any(map(policy.may_be_released, held)):
-                return False
+        held = cluster.first("held", first, last)
+        if held is not None and (wait.through_holds or _may_be_released(cluster, held, last)):
+            return False
         if cluster.manager and cluster.manager.is_at_work and cluster.count("removed"):
             return False
         if _has_live_run(pool, cluster, first, last):
             return False
     return True
+
+
+def _newest_first(pool: Pool, selection: Selection) -> Iterator[tuple[Cluster, int, int]]:
+    """As `_to_end`, but with no list of them all: it is asked at every ending, and the first often tells."""
+    for jobs in reversed(selection.ranges or [JobRange(1, pool.next_cluster)]):
+        numbers = range(jobs.first_cluster, jobs.last_cluster + 1)
+        for number in reversed(numbers) if len(numbers) < len(pool.clusters) else reversed(pool.clusters):
+            cluster = pool.clusters.get(number) if number in numbers else None
+            is_awaited = cluster and (selection.ranges or not cluster.instance)
+            if cluster and is_awaited and selection.owner in (None, cluster.owner):
+                yield cluster, jobs.first_proc, jobs.last_proc
+
+
+def _may_be_released(cluster: Cluster, first_held: int, last: int) -> bool:
+    jobs = (job for until in (first_held, last) for job in spans(cluster, first_held, until))
+    return cluster.may_have("PeriodicRelease") and any(
+        job.status == "held" and policy.may_be_released(job) for job in jobs
+    )
 
 
 def _has_live_run(pool: Pool, cluster: Cluster, first: int, last: int) -> bool:
