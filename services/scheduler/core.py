@@ -185,7 +185,6 @@ class Core(core.Core[State]):
 
     def _add_jobs(self, request: commands.AddJobs, caller: Caller, now: float) -> Iterator[ev.Event]:
         yield from additions.add(self.world, request, caller.user, now)
-        self._timed.add(request.cluster)
         warnings = self._warnings(request.cluster, now, request.first_proc)
         yield answered(caller, "submit", {"warnings": warnings}, now)
         yield from self._preempt(now)
