@@ -17,6 +17,8 @@ from benchmarks.measuring import Bench, Row
 # Modules of this package, in the order of the table.
 USUAL = (
     "throughput",
+    "transfers",
+    "joined",
     "crowded",
     "latency",
     "bulk",

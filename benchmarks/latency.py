@@ -20,5 +20,5 @@ def measure(bench: Bench) -> Iterator[Row]:
         for _ in range(samples):
             time.sleep(PAUSE_S)
             times.append(pool.run_jobs(1))
-    work, target = "One job, submit to result", Target("at most", 2, "Dask")
+    work, target = "One job, submit to result", Target("at most", 1, "Dask")
     yield Row(work, statistics.median(times), "s", bench.seconds_of_peers("latency", samples), (target,))
