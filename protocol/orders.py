@@ -30,6 +30,8 @@ LIVE_LISTS = {
 }
 FULL_MESSAGE_BYTES = 64 * 1024
 QUICKEST_HEARTBEAT_S = 2.0
+# The next run in line may start while no more than this is left on disk of the one ahead.
+SMALL_SCRATCH_KB = 4096
 
 RunId = tuple[int, int, int]
 # A commit's sequence and id. No other pool's log has it, nor a backup made before it.

@@ -4,6 +4,7 @@ import pytest
 
 from roost.events import models as ev
 from roost.protocol import commands
+from roost.protocol.orders import SMALL_SCRATCH_KB
 from roost.protocol.selection import Selection
 from roost.services.scheduler.runs import early_matching
 from tests.scheduler.simulation import Simulation
@@ -41,6 +42,32 @@ def test_line_is_not_refilled_past_another_account_or_a_higher_priority(pool, us
         pool.now += 0.001
         pool.exit(job)
     assert pool.running()[0] == f"{newcomer}.0"
+
+
+def exit_with_outputs(pool, job, disk_kb=1):
+    pool.report(
+        match := pool.start(job), ev.RunExited, exit_code=0, outbox="box", usage=ev.Usage(disk_kb=disk_kb)
+    )
+    return lambda: pool.report(match, ev.OutputsLanded, files=1, output_bytes=1)
+
+
+@pytest.mark.parametrize(("disk_kb", "in_line"), [(1, early_matching.MAX_IN_LINE), (SMALL_SCRATCH_KB + 1, 0)])
+def test_jobs_with_outputs_line_up_only_if_those_are_small(disk_kb, in_line):
+    pool = Simulation(machines=[("a", 1)], short_run=0.1)
+    pool.submit(100, {})
+    for proc in range(early_matching.SHORT_RUNS):
+        exit_with_outputs(pool, f"1.{proc}", disk_kb)()
+    assert len(pool.running()) == 1 + in_line
+
+
+def test_outputs_may_land_in_any_order_and_the_line_stays_full_meanwhile(pool):
+    land_first, land_second = exit_with_outputs(pool, "1.8"), exit_with_outputs(pool, "1.9")
+    land_second()
+    assert statuses(pool, "1.8-10") == ["running", "completed", "idle"]
+    assert len(pool.running()) == 1 + early_matching.MAX_IN_LINE
+    land_first()
+    assert statuses(pool, "1.8-10") == ["completed", "completed", "running"]
+    assert pool.views().machines()[0].free_cpus == pool.core.pool.machines["a"].free("cpus") == 0
 
 
 def test_declined_job_is_matched_again_in_its_turn_and_not_early(pool):

@@ -61,5 +61,4 @@ MANY_SHORT = {
     "workloads": ["jobs"],
     "job_counts": (16, 24),
     "job_lengths_s": [0.03, 0.09],
-    "transfer_share": 0,
 }

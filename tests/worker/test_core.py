@@ -6,6 +6,7 @@ from typing import get_args
 import pytest
 
 from roost.events import models as ev
+from roost.protocol.orders import SMALL_SCRATCH_KB
 from roost.services.worker.core import Done, Sampled
 from roost.services.worker.plan import IncompleteCheckpointError
 from roost.services.worker.run_work import WORK
@@ -44,10 +45,17 @@ def test_the_next_in_the_queue_starts_while_a_run_waits_for_the_disk():
     assert bench.exit() == ["do syncing", "journal taken_up", "run_accepted", "do staging"]
 
 
-def test_a_run_with_outputs_to_land_keeps_its_slot_until_it_is_closed():
+def test_the_next_in_the_queue_starts_while_small_outputs_land():
     bench = Bench().start(TRANSFERS)
     bench.obey(order(1, early=True))
-    assert bench.exit() + bench.done("sending", ALL_SENT) == ["do sending", "do syncing"]
+    assert bench.exit() == ["do sending"]
+    assert bench.done("sending", ALL_SENT) == ["do syncing", "journal taken_up", "run_accepted", "do staging"]
+
+
+def test_a_run_with_large_outputs_to_land_keeps_its_slot_until_it_is_closed():
+    bench, large = Bench().start(TRANSFERS), ALL_SENT._replace(scratch_kb=SMALL_SCRATCH_KB + 1)
+    bench.obey(order(1, early=True))
+    assert bench.exit() + bench.done("sending", large) == ["do sending", "do syncing"]
     assert bench.done("syncing") == ["run_exited"]
     assert bench.close()[-3:] == ["journal taken_up", "run_accepted", "do staging"]
 

@@ -1,7 +1,8 @@
 """Matching short jobs early, so that a slot never waits for the log between two of them.
 
 An early match lines up behind a run of its own family, in the same slot and with the same share, so it can
-over-commit nothing. The worker starts it when the run ahead has ended, and declines it if that takes long.
+over-commit nothing but the little disk that outputs take until they have landed. The worker starts it when
+the run ahead has ended, and declines it if that takes long.
 No other job is passed over: the job must be first in line, with no other account waiting.
 A family is a cluster, or those nodes of a workflow that have one executable.
 """
@@ -9,6 +10,7 @@ A family is a cluster, or those nodes of a workflow that have one executable.
 from collections.abc import Iterable, Iterator
 
 from roost.events import models as ev
+from roost.protocol.orders import SMALL_SCRATCH_KB
 from roost.services.model.job_families import family_of
 from roost.services.model.job_spans import JobSpan
 from roost.services.model.matching import admission, placement
@@ -41,17 +43,21 @@ class EarlyMatcher:
         self._turned_over: dict[tuple[str, int], float] = {}
 
     def note_closed(self, run: Run) -> None:
-        report, family = run.final_report, self._family(run.match.cluster)
-        if run.exit and not run.exit.outbox and report and report.elapsed_s < self._world.settings.short_run:
+        family = self._family(run.match.cluster)
+        if self._was_short(run):
             self._short_runs[family] = self._short_runs.get(family, 0) + 1
             if self._short_runs[family] >= SHORT_RUNS:
-                self._turned_over[run.match.machine, run.match.slot] = report.elapsed_s
+                self._turned_over[run.match.machine, run.match.slot] = run.elapsed_s
         else:
             self._short_runs.pop(family, None)
 
     def forget_finished(self) -> None:
         clusters = self._world.pool.clusters
         self._short_runs = {each: count for each, count in self._short_runs.items() if each[0] in clusters}
+
+    def _was_short(self, run: Run) -> bool:
+        is_small = not run.outbox or run.usage.disk_kb <= SMALL_SCRATCH_KB
+        return run.exit is not None and is_small and run.elapsed_s < self._world.settings.short_run
 
     def _family(self, number: int) -> Family:
         cluster = self._world.pool.clusters[number]
@@ -101,7 +107,8 @@ class EarlyMatcher:
         return (
             self._short_runs.get(self._family(match.cluster), 0) >= SHORT_RUNS
             and ahead.amounts.keys() == _PLAIN_AMOUNTS
-            and not (ahead.is_leaving or match.hosts or match.lenders or match.licences)
+            and (ahead.final_report is None or self._was_short(ahead))
+            and not (ahead.eviction or match.hosts or match.lenders or match.licences)
             and not (health.quarantines or machine.borrower_of(ahead))
             and self._is_plain(match.cluster)
         )

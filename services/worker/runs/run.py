@@ -155,7 +155,7 @@ class Run:
         self.owes_after_run = bool(worker.settings.hooks.after_run) and not record.has_ended
         # Every rank of its parallel job is staged.
         self.is_cleared = False
-        # Its processes are gone, and it only waits for the disk.
+        # Its processes are gone, and it only waits for the disk, or for small outputs to land.
         self.has_left_its_slot = False
         self.is_frozen = record.count(ev.RunSuspended) > record.count(ev.RunContinued)
         self.suspended_by_user = self.is_frozen and not record.suspended_by_machine
@@ -249,7 +249,7 @@ class Run:
 
     @property
     def keeps_its_slot(self) -> bool:
-        """The scheduler counts a run's room as held until its outputs have landed."""
+        """Large outputs take the slot's disk until they have landed."""
         return not self.has_left_its_slot and (not self.record.has_ended or self.record.has_outbox)
 
     def elapsed_s(self, moment: float | None = None) -> float:

@@ -6,6 +6,7 @@ from typing import Any
 
 from roost.events import models as ev
 from roost.formats import holds
+from roost.protocol.orders import SMALL_SCRATCH_KB
 from roost.services.worker.plan import IncompleteCheckpointError, RunError
 from roost.services.worker.runs import health, limits, stopping
 from roost.services.worker.runs.phases import PREPARING, Work
@@ -294,13 +295,14 @@ def _fail_exit(run: Run, what: str, error: Exception) -> None:
 def _put_on_disk(run: Run, sent: Sent | None) -> None:
     if sent:
         run.sent, run.meter.disk_kb = sent, max(run.meter.disk_kb, sent.scratch_kb)
+    # The next in the queue can start meanwhile.
+    run.has_left_its_slot = sent.scratch_kb <= SMALL_SCRATCH_KB if sent else not run.plan.transfers
     if sent and run.plan.is_remote and not sent.left_behind.files:
         # All of it is in the Object Store.
         _finish(run)
     else:
-        # The next in the queue can start meanwhile.
-        run.has_left_its_slot = not run.plan.transfers and run.worker.queues.length(run.match.slot) > 0
-        run.enter("syncing", SYNC_LINGER_S if run.has_left_its_slot else 0)
+        is_followed = run.has_left_its_slot and run.worker.queues.length(run.match.slot) > 0
+        run.enter("syncing", SYNC_LINGER_S if is_followed else 0)
 
 
 def _sync_failed(run: Run, error: Exception) -> None:
