@@ -4,8 +4,8 @@ In a personal pool, or with `trust_users`, the function runs on a thread. Otherw
 user's *deputy*: a process that has the user's account, no credentials, and no way back to root. So the kernel
 decides what a path may reach, and a hung mount stalls one person. A function must work either way:
 
-- It is defined in one of the modules named as `work`, or in one that they import, and keeps nothing in memory
-  between calls.
+- It is defined in one of the modules named as `work`, or in one that they import, and counts on nothing that
+  an earlier call left in memory.
 - Its arguments are pickled, so a change to one is not seen by the caller. Two kinds are special:
   - An open binary file or pipe travels as its descriptor, and is the way to move much data. The two sides
     share its position, so open it with `buffering=0` or `seek` afterwards. The function leaves it open.
@@ -39,6 +39,7 @@ from roost.services.runtime.deputies import wire
 IDLE_S = 120
 MAX_THREADS = 80
 MAX_CALLS_AT_ONCE = 128
+MAX_IDLE_CHANNELS = 16
 MAX_REPLY_BYTES = 1 << 30
 
 T = TypeVar("T")
@@ -65,6 +66,8 @@ class Deputies:
         """Whom the user's work runs as here. None stands for this process's own account."""
         if not self.are_processes:
             return None
+        if not self._policy.sees_files and user in self._accounts:
+            return self._accounts[user]  # Here everyone has a spare uid, for good.
         # Each time, so that a group which the user has left or joined counts at once.
         found = await self._on_thread(self._policy.account_of, user)
         # A directory server that is away must not take running jobs' folders from them.
@@ -110,11 +113,16 @@ class Deputies:
 
 
 class _Deputy:
-    """Each call has a socket of its own, handed over the line. The process ends when the line is closed."""
+    """The process ends when the line is closed.
+
+    A channel is a socket, handed over the line, with a thread at its far end. It carries one call at a time,
+    and closing it cancels that call.
+    """
 
     def __init__(self, account: Account, modules: list[str]) -> None:
         self.account = account
         self._line, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._idle_channels: list[socket.socket] = []
         self._room = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
         self._calls, self._idle_s = 0, IDLE_S
         self._retirement: asyncio.TimerHandle | None = None
@@ -144,7 +152,7 @@ class _Deputy:
         """Once its calls are over, since it has groups that its user may have left."""
         self._idle_s = 0
         if not self._calls:
-            self._line.close()
+            self._retire()
 
     async def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         self._calls += 1
@@ -159,22 +167,43 @@ class _Deputy:
                 self._retirement = asyncio.get_running_loop().call_later(self._idle_s, self._retire)
         return wire.result(function, reply)
 
-    async def _exchange(self, request: bytes, fds: list[int]) -> bytes:
-        near, far = socket.socketpair()
-        reader, writer = await asyncio.open_unix_connection(sock=near, limit=MAX_REPLY_BYTES)
+    async def _exchange(self, request: bytes, fds: list[int]) -> bytearray:
+        loop, reply, channel = asyncio.get_running_loop(), bytearray(), None
         try:
-            with far:
-                socket.send_fds(self._line, [b"."], [far.fileno(), *fds])
-            writer.write(request)
-            return await reader.readuntil()
-        except (OSError, EOFError, asyncio.LimitOverrunError):
+            channel = self._idle_channels.pop() if self._idle_channels else self._new_channel()
+            sent = socket.send_fds(channel, [request], fds)
+            if sent < len(request):
+                await loop.sock_sendall(channel, request[sent:])
+            while not reply.endswith(b"\n"):
+                if (
+                    not (part := await loop.sock_recv(channel, wire.READ_BYTES))
+                    or len(reply) > MAX_REPLY_BYTES
+                ):
+                    raise EOFError
+                reply += part
+        except (OSError, EOFError):
             # It may be dying still, and the next call must not go to it.
             self._retire()
             problem = f"the process that acts as {self.account.name} was killed, or cannot start"
             raise DeputyLostError(errno.ECONNABORTED, problem) from None
+        else:
+            if len(self._idle_channels) < MAX_IDLE_CHANNELS and self._line.fileno() >= 0:
+                self._idle_channels.append(channel)
+                channel = None
+            return reply
         finally:
-            writer.transport.abort()
+            if channel:
+                channel.close()
+
+    def _new_channel(self) -> socket.socket:
+        near, far = socket.socketpair()
+        with far:
+            socket.send_fds(self._line, [b"."], [far.fileno()])
+        near.setblocking(False)
+        return near
 
     def _retire(self) -> None:
         self._line.close()
+        while self._idle_channels:
+            self._idle_channels.pop().close()
         self._process.kill()

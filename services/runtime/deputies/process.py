@@ -50,10 +50,9 @@ def main() -> None:
         importlib.import_module(name)
     wire.success(main, None)  # Pydantic loads some of itself at first use.
     _become(Account(*account))
-    while fds := socket.recv_fds(line, 1, 1 + wire.MAX_FILES)[1]:
-        for fd in fds:
-            os.set_inheritable(fd, False)
-        threading.Thread(target=_serve, args=(socket.socket(fileno=fds[0]), fds[1:])).start()
+    while fds := socket.recv_fds(line, 1, 1)[1]:
+        os.set_inheritable(fds[0], False)
+        threading.Thread(target=_serve, args=(socket.socket(fileno=fds[0]),)).start()
     os._exit(0)
 
 
@@ -64,27 +63,23 @@ def _become(account: Account) -> None:
     os.environ.update(HOME=account.home or "/nonexistent", USER=account.name, LOGNAME=account.name)
 
 
-def _serve(caller: socket.socket, fds: list[int]) -> None:
+def _serve(channel: socket.socket) -> None:
+    with contextlib.suppress(OSError, EOFError), channel:
+        while True:
+            channel.sendall(_answer(wire.Unpacker(channel)))
+
+
+def _answer(call: wire.Unpacker) -> bytes:
     _call.warnings = []
-    with contextlib.suppress(OSError), caller, caller.makefile("rb") as stream:
-        try:
-            with contextlib.ExitStack() as files:
-                unpacker = wire.Unpacker(stream, fds)
-                for file in unpacker.files:
-                    files.enter_context(file)
-                function, args = unpacker.load()
-                if unpacker.cancelled:
-                    threading.Thread(target=_watch, args=(caller.dup(), unpacker.cancelled)).start()
-                outcome = wire.success(function, function(*args))
-        except Exception as error:
-            outcome = wire.failure(error)
-        caller.sendall(wire.reply(outcome, _call.warnings[:MAX_WARNINGS]))
-
-
-def _watch(caller: socket.socket, cancelled: threading.Event) -> None:
-    with contextlib.suppress(OSError), caller:
-        caller.recv(1)
-    cancelled.set()
+    try:
+        with contextlib.ExitStack() as files:
+            for file in call.files:
+                files.enter_context(file)
+            function, args = call.load()
+            outcome = wire.success(function, function(*args))
+    except Exception as error:
+        outcome = wire.failure(error)
+    return wire.reply(outcome, _call.warnings[:MAX_WARNINGS])
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import json
 import logging
 import os
 import pickle
+import select
+import socket
 import sys
 import threading
 import traceback
@@ -25,6 +27,8 @@ INHERITED = (
     *("http_proxy", "https_proxy", "no_proxy", "APPTAINER_BIND", "SINGULARITY_BIND"),
 )
 MAX_FILES = 32
+READ_BYTES = 64 * 1024
+_LENGTH_BYTES = 8
 _MODES = {os.O_RDONLY: "rb", os.O_WRONLY: "wb", os.O_RDWR: "r+b"}
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 
@@ -52,28 +56,47 @@ def _stand_in(index: int | None) -> None:
     """Only its name matters: `Unpacker` puts a file or an event in its place."""
 
 
+class _HangUp(threading.Event):
+    """It is set once the caller has closed the channel, on which nothing else comes during a call."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self._poll = select.poll()
+        self._poll.register(channel, select.POLLIN)
+
+    def is_set(self) -> bool:
+        return self.wait(0)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return bool(self._poll.poll(None if timeout is None else 1000 * timeout))
+
+
 class Unpacker(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], fds: list[int]) -> None:
-        super().__init__(file)
+    def __init__(self, channel: socket.socket) -> None:
+        """Waits for the next call. Raises `EOFError` if the channel is closed first."""
+        first, fds, *_ = socket.recv_fds(channel, READ_BYTES, MAX_FILES)
+        for fd in fds:
+            os.set_inheritable(fd, False)
         self.files = [os.fdopen(fd, _MODES[fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE]) for fd in fds]
-        self.cancelled: threading.Event | None = None
+        self._channel, received = channel, bytearray(first)
+        while len(received) < _LENGTH_BYTES + int.from_bytes(first[:_LENGTH_BYTES]):
+            if not (part := channel.recv(READ_BYTES)):
+                raise EOFError
+            received += part
+        super().__init__(io.BytesIO(received[_LENGTH_BYTES:]))
 
     def find_class(self, module: str, name: str) -> Any:
         is_special = (module, name) == (__name__, _stand_in.__name__)
         return self._special if is_special else super().find_class(module, name)
 
     def _special(self, index: int | None) -> object:
-        if index is not None:
-            return self.files[index]
-        self.cancelled = self.cancelled or threading.Event()
-        return self.cancelled
+        return _HangUp(self._channel) if index is None else self.files[index]
 
 
 def request(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bytes, list[int]]:
     packer = _Packer(buffer := io.BytesIO())
     packer.dump((function, args))
     assert len(packer.fds) <= MAX_FILES
-    return buffer.getvalue(), packer.fds
+    return buffer.tell().to_bytes(_LENGTH_BYTES) + buffer.getvalue(), packer.fds
 
 
 @functools.cache
@@ -108,7 +131,7 @@ def reply(outcome: dict[str, Any], warnings: list[str]) -> bytes:
     return json.dumps(outcome | {"warnings": warnings}, default=str).encode() + b"\n"
 
 
-def result(function: Callable[..., Any], line: bytes) -> Any:
+def result(function: Callable[..., Any], line: bytearray) -> Any:
     told = json.loads(line)
     for warning in told["warnings"]:
         logging.getLogger(function.__module__).warning("%r", warning)

@@ -1,14 +1,13 @@
 """The part of a run's plan that depends on this machine's files. Only its owner's deputy may ask for it."""
 
 import os
+import pickle
 import shutil
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from roost.formats import submit
-from roost.formats.classad import ClassAd
-from roost.protocol.orders import Start
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.platform.processes import DEFAULT_PATH
 from roost.services.worker.files.scratch import Scratch
@@ -38,9 +37,13 @@ class LocalPlan(Plan):
         return Scratch(self.scratch_path)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        return _plan_again, (self._pickled_parts,)
+
+    @cached_property
+    def _pickled_parts(self) -> bytes:
         """A deputy works the plan out again, with the machine's settings alone: the pool's hold passwords."""
         own = {name: getattr(self.settings, name) for name in MachineSettings.model_fields}
-        return _plan_again, (self._order, self._machine.to_stored(), self.scratch_path, own)
+        return pickle.dumps((self._order, self._machine, self.scratch_path, own))
 
     @cached_property
     def copies_executable(self) -> bool:
@@ -193,7 +196,8 @@ class LocalPlan(Plan):
         return found | self._variables
 
 
-def _plan_again(order: Start, machine: dict[str, Any], scratch: str, settings: dict[str, Any]) -> LocalPlan:
-    return LocalPlan(
-        order, ClassAd.from_stored(machine), scratch, MachineSettings.model_construct(**settings)
-    )
+# Each step of a run is a call of its own, and working the plan out costs more than most steps do.
+@lru_cache(maxsize=64)
+def _plan_again(pickled_parts: bytes) -> LocalPlan:
+    order, machine, scratch, settings = pickle.loads(pickled_parts)
+    return LocalPlan(order, machine, scratch, MachineSettings.model_construct(**settings))
