@@ -11,9 +11,10 @@ import hashlib
 import io
 import json
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
@@ -42,6 +43,8 @@ PULL_EXPIRES_S = 5
 # A broker counts a chunk that fails its checksum, and never sends it.
 MAX_EMPTY_PULLS = 3
 _CHUNKS, _DESCRIPTIONS = f"$O.{BUCKET}.C", f"$O.{BUCKET}.M"
+
+T = TypeVar("T")
 
 
 class ObjectError(Exception):
@@ -96,7 +99,7 @@ class Objects:
             # Refused now, it does not first take the room that smaller ones could have used.
             if stored_size(size_bytes) > (await self.room()).free_bytes:
                 raise StoreFullError
-        digest = await asyncio.to_thread(sha256_of, source)
+        digest = await _file_work(size_bytes, partial(sha256_of, source))
         try:
             while not await self._put_chunks(nuid := f"{_token(name)}.{os.urandom(8).hex()}", source):
                 await self._link.persist(partial(_purge_chunks, name))
@@ -135,7 +138,7 @@ class Objects:
                     chunks = await self._link.attempt(partial(download.next_chunks, count))
             except InterruptedTransferError:
                 continue
-            await asyncio.to_thread(keep, chunks)
+            await _file_work(info.size or 0, partial(keep, chunks))
         if _digest_text(digest.digest()) != info.digest:
             raise ObjectError("its checksum is wrong")
         target.seek(0)
@@ -193,7 +196,7 @@ class Objects:
         while sent * CHUNK_BYTES < size_bytes:
             try:
                 async with self._link.window(size_bytes - sent * CHUNK_BYTES) as count:
-                    messages = await asyncio.to_thread(read, sent, count)
+                    messages = await _file_work(size_bytes, partial(read, sent, count))
                     await self._link.attempt(partial(_publish, subject, messages))
                 sent += count
             except InterruptedTransferError:
@@ -269,6 +272,11 @@ class _Download:
 def sha256_of(file: io.BufferedIOBase) -> bytes:
     file.seek(0)
     return hashlib.file_digest(file, "sha256").digest()
+
+
+async def _file_work(size_bytes: int, work: Callable[[], T]) -> T:
+    """For a small object it is done on the spot, as a thread would cost more."""
+    return work() if size_bytes <= CHUNK_BYTES else await asyncio.to_thread(work)
 
 
 def _digest_text(digest: bytes) -> str:

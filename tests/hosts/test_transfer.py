@@ -185,7 +185,7 @@ def test_repeated_input_crosses_once_until_it_or_the_cache_is_changed(head):
     digest = noise("big", 3 * MB)
     sums, crossings, stored = run(4)
     assert (sums, crossings, len(stored)) == ({digest}, 1, 1)
-    assert run(1) == ({digest}, 0, stored)
+    assert run(1) == ({digest}, 0, set())
     [kept] = [path for path in (head.folder / "far").rglob("inputs/*") if path.stat().st_size > 3 * MB]
     kept.chmod(0o600)
     with kept.open("r+b") as file:

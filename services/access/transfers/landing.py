@@ -1,20 +1,23 @@
 """Landing a run's outputs: all of them or none, and on disk before it is said. Landing twice does no harm.
 
 Each is first made under a temporary name beside its place. Only when all are there are they renamed.
+A landing is a generator that yields what must be on disk before it goes on, so several can share each sync.
 """
 
 import contextlib
 import errno
 import filecmp
 import glob
+import logging
 import os
 import shutil
 import signal
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
+from roost.protocol.orders import RunId
 from roost.protocol.outbox import Outbox
 from roost.services.access.effects import Land, Landed, NotLanded
 from roost.services.platform import syncing
@@ -26,6 +29,8 @@ _UNSENDABLE = {
     errno.EINVAL: bundles.NOT_PLAIN,
     errno.EPROTONOSUPPORT: "outputs can go to paths and file:// URLs only",
 }
+
+logger = logging.getLogger(__name__)
 
 
 class _TargetError(Exception):
@@ -71,8 +76,40 @@ class _InBundle:
         bundles.extract(self._bundle, Content(*self._contents[source]), temporary, self._cancelled)
 
 
-def land(asked: Land, bundle: Bundle | None, unique: str, cancelled: threading.Event) -> Landed | NotLanded:
-    """It runs as the job's owner. `unique` goes into the names of the temporary files."""
+def land(
+    asked: list[tuple[Land, Bundle | None]], unique: str, cancelled: threading.Event
+) -> list[Landed | NotLanded]:
+    """It runs as the jobs' owner. `unique` goes into the names of the temporary files."""
+    going = {each.run_id: _land(each, bundle, unique, cancelled) for each, bundle in asked}
+    outcomes, fault = dict[RunId, Landed | NotLanded](), None
+    while going:
+        unsynced: list[str] = []
+        for run_id, steps in going.items():
+            try:
+                unsynced += steps.throw(fault) if fault else next(steps)
+            except StopIteration as end:
+                outcomes[run_id] = end.value
+            except Exception as error:
+                logger.exception("cannot land the outputs of run %s: %r", run_id, error)
+                outcomes[run_id] = unforeseen(error)
+        going = {run_id: steps for run_id, steps in going.items() if run_id not in outcomes}
+        try:
+            syncing.sync(unsynced)
+        except OSError as error:
+            fault = error
+        else:
+            fault = None
+    return [outcomes[each.run_id] for each, _ in asked]
+
+
+def unforeseen(error: Exception) -> NotLanded:
+    """Raised, it would end access, which would meet the same outbox again after every restart."""
+    return NotLanded(f"Cannot land the outputs: {error}", getattr(error, "errno", None), "kept")
+
+
+def _land(
+    asked: Land, bundle: Bundle | None, unique: str, cancelled: threading.Event
+) -> Generator[list[str], None, Landed | NotLanded]:
     files: _OnThisHost | _InBundle
     try:
         if bundle is None:
@@ -88,7 +125,7 @@ def land(asked: Land, bundle: Bundle | None, unique: str, cancelled: threading.E
     if asked.again:
         _remove_temporaries(outbox, stem)
     try:
-        output_bytes = _Landing(outbox, files, stem + unique).carry_out()
+        output_bytes = yield from _Landing(outbox, files, stem + unique).carry_out()
     except _TargetError as error:
         target, fault = error.args
         return NotLanded(f"Cannot write the output {target}: {fault.strerror or fault}", fault.errno, "kept")
@@ -112,11 +149,11 @@ class _Landing:
         self._devices: list[tuple[str, str]] = []
         self._size_bytes = 0
 
-    def carry_out(self) -> int:
+    def carry_out(self) -> Generator[list[str], None, int]:
         """Returns the size of the files."""
         try:
-            self._prepare()
-            self._put_in_place()
+            yield from self._prepare()
+            yield from self._put_in_place()
         except BaseException:
             self._remove_temporaries()
             for folder in reversed(self._made_folders):
@@ -125,7 +162,7 @@ class _Landing:
             raise
         return self._size_bytes
 
-    def _prepare(self) -> None:
+    def _prepare(self) -> Iterator[list[str]]:
         for folder in self._outbox.folders:
             with _blaming(folder):
                 self._make_folder(folder)
@@ -145,7 +182,7 @@ class _Landing:
             if (status := os.lstat(path)).st_nlink == 1 and stat.S_ISREG(status.st_mode)
         ]
         with _blaming(self._targets[copies[0]] if copies else ""):
-            syncing.sync(copies)
+            yield copies
         for source, target in self._devices:
             with _blaming(target), open(os.open(target, os.O_WRONLY | os.O_NONBLOCK), "wb") as device:
                 os.set_blocking(device.fileno(), True)
@@ -162,7 +199,7 @@ class _Landing:
         if os.path.exists(target):
             _take_the_place_of(target, temporary, self._outbox.folder_mode & 0o666)
 
-    def _put_in_place(self) -> None:
+    def _put_in_place(self) -> Iterator[list[str]]:
         for temporary, target in self._targets.items():
             with _blaming(target):
                 os.replace(temporary, target)
@@ -174,7 +211,7 @@ class _Landing:
                     os.chmod(folder, mode | os.stat(folder).st_mode & stat.S_ISGID)
         changed = [os.path.dirname(path.rstrip("/")) for path in (*self._targets, *self._made_folders)]
         with _blaming(changed[0] if changed else ""):
-            syncing.sync(changed)
+            yield changed
 
     def _temporary_for(self, target: str) -> str:
         temporary = os.path.join(os.path.dirname(target), f"{self._stem}-{len(self._targets)}")

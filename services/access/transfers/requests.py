@@ -17,6 +17,7 @@ from roost.protocol import calls
 from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.protocol.object_names import outputs_name, sources_name
+from roost.protocol.orders import SMALL_SCRATCH_KB
 from roost.protocol.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, WriteStream
 from roost.services.access.effects import DiscardOutbox, Land, Landed, NotLanded
 from roost.services.access.transfers import landing
@@ -26,10 +27,12 @@ from roost.services.access.transfers.temporary_files import FULL, TemporaryFiles
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
 from roost.services.runtime import tracing
+from roost.services.runtime.batching import Batcher
 from roost.services.runtime.deputies import Deputies, DeputyLostError
 from roost.services.runtime.following import FollowingService
 from roost.services.runtime.objects import ObjectError, Objects
 from roost.services.runtime.transfer import streams
+from roost.services.runtime.transfer.bundles import Bundle
 from roost.services.runtime.transfer.sources import TransferError
 
 logger = logging.getLogger(__name__)
@@ -41,6 +44,7 @@ class Transfers:
         self._system = system = service.system
         self._files = TemporaryFiles(system, service.home.path, service.settings.disk_reserve)
         self.inputs = InputStore(pool, objects, deputies, self._files, system.monotonic)
+        self._landings = Batcher(self._land_batch)
 
     async def store_inputs(self, request: StoreInputs, caller: Caller) -> bytes:
         run = await self._run_of(request, caller)
@@ -54,8 +58,10 @@ class Transfers:
                 if request.streams:
                     await self._run_of(request, caller)
                     await self._deputies.call(run.owner, streams.begin, request.streams)
-                self._report(ev.InputsStored, run, objects=names)
-                await self._settle()
+                # The event keeps them in the store, which a worker that has them all does not need.
+                if run.delay or not set(names) <= set(request.cached):
+                    self._report(ev.InputsStored, run, objects=names)
+                    await self._settle()
             return calls.encode(StoredInputs(names))
         except TransferError as error:
             reason, code, subcode = error.args
@@ -92,9 +98,8 @@ class Transfers:
             number = getattr(error, "errno", None)
             if number in (errno.ENOSPC, errno.EDQUOT) and asked.outbox == outputs_name(*asked.run_id):
                 return NotLanded(f"Cannot land the outputs yet: {FULL}", number, "kept", "disk full")
-            # Access would meet the same outbox again after every restart.
             logger.exception("cannot land the outputs of run %s", asked.run_id)
-            outcome = NotLanded(f"Cannot land the outputs: {error}", number, "kept")
+            outcome = landing.unforeseen(error)
         if isinstance(outcome, Landed):
             return outcome
         return NotLanded(self._deputies.explained(asked.user, outcome.reason), *outcome[1:3])
@@ -104,15 +109,27 @@ class Transfers:
         await self._deputies.call(asked.user, landing.discard, asked.outbox)
 
     async def _land(self, asked: Land) -> Landed | NotLanded:
-        unique, cancelled = self._system.random_bytes(4).hex(), threading.Event()
         if asked.outbox != outputs_name(*asked.run_id):
-            return await self._deputies.call(asked.user, landing.land, asked, None, unique, cancelled)
+            return await self._landings.do(self._batch_of(asked), (asked, None))
         with self._files.for_download() as bundle:
             await self._objects.get(asked.outbox, bundle)
             await self._service.still_leading()
             if self._pool.run_with_outputs(*asked.run_id) is None:
                 return NotLanded("The run was closed first", errno.ECANCELED, "gone")
-            return await self._deputies.call(asked.user, landing.land, asked, bundle, unique, cancelled)
+            return await self._landings.do(self._batch_of(asked), (asked, bundle))
+
+    def _batch_of(self, asked: Land) -> tuple[str, object]:
+        """Small outputs for one folder land together. Any others might hold each other up."""
+        run, (cluster, proc, _) = self._pool.run_with_outputs(*asked.run_id), asked.run_id
+        if run and run.usage.disk_kb <= SMALL_SCRATCH_KB:
+            return asked.user, str(self._pool.clusters[cluster].value(proc, "Iwd"))
+        return asked.user, asked.run_id
+
+    async def _land_batch(
+        self, key: tuple[str, object], asked: list[tuple[Land, Bundle | None]]
+    ) -> list[Landed | NotLanded]:
+        unique = self._system.random_bytes(4).hex()
+        return await self._deputies.call(key[0], landing.land, asked, unique, threading.Event())
 
     async def _run_of(self, request: AboutRun, caller: Caller) -> Run:
         if not caller.is_service:

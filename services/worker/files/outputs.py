@@ -23,6 +23,7 @@ MAX_NAMED, MAX_NAME_CHARS = 10, 200
 class Packed(NamedTuple):
     has_outbox: bool
     left_behind: LeftBehind
+    scratch_bytes: int
 
 
 def pack(
@@ -34,6 +35,7 @@ def pack(
     cancelled: threading.Event,
 ) -> Packed:
     """Write the outbox beside the scratch folder, or in a bundle. A stopped run has no `status`."""
+    scratch_bytes = plan.scratch.size_bytes()
     listing = _Listing(plan, status, streams_only, cancelled)
     outbox = listing.outbox
     outbox.files += unstreamed
@@ -43,7 +45,7 @@ def pack(
     elif not outbox.is_empty and bundle is not None:
         contents = {source: _content(bundle, source, cancelled) for source in dict(outbox.files)}
         bundles.seal(bundle, [vars(outbox), contents])
-    return Packed(not outbox.is_empty, _summary(left))
+    return Packed(not outbox.is_empty, _summary(left), scratch_bytes)
 
 
 def leave_all(plan: LocalPlan) -> LeftBehind:

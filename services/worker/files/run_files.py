@@ -16,7 +16,6 @@ from roost.services.runtime.transfer.sources import TransferError
 from roost.services.worker.files import checkpoints, inputs, outputs
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.files.relay import Relay
-from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.plan import RunError
 from roost.services.worker.runs.run import Sent
 from roost.services.worker.tools import Tools
@@ -107,11 +106,10 @@ class RunFiles:
         if unstreamed and plan.match.checkpoint:
             raise RunError(f"Cannot write the output {unstreamed[0][1]}", holds.TRANSFER_OUTPUT_ERROR)
         try:
-            size_bytes = await self._call(self._owner, Scratch.size_bytes, plan.scratch)
-            self._scratch_kb = max(self._scratch_kb, -(-size_bytes // 1024))
             with self._spool() if self._remote.carries_outputs else contextlib.nullcontext() as bundle:
                 arguments = (plan, status, streams_only, unstreamed, bundle, threading.Event())
-                has_outbox, left_behind = await self._call(self._owner, outputs.pack, *arguments)
+                has_outbox, left_behind, size_bytes = await self._call(self._owner, outputs.pack, *arguments)
+                self._scratch_kb = max(self._scratch_kb, -(-size_bytes // 1024))
                 if not has_outbox or bundle is None:
                     return Sent(plan.scratch.outbox if has_outbox else None, left_behind, self._scratch_kb)
                 name = outputs_name(*plan.match.run_id)

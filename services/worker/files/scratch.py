@@ -134,6 +134,17 @@ class Scratch:
         return os.access(self._baseline, os.F_OK) or os.access(self.unpacked_image, os.F_OK)
 
 
+def delete_each(scratches: list[Scratch]) -> list[str]:
+    """Returns for each what went wrong, or nothing."""
+    problems = [""] * len(scratches)
+    for number, scratch in enumerate(scratches):
+        try:
+            scratch.delete()
+        except OSError as error:
+            problems[number] = str(error)
+    return problems
+
+
 def _is_plain(file: os.stat_result) -> bool:
     return stat.S_ISREG(file.st_mode) and file.st_mode & 0o600 == 0o600 and file.st_nlink == 1
 

@@ -17,8 +17,9 @@ from roost.events.errors import RoostError
 from roost.protocol.home import write_private
 from roost.protocol.orders import RunId
 from roost.services.platform.accounts import DEFAULT_SCRATCH, Account
+from roost.services.runtime.batching import Batcher
 from roost.services.runtime.deputies import Deputies
-from roost.services.worker.files.scratch import Scratch
+from roost.services.worker.files.scratch import Scratch, delete_each
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +32,9 @@ class ScratchSpace:
         name = hashlib.sha256(os.fsencode(worker_folder)).hexdigest()[:12]
         self.path = base.resolve() / name if base else worker_folder / "runs"
         self._is_outside = base is not None
+        self._deletions = Batcher[str, Scratch, str](
+            lambda owner, each: deputies.call(owner, delete_each, each)
+        )
         self._spares: list[Scratch] = []
         self._strays: dict[str, asyncio.Task[None]] = {}
 
@@ -77,9 +81,11 @@ class ScratchSpace:
     async def delete(self, owner: str, scratch: Scratch) -> None:
         if self._deputies.are_processes or not scratch.delete_if_bare():
             try:
-                await self._deputies.call(owner, Scratch.delete, scratch)
+                problem = await self._deletions.do(owner, scratch)
             except (OSError, RuntimeError) as error:
-                logger.warning("cannot delete %s: %s", scratch.path, error)
+                problem = str(error)
+            if problem:
+                logger.warning("cannot delete %s: %r", scratch.path, problem)
 
     def keep_as_spare(self, scratch: Scratch) -> bool:
         """For a run that is queued, where all jobs have one account anyway."""
