@@ -19,6 +19,7 @@ from roost.services.access.workflows.manager import Manager
 from roost.services.access.workflows.scripts import Scripts
 from roost.services.model.pool import Pool
 from roost.services.platform import processes, system
+from roost.services.runtime.batching import Batcher
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.following import FollowingService
 from roost.services.runtime.objects import ObjectError
@@ -35,6 +36,9 @@ class Work:
         self.deputies = Deputies(service.settings, service.address, work=DEPUTIES_WORK)
         self.transfers = Transfers(service, pool, self.deputies, self._objects)
         self._scripts = Scripts(service, self.deputies)
+        self._expansions = Batcher[tuple[str, int], effects.Expand, object](
+            lambda key, asked: self._explaining(key[0], loading.expand_each, asked)
+        )
         self._scheduler_for = functools.cache(lambda user: service.host.make_client(service.home, user))
 
     async def do(self, effect: Effect[Any]) -> object:
@@ -66,7 +70,11 @@ class Work:
             case effects.PutOnDisk(user, paths):
                 await call(user, appending.put_on_disk, paths)
             case effects.Expand(user):
-                return await self._explaining(user, loading.expand, effect)
+                # One that needs its number may be of any size, so it goes alone.
+                batch = effect.context.cluster if effect.is_numbered else effect.facts.manager_id
+                if isinstance(found := await self._expansions.do((user, batch), effect), str):
+                    raise RefusedError(self.deputies.explained(user, found))
+                return found
             case effects.AskScheduler(user, request):
                 # A service outlasts any absence of the scheduler.
                 return await self._scheduler_for(user).ask(request, math.inf)

@@ -1,6 +1,7 @@
 """Reading a workflow's files: its DAG into events, each small enough for a commit, and its nodes' jobs."""
 
 import json
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +10,7 @@ from pydantic import TypeAdapter
 
 from roost.events import models as ev
 from roost.events.commits import encode_event
-from roost.events.errors import RefusedError
+from roost.events.errors import RefusedError, RoostError
 from roost.formats import dag
 from roost.formats.submit import Submission
 from roost.protocol.commands import MAX_PART_BYTES, MAX_SMALL_JOBS
@@ -22,6 +23,8 @@ NUMBERS_PER_EVENT = 20_000
 
 Found = tuple[list[dag.Node], list[dag.Edge], ev.WorkflowLoaded, list[str]]
 
+logger = logging.getLogger(__name__)
+
 
 def read(number: int, now: float, manager: Manager) -> Found:
     """A deputy's work. Raises `OSError`, `ValueError` or `RefusedError` if a file is missing or faulty."""
@@ -30,8 +33,21 @@ def read(number: int, now: float, manager: Manager) -> Found:
     return _from_dag_files(number, now, manager)
 
 
+def expand_each(asked: list[Expand]) -> list[Submission | str | None]:
+    """A deputy's work. A string says what is wrong with that node's description."""
+    found: list[Submission | str | None] = []
+    for each in asked:
+        try:
+            found.append(expand(each))
+        except Exception as error:
+            # Whatever it is, it fails this node alone.
+            if not isinstance(error, RoostError | ValueError | OSError):
+                logger.exception("cannot read the description of node %s: %r", each.node.name, error)
+            found.append(str(error))
+    return found
+
+
 def expand(asked: Expand) -> Submission | None:
-    """A deputy's work."""
     description = dag.node_description(asked.node, asked.facts)
     if asked.is_numbered:
         return description.expand(asked.context)

@@ -18,6 +18,8 @@ from roost.services.access.workflows.manager import Manager
 from roost.services.model.workflow import Node, Workflow
 
 MAX_TOGETHER = 64
+# So that the first of many nodes are in the queue while the rest are read.
+MAX_READ_AT_ONCE = 32
 
 
 class Submitter:
@@ -32,6 +34,7 @@ class Submitter:
         """`warn` is shown each node's submission before the scheduler is."""
         self._agenda, self._workflow, self._manager, self._warn = agenda, workflow, manager, warn
         self._next_turn, self._calling = Slots(agenda, 1), Slots(agenda, 1)
+        self._reading = Slots(agenda, MAX_READ_AT_ONCE)
         self._gathered: list[commands.SmallSubmission] = []
         self._refusals: dict[commands.Reserve, RefusedError] = {}
 
@@ -59,7 +62,8 @@ class Submitter:
         expand = Expand(workflow.owner, node, _facts(workflow, asked.node, manager), context, False)
         if must_start_afresh(workflow, workflow.nodes[asked.node]):
             yield from WriteFiles(workflow.owner, "retire_rescue_files", (workflow.number, [node]))
-        if (expanded := (yield from expand)) and (small := parts.small_submission(reserve, expanded)):
+        expanded = yield from self._reading.run(expand)
+        if expanded and (small := parts.small_submission(reserve, expanded)):
             self._warn(asked.node, expanded)
             return small
         yield from self._submit_in_steps(reserve, asked.node, expand, turn)
