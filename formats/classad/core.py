@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from roost.formats.classad import analysis, syntax
 from roost.formats.classad.parser import TOO_LONG, parse_tree
-from roost.formats.classad.printer import Style, print_tree
+from roost.formats.classad.printer import Style, print_scalar, print_tree
 from roost.formats.classad.run import LimitExceeded, Run
 from roost.formats.classad.syntax import Node
 from roost.formats.classad.values import ERROR, MAX_CHARACTERS, UNDEFINED, ClassAdError, Scalar
@@ -240,6 +240,8 @@ def unparse(value: Value | Expr, style: Style = Style.NORMAL) -> str:
     """A value or an expression in ClassAd syntax."""
     if isinstance(value, Expr) and style is Style.NORMAL:
         return str(value)
+    if isinstance(value, int | float | str):
+        return print_scalar(value, style)
     return print_tree(tree_of(value), style)
 
 

@@ -1,7 +1,8 @@
 """Ads as "Name = value" lines with a blank line between ads: `condor_q -long` and `.job.ad`."""
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import TypeGuard
+from typing import Any
 
 from roost.formats.classad.core import ClassAd, Expr, Value, parse_old, simplest, unparse
 from roost.formats.classad.printer import Style
@@ -12,12 +13,16 @@ _LONGEST_CACHED = 1000
 
 def format_long(ad: ClassAd) -> str:
     """One line for each attribute, in the ad's order."""
-    return "".join(
-        [
-            _known_line(name, value) if type(value) is int or _is_worth_caching(value) else _line(name, value)
-            for name, value in ad.pairs()
-        ]
-    )
+    # A worker writes two ads for every run, so the commonest values take a short cut.
+    lines = [
+        f"{name} = {value}\n"
+        if type(value) is int
+        else f'{name} = "{value}"\n'
+        if type(value) is str and '"' not in value and value.isprintable()
+        else (_known_line if _is_worth_caching(value) else _line)(name, value)
+        for name, value in ad.pairs()
+    ]
+    return "".join(lines)
 
 
 def _line(name: str, value: Value | Expr) -> str:
@@ -25,12 +30,11 @@ def _line(name: str, value: Value | Expr) -> str:
     return f"{name} = {unparse(value, Style.OLD)}".replace("\n", "\\n").replace("\r", "\\r") + "\n"
 
 
-def _is_worth_caching(value: Value | Expr) -> TypeGuard[int | str | Expr]:
-    return isinstance(value, int) or (isinstance(value, str | Expr) and len(str(value)) <= _LONGEST_CACHED)
+def _is_worth_caching(value: Value | Expr) -> bool:
+    return type(value) is bool or (isinstance(value, Expr) and len(str(value)) <= _LONGEST_CACHED)
 
 
-# Jobs of a cluster share most of their lines, and a worker writes them for every run.
-_known_line = lru_cache(maxsize=1024, typed=True)(_line)
+_known_line: Callable[[str, Any], str] = lru_cache(maxsize=1024, typed=True)(_line)
 
 
 def parse_long(text: str) -> list[ClassAd]:

@@ -71,6 +71,8 @@ class Worker(Service):
         self.answer(sessions.SteerSession.at(machine), calls.steer)
         self._runs_lease = Lease(self.settings.lease, self.system.monotonic())
         self._work: dict[Run, RunWork] = {}
+        # The time of the last report that the log is known to have.
+        self._stored_through = 0.0
         self._has_reconnected = self._has_ended = False
         self._in_contact, self._has_news = asyncio.Event(), asyncio.Event()
         self._busy, self._idle = asyncio.Event(), asyncio.Event()
@@ -188,8 +190,9 @@ class Worker(Service):
         return Now(self.system.time(), self.system.monotonic())
 
     def _send(self, report: bytes, occurred_at: float, linger_s: float = 0) -> None:
-        stored = partial(self._journal.stored, self.settings.machine, occurred_at)
-        self._writer.append_encoded([report], stored, linger_s)
+        self._writer.append_encoded(
+            [report], partial(setattr, self, "_stored_through", occurred_at), linger_s
+        )
 
     async def _open_log(self) -> None:
         position = self._journal.position
@@ -228,6 +231,10 @@ class Worker(Service):
     async def _before_commit(self) -> None:
         # What a job makes of a folder that is deleted under it is not its own doing.
         self._require_folders()
+        await self._sync_journal()
+
+    async def _sync_journal(self) -> None:
+        self._journal.stored(self.settings.machine, self._stored_through)
         await self._journal.sync()
 
     def _require_folders(self) -> None:
@@ -305,7 +312,7 @@ class Worker(Service):
         """Also for reports that wait while the broker is away."""
         while await self._busy.wait():
             await asyncio.sleep(SYNC_ALIVE_S)
-            await self._journal.sync()
+            await self._sync_journal()
 
     async def _record_entry(self, run: Run, by: str, has_terminal: bool) -> None:
         self._handle(Entered(run, by, has_terminal))

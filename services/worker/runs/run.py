@@ -167,7 +167,8 @@ class Run:
         """Whatever the last phase was still doing is cancelled."""
         if phase not in MOVES[self.phase]:
             raise IllegalMoveError(f"run {self.id} cannot go from {self.phase} to {phase}")
-        self.cancel(self.phase)
+        if self.phase in self.pending:
+            self.cancel(self.phase)
         self.phase = phase
         if phase in WORKING:
             self.do(phase, *arguments)  # type: ignore[arg-type]
