@@ -37,6 +37,7 @@ STREAM = f"OBJ_{BUCKET}"
 # A backup answers here for as long as it runs.
 BACKUP_SUBJECT = "backup.running"
 MAX_CACHED_ENVIRONMENTS = 64
+DELETED_AT_ONCE = 32
 STORE_FULL_CODES = (10023, 10077)
 CONSUMER_IDLE_S = 60
 PULL_EXPIRES_S = 5
@@ -169,19 +170,12 @@ class Objects:
         total_bytes = info.config.max_bytes or 0
         return Room(total_bytes - info.state.bytes, total_bytes)
 
-    async def delete(self, name: str) -> None:
-        # nats-py's delete leaves a marker for ever, and needs room in a bucket that may be full.
-        async def purge(connection: Nats) -> None:
-            if info := await _describe(name, connection):
-                await _streams(connection).purge_stream(STREAM, subject=f"{_DESCRIPTIONS}.{_token(name)}")
-                if "." not in info.nuid:  # Another NATS client stored it.
-                    await _streams(connection).purge_stream(STREAM, subject=f"{_CHUNKS}.{info.nuid}")
-            await _purge_chunks(name, connection)
-
-        # A backup has copied the log as it was earlier, when the object may still have been needed.
-        while await self._link.persist(_backup_runs):
-            await asyncio.sleep(RETRY_PAUSE_S)
-        await self._link.persist(purge)
+    async def delete(self, *names: str) -> None:
+        for first in range(0, len(names), DELETED_AT_ONCE):
+            # A backup has copied the log as it was earlier, when an object may still have been needed.
+            while await self._link.persist(_backup_runs):
+                await asyncio.sleep(RETRY_PAUSE_S)
+            await self._link.persist(partial(_purge_all, names[first : first + DELETED_AT_ONCE]))
 
     async def _put_chunks(self, nuid: str, source: io.BufferedIOBase) -> bool:
         """False if an interruption has left them with a gap or a repeat."""
@@ -352,6 +346,19 @@ async def _count_in_order(subject: str, connection: Nats) -> int | None:
     count, last = await _count(subject, connection), await _last_message(subject, connection)
     number = int((last.headers or {})[api.Header.MSG_ID].rpartition(".")[2]) if last else -1
     return count if count == number + 1 else None
+
+
+async def _purge_all(names: tuple[str, ...], connection: Nats) -> None:
+    """nats-py's delete leaves a marker for ever, and needs room in a bucket that may be full."""
+
+    async def purge(name: str) -> None:
+        if info := await _describe(name, connection):
+            await _streams(connection).purge_stream(STREAM, subject=f"{_DESCRIPTIONS}.{_token(name)}")
+            if "." not in info.nuid:  # Another NATS client stored it.
+                await _streams(connection).purge_stream(STREAM, subject=f"{_CHUNKS}.{info.nuid}")
+        await _purge_chunks(name, connection)
+
+    await asyncio.gather(*map(purge, names))
 
 
 async def _purge_chunks(name: str, connection: Nats) -> None:

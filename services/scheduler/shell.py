@@ -307,5 +307,4 @@ class Scheduler(Decider[State, Core]):
             await self.reach_end_of_log()
             unneeded = [name for name in names if not garbage.is_needed(self.core.pool, name)]
             await self.writer.flush()
-            for name in unneeded:
-                await self._objects.delete(name)
+            await self._objects.delete(*unneeded)

@@ -166,9 +166,10 @@ class ObjectStore(objects.Objects):
     async def room(self):
         return objects.Room(2**30, 2**30)
 
-    async def delete(self, name):
-        async with self._round_trip():
-            self._stored.pop(name, None)
+    async def delete(self, *names):
+        for name in names:
+            async with self._round_trip():
+                self._stored.pop(name, None)
 
     @contextlib.asynccontextmanager
     async def _round_trip(self):

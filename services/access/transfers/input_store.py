@@ -56,10 +56,14 @@ class InputStore:
 
     @contextlib.asynccontextmanager
     async def stored(
-        self, owner: str, sources: list[Source], cached: list[str], on_delay: Callable[[str], None]
+        self,
+        owner: str,
+        sources: list[Source],
+        parcels: list[Parcel],
+        cached: list[str],
+        on_delay: Callable[[str], None],
     ) -> AsyncIterator[list[str]]:
         """The names of the objects, which are safe from deletion until the end of the block."""
-        parcels = await self._deputies.call(owner, reading.survey, sources, threading.Event())
         names = [prefix_for(owner) + parcel.fingerprint[:32] for parcel in parcels]
         wanted = {name: parcel for name, parcel in zip(names, parcels, strict=True) if name not in cached}
         with self._pinned(list(wanted)):

@@ -53,9 +53,18 @@ class Transfers:
                 if name.startswith(prefix_for(run.owner)):
                     await self.inputs.discard_if_damaged(name)
             sources = await self._stored_sources(run) if request.sources is None else request.sources
+            # A live stream is cut back, which must wait until it is sure that the run still goes on.
+            is_live = any(each.is_live for each in request.streams)
+            parcels = await self._deputies.call(
+                run.owner,
+                streams.survey_and_begin,
+                sources,
+                [] if is_live else request.streams,
+                threading.Event(),
+            )
             on_delay = partial(self._note_delay, run)
-            async with self.inputs.stored(run.owner, sources, request.cached, on_delay) as names:
-                if request.streams:
+            async with self.inputs.stored(run.owner, sources, parcels, request.cached, on_delay) as names:
+                if is_live:
                     await self._run_of(request, caller)
                     await self._deputies.call(run.owner, streams.begin, request.streams)
                 # The event keeps them in the store, which a worker that has them all does not need.

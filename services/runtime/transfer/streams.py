@@ -5,12 +5,13 @@ import errno
 import io
 import os
 import stat
+import threading
 from collections.abc import Iterator
 
 from roost.formats import holds
-from roost.protocol.transfers import Stream
+from roost.protocol.transfers import Source, Stream
 from roost.services.platform import syncing
-from roost.services.runtime.transfer.sources import TransferError
+from roost.services.runtime.transfer.sources import Parcel, TransferError, survey
 
 
 def begin(streams: list[Stream]) -> None:
@@ -24,6 +25,13 @@ def begin(streams: list[Stream]) -> None:
         except OSError as error:
             reason = f"Cannot open the job's {stream.kind} file {stream.path}: {error.strerror}"
             raise TransferError(reason, holds.UNABLE_TO_OPEN_OUTPUT, error.errno) from None
+
+
+def survey_and_begin(inputs: list[Source], streams: list[Stream], cancelled: threading.Event) -> list[Parcel]:
+    """Two steps before a run that are each too small for a call of their own."""
+    parcels = survey(inputs, cancelled)
+    begin(streams)
+    return parcels
 
 
 def write(stream: Stream, offset: int, data: bytes) -> None:
