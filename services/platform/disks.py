@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import shutil
 import signal
@@ -31,5 +32,12 @@ def is_open_for_writing(path: str) -> bool:
 
 def sync_all(folders: Iterable[str]) -> None:
     """The machine's own disks, as well as those that hold the folders."""
-    mounts = (each.mountpoint for each in psutil.disk_partitions() if each.opts.startswith("rw"))
+    with open("/proc/self/mounts", "rb", 0) as table:
+        mounts = _writable_mounts(table.readall())
     syncing.sync_file_systems([*folders, *(each for each in mounts if os.access(each, os.R_OK))])
+
+
+@functools.lru_cache(maxsize=1)
+def _writable_mounts(table: bytes) -> list[str]:
+    """Worked out again only when the table has changed."""
+    return [each.mountpoint for each in psutil.disk_partitions() if each.opts.startswith("rw")]
