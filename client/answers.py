@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast, get_args
 
+from roost.client.listings import Rows
 from roost.events.errors import RefusedError, RoostError
 from roost.formats.lazy_dataclasses import field_types
 from roost.protocol.calls import Request
@@ -96,13 +97,13 @@ async def all_lines(source: Source, request: Request) -> list[Any]:
             return _decode(b"".join(pages).removesuffix(b"\n"))
 
 
-async def stream(source: Source, request: Request, kind: type[Row]) -> AsyncIterator[list[Row]]:
+async def stream(source: Source, request: Request, kind: type[Row]) -> AsyncIterator[Rows[Row]]:
     async for records in lines(source, request):
-        yield [to_row(kind, record) for record in records]
+        yield Rows([to_row(kind, record) for record in records], kind)
 
 
-async def collect(source: Source, request: Request, kind: type[Row]) -> list[Row]:
-    return [to_row(kind, record) for record in await all_lines(source, request)]
+async def collect(source: Source, request: Request, kind: type[Row]) -> Rows[Row]:
+    return Rows([to_row(kind, record) for record in await all_lines(source, request)], kind)
 
 
 def to_row(kind: type[Row], record: dict[str, Any]) -> Row:

@@ -8,6 +8,7 @@ from typing import Any
 from roost.client import answers
 from roost.client.answers import At
 from roost.client.blocking import Blocking, blocking
+from roost.client.listings import Rows
 from roost.events.errors import RefusedError
 from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol import clouds
@@ -50,16 +51,16 @@ class AsyncClouds:
         self._connection = connection
         self._services = services
 
-    async def status(self, *, at: At = None) -> list[Cloud]:
+    async def status(self, *, at: At = None) -> Rows[Cloud]:
         """Each cloud that is in the settings or still has VMs, the most preferred first."""
         request = clouds.ListCloudRows("clouds", False, at=answers.moment_or_now(at))
         return await answers.collect(self._connection, request, Cloud)
 
-    async def vms(self, cloud: str | None = None, *, ended: bool = False, at: At = None) -> list[Vm]:
+    async def vms(self, cloud: str | None = None, *, ended: bool = False, at: At = None) -> Rows[Vm]:
         """The live VMs, oldest first, and with `ended` the others too."""
         request = clouds.ListCloudRows("vms", ended, at=answers.moment_or_now(at))
         found = await answers.collect(self._connection, request, Vm)
-        found = [vm for vm in found if cloud in (None, vm.cloud)]
+        found = Rows([vm for vm in found if cloud in (None, vm.cloud)], Vm)
         if cloud is not None and not found and all(each.cloud != cloud for each in await self.status(at=at)):
             raise RefusedError(f"there is no cloud {cloud}; `roost cloud status` lists them")
         return found
@@ -88,15 +89,15 @@ class AsyncClouds:
         """Take a VM, or each of a cloud's, as gone without the provider's word, and shut it out."""
         return list((await self._ask(clouds.EndVms(name, "forget", reason)))["vms"])
 
-    async def images(self, cloud: str | None = None) -> list[CloudImage]:
+    async def images(self, cloud: str | None = None) -> Rows[CloudImage]:
         """The images that the settings name, and the others that the account has."""
         rows = await self._ask(clouds.ListImages(cloud))
-        return [answers.from_service(CloudImage, row) for row in rows]
+        return Rows([answers.from_service(CloudImage, row) for row in rows], CloudImage)
 
-    async def prices(self, cloud: str | None = None, *, last_s: float = 86400) -> list[SpotPrice]:
+    async def prices(self, cloud: str | None = None, *, last_s: float = 86400) -> Rows[SpotPrice]:
         """The spot prices of the types in the settings, oldest first."""
         rows = await self._ask(clouds.ListPrices(cloud, last_s))
-        return [answers.from_service(SpotPrice, row) for row in rows]
+        return Rows([answers.from_service(SpotPrice, row) for row in rows], SpotPrice)
 
     async def _ask(self, request: Request) -> Any:
         # A pool with no clouds runs no such service, and the call would wait for one.

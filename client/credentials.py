@@ -8,6 +8,7 @@ from typing import Literal
 
 from roost.client.answers import from_service
 from roost.client.blocking import Blocking, blocking
+from roost.client.listings import Rows
 from roost.events.errors import RoostError
 from roost.protocol import roster, waiting
 from roost.protocol.addresses import Address, address_in_token, make_token
@@ -50,9 +51,9 @@ class AsyncCredentials:
         """Its connections are cut. A user's jobs are held, and a machine's runs are evicted first."""
         await self._connection.ask(roster.Revoke(kind, name))
 
-    async def list(self) -> list[Credential]:
+    async def list(self) -> Rows[Credential]:
         rows = json.loads(await self._connection.ask(roster.ListCredentials()))
-        return [from_service(Credential, row) for row in rows]
+        return Rows([from_service(Credential, row) for row in rows], Credential)
 
     async def _enrol(
         self, role: Literal["user", "admin", "token"], name: str, lifetime_s: float | None

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from roost.client import words
 from roost.client.answers import Source
 from roost.client.files import replacing
+from roost.client.listings import Rows
 from roost.client.views import AsyncViews
 from roost.events.errors import RoostError
 from roost.formats.lazy_dataclasses import dataclass
@@ -39,8 +40,8 @@ class LeftBehind:
         )
 
 
-async def left_behind(views: AsyncViews, jobs: JobIds | None) -> list[LeftBehind]:
-    found = []
+async def left_behind(views: AsyncViews, jobs: JobIds | None) -> Rows[LeftBehind]:
+    found = Rows([], LeftBehind)
     async for event in views.events(jobs, types=["files_kept"]):
         facts = {name: event.data[name] for name in ("run", "files", "size_bytes", "names")}
         found.append(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from roost.client import answers
 from roost.client.blocking import blocking, blocking_iterator
+from roost.client.listings import Rows
 from roost.client.sharing import AsyncSharing, Sharing
 from roost.events.errors import NotNowError, RefusedError, WaitTimeoutError
 from roost.protocol import commands, queries, waiting
@@ -305,7 +306,7 @@ class AsyncClient(AsyncSharing):
         end, _, data = (await self._connection.ask(request)).partition(b"\n")
         return data, int(end)
 
-    async def left_behind(self, jobs: JobIds | None = None) -> list["LeftBehind"]:
+    async def left_behind(self, jobs: JobIds | None = None) -> Rows["LeftBehind"]:
         """The files that runs made and did not send back, and how long their machines keep them."""
         from roost.client import fetching
 
@@ -329,9 +330,10 @@ class AsyncClient(AsyncSharing):
 
         return await fetching.fetch(self._connection, self, jobs, Path(to), run, overwrite)
 
-    async def services(self) -> list[ServiceInfo]:
+    async def services(self) -> Rows[ServiceInfo]:
         """The pool's processes."""
-        return [ServiceInfo(**row) for row in json.loads(await self._connection.ask(commands.ListServices()))]
+        rows = json.loads(await self._connection.ask(commands.ListServices()))
+        return Rows([ServiceInfo(**row) for row in rows], ServiceInfo)
 
     async def _progress(self, wait: commands.Wait) -> tuple[Progress, int | None]:
         """With the last commit that it stands on."""

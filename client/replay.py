@@ -5,6 +5,7 @@ from datetime import datetime
 from roost.client import answers
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
+from roost.client.listings import Rows
 from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol import queries
 from roost.protocol.rows import Job, LoggedEvent, Machine, Node, Run, Step, Summary, Workflow
@@ -16,17 +17,17 @@ class State:
     """The replayed jobs and the machines, just after the event at `position`."""
 
     position: int
-    queue: list[Job]
-    history: list[Job]
+    queue: Rows[Job]
+    history: Rows[Job]
     """The last to leave the queue comes first."""
-    summary: list[Summary]
+    summary: Rows[Summary]
     """Counts of the queue and the history together, whatever the limit."""
-    runs: list[Run]
+    runs: Rows[Run]
     """The pool's live runs or, in a replay of some jobs, all of theirs."""
-    machines: list[Machine]
-    workflows: list[Workflow]
+    machines: Rows[Machine]
+    workflows: Rows[Workflow]
     """The pool's live workflows or, in a replay of some, all of those and their sub-DAGs."""
-    nodes: list[Node]
+    nodes: Rows[Node]
     """The nodes of those workflows."""
 
 
@@ -58,7 +59,7 @@ class AsyncReplay:
         named = bool(jobs.ranges)
         request = queries.ListWorkflows(jobs.ranges, live=not named, nested=True, at=at)
         workflows = await answers.collect(source, request, Workflow)
-        nodes: list[Node] = []
+        nodes = Rows([], Node)
         for workflow in workflows:
             if (room := None if limit is None else limit - len(nodes)) != 0:
                 nodes += await answers.collect(

@@ -9,6 +9,7 @@ from typing import Any
 from roost.client import answers
 from roost.client.blocking import blocking
 from roost.client.files import replacing
+from roost.client.listings import Rows
 from roost.client.views import AsyncViews, Views
 from roost.events.errors import NoPoolError, RoostError
 from roost.formats.lazy_dataclasses import dataclass
@@ -34,23 +35,24 @@ class AsyncSharing(AsyncViews):
 
     async def reasons(
         self, jobs: JobIds | None = None, *, owner: str | None = None, timeout_s: float | None = None
-    ) -> list[ShortReason]:
+    ) -> Rows[ShortReason]:
         """In a few words, why idle jobs wait. Neighbours with one reason share a row; 5,000 rows at most."""
         rows = await self._ask(sharing.ListReasons(Selection.of(jobs, owner)), timeout_s)
-        return [ShortReason(**row) for row in rows]
+        return Rows([ShortReason(**row) for row in rows], ShortReason)
 
     async def inspect_machines(
         self, machine: str | None = None, *, timeout_s: float | None = None
-    ) -> list[MachineDetail]:
+    ) -> Rows[MachineDetail]:
         """What one machine, or each, has in all, what its runs hold and really use, and what is free."""
-        return [
-            MachineDetail(**row | {"runs": [RunDetail(**run) for run in row["runs"]]})
+        found = [
+            MachineDetail(**row | {"runs": Rows([RunDetail(**run) for run in row["runs"]], RunDetail)})
             for row in await self._ask(sharing.InspectMachines(machine), timeout_s)
         ]
+        return Rows(found, MachineDetail)
 
-    async def accounts(self) -> list[Account]:
+    async def accounts(self) -> Rows[Account]:
         """Everyone who shares the pool, the next to be served first."""
-        return [Account(**row) for row in await self._ask(sharing.ListAccounts())]
+        return Rows([Account(**row) for row in await self._ask(sharing.ListAccounts())], Account)
 
     async def set_factor(self, account: str, factor: float | None) -> None:
         """Twice the factor means half the share. `None` restores that of the settings."""
@@ -104,10 +106,10 @@ class AsyncSharing(AsyncViews):
         request = sharing.ReserveMachines(list(answers.names(machines)), holder, *times)
         return answers.from_service(Reservation, await self._ask(request))
 
-    async def reservations(self) -> list[Reservation]:
+    async def reservations(self) -> Rows[Reservation]:
         """Those that have not ended."""
         rows = await self._ask(sharing.ListReservations())
-        return [answers.from_service(Reservation, row) for row in rows]
+        return Rows([answers.from_service(Reservation, row) for row in rows], Reservation)
 
     async def cancel_reservation(self, reservation: int) -> None:
         """End a reservation, begun or not."""

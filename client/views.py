@@ -13,6 +13,7 @@ from roost.client.answers import At, moment_or_now
 from roost.client.app_views import AsyncAppViews
 from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.files import replacing
+from roost.client.listings import Rows, SqlResult
 from roost.client.replay import AsyncReplay, Replay
 from roost.client.workflow_views import AsyncWorkflowViews
 from roost.events.errors import RefusedError, RoostError
@@ -26,7 +27,6 @@ from roost.protocol.rows import (
     Machine,
     RebuildProgress,
     Run,
-    SqlResult,
     Summary,
     Table,
 )
@@ -58,7 +58,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         constraint: str | None = None,
         limit: int | None = None,
         at: At = None,
-    ) -> list[Job]:
+    ) -> Rows[Job]:
         """The jobs in the queue, by id."""
         return await self._jobs(await self._select(jobs, owner, constraint), "queue", "id", limit, at)
 
@@ -71,7 +71,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         order: Order = "newest",
         limit: int | None = None,
         at: At = None,
-    ) -> list[Job]:
+    ) -> Rows[Job]:
         """The jobs that have left the queue, by default the last to leave first."""
         return await self._jobs(await self._select(jobs, owner, constraint), "history", order, limit, at)
 
@@ -83,7 +83,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         constraint: str | None = None,
         limit: int | None = None,
         at: At = None,
-    ) -> list[Job]:
+    ) -> Rows[Job]:
         """The queue and the history at one moment, by id, so that no job is missed or seen twice."""
         return await self._jobs(await self._select(jobs, owner, constraint), "all", "id", limit, at)
 
@@ -97,7 +97,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         order: Order = "id",
         limit: int | None = None,
         at: At = None,
-    ) -> AsyncIterator[list[Job]]:
+    ) -> AsyncIterator[Rows[Job]]:
         """The jobs of the queue, the history or both, in batches as they arrive.
 
         `newest` and `oldest` order them by when they left the queue; those still in it count as newest.
@@ -119,7 +119,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         limit: int | None = None,
         attributes: Iterable[str] | None = None,
         at: At = None,
-    ) -> AsyncIterator[list["ClassAd"]]:
+    ) -> AsyncIterator[Rows["ClassAd"]]:
         """The same jobs as ClassAds. `attributes` keeps only those named, and those that they refer to."""
         # Imported late, since most commands need no ClassAds.
         from roost.formats.classad import ClassAd
@@ -129,7 +129,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         request = queries.ListAds(selection, scope, order, limit, names, at=moment_or_now(at))
         shared = ClassAd()
         async for records in answers.lines(self._source, request):
-            ads = []
+            ads = Rows[ClassAd]()
             for record in records:
                 if "shared" in record:
                     shared = ClassAd.from_stored(record["shared"])
@@ -149,7 +149,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         limit: int | None = None,
         attributes: Iterable[str] | None = None,
         at: At = None,
-    ) -> list["ClassAd"]:
+    ) -> Rows["ClassAd"]:
         """All that `stream_ads` yields, as one list."""
         batches = self.stream_ads(
             jobs,
@@ -161,7 +161,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
             attributes=attributes,
             at=at,
         )
-        return [ad async for batch in batches for ad in batch]
+        return Rows([ad async for batch in batches for ad in batch])
 
     async def summary(
         self,
@@ -171,7 +171,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         constraint: str | None = None,
         scope: Scope = "queue",
         at: At = None,
-    ) -> list[Summary]:
+    ) -> Rows[Summary]:
         """The jobs counted by status, with a row for each cluster and batch name."""
         request = queries.Summarize(await self._select(jobs, owner, constraint), scope, at=moment_or_now(at))
         return await answers.collect(self._source, request, Summary)
@@ -186,14 +186,14 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         live: bool = False,
         limit: int | None = None,
         at: At = None,
-    ) -> list[Run]:
+    ) -> Rows[Run]:
         """The jobs' runs, by job and number. `live` leaves out those that are closed."""
         request = queries.ListRuns(
             await self._select(jobs, owner, constraint), machine, live, limit, at=moment_or_now(at)
         )
         return await answers.collect(self._source, request, Run)
 
-    async def machines(self, *, at: At = None) -> list[Machine]:
+    async def machines(self, *, at: At = None) -> Rows[Machine]:
         """Every machine that has joined, present or not, by name."""
         return await answers.collect(self._source, queries.ListMachines(at=moment_or_now(at)), Machine)
 
@@ -206,7 +206,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         machine: str | None = None,
         by: Grouping = "pool",
         at: At = None,
-    ) -> list[Goodput]:
+    ) -> Rows[Goodput]:
         """Where the time of the jobs' runs went. By `pool` there is always exactly one row."""
         request = queries.SumGoodput(
             await self._select(jobs, owner, constraint), machine, by, at=moment_or_now(at)
@@ -302,12 +302,12 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         async for page in self._source.pages(_results(selection, where, sort, format, limit, at)):
             yield page
 
-    async def tables(self) -> list[Table]:
+    async def tables(self) -> Rows[Table]:
         """The tables that SQL can read, and their columns."""
-        return [
-            Table(table["name"], table["description"], [Column(**column) for column in table["columns"]])
+        return Rows(
+            Table(table["name"], table["description"], Rows(Column(**each) for each in table["columns"]))
             for table in await answers.all_lines(self._source, queries.ListTables())
-        ]
+        )
 
     async def rebuild(self) -> AsyncIterator[RebuildProgress]:
         """Make every view again from the log. The old ones answer until the new ones are complete."""
@@ -354,7 +354,7 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
 
     async def _jobs(
         self, selection: Selection, scope: Scope, order: Order, limit: int | None, at: At
-    ) -> list[Job]:
+    ) -> Rows[Job]:
         request = queries.ListJobs(selection, scope, order, limit, at=moment_or_now(at))
         return await answers.collect(self._source, request, Job)
 

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from roost.client import answers
 from roost.client.answers import At, Source, moment_or_now
+from roost.client.listings import Rows
 from roost.events.errors import RefusedError
 from roost.protocol import queries
 from roost.protocol.rows import Edges, Node, NodeStatus, PathNode, Workflow
@@ -34,7 +35,7 @@ class AsyncWorkflowViews:
 
     async def workflows(
         self, ids: JobIds | None = None, *, live: bool = False, nested: bool = False, at: At = None
-    ) -> list[Workflow]:
+    ) -> Rows[Workflow]:
         """Workflows, by id. `live` leaves out those that have ended, and `nested` adds sub-DAGs."""
         request = queries.ListWorkflows(Selection.of(ids).ranges, live, nested, at=moment_or_now(at))
         return await answers.collect(self._source, request, Workflow)
@@ -53,7 +54,7 @@ class AsyncWorkflowViews:
         statuses: Iterable[str] = (),
         limit: int | None = None,
         at: At = None,
-    ) -> list[Node]:
+    ) -> Rows[Node]:
         """A workflow's nodes, by number: all, or those with one of these names and one of these statuses."""
         wanted, known = answers.names(statuses), get_args(NodeStatus)
         for status in set(wanted).difference(known):
@@ -63,7 +64,7 @@ class AsyncWorkflowViews:
             await self.workflow(workflow, at=at)
         return found
 
-    async def critical_path(self, workflow: int, *, at: At = None) -> list[PathNode]:
+    async def critical_path(self, workflow: int, *, at: At = None) -> Rows[PathNode]:
         """The chain of nodes that decided when a workflow ended, or that has taken longest so far."""
         request = queries.FindCriticalPath(workflow, at=moment_or_now(at))
         if not (found := await answers.collect(self._source, request, PathNode)):
@@ -83,7 +84,7 @@ class AsyncWorkflowViews:
         draw = {"dot": dag.to_dot, "mermaid": dag.to_mermaid}[format]
         return draw([node.name for node in nodes], edges, statuses, path)
 
-    async def edges(self, workflow: int, *, at: At = None) -> list[Edges]:
+    async def edges(self, workflow: int, *, at: At = None) -> Rows[Edges]:
         """A workflow's dependencies, as sets of children that each wait for a whole set of parents."""
         request = queries.ListEdges(workflow, at=moment_or_now(at))
         return await answers.collect(self._source, request, Edges)

@@ -355,19 +355,6 @@ class Table:
 
 
 @dataclass(frozen=True)
-class SqlResult:
-    """Times and dates are Python's; other values are as in JSON."""
-
-    columns: list[Column]
-    rows: list[tuple[Any, ...]]
-
-    def records(self) -> list[dict[str, Any]]:
-        """Each row by the names of its columns, as `pandas.DataFrame` takes them."""
-        names = [column.name for column in self.columns]
-        return [dict(zip(names, row, strict=True)) for row in self.rows]
-
-
-@dataclass(frozen=True)
 class RebuildProgress:
     commits: int
     total_commits: int

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
     from roost.client.fetching import LeftBehind
     from roost.client.job_reruns import RerunResult
+    from roost.client.listings import Rows, SqlResult
     from roost.client.operations import AsyncOperations, LogLine, Operations
     from roost.client.pool import AsyncClient, Client
     from roost.client.replay import AsyncReplay, Replay, State
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
         Node,
         PathNode,
         Run,
-        SqlResult,
         Step,
         Summary,
         Workflow,
@@ -62,6 +62,7 @@ _MODULES = {
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
     "client.fetching": ("LeftBehind",),
     "client.job_reruns": ("RerunResult",),
+    "client.listings": ("Rows", "SqlResult"),
     "client.operations": ("AsyncOperations", "LogLine", "Operations"),
     "client.pool": ("AsyncClient", "Client"),
     "client.replay": ("AsyncReplay", "Replay", "State"),
@@ -89,7 +90,6 @@ _MODULES = {
         "Node",
         "PathNode",
         "Run",
-        "SqlResult",
         "Step",
         "Summary",
         "Workflow",
@@ -145,6 +145,7 @@ __all__ = [
     "RerunResult",
     "Reservation",
     "RoostError",
+    "Rows",
     "Run",
     "RunDetail",
     "ServiceInfo",

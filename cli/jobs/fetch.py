@@ -39,7 +39,7 @@ def name_left_behind(client: Client, jobs: list[str] | None) -> None:
     found = client.left_behind(jobs)
     of_nodes = []
     if workflows := {each.id for each in client.workflows(jobs, nested=True)} if jobs else set():
-        of_nodes = client.left_behind(f"{min(workflows) + 1}-{MAX_NUMBER}")
+        of_nodes = list(client.left_behind(f"{min(workflows) + 1}-{MAX_NUMBER}"))
     kept = {each.job: each for each in (*of_nodes, *found) if each.until > datetime.now(UTC)}
     if not kept:
         return

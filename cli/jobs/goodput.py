@@ -9,7 +9,7 @@ from roost.cli.terminal import output, tables, words
 from roost.cli.terminal.output import Styled, Table, Text
 from roost.events.errors import RoostError
 from roost.protocol.queries import Grouping
-from roost.protocol.rows import Goodput
+from roost.protocol.rows import Goodput, Run
 
 BAR_WIDTH = 30
 SHORT_BAR_WIDTH = 16
@@ -55,7 +55,7 @@ def goodput(
         is_empty = not any(row.runs for row in rows)
         if is_empty:
             options.require_known(source, jobs, moment)
-        listed = []
+        listed: list[Run] = []
         if runs or (by == "pool" and not as_json and options.names_one_job(jobs)):
             listed = source.runs(jobs, owner=owner, constraint=constraint, machine=machine, at=moment)
     if as_json:

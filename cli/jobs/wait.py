@@ -115,7 +115,7 @@ def _first_reason(client: Client, jobs: list[str] | None) -> str:
     try:
         reasons = client.reasons(jobs, owner=None if jobs else client.user, timeout_s=REASON_PATIENCE_S)
     except RoostError:
-        reasons = []
+        return ""
     return f" `roost why {reasons[0].cluster}` says more: {reasons[0].reason}" if reasons else ""
 
 

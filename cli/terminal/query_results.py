@@ -14,9 +14,9 @@ import typer
 from roost.cli.terminal import output
 from roost.cli.terminal.output import Styled, Table, Text
 from roost.client.files import replacing
+from roost.client.listings import SqlResult
 from roost.events.errors import RoostError
 from roost.protocol.queries import SqlFormat
-from roost.protocol.rows import SqlResult
 
 Format = Literal["table", "json", "csv", "parquet"]
 FormatOption = Annotated[Format | None, typer.Option(help="Default: table, or by the suffix of --output.")]

@@ -109,7 +109,7 @@ def _show_batches(
             first = client.queue(**wanted, limit=limit, at=position)
             last = (first[-1].cluster, first[-1].proc) if first else (0, 0)
             wanted = narrowed(wanted, "ClusterId < {0} || (ClusterId == {0} && ProcId <= {1})".format(*last))
-        queued, chosen = client.summary(at=position), client.summary(**wanted, at=position)
+        queued, chosen = client.summary(at=position), list(client.summary(**wanted, at=position))
     else:
         named = {jobs.first_cluster for jobs in ranges or ()}
         chosen = [

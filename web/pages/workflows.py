@@ -30,7 +30,7 @@ async def workflow(look: Look, number: int) -> dict[str, Any]:
     # A graph only grows, so the nodes are read last. Only a part of it may be there while it loads.
     edges = [] if found[0].status == "loading" else await views.edges(number, at=at)
     path = await views.critical_path(number, at=at)
-    nodes = await views.nodes(number, at=at)
+    nodes = list(await views.nodes(number, at=at))
     drawing = await asyncio.to_thread(graph.draw, nodes, edges, [node.number for node in path])
     if look.get("box"):
         member = look.number("box", 1) - 1
