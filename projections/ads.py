@@ -42,9 +42,9 @@ class JobAd(NamedTuple):
 
 
 def job_ads(snapshot: Snapshot, jobs: str) -> Iterator[JobAd]:
-    """The ads of a query's jobs, in its order."""
+    """The ads of a query's jobs, in its order. The query begins with FROM, and selects nothing."""
     rows = snapshot.run(
-        f"SELECT description, attributes, in_queue, cluster, proc, owner, submit_host, {_FACTS} FROM ({jobs})"
+        f"SELECT description, attributes, in_queue, cluster, proc, owner, submit_host, {_FACTS} {jobs}"
     )
     parts: dict[int, Shared] = {}
     while batch := rows.fetchmany(_ROWS_AT_ONCE):

@@ -177,13 +177,8 @@ def _summary(snapshot: Snapshot, request: queries.Summarize) -> Iterator[bytes]:
     segments = None if request.with_nodes else _segments_with(snapshot, request.selection.ranges)
     jobs = _jobs_in(snapshot, request.scope, segments)
     chosen = choosing.condition(snapshot, request.selection, jobs, with_nodes=request.with_nodes)
-    return _rows(
-        snapshot,
-        Summary,
-        f"WITH chosen AS (FROM {jobs} WHERE {chosen}),"
-        f" submissions AS (FROM {'live' if request.scope == 'queue' else 'store'}.submissions)"
-        f" FROM ({statement('summary')})",
-    )
+    schema = "live" if request.scope == "queue" else "store"
+    return _rows(snapshot, Summary, statement("summary", jobs=jobs, chosen=chosen, schema=schema))
 
 
 def _runs(snapshot: Snapshot, request: queries.ListRuns | queries.SumGoodput, live: bool = False) -> str:

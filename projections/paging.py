@@ -33,6 +33,8 @@ async def snapshot_pages(snapshot: Snapshot, request: Request) -> AsyncGenerator
     with contextlib.closing(snapshot):
         while page := await interruptible(lambda: next(pages, b""), snapshot.connection.interrupt):
             yield page
+            if len(page) < PAGE_BYTES:
+                return
 
 
 async def file_pages(path: Path) -> AsyncGenerator[bytes]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from roost.compat.bindings import config
+from roost.compat import config
 from roost.compat.bindings.enums import AdType, DaemonType
 from roost.compat.bindings.errors import HTCondorLocateError, translated
 from roost.compat.bindings.selecting import Constraint, constraint_text

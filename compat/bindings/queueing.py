@@ -1,5 +1,6 @@
 """From a `Submit` to jobs in the queue."""
 
+import getpass
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -97,7 +98,7 @@ def warn(*messages: str) -> None:
         print(f"WARNING: {message}", file=sys.stderr)
 
 
-def job_ads(step: Step, cluster: int, first_proc: int, owner: str) -> Iterator[ClassAd]:
+def job_ads(step: Step, cluster: int, first_proc: int, owner: str = "") -> Iterator[ClassAd]:
     """The ads that a step's jobs would have if `first_proc` others came before them."""
     with translated(HTCondorInternalError):
         before = []
@@ -105,7 +106,7 @@ def job_ads(step: Step, cluster: int, first_proc: int, owner: str) -> Iterator[C
             items = step.items or _describe([step]).items(local_context(cluster))
             before = [Step(step.values, first_proc, list(items[:1]) or None)]
         submission = _describe([*before, step]).expand(local_context(cluster))
-    return islice(_with_pool_attributes(submission, owner), first_proc, None)
+    return islice(_with_pool_attributes(submission, owner or getpass.getuser()), first_proc, None)
 
 
 def _with_pool_attributes(submission: Submission, owner: str) -> Iterator[ClassAd]:

@@ -3,7 +3,6 @@
 The submit language is imported where it is first needed, so that a program that only asks starts sooner.
 """
 
-import getpass
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
@@ -159,7 +158,7 @@ class Submit(MutableMapping[str, str]):
         """The ads that the jobs would have. Nothing is submitted, and no pool is needed."""
         from roost.compat.bindings.queueing import job_ads
 
-        for ad in job_ads(self._step(count, itemdata), clusterid, procid, owner or getpass.getuser()):
+        for ad in job_ads(self._step(count, itemdata), clusterid, procid, owner):
             if qdate:
                 ad["QDate"] = qdate
             yield self._ad_type.wrap(ad)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
@@ -11,7 +10,6 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from roost.compat.bindings import collector, enums, event_log, schedd, submit
-from roost.compat.bindings.config import enable_debug, enable_log, param, platform, reload_config, version
 from roost.compat.bindings.enums import JobStatus
 from roost.compat.bindings.errors import (
     HTCondorEnumError,
@@ -27,6 +25,7 @@ from roost.compat.bindings.selecting import Constraint, constraint_text
 from roost.compat.bindings.submit import SubmitResult
 from roost.compat.classad import objects
 from roost.compat.classad.version1 import ClassAd
+from roost.compat.config import enable_debug, enable_log, param, platform, reload_config, version
 from roost.formats.userlog import kinds
 
 if TYPE_CHECKING:
@@ -268,4 +267,4 @@ class Schedd(schedd.Schedd):
 def _ads_of(step: Step, result: SubmitResult) -> Iterator[ClassAd]:
     from roost.compat.bindings.queueing import job_ads
 
-    return map(ClassAd.wrap, job_ads(step, result.cluster(), result.first_proc(), getpass.getuser()))
+    return map(ClassAd.wrap, job_ads(step, result.cluster(), result.first_proc()))

@@ -1,6 +1,6 @@
 """`condor_version`, `condor_config_val` and `condor_reschedule`, which need no pool."""
 
-from roost.compat.bindings import config
+from roost.compat import config
 from roost.compat.commands.options import ANY_POOL, REFUSED, Options, command
 from roost.compat.commands.terminal import complain, say
 from roost.events.errors import RoostError

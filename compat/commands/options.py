@@ -117,7 +117,7 @@ def command(
                 say(f"Usage: {usage}", *_help(table))
                 return 0
             if options.has("version"):
-                from roost.compat.bindings import config
+                from roost.compat import config
 
                 say(config.version(), config.platform())
                 return 0

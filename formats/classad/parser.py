@@ -68,7 +68,7 @@ def parse_tree(text: str, *, old: bool = False) -> Node:
 
 def ends_record(text: str) -> bool:
     """Whether the last character of `text` closes the `[` that its first ad opens."""
-    tokens = [token for token in _token_pattern(old=False).finditer(text) if token["symbol"] in ("[", "]")]
+    tokens = [token for token in _token_pattern(False).finditer(text) if token["symbol"] in ("[", "]")]
     depth = sum(1 if token["symbol"] == "[" else -1 for token in tokens)
     return depth <= 0 and bool(tokens) and tokens[-1].end() == len(text)
 
@@ -91,7 +91,9 @@ class _Parser:
         self.source = source
         self.old = old
         self.depth = 0
-        tokens = list(islice(_token_pattern(old).finditer(source), MAX_TOKENS + 3))
+        # The two differ only at a backslash, and to compile a second pattern would slow a short script.
+        pattern = _token_pattern(old and "\\" in source)
+        tokens = list(islice(pattern.finditer(source), MAX_TOKENS + 3))
         if len(tokens) > MAX_TOKENS + 2:
             raise ClassAdError(f"the expression has more than the limit of {MAX_TOKENS:,} words and symbols")
         self.tokens = iter(tokens)

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypeAlias
 
+from roost.formats import HTCONDOR_VERSION
 from roost.formats.classad.printer import quote
 from roost.formats.dag.model import Node
 from roost.formats.dag.progress import NodeProgress, NodeStatus
-from roost.formats.submit import HTCONDOR_VERSION
 
 Outcome: TypeAlias = Literal["running", "held", "success", "failed", "aborted", "removed"]
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from roost.formats import HTCONDOR_VERSION
 from roost.formats.classad.operators import COMPARISONS
 from roost.formats.errors import FormatError, show
 from roost.formats.submit.context import Sources
@@ -12,8 +13,6 @@ from roost.formats.submit.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES
 from roost.formats.submit.macros import Definitions, Macros, Session, define
 from roost.formats.submit.syntax import Assignment, Branch, Include, Message, Queue, Statement, parse
 from roost.formats.submit.values import TRUTHS
-
-HTCONDOR_VERSION = (23, 9, 6)
 
 _VERSION = re.compile(r"version\s*(==|!=|>=|<=|>|<)\s*([0-9]{1,9}(?:\.[0-9]{1,9}){1,2})")
 

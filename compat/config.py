@@ -1,9 +1,10 @@
-"""`param`, `version` and the other functions of the module itself."""
+"""`param`, `version` and the other functions of the `htcondor` modules themselves. Commands use them too."""
 
 import os
 from collections.abc import Iterator, MutableMapping
 from functools import cached_property
 
+from roost.formats import HTCONDOR_VERSION
 from roost.protocol.home import Home
 
 _OVERRIDE_PREFIX = "_CONDOR_"
@@ -57,8 +58,6 @@ def reload_config() -> None:
 
 def version() -> str:
     """The version of HTCondor whose behaviour Roost follows."""
-    from roost.formats.submit import HTCONDOR_VERSION
-
     return f"$CondorVersion: {'.'.join(map(str, HTCONDOR_VERSION))} 2024-08-08 BuildID: Roost $"
 
 
