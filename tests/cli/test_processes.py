@@ -75,8 +75,8 @@ def test_ctrl_c_ends_a_followed_log_quietly(pool):
 def test_q_loads_no_heavy_library(pool):
     done = pool.roost("q", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "nats" in loaded
-    assert loaded.isdisjoint({"pydantic", "duckdb", "faststream", "rich"})
+    assert "roost.client.pool" in loaded
+    assert loaded.isdisjoint({"pydantic", "duckdb", "faststream", "rich", "nats"})
 
 
 def test_up_says_what_it_used_and_starts_nothing_twice(make_pool, roost, tmp_path):
