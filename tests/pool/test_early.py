@@ -27,3 +27,14 @@ def test_each_runs_once_and_alone_in_its_slot_and_none_is_stuck_behind_a_long_on
     assert outcomes.keys() == {"completed", "declined"} and outcomes["completed"] == 120
     assert next(iter(pool.client.events(cluster, types=["slot_taken"])))
     until(lambda: not list((pool.home.worker / "runs").iterdir()))
+
+
+def test_jobs_whose_files_are_transferred_are_matched_early_and_each_has_its_own_outputs(make_pool):
+    pool = make_pool(cpus=2, scheduler={"short_run": 30})
+    script("job.sh", 'echo "$1" >"made$1"; echo "said $1"')
+    lines = "executable = job.sh\narguments = $(Process)\nshould_transfer_files = YES\noutput = out$(Process)"
+    cluster = pool.submit(f"{lines}\nqueue 40")
+    assert {job.exit_code for job in pool.finish(cluster)} == {0}
+    assert [read(f"made{n}") + read(f"out{n}") for n in range(40)] == [f"{n}\nsaid {n}\n" for n in range(40)]
+    assert any(event.data.get("early") for event in pool.client.events(cluster, types=["job_matched"]))
+    until(lambda: not list((pool.home.worker / "runs").iterdir()))

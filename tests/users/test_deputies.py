@@ -56,6 +56,8 @@ async def test_values_files_errors_and_cancellation_cross_and_a_deputy_is_replac
         file.write(b"\xff\0")
         file.seek(0)
         assert await deputies.call("bin", echo, "not utf-8 \udcff", file) == ("not utf-8 \udcff", b"\xff\0")
+        long = "more than a socket holds" * 50_000
+        assert await deputies.call("bin", echo, long, file) == (long, b"")
     assert "a word" in caplog.text
     with pytest.raises(PermissionError) as refused:
         await deputies.call("bin", try_to_be_root)
