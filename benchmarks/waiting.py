@@ -49,8 +49,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     with temporary_pool(memory=MACHINE_MB, scheduler={"hold_room_after": 100_000}) as pool:
         client = pool.client
         client.submit(SLEEP | {"arguments": "100000", "request_memory": str(BLOCKER_MB)})
-        alone_s = cost_s(pool, bench)
         for what, job, submissions, count in crowds:
+            alone_s = cost_s(pool, bench)
             clusters = [client.submit(job, count=count).cluster for _ in range(submissions)]
             beside_s, waiting = cost_s(pool, bench), submissions * count
             expect("idle jobs", sum(row.idle for row in client.summary()), waiting)

@@ -67,17 +67,11 @@ class Roster(NamedTuple):
 
 
 class Core(core.Core[State]):
-    def __init__(
-        self,
-        state: State,
-        lease_s: float,
-        settings: SchedulerSettings = _DEFAULTS,
-        now: float = 0.0,
-    ) -> None:
+    def __init__(self, state: State, lease_s: float, settings: SchedulerSettings = _DEFAULTS) -> None:
         super().__init__(state)
         self.pool = state.pool
         self.world = World.of(state, settings)
-        self.matcher = Matcher(self.world, now)
+        self.matcher = Matcher(self.world)
         self._early = early_matching.EarlyMatcher(self.world, self.matcher)
         self.victim_cost: preemption.Cost = Run.at_risk_s
         self._lease_s, self._heartbeat_s = lease_s, contact.pace_s(self.pool)
@@ -303,7 +297,7 @@ class Core(core.Core[State]):
         self.state.apply(event, now)
         backlog = self.matcher.backlog
         for first, last in _changed_procs(event):
-            backlog.jobs_changed(event.cluster, first, last, now)  # type: ignore[attr-defined]
+            backlog.jobs_changed(event.cluster, first, last)  # type: ignore[attr-defined]
             self._agenda.jobs_changed(event.cluster, first, last)  # type: ignore[attr-defined]
         match event:
             case ev.JobMatched():
@@ -322,13 +316,13 @@ class Core(core.Core[State]):
             case ev.ClusterReserved():
                 self._open.add(event.cluster)
             case ev.DependenciesEnded():
-                backlog.offer(event.cluster, 0, MAX_NUMBER, now)
+                backlog.offer(event.cluster, 0, MAX_NUMBER)
             case ev.MachineJoined():
                 backlog.machine_joined(self.pool.machines[event.machine], now)
             case ev.Revoked(kind="user"):
                 self._due.update(n for n, each in self.pool.clusters.items() if each.owner == event.name)
             case ev.ClockChecked() if event.step_s:
-                backlog.regroup(now)
+                backlog.regroup()
                 self._agenda = Agenda(self.pool)
             case ev.UsageReset() | ev.FactorSet() | ev.SchedulerTookOver():
                 for account in backlog.lanes.by_account:
@@ -336,7 +330,7 @@ class Core(core.Core[State]):
             case ev.MachineUndrained():
                 self.matcher.openings.note(event.machine)
             case ev.MachineQuarantined() if event.scope.cluster is not None:
-                backlog.regroup(now)
+                backlog.regroup()
         if isinstance(event, ev.JobsReleased):
             self._delivered |= {each.job for each in self.pool.undelivered_among(event.cluster, event.procs)}
         if isinstance(event, ev.ClusterEvent) and (cluster := self.pool.clusters.get(event.cluster)):

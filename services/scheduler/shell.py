@@ -92,7 +92,7 @@ class Scheduler(Decider[State, Core]):
         # One may have died while no scheduler listened, and a job sent there would wait out its lease.
         for machine in state.pool.machines.values():
             machine.is_heard = False
-        return Core(state, self.settings.lease, self.settings.scheduler, self.now())
+        return Core(state, self.settings.lease, self.settings.scheduler)
 
     async def start(self) -> None:
         await super().start()

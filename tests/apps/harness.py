@@ -105,7 +105,7 @@ class Harness(Simulation):
         for _, at, events in self.log:
             for event in events:
                 state.apply(event, at)
-        self.core, self.scheduler_read = scheduling.Core(state, 100, self.settings, self.now), len(self.log)
+        self.core, self.scheduler_read = scheduling.Core(state, 100, self.settings), len(self.log)
         self.record(self.core.take_over("host", self.now))
 
     def tick(self, seconds=1):

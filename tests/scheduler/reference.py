@@ -31,11 +31,12 @@ class PlainAgenda:
 
 
 class PlainMatcher(matcher.Matcher):
-    def __init__(self, world, now):
-        super().__init__(world, now)
+    def __init__(self, world):
+        super().__init__(world)
         self._judged = {}
 
     def matches(self, now):
+        self._take_in(now)
         yield from self._serve_holds(now)
         for applicant, _ in self._lanes(now, slotless=True).get(None, []):
             if chosen := self._place(applicant, now):

@@ -204,7 +204,7 @@ class Simulation:
             for event in events:
                 state.apply(event, at)
         assert snapshot(state.pool) == snapshot(self.core.pool)
-        self.core = Core(state, 100, self.settings, self.now)
+        self.core = Core(state, 100, self.settings)
         self.record(self.core.take_over("host", self.now))
         self.record(self.core.carry_on(self.now))
 

@@ -8,6 +8,7 @@ from roost.events import models as ev
 from roost.protocol import commands, sharing
 from roost.protocol.orders import Heartbeat
 from roost.protocol.selection import Selection
+from roost.services.model.matching import matcher
 from roost.services.scheduler.jobs import agenda
 from roost.services.scheduler.queries import waiting
 from tests.scheduler.simulation import Simulation
@@ -209,6 +210,22 @@ def test_a_time_limit_is_enforced_in_a_tick_that_looks_at_few_of_the_waiting_job
         return taken
 
     assert steps(MANY) < 1.3 * steps(FEW)
+
+
+def test_many_jobs_that_differ_are_taken_in_a_few_at_a_time_and_keep_their_order(monkeypatch):
+    monkeypatch.setattr(matcher, "MAX_STEPS_PER_ROUND", 20)
+
+    def longest_round(count):
+        pool = beside(lambda *_: None, 0)
+        columns = {"RequestMemory": [*own(count, 500), 1, 2], "JobPrio": [0] * (count + 1) + [1]}
+        cluster, rounds = pool.submit(count + 2, {}, columns), []
+        while pool.core.is_cut_short:
+            assert pool.running() == ["1.0"] or pool.running()[1] == f"{cluster}.{count + 1}"
+            rounds.append(steps_of(lambda: pool.record(pool.core.go_on(pool.now))))
+        assert pool.running() == ["1.0", f"{cluster}.{count + 1}", f"{cluster}.{count}"]
+        return max(rounds)
+
+    assert longest_round(MANY) < 1.4 * longest_round(FEW)
 
 
 def test_policies_that_fall_due_together_are_enforced_without_waiting_for_ticks(monkeypatch):

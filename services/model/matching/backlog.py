@@ -1,6 +1,7 @@
 """The idle jobs that the matcher chooses from, kept in step with the queue, the machines and the time."""
 
 import heapq
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 
 from roost.formats.classad import ClassAd
@@ -17,17 +18,18 @@ from roost.services.model.world import World
 
 # Shapes whose verdicts depend on the time take turns, so many in a tick.
 MAX_JUDGED_AGAIN = 200
+MAX_JOBS_PER_STEP = 10_000
 
 # By signature.
 Shapes = dict[Hashable, Shape]
 
 
 class Backlog:
-    def __init__(self, world: World, openings: Openings, now: float) -> None:
+    def __init__(self, world: World, openings: Openings) -> None:
         self._world, self._pool, self._openings = world, world.pool, openings
-        self.regroup(now)
+        self.regroup()
 
-    def regroup(self, now: float) -> None:
+    def regroup(self) -> None:
         self.interests = Interests()
         for machine in self._pool.machines.values():
             self.interests.add(machine)
@@ -43,22 +45,44 @@ class Backlog:
         # By the cluster and the proc of each shape's next job.
         self._by_next_job: dict[int, dict[int, Shape]] = {}
         self._to_judge_again: list[Shape] = []
-        # Jobs that back off, by when they may run again, as a cluster and its first and last procs.
+        # These two name jobs by a cluster and its first and last procs.
+        self._offered: deque[tuple[int, int, int]] = deque()
+        # Jobs that back off, by when they may run again.
         self._resting: list[tuple[float, int, int, int]] = []
         for cluster in self._pool.clusters.values():
-            self.offer(cluster.number, 0, len(cluster.records), now)
+            self.offer(cluster.number, 0, len(cluster.records))
 
-    def jobs_changed(self, number: int, first: int, last: int, now: float) -> None:
+    def jobs_changed(self, number: int, first: int, last: int) -> None:
         """Call whenever a job that was or is idle gets a new record, or leaves."""
         if next_jobs := self._by_next_job.get(number):
             procs = range(first, last + 1)
             fewer: Iterable[int] = procs if len(procs) < len(next_jobs) else next_jobs
             for shape in [next_jobs[proc] for proc in fewer if proc in procs and proc in next_jobs]:
                 self._list(shape)
-        self.offer(number, first, last, now)
+        self.offer(number, first, last)
 
-    def offer(self, number: int, first: int, last: int, now: float) -> None:
-        """Take up those of these jobs that are idle."""
+    def offer(self, number: int, first: int, last: int) -> None:
+        """Those of these jobs that are idle are to be taken in."""
+        cluster = self._pool.clusters.get(number)
+        if cluster and cluster.first("idle", first, last) is not None:
+            self._offered.append((number, first, min(last, len(cluster.records) - 1)))
+
+    def take_in(self, now: float, most: int) -> int:
+        """Sort offered jobs into shapes, in about `most` steps at most. Returns how many it took."""
+        steps = 0
+        while self._offered and steps < most:
+            number, first, last = self._offered.popleft()
+            done = min(last, first + MAX_JOBS_PER_STEP - 1)
+            for alike, example in self._idle(number, first, done, now):
+                self._enqueue(alike, example, now)
+                if (steps := steps + 1) >= most and not alike.cluster.is_parallel:
+                    done = alike.last
+                    break
+            if done < last:
+                self._offered.appendleft((number, done + 1, last))
+        return steps
+
+    def _idle(self, number: int, first: int, last: int, now: float) -> Iterator[tuple[JobSpan, Sample]]:
         cluster = self._pool.clusters.get(number)
         if cluster is None or cluster.manager or cluster.after or cluster.first("idle", first, last) is None:
             return
@@ -69,16 +93,15 @@ class Backlog:
             if span.status == "idle" and self._pool.may_run(number, span.first):
                 if left_s := self._pool.backoff_left_s(span.record, now):
                     heapq.heappush(self._resting, (now + left_s, number, span.first, span.last))
-                    continue
-                for alike, example in split(self._pool, span, self.interests.roots):
-                    self._enqueue(alike, example, now)
+                else:
+                    yield from split(self._pool, span, self.interests.roots)
 
     def machine_joined(self, machine: Machine, now: float) -> None:
         roots = self.interests.roots
         self.interests.add(machine)
         self._judge_again(machine, list(self._shapes.values()) if roots == self.interests.roots else [], now)
         if roots != self.interests.roots:
-            self.regroup(now)
+            self.regroup()
 
     def attributes_changed(self, machine: Machine, names: set[str], now: float) -> bool:
         """Some of a machine's live attributes have new values. Returns whether that can matter."""
@@ -94,7 +117,7 @@ class Backlog:
         while self._resting and self._resting[0][0] <= now:
             rested.add(heapq.heappop(self._resting)[1:])
         for jobs in sorted(rested):
-            self.offer(*jobs, now)
+            self.offer(*jobs)
         if not self._to_judge_again:
             volatile = self._shapes if self.interests.are_volatile else self._volatile
             self._to_judge_again = list(reversed(volatile.values()))

@@ -25,6 +25,8 @@ from roost.services.model.world import World
 MAX_BLOCKED_PER_LANE = 10
 # A longer round would keep the scheduler from its heartbeats and its lease.
 MAX_STARTS_PER_ROUND = 1000
+# A step takes in some like jobs, or tries a shape for the first time.
+MAX_STEPS_PER_ROUND = 2000
 
 
 class Choice(NamedTuple):
@@ -33,13 +35,13 @@ class Choice(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, world: World, now: float) -> None:
+    def __init__(self, world: World) -> None:
         self._world, self._pool = world, world.pool
         self.openings = Openings(self._pool)
         for name in self._pool.machines:
             self.openings.note(name)
-        self.backlog = Backlog(world, self.openings, now)
-        self._starts_left = MAX_STARTS_PER_ROUND
+        self.backlog = Backlog(world, self.openings)
+        self.begin_round()
         self._round_number = 0
         # Whether this round has passed any job and, since then, each start's turn and its account's standing.
         self._has_passed = False
@@ -54,16 +56,17 @@ class Matcher:
     @property
     def is_cut_short(self) -> bool:
         """If so, no job starts until the next `begin_round`."""
-        return self._starts_left <= 0
+        return self._starts_left <= 0 or self._steps_left <= 0
 
     def begin_round(self) -> None:
-        self._starts_left = MAX_STARTS_PER_ROUND
+        self._starts_left, self._steps_left = MAX_STARTS_PER_ROUND, MAX_STEPS_PER_ROUND
 
     def matches(self, now: float) -> Iterator[ev.Event]:
         """Each event must be applied, and the backlog told of it, before the next is asked for."""
+        self._take_in(now)
         yield from self._serve_holds(now)
         self._round_number, self._has_passed, self._served = self._round_number + 1, False, {}
-        while not self.backlog.slotless.is_empty:
+        while not self.backlog.slotless.is_empty and self._steps_left > 0:
             choice = self._first_to_start(self.backlog.slotless, now)
             self._set_hopeless_aside()
             if choice is None:
@@ -79,7 +82,8 @@ class Matcher:
 
     def first_in_line(self, now: float) -> tuple[Applicant, Places] | None:
         """The job that the next free room would be offered to, if only one account has any waiting."""
-        while len(lanes := self.backlog.lanes.by_account) == 1:
+        self._take_in(now)
+        while len(lanes := self.backlog.lanes.by_account) == 1 and self._steps_left > 0:
             [lane] = lanes.values()
             if (shape := lane.end(0)).places.exist(now):
                 return shape.applicant, shape.places
@@ -108,6 +112,10 @@ class Matcher:
                 if may_preempt and shape.key and shape.places.exist(now):
                     yield shape.applicant, shape.places.best_first(now)
 
+    def _take_in(self, now: float) -> None:
+        """If steps are left afterwards, the backlog has every idle job, and it is known whose turn it is."""
+        self._steps_left -= self.backlog.take_in(now, self._steps_left)
+
     def _start(self, choice: Choice, now: float) -> Iterator[ev.Event]:
         self._starts_left -= len(choice.places)
         return placement.start(self._world, *choice, now)
@@ -119,6 +127,8 @@ class Matcher:
             if best and best[0] < (standing, oldest):
                 break
             choice = self._first_to_start(lane, now)
+            if self._steps_left <= 0:
+                return None
             if choice and (best is None or (standing, choice.applicant.job) < best[0]):
                 best = (standing, choice.applicant.job), choice
         return best
@@ -130,8 +140,12 @@ class Matcher:
                 self._hopeless.append(shape)
             elif chosen := self._choose(applicant, shape.places, now):
                 return Choice(applicant, chosen)
+            # Only these count, so that a round gets to its end however often shapes must be tried again.
+            self._steps_left -= shape.is_new
             shape.pass_over(self._world, self.openings, now)
             self._has_passed = True
+            if self._steps_left <= 0:
+                break
         return None
 
     def _is_passed(self, node: Node, now: float) -> bool:

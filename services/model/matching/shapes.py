@@ -37,6 +37,7 @@ class Shape(Node):
         # Once it is passed: the machines that its holdups keep it from, or None for all.
         self._kept_from: Collection[str] | None = None
         self._waits_for_room = False
+        self.is_new = True
 
     @property
     def job(self) -> Job:
@@ -68,7 +69,7 @@ class Shape(Node):
     def pass_over(self, world: World, openings: Openings, now: float) -> None:
         """Its next job cannot start. Note what must change before it is tried again."""
         applicant = self.applicant
-        self.passed_at, self._kept_from = openings.last_note, None
+        self.passed_at, self._kept_from, self.is_new = openings.last_note, None, False
         self.holdups = holdups.everywhere(world, applicant, now)
         self._waits_for_room = not self.holdups
         if self._waits_for_room:
