@@ -143,10 +143,9 @@ class AsyncClient(AsyncSharing):
 
         A held one is removed. Jobs that use `getenv` take it anew, from `environ` or this process.
         """
-        from roost.client import job_reruns
-        from roost.formats.classad import to_stored
+        from roost.client import job_reruns, python_values
 
-        changes = {name: to_stored(value) for name, value in (attributes or {}).items()}
+        changes = python_values.edits(attributes or {})
         selection = await self._select(jobs, None, constraint)
         return await job_reruns.rerun(self._connection, self.remove, selection, failed, changes, environ)
 
@@ -227,10 +226,13 @@ class AsyncClient(AsyncSharing):
         owner: str | None = None,
         constraint: str | None = None,
     ) -> ActionResult:
-        """Set attributes of queued jobs. A `str` is a string; make an expression with `classad.parse`."""
-        from roost.formats.classad import to_stored
+        """Set attributes of queued jobs. Make an expression with `classad.parse`.
 
-        stored = {name: to_stored(value) for name, value in attributes.items()}
+        A `str` is a string, except in a request or a time limit, where it reads as in a submit file: `"4GB"`.
+        """
+        from roost.client import python_values
+
+        stored = python_values.edits(attributes)
         return await self._change(commands.Edit(await self._select(jobs, owner, constraint), stored))
 
     async def wait(

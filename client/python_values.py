@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import datetime, timedelta
 from enum import Enum
 
-from roost.formats.classad import ClassAd, Expr, quote, unparse
+from roost.formats.classad import ClassAd, Expr, Stored, Value, quote, to_stored, unparse
 from roost.formats.errors import FormatError
 from roost.formats.submit import Description
-from roost.formats.submit.commands import SPELLINGS
+from roost.formats.submit.commands import AMOUNTS, SPELLINGS
 from roost.formats.submit.quoting import ESCAPES
 
 Item = Mapping[str, object] | str
@@ -31,6 +31,18 @@ def describe(commands: Mapping[str, object], count: int, items: Iterable[Item] |
     in_words = {found.lower() for name in lists for found in re.findall(r"\$\(([\w.]+)", texts[name])}
     rows = None if items is None else item_texts(items, in_words)
     return Description.from_mapping(texts, count=int(count), items=rows)
+
+
+def edits(attributes: Mapping[str, Value | Expr]) -> dict[str, Stored]:
+    """For a request or a time limit, the name of its submit command will do, and text is read as there."""
+    stored = {}
+    for given, value in attributes.items():
+        name, read = AMOUNTS.get(given.lower(), (given, None))
+        try:
+            stored[name] = read(value.strip()) if read and isinstance(value, str) else to_stored(value)
+        except FormatError as error:
+            raise FormatError(f"{name}: {error}") from None
+    return stored
 
 
 def command_text(name: object, value: object) -> str:

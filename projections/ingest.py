@@ -115,20 +115,14 @@ def _arrived_after(connection: DuckDBPyConnection, position: int) -> None:
 
 
 def _add_described(connection: DuckDBPyConnection) -> None:
-    keys = (
-        "SELECT json_keys(data, ['$.columns', '$.params']) AS keys FROM arrived WHERE type = 'jobs_described'"
-    )
-    [counts] = connection.execute(
-        parsed(f"SELECT max(len(keys[1])), max(len(keys[2])) FROM ({keys})")
+    counts = "max(len(json_keys(data, '$.columns'))), bool_or(json_exists(data, '$.params'))"
+    [(most, has_params)] = connection.execute(
+        parsed(f"SELECT {counts} FROM arrived WHERE type = 'jobs_described'")
     ).fetchall()
-    members = {
-        f"{prefix}members": ", ".join(
-            f"{prefix}labels[{n}] || unnest({prefix}lists[{n}])" for n in range(1, (most or 0) + 1)
-        )
-        or "NULL"
-        for prefix, most in zip(("", "params_"), counts, strict=True)
-    }
-    connection.execute(parsed(statement("add_described", **members)))
+    members = [f"labels[{number}] || unnest(lists[{number}])" for number in range(1, most + 1)]
+    connection.execute(parsed(statement("add_described", members=", ".join(members) or "NULL")))
+    if has_params:
+        _run(connection, "add_params")
 
 
 def _drop_described(connection: DuckDBPyConnection, submitted_jobs: int) -> None:

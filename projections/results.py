@@ -57,7 +57,7 @@ def _columns(snapshot: Snapshot) -> dict[str, str]:
     columns, taken = dict(_BEFORE), {*_BEFORE, *_AFTER}
     for kind, spellings, sql_type, _ in found:
         name = spellings[0]
-        while name.lower() in taken:
+        while not name or name.lower() in taken:
             name = f"{kind}_{name}"
         taken.add(name.lower())
         value = f"coalesce({', '.join(f'outcomes.{kind}s[{literal(each)}]' for each in spellings)})"

@@ -5,7 +5,6 @@ from collections import Counter
 from roost.events.errors import RoostError
 from roost.formats.classad import ClassAdError, Expr, Value, parse
 from roost.formats.classad.core import simplest
-from roost.formats.errors import FormatError
 
 
 def assignments(texts: list[str]) -> dict[str, Value | Expr]:
@@ -17,7 +16,7 @@ def assignments(texts: list[str]) -> dict[str, Value | Expr]:
 
 
 def _assignment(text: str) -> tuple[str, Value | Expr]:
-    """A size or a time is read as in a submit file, and its command's name stands for its attribute."""
+    """A size or a time stays text, which the client reads."""
     # Imported late, since the other commands that steer jobs need no submit language.
     from roost.formats.submit.commands import AMOUNTS
 
@@ -25,13 +24,9 @@ def _assignment(text: str) -> tuple[str, Value | Expr]:
     name = name.strip().removeprefix("+")
     if not equals:
         raise RoostError(f"{text!r} is not of the form NAME=EXPR")
+    if amount := AMOUNTS.get(name.lower()):
+        return amount[0], value
     try:
-        if amount := AMOUNTS.get(name.lower()):
-            name, read = amount
-            stored = read(value.strip())
-            return name, parse(stored["expr"]) if isinstance(stored, dict) else stored
         return name, simplest(parse(value))
     except ClassAdError as error:
         raise RoostError(f"the value of {name} is not a ClassAd expression: {error}") from None
-    except FormatError as error:
-        raise RoostError(f"{name}: {error}") from None

@@ -2,16 +2,15 @@
 INSERT INTO live.described
 WITH parts AS (
     SELECT position, cluster, unnest(from_json(data, '{
-        "first_proc": "BIGINT", "count": "BIGINT", "columns": "MAP(VARCHAR, JSON[])", "params": "MAP(VARCHAR, JSON[])"
+        "first_proc": "BIGINT", "count": "BIGINT", "columns": "MAP(VARCHAR, JSON[])"
     }'))
     FROM arrived
     WHERE type = 'jobs_described'
 ), named AS (
     SELECT *, map_values(columns) AS lists, [to_json(name) || ':' FOR name IN map_keys(columns)] AS labels,
-        [lower(name) FOR name IN map_keys(columns)] AS keys,
-        map_values(params) AS params_lists, [to_json(name) || ':' FOR name IN map_keys(params)] AS params_labels
+        [lower(name) FOR name IN map_keys(columns)] AS keys
     FROM parts
 )
 SELECT cluster, unnest(range(first_proc, first_proc + count)), position,
-    '{' || concat_ws(',', {members}) || '}', '{' || nullif(concat_ws(',', {params_members}), '') || '}', {known_lists}
+    '{' || concat_ws(',', {members}) || '}', NULL, {known_lists}
 FROM named

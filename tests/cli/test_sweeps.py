@@ -33,6 +33,7 @@ def test_a_rerun_takes_what_failed_with_its_edits_and_outputs(pool):
     ).cluster
     assert [job.status for job in pool.finish(cluster)] == ["completed", "completed", "held", "held"]
     pool.roost("edit", f"{cluster}.2", "request_memory=1.5GB", "RequestDisk=2 MiB", "max_wall_time=1h")
+    assert "reads like 512MB" in pool.roost("edit", cluster, "RequestMemory=2 gigs", check=False).stderr
     before = pool.client.position()
 
     write("mended", "")
@@ -69,7 +70,7 @@ def test_a_rerun_takes_what_failed_with_its_edits_and_outputs(pool):
     earlier = pool.client.results(cluster, at=before)
     assert cells(earlier, "outcome") == [("succeeded",), ("failed",), ("held",), ("held",)]
 
-    again = pool.client.rerun(f"{cluster}.1", attributes={"requestmemory": 300})
+    again = pool.client.rerun(f"{cluster}.1", attributes={"request_memory": "300MB"})
     assert again.jobs == (f"{rerun['cluster']}.0",)
     [job] = pool.finish(again.cluster)
     assert (job.rerun_of, job.request_memory_mb, job.params["n"]) == (f"{cluster}.1", 300, "2")

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 import roost
 from roost.events import models as ev
+from roost.projections.projection import Projection
 from tests.projections.logs import SAVED, SHARED, Log
 
 
@@ -33,6 +36,15 @@ def test_a_parameter_is_a_number_only_if_that_loses_nothing():
     ]
     assert b",'=1+1," in b"".join(views.stream_results(1, "csv", where="rate < 0.1 -- small"))
     assert views.jobs("1.1")[0].params == {name: texts[1] for name, texts in params.items() if texts[1]}
+
+
+def test_thousands_of_parameters_keep_their_order_and_are_too_many_for_a_table():
+    log, names = Log(), [f"p{number}" for number in range(10_000)]
+    log.submit(2, params={name: [name, None] for name in names})
+    views = log.views()
+    assert [job.params and list(job.params.values()) for job in views.jobs()] == [names, None]
+    with pytest.raises(roost.RoostError, match="over 1,000 parameters"):
+        views.results(1)
 
 
 def test_metrics_outlast_a_checkpoint_but_not_a_fresh_start():
@@ -79,3 +91,18 @@ def test_a_released_log_has_results_without_parameters():
     jobs = views.jobs()
     assert {job.params for job in jobs} == {None}
     assert {job for (job,) in cells(views.results("1-1000"), "job")} <= {job.id for job in jobs} != set()
+
+
+def test_jobs_that_are_added_after_a_seal_join_their_cluster(tmp_path):
+    log, projection = Log(), Projection(tmp_path, seal_events=1)
+    log.submit(2, params={"n": ["0", "1"]})
+    log.match(1, 0).complete()
+    projection.ingest(earlier := list(log.messages))
+    assert list(projection.folder.glob("folded_jobs-*"))
+    log.add(
+        ev.JobsDescribed, cluster=1, part=1, first_proc=2, count=1, shared={}, columns={}, params={"n": ["2"]}
+    )
+    log.bulk(ev.JobsSubmitted, 1, 2, 2)
+    projection.ingest(log.messages[len(earlier) :])
+    rows = projection.snapshot(0).rows("SELECT owner, status, params ->> 'n' FROM jobs ORDER BY proc")
+    assert rows == [("ann", "completed", "0"), ("ann", "idle", "1"), ("ann", "idle", "2")]

@@ -57,8 +57,9 @@ def _checkpointing_job(log, at):
 def _troubles(log):
     """Job 6.0 is held and 6.1 runs; m2 is absent, and m1 is quarantined."""
     shared = {"Cmd": MARKUP, "Args": FORMULA, "JobBatchName": MARKUP, "Note": MARKUP}
-    log.bulk(ev.JobsHeld, log.submit(2, owner=MARKUP, shared=shared), 0, 0, reason=MARKUP, code=1)
-    log.match(6, 1).start()
+    cluster = log.submit(2, owner=MARKUP, shared=shared, params={MARKUP: [MARKUP, "oak"]})
+    log.bulk(ev.JobsHeld, cluster, 0, 0, reason=MARKUP, code=1)
+    log.match(6, 1).start().report(ev.MetricsReported, 3, metrics={"score": 0.93, "loss": None})
     log.join("m2")
     log.wait(20)
     log.add(ev.MachineAbsent, machine="m2", reason=MARKUP)

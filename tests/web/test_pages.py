@@ -79,6 +79,10 @@ def test_a_job_has_its_runs_in_phases_and_its_events(site):
         assert said in words(page)
 
 
+def test_a_job_has_its_parameters_and_last_metrics(site):
+    assert "oak loss (run 1) not finite score (run 1) 0.93" in words(site.get("/jobs/6.1"))
+
+
 def test_a_rewound_job_knows_nothing_of_what_came_later(site):
     text = words(site.get("/jobs/5.0", at=site.at["evicted"]))
     assert "It became idle again: the owner came back" in text and "1 of 1 present machine(s)" in text

@@ -14,6 +14,7 @@ from roost.web.pages.listing import shown_columns
 from roost.web.rendering import as_time
 
 MAX_EVENTS = 100
+MAX_METRICS = 100
 MAX_STATUSES = 1000
 WHY_PATIENCE_S = 3
 # The time at which each phase begins. A restart begins at F if it follows a checkpoint.
@@ -44,6 +45,10 @@ async def job(look: Look, job: str) -> dict[str, Any]:
         statuses=f"""
             FROM job_events WHERE {chosen} AND status IS NOT NULL ORDER BY position DESC LIMIT {MAX_STATUSES}
         """,
+        metrics=f"""
+            SELECT name, max(run) AS run, arg_max_null(value, position) AS value FROM metrics WHERE {chosen}
+            GROUP BY name ORDER BY name LIMIT {MAX_METRICS}
+        """,
         workflow=f"FROM job_events WHERE {chosen} AND type = 'manager_started' LIMIT 1",
         machines="SELECT free_cpus, free_memory_mb, free_gpus FROM machines WHERE present",
     )
@@ -58,6 +63,7 @@ async def job(look: Look, job: str) -> dict[str, Any]:
     return {
         "job": row,
         "is_workflow": bool(found["workflow"]),
+        "metrics": found["metrics"],
         "statuses": found["statuses"][::-1],
         "life": _life(found["statuses"][::-1], look),
         "runs": [run | _timeline(phases[run["run"]]) for run in reversed(found["runs"])],
