@@ -1,6 +1,7 @@
 """A live workflow: its nodes, and the indexes that let each decision cost only what it changes."""
 
 import heapq
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,6 +16,8 @@ NodeStatus = Literal["waiting", "ready", "pre", "queued", "post", "done", "faile
 UNDER_WAY: tuple[NodeStatus, ...] = ("pre", "queued", "post")
 # What a node is in line for: "pre", "post", "noop", "unthrottled", or "submit" with its category.
 Line = tuple[str, str | None]
+# Minus a node's priority, and its number.
+Turn = tuple[int, int]
 
 NOT_SUBMITTED, REMOVED, PRE_FAILED = -1001, -1002, -1004
 
@@ -109,7 +112,10 @@ class Workflow:
         self.freed: set[int] = set()
         self.with_news: set[int] = set()
         self.deferred: dict[int, float] = {}
-        self.lines: dict[Line, list[tuple[int, int]]] = {}
+        self.lines: dict[Line, list[Turn]] = {}
+        # A heap of the categories' lines, each at or before its first node's turn. A full one may be missing.
+        self._categories: list[tuple[Turn, Line]] = []
+        self._listed_at: dict[Line, Turn] = {}
 
     def add_node(self, definition: dag.Node) -> None:
         node = Node(len(self.nodes), definition)
@@ -131,6 +137,8 @@ class Workflow:
             self.statuses[before] -= 1
             self.statuses[status] += 1
             self.queued_by_category[node.definition.category] += (status == "queued") - (before == "queued")
+            if before == "queued":
+                self._list(("submit", node.definition.category))
         if (before == "done") != (status == "done"):
             node.done_at = self.moves
             self.freed.update(self.graph.mark(node.number, status == "done"))
@@ -144,6 +152,38 @@ class Workflow:
         if what == "submit" and not node.is_ordinary:
             node.line = ("unthrottled", None)
         heapq.heappush(self.lines.setdefault(node.line, []), (-node.definition.priority, node.number))
+        if node.line[0] == "submit":
+            self._list(node.line)
+
+    def limit_categories(self, limits: dict[str, int]) -> None:
+        self.category_limits |= limits
+        for category in limits:
+            self._list(("submit", category or None))
+
+    def is_full(self, category: str | None) -> bool:
+        return self.queued_by_category[category] >= self.category_limits.get(category or "", math.inf)
+
+    def first_lines(self) -> list[Line]:
+        """The lines that have nodes. Of the categories that have room, only the one that comes first."""
+        lines: list[Line] = [(what, None) for what in ("pre", "post", "noop", "unthrottled")]
+        while self._categories:
+            turn, line = self._categories[0]
+            is_listed = self._listed_at.get(line) == turn
+            has_room = is_listed and self.first_in(line) and not self.is_full(line[1])
+            if has_room and self.lines[line][0] == turn:
+                lines.append(line)
+                break
+            heapq.heappop(self._categories)
+            if is_listed:
+                del self._listed_at[line]
+            if has_room:
+                self._list(line)
+        return [line for line in lines if self.first_in(line)]
+
+    def _list(self, line: Line) -> None:
+        if self.first_in(line) and (turn := self.lines[line][0]) != self._listed_at.get(line):
+            self._listed_at[line] = turn
+            heapq.heappush(self._categories, (turn, line))
 
     def first_in(self, line: Line) -> Node | None:
         """By priority, then by order in the file. Nodes that have left the line are dropped on the way."""

@@ -106,7 +106,7 @@ def _apply_to_workflow(workflow: Workflow, event: ev.ClusterEvent) -> None:
             workflow.paused = isinstance(event, ev.WorkflowPaused)
         case ev.ThrottlesChanged():
             workflow.limits |= event.limits
-            workflow.category_limits |= event.category_limits
+            workflow.limit_categories(event.category_limits)
             workflow.edited_limits = {}
         case ev.WorkflowStopping():
             workflow.stopping = event

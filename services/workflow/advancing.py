@@ -98,8 +98,7 @@ def _start_nodes(workflow: Workflow, now: float) -> Iterator[ev.Event]:
 
 def _next_line(workflow: Workflow) -> Line | None:
     """The line whose first node goes next: a service's, or else that of the highest priority."""
-    firsts = {line: node for line in workflow.lines if (node := workflow.first_in(line))}
-    workflow.lines = {line: workflow.lines[line] for line in firsts}
+    firsts = {line: node for line in workflow.first_lines() if (node := workflow.first_in(line))}
     turns = {
         line: (node.is_ordinary, -node.definition.priority, node.number) for line, node in firsts.items()
     }

@@ -19,8 +19,8 @@ def obstacle(workflow: Workflow, line: Line) -> str | None:
     limits, jobs = workflow.limits, workflow.job_statuses
     if 0 < limits["max_jobs"] <= workflow.statuses["queued"]:
         return f"{workflow.statuses['queued']} nodes are in the queue, and max_jobs is {limits['max_jobs']}"
-    in_category, limit = workflow.queued_by_category[category], workflow.category_limits.get(category or "")
-    if limit is not None and in_category >= limit:
+    if workflow.is_full(category):
+        in_category, limit = workflow.queued_by_category[category], workflow.category_limits[category or ""]
         return f"{in_category} nodes of category {category} are in the queue, and its MAXJOBS is {limit}"
     idle = jobs["idle"] + jobs["held"] + len(workflow.submissions)
     if 0 < limits["max_idle"] <= idle:

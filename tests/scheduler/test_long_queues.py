@@ -1,7 +1,5 @@
 """What a decision costs must not grow with the jobs that wait. Work is counted, not timed."""
 
-import sys
-
 import pytest
 
 from roost.events import models as ev
@@ -11,28 +9,12 @@ from roost.protocol.selection import Selection
 from roost.services.model.matching import matcher
 from roost.services.scheduler.jobs import agenda
 from roost.services.scheduler.queries import waiting
+from tests.counting import steps_of
 from tests.scheduler.simulation import Simulation
 
 # Only the depth of a tree may grow between the two.
 FEW, MANY = 50, 600
 SMALL = {"RequestMemory": 10}
-
-
-def steps_of(action):
-    """The lines of Python that it runs."""
-    steps = 0
-
-    def trace(frame, event, argument):
-        nonlocal steps
-        steps += 1
-        return trace
-
-    sys.settrace(trace)
-    try:
-        action()
-    finally:
-        sys.settrace(None)
-    return steps
 
 
 def own(count, first=0):
