@@ -59,8 +59,15 @@ def _cell(value: object) -> str:
             is_local = value.tzinfo and 1 < value.year < 9999
             text = (value.astimezone() if is_local else value).isoformat(" ", "seconds")
         case list() | dict():
-            text = as_json(value)
+            text = as_json(_with_text_keys(value))
         case _:
             text = str(value)
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[: MAX_CELL_CHARS + 1])
     return text if len(text) <= MAX_CELL_CHARS else f"{text[: MAX_CELL_CHARS - 1]}…"
+
+
+def _with_text_keys(value: object) -> object:
+    """A map's keys may be times, which JSON's may not."""
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(each) for key, each in value.items()}
+    return list(map(_with_text_keys, value)) if isinstance(value, list) else value

@@ -52,6 +52,11 @@ def test_users_text_stays_text():
     assert table(result)[0] == [["<b>&"], ["<script>a</script>"], [r"\x1b[2J\n"], [""]]
 
 
+def test_a_map_with_dates_for_keys_is_shown(pool):
+    result = pool.client.sql("SELECT [histogram(DATE '2030-01-02')] AS days")
+    assert table(result)[0] == [["days"], ['[{"2030-01-02": 1}]']]
+
+
 def test_a_table_has_a_bound():
     columns = [Column(f"c{number}", "VARCHAR") for number in range(100)]
     rows, size = table(roost.SqlResult(columns, [("x" * 10_000,) * 100] * 100_000))

@@ -1,5 +1,7 @@
 """The bar of a long wait, on a real terminal. tests/science has the notebook's."""
 
+import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -41,6 +43,20 @@ def test_a_workflow_counts_its_nodes(pool):
         terminal.expect("1/3[^\r]*1 queued, 1 waiting")
         Path("go.0").touch()
         terminal.expect("3/3.*held: 0")
+
+
+def test_the_bar_and_the_wait_go_on_while_the_views_are_away(make_pool):
+    pool = make_pool(split_services=True)
+    write("job.sub", f"{UNTIL_GO}{IN_PLACE}queue\n")
+    cluster, projector = pool.client.submit("job.sub").cluster, pool.pid("projector")
+    os.kill(projector, signal.SIGSTOP)
+    try:
+        with Terminal(*waiting(cluster)) as terminal:
+            terminal.expect("0/1")
+            Path("go.0").touch()
+            terminal.expect("held: 0")
+    finally:
+        os.kill(projector, signal.SIGCONT)
 
 
 @pytest.mark.parametrize(
