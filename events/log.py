@@ -17,7 +17,7 @@ from nats.js.errors import NotFoundError, ServiceUnavailableError
 
 from roost.events.commits import Batch, Cursor, Message, decode
 from roost.events.errors import RoostError
-from roost.events.retrying import ANSWER_PATIENCE_S, RETRY_PAUSE_S, insist
+from roost.events.retrying import ANSWER_PATIENCE_S, ASK_AGAIN_S, RETRY_PAUSE_S, insist
 
 STREAM = "ROOST_LOG"
 INFO_SUBJECT = f"{api.DEFAULT_PREFIX}.STREAM.INFO.{STREAM}"
@@ -36,6 +36,8 @@ BUSY_MESSAGES = 16
 REQUEST_TIMEOUT_S = 2
 # A broker stands for election 4 s, at the soonest, after it last heard of a leader.
 NO_ELECTION_WITHIN_S = 3
+# One that was frozen or cut off may answer from its old copy for this long.
+STALE_LEADER_S = 20
 NO_MESSAGE_CODE = 10037
 
 logger = logging.getLogger(__name__)
@@ -144,11 +146,17 @@ async def stored_message(
             return None
 
     async def is_counted() -> bool:
-        return bool((await current_info(connection, STREAM, ANSWER_PATIENCE_S, subject)).state.subjects)
+        state = (await current_info(connection, STREAM, ANSWER_PATIENCE_S, subject)).state
+        return bool(state.subjects) if sequence is None else sequence <= state.last_seq
 
-    stored = await insist(ask)
-    # The broker also says that there is none when it fails its checksum. It may have been stored just now.
-    if stored is None and subject and await insist(is_counted) and (stored := await insist(ask)) is None:
+    if (stored := await insist(ask)) or not await insist(is_counted):
+        return stored
+    # It was stored just now, or a former leader has answered, or it fails its checksum.
+    now = asyncio.get_running_loop().time
+    deadline = now() + (STALE_LEADER_S if connection.servers[1:] else 0)
+    while not (stored := await insist(ask)) and now() < deadline:
+        await asyncio.sleep(ASK_AGAIN_S)
+    if subject and not stored:
         raise LogDamagedError(f"last written to {subject}")
     return stored
 

@@ -82,8 +82,13 @@ def test_script_of_a_paused_access_has_ended_when_the_standby_runs_it(three, tmp
 def test_pool_goes_on_with_a_head_frozen_and_lets_users_in_on_every_head(three, tmp_path):
     lost = leader(three[0], "scheduler").head
     head = three[lost % 3]
-    # Another head may still list a process that has just been replaced.
-    frozen = [each.pid for each in three[lost - 1].client.services() if each.head == lost]
+
+    def all_running():
+        # Another head may still list a process that has just been replaced.
+        pids = [each.pid for each in three[lost - 1].client.services() if each.head == lost]
+        return all(pids) and pids
+
+    frozen = until(all_running)
     with head.log_in("daemon", tmp_path) as user:
         user.accounts()
         began = time.monotonic()

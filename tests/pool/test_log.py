@@ -8,6 +8,8 @@ import stat
 import nats
 import nats.errors
 import pytest
+from nats.js import JetStreamContext
+from nats.js.errors import NotFoundError
 
 from roost.events import log
 from roost.events.commits import MAX_COMMIT_BYTES
@@ -160,3 +162,23 @@ async def test_nobody_gets_in_without_the_secret_and_a_user_cannot_write_the_log
         await connection.publish("log.scheduler", b"{}")
         await connection.flush()
         await asyncio.to_thread(until, lambda: any("permissions violation" in error for error in errors))
+
+
+async def test_a_former_leader_that_lacks_a_commit_is_not_taken_for_damage(pool, monkeypatch):
+    options = read_address(pool.home.service_address_file).options()
+    # With a second address, the connection is one to several brokers.
+    options["servers"] = [*options["servers"], options["servers"][0].replace("127.0.0.1", "localhost")]
+    connection = await nats.connect(**options)
+    stale_answers, get_msg = [], JetStreamContext.get_msg
+
+    async def stale_at_first(self, *arguments):
+        if stale_answers:
+            raise stale_answers.pop()
+        return await get_msg(self, *arguments)
+
+    monkeypatch.setattr(JetStreamContext, "get_msg", stale_at_first)
+    for wanted in ({"sequence": 1}, {"subject": log.SUBJECT_PREFIX + "scheduler"}):
+        stale_answers[:] = [NotFoundError(err_code=log.NO_MESSAGE_CODE)] * 2
+        assert await log.stored_message(connection, **wanted)
+    assert await log.stored_message(connection, 10**9) is None
+    await connection.close()

@@ -7,8 +7,8 @@ meanwhile, so it holds every object that the pool needed as of that commit.
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -17,6 +17,7 @@ from nats.js import api
 
 from roost.events import log
 from roost.events.errors import NoPoolError, RoostError
+from roost.events.retrying import insist
 from roost.protocol.addresses import read_address
 from roost.protocol.home import Home
 from roost.protocol.loop_transport import connect_once
@@ -31,6 +32,8 @@ MESSAGES_AT_ONCE = 64
 PATIENCE_S = 30
 # For the other heads' brokers to learn that a backup runs.
 SPREAD_S = 0.5
+
+T = TypeVar("T")
 
 
 class Copied(NamedTuple):
@@ -88,11 +91,9 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
             raise log.LogDamagedError(commits)
         stored_at = {log.STORED_AT_HEADER: repr(log.stored_at(message))}
         writer.add(log.STREAM, message.subject, _lasting(message) | stored_at, message.data)
-    for name in [each.config.name or "" for each in await streams.streams_info()]:
+    for name in [each.config.name or "" for each in await _patiently(streams.streams_info)]:
         if name.startswith("OBJ_"):
-            async for message in _messages(
-                connection, name, (await streams.stream_info(name)).state.last_seq
-            ):
+            async for message in _messages(connection, name):
                 object_bytes += len(message.data)
                 headers = _lasting(message)
                 # An interrupted upload may have stored a chunk twice, and a restore would drop the second.
@@ -102,20 +103,27 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
     return Copied(commits, object_bytes)
 
 
+async def _patiently(ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """The brokers may be electing a leader."""
+    return await asyncio.wait_for(insist(ask), PATIENCE_S)
+
+
 def _lasting(message: Msg) -> dict[str, str]:
     """Without the conditions on which it was stored."""
     return {key: value for key, value in (message.headers or {}).items() if "Nats-Expected" not in key}
 
 
-async def _messages(connection: Nats, stream: str, end: int) -> AsyncIterator[Msg]:
-    """What the stream holds up to the sequence `end`."""
+async def _messages(connection: Nats, stream: str, end: int | None = None) -> AsyncIterator[Msg]:
+    """What the stream holds up to the sequence `end`, or now."""
     streams = connection.jetstream(timeout=PATIENCE_S)
-    state = (await streams.stream_info(stream)).state
+    state = (await _patiently(lambda: log.current_info(connection, stream, PATIENCE_S))).state
+    end = state.last_seq if end is None else end
     if not end or (stream != log.STREAM and not state.messages):
         return
-    consumer = await streams.add_consumer(
-        stream, ack_policy=api.AckPolicy.NONE, inactive_threshold=log.CONSUMER_IDLE_S, mem_storage=True
+    config = api.ConsumerConfig(
+        ack_policy=api.AckPolicy.NONE, inactive_threshold=log.CONSUMER_IDLE_S, mem_storage=True
     )
+    consumer = await _patiently(lambda: streams.add_consumer(stream, config))
     inbox = connection.new_inbox().encode()
     puller, count = await streams.pull_subscribe_bind(consumer.name, stream, inbox_prefix=inbox + b"."), 0
     while True:
