@@ -1,7 +1,7 @@
 """The file in which a worker's records outlive it.
 
-It has a line of JSON for each entry, and is appended to and now and then written anew. It is synced before
-each commit, so a power cut takes only lines that the log has not heard of.
+It has a line of JSON for each entry, with a checksum, and is appended to and now and then written anew. It
+is synced before each commit, so a power cut takes only lines that the log has not heard of.
 """
 
 import asyncio
@@ -10,11 +10,12 @@ import errno
 import logging
 import os
 import shutil
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter
 
 from roost.events.commits import encode_event
 from roost.events.errors import RoostError
@@ -25,7 +26,8 @@ from roost.services.worker.runs.records import Alive, Entry, MachineSuspension, 
 
 JOURNAL_NAME = "journal.jsonl"
 COMPACT_AFTER_BYTES = 8 * 1024 * 1024
-_REPORTED = b'{"kind":"reported","report":%s}\n'
+_REPORTED = b'{"kind":"reported","report":%s}'
+_CHECKSUM = b',"line_crc":'
 _ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])
 
 logger = logging.getLogger(__name__)
@@ -98,15 +100,15 @@ class Journal(Records):
 
     def append_report(self, report: Report) -> bytes:
         """Returns it encoded, as the log needs it too."""
-        self._append(_REPORTED % (text := encode_event(report)))
+        self._append(_sealed(_REPORTED % (text := encode_event(report))))
         return text
 
     def _read(self) -> None:
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
                 try:
-                    self.apply(_ENTRY.validate_json(line))
-                except ValidationError:
+                    self.apply(_ENTRY.validate_json(_unsealed(line)))
+                except ValueError:
                     # A crash can leave half a line at the end, or zeros. The log has heard of neither.
                     if line.endswith(b"\n"):
                         self._unreadable_lines.append(number)
@@ -140,7 +142,7 @@ class Journal(Records):
             if record.suspended_by_machine
         ]
         entries += filter(None, (self.position, self.alive, self.early_losses))
-        report_lines = (_REPORTED % encode_event(reports[time]) for time in sorted(reports))
+        report_lines = (_sealed(_REPORTED % encode_event(reports[time])) for time in sorted(reports))
         totals = (_line(record.totals()) for record in runs)
         write_private(self._path, b"".join([*map(_line, entries), *report_lines, *totals]))
         # The folder may be new too.
@@ -156,4 +158,19 @@ def holds_runs(folder: Path) -> bool:
 
 
 def _line(entry: Entry) -> bytes:
-    return entry.__pydantic_serializer__.to_json(entry, exclude_none=True) + b"\n"
+    return _sealed(entry.__pydantic_serializer__.to_json(entry, exclude_none=True))
+
+
+def _sealed(text: bytes) -> bytes:
+    """A changed digit would still be JSON, and could turn a job's failure into a success."""
+    return b"%s%s%d}\n" % (text[:-1], _CHECKSUM, zlib.crc32(text))
+
+
+def _unsealed(line: bytes) -> bytes:
+    """The first release's lines have no checksum."""
+    start, _, checksum = line.rstrip(b"}\n").rpartition(_CHECKSUM)
+    if not start:
+        return line
+    if int(checksum) != zlib.crc32(text := start + b"}"):
+        raise ValueError("its checksum is wrong")
+    return text

@@ -97,6 +97,15 @@ def test_a_lost_run_ends_when_it_was_last_known_alive(pool):
     assert 1 <= lost.data["elapsed_s"] <= died - began
 
 
+def test_the_files_of_a_run_that_was_lost_with_its_keeper_are_kept(pool):
+    script("job.sh", f"echo half >result; echo said; mkdir {os.getcwd()}/once && kill -9 $PPID && sleep 600")
+    cluster = pool.submit("executable = job.sh\noutput = out\nshould_transfer_files = YES\nqueue")
+    pool.finish(cluster)
+    [kept] = until(lambda: list(pool.client.left_behind(cluster)))
+    pool.client.fetch(cluster, to="lost")
+    assert (kept.run, read("lost/result"), read("lost/_condor_stdout")) == (1, "half\n", "said\n")
+
+
 def test_a_job_whose_keeper_dies_at_each_start_is_held(pool):
     script("job.sh", "kill -9 $PPID; sleep 600")
     [job] = pool.finish(pool.submit("executable = job.sh\nqueue"))

@@ -108,6 +108,14 @@ def test_damage_is_named_and_loses_only_the_runs_that_it_may_concern(path, caplo
     assert path.with_suffix(".damaged").read_bytes() == path.read_bytes()
 
 
+def test_no_flipped_bit_changes_what_a_line_says(path):
+    take_up(opened(path), 0)
+    whole, reports = path.read_bytes(), list(Journal(path).unsent)
+    for place in range(whole.rindex(b'{"kind":"reported"'), len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        assert list(Journal(path).unsent) in ([], reports)
+
+
 @pytest.mark.parametrize(
     ("stored_through", "machine", "outcome"),
     [

@@ -373,7 +373,11 @@ def _what_to_keep(run: Run, closed: ev.RunClosed | None) -> Keeping | None:
         return "unsent" if run.record.count(ev.RunStarted) else None
     if run.record.has_outbox and (closed is None or closed.keeps_outputs):
         return "unsent" if closed and closed.outcome == "removed" else "undelivered"
-    return "left behind" if run.record.count(ev.FilesKept) else None
+    if run.record.count(ev.FilesKept):
+        return "left behind"
+    # A run that was lost with its keeper is reported at once, before anything has looked at its files.
+    is_unseen = not run.sent and run.record.count(ev.RunLost, ev.RunFailed) and not run.record.has_outbox
+    return "unsent" if is_unseen and run.record.count(ev.RunStarted) and run.plan.transfers else None
 
 
 def _clean_up(run: Run, kept: Sent | None) -> None:
