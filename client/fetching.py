@@ -4,6 +4,7 @@ import json
 import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from roost.client import words
 from roost.client.answers import Source
@@ -14,6 +15,11 @@ from roost.events.errors import RoostError
 from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.kept import KeptFile, ListKept, ReadKept
 from roost.protocol.selection import JobIds
+
+WHY_REPLACED = (
+    "A job on a machine that does not see your folder cannot add to a file there. "
+    "If it is meant to, give it should_transfer_files = NO."
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,15 @@ async def notes_for_why(views: AsyncViews, job: str) -> list[str]:
                 f"while it has room: `{command}` brings them here."
             )
         notes += [f"Run {each.run} made files that were not sent back: {each.listing()}.", fate]
-    return notes
+    replaced = [event async for event in views.events(job, types=["files_replaced"])]
+    notes += [f"Run {event.run} {replacement(event.data)}." for event in replaced[-3:]]
+    return notes + [WHY_REPLACED] * bool(replaced)
+
+
+def replacement(facts: dict[str, Any]) -> str:
+    """What a `files_replaced` event says."""
+    more = f", and {facts['files'] - 1} more beside it" if facts["files"] > 1 else ""
+    return f"replaced a file of yours, which is kept for a week as {facts['kept_as']}{more}"
 
 
 async def _last_kept(

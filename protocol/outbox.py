@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import IO
 
 STDERR_TAIL_BYTES = 400
+# In the job's folder. It has a folder for each day, and in that one for each run.
+REPLACED_FOLDER = ".roost-replaced"
+REPLACED_KEPT_S = 7 * 86400
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Outbox:
     """Of the folders that do not have `folder_mode`."""
     unsendable: list[tuple[str, int]] = field(default_factory=list)
     """Where each output that cannot be sent was to go, and the number of the error."""
+    kept_as: dict[str, str] = field(default_factory=dict)
+    """Where to keep each file that is replaced, which in place the job might have added to instead."""
 
     @property
     def is_empty(self) -> bool:

@@ -1,6 +1,6 @@
 """`roost fetch`, and the naming of what it can bring at the end of a wait."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +8,9 @@ import typer
 
 from roost.cli.terminal import output
 from roost.client import words
+from roost.client.fetching import WHY_REPLACED, replacement
 from roost.client.pool import Client
+from roost.protocol.outbox import REPLACED_KEPT_S
 from roost.protocol.selection import MAX_NUMBER
 
 MAX_NAMED = 10
@@ -35,11 +37,12 @@ def fetch(
 
 
 def name_left_behind(client: Client, jobs: list[str] | None) -> None:
-    """What the last runs of these jobs, or of these workflows' nodes, did not send back."""
+    """What the last runs of these jobs, or of these workflows' nodes, replaced or did not send back."""
+    workflows = {each.id for each in client.workflows(jobs, nested=True)} if jobs else set()
+    later = f"{min(workflows) + 1}-{MAX_NUMBER}" if workflows else None
+    _name_replaced(client, jobs, workflows, later)
     found = client.left_behind(jobs)
-    of_nodes = []
-    if workflows := {each.id for each in client.workflows(jobs, nested=True)} if jobs else set():
-        of_nodes = list(client.left_behind(f"{min(workflows) + 1}-{MAX_NUMBER}"))
+    of_nodes = list(client.left_behind(later)) if later else []
     kept = {each.job: each for each in (*of_nodes, *found) if each.until > datetime.now(UTC)}
     if not kept:
         return
@@ -61,3 +64,19 @@ def name_left_behind(client: Client, jobs: list[str] | None) -> None:
             f"They are kept until {until:%Y-%m-%d %H:%M}, while there is room. `roost fetch {last[0].job}` "
             "brings a job's here, and transfer_output_files names what is to come back."
         )
+
+
+def _name_replaced(client: Client, jobs: list[str] | None, workflows: set[int], later: str | None) -> None:
+    def lately(among: list[str] | str | None) -> dict[str, str]:
+        since = datetime.now(UTC) - timedelta(seconds=REPLACED_KEPT_S)
+        events = client.events(among, types=["files_replaced"])
+        return {f"{each.cluster}.{each.proc}": replacement(each.data) for each in events if each.at > since}
+
+    named = lately(jobs)
+    if not (found := named | (lately(later) if later else {})):
+        return
+    listed = client.jobs(list({job.partition(".")[0] for job in found}), owner=None if jobs else client.user)
+    own = [job.id for job in listed if job.id in named or (job.id in found and job.workflow in workflows)]
+    if own:
+        others = f". So did {len(own) - 1} more job(s)" if len(own) > 1 else ""
+        output.warn(f"{own[-1]} {found[own[-1]]}{others}. {WHY_REPLACED}")

@@ -19,6 +19,15 @@ class FilesKept(Report):
     kept_s: Seconds = Field(description="For how long, while the machine has room.")
 
 
+class FilesReplaced(RunEvent):
+    """A run's outputs replaced files that, in place, it might have added to. The old ones are kept."""
+
+    written_by = "access"
+    type: Literal["files_replaced"] = "files_replaced"
+    files: Count
+    kept_as: str = Field(description="Where the first of them is.")
+
+
 class DeliveryAsked(RunEvent):
     """What a run has sent back is to be landed, though no exit of it counts."""
 

@@ -30,6 +30,8 @@ class Answer(Effect[None]):
 class Landed(NamedTuple):
     files: int
     output_bytes: int
+    replaced: tuple[str, ...] = ()
+    """Where the files that they replaced are kept."""
 
 
 class NotLanded(NamedTuple):

@@ -189,6 +189,20 @@ def test_input_that_is_being_rewritten_is_read_once_it_rests(head, place):
     assert int(read("out")) == os.path.getsize("big")
 
 
+def test_no_row_is_lost_when_jobs_append_to_a_file_that_they_do_not_see(head):
+    write("results/rows", "header\n")
+    write("same", "same\n")
+    write("out", "an earlier job's\n")
+    os.utime(write(".roost-replaced/2020-01-01/1.0.1/rows", "").parents[1], (0, 0))
+    lines = "shell = echo $(Process) >>results/rows; echo same >same\noutput = out"
+    waited = head.roost("submit", write("job.sub", f"{lines}\n{PLACES['far']}\nqueue 3"), "--wait")
+    kept = [path for path in Path(".roost-replaced").rglob("*") if path.is_file()]
+    assert sorted(map(read, ["results/rows", *kept])) == ["0\n", "1\n", "2\n", "header\n"]
+    assert any(f"as {path.absolute()}. So did 2 more" in waited.stderr for path in kept)
+    job = kept[0].parts[2].rpartition(".")[0]
+    assert str(kept[0]) in head.roost("why", job).stdout
+
+
 def test_same_metrics_also_after_a_rerun(head):
     script("job.sh", 'echo "metric n=$N" >&"$ROOST_MARK_FD"; exit "$N"')
     write("places.csv", "place\nhead1\nfar\n")

@@ -74,7 +74,7 @@ TAKEN_BY = {
     "": """
         scheduler_took_over notification_sent signal_asked factor_set usage_reset room_held room_released
         machines_reserved reservation_ended run_doubted machine_quarantined quarantine_lifted
-        machine_trusted
+        machine_trusted files_replaced
     """,
 }
 

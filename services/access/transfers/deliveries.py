@@ -43,7 +43,11 @@ class Deliveries:
                 outputs=outcome.outputs,
             )
         else:
-            self._agenda.record(ev.OutputsLanded, **about(run), **outcome._asdict())
+            files, output_bytes, replaced = outcome
+            if replaced:
+                kept_as = replaced[0].encode(errors="replace").decode()
+                self._agenda.record(ev.FilesReplaced, **about(run), files=len(replaced), kept_as=kept_as)
+            self._agenda.record(ev.OutputsLanded, **about(run), files=files, output_bytes=output_bytes)
             if is_retry and land.outbox.startswith("/"):
                 with contextlib.suppress(OSError):
                     yield from DiscardOutbox(run.owner, land.outbox)

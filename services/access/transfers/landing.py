@@ -20,6 +20,7 @@ from typing import Any
 from roost.protocol.orders import RunId
 from roost.protocol.outbox import Outbox
 from roost.services.access.effects import Land, Landed, NotLanded
+from roost.services.access.transfers import replaced_files
 from roost.services.platform import syncing
 from roost.services.runtime.transfer import bundles
 from roost.services.runtime.transfer.bundles import Bundle, Content
@@ -134,7 +135,7 @@ def _land(
     for target, number in outbox.unsendable:
         problem = _UNSENDABLE.get(number) or os.strerror(number)
         return NotLanded(f"Cannot send the output {target}: {problem}", number, "incomplete")
-    return Landed(len(outbox.files), output_bytes)
+    return Landed(len(outbox.files), output_bytes, tuple(filter(os.path.lexists, outbox.kept_as.values())))
 
 
 def discard(outbox: str) -> None:
@@ -146,6 +147,7 @@ class _Landing:
         self._outbox, self._files, self._stem = outbox, files, stem
         self._made_folders: list[str] = []
         self._targets: dict[str, str] = {}
+        self._kept_as: dict[str, str] = {}
         self._devices: list[tuple[str, str]] = []
         self._size_bytes = 0
 
@@ -169,7 +171,7 @@ class _Landing:
         for source, target in self._outbox.files:
             with _blaming(target):
                 self._make_folder(os.path.dirname(target))
-                self._prepare_file(source, os.path.realpath(target))
+                self._prepare_file(source, os.path.realpath(target), self._outbox.kept_as.get(target))
         for text, target in self._outbox.links:
             with _blaming(target):
                 self._make_folder(os.path.dirname(target))
@@ -188,7 +190,7 @@ class _Landing:
                 os.set_blocking(device.fileno(), True)
                 self._size_bytes += self._files.write(source, device)
 
-    def _prepare_file(self, source: str, target: str) -> None:
+    def _prepare_file(self, source: str, target: str, kept_as: str | None) -> None:
         _require_no_folder(target)
         if os.path.exists(target) and not os.path.isfile(target):
             # A device such as /dev/null must be written to, never replaced.
@@ -196,10 +198,16 @@ class _Landing:
             return
         self._files.make(source, temporary := self._temporary_for(target))
         self._size_bytes += os.path.getsize(temporary)
+        if kept_as:
+            self._kept_as[temporary] = kept_as
         if os.path.exists(target):
             _take_the_place_of(target, temporary, self._outbox.folder_mode & 0o666)
 
     def _put_in_place(self) -> Iterator[list[str]]:
+        kept: list[str] = []
+        for temporary, kept_as in self._kept_as.items():
+            with _blaming(target := self._targets[temporary]):
+                kept += replaced_files.keep(target, temporary, kept_as)
         for temporary, target in self._targets.items():
             with _blaming(target):
                 os.replace(temporary, target)
@@ -211,7 +219,7 @@ class _Landing:
                     os.chmod(folder, mode | os.stat(folder).st_mode & stat.S_ISGID)
         changed = [os.path.dirname(path.rstrip("/")) for path in (*self._targets, *self._made_folders)]
         with _blaming(changed[0] if changed else ""):
-            yield changed
+            yield changed + kept
 
     def _temporary_for(self, target: str) -> str:
         temporary = os.path.join(os.path.dirname(target), f"{self._stem}-{len(self._targets)}")

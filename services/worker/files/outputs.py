@@ -5,12 +5,13 @@ import errno
 import os
 import stat
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from roost.formats import submit
-from roost.protocol.outbox import Outbox, last_words
+from roost.protocol.outbox import REPLACED_FOLDER, Outbox, last_words
 from roost.services.runtime.transfer import bundles, trees
 from roost.services.worker.files.inputs import arrival_name
 from roost.services.worker.files.local_plan import LocalPlan
@@ -124,6 +125,12 @@ class _Listing:
                     kind: Literal["folder", "file"] = "folder" if stat.S_ISDIR(status.st_mode) else "file"
                     self._add(trees.Entry(kind, path, name, status), arrival)
                 self._sent.add(path)
+        match = self._plan.match
+        day, run = time.strftime("%F", time.gmtime(match.occurred_at)), "{}.{}.{}".format(*match.run_id)
+        folder = self._plan.in_iwd(f"{REPLACED_FOLDER}/{day}/{run}")
+        for _, target in self.outbox.files:
+            name = os.path.normpath(target).removeprefix(f"{self._plan.iwd}/").lstrip("/")
+            self.outbox.kept_as[target] = f"{folder}/{name}"
 
     def _add_listed(self) -> None:
         plan = self._plan
