@@ -48,6 +48,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "pool.top": ("top",),
         "jobs.why": ("why",),
         "jobs.goodput": ("goodput",),
+        "jobs.advise": ("advise",),
         "jobs.tail": ("tail",),
         "jobs.shell": ("shell",),
         "pool.web": ("web",),

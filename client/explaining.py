@@ -3,20 +3,22 @@
 import contextlib
 import json
 
-from roost.client import app_explaining, fetching
+from roost.client import app_explaining, diagnosing, fetching
 from roost.client.answers import Source
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.formats.lazy_dataclasses import replace
 from roost.protocol import commands, steering, waiting
 from roost.protocol.commands import Explanation, FunnelStep
+from roost.protocol.connection import Connection
 from roost.protocol.rows import Node
 from roost.protocol.selection import JobRange
 
-NOTES_PATIENCE_S = 3
+# For a held job, the details are most of the answer.
+DETAILS_PATIENCE_S = {"idle": 3, "running": 10, "suspended": 10, "held": 10}
 
 
-async def why(source: Source, views: AsyncViews, subject: str) -> Explanation:
+async def why(source: Connection, views: AsyncViews, subject: str) -> Explanation:
     job, is_node, name = subject.partition(":")
     if job[:1].isalpha() and any(app.name == job for app in await views.apps(with_deleted=True)):
         return await app_explaining.why(
@@ -28,13 +30,31 @@ async def why(source: Source, views: AsyncViews, subject: str) -> Explanation:
     found = await _job(source, views, named)
     cluster, proc = map(int, found.job.split("."))
     if proc == 0 and found.status not in ("idle", "held") and await views.workflows(cluster):
-        return replace(found, reason=await _workflow(source, views, cluster))
+        reason, failures = await _workflow(source, views, cluster), await diagnosing.failures(source, named)
+        return replace(found, reason=reason, failures=failures)
     # The scheduler's word on a queued job must not wait for the views.
     with contextlib.suppress(TimeoutError):
-        async with waiting.timeout(NOTES_PATIENCE_S):
+        async with waiting.timeout(DETAILS_PATIENCE_S.get(found.status)):
+            if named.first_proc != named.last_proc:
+                found = await _with_failures(source, views, found, named)
             notes = await fetching.notes_for_why(views, found.job)
-            return replace(found, reason="\n".join([found.reason, *notes]))
+            found = replace(found, reason="\n".join([found.reason, *notes]))
+            for row in await views.jobs(found.job):
+                # It may have moved on since the scheduler spoke.
+                if row.status == found.status:
+                    found = await diagnosing.with_details(source, views, found, row)
     return found
+
+
+async def _with_failures(
+    source: Connection, views: AsyncViews, found: Explanation, named: JobRange
+) -> Explanation:
+    """Once all have ended, the commonest failure is what people ask about."""
+    failures = await diagnosing.failures(source, named)
+    if failures and found.status in ("completed", "removed"):
+        found = await _job(source, views, JobRange.parse(failures[0].examples[0]))
+    is_all_said = [(each.jobs, each.examples) for each in failures] == [(1, [found.job])]
+    return found if is_all_said else replace(found, failures=failures)
 
 
 async def ask_service(source: Source, workflow: int, name: str | None) -> steering.NodeExplanation | None:
@@ -43,40 +63,54 @@ async def ask_service(source: Source, workflow: int, name: str | None) -> steeri
     return steering.NodeExplanation(**answer) if answer else None
 
 
-async def _job(source: Source, views: AsyncViews, named: JobRange) -> Explanation:
+async def _job(source: Connection, views: AsyncViews, named: JobRange) -> Explanation:
     if answer := json.loads(await source.ask(commands.Why(named))):
         return Explanation(**answer | {"funnel": [FunnelStep(**step) for step in answer["funnel"]]})
     for ended in await views.history(named, limit=1):
         if ended.status == "removed":
             reason = f"It was removed: {ended.remove_reason}"
-        elif ended.exit_signal is not None:
-            reason = f"It was killed by signal {ended.exit_signal}."
         else:
-            reason = f"It exited with code {ended.exit_code}."
+            reason = f"It {diagnosing.how_it_ended(ended.exit_code, ended.exit_signal)}."
         return Explanation(ended.id, ended.status, reason)
     raise RefusedError(f"there is no job {named}")
 
 
-async def _workflow(source: Source, views: AsyncViews, workflow: int) -> str:
+async def _workflow(source: Connection, views: AsyncViews, workflow: int) -> str:
     if live := await ask_service(source, workflow, None):
         return live.reason
     ended = await views.workflow(workflow)
     return f"The workflow ended with exit code {ended.exit_code} ({ended.status}): {ended.reason}"
 
 
-async def _node(source: Source, views: AsyncViews, workflow: int, name: str) -> Explanation:
+async def _node(source: Connection, views: AsyncViews, workflow: int, name: str) -> Explanation:
     subject = f"{workflow}:{name}"
     if live := await ask_service(source, workflow, name):
         if live.job_cluster is None:
-            return Explanation(subject, live.status, live.reason)
+            found = Explanation(subject, live.status, live.reason)
+            nodes = await views.nodes(workflow, [name]) if live.status == "failed" else []
+            return await _with_failed_job(source, views, found, nodes[0]) if nodes else found
         job = await why(source, views, str(live.job_cluster))
         return replace(job, job=subject, status=live.status, reason=f"{live.reason}\n{job.job}: {job.reason}")
     for node in await views.nodes(workflow, [name]):
-        return Explanation(subject, node.status, await _ended_node(source, views, node))
+        found = Explanation(subject, node.status, await _ended_node(source, views, node))
+        return await _with_failed_job(source, views, found, node)
     raise RefusedError(f"workflow {workflow} has no node {name}")
 
 
-async def _ended_node(source: Source, views: AsyncViews, node: Node) -> str:
+async def _with_failed_job(
+    source: Connection, views: AsyncViews, found: Explanation, node: Node
+) -> Explanation:
+    if node.status != "failed" or node.cluster is None:
+        return found
+    try:
+        job = await why(source, views, str(node.cluster))
+    except RefusedError:
+        # The cluster was reserved, and its submission failed.
+        return found
+    return replace(job, job=found.job, status=found.status, reason=f"{found.reason}\n{job.job}: {job.reason}")
+
+
+async def _ended_node(source: Connection, views: AsyncViews, node: Node) -> str:
     if node.status == "futile":
         return "It never ran, since an ancestor failed."
     if node.status == "waiting":

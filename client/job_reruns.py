@@ -12,7 +12,6 @@ from roost.client import answers, submitting
 from roost.client.submitting import NothingToSubmitError
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
-from roost.formats import holds
 from roost.formats.classad import Stored
 from roost.formats.submit import Submission, canonical_name
 from roost.formats.submit.attributes import GETENV_ATTRIBUTE, RERUN_OF_ATTRIBUTE
@@ -22,17 +21,14 @@ from roost.formats.submit.translate import inherited
 from roost.protocol import queries
 from roost.protocol.attributes import KEPT_BY_POOL
 from roost.protocol.connection import Connection
+from roost.protocol.failure import STOPPED_ON_PURPOSE
 from roost.protocol.selection import JobRange, Selection, merge_ranges
 from roost.protocol.sessions import ATTACHED_ATTRIBUTE
 
 RANGES_AT_ONCE = 500
 _NOT_COPIED = KEPT_BY_POOL | {"servertime"}
-_BY_A_USER = f"""
-    status = 'held' AND hold_code IN ({holds.USER_REQUEST}, {holds.SUBMITTED_ON_HOLD})
-    OR status = 'removed' AND remove_reason LIKE '%(by user %)'
-"""
 _ATTEMPTS = f"""
-    SELECT cluster, proc, first_id, owner, status, workflow, checkpoints, params, {_BY_A_USER},
+    SELECT cluster, proc, first_id, owner, status, workflow, checkpoints, params, {STOPPED_ON_PURPOSE},
         description IN (
             SELECT position FROM events WHERE type = 'jobs_described' AND (data ->> 'environment') IS NOT NULL
                 AND cluster IN (SELECT cluster FROM attempts)

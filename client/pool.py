@@ -22,10 +22,12 @@ from roost.protocol.selection import NO_JOBS, JobIds, JobRange, Selection
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from roost.client.advising import Advice
     from roost.client.apps import AppClient, AsyncAppClient
     from roost.client.clouds import AsyncClouds, Clouds
     from roost.client.credentials import AsyncCredentials, Credentials
     from roost.client.fetching import LeftBehind
+    from roost.client.job_output import OutputEnd
     from roost.client.job_reruns import RerunResult
     from roost.client.loop_thread import LoopThread
     from roost.client.operations import AsyncOperations, Operations
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from roost.client.workflows import AsyncDagClient, DagClient
     from roost.formats.classad import Expr, Value
     from roost.formats.submit import Description
+    from roost.protocol.diagnosis import CurrentUse, UsageSample
 
 PROGRESS_EVERY_S = 0.25
 HOLD_UP_EVERY_S = 1
@@ -286,7 +289,7 @@ class AsyncClient(AsyncSharing):
     async def why(self, job: str | int) -> Explanation:
         """Why a job, a workflow, a node (`"12:name"`), an app or an instance (`"web:3"`) is as it is.
 
-        For a cluster, its first job in the queue.
+        For a cluster, its first job in the queue or else one that failed, and all its failures by cause.
         """
         from roost.client import explaining
 
@@ -307,6 +310,37 @@ class AsyncClient(AsyncSharing):
         request = commands.Tail.at(found[0].machine)(cluster, proc, file, offset, max_bytes)
         end, _, data = (await self._connection.ask(request)).partition(b"\n")
         return data, int(end)
+
+    async def last_output(
+        self, job: str, *, file: str = "stdout", run: int | None = None, max_bytes: int = 4096
+    ) -> "OutputEnd":
+        """The end of `stdout`, `stderr` or a file of a job that has ended or is held.
+
+        The pool keeps the end of both streams of each run that does not succeed. All else is read from files.
+        """
+        from roost.client import job_output
+
+        return await job_output.last_output(self._connection, self, job, file, run, max_bytes)
+
+    async def current_use(
+        self, jobs: JobIds | None = None, *, owner: str | None = None, timeout_s: float | None = None
+    ) -> Rows["CurrentUse"]:
+        """What running jobs use now, and whether they have stalled."""
+        from roost.client import usage
+
+        return await usage.current(self._connection, Selection.of(jobs, owner), timeout_s)
+
+    async def samples(self, job: str, *, run: int | None = None) -> Rows["UsageSample"]:
+        """What a run, by default the job's last, has used over its time, in at most 120 intervals."""
+        from roost.client import usage
+
+        return await usage.samples(self._connection, self, job, run)
+
+    async def advise(self, jobs: JobIds) -> Rows["Advice"]:
+        """For each executable of these jobs, their requests, what they used, and what to ask for next."""
+        from roost.client import advising
+
+        return await advising.advise(self._connection, self, jobs)
 
     async def left_behind(self, jobs: JobIds | None = None) -> Rows["LeftBehind"]:
         """The files that runs made and did not send back, and how long their machines keep them."""
@@ -445,6 +479,10 @@ class Client(Sharing):
     watch = blocking_iterator(AsyncClient.watch)
     why = blocking(AsyncClient.why)
     tail = blocking(AsyncClient.tail)
+    last_output = blocking(AsyncClient.last_output)
+    current_use = blocking(AsyncClient.current_use)
+    samples = blocking(AsyncClient.samples)
+    advise = blocking(AsyncClient.advise)
     left_behind = blocking(AsyncClient.left_behind)
     fetch = blocking(AsyncClient.fetch)
     services = blocking(AsyncClient.services)

@@ -71,9 +71,25 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         order: Order = "newest",
         limit: int | None = None,
         at: At = None,
+        failed: bool = False,
+        since: At = None,
     ) -> Rows[Job]:
-        """The jobs that have left the queue, by default the last to leave first."""
-        return await self._jobs(await self._select(jobs, owner, constraint), "history", order, limit, at)
+        """The jobs that have left the queue, by default the last to leave first.
+
+        `failed` keeps those that completed without success or that their own policy removed, and `since`
+        those that left after a position or a time.
+        """
+        selection = await self._select(jobs, owner, constraint)
+        request = queries.ListJobs(
+            selection,
+            "history",
+            order,
+            limit,
+            failed=failed,
+            since=moment_or_now(since),
+            at=moment_or_now(at),
+        )
+        return await answers.collect(self._source, request, Job)
 
     async def jobs(
         self,
@@ -97,13 +113,17 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         order: Order = "id",
         limit: int | None = None,
         at: At = None,
+        failed: bool = False,
+        since: At = None,
     ) -> AsyncIterator[Rows[Job]]:
         """The jobs of the queue, the history or both, in batches as they arrive.
 
         `newest` and `oldest` order them by when they left the queue; those still in it count as newest.
+        `failed` and `since` are as for `history`; in the queue, a job that the pool held has failed too.
         """
+        selection = await self._select(jobs, owner, constraint)
         request = queries.ListJobs(
-            await self._select(jobs, owner, constraint), scope, order, limit, at=moment_or_now(at)
+            selection, scope, order, limit, failed=failed, since=moment_or_now(since), at=moment_or_now(at)
         )
         async for rows in answers.stream(self._source, request, Job):
             yield rows

@@ -6,13 +6,14 @@ from dataclasses import fields
 from typing import Any
 
 from roost.events.errors import RoostError
-from roost.projections import ads, apps, choosing, workflows
+from roost.projections import ads, apps, choosing, failures, workflows
 from roost.projections.snapshot import JobSegment, Needs, Snapshot
 from roost.projections.statements import identifier, literal, statement
 from roost.projections.tables import TABLES
 from roost.protocol import calls, queries
 from roost.protocol.apps import ListAppRows
 from roost.protocol.clouds import Cloud, ListCloudRows, Vm
+from roost.protocol.diagnosis import AlikeFailures, GroupFailures
 from roost.protocol.queries import EventFilter, Scope
 from roost.protocol.rows import (
     Column,
@@ -59,6 +60,7 @@ NEEDS: dict[type[calls.Request], Needs] = {
     **dict.fromkeys((queries.RunSql, queries.QueryResults, queries.ListTables), Needs.ALL),
     **dict.fromkeys((queries.ListEvents, queries.Seek, queries.AwaitEvents), Needs.WORKFLOWS),
     queries.Locate: Needs.NOTHING,
+    GroupFailures: Needs.WORKFLOWS | Needs.JOBS,
 }
 
 
@@ -81,6 +83,8 @@ def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
             yield from _rows(snapshot, Run, f"{runs} ORDER BY cluster, proc, run {_limit(request.limit)}")
         case queries.SumGoodput():
             yield from _goodput(snapshot, request)
+        case GroupFailures():
+            yield from _rows(snapshot, AlikeFailures, failures.groups(snapshot, request))
         case queries.ListMachines():
             yield from _rows(snapshot, Machine, "FROM machines ORDER BY machine")
         case queries.ListWorkflows():
@@ -164,9 +168,12 @@ def _jobs(snapshot: Snapshot, request: queries.ListJobs | queries.ListAds) -> st
     with_nodes = isinstance(request, queries.ListJobs) and request.with_nodes
     order, limit = _ORDERS[request.order], _limit(request.limit)
     segments = None if with_nodes else _segments_with(snapshot, request.selection.ranges)
-    if request.order == "newest" and request.limit is not None and request.selection == Selection():
-        segments = _latest_segments(snapshot, request.limit)
-    jobs = _jobs_in(snapshot, request.scope, segments)
+    if isinstance(request, queries.ListJobs) and (request.failed or request.since is not None):
+        jobs = failures.narrowed(snapshot, request, _jobs_in(snapshot, request.scope, segments))
+    elif request.order == "newest" and request.limit is not None and request.selection == Selection():
+        jobs = _jobs_in(snapshot, request.scope, _latest_segments(snapshot, request.limit))
+    else:
+        jobs = _jobs_in(snapshot, request.scope, segments)
     chosen = choosing.condition(
         snapshot, request.selection, jobs, order, request.limit if limit else None, with_nodes=with_nodes
     )

@@ -1,10 +1,13 @@
 """What clients ask of the scheduler, of access and of the supervisor, and the answers."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from roost.formats.lazy_dataclasses import dataclass, field
 from roost.protocol.calls import MachineRequest, Request
 from roost.protocol.selection import JobRange, Selection
+
+if TYPE_CHECKING:
+    from roost.protocol.diagnosis import CurrentUse, Failure, UsageSample
 
 Stored = str | int | bool | float | dict[str, str]
 Action = Literal["hold", "release", "remove", "vacate", "suspend", "continue"]
@@ -230,7 +233,16 @@ class Explanation:
     holders: list[str] = field(default_factory=list)
     """The jobs that hold what it needs, and what each holds."""
     suggestion: str | None = None
-    """The smallest change that would let it run."""
+    """The smallest change that would let it run. For a held job, it ends in the commands that release it."""
+    stderr: str | None = None
+    """The end of it, safe to print, if the job's last run did not succeed and the caller may read it."""
+    stderr_from: str | None = None
+    """The run of which the pool kept that, or else the file that it was read from."""
+    use: "CurrentUse | None" = None
+    samples: "list[UsageSample]" = field(default_factory=list)
+    """Of its last run."""
+    failures: "list[Failure]" = field(default_factory=list)
+    """For a cluster or a workflow, its failed jobs by cause."""
 
 
 @dataclass(frozen=True)

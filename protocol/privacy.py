@@ -31,6 +31,7 @@ _LEAD_INS = (
     r"\b(?i:env|environment|insert_env): ",
     "quotes? in ",
     "cannot understand ",
+    "its stderr ends: ",
     "(?:script|command) (?:exited|was killed) [a-z0-9 ]{1,30}: ",
 )
 

@@ -38,6 +38,9 @@ class ListJobs(Query):
     limit: int | None
     with_nodes: bool = False
     """Whether a workflow's id also names its nodes' jobs, as it always does for runs, goodput and events."""
+    failed: bool = False
+    since: Moment | None = None
+    """Only jobs that left the queue after this."""
 
 
 @dataclass(frozen=True)

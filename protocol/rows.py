@@ -151,6 +151,10 @@ class Run:
         "fails alike elsewhere."
     )
     leftovers_killed: int = column("How many processes outlived its main one and were killed.")
+    failed: bool | None = column(
+        "Whether it exited without success, or the pool or its job's policy held or removed it or killed it "
+        "at a limit; NULL while it is live."
+    )
 
 
 @dataclass(frozen=True)
@@ -325,6 +329,11 @@ class Goodput:
     suspended_s: float
     at_risk_s: float
     badput_by_cause: dict[str, float]
+    failed_runs: int
+    failed_s: float
+    """The `wall_s` of the runs that ended in failure."""
+    failed_goodput_s: float
+    """Their part of `goodput_s`."""
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,12 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from roost.client.advising import Advice, ResourceAdvice
     from roost.client.apps import AppClient, AsyncAppClient
     from roost.client.clouds import AsyncClouds, Cloud, CloudImage, Clouds, SpotPrice, Vm
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
     from roost.client.fetching import LeftBehind
+    from roost.client.job_output import OutputEnd
     from roost.client.job_reruns import RerunResult
     from roost.client.listings import Rows, SqlResult
     from roost.client.operations import AsyncOperations, LogLine, Operations
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from roost.formats.errors import FormatError
     from roost.protocol.apps import App, AppChange, AppVersion, Endpoint, Instance
     from roost.protocol.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
+    from roost.protocol.diagnosis import CurrentUse, Failure, UsageSample
     from roost.protocol.rows import (
         Edges,
         Goodput,
@@ -58,11 +61,13 @@ if TYPE_CHECKING:
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
     "client.clouds": ("AsyncClouds", "Cloud", "CloudImage", "Clouds", "SpotPrice", "Vm"),
+    "client.advising": ("Advice", "ResourceAdvice"),
     "client.apps": ("AppClient", "AsyncAppClient"),
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
     "client.fetching": ("LeftBehind",),
     "client.job_reruns": ("RerunResult",),
     "client.listings": ("Rows", "SqlResult"),
+    "client.job_output": ("OutputEnd",),
     "client.operations": ("AsyncOperations", "LogLine", "Operations"),
     "client.pool": ("AsyncClient", "Client"),
     "client.replay": ("AsyncReplay", "Replay", "State"),
@@ -80,6 +85,7 @@ _MODULES = {
     ),
     "protocol.apps": ("App", "AppChange", "AppVersion", "Endpoint", "Instance"),
     "protocol.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
+    "protocol.diagnosis": ("CurrentUse", "Failure", "UsageSample"),
     "events.errors": ("NoPoolError", "OutcomeUnknownError", "RefusedError", "RoostError", "WaitTimeoutError"),
     "protocol.rows": (
         "Edges",
@@ -101,6 +107,7 @@ _MODULES = {
 __all__ = [
     "Account",
     "ActionResult",
+    "Advice",
     "App",
     "AppChange",
     "AppClient",
@@ -120,10 +127,12 @@ __all__ = [
     "Clouds",
     "Credential",
     "Credentials",
+    "CurrentUse",
     "DagClient",
     "Edges",
     "Endpoint",
     "Explanation",
+    "Failure",
     "FormatError",
     "FunnelStep",
     "Goodput",
@@ -138,12 +147,14 @@ __all__ = [
     "Node",
     "Operations",
     "OutcomeUnknownError",
+    "OutputEnd",
     "PathNode",
     "Progress",
     "RefusedError",
     "Replay",
     "RerunResult",
     "Reservation",
+    "ResourceAdvice",
     "RoostError",
     "Rows",
     "Run",
@@ -157,6 +168,7 @@ __all__ = [
     "Submitted",
     "SubmittedDag",
     "Summary",
+    "UsageSample",
     "Views",
     "Vm",
     "WaitTimeoutError",

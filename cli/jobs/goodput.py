@@ -83,10 +83,15 @@ def _break_down(row: Goodput, subject: str) -> None:
         seconds = getattr(row, column)
         if seconds or column not in ("at_risk_s", "suspended_s"):
             lines.append(_part(name, seconds, row.wall_s, colour))
+        if column == "goodput_s" and row.failed_goodput_s:
+            lines.append(_part("  of failed runs", row.failed_goodput_s, row.wall_s, "red"))
         if column == "badput_s":
             causes = sorted((row.badput_by_cause or {}).items(), key=lambda cause: -(cause[1] or 0))
             lines += [_part(f"  {cause}", lost_s, row.wall_s, colour) for cause, lost_s in causes]
     Table(right=(1, 2), indent="  ").show(lines)
+    if row.failed_runs:
+        time = f"{words.duration(row.failed_s)}, {_percent(row.failed_s, row.wall_s)} of the time"
+        output.say(Styled(f"{row.failed_runs} run(s) ended in failure, and took {time}.", "red"))
     if row.never_started:
         output.say(Styled(f"{row.never_started} run(s) were matched but never reached user code.", "red"))
 
@@ -99,7 +104,9 @@ def _part(name: str, seconds: float | None, wall_s: float, colour: str) -> list[
 
 
 def _compare(rows: list[Goodput], by: Grouping) -> None:
-    Table(by.upper(), "RUNS", "WALL", "GOODPUT", "SHARE", "", "BADPUT", "", right=(1, 2, 3, 4, 6)).show(
+    Table(
+        by.upper(), "RUNS", "WALL", "GOODPUT", "SHARE", "", "FAILED", "BADPUT", "", right=(1, 2, 3, 4, 6, 7)
+    ).show(
         [
             _group(row, by),
             str(row.runs),
@@ -107,6 +114,7 @@ def _compare(rows: list[Goodput], by: Grouping) -> None:
             words.duration(row.goodput_s),
             _percent(row.goodput_s, row.wall_s),
             Styled(words.gauge(_share(row.goodput_s, row.wall_s), SHORT_BAR_WIDTH), "green"),
+            words.duration(row.failed_s),
             words.duration(row.badput_s),
             Styled(_troubles(row), "red"),
         ]

@@ -12,7 +12,8 @@ from roost.cli import options
 from roost.cli.terminal import output
 from roost.cli.terminal.output import Styled
 from roost.client.pool import Client
-from roost.events.errors import NotNowError, RoostError
+from roost.events.errors import NotNowError, RefusedError, RoostError
+from roost.protocol.rows import Job
 
 POLL_S = 0.25
 CHUNK_BYTES = 512 * 1024
@@ -31,29 +32,61 @@ def tail(
     size: Annotated[
         int, typer.Option("--bytes", min=0, max=CHUNK_BYTES, metavar="N", help="How much of the end to show.")
     ] = 4096,
+    run: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**31 - 1, metavar="N", help="What the pool kept of this earlier run."),
+    ] = None,
 ) -> None:
-    """Show the end of running jobs' output."""
+    """Show the end of jobs' output, whether they run, are held or have ended."""
+    if follow and run:
+        raise RoostError("give --follow or --run, not both")
     with Client() as client:
         owner = options.chosen_owner(client, jobs, owner, constraint, every)
-        wanted = ("running", "suspended", "idle") if follow else ("running", "suspended")
         found = (
             client.jobs(jobs, constraint=constraint)
             if jobs
             else client.queue(owner=owner, constraint=constraint)
         )
-        ids = [job.id for job in found if job.status in wanted]
+        coming = ("running", "suspended", "idle") if follow else ("running", "suspended")
+        live = [job for job in found if job.status in coming and run is None]
+        # Of a large cluster, those that run now are the ones that people mean.
+        chosen = [job for job in found if job.starts or job.status in coming]
+        chosen = live if live and (follow or len(chosen) > MAX_JOBS) else chosen
+        ids = [job.id for job in chosen]
         if not found:
             raise RoostError(f"there is no job {', '.join(jobs)}" if jobs else "no job in the queue matches")
         if not ids:
-            raise RoostError(f"job {found[0].id} is {found[0].status}; only a running job can be read")
+            raise RoostError(f"job {found[0].id} is {found[0].status}, and its program has never started")
         if len(ids) > MAX_JOBS:
             raise RoostError(f"that names {len(ids)} jobs; at most {MAX_JOBS} can be read at once")
-        screen = _Screen(labelled=len(ids) > 1)
-        if follow:
+        screen, problems = _Screen(labelled=len(ids) > 1), []
+        if follow and live:
             _follow(client, ids, file, size, screen)
-        else:
-            for job in ids:
-                screen.show(job, client.tail(job, file=file, max_bytes=size)[0])
+            return
+        for job in chosen:
+            try:
+                screen.show(job.id, _end_of(client, job, file, size, run))
+            except RefusedError as error:
+                if len(chosen) == 1:
+                    raise
+                problems.append(str(error))
+    if problems:
+        raise RoostError("\n".join(dict.fromkeys(problems)))
+
+
+def _end_of(client: Client, job: Job, file: str, size: int, run: int | None) -> bytes:
+    if job.status in ("running", "suspended") and run in (None, job.runs):
+        try:
+            return client.tail(job.id, file=file, max_bytes=size)[0]
+        except NotNowError:
+            if client.jobs(job.id)[0].status in ("running", "suspended"):
+                raise
+    end = client.last_output(job.id, file=file, run=run, max_bytes=size)
+    if end.path is None and len(end.data) < min(size, end.size_bytes):
+        output.note(
+            f"Of job {job.id}, the pool has kept the last {len(end.data):,} of {end.size_bytes:,} bytes."
+        )
+    return end.data
 
 
 class _Screen:

@@ -1,12 +1,16 @@
 """`roost q` and `history`."""
 
+import re
 import sys
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from roost.cli import options
-from roost.cli.jobs.waiting_reasons import WaitingReasons
+from roost.cli.jobs.queue_notes import QueueNotes
 from roost.cli.terminal import output, tables, words
 from roost.cli.terminal.output import Styled
 from roost.client.pool import Client
@@ -34,10 +38,10 @@ def q(
             return
         now = shown_time(source, moment, file)
         table, counted = tables.queue_table(), Counter[str]()
-        reasons = WaitingReasons(source if isinstance(source, Client) and moment is None else None)
+        notes = QueueNotes(source if isinstance(source, Client) and moment is None else None)
         for batch in batches:
-            waits = reasons.of(batch)
-            table.show(tables.queue_row(job, now, waits.get((job.cluster, job.proc))) for job in batch)
+            noted = notes.of(batch)
+            table.show(tables.queue_row(job, now, noted.get((job.cluster, job.proc))) for job in batch)
             counted.update(job.status for job in batch)
     is_narrowed = jobs or owner or constraint or limit == 0
     _sum_up(counted, limit, "No job in the queue matches." if is_narrowed else "The queue is empty.")
@@ -51,15 +55,30 @@ def history(
     at: options.At = None,
     file: options.From = None,
     as_json: options.Json = False,
+    failed: Annotated[bool, typer.Option("--failed", help="Only jobs that failed.")] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="Only jobs that left after a position or a time, or in the last 2h."
+        ),
+    ] = None,
 ) -> None:
     """List the jobs that have left the queue, the latest first. A terminal gets 50 unless you ask."""
-    moment = options.moment(at)
-    is_narrowed = jobs or owner or constraint or limit == 0
+    moment, earliest = options.moment(at), _since(since)
+    is_narrowed = jobs or owner or constraint or limit == 0 or failed or since
     if limit is None and not (as_json or jobs) and sys.stdout.isatty():
         limit = HISTORY_ROWS_ON_TERMINAL
     with options.views(file) as source:
         batches = source.stream_jobs(
-            jobs, owner=owner, constraint=constraint, scope="history", order="newest", limit=limit, at=moment
+            jobs,
+            owner=owner,
+            constraint=constraint,
+            scope="history",
+            order="newest",
+            limit=limit,
+            at=moment,
+            failed=failed,
+            since=earliest,
         )
         if as_json:
             output.json_array(batches)
@@ -71,6 +90,12 @@ def history(
             table.show(map(tables.history_row, batch))
             counted.update(_VERDICTS.get(job.succeeded, job.status) for job in batch)
     _sum_up(counted, limit, "No job in the history matches." if is_narrowed else "The history is empty.")
+
+
+def _since(text: str | None) -> int | datetime | None:
+    """A duration with a unit needs no `ago`."""
+    is_duration = text and re.fullmatch(r"[0-9.]+ *[a-z]+", text.strip().lower())
+    return options.moment(f"{text} ago" if is_duration else text)
 
 
 def shown_time(source: Views, moment: int | datetime | None, file: list[Path] | None) -> datetime:

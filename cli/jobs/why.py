@@ -4,15 +4,17 @@ import re
 from collections import defaultdict
 
 from roost.cli import options
-from roost.cli.terminal import output, words
+from roost.cli.terminal import output, usage, words
 from roost.cli.terminal.output import Styled, Table, Text
 from roost.client.pool import Client
 from roost.events.errors import RoostError
 from roost.protocol.commands import Explanation, FunnelStep
+from roost.protocol.diagnosis import Failure
 from roost.protocol.selection import JobRange
 
 MAX_NAMED = 3
 MAX_REASONS = 20
+MAX_STDERR_LINES = 15
 
 
 def why(
@@ -22,7 +24,9 @@ def why(
     every: options.All = False,
     as_json: options.Json = False,
 ) -> None:
-    """Say why jobs are idle, held or ended. For a cluster, its first job that waits.
+    """Say why jobs are idle, held or ended, and what running ones use.
+
+    For a cluster, it explains the first job that waits or else one that failed, and groups failures by cause.
 
     A workflow's id explains the workflow, and `12:NAME` or `12 NAME` one of its nodes.
     An app's name explains the app, and `web:3` one of its instances.
@@ -54,7 +58,43 @@ def _show(why: Explanation) -> None:
         )
     _section("Machines", _alike_together(why.machines))
     _section("Who holds what it needs", [[line] for line in why.holders])
-    _section("Smallest change", [[why.suggestion]] if why.suggestion else [])
+    if why.stderr is not None:
+        lines = why.stderr.expandtabs().rstrip().split("\n")[-MAX_STDERR_LINES:]
+        _section(
+            f"The end of stderr, from {why.stderr_from}",
+            [[line] for line in lines] if any(lines) else [["(empty)"]],
+        )
+    _section("Now", [[usage.in_words(why.use)]] if why.use else [])
+    if why.samples:
+        _section(f"Use over {words.duration(why.samples[-1].running_s)}", usage.charts(why.samples))
+    if why.suggestion:
+        is_held = why.can_run is None
+        _section(
+            "What to do" if is_held else "Smallest change", [[line] for line in why.suggestion.split("\n")]
+        )
+    if why.failures:
+        _show_failures(why.failures)
+
+
+def _show_failures(failures: list[Failure]) -> None:
+    output.say()
+    output.say(Styled(f"  {sum(each.jobs for each in failures):,} job(s) failed:", "bold"))
+    rest = sum(each.jobs for each in failures[MAX_REASONS:])
+    Table("JOBS", "SUCH AS", "CAUSE", right=[0], indent="    ").show(
+        [
+            *map(_failure_row, failures[:MAX_REASONS]),
+            *[[f"{rest:,}", "", "others; `--json` has them"]] * bool(rest),
+        ]
+    )
+
+
+def _failure_row(failure: Failure) -> list[str]:
+    cause = failure.cause if failure.status == "completed" else f"{failure.status}: {failure.cause}"
+    if failure.last_line:
+        cause += f": {failure.last_line}"
+    elif not failure.is_compared:
+        cause += " (the rest, whose stderr was not compared)"
+    return [f"{failure.jobs:,}", " ".join(failure.examples[:MAX_NAMED]), cause]
 
 
 def _funnel_row(step: FunnelStep) -> list[Text]:

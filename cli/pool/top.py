@@ -22,12 +22,14 @@ from roost.cli import options
 from roost.cli.terminal import output, tables, words
 from roost.client.pool import Client
 from roost.events.errors import RoostError
+from roost.protocol.diagnosis import CurrentUse
 from roost.protocol.rows import Machine, Summary
 
 SCHEDULER_PATIENCE_S = 2
 LEAST_PAUSE_S = 0.2
 LINES_BESIDE_ROWS = 12
 ROWS_WITH_NO_SCREEN = 40
+MAX_STALLS_NAMED = 3
 _STATUSES = ("running", "suspended", "idle", "held")
 
 
@@ -35,6 +37,7 @@ class PoolSummary(NamedTuple):
     batches: list[Summary]
     machines: list[Machine]
     reasons: dict[int, str]
+    use: dict[int, list[CurrentUse]]
 
 
 class Pace:
@@ -84,17 +87,24 @@ def _single_keys() -> Iterator[None]:
 def _look(client: Client, owner: str | None, rows: int) -> PoolSummary:
     batches = sorted(client.summary(owner=owner), key=lambda batch: (not batch.running, batch.cluster))
     reasons: dict[int, str] = {}
-    if waiting := [str(batch.cluster) for batch in batches[:rows] if batch.idle]:
-        with contextlib.suppress(RoostError):
+    use: dict[int, list[CurrentUse]] = {}
+    with contextlib.suppress(RoostError):
+        if waiting := [str(batch.cluster) for batch in batches[:rows] if batch.idle]:
             found = client.reasons(waiting, timeout_s=SCHEDULER_PATIENCE_S)
             reasons = {each.cluster: each.reason for each in reversed(found)}
-    return PoolSummary(batches, client.machines(), reasons)
+        if running := [batch.cluster for batch in batches[:rows] if batch.running]:
+            for run in client.current_use(running, timeout_s=SCHEDULER_PATIENCE_S):
+                use.setdefault(run.cluster, []).append(run)
+    return PoolSummary(batches, client.machines(), reasons, use)
 
 
 def _screen(pool: PoolSummary, pace: Pace, rows: int) -> RenderableType:
-    batches, machines, reasons = pool
+    batches, machines = pool.batches, pool.machines
     # The machines get a third of the rows, and any that the queue does not need.
     machine_rows = min(len(machines), max(rows // 3, rows - len(batches), 1))
+    # The use gets a third of the rest, and has a heading and a gap.
+    use_rows = min(len(pool.use), max(1, (rows - machine_rows) // 3))
+    batch_rows = max(1, rows - machine_rows - (use_rows and use_rows + 2))
     counted = words.counts(words.totals(batches, *_STATUSES))
     heading = Text.assemble(
         (f"{datetime.now():%H:%M:%S}  ", "dim"), (counted or "The queue is empty", "bold")
@@ -103,7 +113,8 @@ def _screen(pool: PoolSummary, pace: Pace, rows: int) -> RenderableType:
         heading,
         _gauges([machine for machine in machines if machine.present]),
         "",
-        *_batches(batches, reasons, pace, rows - machine_rows),
+        *_batches(pool, pace, batch_rows),
+        *_use(pool.use, use_rows),
         *_machines(machines, machine_rows),
     )
 
@@ -120,7 +131,8 @@ def _gauges(machines: Sequence[Machine]) -> Table:
     return grid
 
 
-def _batches(batches: list[Summary], reasons: dict[int, str], pace: Pace, rows: int) -> list[RenderableType]:
+def _batches(pool: PoolSummary, pace: Pace, rows: int) -> list[RenderableType]:
+    batches, reasons = pool.batches, pool.reasons
     table = _table(
         "CLUSTER", "OWNER", "NAME", "", ">DONE", ">RUN", ">IDLE", ">HELD", ">LEFT", "WAITS BECAUSE"
     )
@@ -141,6 +153,27 @@ def _batches(batches: list[Summary], reasons: dict[int, str], pace: Pace, rows: 
             _plain(reasons.get(batch.cluster, "") if batch.idle else ""),
         )
     return [table, _more(len(batches) - rows, "roost q")] if batches else []
+
+
+def _use(use: dict[int, list[CurrentUse]], rows: int) -> list[RenderableType]:
+    """A table of its own, since the queue's is as wide as a screen. Clusters with stalled runs come first."""
+    table = _table("CLUSTER", ">CPUS USED", ">MEMORY USED", ">GPUS USED", "STALLED")
+    for cluster, runs in sorted(use.items(), key=lambda item: not any(run.stalled_s for run in item[1]))[
+        :rows
+    ]:
+        cpus, memory_mb, gpus = words.totals(runs, "cpus", "memory_mb", "gpus").values()
+        stalled = sorted((run for run in runs if run.stalled_s), key=lambda run: -(run.stalled_s or 0))
+        named = (
+            f"{cluster}.{run.proc} for {words.duration(run.stalled_s)}" for run in stalled[:MAX_STALLS_NAMED]
+        )
+        table.add_row(
+            str(cluster),
+            f"{cpus:,.2f}",
+            words.size(memory_mb, "MB"),
+            f"{gpus:,.2f}" if any(run.gpus is not None for run in runs) else "",
+            Text(f"{len(stalled):,}: {', '.join(named)}" if stalled else "", "red"),
+        )
+    return [table, ""] if use else []
 
 
 def _machines(machines: list[Machine], rows: int) -> list[RenderableType]:

@@ -144,7 +144,7 @@ class RunFailed(FinalReport):
     code: Code = Field(description="HTCondor's hold code.")
     subcode: Code = 0
     checkpoint_unusable: bool = False
-    exceeded: Literal["memory", "disk", "cpu_time", "wall_time"] | None = Field(
+    exceeded: Literal["memory", "disk", "cpu_time", "wall_time", "stall_time"] | None = Field(
         default=None, description="The limit for which the worker killed it."
     )
 

@@ -98,6 +98,7 @@ HONOURED = {
     "retry_request_memory_max": Command("retry_request_memory_max", quantity(2**20)),
     "max_cpu_time": Command("MaxCpuTime", duration),
     "max_wall_time": Command("MaxWallTime", duration),
+    "max_stall_time": Command("MaxStallTime", duration),
     "minimum_runtime": Command("MinRuntime", duration),
     "machine_count": Command("machine_count", count, ("node_count",)),
     "container_image": Command("ContainerImage", unquoted),

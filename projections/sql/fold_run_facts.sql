@@ -14,6 +14,8 @@ WITH facts AS (
         arg_max(CASE WHEN type = 'eviction_asked' THEN reason END, position) AS eviction_reason,
         min(CASE WHEN type = 'run_doubted' THEN reason END) AS doubt,
         sum(CASE WHEN type = 'leftovers_killed' THEN event_count END)::BIGINT AS leftovers_killed,
+        bool_or(type = 'run_failed') AS could_not_go_on,
+        bool_or(type = 'eviction_asked' AND event_by <> 'policy') AS was_told_to_stop,
         min("at") AS matched_at,
         min(CASE WHEN type = 'run_accepted' THEN "at" END) AS accepted_at,
         min(CASE WHEN type = 'run_staged' THEN "at" END) AS staged_at,
@@ -37,7 +39,7 @@ WITH facts AS (
     WHERE moves_run
     GROUP BY cluster, proc, run
 )
-SELECT * EXCLUDE (unmeasured) REPLACE (
+SELECT * EXCLUDE (unmeasured, could_not_go_on, was_told_to_stop, success_code) REPLACE (
         CASE WHEN started THEN coalesce(started_at, if(owner IS NULL, NULL, closed_at)) END AS started_at,
         coalesce(account, owner) AS account,
         coalesce(leftovers_killed, unmeasured) AS leftovers_killed,
@@ -45,9 +47,16 @@ SELECT * EXCLUDE (unmeasured) REPLACE (
         coalesce(system_cpu_us, unmeasured) AS system_cpu_us,
         coalesce(peak_memory_kb, unmeasured) AS peak_memory_kb,
         coalesce(peak_disk_kb, unmeasured) AS peak_disk_kb
-    )
+    ),
+    CASE WHEN outcome IS NOT NULL THEN coalesce(
+        could_not_go_on OR exit_signal IS NOT NULL OR exit_code <> success_code
+            OR outcome IN ('held', 'removed') AND owner IS NOT NULL AND NOT was_told_to_stop,
+        false
+    ) END AS failed
 FROM facts
 -- Only a job read from a user log has no owner. There, what is not reported is unknown rather than nothing.
 JOIN (
-    SELECT cluster, proc, owner, workflow, dagnodename AS node, if(owner IS NULL, NULL, 0) AS unmeasured FROM submitted
+    SELECT cluster, proc, owner, workflow, dagnodename AS node, if(owner IS NULL, NULL, 0) AS unmeasured,
+        coalesce(jobsuccessexitcode, 0) AS success_code
+    FROM submitted
 ) USING (cluster, proc)

@@ -2,8 +2,8 @@
 WITH by_cause AS (
     SELECT {keys}, badput_cause, count(*) AS runs, count(*) FILTER (outcome IS NULL) AS live_runs,
         count(*) FILTER (outcome IS NOT NULL AND NOT started) AS never_started,
-        sum(COLUMNS('_s$')::DECIMAL(18, 6))
-    FROM chosen
+        count(*) FILTER (failed) AS failed_runs, sum(COLUMNS('_s$')::DECIMAL(18, 6))
+    FROM (SELECT *, if(failed, wall_s, 0) AS failed_s, if(failed, goodput_s, 0) AS failed_goodput_s FROM chosen)
     GROUP BY 1, 2, 3, 4, 5, 6, 7
 )
 SELECT cluster, proc, owner, machine, workflow, node, sum(COLUMNS('runs$|never_started')), sum(COLUMNS('_s$'))::DOUBLE,

@@ -1,6 +1,8 @@
 """The machine's GPUs, as NVIDIA's management library sees them, under HTCondor's property names."""
 
+import contextlib
 import logging
+from functools import cached_property
 from typing import Any
 
 from roost.formats.classad import ClassAd, Expr, Stored, Value
@@ -42,6 +44,35 @@ def attributes(gpus: list[Gpu]) -> dict[str, Value | Expr]:
         "DetectedGPUs": ",".join(str(gpu["Id"]) for gpu in gpus),
         **{prefix + name: value for prefix in ("GPUs_", "CUDA") for name, value in common.items()},
     }
+
+
+class Monitor:
+    """Measures whole devices, since a run has its GPUs to itself."""
+
+    def use(self, ids: list[str]) -> tuple[float, float] | None:
+        """How many of these GPUs are busy, and the MB in use on them. None unless all can be measured."""
+        import pynvml
+
+        try:
+            devices = [self._devices[each[:_ID_CHARS]] for each in ids]
+            busy = sum(pynvml.nvmlDeviceGetUtilizationRates(each).gpu for each in devices) / 100
+            return busy, round(sum(pynvml.nvmlDeviceGetMemoryInfo(each).used for each in devices) / 2**20)
+        except (KeyError, pynvml.NVMLError):
+            return None
+
+    @cached_property
+    def _devices(self) -> dict[str, Any]:
+        """By id and by index, as the settings may name either."""
+        import pynvml
+
+        found = {}
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                with contextlib.suppress(pynvml.NVMLError):
+                    device = pynvml.nvmlDeviceGetHandleByIndex(index)
+                    found[str(index)] = found[pynvml.nvmlDeviceGetUUID(device)[:_ID_CHARS]] = device
+        return found
 
 
 def _describe(pynvml: Any, index: int) -> Gpu | None:

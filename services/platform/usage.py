@@ -21,9 +21,22 @@ def measure(pids: list[int]) -> tuple[float, float, int, int]:
             times = psutil.Process(pid).cpu_times()
             user_s += times.user + times.children_user
             system_s += times.system + times.children_system
-            memory_kb += _sum_kb(f"/proc/{pid}/status", b"RssAnon:", b"RssShmem:")
+            memory_kb += _sum_fields(f"/proc/{pid}/status", b"RssAnon:", b"RssShmem:")
             load += _busy_threads(pid)
     return user_s, system_s, memory_kb, load
+
+
+def written_bytes(pids: list[int]) -> int | None:
+    """To files, pipes and terminals. None where the kernel does not say, as for root in some containers."""
+    counts = []
+    for pid in pids:
+        try:
+            counts.append(_sum_fields(f"/proc/{pid}/io", b"wchar:"))
+        except PermissionError:
+            return None
+        except OSError:
+            continue
+    return sum(counts) if counts else None
 
 
 def host_spare_mb() -> int:
@@ -37,11 +50,11 @@ def memory_counted_once_kb(pids: list[int]) -> int:
     total_kb = 0
     for pid in pids:
         with contextlib.suppress(OSError):
-            total_kb += _sum_kb(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
+            total_kb += _sum_fields(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
     return total_kb
 
 
-def _sum_kb(path: str, *labels: bytes) -> int:
+def _sum_fields(path: str, *labels: bytes) -> int:
     with open(path, "rb") as lines:
         return sum(int(line.split()[1]) for line in lines if line.startswith(labels))
 

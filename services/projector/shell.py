@@ -17,9 +17,10 @@ from roost.projections.censoring import LogCensor
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Task
 from roost.projections.snapshot import Snapshot
-from roost.protocol import calls, queries
+from roost.protocol import calls, diagnosis, queries
 from roost.protocol.calls import Caller
 from roost.protocol.rows import RebuildProgress
+from roost.services.projector import run_store_answers
 from roost.services.projector.children import Children
 from roost.services.projector.turns import Turns
 from roost.services.projector.updater import Updater
@@ -55,6 +56,8 @@ class Projector(Service):
         self.answer(queries.AwaitEvents, self._await_events)
         self.answer(queries.Rebuild, self._rebuild_with_progress)
         self.answer(queries.ExportLog, self._export)
+        self.answer(diagnosis.ReadTails, lambda *call: run_store_answers.pages(self.connection, *call))
+        self.answer(diagnosis.ReadSamples, lambda *call: run_store_answers.pages(self.connection, *call))
 
     async def start(self) -> None:
         projection = await asyncio.to_thread(Projection.resume, self.home.projections)

@@ -15,6 +15,7 @@ from roost.events.errors import RefusedError
 from roost.events.retrying import wait_while
 from roost.protocol import commands, orders, sharing
 from roost.protocol.calls import PAGE_BYTES, Caller, Request, encode
+from roost.protocol.diagnosis import ListCurrentUse
 from roost.protocol.object_names import environment_name
 from roost.protocol.orders import Heartbeat, Order
 from roost.protocol.privacy import censor_reasons
@@ -29,6 +30,7 @@ from roost.services.scheduler.commands import additions, administration, dispatc
 from roost.services.scheduler.core import CarryOn, ClockStep, Core, Roster, TakeOver, Tick
 from roost.services.scheduler.machines.heartbeats import Heartbeats
 from roost.services.scheduler.queries import explaining, inspecting, waiting
+from roost.services.scheduler.queries.current_use import current_use
 
 TICK_S = 1.0
 # Policies may take this share of the scheduler's time; with more to evaluate, ticks grow further apart.
@@ -72,6 +74,7 @@ class Scheduler(Decider[State, Core]):
         self.answer(commands.Wait, self._wait)
         self.answer(commands.Why, self._why)
         self.answer(sharing.ListReasons, self._reasons)
+        self.answer(ListCurrentUse, self._current_use)
         self.answer(sharing.ListAccounts, self._accounts)
         self.answer(sharing.InspectMachines, self._machines)
         self.answer(sharing.ListReservations, self._reservations)
@@ -213,6 +216,9 @@ class Scheduler(Decider[State, Core]):
             for each in explaining.short_reasons(core.world, *jobs, core.matcher.roots, now)
         )
         return await self.once_committed(list(itertools.islice(found, MAX_SHORT_REASONS)))
+
+    async def _current_use(self, request: ListCurrentUse, caller: Caller) -> bytes:
+        return await self.once_committed(list(current_use(self.core.pool, request.selection)))
 
     async def _accounts(self, request: sharing.ListAccounts, caller: Caller) -> bytes:
         return await self.once_committed(inspecting.accounts(self.core.world, self.now()))

@@ -259,7 +259,7 @@ class Core:
             every_s=self.lease.heartbeat_s,
             unfit=unfit,
             live_attributes=machine.sensed,
-            used=[(run.id, run.meter.in_use) for run in self.live_runs()],
+            used=[(run.id, run.in_use) for run in self.live_runs()],
         )
         self._worker.effects.append(beat)
 

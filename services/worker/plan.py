@@ -134,6 +134,24 @@ class Plan:
         return self._scratch_inside if self.transfers else self.cwd
 
     @property
+    def may_be_unmeasured(self) -> bool:
+        """Under Docker or Podman, the job's processes are the engine's."""
+        wants_engine = self.flag("WantDocker") or self.flag("WantContainer")
+        return bool(self.image.startswith("docker://") and wants_engine and self._machine.get("HasDocker"))
+
+    @property
+    def waits_for_callers(self) -> bool:
+        return "RoostAppInstance" in self.job or self.flag("InteractiveJob")
+
+    @property
+    def success_exit_code(self) -> float:
+        return (self.number("JobSuccessExitCode") or 0) if "JobSuccessExitCode" in self.job else 0
+
+    @property
+    def has_streams(self) -> bool:
+        return self.destination("Out") != NO_FILE or self.destination("Err") != NO_FILE
+
+    @property
     def is_java(self) -> bool:
         return self.number("JobUniverse") == JAVA_UNIVERSE
 

@@ -9,10 +9,12 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 
 from roost.events import models as ev
 from roost.formats import holds
+from roost.protocol.diagnosis import KeptTails, UsageSample
 from roost.protocol.sessions import ATTACHED_ATTRIBUTE, MAIN
 from roost.services.platform.cgroups import Cgroup
-from roost.services.runtime import tracing
+from roost.services.runtime import run_store, tracing
 from roost.services.runtime.objects import ObjectError
+from roost.services.worker.files import tail
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.files.run_files import RunFiles
 from roost.services.worker.files.scratch import Scratch
@@ -96,6 +98,15 @@ class RunWork:
         if self.plan.image:
             await self._tools.deputies.call(self.plan.owner, starting.remove_container, self.plan)
         return sampler.killed_at_limit(self._run)
+
+    async def keep_tails(self) -> None:
+        run, tools = self._run, self._tools
+        if streams := await tools.deputies.call(run.owner, tail.ends, self.plan):
+            tools.run_store.put(run_store.TAILS, run.id, KeptTails(run.id, run.owner, streams))
+
+    async def recall_series(self) -> list[UsageSample]:
+        stored = await self._tools.run_store.read(run_store.SAMPLES, self._run.id)
+        return [UsageSample(**each) for each in stored or ()]
 
     async def send_outputs(self, status: int) -> Sent | None:
         return await self._files.send_outputs(
@@ -183,6 +194,7 @@ WORK: dict[Work, Callable[..., Awaitable[Any]]] = {
     "reaping": RunWork.reap,
     "finding_state": lambda self: self._files.has_state(),
     "checkpointing": lambda self, number: self._files.save_checkpoint(number),
+    "keeping_tails": RunWork.keep_tails,
     "sending": RunWork.send_outputs,
     "salvaging": lambda self, tries: self._files.salvage(tries),
     "syncing": lambda self, linger_s: self._files.put_on_disk(linger_s),
@@ -195,6 +207,8 @@ WORK: dict[Work, Callable[..., Awaitable[Any]]] = {
     ),
     "relay": RunWork.relay,
     "scratch_walk": RunWork.measure_scratch,
+    "stream_look": lambda self: self._tools.deputies.call(self._run.owner, tail.streams_size, self.plan),
+    "series_recall": RunWork.recall_series,
     **dict.fromkeys(
         ("deferred", "kill_timer", "removal_timer", "health_timer"), lambda _, delay_s: asyncio.sleep(delay_s)
     ),

@@ -10,10 +10,11 @@ from roost.events.commits import encode_event
 from roost.events.errors import NotNowError, RefusedError, RoostError
 from roost.formats.errors import FormatError
 from roost.protocol import commands, orders, sessions
-from roost.protocol.calls import Caller
+from roost.protocol.calls import Caller, encode
+from roost.protocol.diagnosis import ReadLiveSamples
 from roost.protocol.kept import ListKept, ReadKept
 from roost.services.platform import cgroups
-from roost.services.runtime import topics, tracing
+from roost.services.runtime import run_store, topics, tracing
 from roost.services.runtime.host import Host
 from roost.services.runtime.objects import ObjectError
 from roost.services.runtime.service import Service
@@ -31,7 +32,19 @@ from roost.services.worker.runs.lease import Lease
 from roost.services.worker.runs.phases import Work
 from roost.services.worker.runs.records import Alive, TakenUp
 from roost.services.worker.runs.recovery import Recovery
-from roost.services.worker.runs.run import Cancel, Context, Do, Effect, Keep, Now, Run, Send, ToKeeper, Trace
+from roost.services.worker.runs.run import (
+    Cancel,
+    Context,
+    Do,
+    Effect,
+    Keep,
+    Now,
+    Run,
+    Send,
+    StoreSeries,
+    ToKeeper,
+    Trace,
+)
 from roost.services.worker.sessions.calls import SessionCalls
 from roost.services.worker.tools import Tools
 
@@ -62,6 +75,7 @@ class Worker(Service):
         self.listen(topics.ORDERS, self._orders.put, machine=machine)
         self.listen(topics.ROLL_CALLS, self._answer_roll_call)
         self.answer(commands.Tail.at(machine), self._tail)
+        self.answer(ReadLiveSamples.at(machine), self._samples)
         self.answer(ListKept.at(machine), self._tools.kept.listing)
         self.answer(ReadKept.at(machine), self._tools.kept.read)
         calls = SessionCalls(self._folder, lambda: self._core.live_runs(), self._work_of, self._record_entry)
@@ -104,6 +118,7 @@ class Worker(Service):
         for work in (self._pass_orders(), self._keep_in_touch(), self._measure(), self._sync_now_and_then()):
             self.spawn(work)
         self.spawn(self._tools.kept.sweep(self._promised_kb))
+        self.spawn(self._tools.run_store.run())
         await self._in_contact.wait()
 
     async def stop(self) -> None:
@@ -154,6 +169,8 @@ class Worker(Service):
                 self._work_of(effect.run).cancel(effect.work)
             case Keep(run):
                 self._tools.kept.add(run.owner, run.id, run.meter.disk_kb)
+            case StoreSeries():
+                self._tools.run_store.put(run_store.SAMPLES, *effect)
             case "contact":
                 self._in_contact.set()
             case "news":
@@ -229,6 +246,8 @@ class Worker(Service):
         self._recovery.seen_at |= await orphans.kill(self.system, self._tools.family, known, spared)
 
     async def _before_commit(self) -> None:
+        # Whoever hears that a run has failed can read its tails.
+        await self._tools.run_store.flush()
         # What a job makes of a folder that is deleted under it is not its own doing.
         self._require_folders()
         await self._sync_journal()
@@ -317,6 +336,10 @@ class Worker(Service):
     async def _record_entry(self, run: Run, by: str, has_terminal: bool) -> None:
         self._handle(Entered(run, by, has_terminal))
         await self._writer.flush()
+
+    async def _samples(self, request: ReadLiveSamples, caller: Caller) -> bytes:
+        run = self._core.runs.get(request.run_id)
+        return encode(run.activity.series.samples() if run and run.activity else [])
 
     async def _tail(self, request: commands.Tail, caller: Caller) -> bytes:
         for run in self._core.live_runs():

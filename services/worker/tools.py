@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from roost.services.platform import system
+from roost.services.runtime import run_store
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.host import Host
 from roost.services.worker.files import inputs, kept_files, outputs, tail
@@ -23,4 +24,5 @@ class Tools:
         self.scratch_space = ScratchSpace(folder, host.settings.scratch, deputies)
         self.group_sync = GroupSync(deputies, host.system)
         self.kept = kept_files.KeptFiles(folder, host.settings, self.scratch_space, deputies, host.system)
+        self.run_store = run_store.Sender(lambda: host.bus.connection)
         self.remote = RemoteFiles(host, folder, deputies)

@@ -63,7 +63,7 @@ def test_a_workflow_and_its_subdag_are_seen_in_every_view(pool, roost, start, st
     assert f"[{workflow}:b] step.sh b" in queue
     assert "b (queued)" in roost("why", workflow, "d").stdout
     assert "The workflow is running" in roost("why", workflow).stdout
-    assert len(roost("why", f"{workflow}:b").stdout.splitlines()) == 2
+    assert len(roost("why", f"{workflow}:b").stdout.partition("\n\n")[0].splitlines()) == 2
     assert "running already" in roost.error("dag", "submit", "flow.dag", "--force")
     os.remove("gate.b")
     assert "all 4 nodes are done" in roost("dag", "wait", workflow).stdout

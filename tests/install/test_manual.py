@@ -60,7 +60,7 @@ def pattern_for(shown):
     return re.sub(r"\d+\\\.\d+s|(?<=evicted\\ 1\\ )\d\\\.\d", r"\\S+", pattern)
 
 
-@pytest.mark.parametrize("page", ["tour", "sweep"])
+@pytest.mark.parametrize("page", ["tour", "sweep", "debugging"])
 def test_a_page_prints_what_it_shows(installed, tmp_path, page):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

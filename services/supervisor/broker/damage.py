@@ -16,7 +16,7 @@ from roost.events import log
 from roost.events.errors import RoostError
 from roost.protocol.home import Home, write_private
 from roost.services.platform import syncing
-from roost.services.runtime import objects
+from roost.services.runtime import objects, run_store
 from roost.services.supervisor.broker import blocks
 from roost.services.supervisor.broker.blocks import Block
 from roost.services.supervisor.broker.find_broker import Broker
@@ -151,6 +151,11 @@ async def mend(home: Home, broker: Broker, found: Found) -> list[str]:
             f"{describe(path)}; {dropped_bytes} bytes were cut {'off its end' if is_torn else 'out'}"
             + cost * (blocks.stream_of(path) == objects.STREAM)
         )
+    if found.log and found.log.last_known > found.log.last_whole:
+        # The ids of the forgotten runs will be given again.
+        for name, folder in blocks.streams(home.store).items():
+            if name in (run_store.TAILS.stream, run_store.SAMPLES.stream):
+                shutil.rmtree(folder)
     home.damaged_file.unlink(missing_ok=True)
     return done
 

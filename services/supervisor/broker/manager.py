@@ -21,7 +21,7 @@ from roost.protocol.home import Home, write_private
 from roost.protocol.operations import Level
 from roost.services.model.settings import Settings
 from roost.services.platform import disks, syncing
-from roost.services.runtime import leases, objects, problems, roster
+from roost.services.runtime import leases, objects, problems, roster, run_store
 from roost.services.runtime.bus import Bus
 from roost.services.runtime.heads import SERVICE_USER, SUPERVISOR_USER, Head
 from roost.services.runtime.roster import Roster
@@ -115,6 +115,7 @@ class BrokerManager:
                     self.connection, room and room * 2**20, max(stored, half_of_disk), replicas
                 )
                 await problems.create_stream(self.connection, replicas)
+                await run_store.create_streams(self.connection, replicas)
                 await self._create_bucket(watchdog.BUCKET)
                 for bucket in (roster.BUCKET, leases.BUCKET) if self._head.authority else ():
                     await self._create_bucket(bucket)

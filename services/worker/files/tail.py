@@ -1,14 +1,18 @@
-"""Reading part of a live run's output. It is a deputy's work."""
+"""Reading part of a run's output. It is a deputy's work."""
 
+import contextlib
 import os
 
 from roost.events.errors import NotNowError, RefusedError
 from roost.protocol.calls import PAGE_BYTES
+from roost.protocol.diagnosis import TAIL_BYTES
 from roost.services.worker.files.local_plan import LocalPlan
+
+STREAMS = {"stdout": "Out", "stderr": "Err"}
 
 
 def read(plan: LocalPlan, file: str, offset: int | None, max_bytes: int) -> bytes:
-    stream = {"stdout": "Out", "stderr": "Err"}.get(file)
+    stream = STREAMS.get(file)
     folder = os.path.realpath(plan.cwd)
     path = plan.stream_path(stream) if stream else os.path.realpath(os.path.join(folder, file))
     if not stream and os.path.commonpath([folder, path]) != folder:
@@ -26,3 +30,18 @@ def read(plan: LocalPlan, file: str, offset: int | None, max_bytes: int) -> byte
             return b"%d\n%s" % (opened.tell(), data)
     except OSError as error:
         raise RefusedError(f"cannot read {path}: {error.strerror}") from None
+
+
+def ends(plan: LocalPlan) -> dict[str, tuple[str, int]]:
+    """As in `KeptTails`, for the streams that are plain files."""
+    found = {}
+    for name, stream in STREAMS.items():
+        if os.path.isfile(plan.stream_path(stream)):
+            with contextlib.suppress(RefusedError):
+                size, _, data = read(plan, name, None, TAIL_BYTES).partition(b"\n")
+                found[name] = data.decode("latin-1"), int(size)
+    return found
+
+
+def streams_size(plan: LocalPlan) -> int:
+    return sum(map(plan.stream_bytes, STREAMS.values()))

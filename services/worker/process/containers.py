@@ -16,13 +16,12 @@ from dataclasses import dataclass
 
 from roost.events.errors import NotNowError
 from roost.formats import submit
+from roost.formats.holds import INVALID_DOCKER_IMAGE, SINGULARITY_TEST_FAILED
 from roost.services.platform import container_runtimes, container_sentinel
 from roost.services.platform.container_runtimes import Runtime
 from roost.services.worker.plan import RunError
 
 # HTCondor's hold codes.
-INVALID_DOCKER_IMAGE = 35
-SINGULARITY_TEST_FAILED = 45
 
 CANCEL_CHECK_S = 0.1
 REMOVAL_TIMEOUT_S = 60

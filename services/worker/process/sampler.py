@@ -3,7 +3,7 @@
 import math
 from weakref import WeakKeyDictionary
 
-from roost.services.platform import usage
+from roost.services.platform import gpus, usage
 from roost.services.platform.cgroups import Cgroup
 from roost.services.platform.system import System
 from roost.services.worker.core import Sampled
@@ -16,7 +16,7 @@ PAGE_WALK_SHARE = 0.02
 
 class Sampler:
     def __init__(self, system: System) -> None:
-        self._system = system
+        self._system, self._gpus = system, gpus.Monitor()
         self._next_page_walk: WeakKeyDictionary[Run, float] = WeakKeyDictionary()
 
     def sample(self, runs: list[Run], offered_mb: int) -> Sampled:
@@ -35,6 +35,8 @@ class Sampler:
                 processes=len(own),
                 counted_once_kb=self._walk_pages(run, own) if could_decide else None,
                 killed_at_limit=killed_at_limit(run),
+                written_bytes=usage.written_bytes(own),
+                gpu_use=self._gpus.use(run.match.gpus) if run.match.gpus else None,
             )
         return Sampled(samples, spare_mb)
 

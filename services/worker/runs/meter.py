@@ -18,6 +18,9 @@ class Sample(NamedTuple):
     counted_once_kb: int | None = None
     """This is slow, so it is there only now and then, and when it could decide something."""
     killed_at_limit: bool = False
+    written_bytes: int | None = None
+    gpu_use: tuple[float, float] | None = None
+    """How many of its GPUs are busy, and the MB in use on them."""
 
 
 class Meter:

@@ -18,6 +18,7 @@ WorkingPhase = Literal[
     "reaping",  # What its cgroup says of an exit, and its container's removal.
     "finding_state",  # Whether an evicted job left files from which to resume.
     "checkpointing",
+    "keeping_tails",  # The ends of the streams of a run that did not succeed.
     "sending",  # The outputs of an exit.
     "salvaging",  # Whatever can be sent or kept of any other end.
     "syncing",  # All that it wrote goes to disk before its final report.
@@ -28,7 +29,15 @@ WorkingPhase = Literal[
 Phase = WorkingPhase | Literal["taken_up", "awaiting_ranks", "executing", "awaiting_eviction_hook", "ended"]
 # Work that goes on beside a phase's.
 SideWork = Literal[
-    "kill_timer", "removal_timer", "health_timer", "health_check", "eviction_hook", "relay", "scratch_walk"
+    "kill_timer",
+    "removal_timer",
+    "health_timer",
+    "health_check",
+    "eviction_hook",
+    "relay",
+    "scratch_walk",
+    "stream_look",
+    "series_recall",
 ]
 Work = WorkingPhase | SideWork
 
@@ -38,7 +47,7 @@ PREPARING: set[Phase] = {"taken_up", "staging", "restoring", "deferred", "awaiti
 
 _CLOSING: set[Phase] = {"abandoned", "closed"}
 _FINISHING: set[Phase] = {"awaiting_eviction_hook", "after_run", "ended", *_CLOSING}
-_CONCLUDING: set[Phase] = {"salvaging", "syncing", *_FINISHING}
+_CONCLUDING: set[Phase] = {"keeping_tails", "salvaging", "syncing", *_FINISHING}
 # The keeper may tell a restarted worker at any time that the process has been started.
 _PREPARED: set[Phase] = {"starting", "executing", *_CONCLUDING}
 _EXITED: set[Phase] = {"finding_state", "checkpointing", "sending", *_CONCLUDING}
@@ -55,6 +64,7 @@ MOVES: dict[Phase, set[Phase]] = {
     "reaping": _EXITED,
     "finding_state": {"checkpointing", *_CONCLUDING},
     "checkpointing": {"starting", *_CONCLUDING},
+    "keeping_tails": {"sending", "salvaging", "syncing", *_FINISHING},
     "sending": _CONCLUDING,
     "salvaging": {"syncing", *_FINISHING},
     "syncing": _FINISHING,

@@ -15,7 +15,7 @@ from roost.events.commits import TaggedEvent
 from roost.events.models import FinalReport, Model, Report
 from roost.protocol.orders import CommitId, RunId, Start
 
-Exceeded = Literal["memory", "disk", "cpu_time", "wall_time"]
+Exceeded = Literal["memory", "disk", "cpu_time", "wall_time", "stall_time"]
 
 R = TypeVar("R", bound=Report)
 _TURNS = (ev.RunStarted, ev.RunRestarted, ev.RunSuspended, ev.RunContinued)

@@ -9,10 +9,12 @@ from typing import Any, Literal, NamedTuple, Protocol
 from roost.events import models as ev
 from roost.formats.classad import ClassAd
 from roost.protocol.commands import MAX_REASON_CHARS
+from roost.protocol.diagnosis import UsageSample
 from roost.protocol.orders import Heartbeat, RunId, Start
 from roost.services.model.run import NO_USAGE
 from roost.services.model.settings import Settings
 from roost.services.worker.plan import Plan
+from roost.services.worker.runs.activity import Activity
 from roost.services.worker.runs.meter import Meter
 from roost.services.worker.runs.phases import MOVES, WORKING, IllegalMoveError, Phase, Work
 from roost.services.worker.runs.records import Entry, Records, RunRecord, Stopping, Times
@@ -61,6 +63,11 @@ class Keep(NamedTuple):
     run: "Run"
 
 
+class StoreSeries(NamedTuple):
+    run_id: RunId
+    samples: list[UsageSample]
+
+
 class Trace(NamedTuple):
     run_id: RunId
     template: str
@@ -69,7 +76,16 @@ class Trace(NamedTuple):
 
 # They are carried out in order. An `Entry` is appended to the journal.
 Effect = (
-    Entry | Send | ToKeeper | Do | Cancel | Keep | Trace | Heartbeat | Literal["retire", "news", "contact"]
+    Entry
+    | Send
+    | ToKeeper
+    | Do
+    | Cancel
+    | Keep
+    | StoreSeries
+    | Trace
+    | Heartbeat
+    | Literal["retire", "news", "contact"]
 )
 
 
@@ -139,6 +155,8 @@ class Run:
     # Each of these is set by the phase that comes before its use.
     exit: Notice
     ending: Ending
+    # From its first sample on.
+    activity: Activity | None = None
 
     def __init__(self, worker: Context, record: RunRecord) -> None:
         self.worker, self.record = worker, record
@@ -234,6 +252,10 @@ class Run:
         """None if it is to have no cgroup."""
         parent = self.record.taken_up.cgroup_parent
         return parent if parent and self.memory_limit_mb else None
+
+    @property
+    def in_use(self) -> dict[str, float]:
+        return self.meter.in_use | (self.activity.told if self.activity else {})
 
     @property
     def stopping(self) -> Stopping | None:

@@ -153,6 +153,8 @@ def _report_if_new(run: Run, kind: type[ev.Report], moment: float) -> None:
 def _exited(run: Run, notice: Notice) -> None:
     run.exit = notice
     run.meter.exited(notice)
+    if run.activity:
+        run.activity.restart()
     run.trace("process %s and all its children are gone: status %d", run.pid, notice["status"])
     if "leftovers" in notice and not run.was_killed:
         last = run.record.last(ev.RunStarted, ev.RunRestarted, ev.LeftoversKilled)
@@ -230,7 +232,7 @@ def _stopped(run: Run) -> None:
     stop = run.stopping
     assert stop
     if stop.exceeded:
-        codes = {"code": holds.JOB_OUT_OF_RESOURCES, "subcode": limits.SUBCODES[stop.exceeded]}
+        codes = {"code": holds.JOB_OUT_OF_RESOURCES, "subcode": limits.SUBCODES.get(stop.exceeded, 0)}
         _conclude(run, Ending(ev.RunFailed, {"reason": stop.reason, "exceeded": stop.exceeded, **codes}))
     else:
         _conclude(run, Ending(ev.RunEvicted, {"reason": stop.reason, "used_memory_mb": stop.used_memory_mb}))
@@ -260,14 +262,26 @@ def _conclude(run: Run, ending: Ending) -> None:
     run.ending, ending.moment = ending, ending.moment or run.worker.now.monotonic
     if not run.record.count(ev.RunStarted):
         _finish(run)
-    elif not run.plan.transfers:
+    elif not _succeeded(run, ending) and run.plan.has_streams:
+        # While it still has its slot, since the next run may write the same files.
+        run.enter("keeping_tails")
+    else:
+        _see_to_files(run, None)
+
+
+def _succeeded(run: Run, ending: Ending) -> bool:
+    return ending.fields.get("exit_code") == run.plan.success_exit_code
+
+
+def _see_to_files(run: Run, _: object) -> None:
+    if not run.plan.transfers:
         _put_on_disk(run, None)
-    elif ending.kind is ev.RunExited:
+    elif run.ending.kind is ev.RunExited:
         run.enter("sending", run.exit["status"])
         heed_stop(run)
     else:
         # A lost run's job may be running elsewhere by now, so nothing of it is sent.
-        run.enter("salvaging", () if ending.kind is ev.RunLost else ("outputs", "streams"))
+        run.enter("salvaging", () if run.ending.kind is ev.RunLost else ("outputs", "streams"))
 
 
 def _outputs_sent(run: Run, sent: Sent | None) -> None:
@@ -345,6 +359,8 @@ def _report_end(run: Run, _: None = None) -> None:
 
 
 def end(run: Run, ending: Ending) -> None:
+    if run.activity:
+        limits.store_series(run, unless_short=_succeeded(run, ending))
     run.enter("ended")
     run.cancel(*run.pending)
     run.report(ending.kind, ending.moment, usage=run.meter.usage, **ending.fields)
@@ -403,6 +419,7 @@ _AFTER: dict[Work, Callable[[Run, Any], None]] = {
     "reaping": _judge_exit,
     "finding_state": _checkpoint_if,
     "checkpointing": _checkpointed,
+    "keeping_tails": _see_to_files,
     "sending": _outputs_sent,
     "salvaging": _put_on_disk,
     "syncing": _finish,
@@ -416,13 +433,16 @@ _AFTER: dict[Work, Callable[[Run, Any], None]] = {
     "eviction_hook": _eviction_hook_ended,
     "relay": _pass_over,
     "scratch_walk": limits.scratch_walked,
+    "stream_look": limits.streams_seen,
+    "series_recall": limits.series_recalled,
 }
 # An error in any other work fails the run.
 _AFTER_ERROR: dict[Work, Callable[[Run, Exception], None]] = {
     "checkpointing": _checkpoint_failed,
+    "keeping_tails": _see_to_files,
     "sending": _sending_failed,
     "syncing": _sync_failed,
     "eviction_hook": _eviction_hook_ended,
-    **dict.fromkeys(("health_check", "relay", "scratch_walk"), _pass_over),
+    **dict.fromkeys(("health_check", "relay", "scratch_walk", "stream_look", "series_recall"), _pass_over),
     **dict.fromkeys(("salvaging", "after_run", "abandoned", "closed"), _end_the_worker),
 }
