@@ -18,6 +18,7 @@ from nats.aio.client import Client as Nats
 from nats.js import api
 
 from roost.events.commits import MAX_EVENTS_BYTES, Batch, Cursor, Message, decode, encode_commit, encode_event
+from roost.events.deadline import Deadline
 from roost.events.errors import RoostError
 from roost.events.log import SUBJECT_PREFIX, stored_message
 from roost.events.models import Event
@@ -61,8 +62,7 @@ class LogWriter:
         self._connection = connection
         self._publish, self._random_bytes = publish, random_bytes
         self._waiting: deque[_Group] = deque()
-        self._wake = asyncio.Event()
-        self._lingering: asyncio.TimerHandle | None = None
+        self._wake = Deadline()
 
     async def open(self) -> None:
         """Take over the subject from where it ends now."""
@@ -93,10 +93,7 @@ class LogWriter:
             encoded.append(text)
             size_bytes += len(text) + 1
         self._waiting.append(_Group(encoded, size_bytes, then))
-        if not linger_s:
-            self._wake.set()
-        elif self._lingering is None:
-            self._lingering = asyncio.get_running_loop().call_later(linger_s, self._wake.set)
+        self._wake.set_within(linger_s)
 
     def events_written(self, commit_id: str) -> int | None:
         """How many this writer put in a commit on its subject, once. None if another wrote it.
@@ -118,9 +115,6 @@ class LogWriter:
             groups = self._take_one_commit()
             if not self._waiting:
                 self._wake.clear()
-                if self._lingering:
-                    self._lingering.cancel()
-                self._lingering = None
             if events := [event for group in groups for event in group.events]:
                 if self.before_commit:
                     await self.before_commit()

@@ -39,6 +39,7 @@ class RunWork:
         self.tasks: dict[Work, asyncio.Task[None]] = {}
         self._cancelled: list[asyncio.Task[None]] = []
         self._own_address = ""
+        self._has_handed_scratch_on = False
 
     def cancel(self, work: Work) -> None:
         if task := self.tasks.pop(work, None):
@@ -113,6 +114,18 @@ class RunWork:
             status, lambda: bool(self._run.stopping and self._run.stopping.removed)
         )
 
+    async def put_on_disk(self, linger_s: float) -> None:
+        """It lingers if runs are queued, and the next may then have its scratch folder."""
+        run = self._run
+        # A hook, or work that was cancelled, may still use the folder.
+        if (
+            linger_s
+            and len(self.tasks) == 1
+            and not (self._cancelled or run.owes_after_run or self.plan.transfers)
+        ):
+            self._has_handed_scratch_on = self._tools.scratch_space.keep_as_spare(self.plan.scratch)
+        await self._files.put_on_disk(linger_s)
+
     async def relay(self) -> None:
         if self._files.relay:
             await self._files.relay.follow(lambda: self._run.is_executing)
@@ -161,8 +174,7 @@ class RunWork:
             await tools.kept.prune(run.id)
         elif keeping is None:
             tools.kept.forget(run.id)
-            # Work that was cancelled may still be writing there.
-            if self._cancelled or not (are_runs_queued and space.keep_as_spare(scratch)):
+            if not self._has_handed_scratch_on:
                 await space.delete(run.owner, scratch)
         if not are_runs_queued:
             await space.delete_spares()
@@ -197,7 +209,7 @@ WORK: dict[Work, Callable[..., Awaitable[Any]]] = {
     "keeping_tails": RunWork.keep_tails,
     "sending": RunWork.send_outputs,
     "salvaging": lambda self, tries: self._files.salvage(tries),
-    "syncing": lambda self, linger_s: self._files.put_on_disk(linger_s),
+    "syncing": RunWork.put_on_disk,
     "after_run": RunWork.call_after_run,
     "abandoned": RunWork.abandon,
     "closed": RunWork.clean_up,

@@ -12,7 +12,7 @@ from roost.services.worker.plan import IncompleteCheckpointError
 from roost.services.worker.run_work import WORK
 from roost.services.worker.runs import phases
 from roost.services.worker.runs.meter import Sample
-from roost.services.worker.runs.run import LeftBehind, Sent
+from roost.services.worker.runs.run import MAX_EXIT_LINGER_S, Do, LeftBehind, Sent
 from tests.worker.harness import BEGAN, Bench, order, said
 
 TRANSFERS = {"ShouldTransferFiles": "YES"}
@@ -185,3 +185,16 @@ def test_an_illegal_move_raises_and_changes_nothing():
 def test_the_shell_has_all_work_and_the_table_all_phases():
     assert WORK.keys() == phases.WORKING | set(get_args(phases.SideWork))
     assert phases.MOVES.keys() == {"taken_up"}.union(*phases.MOVES.values()) >= phases.WORKING
+
+
+@pytest.mark.parametrize(("queued", "linger_s"), [(0, 0), (4, 0.02), (40, MAX_EXIT_LINGER_S)])
+def test_an_exit_waits_for_company_only_while_work_is_queued_for_its_slot(queued, linger_s):
+    bench = Bench().start()
+    for proc in range(queued):
+        bench.obey(order(1 + proc, early=True))
+    run = bench.run
+    bench.now = run.record.taken_up.monotonic_s + 0.01
+    exited = {"kind": "exited", "tag": run.tag, "attempt": 1, "time": bench.now, "status": 0}
+    usage = {"user_cpu_s": 0.0, "system_cpu_s": 0.0, "peak_memory_kb": 0}
+    [syncing, *_] = (effect for effect in bench.handle(exited | usage) if isinstance(effect, Do))
+    assert syncing == Do(run, "syncing", (pytest.approx(linger_s),))

@@ -23,7 +23,7 @@ from roost.services.scheduler.jobs.changes import about_run
 
 # A family is seen to be short once so many of its runs in a row were.
 SHORT_RUNS = 8
-MAX_IN_LINE = 24
+MAX_IN_LINE = 48
 # A line holds this many times `short_run` of work, which is how long a newcomer may wait for the slot.
 LINE_IN_SHORT_RUNS = 4
 
@@ -97,7 +97,7 @@ class EarlyMatcher:
 
     def _may_be_followed(self, ahead: Run, machine: Machine) -> bool:
         match, pool, health = ahead.match, self._world.pool, self._world.healths.of(machine.name)
-        # A line would hand a black hole two dozen jobs at once.
+        # A line would hand a black hole dozens of jobs at once.
         if (
             health.failing
             and len(pool.machines) > 1

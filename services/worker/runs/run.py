@@ -23,8 +23,8 @@ from roost.services.worker.runs.slot_queues import SlotQueues
 MEMORY_STEP_MB = 128
 # Nothing waits for the news of a start, so a short run's reports can all go in one commit.
 LINGER_S = 0.02
-# Nor for that of an exit, while this many runs are queued for the slot.
-AMPLE_QUEUE, QUEUE_LINGER_S = 8, 0.05
+# Nor for that of an exit while runs are queued for the slot, so many can share a sync and a commit.
+MAX_EXIT_LINGER_S = 0.1
 _STARTING = (ev.RunAccepted, ev.RunStaged, ev.RunStarted)
 
 # One of the keeper's, about a run's process.
@@ -219,10 +219,21 @@ class Run:
         now = max(worker.now.wall, worker.records.last_report_time + 1e-6)
         report = kind(occurred_at=now, cluster=cluster, proc=proc, run=number, elapsed_s=elapsed_s, **fields)
         worker.records.note(report)
-        is_ample = kind is not ev.RunDeclined and worker.queues.length(self.match.slot) >= AMPLE_QUEUE
-        worker.effects.append(
-            Send(report, QUEUE_LINGER_S if is_ample else LINGER_S if kind in _STARTING else 0)
-        )
+        worker.effects.append(Send(report, self._linger_s(report)))
+
+    def _linger_s(self, report: ev.Report) -> float:
+        if isinstance(report, ev.FinalReport):
+            # Any other has waited for its sync already.
+            return self.exit_linger_s if isinstance(report, ev.RunExited) and self.plan.is_remote else 0
+        if self.worker.queues.length(self.match.slot):
+            return 2 * MAX_EXIT_LINGER_S  # It goes with the next exits.
+        return LINGER_S if isinstance(report, _STARTING) else 0
+
+    @property
+    def exit_linger_s(self) -> float:
+        """Half of the work queued for its slot, so the scheduler can add more before that runs out."""
+        queued = self.worker.queues.length(self.match.slot) if self.has_left_its_slot else 0
+        return min(MAX_EXIT_LINGER_S, queued * max(0.0, self.elapsed_s()) / 2)
 
     @cached_property
     def plan(self) -> Plan:

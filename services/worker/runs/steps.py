@@ -18,8 +18,6 @@ MAX_INCOMPLETE_CHECKPOINTS = 3
 DEFERRAL_SLACK_S = 2
 # The job's work is done, so only a removal cuts the sending of its outputs short, and only after this long.
 REMOVAL_PATIENCE_S = 1.0
-# While runs are queued for the slot, nothing waits for this one's report, so many can share a sync.
-SYNC_LINGER_S = 0.03
 
 
 def begin(run: Run, notices: Iterable[Notice] = ()) -> None:
@@ -315,8 +313,7 @@ def _put_on_disk(run: Run, sent: Sent | None) -> None:
         # All of it is in the Object Store.
         _finish(run)
     else:
-        is_followed = run.has_left_its_slot and run.worker.queues.length(run.match.slot) > 0
-        run.enter("syncing", SYNC_LINGER_S if is_followed else 0)
+        run.enter("syncing", run.exit_linger_s)
 
 
 def _sync_failed(run: Run, error: Exception) -> None:
