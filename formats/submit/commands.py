@@ -265,7 +265,7 @@ AMOUNTS = {
     spelling: (command.attribute, command.read)
     for name in (
         *("request_cpus", "request_gpus", "request_memory", "request_disk", "gpus_minimum_memory"),
-        *("max_cpu_time", "max_wall_time", "minimum_runtime", "checkpoint_interval"),
+        *("max_cpu_time", "max_wall_time", "max_stall_time", "minimum_runtime", "checkpoint_interval"),
     )
     if (command := COMMANDS[name]).attribute
     for spelling in (name, command.attribute.lower())
