@@ -19,6 +19,7 @@ from roost.services.model.workflows import Workflows
 
 LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
 NOT_IN_NODES_LOG = (6, 40)
+MAX_CLUSTERS_KNOWN = 2000
 _EXITS = (ev.ExitAccepted, ev.RunExited)
 _NOTES = ("SubmitEventNotes", "SubmitEventUserNotes")
 _WHERE = (*LOG_ATTRIBUTES, "Iwd", "JobUmask")
@@ -37,9 +38,6 @@ class _Log(NamedTuple):
     path: str
     mode: int
     is_nodes_log: bool
-
-
-_NO_LOGS: tuple[int, range, list[_Log]] = 0, range(0), []
 
 
 class Recorder:
@@ -61,7 +59,7 @@ class Recorder:
         # HTCondor logs a hold or a removal after the eviction that it causes.
         self._after_run: dict[tuple[int, int], list[Body]] = {}
         self._last_closed: tuple[Run, float] | None = None
-        self._last_logs = _NO_LOGS
+        self._known_logs: dict[int, tuple[range, list[_Log]]] = {}
         self._position, self._at = 0, 0.0
 
     def before(self, event: ev.Event, position: int, at: float) -> None:
@@ -87,7 +85,7 @@ class Recorder:
             case ev.JobsHeld() if event.code != holds.SUBMITTED_ON_HOLD:
                 self._add_to_all(cluster, event, writing.held(event.reason, event.code, event.subcode))
             case ev.JobsEdited():
-                self._last_logs = _NO_LOGS
+                self._known_logs.pop(cluster.number, None)
             case ev.JobsReleased():
                 self._add_to_all(cluster, event, writing.released(event.reason))
             case ev.JobsRemoved():
@@ -186,13 +184,14 @@ class Recorder:
         return from_ranges(procs) if cluster.may_have(*LOG_ATTRIBUTES) else ()
 
     def _logs(self, cluster: Cluster, proc: int) -> list[_Log]:
-        """Mostly the same for a whole part, so the last part's are kept."""
-        number, procs, logs = self._last_logs
-        if number == cluster.number and proc in procs:
-            return logs
+        """Mostly the same for a whole part, so those of each busy cluster's last part are kept."""
+        if (known := self._known_logs.get(cluster.number)) and proc in known[0]:
+            return known[1]
         logs, part = _logs_of(cluster, proc), cluster.part(proc)
         if part.columns.keys().isdisjoint(_WHERE) and cluster.edited_names.isdisjoint(_WHERE):
-            self._last_logs = cluster.number, range(part.first_proc, part.last_proc + 1), logs
+            if len(self._known_logs) >= MAX_CLUSTERS_KNOWN:
+                self._known_logs.clear()
+            self._known_logs[cluster.number] = range(part.first_proc, part.last_proc + 1), logs
         return logs
 
     def _forget_through(self, position: int) -> None:
