@@ -1,11 +1,12 @@
 """What `why` adds from the views and the kept tails: what a job last wrote and used, and what to change."""
 
+import contextlib
 import re
 from collections import defaultdict
 
 from roost.client import answers, hold_advice, job_output, usage, words
 from roost.client.views import AsyncViews
-from roost.events.errors import RefusedError
+from roost.events.errors import NotNowError, RefusedError
 from roost.formats.lazy_dataclasses import replace
 from roost.protocol.commands import Explanation
 from roost.protocol.connection import Connection
@@ -38,7 +39,8 @@ async def with_details(
     elif job.status == "completed" and job.in_queue:
         notes.append(f"It {how_it_ended(job.exit_code, job.exit_signal)}.")
     if job.starts:
-        found = replace(found, samples=await usage.samples_of(connection, job))
+        with contextlib.suppress(NotNowError):
+            found = replace(found, samples=await usage.samples_of(connection, job))
     if job.status in ("running", "suspended"):
         for use in await usage.current(connection, Selection.of(job.id), None):
             found = replace(found, use=use)
@@ -86,7 +88,9 @@ async def _by_last_line(connection: Connection, group: AlikeFailures, most: int)
         return [failure(None, group.jobs, group.last_runs)]
     cause = re.sub(r", and its stderr ends: .*(?=\. It did not make )", "", cause)
     runs = [(cluster, proc, run) for cluster, proc, run in group.last_runs[:most]]
-    ends = await job_output.kept_ends(connection, runs, "stderr")
+    ends = {}
+    with contextlib.suppress(NotNowError):
+        ends = await job_output.kept_ends(connection, runs, "stderr")
     if not ends:
         return [failure(None, group.jobs, runs)]
     lines = {run: _last_line(end.text) for run, end in ends.items()}
