@@ -16,7 +16,7 @@ from roost.protocol.transfers import Stream
 from roost.services.model.settings.machine import MachineSettings
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
-# A job's home and temporary folder, where it needs them. What it puts there is no output.
+# A job's home and temporary folder, where it needs them. What it puts there is not sent back.
 HOME, TEMPORARY = ".roost-home", ".roost-tmp"
 # The keeper gives each job a pipe with this number, on which it can mark the start of its work.
 MARK_FD = 3

@@ -203,6 +203,13 @@ def test_no_row_is_lost_when_jobs_append_to_a_file_that_they_do_not_see(head):
     assert str(kept[0]) in head.roost("why", job).stdout
 
 
+def test_what_a_job_saves_in_a_home_that_it_was_lent_is_kept(head):
+    lines = "shell = echo r >$HOME/result; echo c >$HOME/.cache\ngetenv = HOME"
+    job = write("job.sub", f"{lines}\n{PLACES['far']}\nqueue")
+    head.finish(cluster := head.client.submit(job, environ={"HOME": os.getcwd()}).cluster)
+    assert [read(path) for path in head.client.fetch(cluster, to="kept")] == ["r\n"]
+
+
 def test_same_metrics_also_after_a_rerun(head):
     script("job.sh", 'echo "metric n=$N" >&"$ROOST_MARK_FD"; exit "$N"')
     write("places.csv", "place\nhead1\nfar\n")

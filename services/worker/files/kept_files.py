@@ -133,7 +133,7 @@ class KeptFiles:
 
 def list_files(scratch: Scratch, cancelled: threading.Event) -> list[KeptFile]:
     found = []
-    for name, status in scratch.made().items():
+    for name, status in (scratch.made() | scratch.made_at_home()).items():
         entries = [trees.Entry("file", scratch / name, name, status)]
         if stat.S_ISLNK(status.st_mode):
             entries = [trees.Entry("link", scratch / name, name, status, os.readlink(scratch / name))]

@@ -51,7 +51,7 @@ def pack(
 
 def leave_all(plan: LocalPlan) -> LeftBehind:
     """For a run of which nothing can be sent, not even the streams."""
-    found = plan.scratch.made().items()
+    found = (plan.scratch.made() | plan.scratch.made_at_home()).items()
     is_empty_stream = {name: not status.st_size for name, status in found if name in SCRATCH_STREAMS.values()}
     made = {
         name: status for name, status in found if _is_worth_keeping(status) and not is_empty_stream.get(name)
@@ -107,7 +107,7 @@ class _Listing:
         scratch = self._plan.scratch
         return {
             name: status
-            for name, status in self._made.items()
+            for name, status in (self._made | scratch.made_at_home()).items()
             if _is_worth_keeping(status) and scratch / name not in self._sent
         }
 

@@ -80,6 +80,10 @@ class Scratch:
         found = _below(self.path, _NOT_THE_JOBS, unlocks=True)
         return {name: status for name, status in found if baseline.get(name) != _fingerprint(status)}
 
+    def made_at_home(self) -> dict[str, os.stat_result]:
+        """What the job put in the home that it was lent. Hidden names there are programs' own caches."""
+        return {f"{HOME}/{name}": status for name, status in _below(self / HOME) if not name.startswith(".")}
+
     def note_left_behind(self, names: list[str]) -> None:
         if names:
             with open(self._left_behind, "w") as file:
