@@ -1,7 +1,9 @@
 """One command as a job: what is submitted for it, and where it may run."""
 
 import os
+import stat
 from collections.abc import Sequence
+from pathlib import Path
 
 from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd, unparse
@@ -11,6 +13,8 @@ from roost.protocol.rows import Machine
 
 # A worker points these at the run's scratch folder unless the job sets them.
 _TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP")
+# The empty list keeps all that the command makes on its machine, for `roost fetch`.
+IN_SCRATCH = {"should_transfer_files": "YES", "transfer_output_files": '""'}
 
 
 def in_place(executable: str, arguments: Sequence[str]) -> dict[str, object]:
@@ -56,6 +60,13 @@ def can_run_in_place(submission: Submission, machines: Sequence[Machine]) -> boo
         and job.evaluate("Requirements", ClassAd.from_stored(machine.attributes)) is True
         for machine in machines
     )
+
+
+def is_shut_out(user: str, machines: Sequence[Machine]) -> bool:
+    """Whether the caller's job could not enter the caller's folder, as root's cannot enter /root."""
+    if user != "root" or not any(machine.attributes.get("KeepsUsersApart") for machine in machines):
+        return False
+    return not all(folder.stat().st_mode & stat.S_IXOTH for folder in (Path.cwd(), *Path.cwd().parents))
 
 
 def _files_named(command: Sequence[str]) -> list[str]:

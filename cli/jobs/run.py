@@ -69,6 +69,9 @@ def run(
             description = running.in_place(_find(command[0]), command[1:])
         else:
             description = running.anywhere(command, inputs or [])
+        if not detach and _is_shared() and running.is_shut_out(client.user, await client.machines()):
+            description |= running.IN_SCRATCH
+            output.note("roost: root's jobs cannot enter this folder, so this one runs in a scratch folder")
         # From here on a signal must not leave a job behind.
         terminal = None if detach else Console(pty)
         submitted = await client.submit(description | wishes)
@@ -86,13 +89,17 @@ def run(
 
 async def _stays_in_place(client: AttachingClient, wishes: dict[str, object]) -> bool:
     """A command may read any file, so only the lack of a machine sends it away, and never a wait for one."""
-    if not (Home().head_file.exists() or Home().login_file.exists()):
+    if not _is_shared():
         return True
     trial = python_values.describe(running.in_place("/bin/sh", []) | wishes, 1, None).rehearse(
         local_context(1)
     )
     machines = await client.machines()
     return not machines or running.can_run_in_place(trial, machines)
+
+
+def _is_shared() -> bool:
+    return Home().head_file.exists() or Home().login_file.exists()
 
 
 def _find(program: str) -> str:

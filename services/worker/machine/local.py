@@ -70,9 +70,9 @@ class LocalMachine:
     def _make_offer(self) -> None:
         # An engine's containers are made by root, or are out of the reach of the run's tag.
         with_engines = not self._tools.deputies.are_processes
-        self._plain_offer = make_offer(
-            self._settings, self._scratch, self._tools.address.domain, with_engines
-        )
+        offer = make_offer(self._settings, self._scratch, self._tools.address.domain, with_engines)
+        apart = {"KeepsUsersApart": True} if self._tools.deputies.are_processes else {}
+        self._plain_offer = with_attributes(offer, ClassAd(apart))
         self._update_offer()
 
     def _update_offer(self) -> None:
