@@ -23,6 +23,7 @@ USUAL = (
     "latency",
     "bulk",
     "graphs",
+    "executor",
     "costs",
     "history",
     "dashboard",

@@ -75,6 +75,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "pool.credentials": ("token", "worker", "login", "logout", "credentials", "revoke"),
     },
     "Workflows": {"workflows.steer": ("dag",)},
+    "Python": {"jobs.executors": ("executor",)},
     "Apps": {"apps.steer": ("app",)},
     "The log": {
         "history.log": ("log", "export", "rebuild"),
@@ -86,6 +87,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
 FAMILIES = {
     "dag": ("Run, steer and look at workflows, from DAGMan's files.", "workflows.steer", "workflows.views"),
     "app": ("Keep instances of a command running, from a TOML file.", "apps.steer", "apps.views"),
+    "executor": ("Look at the calls of Python's executors, and drop their results.", "jobs.executors"),
     "users": ("List the accounts that share the pool, and change their shares.", "pool.users"),
     "cloud": ("Look at the clouds and their VMs, and steer them.", "clouds.views", "clouds.steer"),
     "machine": ("Drain, stop, quarantine and reserve machines.", "pool.machine"),

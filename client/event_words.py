@@ -5,6 +5,7 @@ from datetime import datetime
 
 from roost.client import words
 from roost.protocol.rows import LoggedEvent
+from roost.protocol.selection import merge_ranges
 
 # Shown elsewhere on the line, or too bulky for one. `--json` has them.
 _LEFT_OUT = {"type", "occurred_at", "cluster", "proc", "procs", "run", "shared", "columns", "text", "usage"}
@@ -46,6 +47,18 @@ def _brief(event: LoggedEvent) -> dict[str, object]:
             return data | {"spec": None, "command": data["spec"]["command"]}
         case "instance_asked":
             return {name: data.get(name) for name in ("app", "instance", "version", "replaces")}
+        case "executor_opened":
+            return data | dict.fromkeys(("job", "inherited", "client"))
+        case "calls_submitted" | "calls_started" | "calls_requeued" | "calls_ended" | "calls_forgotten":
+            numbers = data.get("calls") or range(data["first"], data["first"] + len(data["items"]))
+            spans = merge_ranges((number, number) for number in numbers)
+            calls = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+            bulky = ("keys", "items", "pack", "uses", "seconds", "client", "first", "functions")
+            return (
+                data
+                | dict.fromkeys(bulky)
+                | {"calls": calls or None, "attached": len(data.get("attached", ())) or None}
+            )
         case "room_held":
             return data | {"rooms": ",".join(room["machine"] for room in data["rooms"])}
         case "factor_set":

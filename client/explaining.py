@@ -24,6 +24,13 @@ async def why(source: Connection, views: AsyncViews, subject: str) -> Explanatio
         return await app_explaining.why(
             views, job, name if is_node else None, lambda id: why(source, views, id)
         )
+    if job[:1].isalpha():
+        from roost.client.executor import listing
+
+        if of_executor := await listing.why(
+            source, views, source.user, subject, lambda id: why(source, views, id)
+        ):
+            return of_executor
     named = JobRange.parse(job)
     if is_node:
         return await _node(source, views, named.first_cluster, name)

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from roost.formats.classad import Expr, Value
     from roost.formats.submit import Description
     from roost.protocol.diagnosis import CurrentUse, UsageSample
+    from roost.protocol.executors import Call, ExecutorInfo
 
 PROGRESS_EVERY_S = 0.25
 HOLD_UP_EVERY_S = 1
@@ -366,6 +367,24 @@ class AsyncClient(AsyncSharing):
 
         return await fetching.fetch(self._connection, self, jobs, Path(to), run, overwrite)
 
+    async def executors(self) -> Rows["ExecutorInfo"]:
+        """The caller's executors that the pool keeps, or everybody's for an administrator."""
+        from roost.client.executor import listing
+
+        return await listing.kept(self._connection)
+
+    async def calls(self, name: str) -> Rows["Call"]:
+        """The calls of the last executor of that name."""
+        from roost.client.executor import listing
+
+        return await listing.calls(self, name, self.user)
+
+    async def drop_executor(self, name: str, *, owner: str | None = None) -> None:
+        """Delete an executor's stored results, and stop its calls and workers."""
+        from roost.protocol.executors import DropExecutor
+
+        await self._connection.ask(DropExecutor(name, owner))
+
     async def services(self) -> Rows[ServiceInfo]:
         """The pool's processes."""
         rows = json.loads(await self._connection.ask(commands.ListServices()))
@@ -485,4 +504,7 @@ class Client(Sharing):
     advise = blocking(AsyncClient.advise)
     left_behind = blocking(AsyncClient.left_behind)
     fetch = blocking(AsyncClient.fetch)
+    executors = blocking(AsyncClient.executors)
+    calls = blocking(AsyncClient.calls)
+    drop_executor = blocking(AsyncClient.drop_executor)
     services = blocking(AsyncClient.services)

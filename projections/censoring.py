@@ -65,6 +65,7 @@ def _ownership(table: str, source: str, submissions: str) -> tuple[str, str]:
             it.app = (data ->> 'app') AND position >= it.since AND (position >= it.until) IS NOT true
             FOR it IN looked_up.apps
         ])
+        WHEN starts_with(type, 'executor_') OR starts_with(type, 'calls_') THEN (data ->> 'owner') = {_VIEWER}
         WHEN type = 'command_answered' THEN (data ->> 'by') = {_VIEWER}
         ELSE cluster IS NULL OR looked_up.owns_cluster
     END"""
@@ -139,6 +140,8 @@ class LogCensor:
             self._app_owners[event["app"]] = event["owner"]
         if writer == "apps":
             is_own = self._app_owners.get(event["app"]) == self._viewer
+        elif kind.startswith(("executor_", "calls_")):
+            is_own = event["owner"] == self._viewer
         elif kind == "command_answered":
             is_own = event["by"] == self._viewer
         else:

@@ -79,7 +79,7 @@ def fold_jobs(*, runs_are_folded: bool = True, has_edits: bool = True) -> str:
 
 
 def public_views() -> str:
-    return "".join(map(statement, ("views", "cloud_views", "app_views")))
+    return "".join(map(statement, ("views", "cloud_views", "app_views", "call_views")))
 
 
 @cache

@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from roost.protocol import apps, clouds, rows
+from roost.protocol import apps, clouds, executors, rows
 
 
 class Described(NamedTuple):
@@ -90,6 +90,9 @@ TABLES = {
         goodput_s="Of its runs.",
         badput_s="Of its runs.",
         goodput_cpu_hours="Each run's goodput times its cpus.",
+    ),
+    "calls": _described(
+        "Every call that an executor was given, also after its result has gone.", executors.Call
     ),
     "apps": _described("Every app. Of those that had one name in turn, the last.", apps.App),
     "app_versions": _described(

@@ -17,6 +17,11 @@ def sources_name(cluster: int, proc: int, run: int) -> str:
     return f"sources/{cluster}/{proc}/{run}"
 
 
+def piece_name(owner: str, piece: str) -> str:
+    """Of part of a value that an executor stores."""
+    return f"piece/{owner.encode().hex()}/{piece}"
+
+
 def parse_name(name: str) -> tuple[str, list[int]]:
     kind, *numbers = name.split("/")
     return kind, [int(number) for number in numbers if number.isdecimal()]

@@ -62,6 +62,11 @@ RULES_BY_EVENT_TYPE = {
     ),
     # A digest would let a guess at a file's VARS be tested.
     "workflow_loaded": (Rule(rf'("digests":)\{{(?:{_STRING}|[^}}"])+\}}', r"\1{}"),),
+    # A digest would let a guess at a call's arguments or result be tested.
+    **dict.fromkeys(
+        ("calls_submitted", "calls_ended"),
+        (Rule(f'("(?:keys|uses)":){_LIST}', r"\1[]"), Rule(f'("pack":){_STRING}', rf'\1"{HIDDEN}"')),
+    ),
     "script_ended": (Rule(f'("message":){_STRING}', rf'\1"{HIDDEN}"'),),
     "workflow_warned": (Rule(f'("warning":){_STRING}', rf'\1"{HIDDEN}"'),),
     "command_answered": (Rule(rf'("warnings":)\[{_STRING}(?:,{_STRING})*\]', r"\1[]"),),

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from roost.client.apps import AppClient, AsyncAppClient
     from roost.client.clouds import AsyncClouds, Cloud, CloudImage, Clouds, SpotPrice, Vm
     from roost.client.credentials import AsyncCredentials, Credential, Credentials
+    from roost.client.executor.executor import Executor
+    from roost.client.executor.futures import BrokenExecutorError, CallError, WorkerEnd
     from roost.client.fetching import LeftBehind
     from roost.client.job_output import OutputEnd
     from roost.client.job_reruns import RerunResult
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
     from roost.protocol.apps import App, AppChange, AppVersion, Endpoint, Instance
     from roost.protocol.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
     from roost.protocol.diagnosis import CurrentUse, Failure, UsageSample
+    from roost.protocol.executors import Call, ExecutorInfo
     from roost.protocol.rows import (
         Edges,
         Goodput,
@@ -64,6 +67,9 @@ _MODULES = {
     "client.advising": ("Advice", "ResourceAdvice"),
     "client.apps": ("AppClient", "AsyncAppClient"),
     "client.credentials": ("AsyncCredentials", "Credential", "Credentials"),
+    "client.executor.executor": ("Executor",),
+    "client.executor.futures": ("BrokenExecutorError", "CallError", "WorkerEnd"),
+    "protocol.executors": ("Call", "ExecutorInfo"),
     "client.fetching": ("LeftBehind",),
     "client.job_reruns": ("RerunResult",),
     "client.listings": ("Rows", "SqlResult"),
@@ -120,6 +126,13 @@ __all__ = [
     "AsyncOperations",
     "AsyncReplay",
     "AsyncViews",
+    "BrokenExecutorError",
+    "Call",
+    "CallError",
+    "Executor",
+    "ExecutorInfo",
+    "WorkerEnd",
+    "joblib_backend",
     "CheckedDag",
     "Client",
     "Cloud",
@@ -198,6 +211,13 @@ def open_log_async(path: str | os.PathLike[str], *more: str | os.PathLike[str]) 
     from roost.projections.offline import LogFile
 
     return AsyncViews(LogFile(path, *more))
+
+
+def joblib_backend(**options: Any) -> Any:
+    """For `joblib.parallel_config`: a backend that runs tasks on a pool. The options are `Executor`'s."""
+    from roost.client.executor.joblib_backend import Backend
+
+    return Backend(options)
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from distributed import Client, LocalCluster
 
-from benchmarks.measuring import JOB, PAUSE_S, ROUNDS, SLOTS, median_seconds, seconds
+from benchmarks.measuring import JOB, PAUSE_S, ROUNDS, SLOTS, expect, median_seconds, seconds
 from benchmarks.peers.running import Result, arguments, memory_mb, process_tree
 
 
@@ -42,12 +42,21 @@ def bag(client: Client, nodes: int) -> Result:
     return {"seconds": median_seconds(lambda: run_jobs(client, nodes), ROUNDS)}
 
 
+def calls(client: Client, count: int) -> Result:
+    def run() -> None:
+        expect(
+            "the sum", sum(client.gather(client.map(lambda x: x + 1, range(count)))), sum(range(count + 1))
+        )
+
+    return {"seconds": seconds(run)}
+
+
 def footprint(client: Client, _: int) -> Result:
     return {"idle_mb": memory_mb(process_tree(os.getpid()))}
 
 
 def main() -> None:
-    workloads = {each.__name__: each for each in (throughput, latency, chain, bag, footprint)}
+    workloads = {each.__name__: each for each in (throughput, latency, chain, bag, calls, footprint)}
     given = arguments(__doc__, workloads)
     with (
         tempfile.TemporaryDirectory() as folder,

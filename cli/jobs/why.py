@@ -30,6 +30,7 @@ def why(
 
     A workflow's id explains the workflow, and `12:NAME` or `12 NAME` one of its nodes.
     An app's name explains the app, and `web:3` one of its instances.
+    So does an executor's, and `fits:3` one of its calls.
     """
     with Client() as client:
         owner = options.chosen_owner(client, jobs, owner, constraint, every)

@@ -31,6 +31,10 @@ COLOURS = {
     **dict.fromkeys(("degraded", "unhealthy", "unreachable", "deleting"), "yellow"),
     **dict.fromkeys(("stalled", "lost"), "red"),
     "healthy": "green",
+    # Of calls.
+    "returned": "green",
+    "raised": "red",
+    "cancelled": "yellow",
 }
 
 

@@ -6,6 +6,7 @@ from roost.events import models as ev
 from roost.services.model.accounts import Accounts
 from roost.services.model.answers import Answers
 from roost.services.model.claims import Claims
+from roost.services.model.executors import Executors
 from roost.services.model.fleet import Fleet
 from roost.services.model.health import Healths
 from roost.services.model.pool import Pool
@@ -35,6 +36,7 @@ class State:
         self.claims = Claims()
         self.healths = Healths()
         self.fleet = Fleet()
+        self.executors = Executors()
         # When the scheduler's last event was stored, and when it says that it happened.
         self._last_times = 0.0, 0.0
 
@@ -56,6 +58,7 @@ class State:
             self.accounts.before(self.pool, event, at)
             self.claims.before(self.pool, event, self.pool.steady(at))
             self.healths.before(self.pool, event, self.pool.steady(at))
+            self.executors.before(self.pool, event, self.pool.steady(at))
         self.pool.apply(event, at)
 
 

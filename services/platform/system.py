@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -52,6 +53,22 @@ class System:
             return subprocess.Popen(argv, **options)
         with tags.inherited_by_children(tag):
             return subprocess.Popen(argv, **options)
+
+    async def listen(
+        self, folder: Path, name: str, serve: Callable[..., Any], limit: int
+    ) -> asyncio.AbstractServer | None:
+        """On a socket that whoever reaches the folder may use. A simulation gives None."""
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
+        (folder / name).unlink(missing_ok=True)
+        listener, folder_fd = socket.socket(socket.AF_UNIX), os.open(folder, os.O_PATH)
+        try:
+            # By way of a descriptor, since a socket's path may have only 107 bytes.
+            listener.bind(f"/proc/self/fd/{folder_fd}/{name}")
+        finally:
+            os.close(folder_fd)
+        (folder / name).chmod(0o666)
+        return await asyncio.start_unix_server(serve, sock=listener, limit=limit, backlog=socket.SOMAXCONN)
 
     # The rest is made of the above, and needs no replacing.
 

@@ -24,6 +24,7 @@ from roost.services.scheduler.commands import (
     revocation,
     submissions,
 )
+from roost.services.scheduler.executors import dispatcher, nesting
 from roost.services.scheduler.jobs import dependents, instances
 from roost.services.scheduler.jobs.agenda import Agenda
 from roost.services.scheduler.machines import clouds, contact
@@ -73,6 +74,7 @@ class Core(core.Core[State]):
         self.world = World.of(state, settings)
         self.matcher = Matcher(self.world)
         self._early = early_matching.EarlyMatcher(self.world, self.matcher)
+        self.dispatcher = dispatcher.Dispatcher(self.world, state.executors)
         self.victim_cost: preemption.Cost = Run.at_risk_s
         self._lease_s, self._heartbeat_s = lease_s, contact.pace_s(self.pool)
         self._agenda = Agenda(self.pool)
@@ -147,6 +149,8 @@ class Core(core.Core[State]):
         return self._decide(now, *advanced, *of_vms)
 
     def _carry_out(self, request: Request, caller: Caller, now: float) -> Decision:
+        if isinstance(request, dispatcher.COMMANDS):
+            return self._decide(now, self.dispatcher.carry_out(request, caller, now))
         if isinstance(request, commands.BulkSubmit):
             return self._decide(now, self._bulk_submit(request, caller, now))
         if isinstance(request, commands.AddJobs):
@@ -222,7 +226,14 @@ class Core(core.Core[State]):
         forgiven = (event for job in stranded for event in black_holes.forgive([job], now))
         of_vms = clouds.forget(self.world, now), clouds.follow(self.world, now)
         return self._decide(
-            now, *silent, *of_vms, self._apply_policies(now), reserved, forgiven, self._preempt(now)
+            now,
+            *silent,
+            *of_vms,
+            self._apply_policies(now),
+            reserved,
+            forgiven,
+            self.dispatcher.tick(now),
+            self._preempt(now),
         )
 
     def _note_live_values(self, heartbeat: Heartbeat, now: float) -> bool:
@@ -258,6 +269,7 @@ class Core(core.Core[State]):
             yield from instances.queue_asked(self.world, now)
         # A match makes room under max_idle, and a job let in may be matched.
         while True:
+            yield from self.dispatcher.tend(now)
             while self._due:
                 due, self._due = self._due, set()
                 for cluster in filter(None, map(self.pool.clusters.get, sorted(due))):
@@ -271,7 +283,8 @@ class Core(core.Core[State]):
                 yield from black_holes.review(self.world, self.world.healths.with_news.pop(), now)
             yield from self.matcher.matches(now)
             yield from self._early.matches(now)
-            if not self._due:
+            yield from self.dispatcher.lend(now)
+            if not self._due and not self.state.executors.with_news:
                 return
 
     def _advance(self, cluster: Cluster, now: float) -> Iterator[ev.Event]:
@@ -293,7 +306,10 @@ class Core(core.Core[State]):
             run = self.pool.runs[event.cluster, event.proc]
             if not getattr(event, "by_machine", None):
                 decision.effects.append((run.match.machine, event))
-            self._closed_borrowers += [run] if run.lenders and isinstance(event, ev.RunClosed) else []
+            if run.lenders and isinstance(event, ev.RunClosed):
+                self._closed_borrowers += (
+                    [] if nesting.borrows_from_parent(self.state.executors, run) else [run]
+                )
         self.state.apply(event, now)
         backlog = self.matcher.backlog
         for first, last in _changed_procs(event):

@@ -1,4 +1,4 @@
-"""Which objects in the Object Store a job in the queue still needs. Access looks after inputs itself."""
+"""Which objects in the Object Store a job in the queue still needs. Inputs and pieces are swept elsewhere."""
 
 from roost.protocol import object_names
 from roost.services.model.pool import Pool

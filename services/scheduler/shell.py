@@ -28,6 +28,7 @@ from roost.services.runtime.host import Host
 from roost.services.scheduler import garbage
 from roost.services.scheduler.commands import additions, administration, dispatch, submissions
 from roost.services.scheduler.core import CarryOn, ClockStep, Core, Roster, TakeOver, Tick
+from roost.services.scheduler.executors.shell import ExecutorCalls
 from roost.services.scheduler.machines.heartbeats import Heartbeats
 from roost.services.scheduler.queries import explaining, inspecting, waiting
 from roost.services.scheduler.queries.current_use import current_use
@@ -90,6 +91,7 @@ class Scheduler(Decider[State, Core]):
         self._something_ended = asyncio.Event()
         self._garbage_is_likely = asyncio.Event()
         self._has_more_to_do = asyncio.Event()
+        self._executors = ExecutorCalls(self, self._objects, self._require_room, self._garbage_is_likely.set)
 
     def new_core(self, state: State) -> Core:
         # One may have died while no scheduler listened, and a job sent there would wait out its lease.
@@ -124,6 +126,7 @@ class Scheduler(Decider[State, Core]):
         self._orders.put_nowait(effects)
 
     def decided(self, decision: Decision) -> None:
+        self._executors.decided(decision.events)
         if self.core.is_cut_short:
             self._has_more_to_do.set()
         if any(isinstance(event, _ENDINGS) for event in decision.events):
@@ -314,3 +317,4 @@ class Scheduler(Decider[State, Core]):
             unneeded = [name for name in names if not garbage.is_needed(self.core.pool, name)]
             await self.writer.flush()
             await self._objects.delete(*unneeded)
+            await self._executors.sweep(names)

@@ -22,6 +22,8 @@ HOME, TEMPORARY = ".roost-home", ".roost-tmp"
 MARK_FD = 3
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 _STREAM_KINDS: tuple[Literal["output", "error"], ...] = ("output", "error")
+# Added to the path of the scratch folders, it gives that of the folder with the relay's socket.
+RELAY_SUFFIX = ".relay"
 HOSTFILE = ".hostfile"
 JAVA_UNIVERSE = 10
 NO_FILE = "/dev/null"

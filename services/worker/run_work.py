@@ -181,7 +181,8 @@ class RunWork:
 
     async def _inherited(self) -> dict[str, str]:
         try:
-            return await self._tools.remote.objects.environment(self._run.order.environment)
+            inherited = await self._tools.remote.objects.environment(self._run.order.environment)
+            return inherited | self._tools.job_relay.variables(self._run)
         except ObjectError as error:
             raise RunError(
                 f"Cannot fetch the inherited environment: {error}", holds.TRANSFER_INPUT_ERROR

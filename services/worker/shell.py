@@ -109,7 +109,9 @@ class Worker(Service):
         self._machine = LocalMachine(self._tools, self.settings)
         await self._open_log()
         self._keeper = await self._keepers.connect(self._folder)
+        await self._tools.job_relay.open(lambda: self._core.live_runs())
         await self._recover(had_scratch)
+        self._tools.job_relay.has_runs.set()
         self._machine.sense(self._core.live_runs())
         await self.start_listening()
         self.on_reconnect.append(self._note_reconnection)
@@ -135,6 +137,7 @@ class Worker(Service):
             task.cancel()
         await self.system.kill_all({self._machine.script.tag, *map(hooks.tag_for, self._core.live_runs())})
         self._keeper.send("quit")
+        self._tools.job_relay.close()
         self._tools.scratch_space.tidy()
 
     def _handle(self, given: Input) -> None:

@@ -11,6 +11,7 @@ from roost.services.worker.files.group_sync import GroupSync
 from roost.services.worker.files.remote import RemoteFiles
 from roost.services.worker.files.scratch_space import ScratchSpace
 from roost.services.worker.process import starting
+from roost.services.worker.relay import Relay
 
 DEPUTIES_WORK = (inputs, kept_files, outputs, starting, system, tail)
 
@@ -22,6 +23,7 @@ class Tools:
         sees_files = host.settings.shared_files is not False
         self.deputies = deputies = Deputies(host.settings, host.address, sees_files, DEPUTIES_WORK)
         self.scratch_space = ScratchSpace(folder, host.settings.scratch, deputies)
+        self.job_relay = Relay(host, folder, self.scratch_space.path)
         self.group_sync = GroupSync(deputies, host.system)
         self.kept = kept_files.KeptFiles(folder, host.settings, self.scratch_space, deputies, host.system)
         self.run_store = run_store.Sender(lambda: host.bus.connection)

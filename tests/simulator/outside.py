@@ -36,6 +36,9 @@ class PretendedSystem(System):
     def address_towards(self, host):
         return "127.0.0.1"
 
+    async def listen(self, *_):
+        return None
+
     def random_bytes(self, count):
         return self._kernel.random.randbytes(count)
 

@@ -106,7 +106,7 @@ def described(
     for name, values in command.params.items():
         if len(values) != command.count:
             raise RefusedError(f"parameter {name[:80]} has {len(values)} values for {command.count} jobs")
-    shared, columns = _with_default_requests(command, settings)
+    shared, columns = with_default_requests(command, settings)
     return _within_limit(
         ev.JobsDescribed(
             occurred_at=now,
@@ -234,7 +234,7 @@ def _learned_by_node(pool: Pool, cluster: Cluster, proc: int) -> dict[str, Store
     return learned
 
 
-def _with_default_requests(
+def with_default_requests(
     command: commands.Describe, settings: SchedulerSettings
 ) -> tuple[dict[str, Stored], dict[str, list[Stored | None]]]:
     """`DefaultRequests` names those that a job did not state, and the pool's settings give their values."""

@@ -11,7 +11,7 @@ from roost.formats import submit
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.platform.processes import DEFAULT_PATH
 from roost.services.worker.files.scratch import Scratch
-from roost.services.worker.plan import HOME, SCRATCH_STREAMS, Plan
+from roost.services.worker.plan import HOME, RELAY_SUFFIX, SCRATCH_STREAMS, Plan
 from roost.services.worker.process.containers import Container, Wish, container_for
 from roost.services.worker.sessions.orders import terminal_size
 
@@ -89,6 +89,9 @@ class LocalPlan(Plan):
             places = [os.path.join(self.cwd, image), self.in_iwd(image)]
             image = next(filter(os.path.exists, [self.sent_image, *places]), places[-1])
         folders = [(scratch, scratch), (self.cwd, self.cwd), (scratch, self._scratch_inside)]
+        # A scratch folder may be in a folder of its owner's.
+        relays = (f"{Path(scratch).parents[up]}{RELAY_SUFFIX}" for up in (1, 0))
+        folders += [(relay, relay) for relay in relays if os.path.isdir(relay)][:1]
         otherwise = "any" if self.flag("WantContainer") else "apptainer"
         wish = Wish(
             image=image,

@@ -1,0 +1,1 @@
+"""`roost.Executor`: Python functions as calls that a pool runs."""

@@ -1,0 +1,1 @@
+"""Python executors: their calls, and the jobs that run those."""
