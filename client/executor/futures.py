@@ -241,9 +241,9 @@ class Calls:
             changes = Changes(**json.loads(self._link.ask("watch", version=self._version)))
             self.workers = changes.workers
             with self._sending:
-                known = [(self._sent.get(number), *rest) for number, *rest in changes.calls]
+                known = [(self._sent.get(change[0]), change) for change in changes.calls]
             packs: dict[str, list[values.Item]] = {}
-            for future, status, pack, place, reason in known:
+            for future, (_, status, pack, place, reason) in known:
                 if future is None or status == "waiting":
                     continue
                 if status == "running":

@@ -29,7 +29,8 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
         if not self._pool_cpus:
-            with Executor(**self._options | {"name": None}) as probe:
+            unnamed: dict[str, Any] = self._options | {"name": None}
+            with Executor(**unnamed) as probe:
                 self._pool_cpus = probe._pool_cpus
         # With 1, joblib would run the tasks itself.
         return max(2, self._options.get("max_workers") or self._pool_cpus)
@@ -37,7 +38,8 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
     def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
         self.parallel = parallel
         if n_jobs not in (0, 1):
-            self._executor = Executor(**{"max_workers": n_jobs if n_jobs > 0 else None} | self._options)
+            options: dict[str, Any] = {"max_workers": n_jobs if n_jobs > 0 else None} | self._options
+            self._executor = Executor(**options)
             self._pool_cpus = self._executor._pool_cpus or 1
         return self.effective_n_jobs(n_jobs)
 

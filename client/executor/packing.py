@@ -143,13 +143,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         ):
             # Pickle would look for it by name.
             return operator.call, (_Decorator(**value.cache_parameters()), value.__wrapped__)
-        elif isinstance(value, type) and value.__module__ == "__main__":
-            found = functools.reduce(
-                lambda at, name: getattr(at, name, None),
-                value.__qualname__.split("."),
-                sys.modules["__main__"],
-            )  # type: ignore[arg-type, return-value]
-            self.classes |= {value.__qualname__} if found is value else set()  # type: ignore[comparison-overlap]
+        elif isinstance(value, type) and _is_found_in_main(value):
+            self.classes.add(value.__qualname__)
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
             owner = (
@@ -161,6 +156,15 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(value, types.FunctionType) and _imports_any(value.__code__):
             self.modules.add(str(value.__module__).partition(".")[0])
         return reduced
+
+
+def _is_found_in_main(kind: type) -> bool:
+    if kind.__module__ != "__main__":
+        return False
+    found: object = sys.modules["__main__"]
+    for name in kind.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is kind
 
 
 class _Decorator(NamedTuple):

@@ -7,6 +7,7 @@ that watches from a version is told what it has missed, whoever has restarted me
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from roost.events import models as ev
@@ -109,6 +110,9 @@ class Executor:
                 break
             found.append(call)
         return found[::-1]
+
+    def changed_before(self, at: float) -> Iterator[Call]:
+        return takewhile(lambda call: call.changed_at < at, self.calls.values())
 
     def move(self, call: Call, status: CallStatus, at: float) -> None:
         if call.worker:

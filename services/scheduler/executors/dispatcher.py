@@ -118,11 +118,7 @@ class Dispatcher:
                 if steady - executor.used_at > keep_s:
                     yield from workers.drop(pool, executor, "it was not used for as long as it is kept", now)
                 else:
-                    since = steady - keep_s
-                    old = takewhile(
-                        lambda call, since=since: call.changed_at < since, executor.calls.values()
-                    )  # type: ignore[misc]
-                    yield from calls.forget(executor, old, now)
+                    yield from calls.forget(executor, executor.changed_before(steady - keep_s), now)
         self._closed &= {executor.opened.client for executor in live.values()}
         yield from nesting.break_deadlock(self._world, self.executors, now)
 

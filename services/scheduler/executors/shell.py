@@ -160,7 +160,7 @@ class ExecutorCalls:
         changes = requests.Changes(
             version,
             [
-                (call.number, call.status, call.pack and call.pack.pieces[0], call.item, call.reason)
+                (call.number, call.status, call.pack.pieces[0] if call.pack else None, call.item, call.reason)
                 for call in changed[:MAX_CHANGES]
             ],
             [("{}.{}".format(*each.worker), each.reason) for at, each in endings if at <= version][::-1],
