@@ -14,6 +14,10 @@ _SEPARATORS = "\t;,"
 _SAMPLE_ROWS = 50
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+(?:[eE][+-]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
+# With separators of thousands, as in 1,234.5 or 1.234,5. Only beside decimal commas is 1.234 one of them.
+_GROUPED = r"[+-]?[1-9][0-9]{0,2}(?:(?:[,'\xa0\u202f][0-9]{3})+(?:[.,][0-9]+)?|(?:[. ][0-9]{3})+,[0-9]+%s)"
+_GROUPED_BY_DECIMAL = {None: re.compile(_GROUPED % ""), "comma": re.compile(_GROUPED % r"|(?:[. ][0-9]{3})+")}
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"])"?[,;\t ]*', re.IGNORECASE)
 _NOT_IN_NAME = re.compile(r"[^\w.]+")
 _OPTIONS = "Write table(sep=;), header=none, header=N, decimal=comma or trim=false, with commas between"
 
@@ -45,6 +49,8 @@ def table_options(text: str) -> TableOptions | None:
                 chosen = chosen._replace(separator=option.strip()[-1])
             case ["sep", "tab" | "\\t"]:
                 chosen = chosen._replace(separator="\t")
+            case ["sep", ""] if option.endswith(" "):
+                chosen = chosen._replace(separator=" ")
             case ["header", "none"]:
                 chosen = chosen._replace(has_header=False)
             case ["header", count] if re.fullmatch("[0-9]{1,9}", count):
@@ -67,7 +73,11 @@ class Table:
     def __init__(self, lines: list[str], options: TableOptions, source: Place, warnings: Warnings) -> None:
         """`source` is the table's file or, for a table in parentheses, the line of its queue statement."""
         self._lines, self._options, self._source, self._warnings = lines, options, source, warnings
-        self._separator = options.separator or max(_SEPARATORS, key=self._fitness)
+        # Excel takes the separator from such a first line.
+        stated = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
+        if stated:
+            self._lines = ["", *lines[1:]]
+        self._separator = options.separator or (stated[1] if stated else self._likeliest_separator())
 
     def columns(self, names: list[str], is_sliced: bool) -> dict[str, list[str]]:
         """`names` are those that the queue statement gives, if any."""
@@ -93,9 +103,7 @@ class Table:
 
     def _doubt_ends(self, body: list[Row]) -> None:
         """A sheet may begin with units and end with totals, but such a row may also be a job."""
-        has_number = [
-            any(_NUMBER.fullmatch(cell.strip()) for cell in row.cells) for row in body[:_SAMPLE_ROWS]
-        ]
+        has_number = [_has_number(row) for row in body[:_SAMPLE_ROWS]]
         doubts = []
         if len(body) > 2 and not has_number[0] and all(has_number[1:]):
             doubts.append((body[0], "units", "[1:]"))
@@ -122,16 +130,23 @@ class Table:
                 'A quoted cell ends with " just before the separator, and a quote inside it is written ""',
             ) from None
 
+    def _likeliest_separator(self) -> str:
+        separator = max(_SEPARATORS, key=self._fitness)
+        # A sheet of one column has no separators, so its decimal commas are not in quotes.
+        is_one_column = not self._fitness(separator)[0]
+        return ";" if is_one_column and self._options.decimal == "comma" else separator
+
     def _fitness(self, separator: str) -> tuple[bool, bool, int, int]:
         """The right separator cuts the rows alike, from as early a row as any, and into several cells."""
         sample: list[Row] = []
         with suppress(SubmitError):
             for row in islice(self._rows(separator), _SAMPLE_ROWS):
                 sample += [row]
-        widths = [len(row.cells) for row in sample[_below_titles(sample) :]]
+        titles = _below_titles(sample) if self._options.has_header is None else 0
+        widths = [len(row.cells) for row in sample[titles:]]
         if not widths or widths[0] == 1:
             return False, False, 0, int(separator == ",")
-        return True, len(set(widths)) == 1, -_below_titles(sample), widths[0]
+        return True, len(set(widths)) == 1, -titles, widths[0]
 
     def _header_index(self, sample: list[Row], names: list[str]) -> int | None:
         if self._options.has_header is not None:
@@ -146,7 +161,8 @@ class Table:
             raise self._fault(
                 sample[index],
                 f"{self._shown(sample[index])} has a number where a header has a name. Add a header, "
-                "or name the columns as in queue a, b from table(header=none) FILE",
+                "or name the columns as in queue a, b from table(header=none) FILE. "
+                f"If it is the header, write table(header={sample[index].line - 1})",
             )
         return None
 
@@ -176,6 +192,10 @@ class Table:
                     if len(row.cells) < width
                     else f"Put a cell that holds {self._separator!r} in double quotes, or name its column"
                 )
+                if row is body[0] and len(row.cells) > width and not _has_number(row):
+                    fix += f". If this row is the header, write table(header={row.line - 1})"
+                elif self._separator == "," and _DECIMAL_COMMA.fullmatch(",".join(row.cells)):
+                    fix += ". If it is one number, write table(decimal=comma)"
                 raise self._fault(
                     row,
                     f"the row {self._shown(row)} has {len(row.cells)} cell(s), and the table has {width}: "
@@ -187,17 +207,28 @@ class Table:
         values = [cell.strip() for cell in cells] if self._options.trims else list(cells)
         decimal = self._options.decimal
         if decimal == "comma":
-            return [each.replace(",", ".") if _DECIMAL_COMMA.fullmatch(each) else each for each in values]
-        if decimal is None and self._separator != "," and "," in "".join(values):
-            for row, value in zip(body, values, strict=True):
-                if _DECIMAL_COMMA.fullmatch(value):
-                    message = (
-                        f"jobs get {show(value)} with its comma. If it is a number, "
-                        "write table(decimal=comma) to give them a point; if not, table(decimal=point)"
-                    )
-                    self._warnings.add(self._place(row), message, topic="decimal comma")
-                    break
+            values = [each.replace(",", ".") if _DECIMAL_COMMA.fullmatch(each) else each for each in values]
+        elif decimal is None and (value := next(filter(_DECIMAL_COMMA.fullmatch, values), None)):
+            self._doubt_comma(value, body[values.index(value)])
+        grouped = _GROUPED_BY_DECIMAL.get(decimal)
+        if grouped and (value := next(filter(grouped.fullmatch, values), None)):
+            message = (
+                f"jobs get {show(value)} as it is. "
+                "If it is a number, save the table without separators of thousands"
+            )
+            self._warnings.add(self._place(body[values.index(value)]), message, topic="thousands")
         return values
+
+    def _doubt_comma(self, value: str, row: Row) -> None:
+        """Many programs read 0,5 as 0, but it may also be a list."""
+        message = (
+            f"{show(value)} may have a decimal comma. Write table(decimal=comma) to give jobs a point "
+            "in its place, or table(decimal=point) to leave it"
+        )
+        # Spreadsheets use semicolons where the comma is decimal. A file for HTCondor would have to say sep=;.
+        if self._separator == ";" and not self._options.separator:
+            raise self._fault(row, message)
+        self._warnings.add(self._place(row), message, topic="decimal comma")
 
     def _shown(self, row: Row) -> str:
         return show(self._lines[row.line - 1])
@@ -211,13 +242,17 @@ class Table:
 
 def _below_titles(rows: list[Row]) -> int:
     """The index of the first row that is no title or comment. In a table of one column, none is a title."""
-    for index, (_, cells) in enumerate(rows):
-        filled = [cell for cell in cells if cell.strip()]
-        is_comment = cells[0].startswith("# ") and len(cells) != len(rows[-1].cells)
+    for index, row in enumerate(rows):
+        filled = [cell for cell in row.cells if cell.strip()]
+        is_comment = row.cells[0].startswith("# ") and len(row.cells) != len(rows[-1].cells)
         if len(filled) > 1 and not is_comment:
-            is_data = any(_NUMBER.fullmatch(cell.strip()) for cell in filled)
-            return 0 if is_data else index
+            is_wide_below = any(len(below.cells) > 1 for below in rows[index + 1 :])
+            return index if is_wide_below and not _has_number(row) else 0
     return 0
+
+
+def _has_number(row: Row) -> bool:
+    return any(_NUMBER.fullmatch(cell.strip()) for cell in row.cells)
 
 
 def _name(heading: str) -> str:

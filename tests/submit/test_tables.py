@@ -33,6 +33,7 @@ def params(submission):
         "model\tlearning-rate\nrandom forest\t0.1\na, b; c\t2\n",
         ' model , learning rate \n random forest\xa0, 0.1\n "a, b; c",2 \n',
         '\nMy sweep,,,\n,,,\n,model,learning rate,\n,random forest,0.1,\n,"a, b; c",2,\n',
+        "sep=|\nmodel|learning rate\nrandom forest|0.1\na, b; c|2\n",
         'sep=;\n# by hand, in March; twice; again\nmodel;learning rate\nrandom forest;0.1\n"a, b; c";2\n',
     ],
 )
@@ -55,6 +56,8 @@ def test_a_table_reads_the_same_however_it_was_saved(table, text):
         ("from table (\na,b\nx y,2\n)", "", ["x y|2|0"]),
         ("from table cat t.csv |", "a,b\nx,2\n", ["x|2|0"]),
         ("from table(sep=|) t.csv", "a|b\nx,1|2\n", ["x,1|2|0"]),
+        ("from table(sep= ) t.csv", "a b\nx,1 2\n", ["x,1|2|0"]),
+        ("from table(sep=;) t.csv", "a;b\nx;0,5\n", ["x|0,5|0"]),
         ("from table(header=1,skip=1) t.csv", "junk\na,b\nx,2\ny,3\n", ["x|2|0", "y|3|1"]),
         ("from table(header=1, skip=2) t.csv", "junk\na,b\nx,2\ny,3\n", ["y|3|0"]),
         ("a,b from table(header=none) t.csv", "p,q\nx,2\n", ["p|q|0", "x|2|1"]),
@@ -76,7 +79,10 @@ def test_a_file_written_for_htcondor_means_the_same(table, queue, text, values):
         ("from table t.csv", "a,b\n1,2\nx,y,z\n", r"t.csv:3: .* has 3 cell.*in double quotes"),
         ("from table t.csv", "a,b,A\n1,2,3\n", "t.csv:1: two columns are named A"),
         ("from table t.csv", 'a,b\n1,2\n"x,2\n3,4\n', "t.csv:3: cannot read the row"),
-        ("from table t.csv", "x,1\ny,2\n", r"t.csv:1: .* Add a header"),
+        ("from table t.csv", "x,1\ny,2\n", r"t.csv:1: .* Add a header.*header=0"),
+        ("from table t.csv", "Sweep,March\n\na,b,c\n1,2,3\n", r"t.csv:3: .* is the header.*header=2"),
+        ("from table t.csv", "a;b\n1;x\n0,5;y\n", r"t.csv:3: '0,5' may have a decimal comma.*decimal=comma"),
+        ("from table t.csv", "a\n1\n0,5\n", r"t.csv:3: .* If it is one number.*decimal=comma"),
         ("a,b from table t.csv", "x,y\nz,w\n", r"t.csv:1: .* no column a.*header=none"),
         ("from table t.csv", "aa,b\n1,2\n", r"job.sub:2: \$\(a\) names no .* of t.csv.*'aa, b'"),
         ("from table(heading=1) t.csv", "a\n1\n", "job.sub:3: 'heading=1' is not an option"),
@@ -101,11 +107,43 @@ def test_a_file_may_still_be_called_table(tmp_path, expand):
 
 
 def test_what_may_not_be_meant_is_left_as_it_is_and_named(table):
-    text = ";a;b\n;;mm\n0;0,5;1\n1;2;2\n"
+    text = ',a,b\n,,mm\n0,"0,5",1\n1,2,2\n'
     assert [warning.split(": ")[0] for warning in table(text).warnings] == ["t.csv:2", "t.csv:1", "t.csv:3"]
     assert params(table(text))["a"] == ["", "0,5", "2"]
     assert params(table(text, "from table(decimal=comma) [1:] t.csv"))["a"] == ["0.5", "2"]
     assert "looks like totals" in table("a,b\nx,1\nTotal,1\n").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "text", "values"),
+    [
+        ("", "a\nx\ny;z\n", ["x", "y;z"]),
+        ("", "a\nx\ty\nz\n", ["x\ty", "z"]),
+        ("", "sep=;\na\nx,y\n", ["x,y"]),
+        ("(header=0)", "a\nw;x\ny;z\n", ["w;x", "y;z"]),
+        ("(decimal=comma)", "a\n0,5\n2\n", ["0.5", "2"]),
+    ],
+)
+def test_a_table_of_one_column_loses_no_row_as_a_title(table, options, text, values):
+    assert params(table(text, f"from table{options} t.csv")) == {"a": values}
+
+
+@pytest.mark.parametrize(
+    ("options", "cell", "is_named"),
+    [
+        ("", "1,234.5", True),
+        ("", "2\xa0000", True),
+        ("", "1.234", False),
+        ("", "192.168.100.200", False),
+        ("(decimal=comma)", "1.234,5", True),
+        ("(decimal=comma)", "2.000", True),
+        ("(decimal=point)", "100,200,300", False),
+    ],
+)
+def test_separators_of_thousands_are_named(table, options, cell, is_named):
+    submission = table(f"a;b\nx;{cell}\n", f"from table{options} t.csv")
+    assert params(submission)["b"] == [cell]
+    assert ["thousands" in warning for warning in submission.warnings] == [True] * is_named
 
 
 def test_each_job_has_the_parameters_of_its_own_queue_statement(expand):
