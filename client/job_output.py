@@ -15,6 +15,7 @@ from roost.protocol.connection import Connection
 from roost.protocol.diagnosis import KeptTails, ReadTails, RunId
 from roost.protocol.rows import Job
 from roost.protocol.selection import JobRange
+from roost.protocol.sessions import ATTACHED_ATTRIBUTE
 
 STREAMS = {"stdout": ("Out", "output"), "stderr": ("Err", "error")}
 
@@ -101,8 +102,10 @@ def may_read(connection: Connection, job: Job) -> bool:
 
 async def path_of(views: AsyncViews, job: str, file: str) -> str:
     """Where a stream, or a file of the job's folder, is once it has landed."""
-    [ad] = await views.ads(job, scope="all", attributes=["Iwd", "Out", "Err"])
+    [ad] = await views.ads(job, scope="all", attributes=["Iwd", "Out", "Err", ATTACHED_ATTRIBUTE])
     if file in STREAMS:
+        if ATTACHED_ATTRIBUTE in ad:
+            raise RefusedError(f"the {file} of job {job} goes only to the terminal or pipe that started it")
         attribute, command = STREAMS[file]
         if not isinstance(name := ad.evaluate(attribute), str) or name in ("", os.devnull):
             raise RefusedError(f"job {job} throws its {file} away; submit it with `{command} = FILE`")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from roost.client import answers, submitting
+from roost.client import answers, submitting, withheld
 from roost.client.submitting import NothingToSubmitError
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
@@ -36,6 +36,11 @@ _ATTEMPTS = f"""
         status = 'held' AND (cluster, proc, runs) IN (
             SELECT cluster, proc, run FROM events
             WHERE type = 'outputs_failed' AND (data ->> 'outputs') = 'kept'
+        ),
+        status = 'held' AND starts_with(hold_reason, 'It was to run after '),
+        (
+            SELECT any_value(data -> 'after')::BIGINT[][] FROM events
+            WHERE type = 'cluster_reserved' AND events.cluster = first_place[1]
         )
     FROM attempts
 """
@@ -65,6 +70,9 @@ class _Attempt(NamedTuple):
     stopped_by_user: bool | None
     inherits: bool
     has_outputs_waiting: bool
+    is_held_for_others: bool | None
+    awaited: list[list[int]] | None
+    """The ranges of jobs that the first attempt was to run after."""
 
     @property
     def id(self) -> str:
@@ -80,6 +88,8 @@ async def rerun(
     environ: Mapping[str, str] | None,
 ) -> RerunResult:
     attempts, warnings = await _choose(connection, selection, failed)
+    if not failed:
+        warnings += withheld.warnings(await AsyncViews(connection).sql(withheld.query(selection.ranges)))
     ads = await _ads(connection, attempts)
     _check_kinds(attempts, ads)
     for attempt, ad in zip(attempts, ads, strict=True):
@@ -108,19 +118,21 @@ async def _choose(
         f"{_ATTEMPTS} WHERE {wanted} ORDER BY first_place", None, selection=selection
     )
     _, *rows = await answers.all_lines(connection, request)
-    held = [attempt for row in rows if (attempt := _Attempt(*row)).status == "held"]
+    attempts = [_Attempt(*row) for row in rows]
+    held = [attempt for attempt in attempts if attempt.status == "held"]
     stopping = {
         (run.cluster, run.proc)
         for ranges in _ranges(held)
         for run in await AsyncViews(connection).runs(ranges, live=True)
     }
     chosen, left_out, examples = [], Counter[str](), dict[str, str]()
-    for attempt in map(_Attempt._make, rows):
+    followers = _followers(attempts)
+    for attempt in attempts:
         if attempt.owner != connection.user:
             raise RefusedError(f"job {attempt.id} belongs to {attempt.owner}, who alone can rerun it")
         if attempt.workflow is not None:
             raise RefusedError(f"job {attempt.id} is a node's. Use `roost dag rerun {attempt.workflow}`")
-        if not (obstacle := _obstacle(attempt, failed, attempt[:2] in stopping)):
+        if not (obstacle := _obstacle(attempt, failed, attempt[:2] in stopping, attempt.id in followers)):
             chosen.append(attempt)
         elif failed:
             left_out[obstacle] += 1
@@ -134,7 +146,28 @@ async def _choose(
     return chosen, warnings
 
 
-def _obstacle(attempt: _Attempt, failed: bool, is_stopping: bool) -> str | None:
+def _followers(attempts: list[_Attempt]) -> set[str]:
+    """Those that were to run after others of them. In one cluster they would run side by side."""
+    waiting = defaultdict(list)
+    for attempt in attempts:
+        for awaited in attempt.awaited or ():
+            waiting[JobRange(*awaited)].append(attempt.id)
+    if not waiting:
+        return set()
+    jobs = [JobRange.parse(name) for attempt in attempts for name in {attempt.id, attempt.first_id}]
+    return {
+        name
+        for awaited, names in waiting.items()
+        if any(
+            awaited.first_cluster <= job.first_cluster <= awaited.last_cluster
+            and awaited.first_proc <= job.first_proc <= awaited.last_proc
+            for job in jobs
+        )
+        for name in names
+    }
+
+
+def _obstacle(attempt: _Attempt, failed: bool, is_stopping: bool, is_follower: bool) -> str | None:
     if attempt.status not in ("completed", "removed", "held") or is_stopping:
         return "has not ended, and two jobs would write its outputs. Wait for it, or remove it"
     if attempt.status == "held" and attempt.checkpoints:
@@ -144,6 +177,10 @@ def _obstacle(attempt: _Attempt, failed: bool, is_stopping: bool) -> str | None:
         )
     if attempt.has_outputs_waiting:
         return "is done, but its outputs could not land. Mend that, and `roost release` delivers them"
+    if attempt.is_held_for_others:
+        return "was to run after a job that failed. Once that is made good, `roost release` starts it"
+    if is_follower:
+        return "was to run after another of these jobs. Rerun that one first, and this one when it has ended"
     if failed and attempt.stopped_by_user:
         return "did not fail, but was held or removed by a user. To rerun it, name it without --failed"
     return None
@@ -171,6 +208,10 @@ def _check_kinds(attempts: list[_Attempt], ads: list[dict[str, Any]]) -> None:
     for attempt, ad in zip(attempts, ads, strict=True):
         if "RoostApp" in ad:
             raise RefusedError(f"job {attempt.id} is an app's. Use `roost app restart {ad['RoostApp']}`")
+        if "RoostExecutor" in ad:
+            raise RefusedError(
+                f"job {attempt.id} is a worker of an executor, which starts its own. Run its program again"
+            )
         if ATTACHED_ATTRIBUTE in ad:
             raise RefusedError(f"job {attempt.id} was attached to a terminal or pipe. Run its command again")
         if ad.get("JobUniverse") == PARALLEL and not (is_one_cluster and len(attempts) == ad.get("MaxHosts")):

@@ -12,8 +12,8 @@ MAX_COLUMNS = 1000
 
 # The columns of `jobs` that the results or a rerun need.
 _OF_ATTEMPTS = """
-    cluster, proc, owner, status, succeeded, exit_code, hold_code, remove_reason, runs, checkpoints,
-    run_time_s, peak_memory_kb, workflow, node, params, rerun_of, description
+    cluster, proc, owner, status, succeeded, exit_code, hold_code, hold_reason, remove_reason, runs,
+    checkpoints, run_time_s, peak_memory_kb, workflow, node, params, rerun_of, description
 """
 _BEFORE = {"job": "job", "node": "node"}
 _AFTER = {

@@ -9,7 +9,9 @@ from roost.cli import options
 from roost.cli.jobs.assignments import assignments
 from roost.cli.jobs.wait import MAX_NAMED, wait_for
 from roost.cli.terminal import output, query_results
+from roost.client import withheld
 from roost.client.pool import Client
+from roost.protocol.selection import JobRange
 
 NamedJobs = Annotated[
     list[str],
@@ -43,6 +45,7 @@ def results(
     moment, chosen = options.moment(at), query_results.chosen_format(format, as_json)
     with options.views(file) as source:
         options.require_known(source, jobs, moment)
+        output.warn(*withheld.warnings(source.sql(withheld.query(map(JobRange.parse, jobs)), at=moment)))
         asked: dict[str, Any] = {
             "owner": owner,
             "constraint": constraint,

@@ -94,6 +94,49 @@ def test_a_rerun_loses_no_work_and_doubles_none(pool):
         pool.client.rerun(cluster)
 
 
+def test_a_rerun_starts_no_job_before_one_that_it_was_to_follow(pool):
+    script("first.sh", "until [[ -e go ]]; do sleep 0.02; done; [[ -e mended ]]")
+    first = pool.submit("executable = first.sh\nqueue")
+    second = pool.client.submit({"executable": "/bin/false"}, after=first).cluster
+    write("go", "")
+    pool.finish(first)
+    until(lambda: pool.client.jobs(second)[0].status == "held")
+    with pytest.raises(roost.RefusedError, match=r"after a job that failed.*roost release"):
+        pool.client.rerun(second)
+
+    pool.client.release(second)
+    pool.finish(second)
+    write("mended", "")
+    rerun = pool.client.rerun([first, second], failed=True)
+    assert rerun.jobs == (f"{first}.0",)
+    assert f"Job {second}.0 was to run after another of these jobs" in rerun.warnings[0]
+    pool.finish(rerun.cluster)
+    assert pool.client.rerun([first, second], failed=True).jobs == (f"{second}.0",)
+
+
+def test_jobs_that_never_entered_the_queue_are_not_left_out_in_silence(pool):
+    cluster = pool.submit("executable = /bin/true\nhold = true\nmax_materialize = 2\nqueue 5")
+    pool.client.remove(cluster)
+    warning = f"3 more job(s) of cluster {cluster} have not entered the queue"
+    assert warning in pool.roost("results", cluster).stderr
+    assert warning in pool.client.rerun(cluster).warnings[0]
+
+
+def test_a_job_that_served_a_program_or_a_terminal_is_not_rerun(pool):
+    with roost.Executor() as executor:
+        assert executor.submit(abs, -1).result() == 1
+    worker = pool.client.jobs(constraint="RoostExecutor isnt undefined")[-1].cluster
+    pool.finish(worker)
+    with pytest.raises(roost.RefusedError, match="is a worker of an executor"):
+        pool.client.rerun(worker)
+
+    assert pool.roost("run", "--", "false", check=False).returncode == 1
+    attached = pool.client.jobs(constraint="AttachedTo isnt undefined")[-1].id
+    with pytest.raises(roost.RefusedError, match="Run its command again"):
+        pool.client.rerun(attached)
+    assert "only to the terminal or pipe" in pool.client.why(attached).reason
+
+
 def test_report_reaches_the_pool_from_a_child_whose_descriptor_is_another_file(pool):
     child = "import roost; own = open('own', 'w'); assert own.fileno() == 3; roost.report({'a b': 2}, c='x')"
     parent = (
