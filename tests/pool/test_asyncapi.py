@@ -28,7 +28,8 @@ def test_every_request_has_one_handler():
 
     answered = [each.removesuffix(".{machine}") for each in addresses() if each.startswith("roost.")]
     # A worker's subjects end in its machine's name.
-    known = {re.sub(r"^(roost\.worker\.\w+)\..*", r"\1", each) for each in subjects(calls.Request) if each}
+    worker = re.compile(r"^(roost\.worker\.(session\.)?\w+).*")
+    known = {worker.sub(r"\1", each) for each in subjects(calls.Request) if each}
     assert sorted(answered) == sorted(known)
 
 
