@@ -1,11 +1,13 @@
 """`client.app`: starting and steering apps. The views of the client show them."""
 
+import contextlib
 import json
 import os
 from typing import TYPE_CHECKING
 
 from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
+from roost.client.progress import ProgressBar
 from roost.events.errors import WaitTimeoutError
 from roost.formats.lazy_dataclasses import replace
 from roost.protocol import waiting
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 # The events after which an app may have settled.
 _NEWS = ("app_scaled", "app_update_done", "app_update_stalled", "app_deleted", "instance_changed")
+REDRAW_EVERY_S = 1
 
 
 class AsyncAppClient:
@@ -55,21 +58,29 @@ class AsyncAppClient:
         """Stop every instance. Once they are gone, the name is free."""
         return await self._change(ChangeApp("delete", name))
 
-    async def wait(self, name: str, *, timeout_s: float | None = None) -> App:
+    async def wait(self, name: str, *, timeout_s: float | None = None, progress: bool = True) -> App:
         """Wait until the app has just the wanted instances, all healthy, or is stalled or deleted."""
         try:
             async with waiting.timeout(timeout_s):
-                while True:
-                    position = await self._views.position()
-                    if _has_settled(app := await self._views.app_status(name)):
-                        return app
-                    async for _ in self._views.events(types=_NEWS, after=position, limit=1, follow=True):
-                        pass
+                with ProgressBar(name, enabled=progress) as bar:
+                    return await self._follow(name, bar)
         except TimeoutError:
             app = await self._views.app_status(name)
             raise WaitTimeoutError(
                 f"after {timeout_s:g} s, {name} is {app.status}, with {app.healthy} of {app.wanted} healthy"
             ) from None
+
+    async def _follow(self, name: str, bar: ProgressBar) -> App:
+        while True:
+            position = await self._views.position()
+            app = await self._views.app_status(name)
+            bar.update(min(app.healthy, app.wanted), app.wanted, app.status)
+            if _has_settled(app):
+                return app
+            with contextlib.suppress(TimeoutError):
+                async with waiting.timeout(REDRAW_EVERY_S if bar.is_watched else None):
+                    async for _ in self._views.events(types=_NEWS, after=position, limit=1, follow=True):
+                        pass
 
     async def _change(self, request: ChangeApp) -> AppChange:
         return AppChange(**json.loads(await self._source.ask(request)))

@@ -39,6 +39,10 @@ class ProgressBar:
         self.close()
 
     @property
+    def is_watched(self) -> bool:
+        return self._place is not None
+
+    @property
     def is_due(self) -> bool:
         """Whether an `update` would be drawn now, for a caller whose counts are costly to get."""
         return self._place is not None and time.monotonic() >= self._due_at

@@ -102,7 +102,7 @@ def _change(make: Callable[[AppClient], AppChange], wait: bool, timeout: str | N
 
 
 def _wait(client: Client, name: str, timeout_s: float | None, quiet: bool = False) -> None:
-    app = client.app.wait(name, timeout_s=timeout_s)
+    app = client.app.wait(name, timeout_s=timeout_s, progress=not quiet)
     if app.status == "stalled":
         first, *rest = app_explaining.summary(app)
         output.fail("\n".join([f"{name} is stalled. {first}", *rest]))

@@ -45,6 +45,20 @@ def test_a_workflow_counts_its_nodes(pool):
         terminal.expect("3/3.*held: 0")
 
 
+def test_an_app_counts_its_healthy_instances(pool):
+    health = f'health = {{ command = "test -e {os.getcwd()}/go", interval = 0.2 }}'
+    write("app.toml", f'name = "slow"\ncommand = "sleep 600"\n{health}\n')
+    pool.client.app.apply("app.toml")
+    program = f"{AT_ONCE}import roost; print('it is', roost.Client().app.wait('slow').status)"
+    try:
+        with Terminal(sys.executable, "-c", program) as terminal:
+            terminal.expect("0/1[^\r]*slow: ")
+            Path("go").touch()
+            terminal.expect("it is healthy")
+    finally:
+        pool.client.app.delete("slow")
+
+
 def test_the_bar_and_the_wait_go_on_while_the_views_are_away(make_pool):
     pool = make_pool(split_services=True)
     write("job.sub", f"{UNTIL_GO}{IN_PLACE}queue\n")
