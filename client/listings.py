@@ -81,7 +81,7 @@ class Rows(Tabular, list[Row]):
 
 @dataclass(frozen=True)
 class SqlResult(Tabular):
-    """Times and dates are Python's; other values are as in JSON."""
+    """Times, dates, NaN and infinities are Python's; other values are as in JSON."""
 
     columns: list[Column]
     rows: list[tuple[Any, ...]]

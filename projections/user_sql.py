@@ -139,14 +139,16 @@ def _quote_at(query: str) -> str:
 def _write_lists(result: DuckDBPyRelation, file: BinaryIO) -> None:
     columns = [Column(name, str(kind)) for name, kind in zip(result.columns, result.types, strict=True)]
     file.write(calls.encode(columns) + b"\n")
-    for rows in _texts(result, f"json_array({', '.join(_json_values(result))})"):
+    # DuckDB writes NaN and Infinity, which JSON lacks. This format is the client's, and Python reads them.
+    values = _json_values(result, finite_only=False)
+    for rows in _texts(result, f"json_array({', '.join(values)})"):
         file.write("\n".join([*rows, ""]).encode())
 
 
 def _write_objects(result: DuckDBPyRelation, file: BinaryIO) -> None:
     pairs = (
         f"{literal(name)}, {value}"
-        for name, value in zip(_distinct(result.columns), _json_values(result), strict=True)
+        for name, value in zip(_distinct(result.columns), _json_values(result, finite_only=True), strict=True)
     )
     file.write(b"[")
     for number, rows in enumerate(_texts(result, f"json_object({', '.join(pairs)})")):
@@ -172,11 +174,10 @@ def _distinct(names: list[str]) -> list[str]:
     return list(given)
 
 
-def _json_values(result: DuckDBPyRelation) -> Iterator[str]:
+def _json_values(result: DuckDBPyRelation, finite_only: bool) -> Iterator[str]:
     for number, kind in enumerate(result.types, 1):
         value = f"#{number}"
-        if kind.id in ("float", "double"):
-            # JSON has no infinity and no NaN.
+        if finite_only and kind.id in ("float", "double"):
             yield f"CASE WHEN isfinite({value}) THEN {value} END"
         elif kind.id == "timestamp with time zone":
             yield f"CASE WHEN isfinite({value}) THEN strftime({value}::TIMESTAMP, {_ISO_8601}) END"

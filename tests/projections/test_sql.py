@@ -94,10 +94,10 @@ def test_a_query_past_a_limit_is_refused(views):
 
 def test_values_keep_their_types(views):
     result = views.sql(
-        "SELECT min(at), DATE '2030-01-02', 1.5, [1], {'a': 'b\n'}, NULL, 'nan'::DOUBLE FROM events"
+        "SELECT min(at), DATE '2030-01-02', 1.5, [1], {'a': 'b\n'}, NULL, '-inf'::DOUBLE FROM events"
     )
     assert result.rows == [
-        (datetime.fromtimestamp(EPOCH, UTC), date(2030, 1, 2), 1.5, [1], {"a": "b\n"}, None, None)
+        (datetime.fromtimestamp(EPOCH, UTC), date(2030, 1, 2), 1.5, [1], {"a": "b\n"}, None, -float("inf"))
     ]
     assert views.sql("SELECT count(*) AS n FROM events", at=7).rows == [(7,)]
 

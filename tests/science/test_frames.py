@@ -70,6 +70,17 @@ def test_sql_keeps_its_types_whatever_the_rows(pool, kept):
         assert pandas.iloc[0].tolist() == [pd.Timestamp(it) if type(it) is date else it for it in values]
 
 
+def test_nan_and_infinities_are_not_nulls(pool):
+    result = pool.client.sql(
+        "SELECT x::DOUBLE AS x, [x::FLOAT] AS xs FROM unnest(['nan', 'inf', '-inf', NULL]) t(x)"
+    )
+    pandas, polars, arrow = three(result)
+    assert str(polars["x"].to_list()) == str(arrow["x"].to_pylist()) == "[nan, inf, -inf, None]"
+    assert str(pandas.x.tolist()) == "[nan, inf, -inf, nan]"
+    assert str(polars["xs"].to_list()) == "[[nan], [inf], [-inf], [None]]"
+    assert "-inf" in result._repr_html_()
+
+
 def test_json_and_maps(pool):
     query = """SELECT '{"a": [1]}'::JSON AS j, '"1"'::JSON AS s, MAP {3: 0.5} AS m, MAP {} AS e, NULL AS n"""
     pandas, polars, arrow = three(pool.client.sql(query))
