@@ -5,7 +5,7 @@ A *pack* is a piece with the arguments or the results of several calls.
 """
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.calls import Request
@@ -127,11 +127,19 @@ class WatchCalls(ExecutorRequest):
     version: int
 
 
+class Change(NamedTuple):
+    call: int
+    status: CallStatus
+    pack: str | None
+    place: int
+    """In the pack."""
+    reason: str | None
+
+
 @dataclass(frozen=True)
 class Changes:
     version: int
-    calls: list[tuple[int, CallStatus, str | None, int, str | None]]
-    """Each one's number, status, pack, place in that, and reason."""
+    calls: list[Change]
     ended_workers: list[tuple[str, str | None]]
     workers: list[str]
     """Those that run."""

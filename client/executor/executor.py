@@ -1,20 +1,21 @@
 """`Executor`."""
 
-import atexit
 import concurrent.futures
 import itertools
 import json
 import os
 import threading
 import time
+import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
 from roost.client import answers
 from roost.client.executor import worker_job
-from roost.client.executor.futures import CallFuture, Calls, WorkerEnd
+from roost.client.executor.calls import Calls
+from roost.client.executor.futures import CallFuture, WorkerEnd
 from roost.client.executor.link import Link
 from roost.client.executor.own_modules import OwnModules
 from roost.client.executor.packing import Packed, Packer
@@ -27,8 +28,8 @@ from roost.protocol.executors import Opened
 T = TypeVar("T")
 Arguments = ParamSpec("Arguments")
 
-# Iterating over one of these runs none of the caller's code, which might change an argument meanwhile.
-_INERT = (list, tuple, range, itertools.repeat)
+# Unlike a generator, one of these does not change what it gave before, or what the function uses.
+_INERT = (Collection, itertools.repeat, itertools.product, itertools.combinations, itertools.permutations)
 
 
 class Executor(concurrent.futures.Executor):
@@ -63,14 +64,20 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("max_workers must be greater than 0")
         if retries < 0:
             raise ValueError("retries must not be negative")
-        wishes = {"request_cpus": cpus, "request_memory": memory, "request_disk": disk, "request_gpus": gpus}
-        asked = {**wishes, "max_wall_time": time, "container_image": container}
-        given = {key: value for key, value in asked.items() if value is not None}
-        self._link = link = Link(home)
+        resources = {
+            "request_cpus": cpus,
+            "request_memory": memory,
+            "request_disk": disk,
+            "request_gpus": gpus,
+            "max_wall_time": time,
+            "container_image": container,
+        }
+        given = {key: value for key, value in resources.items() if value is not None}
+        self._link = Link(home)
         job, host, warnings = worker_job.describe(
-            {**given, **(commands or {}), **more_commands}, python, link.home, link.is_relayed
+            {**given, **(commands or {}), **more_commands}, python, self._link.home, self._link.is_relayed
         )
-        answer = link.ask(
+        answer = self._link.ask(
             "open",
             name=name,
             submit_host=host,
@@ -80,20 +87,22 @@ class Executor(concurrent.futures.Executor):
             retries=retries,
             keep_s=_seconds(keep),
         )
-        opened = Opened(**json.loads(answer))
-        answers.warn(*warnings, *opened.warnings)
-        link.executor, self._name, self._pool_cpus = opened.executor, opened.name, opened.cpus
-        self._interpreter, self._is_named = job.inherited[worker_job.INTERPRETER_VARIABLE], name is not None
-        self._modules, self._progress, self._pid = OwnModules(), progress, os.getpid()
-        self._repeats: Counter[str] = Counter()
+        self._opened = Opened(**json.loads(answer))
+        self._link.executor = self._opened.executor
+        answers.warn(*warnings, *self._opened.warnings)
+        self._is_named = name is not None
+        self._interpreter = job.inherited[worker_job.INTERPRETER_VARIABLE]
+        self._modules = OwnModules()
+        self._turns: Counter[str] = Counter()
         self._lock = threading.Lock()
-        self._calls = Calls(link, opened, on_worker_end)
-        atexit.register(self._at_exit)
+        self._calls = Calls(self._link, self._opened, on_worker_end, progress)
+        # One that a notebook has let go of ends with its last call.
+        weakref.finalize(self, self._calls.close)
 
     @property
     def name(self) -> str:
         """The one that was given, or one that the pool made up. `roost why` takes it."""
-        return self._name
+        return self._opened.name
 
     @property
     def workers(self) -> list[str]:
@@ -119,14 +128,12 @@ class Executor(concurrent.futures.Executor):
             raise ValueError("chunksize and buffersize must be at least 1")
         self._calls.require_open()
         deadline = None if timeout is None else time.monotonic() + timeout
-        rows: Iterable[tuple[Any, ...]] = zip(*iterables, strict=False)
-        # A generator may change what it gave before, or what the function uses.
-        packer = None
-        if buffersize is None and all(type(each) in _INERT for each in iterables):
-            rows = list(rows)
-            uses = Counter(id(value) for row in rows for value in row)
-            packer = self._packer({id(fn), *(key for key, count in uses.items() if count > 1)})
-        more = (self._add((packer or self._packer()).pack(fn, row, {})) for row in rows)
+        rows = zip(*iterables, strict=False)
+        if buffersize is None and all(isinstance(each, _INERT) for each in iterables):
+            packed = self._pack_together(fn, list(rows))
+        else:
+            packed = (self._packer().pack(fn, row, {}) for row in rows)
+        more = (self._add(each) for each in packed)
         futures: deque[CallFuture[T]] = deque()
         try:
             futures.extend(itertools.islice(more, buffersize))
@@ -151,20 +158,17 @@ class Executor(concurrent.futures.Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. Even without `wait`, the program does not exit before the futures are done."""
-        calls = self._calls
-        calls.close()
+        self._calls.close()
         if cancel_futures:
-            calls.cancel(calls.unfinished.copy())
-        if wait and not calls.is_own_thread:
-            with ProgressBar(self._name, enabled=self._progress) as bar:
-                while not calls.ended.wait(DRAW_EVERY_S):
-                    self._show(bar)
-                self._show(bar)
-            atexit.unregister(self._at_exit)
+            self._calls.cancel_all()
+        if wait:
+            self._calls.wait()
 
-    def _at_exit(self) -> None:
-        if os.getpid() == self._pid:
-            self.shutdown()
+    def _pack_together(self, fn: Callable[..., Any], rows: list[tuple[Any, ...]]) -> Iterator[Packed]:
+        """The function, and each value that several calls share, is pickled once."""
+        uses = Counter(id(value) for row in rows for value in row)
+        packer = self._packer(steady=[id(fn), *(key for key, count in uses.items() if count > 1)])
+        return (packer.pack(fn, row, {}) for row in rows)
 
     def _packer(self, steady: Iterable[int] = ()) -> Packer:
         self._calls.require_open()
@@ -173,41 +177,37 @@ class Executor(concurrent.futures.Executor):
     def _add(self, packed: Packed) -> CallFuture[Any]:
         # The same call twice runs twice, as a simulation needs, and each is known again by its turn.
         with self._lock:
-            self._repeats[packed.digest] += 1
-            return self._calls.add(f"{packed.digest}.{self._repeats[packed.digest]}", packed)
+            self._turns[packed.digest] += 1
+            return self._calls.add(f"{packed.digest}.{self._turns[packed.digest]}", packed)
 
     def _results(
         self, futures: deque[CallFuture[T]], more: Iterator[CallFuture[T]], deadline: float | None
     ) -> Iterator[T]:
         try:
-            with ProgressBar(self._name, enabled=self._progress) as bar:
+            with self._calls.progress_bar() as bar:
                 while futures:
-                    while not futures[0].done():
-                        left_s = DRAW_EVERY_S if deadline is None else deadline - time.monotonic()
-                        if left_s <= 0:
-                            raise TimeoutError
-                        concurrent.futures.wait([futures[0]], min(left_s, DRAW_EVERY_S))
-                        self._show(bar)
+                    self._wait_for(futures[0], deadline, bar)
                     futures.extend(itertools.islice(more, 1))
-                    self._show(bar) if len(futures) == 1 else None
+                    if len(futures) == 1:
+                        # A notebook keeps the bar as it was last drawn.
+                        self._calls.show(bar)
                     yield futures.popleft().result()
         finally:
             self._calls.cancel(futures)
 
-    def _show(self, bar: ProgressBar) -> None:
-        calls = self._calls
-        note = f"{len(calls.workers)} worker(s)" + (f", {calls.failed} failed" if calls.failed else "")
-        bar.update(calls.submitted - len(calls.unfinished), calls.submitted, note)
+    def _wait_for(self, future: CallFuture[Any], deadline: float | None, bar: ProgressBar) -> None:
+        while not future.done():
+            left_s = DRAW_EVERY_S if deadline is None else deadline - time.monotonic()
+            if left_s <= 0:
+                raise TimeoutError
+            concurrent.futures.wait([future], min(left_s, DRAW_EVERY_S))
+            self._calls.show(bar)
 
 
 def _seconds(keep: float | str | timedelta) -> float:
-    seconds = (
-        keep.total_seconds()
-        if isinstance(keep, timedelta)
-        else duration(keep)
-        if isinstance(keep, str)
-        else keep
-    )
+    if isinstance(keep, timedelta):
+        return keep.total_seconds()
+    seconds = duration(keep) if isinstance(keep, str) else keep
     if not isinstance(seconds, int | float):
         raise FormatError(f"keep is {keep!r}. A time reads like 90, 90s, 15m, 1.5h or 2d")
     return float(seconds)

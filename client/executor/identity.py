@@ -32,7 +32,8 @@ _CHUNK_BYTES = 2**20
 
 
 def digest(value: object) -> str:
-    (walk := _Walk()).add(value)
+    walk = _Walk()
+    walk.add(value)
     return walk.hash.hexdigest()
 
 

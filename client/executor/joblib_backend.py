@@ -1,5 +1,6 @@
 """A joblib backend that sends each task to an `Executor`. Only this module needs joblib."""
 
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -7,6 +8,15 @@ from typing import Any
 from joblib.parallel import ParallelBackendBase, SequentialBackend
 
 from roost.client.executor.executor import Executor
+
+
+class _LoopExecutor(Executor):
+    """For one use of `Parallel`. Turns count on from the last, so an equal loop gets results of its own."""
+
+    def __init__(self, turns: Counter[str], options: dict[str, Any]) -> None:
+        super().__init__(**options)
+        self._turns = turns
+        self.pool_cpus = self._opened.cpus or 1
 
 
 class Backend(ParallelBackendBase):  # type: ignore[misc]
@@ -19,7 +29,8 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
     def __init__(self, options: dict[str, Any]) -> None:
         super().__init__()
         self._options = options
-        self._executor: Executor | None = None
+        self._turns: Counter[str] = Counter()
+        self._executor: _LoopExecutor | None = None
         self._futures: set[Future[Any]] = set()
         self._pool_cpus = 0
 
@@ -29,27 +40,28 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
         if n_jobs is not None and n_jobs > 0:
             return n_jobs
         if not self._pool_cpus:
-            unnamed: dict[str, Any] = self._options | {"name": None}
-            with Executor(**unnamed) as probe:
-                self._pool_cpus = probe._pool_cpus
+            with _LoopExecutor(self._turns, self._options | {"name": None}) as probe:
+                self._pool_cpus = probe.pool_cpus
         # With 1, joblib would run the tasks itself.
         return max(2, self._options.get("max_workers") or self._pool_cpus)
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **_: Any) -> int:
         self.parallel = parallel
         if n_jobs not in (0, 1):
-            options: dict[str, Any] = {"max_workers": n_jobs if n_jobs > 0 else None} | self._options
-            self._executor = Executor(**options)
-            self._pool_cpus = self._executor._pool_cpus or 1
+            limit = {"max_workers": n_jobs if n_jobs > 0 else None}
+            self._executor = _LoopExecutor(self._turns, limit | self._options)
+            self._pool_cpus = self._executor.pool_cpus
         return self.effective_n_jobs(n_jobs)
 
     def submit(self, func: Any, callback: Callable[[Future[Any]], object] | None = None) -> Future[Any]:
-        assert self._executor
         try:
+            if self._executor is None:
+                raise RuntimeError("the loop has ended")
             future: Future[Any] = self._executor.submit(func)
         except Exception as error:
             # joblib also submits from callbacks, where an exception would be lost and it would wait for ever.
-            (future := Future()).set_exception(error)
+            future = Future()
+            future.set_exception(error)
         self._futures.add(future)
         future.add_done_callback(self._futures.discard)
         if callback:

@@ -54,7 +54,11 @@ async def why(
     lines += [
         f"{count:,} {status}, such as {name}:{first}: {reason}" for _, status, reason, count, first in causes
     ]
-    status = "running" if counts["running"] else "idle" if counts["waiting"] else "completed"
+    status = "completed"
+    if counts["running"]:
+        status = "running"
+    elif counts["waiting"]:
+        status = "idle"
     explained = Explanation(name, status, "\n".join(lines))
     return await _with_worker(explained, live, why_job) if counts["waiting"] else explained
 
@@ -71,7 +75,9 @@ async def _why_call(source: Source, call: Call, live: ExecutorInfo | None, why_j
         "failed": f"failed{took}. {call.reason}",
         "cancelled": "was cancelled by its program.",
     }[call.status]
-    lines = [f"{call.function} {reason}", *[f"It was retried {call.retries} time(s)."] * bool(call.retries)]
+    lines = [f"{call.function} {reason}"]
+    if call.retries:
+        lines.append(f"It was retried {call.retries} time(s).")
     if stored := await source.ask(executors.ReadOutcome(call.executor, call.call)):
         place, _, pack = stored.partition(b"\n")
         lines += str(json.loads(pack)["items"][int(place)].get("traceback", "")).splitlines()

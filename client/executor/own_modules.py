@@ -16,6 +16,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from roost.client.executor.runner.modules import Sources
+
 MAX_PACKAGE_BYTES = 64 * 2**20
 # It finds a few too many, in strings and comments, which is harmless.
 _IMPORTS = re.compile(rb"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+((?:\\\n|[^\n#;])+))")
@@ -24,38 +26,45 @@ _IMPORTS = re.compile(rb"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+((?:
 class Package:
     def __init__(self, name: str, spec: importlib.machinery.ModuleSpec) -> None:
         self.name = name
-        # As the runner's `_SentModules` has them.
-        self.modules: dict[str, tuple[str | None, bytes | None, str | None]] = {}
+        self.modules: Sources = {}
         self._stamps: dict[str, object] = {}
         self._size = 0
-        for folder in spec.submodule_search_locations or ():
-            self._add_folder(name, folder)
-        if spec.submodule_search_locations is None and spec.origin:
+        if sent := getattr(spec.loader, "sent_package", None):
+            # This process is a worker, whose machine may not have the files.
+            self.modules = sent
+        elif spec.submodule_search_locations is not None:
+            for folder in spec.submodule_search_locations:
+                self._add_folder(name, folder)
+        elif spec.origin:
             self._add_file(name, spec.origin, None)
-        found = sorted(self.modules.items())
-        # What is compiled does not travel, and counts by its file's size and time.
-        contents = [
-            (each, self._stamps[path or ""] if text is None else text) for each, (path, text, _) in found
-        ]
+        contents: list[tuple[str, object]] = []
+        self.imports: set[str] = set()
+        for module, (path, source, _) in sorted(self.modules.items()):
+            # What is compiled does not travel, and counts by its file's size and time.
+            contents.append((module, _stamp(path or "") if source is None else source))
+            self.imports.update(_imported(source or b""))
         self.digest = hashlib.sha256(repr(contents).encode()).hexdigest()
-        self.imports = {each for _, (_, text, _) in found for each in _imported(text or b"")}
 
     def is_current(self) -> bool:
         return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
 
     def _add_folder(self, name: str, folder: str) -> None:
-        self._stamps[folder], before = _stamp(folder), len(self.modules)
-        for entry in (
-            sorted(os.scandir(folder), key=lambda entry: entry.name) if os.path.isdir(folder) else ()
-        ):
+        self._stamps[folder] = _stamp(folder)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            return  # Nothing can be imported from it either.
+        before = len(self.modules)
+        for entry in entries:
             stem, _, suffix = entry.name.partition(".")
             if entry.name == "__init__.py":
                 self._add_file(name, entry.path, folder)
             elif suffix == "py" or f".{suffix}" in importlib.machinery.EXTENSION_SUFFIXES:
                 self._add_file(f"{name}.{stem}", entry.path, None)
             elif entry.name.isidentifier() and entry.name != "__pycache__" and entry.is_dir():
-                is_above = Path(folder).resolve().is_relative_to(Path(entry.path).resolve())
-                self._add_folder(f"{name}.{stem}", entry.path) if not is_above else None
+                is_link_back = Path(folder).resolve().is_relative_to(Path(entry.path).resolve())
+                if not is_link_back:
+                    self._add_folder(f"{name}.{stem}", entry.path)
         if len(self.modules) > before:
             self.modules.setdefault(name, (None, b"", folder))
 
@@ -76,10 +85,13 @@ class OwnModules:
     def __init__(self) -> None:
         self._packages: dict[str, Package] = {}
         self._installed: set[str] = set()
+        self._releases: dict[str, list[str]] = {}
 
     def reached_from(self, names: Iterable[str]) -> tuple[list[Package], list[str]]:
         """The own packages that these top-level modules are or import, and the installed ones."""
-        own, installed, seen = [], [], set(waiting := list(names))
+        own, installed = [], []
+        waiting = list(names)
+        seen = set(waiting)
         while waiting:
             name = waiting.pop()
             if package := self._find(name):
@@ -89,6 +101,15 @@ class OwnModules:
             elif name in self._installed:
                 installed.append(name)
         return sorted(own, key=lambda package: package.name), sorted(installed)
+
+    def releases(self, installed: Iterable[str]) -> list[str]:
+        """What tells these installed modules from other releases of them."""
+        found: set[str] = set()
+        for module in installed:
+            if module not in self._releases:
+                self._releases[module] = _releases(module)
+            found.update(self._releases[module])
+        return sorted(found)
 
     def _find(self, name: str) -> Package | None:
         if name in self._installed or name in ("__main__", "roost") or name in sys.builtin_module_names:
@@ -100,7 +121,9 @@ class OwnModules:
                 spec = None
             if spec is None:
                 return None
-            places = [*(spec.submodule_search_locations or ()), *([spec.origin or ""] * spec.has_location)]
+            places = list(spec.submodule_search_locations or ())
+            if spec.has_location and spec.origin:
+                places.append(spec.origin)
             if not places or any(map(_is_installed, places)):
                 self._installed.add(name)
                 return None
@@ -108,14 +131,24 @@ class OwnModules:
         return known if known.modules else None
 
 
-@functools.cache
-def versions(module: str) -> list[str]:
-    """Of the distributions that provide a top-level module."""
+def _releases(module: str) -> list[str]:
     if module in sys.stdlib_module_names:
         return []
-    return [
-        f"{name} {importlib.metadata.version(name)}" for name in sorted(set(_providers().get(module, ())))
-    ]
+    if module not in _providers():
+        _providers.cache_clear()  # It may have been installed since.
+    found = []
+    for name in _providers().get(module, ()):
+        for distribution in importlib.metadata.distributions(name=name):
+            found.append(f"{name} {distribution.version} {_digest_of_files(distribution)}")
+    return found
+
+
+def _digest_of_files(distribution: importlib.metadata.Distribution) -> str:
+    """A package that is under development is installed again and again with one version."""
+    lines = (distribution.read_text("RECORD") or "").splitlines()
+    # Scripts, metadata and compiled Python tell where and how it was installed.
+    files = [line for line in lines if not re.search(r"^\.\./|\.dist-info/|\.pyc,", line)]
+    return hashlib.sha256("\n".join(sorted(files)).encode()).hexdigest()
 
 
 _providers = functools.cache(importlib.metadata.packages_distributions)

@@ -59,7 +59,9 @@ class ExecutorWorkerEnded(ExecutorEvent):
     type: Literal["executor_worker_ended"] = "executor_worker_ended"
     worker: tuple[int, int]
     reason: str | None = Field(default=None, description="None if it was no longer needed.")
-    is_fault: bool = Field(default=False, description="No worker is added until another takes a call.")
+    is_fault: bool = Field(
+        default=False, description="No worker is added until another takes or ends a call."
+    )
     avoid: str | None = Field(default=None, description="The machine on which it could not start.")
 
 

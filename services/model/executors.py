@@ -1,7 +1,7 @@
 """Executors, their calls and their workers, as the scheduler's events leave them.
 
-Each change to a call takes the executor's next *version*, and the calls are kept in that order. So a program
-that watches from a version is told what it has missed, whoever has restarted meanwhile.
+Each change to a call takes the executor's next *version*. So a program that watches from a version is told
+what it has missed, whoever has restarted meanwhile.
 """
 
 from collections import Counter, OrderedDict, deque
@@ -83,7 +83,12 @@ class Executor:
         self.clients: dict[str, tuple[int, int, int] | None] = {}
         self.version = self.next_call = self.unfinished = 0
         self.used_at = 0.0
-        self.calls: OrderedDict[int, Call] = OrderedDict()
+        self.calls: dict[int, Call] = {}
+        self._by_version: dict[int, Call] = {}
+        # The version of the last call to be forgotten. A program that is further behind has missed its end.
+        self.forgotten_version = 0
+        # In the order of their versions.
+        self.ended: OrderedDict[int, Call] = OrderedDict()
         self.waiting: OrderedDict[int, Call] = OrderedDict()
         # Those of them that the last program to open it has asked for. They go first.
         self.wanted: OrderedDict[int, Call] = OrderedDict()
@@ -103,16 +108,20 @@ class Executor:
     def is_named(self) -> bool:
         return self.opened.keep_s is not None
 
-    def changed_after(self, version: int) -> list[Call]:
-        found = []
-        for call in reversed(self.calls.values()):
-            if call.version <= version:
-                break
-            found.append(call)
-        return found[::-1]
+    def changed_after(self, version: int, most: int) -> tuple[list[Call], int]:
+        """The first calls that have changed since, and the version that they bring a program to."""
+        found: list[Call] = []
+        while version < self.version and len(found) < most:
+            version += 1
+            if call := self._by_version.get(version):
+                found.append(call)
+        return found, version
 
-    def changed_before(self, at: float) -> Iterator[Call]:
-        return takewhile(lambda call: call.changed_at < at, self.calls.values())
+    def ended_up_to(self, version: int) -> Iterator[Call]:
+        return takewhile(lambda call: call.version <= version, self.ended.values())
+
+    def unused_since(self, at: float) -> Iterator[Call]:
+        return takewhile(lambda call: call.changed_at < at, self.ended.values())
 
     def move(self, call: Call, status: CallStatus, at: float) -> None:
         if call.worker:
@@ -125,21 +134,36 @@ class Executor:
         self.touch(call, at)
 
     def touch(self, call: Call, at: float) -> None:
+        self._by_version.pop(call.version, None)
         self.version += 1
-        call.version, call.changed_at, self.used_at = self.version, at, at
-        self.calls.move_to_end(call.number)
-        if call.status == "waiting" and self.opened.client in call.clients:
+        self._by_version[self.version] = call
+        call.version = self.version
+        call.changed_at = self.used_at = at
+        if call.has_ended:
+            self.ended[call.number] = call
+            self.ended.move_to_end(call.number)
+        elif call.status == "waiting" and self.opened.client in call.clients:
             self.wanted[call.number] = call
 
+    def forget(self, call: Call) -> None:
+        self.release(call)
+        del self.calls[call.number], self.ended[call.number], self._by_version[call.version]
+        if self.by_key.get(call.key) is call:
+            del self.by_key[call.key]
+        self.forgotten_version = max(self.forgotten_version, call.version)
+
     def hold(self, pieces: list[str], holders: int) -> Pack:
-        self.pieces.update(pieces if holders else ())
+        if holders:
+            self.pieces.update(pieces)
         return Pack(pieces, holders)
 
     def release(self, call: Call) -> None:
         pack, call.pack = call.pack, None
-        if pack:
-            pack.holders -= 1
-            for piece in () if pack.holders else pack.pieces:
+        if pack is None:
+            return
+        pack.holders -= 1
+        if not pack.holders:
+            for piece in pack.pieces:
                 self.pieces[piece] -= 1
                 if not self.pieces[piece]:
                     del self.pieces[piece]
@@ -203,25 +227,14 @@ class Executors:
             case ev.CallsSubmitted():
                 _submitted(executor, event, at)
             case ev.CallsStarted():
-                worker = executor.workers[event.worker[:2]]
-                for number in event.calls:
-                    executor.move(call := executor.calls[number], "running", at)
-                    call.worker, worker.calls[number] = worker.job, call
-                worker.batch, executor.fault = executor.version, None
+                _started(executor, event, at)
             case ev.CallsRequeued():
-                for number in reversed(event.calls):
-                    executor.move(call := executor.calls[number], "waiting", at)
-                    for line in (executor.waiting, executor.wanted):
-                        if number in line:
-                            line.move_to_end(number, last=False)
-                    call.retries, call.alone = call.retries + event.is_retry, call.alone or event.alone
+                _requeued(executor, event, at)
             case ev.CallsEnded():
                 _ended(executor, event, at)
             case ev.CallsForgotten():
                 for number in event.calls:
-                    executor.release(call := executor.calls.pop(number))
-                    if executor.by_key.get(call.key) is call:
-                        del executor.by_key[call.key]
+                    executor.forget(executor.calls[number])
             case ev.ExecutorResized():
                 executor.max_workers = event.max_workers
             case ev.ExecutorWorkersAdded():
@@ -234,8 +247,10 @@ class Executors:
                 executor.troubled.discard(event.worker)
                 executor.version += 1
                 executor.endings.append((executor.version, event))
-                executor.fault = event.reason if event.is_fault else executor.fault
-                executor.avoided |= {event.avoid} if event.avoid else set()
+                if event.is_fault:
+                    executor.fault = event.reason
+                if event.avoid:
+                    executor.avoided.add(event.avoid)
             case ev.ExecutorDropped():
                 del self.live[executor.number], self.by_name[executor.owner, executor.name]
                 self._leave_parent(executor)
@@ -257,8 +272,9 @@ class Executors:
         if worker := self.workers.get(job):
             worker.stopped = worker.stopped or event
             self._note_trouble(worker)
-        for child in self.children_of(job) if isinstance(event, ev.JobsRemoved) else ():
-            self._orphan(child, "job {}.{}, which opened it, was removed".format(*job))
+        if isinstance(event, ev.JobsRemoved):
+            for child in self.children_of(job):
+                self._orphan(child, "job {}.{}, which opened it, was removed".format(*job))
 
     def _note_trouble(self, worker: Worker) -> None:
         worker.executor.troubled.add(worker.job)
@@ -278,17 +294,49 @@ def _submitted(executor: Executor, event: ev.CallsSubmitted, at: float) -> None:
         executor.move(call, "waiting", at)
     executor.next_call = event.first + len(event.items)
     executor.unfinished += len(event.items)
-    executor.fault = executor.fault if executor.workers else None
+    if not executor.workers:
+        executor.fault = None
     for number in event.attached:
         call = executor.calls[number]
         call.clients = (event.client,) if call.has_ended else (*call.clients, event.client)
         executor.touch(call, at)
 
 
+def _started(executor: Executor, event: ev.CallsStarted, at: float) -> None:
+    worker = executor.workers[event.worker[:2]]
+    for number in event.calls:
+        call = executor.calls[number]
+        executor.move(call, "running", at)
+        call.worker = worker.job
+        worker.calls[number] = call
+    worker.batch = executor.version
+    executor.fault = None
+
+
+def _requeued(executor: Executor, event: ev.CallsRequeued, at: float) -> None:
+    """They go to the front of the line."""
+    for number in reversed(event.calls):
+        call = executor.calls[number]
+        executor.move(call, "waiting", at)
+        for line in (executor.waiting, executor.wanted):
+            if number in line:
+                line.move_to_end(number, last=False)
+        call.retries += event.is_retry
+        call.alone |= event.alone
+
+
 def _ended(executor: Executor, event: ev.CallsEnded, at: float) -> None:
-    pack = executor.hold([event.pack, *event.uses], len(event.calls)) if event.pack else None
+    pack = None
+    if event.pack:
+        pack = executor.hold([event.pack, *event.uses], len(event.calls))
+        reporter = executor.calls[event.calls[0]].worker
+        if reporter and not executor.workers[reporter].stopped:
+            # So the fault of another worker is not that of all.
+            executor.fault = None
     for index, number in enumerate(event.calls):
-        executor.release(call := executor.calls[number])
-        call.pack, call.item, call.reason = pack, event.items[index] if pack else 0, event.reason
+        call = executor.calls[number]
+        executor.release(call)
+        call.pack, call.reason = pack, event.reason
+        call.item = event.items[index] if pack else 0
         executor.move(call, event.outcome, at)
     executor.unfinished -= len(event.calls)

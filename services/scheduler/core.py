@@ -306,10 +306,9 @@ class Core(core.Core[State]):
             run = self.pool.runs[event.cluster, event.proc]
             if not getattr(event, "by_machine", None):
                 decision.effects.append((run.match.machine, event))
-            if run.lenders and isinstance(event, ev.RunClosed):
-                self._closed_borrowers += (
-                    [] if nesting.borrows_from_parent(self.state.executors, run) else [run]
-                )
+            has_borrowed = run.lenders and isinstance(event, ev.RunClosed)
+            if has_borrowed and not nesting.borrows_from_parent(self.state.executors, run):
+                self._closed_borrowers.append(run)
         self.state.apply(event, now)
         backlog = self.matcher.backlog
         for first, last in _changed_procs(event):

@@ -129,6 +129,28 @@ def test_what_cannot_be_pickled_is_refused_by_name(pool):
             roost.Executor(**options)
 
 
+def test_an_executor_ends_when_it_is_let_go_of_and_is_of_no_use_in_a_fork(pool):
+    program = """
+        import os, time, roost
+        future = roost.Executor().submit(abs, -1)
+        future.result()
+        while any(future.id.startswith(f"{each.name}:") for each in roost.Client().executors()):
+            time.sleep(0.05)
+        pool = roost.Executor()
+        if os.fork():
+            os.wait()
+            pool.submit(os.mkdir, "made before the exit")
+            print(future.result(0))
+        else:
+            with pool:
+                pool.submit(abs, -2)
+    """
+    command = [sys.executable, write("fork.py", program)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S)
+    assert done.stdout == "1\n" and "cannot be used after a fork" in done.stderr
+    assert os.path.isdir("made before the exit")
+
+
 def test_a_worker_that_cannot_start_says_why(pool):
     with roost.Executor(python="/no/python") as executor:
         for future in [executor.submit(abs, number) for number in range(3)]:

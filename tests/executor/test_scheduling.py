@@ -145,6 +145,43 @@ def test_results_go_when_their_time_is_up_and_a_nameless_executor_with_its_progr
     assert not one.core.state.executors.live
 
 
+def test_a_program_that_cannot_be_told_what_it_missed_is_refused(one):
+    one.add(executor := one.open("c", "fits"), "ab")
+    one.finish("1.0")
+    one.tick(60)
+    one.finish("1.0")
+    one.tick(60)
+    for version, words in [(2, "away for longer"), (executor.version + 1, "restored from a backup")]:
+        with pytest.raises(RefusedError, match=words):
+            one.ask(requests.WatchCalls, executor=executor.number, client="c", version=version)
+    one.ask(requests.WatchCalls, executor=executor.number, client="c", version=executor.version)
+
+
+def test_news_comes_in_pages_with_each_call_as_it_now_is(one):
+    one.add(executor := one.open(), "abcde")
+    one.finish("1.0")
+    pages, version = [], 0
+    while version < executor.version:
+        calls, version = executor.changed_after(version, most=2)
+        pages.append([call.number for call in calls])
+    assert pages == [[1, 2], [3, 4], [0]]
+    one.ask(requests.WatchCalls, executor=executor.number, client="c", version=version)
+    assert list(executor.calls) == [1, 2, 3, 4]
+
+
+def test_removing_one_worker_of_several_fails_only_its_call():
+    pool = Pool(machines=[("a", 2)])
+    pool.add(executor := pool.open(max_workers=2, MaxCpuTime=100), "abcd")
+    pool.take("1.0")
+    pool.take("2.0")
+    pool.command(commands.Act("remove", Selection.of("1.0")))
+    pool.report(pool.start("1.0"), ev.RunEvicted, reason="removed")
+    # With a limit on its time, a worker takes no second call.
+    pool.finish("2.0")
+    pool.exit("2.0")
+    assert statuses(executor) == ["failed", "returned", "waiting", "waiting"] and pool.running()
+
+
 def test_only_its_owner_and_the_job_that_opened_it_use_an_executor(one):
     parent, executor = one.submit(1, {}), one.open()
     for who in ({"user": "ben"}, {"job": f"{parent}.0"}, {"user": "ben", "job": f"{parent}.0"}):

@@ -59,6 +59,15 @@ def test_a_killed_notebook_resumes_and_no_fit_runs_twice(pool):
     assert [call.status for call in pool.client.calls("search")] == ["returned"] * 15
 
 
+def test_equal_loops_of_one_program_each_have_results_of_their_own(pool):
+    def program():
+        with joblib.parallel_config(backend=roost.joblib_backend(name="draws")):
+            return [joblib.Parallel()([joblib.delayed(os.urandom)(8)]) for _ in range(2)]
+
+    first, second = program()
+    assert first != second and program() == [first, second]
+
+
 def test_a_task_that_raises_or_cannot_travel_fails_the_loop(pool):
     with joblib.parallel_config(backend=roost.joblib_backend()):
         assert os.getpid() not in joblib.Parallel()(joblib.delayed(os.getpid)() for _ in range(3))

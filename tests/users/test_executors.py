@@ -24,6 +24,10 @@ def test_a_worker_has_its_owners_account_and_can_reach_no_other_executor(
         finally:
             os.environ["ROOST_RUN_KEY"] = own
 
+    def refer_to(piece):
+        """What an executor's calls refer to, its workers may fetch."""
+        return ask("report", batch=0, ended=[], pack=None, uses=[piece], given_back=[])
+
     def executor(person, name):
         # The system's interpreter is one that any account can run, and has neither Roost nor cloudpickle.
         monkeypatch.chdir(person.folder)
@@ -49,6 +53,7 @@ def test_a_worker_has_its_owners_account_and_can_reach_no_other_executor(
                 run = pool.submit(lambda: os.environ["ROOST_RUN_KEY"].partition(":")[0]).result()
                 assert "not the key" in pool.submit(ask, "get", f"{run}:{'0' * 32}", **stored).result()
                 if person is alice:
+                    assert "each by its name" in pool.submit(refer_to, opened.data["inherited"]).result()
                     opening = {
                         "client": "c",
                         "name": "private",

@@ -15,6 +15,7 @@ import tempfile
 import time
 import traceback
 from collections import deque
+from typing import NamedTuple
 
 from . import calling, relay, values
 from .calling import Outcome
@@ -40,29 +41,35 @@ def main(folder: str) -> None:
             return
 
 
+class _Ended(NamedTuple):
+    call: int
+    outcome: Outcome
+    seconds: float
+
+
 class _Worker:
     def __init__(self, cache: str) -> None:
         self._cache, self._store = cache, values.Store(relay.ask)
         self._child: _Child | None = None
         self._pack: tuple[str, list[Item]] = "", []
         self._batch = 0
-        self._ended: list[tuple[int, Outcome, float]] = []
+        self._ended: list[_Ended] = []
 
     def run(self, batch: int, calls: deque[tuple[int, str, int]]) -> int:
         """Returns how many calls to ask for next."""
-        self._batch, began, done, size, pieces = batch, time.monotonic(), 0, 0, 0
+        self._batch = batch
+        began = time.monotonic()
+        done = size = pieces = 0
         while calls:
             number, pack, place = calls.popleft()
             call_began = time.monotonic()
             outcome = self._call(pack, place, began + CUT_SHORT_S, calls)
-            if self._ended and pieces + len(values.pieces_of(outcome[2])) > values.MAX_PIECES:
+            pieces += len(values.pieces_of(outcome.item))
+            if self._ended and pieces > values.MAX_PIECES:
                 self._report(calls)
-            self._ended.append((number, outcome, time.monotonic() - call_began))
-            done, size = (
-                done + 1,
-                size + values.inline_bytes(outcome[2]) + len(outcome[2].get("traceback", "")),
-            )
-            pieces += len(values.pieces_of(outcome[2]))
+            self._ended.append(_Ended(number, outcome, time.monotonic() - call_began))
+            done += 1
+            size += values.inline_bytes(outcome.item) + len(outcome.item.get("traceback", ""))
             if time.monotonic() > began + CUT_SHORT_S or size > values.PACK_INLINE_BYTES:
                 break
         took_s = max(1e-6, time.monotonic() - began)
@@ -79,11 +86,13 @@ class _Worker:
             if self._pack[0] != pack:
                 self._pack = pack, self._store.get_pack(pack)
         except relay.RefusalError as error:
-            return "failed", f"Its arguments could not be fetched: {error}", {"values": []}
+            return calling.failure(f"Its arguments could not be fetched: {error}")
         item = self._pack[1][place]
         if self._child and not self._child.accepts(item):
             self.end_child()
-        child = self._child = self._child or _Child(self._cache)
+        if self._child is None:
+            self._child = _Child(self._cache)
+        child = self._child
         child.begin(item)
         if (outcome := child.outcome(max(0, cut_at - time.monotonic()))) is None:
             self._report(rest)
@@ -92,27 +101,30 @@ class _Worker:
         return outcome
 
     def _report(self, unbegun: deque[tuple[int, str, int]]) -> None:
-        ended = [(number, how, reason, seconds) for number, (how, reason, _), seconds in self._ended]
-        given_back, items = (
-            [number for number, _, _ in unbegun],
-            [outcome[2] for _, outcome, _ in self._ended],
-        )
-        self._ended.clear()
+        """Tell of the calls that have ended, and give back the rest."""
+        ended, self._ended = self._ended, []
+        given_back = [number for number, _, _ in unbegun]
         unbegun.clear()
+        pack: str | None = None
+        uses: list[str] = []
         try:
-            pack, uses = self._store.put_pack(items) if items else (None, [])
+            if ended:
+                pack, uses = self._store.put_pack([each.outcome.item for each in ended])
         except relay.RefusalError as error:
-            pack, uses = None, []
-            ended = [
-                (each[0], "failed", f"Its result could not be stored: {error}", each[3]) for each in ended
-            ]
-        if ended or given_back:
-            relay.ask("report", batch=self._batch, ended=ended, pack=pack, uses=uses, given_back=given_back)
+            failure = calling.failure(f"Its result could not be stored: {error}")
+            ended = [each._replace(outcome=failure) for each in ended]
+        rows = [(call, outcome.status, outcome.reason, seconds) for call, outcome, seconds in ended]
+        if rows or given_back:
+            relay.ask("report", batch=self._batch, ended=rows, pack=pack, uses=uses, given_back=given_back)
+
+
+def _modules_of(item: Item) -> dict[str, list[values.Parts]]:
+    return {name: [item["values"][place] for place in places] for name, places in item["modules"].items()}
 
 
 class _Child:
     def __init__(self, cache: str) -> None:
-        self._modules: dict[str, values.Parts] = {}
+        self._modules: dict[str, list[values.Parts]] = {}
         self._status: int | None = None
         self._crash_file = tempfile.TemporaryFile()  # noqa: SIM115
         (their_orders, orders), (outcomes, their_outcomes) = os.pipe(), os.pipe()
@@ -132,11 +144,11 @@ class _Child:
 
     def accepts(self, item: Item) -> bool:
         """Not if it has died, or has imported another version of one of the call's modules."""
-        sent = ((name, item["values"][at]) for name, at in item["modules"].items())
+        sent = _modules_of(item).items()
         return self._is_alive() and all(self._modules.get(name, parts) == parts for name, parts in sent)
 
     def begin(self, item: Item) -> None:
-        self._modules |= {name: item["values"][at] for name, at in item["modules"].items()}
+        self._modules |= _modules_of(item)
         with contextlib.suppress(BrokenPipeError):
             pickle.dump(item, self._orders)
             self._orders.flush()
@@ -150,15 +162,15 @@ class _Child:
             self._status = os.waitpid(self._pid, 0)[1]
         elif self._is_alive():
             return None
+        return self._crash()
+
+    def _crash(self) -> Outcome:
         code = os.waitstatus_to_exitcode(self._status or 0)
-        how = (
-            f"exited with code {code}"
-            if code >= 0
-            else f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        )
         self._crash_file.seek(0)
-        text = self._crash_file.read(calling.MAX_TRACEBACK_CHARS).decode(errors="replace")
-        return "failed", f"Its process {how}", {"values": [], "traceback": text}
+        trace = self._crash_file.read(calling.MAX_TRACEBACK_CHARS).decode(errors="replace")
+        if code >= 0:
+            return calling.failure(f"Its process exited with code {code}", trace)
+        return calling.failure(f"Its process was killed by signal {-code} ({signal.strsignal(-code)})", trace)
 
     def end(self) -> None:
         if self._is_alive():

@@ -3,8 +3,8 @@
 import contextlib
 import copyreg
 import faulthandler
-import importlib.machinery
-import importlib.util
+import functools
+import io
 import os
 import pickle
 import pkgutil
@@ -12,28 +12,38 @@ import sys
 import traceback
 import types
 from collections.abc import Container
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import cloudpickle
 
 from . import relay, values
+from .modules import SentModules
 from .values import Item
 
 # Pieces that the current call does not use stay on disk up to this size, for the next ones.
 SPARE_CACHE_BYTES = 512 * 2**20
 MAX_TRACEBACK_CHARS = 64 * 1024
 
-# The outcome, a reason that the log may have, and what goes into the pack.
-Outcome = tuple[str, str | None, Item]
+
+class Outcome(NamedTuple):
+    status: str
+    reason: str | None
+    """The log may have this, so it tells nothing of a value."""
+    item: Item
+    """What goes into the pack."""
 
 
-def serve(orders: IO[bytes], outcomes: IO[bytes], folder: str, crash_file: IO[bytes]) -> None:
+def failure(reason: str, trace: str = "") -> Outcome:
+    return Outcome("failed", reason, {"values": [], "traceback": trace})
+
+
+def serve(orders: io.BufferedReader, outcomes: IO[bytes], folder: str, crash_file: IO[bytes]) -> None:
     faulthandler.enable(crash_file)
-    store, modules, pid = values.Store(relay.ask), _SentModules(), os.getpid()
+    store, modules, pid = values.Store(relay.ask), SentModules(), os.getpid()
     cache = _Cache(store, folder)
     sys.meta_path.insert(0, modules)
-    while orders.peek(1):  # type: ignore[attr-defined]
-        outcome = _call(pickle.load(orders), store, cache, modules)
+    while orders.peek(1):
+        outcome = _run(pickle.load(orders), store, cache, modules)
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
@@ -44,44 +54,61 @@ def serve(orders: IO[bytes], outcomes: IO[bytes], folder: str, crash_file: IO[by
         outcomes.flush()
 
 
-def _call(item: Item, store: values.Store, cache: "_Cache", modules: "_SentModules") -> Outcome:
+def _run(item: Item, store: values.Store, cache: "_Cache", modules: SentModules) -> Outcome:
     if item["interpreter"] != os.environ["ROOST_INTERPRETER"]:
-        return "failed", "Its executor was opened again with another interpreter or image", {"values": []}
+        return failure("Its executor was opened again with another interpreter or image")
     try:
-        cache.prune(values.pieces_of(item))
-        for package, at in item["modules"].items():
-            modules.add(package, lambda at=at: values.load(item["values"][at], cache.get))
-        places = dict.fromkeys([0, *item["args"], *item["kwargs"].values()])
-        given = {at: values.load(item["values"][at], cache.get) for at in places}
-        arguments = [given[at] for at in item["args"]]
-        result = given[0](*arguments, **{name: given[at] for name, at in item["kwargs"].items()})
-        del given, arguments
-        try:
-            return "returned", None, {"values": [_dump(result, store, item["classes"])]}
-        except relay.RefusalError:
-            raise
-        except Exception as error:
-            raise pickle.PicklingError(f"cannot send back a {type(result).__name__}: {error}") from error
+        return _returned(_call(item, cache, modules), store, item["classes"])
     except relay.RefusalError as error:
-        return "failed", f"Its values could not travel: {error}", {"values": []}
+        return failure(f"Its values could not travel: {error}")
     except BaseException as error:
         return _raised(error, store, item["classes"])
+
+
+def _call(item: Item, cache: "_Cache", modules: SentModules) -> object:
+    def load(place: int) -> Any:
+        return values.load(item["values"][place], cache.get)
+
+    cache.prune(values.pieces_of(item))
+    for package, (source, *_) in item["modules"].items():
+        modules.add(package, functools.partial(load, source))
+    for package, (_, *variables) in item["modules"].items():
+        if variables:
+            modules.set_variables(package, functools.partial(load, *variables))
+    places = dict.fromkeys([0, *item["args"], *item["kwargs"].values()])
+    given = {place: load(place) for place in places}
+    args = [given[place] for place in item["args"]]
+    kwargs = {name: given[place] for name, place in item["kwargs"].items()}
+    return given[0](*args, **kwargs)
+
+
+def _returned(result: object, store: values.Store, classes: list[str]) -> Outcome:
+    try:
+        return Outcome("returned", None, {"values": [_dump(result, store, classes)]})
+    except relay.RefusalError:
+        raise
+    except Exception as error:
+        raise pickle.PicklingError(f"cannot send back a {type(result).__name__}: {error}") from error
 
 
 def _raised(error: BaseException, store: values.Store, classes: list[str]) -> Outcome:
     if isinstance(error, ModuleNotFoundError):
         error.add_note(f"The interpreter {sys.executable} on {os.uname().nodename} lacks {error.name}.")
     trace = error.__traceback__
-    text = "".join(traceback.format_exception(type(error), error, trace and trace.tb_next))
+    # The runner's own frames say nothing to the user.
+    while trace and trace.tb_frame.f_globals is globals():
+        trace = trace.tb_next
+    text = "".join(traceback.format_exception(type(error), error, trace))
     item: Item = {"values": [], "traceback": text[-MAX_TRACEBACK_CHARS:]}
     # If it cannot be pickled, its traceback must do.
     with contextlib.suppress(Exception):
         item["values"] = [_dump(error, store, classes)]
-    return "raised", type(error).__name__[:100], item
+    return Outcome("raised", type(error).__name__[:100], item)
 
 
 def _dump(value: object, store: values.Store, classes: Container[str]) -> values.Parts:
-    _ResultPickler(writer := values.Writer(store), classes).dump(value)
+    writer = values.Writer(store)
+    _ResultPickler(writer, classes).dump(value)
     return writer.finish()
 
 
@@ -125,42 +152,7 @@ class _Cache:
         spare = [piece for piece in self._sizes if piece not in wanted]
         excess = sum(self._sizes[piece] for piece in spare) - SPARE_CACHE_BYTES
         while excess > 0:
-            excess -= self._sizes.pop(piece := spare.pop(0))
+            piece = spare.pop(0)
+            excess -= self._sizes.pop(piece)
             with contextlib.suppress(OSError):
                 os.unlink(os.path.join(self._folder, piece))
-
-
-class _SentModules:
-    """Imports the caller's modules as they were sent. `__file__` stays, so files beside them are found."""
-
-    def __init__(self) -> None:
-        self._packages: set[str] = set()
-        # Each one's path, its source unless it is compiled, and its folder if it is a package.
-        self._modules: dict[str, tuple[str | None, bytes | None, str | None]] = {}
-
-    def add(self, package: str, load: Any) -> None:
-        if package not in self._packages:
-            self._modules |= load()
-            self._packages.add(package)
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        if name not in self._modules:
-            return None
-        origin, source, folder = self._modules[name]
-        if source is None:
-            return (
-                importlib.util.spec_from_file_location(name, origin) if os.path.exists(origin or "") else None
-            )
-        spec = importlib.machinery.ModuleSpec(name, self, origin=origin)  # type: ignore[arg-type]
-        spec.has_location, spec.submodule_search_locations = origin is not None, [folder] if folder else None
-        return spec
-
-    def create_module(self, spec: object) -> None:
-        return None
-
-    def exec_module(self, module: types.ModuleType) -> None:
-        origin, source, _ = self._modules[module.__name__]
-        exec(compile(source or b"", origin or module.__name__, "exec", dont_inherit=True), vars(module))
-
-    def get_source(self, name: str) -> str:
-        return importlib.util.decode_source(self._modules[name][1] or b"")

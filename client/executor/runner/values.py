@@ -71,12 +71,11 @@ class Store:
     def put_pack(self, items: list[Item]) -> tuple[str, list[str]]:
         """Returns its piece, and the others that it refers to. Equal parts are written once."""
         places: dict[str, int] = {}
-        packed = [
-            item
-            | {"values": [[places.setdefault(part, len(places)) for part in each] for each in item["values"]]}
-            for item in items
-        ]
-        uses = [part for part in places if part[0] != "="]
+        packed = []
+        for item in items:
+            numbered = [[places.setdefault(part, len(places)) for part in each] for each in item["values"]]
+            packed.append(item | {"values": numbered})
+        uses = list(filter(is_piece, places))
         return self.put(json.dumps({"parts": list(places), "items": packed}).encode(), uses), uses
 
     def get_pack(self, piece: str) -> list[Item]:
@@ -106,8 +105,12 @@ def unpack(data: bytes) -> list[Item]:
     ]
 
 
+def is_piece(part: str) -> bool:
+    return not part.startswith("=")
+
+
 def pieces_of(item: Item) -> set[str]:
-    return {part for parts in item["values"] for part in parts if part[0] != "="}
+    return {part for parts in item["values"] for part in parts if is_piece(part)}
 
 
 def inline_bytes(item: Item) -> int:
@@ -168,7 +171,7 @@ def load(parts: Parts, get: Callable[[str], bytes]) -> Any:
 
 
 def _content(part: str, get: Callable[[str], bytes]) -> bytes:
-    return base64.b64decode(part[1:]) if part[0] == "=" else get(part)
+    return get(part) if is_piece(part) else base64.b64decode(part[1:])
 
 
 class _Reader(io.RawIOBase):

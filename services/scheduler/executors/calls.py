@@ -67,13 +67,16 @@ def start(worker: Worker, run: Run, most: int, now: float) -> Iterator[ev.Event]
     """Batches shrink towards the end, so that the workers finish together."""
     executor = worker.executor
     share = max(1, len(executor.waiting) // (2 * len(executor.workers)))
-    calls = list(
-        islice((executor.wanted or executor.waiting).values(), max(1, min(most, share, MAX_BATCH_CALLS)))
-    )
-    if calls:
-        end = next((max(1, index) for index, call in enumerate(calls) if call.alone), len(calls))
-        numbers = [call.number for call in calls[:end]]
-        yield ev.CallsStarted(**about(executor, now), calls=numbers, worker=run.match.run_id)
+    count = max(1, min(most, share, MAX_BATCH_CALLS))
+    batch: list[int] = []
+    for call in islice((executor.wanted or executor.waiting).values(), count):
+        if call.alone and batch:
+            break
+        batch.append(call.number)
+        if call.alone:
+            break
+    if batch:
+        yield ev.CallsStarted(**about(executor, now), calls=batch, worker=run.match.run_id)
 
 
 def report(worker: Worker, request: requests.ReportCalls, now: float) -> Iterator[ev.Event]:
@@ -121,7 +124,7 @@ def end(
 
 
 def forget(executor: Executor, calls: Iterable[Call], now: float) -> Iterator[ev.Event]:
-    for numbers in _in_events(call for call in calls if call.has_ended):
+    for numbers in _in_events(calls):
         yield ev.CallsForgotten(**about(executor, now), calls=numbers)
 
 

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterator
-from itertools import takewhile
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
@@ -54,12 +53,10 @@ class Dispatcher:
             return self._drop(request, caller, now)
         if isinstance(request, requests.OpenExecutor):
             return self._open(request, caller, now)
-        if isinstance(request, requests.TakeCalls | requests.ReportCalls):
-            worker = self.worker_of(request, caller)
-            if worker is None or isinstance(request, requests.TakeCalls):
-                return self._take(worker, request, now) if worker else iter(())  # type: ignore[arg-type]
-            _check_pieces([*filter(None, [request.pack]), *request.uses])
-            return calls.report(worker, request, now)
+        if isinstance(request, requests.TakeCalls):
+            return self._take(request, caller, now)
+        if isinstance(request, requests.ReportCalls):
+            return self._report(request, caller, now)
         return self._for_program(self.executor_of(request, caller, now, of_worker=False), request, now)
 
     def executor_of(
@@ -91,7 +88,8 @@ class Dispatcher:
             if executor := executors.live.get(number):
                 if leaving := self._leaving.get(number):
                     leaving -= executor.troubled
-                self._with_parents |= {number} if executor.opened.parent else set()
+                if executor.opened.parent:
+                    self._with_parents.add(number)
                 yield from workers.tend(self._world, executor, now)
 
     def lend(self, now: float) -> Iterator[ev.Event]:
@@ -102,25 +100,30 @@ class Dispatcher:
                 yield from nesting.lend(self._world, executor, now)
 
     def tick(self, now: float) -> Iterator[ev.Event]:
-        pool, live = self._world.pool, self.executors.live
+        live = self.executors.live
         for gone in (self._heard_at.keys() | self._leaving.keys()) - live.keys():
             self._heard_at.pop(gone, None)
             self._leaving.pop(gone, None)
-        steady = pool.steady(now)
-        self._began_at = min(self._began_at, steady)
+        self._began_at = min(self._began_at, self._world.pool.steady(now))
         for executor in list(live.values()):
-            silent_s = steady - max(self._heard_at.get(executor.number, {}).values(), default=self._began_at)
-            self.executors.with_news.update([executor.number] if executor.waiting else [])
-            if (keep_s := executor.opened.keep_s) is None:
-                if silent_s > LEASE_S:
-                    yield from workers.drop(pool, executor, f"its program was silent for {LEASE_S} s", now)
-            elif silent_s > LISTENING_S and not executor.unfinished:
-                if steady - executor.used_at > keep_s:
-                    yield from workers.drop(pool, executor, "it was not used for as long as it is kept", now)
-                else:
-                    yield from calls.forget(executor, executor.changed_before(steady - keep_s), now)
+            if executor.waiting:
+                self.executors.with_news.add(executor.number)
+            yield from self._expire(executor, now)
         self._closed &= {executor.opened.client for executor in live.values()}
         yield from nesting.break_deadlock(self._world, self.executors, now)
+
+    def _expire(self, executor: Executor, now: float) -> Iterator[ev.Event]:
+        pool, keep_s = self._world.pool, executor.opened.keep_s
+        steady = pool.steady(now)
+        silent_s = steady - max(self._heard_at.get(executor.number, {}).values(), default=self._began_at)
+        if keep_s is None:
+            if silent_s > LEASE_S:
+                yield from workers.drop(pool, executor, f"its program was silent for {LEASE_S} s", now)
+        elif silent_s > LISTENING_S and not executor.unfinished:
+            if steady - executor.used_at > keep_s:
+                yield from workers.drop(pool, executor, "it was not used for as long as it is kept", now)
+            else:
+                yield from calls.forget(executor, executor.unused_since(steady - keep_s), now)
 
     def _run_of(self, request: ExecutorRequest, caller: Caller) -> Run | None:
         if request.run is None and not caller.is_service:
@@ -132,8 +135,7 @@ class Dispatcher:
 
     def _open(self, request: requests.OpenExecutor, caller: Caller, now: float) -> Iterator[ev.Event]:
         executors, user, run = self.executors, caller.user, self._run_of(request, caller)
-        if run and run.eviction and run.eviction.cause == "removed":
-            raise RefusedError(f"job {run.id} has been removed")
+        _check_not_removed(run)
         _check_opening(request)
         submissions.described(
             self._world.pool, Describe(0, 0, 1, request.job, {}), 0, self._world.settings, user, now
@@ -179,19 +181,15 @@ class Dispatcher:
         match request:
             case requests.SubmitCalls():
                 _check_pieces([request.pack, *request.uses])
-                parent = self._world.pool.runs.get(request.run[:2]) if request.run else None
-                if parent and parent.eviction and parent.eviction.cause == "removed":
-                    raise RefusedError(f"job {parent.id} has been removed")
+                if request.run:
+                    _check_not_removed(self._world.pool.runs.get(request.run[:2]))
                 yield from calls.submit(executor, request, now)
             case requests.CancelCalls():
-                since, heard_at = self._world.pool.steady(now) - LISTENING_S, self._heard_at[executor.number]
-                others = {client for client, at in heard_at.items() if at > since} - {request.client}
-                waiting = filter(None, map(executor.waiting.get, dict.fromkeys(request.calls)))
-                unwanted = (call for call in waiting if others.isdisjoint(call.clients))
-                yield from calls.end(executor, unwanted, "cancelled", "Its program cancelled it", now)
-            case requests.WatchCalls() if not executor.is_named:
-                seen = takewhile(lambda call: call.version <= request.version, executor.calls.values())
-                yield from calls.forget(executor, seen, now)
+                yield from self._cancel(executor, request, now)
+            case requests.WatchCalls():
+                _check_version(executor, request.version)
+                if not executor.is_named:
+                    yield from calls.forget(executor, executor.ended_up_to(request.version), now)
             case requests.ResizeExecutor():
                 _check_size(request.max_workers)
                 yield ev.ExecutorResized(**about(executor, now), max_workers=request.max_workers)
@@ -201,7 +199,22 @@ class Dispatcher:
             case requests.CloseExecutor():
                 yield from workers.drop(self._world.pool, executor, "its program shut it down", now)
 
-    def _take(self, worker: Worker, request: requests.TakeCalls, now: float) -> Iterator[ev.Event]:
+    def _cancel(self, executor: Executor, request: requests.CancelCalls, now: float) -> Iterator[ev.Event]:
+        since = self._world.pool.steady(now) - LISTENING_S
+        listening = {client for client, at in self._heard_at[executor.number].items() if at > since}
+        others = listening - {request.client}
+        waiting = filter(None, map(executor.waiting.get, dict.fromkeys(request.calls)))
+        unwanted = (call for call in waiting if others.isdisjoint(call.clients))
+        yield from calls.end(executor, unwanted, "cancelled", "Its program cancelled it", now)
+
+    def _report(self, request: requests.ReportCalls, caller: Caller, now: float) -> Iterator[ev.Event]:
+        if worker := self.worker_of(request, caller):
+            _check_pieces([request.pack, *request.uses] if request.pack else request.uses)
+            yield from calls.report(worker, request, now)
+
+    def _take(self, request: requests.TakeCalls, caller: Caller, now: float) -> Iterator[ev.Event]:
+        if (worker := self.worker_of(request, caller)) is None:
+            return
         run, executor = self._world.pool.runs[worker.job], worker.executor
         if worker.calls or run.eviction or self.is_to_leave(worker):
             return
@@ -239,6 +252,19 @@ def _check_opening(request: requests.OpenExecutor) -> None:
     if request.job.get("JobUniverse") in (SCHEDULER_UNIVERSE, PARALLEL_UNIVERSE):
         raise RefusedError("an executor's workers cannot be of the scheduler or the parallel universe")
     _check_size(request.max_workers)
+
+
+def _check_not_removed(run: Run | None) -> None:
+    if run and run.eviction and run.eviction.cause == "removed":
+        raise RefusedError(f"job {run.id} has been removed")
+
+
+def _check_version(executor: Executor, version: int) -> None:
+    """A program that cannot be told all that it has missed would wait for ever."""
+    if version > executor.version:
+        raise RefusedError("the pool has been restored from a backup that lacks some of its calls")
+    if version < executor.forgotten_version:
+        raise RefusedError("results were deleted while this program was away for longer than they are kept")
 
 
 def _check_size(max_workers: int | None) -> None:

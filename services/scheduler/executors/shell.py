@@ -17,7 +17,7 @@ from roost.protocol import executors as requests
 from roost.protocol.calls import REPLY_WITHIN_S, Caller, encode
 from roost.protocol.commands import Describe
 from roost.protocol.object_names import piece_name
-from roost.services.model.executors import Executor
+from roost.services.model.executors import Call, Executor
 from roost.services.model.matching import entitlements, fit
 from roost.services.model.world import State
 from roost.services.runtime.core import Command
@@ -68,8 +68,9 @@ class ExecutorCalls:
 
     def decided(self, events: list[ev.Event]) -> None:
         for event in events:
-            if type(event) in _OF_EXECUTORS:
-                self._wake(event.executor)  # type: ignore[attr-defined]
+            # The test of its type is the quicker, and most events are of jobs.
+            if type(event) in _OF_EXECUTORS and isinstance(event, ev.ExecutorEvent):
+                self._wake(event.executor)
                 if isinstance(event, ev.ExecutorDropped | ev.CallsForgotten):
                     self._sweep_soon()
 
@@ -109,34 +110,38 @@ class ExecutorCalls:
         await wait_while(lambda: executor.number in live and not has_news(), news.wait, WAIT_S)
 
     async def _open(self, request: requests.OpenExecutor, caller: Caller) -> bytes:
-        service, dispatcher = self._service, self._dispatcher
+        service = self._service
         await self._require_room(caller)
         entitlements.check_environment(request.variables)
-        known = dispatcher.executors.by_name.get((caller.user, request.name or ""))
         if service.keeps_users_apart:
-            entitlements.check_account(
-                Describe(0, 0, 1, request.job, {}), caller.user, service.settings.scheduler
-            )
-            if request.run and known and known.was_opened_by_person:
-                raise RefusedError(
-                    f"the executor {known.name} was opened outside a job, so a job may not read its results. "
-                    f"Choose another name, or run `roost executor drop {known.name}`"
-                )
-        # Its name is in the log, and so must not tell of its content.
-        variables = request.variables.encode()
-        piece = f"{service.system.random_bytes(16).hex()}-{len(variables)}"
-        await self._store(piece_name(caller.user, piece), variables)
+            self._check_entitled(request, caller)
+        # The name is in the log, so it must not tell of the content. Nor is it one that a call can refer to,
+        # or a job could fetch its owner's environment.
+        piece = f"variables-{service.system.random_bytes(16).hex()}"
+        await self._store(piece_name(caller.user, piece), request.variables.encode())
         service.decide(Command(replace(request, variables=piece), caller))
-        executor = dispatcher.opened_by(request.client, caller.user)
-        assert executor
-        verdicts = list(workers.verdicts(service.core.world, executor, service.now()))
+        if (executor := self._dispatcher.opened_by(request.client, caller.user)) is None:
+            raise RefusedError("the executor has been dropped")
+        return await service.once_committed(self._opened(executor))
+
+    def _check_entitled(self, request: requests.OpenExecutor, caller: Caller) -> None:
+        worker = Describe(0, 0, 1, request.job, {})
+        entitlements.check_account(worker, caller.user, self._service.settings.scheduler)
+        known = self._dispatcher.executors.by_name.get((caller.user, request.name or ""))
+        if request.run and known and known.was_opened_by_person:
+            raise RefusedError(
+                f"the executor {known.name} was opened outside a job, so a job may not read its results. "
+                f"Choose another name, or run `roost executor drop {known.name}`"
+            )
+
+    def _opened(self, executor: Executor) -> requests.Opened:
+        verdicts = list(workers.verdicts(self._service.core.world, executor, self._service.now()))
         lasting = [each for _, each in verdicts if isinstance(each, fit.Obstacle) and not each.passing]
-        is_hopeless = lasting and len(lasting) == len(verdicts)
-        warnings = [f"no machine can run a worker yet: {lasting[0].reason}"] if is_hopeless else []
+        warnings = []
+        if lasting and len(lasting) == len(verdicts):
+            warnings.append(f"no machine can run a worker yet: {lasting[0].reason}")
         cpus = sum(machine.offer.cpus for machine, _ in verdicts)
-        return await service.once_committed(
-            requests.Opened(executor.number, executor.name, executor.version, cpus, warnings)
-        )
+        return requests.Opened(executor.number, executor.name, executor.version, cpus, warnings)
 
     async def _submit(self, request: requests.SubmitCalls, caller: Caller) -> bytes:
         await self._require_room(caller)
@@ -154,15 +159,11 @@ class ExecutorCalls:
         self._service.decide(Command(request, caller))
         executor = self._executor(request, caller)
         await self._wait(executor, lambda: executor.version > request.version)
-        changed = executor.changed_after(request.version)
-        version = changed[MAX_CHANGES - 1].version if len(changed) > MAX_CHANGES else executor.version
+        changed, version = executor.changed_after(request.version, MAX_CHANGES)
         endings = takewhile(lambda ending: ending[0] > request.version, reversed(executor.endings))
         changes = requests.Changes(
             version,
-            [
-                (call.number, call.status, call.pack.pieces[0] if call.pack else None, call.item, call.reason)
-                for call in changed[:MAX_CHANGES]
-            ],
+            [_change(call) for call in changed],
             [("{}.{}".format(*each.worker), each.reason) for at, each in endings if at <= version][::-1],
             [worker.id for job, worker in executor.workers.items() if job not in executor.idle],
         )
@@ -185,22 +186,23 @@ class ExecutorCalls:
         )
 
     async def _list(self, request: requests.ListExecutors, caller: Caller) -> bytes:
-        stepped_s = self._service.core.pool.stepped_s
-        listed = [
-            {
-                "name": each.name,
-                "owner": each.owner,
-                "calls": Counter(call.status for call in each.calls.values()),
-                "workers": [worker.id for worker in each.workers.values()],
-                "stored_bytes": sum(int(piece.rpartition("-")[2]) for piece in each.pieces),
-                "expires_at": each.used_at + stepped_s + keep_s
-                if (keep_s := each.opened.keep_s) and not each.unfinished
-                else None,
-            }
-            for each in self._dispatcher.executors.live.values()
-            if caller.is_administrator or each.owner == caller.user
-        ]
-        return await self._service.once_committed(listed)
+        live = self._dispatcher.executors.live.values()
+        shown = (each for each in live if caller.is_administrator or each.owner == caller.user)
+        return await self._service.once_committed([self._info(each) for each in shown])
+
+    def _info(self, executor: Executor) -> dict[str, object]:
+        """The fields of an `ExecutorInfo`."""
+        expires_at = None
+        if executor.opened.keep_s and not executor.unfinished:
+            expires_at = executor.used_at + self._service.core.pool.stepped_s + executor.opened.keep_s
+        return {
+            "name": executor.name,
+            "owner": executor.owner,
+            "calls": Counter(call.status for call in executor.calls.values()),
+            "workers": [worker.id for worker in executor.workers.values()],
+            "stored_bytes": sum(int(piece.rpartition("-")[2]) for piece in executor.pieces),
+            "expires_at": expires_at,
+        }
 
     async def _read_outcome(self, request: requests.ReadOutcome, caller: Caller) -> bytes:
         executor = self._dispatcher.executors.live.get(request.executor)
@@ -217,7 +219,8 @@ class ExecutorCalls:
         for piece in request.pieces:
             async with self._lock(name := piece_name(caller.user, piece[:64])):
                 self._wanted_at[name] = self._service.system.monotonic()
-                missing += [] if await self._objects.has(name) else [piece]
+                if not await self._objects.has(name):
+                    missing.append(piece)
         return encode(missing)
 
     async def _put(self, request: requests.PutPiece, caller: Caller) -> bytes:
@@ -258,3 +261,8 @@ class ExecutorCalls:
 
     def _lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
+
+
+def _change(call: Call) -> requests.Change:
+    pack = call.pack.pieces[0] if call.pack else None
+    return requests.Change(call.number, call.status, pack, call.item, call.reason)

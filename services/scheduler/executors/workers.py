@@ -31,7 +31,10 @@ def tend(world: World, executor: Executor, now: float) -> Iterator[ev.Event]:
     """Each event must be applied before the next is asked for."""
     if reason := executor.orphaned:
         executor.orphaned = None
-        yield from (stop if executor.is_named else drop)(world.pool, executor, reason, now)
+        if executor.is_named:
+            yield from stop(world.pool, executor, reason, now)
+        else:
+            yield from drop(world.pool, executor, reason, now)
         return
     while executor.troubled:
         executor.troubled.remove(job := min(executor.troubled))
@@ -66,8 +69,9 @@ def drop(pool: Pool, executor: Executor, reason: str, now: float) -> Iterator[ev
 
 def description(executor: Executor, cluster: int, count: int) -> commands.Describe:
     job: dict[str, Stored] = {"JobBatchName": executor.name, **executor.opened.job}
-    job |= {"RoostExecutor": executor.name}
-    job |= {"AvoidMachines": ",".join(sorted(executor.avoided))} if executor.avoided else {}
+    job["RoostExecutor"] = executor.name
+    if executor.avoided:
+        job["AvoidMachines"] = ",".join(sorted(executor.avoided))
     return commands.Describe(cluster, 0, count, job, {})
 
 
