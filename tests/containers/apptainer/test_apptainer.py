@@ -1,14 +1,17 @@
 """Jobs in real Apptainer containers, on an image made of a few of this machine's programs."""
 
+import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.pools import Pool, is_alive, read, script, until, write
+import roost
+from tests.pools import PATIENCE_S, Pool, is_alive, read, script, until, write
 from tests.terminals import ROOST, Terminal
 
 PROGRAMS = ("sh", "bash", "cat", "sleep", "setsid")
@@ -21,15 +24,20 @@ def shared_pool(tmp_path_factory):
         yield pool
 
 
+def copy_libraries(folder, *programs):
+    listed = subprocess.check_output(["ldd", *programs], text=True)
+    for library in set(re.findall(r"(/\S+) \(0x", listed)):
+        (folder / library[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, folder / library[1:])
+
+
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):
     folder = tmp_path_factory.mktemp("image")
     (folder / "bin").mkdir()
     for program in map(shutil.which, PROGRAMS):
         shutil.copy(program, folder / "bin")
-        for library in re.findall(r"/\S+", subprocess.check_output(["ldd", program], text=True)):
-            (folder / library[1:]).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(library, folder / library[1:])
+        copy_libraries(folder, program)
     write(folder / "greeting", "from the image\n")
     script(folder / "bin/greet", "cat /greeting")
     script(folder / ".singularity.d/runscript", 'echo "its own command, with $1"')
@@ -209,3 +217,21 @@ def test_a_shell_enters_the_jobs_container_and_ends_with_it(pool, submit, tmp_pa
         assert terminal.status() == 1
     until(lambda: not pool.client.queue(cluster))
     assert not any(map(is_alive, family))
+
+
+def test_an_executor_runs_calls_with_the_python_of_an_image(pool, image, tmp_path):
+    with roost.Executor(container=image) as executor, pytest.raises(roost.CallError, match="python3"):
+        executor.submit(abs, -1).result(PATIENCE_S)
+
+    with_python = shutil.copytree(image, tmp_path / "with-python")
+    python, standard = Path(sys.executable).resolve(), Path(os.__file__).parent
+    left_out = shutil.ignore_patterns("site-packages", "test", "__pycache__", "config-*", "idlelib")
+    shutil.copytree(standard, with_python / standard.relative_to("/"), ignore=left_out)
+    (with_python / python.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
+    shutil.copy(python, with_python / python.relative_to("/"))
+    (with_python / "bin/python3").symlink_to(python)
+    copy_libraries(with_python, python, *standard.glob("lib-dynload/*.so"))
+    with roost.Executor(container=with_python) as executor:
+        greeting = executor.submit(lambda: Path("/greeting").read_text())
+        assert greeting.result(PATIENCE_S) == "from the image\n"
+        assert "lacks roost" in executor.submit(__import__, "roost").exception().__notes__[0]
