@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
 from datetime import timedelta
 from typing import Any, ParamSpec, TypeVar
 
@@ -93,7 +93,7 @@ class Executor(concurrent.futures.Executor):
         self._is_named = name is not None
         self._interpreter = job.inherited[worker_job.INTERPRETER_VARIABLE]
         self._modules = OwnModules()
-        self._turns: Counter[str] = Counter()
+        self._turns: MutableMapping[str, int] = Counter()
         self._lock = threading.Lock()
         self._calls = Calls(self._link, self._opened, on_worker_end, progress)
         # One that a notebook has let go of ends with its last call.

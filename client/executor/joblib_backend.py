@@ -1,6 +1,6 @@
 """A joblib backend that sends each task to an `Executor`. Only this module needs joblib."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -15,7 +15,8 @@ class _LoopExecutor(Executor):
 
     def __init__(self, turns: Counter[str], options: dict[str, Any]) -> None:
         super().__init__(**options)
-        self._turns = turns
+        self.turns_taken: dict[str, int] = {}
+        self._turns = ChainMap(self.turns_taken, turns)
         self.pool_cpus = self._opened.cpus or 1
 
 
@@ -33,6 +34,7 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
         self._executor: _LoopExecutor | None = None
         self._futures: set[Future[Any]] = set()
         self._pool_cpus = 0
+        self._is_aborted = False
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         if n_jobs == 0:
@@ -75,10 +77,15 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
         return SequentialBackend(nesting_level=(self.nesting_level or 0) + 1), None
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
+        self._is_aborted = True
         for future in self._futures.copy():
             future.cancel()
 
     def terminate(self) -> None:
         if self._executor:
             self._executor.shutdown(wait=not self._futures)
-        self._executor, self._futures = None, set()
+            # A loop that failed or was interrupted is resumed when it is run again.
+            if not self._is_aborted:
+                for digest, turn in self._executor.turns_taken.items():
+                    self._turns[digest] = turn
+        self._executor, self._futures, self._is_aborted = None, set(), False

@@ -155,8 +155,19 @@ _providers = functools.cache(importlib.metadata.packages_distributions)
 
 
 def _is_installed(path: str) -> bool:
-    standard = os.path.dirname(os.__file__) + os.sep
-    return path.startswith(standard) or not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    """`path` is a top-level module or package."""
+    if path.startswith(os.path.dirname(os.__file__) + os.sep):
+        return True
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep)) or _is_in_pip_target(path)
+
+
+def _is_in_pip_target(path: str) -> bool:
+    """As after `pip install --target`, into a folder that a worker's PYTHONPATH names too."""
+    folder, name = os.path.split(path)
+    if folder not in map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+        return False
+    records = (each.read_text("RECORD") or "" for each in importlib.metadata.distributions(path=[folder]))
+    return any(re.search(rf"(?m)^{re.escape(name)}[/,]", record) for record in records)
 
 
 def _stamp(path: str) -> object:

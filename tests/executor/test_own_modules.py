@@ -108,6 +108,16 @@ def test_a_package_that_is_installed_again_with_the_same_version_is_another(tmp_
     assert release("a", "here") == release("a", "there") != release("b", "here")
 
 
+def test_what_pip_has_put_on_the_python_path_is_installed(tmp_path, monkeypatch):
+    write(tmp_path / "theirs-1.dist-info/RECORD", "theirs/__init__.py,sha256=a,1\n")
+    write(tmp_path / "theirs/__init__.py", "")
+    write(tmp_path / "beside.py", "import theirs\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    own, installed = OwnModules().reached_from(["beside"])
+    assert ([each.name for each in own], installed) == (["beside"], ["theirs"])
+
+
 def test_calls_follow_variables_edits_and_reloads(anywhere, importing):
     write("tuning/__init__.py", "")
     write("tuning/config.py", "RATE = 1\n")

@@ -68,6 +68,18 @@ def test_equal_loops_of_one_program_each_have_results_of_their_own(pool):
     assert first != second and program() == [first, second]
 
 
+def test_a_loop_that_failed_is_resumed_with_the_same_backend(pool):
+    def loop():
+        tasks = [joblib.delayed(os.mkdir)("only once"), joblib.delayed(os.stat)("mended")]
+        return joblib.Parallel()(tasks)
+
+    with joblib.parallel_config(backend=roost.joblib_backend(name="mending", max_workers=1)):
+        with pytest.raises(FileNotFoundError):
+            loop()
+        write("mended", "")
+        assert loop()[0] is None
+
+
 def test_a_task_that_raises_or_cannot_travel_fails_the_loop(pool):
     with joblib.parallel_config(backend=roost.joblib_backend()):
         assert os.getpid() not in joblib.Parallel()(joblib.delayed(os.getpid)() for _ in range(3))
