@@ -41,6 +41,7 @@ class Batch(NamedTuple):
             ranks=self.ranks,
             indexes=self.items.indexes,
             variables={name.lower(): values for name, values in self.items.variables.items()},
+            is_table=self.items.table is not None,
         )
 
     def with_ranks(self, session: Session) -> "Batch":

@@ -5,6 +5,7 @@ file name nor a variable of the environment can act as one.
 """
 
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +28,9 @@ Lazy: TypeAlias = Callable[[], Column[str]]
 
 _FIXED = {macro[2:-1].lower(): char for char, macro in ESCAPES.items()}
 _FORMATTERS = {"INT": functions.as_integer, "REAL": functions.as_real, "STRING": functions.as_string}
+_WORD_LISTS = frozenset(["arguments", "arguments2", "args", "environment", "environment2", "env"])
+# A pair stays, since a table for HTCondor must double its own quotes.
+_QUOTE = re.compile(r"""(['"])\1?""")
 _TOO_LONG = (
     f"a value grows past the limit of {MAX_VALUE_CHARS:,} characters. Look for macros that repeat each other"
 )
@@ -84,7 +88,8 @@ class Session:
 class Macros:
     """The macros of a run of jobs: `steps` jobs for each item, numbered from `first_proc`.
 
-    In the parallel universe, each `ranks` of them stand for one job of the queue statement.
+    In the parallel universe, each `ranks` of them stand for one job of the queue statement. With `is_table`,
+    a macro between the single quotes of `arguments` or `environment` stays one word, quotes and all.
     """
 
     def __init__(
@@ -97,7 +102,9 @@ class Macros:
         ranks: int = 0,
         indexes: Sequence[int] = (0,),
         variables: Mapping[str, list[str]] | None = None,
+        is_table: bool = False,
     ) -> None:
+        self._is_table = is_table
         self.count = steps * len(indexes)
         self._session = session
         self._definitions = definitions
@@ -182,11 +189,26 @@ class Macros:
             return self._ids[name]()
         if name in self._definitions:
             outer, self._place = self._place, self._definitions[name].place
+            text = self._definitions[name].value
             with self._place:
-                column = self._expand_text(self._definitions[name].value, None)
+                if self._is_table and name in _WORD_LISTS and text.startswith('"'):
+                    column = self._expand_words(text)
+                else:
+                    column = self._expand_text(text, None)
             self._place = outer
             return column
         return self._defaults[name]() if name in self._defaults else None
+
+    def _expand_words(self, text: str) -> Column[str]:
+        parts, quotes = [], 0
+        for part in compile_template(text):
+            column = self._expand((part,), None)
+            if isinstance(part, str):
+                quotes += part.count("'")
+            elif quotes % 2 and _QUOTE.search(column if isinstance(column, str) else "".join(column)):
+                column = each(lambda value: _QUOTE.sub(r"\1\1", value), column)
+            parts.append(column)
+        return _concatenate(parts)
 
     def _expand_text(self, text: str, jobs: list[int] | None) -> Column[str]:
         return self._expand(compile_template(text), jobs) if "$" in text else text

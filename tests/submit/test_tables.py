@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from roost.formats.submit import Description, SubmitError
+from roost.formats.submit import Description, SubmitError, launch
 from roost.protocol import calls, commands, parts
 
 CLEAN = {"model": ["random forest", "a, b; c"], "learning_rate": ["0.1", "2"]}
@@ -94,6 +94,15 @@ def test_a_file_written_for_htcondor_means_the_same(table, queue, text, values):
 def test_a_fault_gives_its_file_line_and_fix(table, queue, text, message):
     with pytest.raises(SubmitError, match=f"^{message}"):
         table(text, queue, "arguments = $(a) $(other:)")
+
+
+def test_a_cell_in_single_quotes_is_one_word_whatever_it_holds(table):
+    text = "a,more\nit's Ann's,\n5' end,\n\"say \"\"hi\"\"\",\nit''s,-x 'y z'\n"
+    lines = "arguments = \"'$(a)' $(more)\"", "environment = \"A='$(a)!'\""
+    ads = list(table(text, "from table t.csv", *lines).ads())
+    words = [["it's Ann's"], ["5' end"], ['say "hi"'], ["it's", "-x", "y z"]]
+    assert [launch.argv(ad) for ad in ads] == words
+    assert [launch.environment(ad) for ad in ads] == [{"A": f"{first}!"} for first, *_ in words]
 
 
 def test_a_plain_from_keeps_its_splitting_where_no_cell_is_torn(table):
