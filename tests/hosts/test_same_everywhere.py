@@ -144,7 +144,9 @@ def test_what_links_reach_outside_the_sent_tree_travels(head, place):
         """,
     )
     lines = "executable = job.sh\noutput = out\ntransfer_input_files = data\ntransfer_output_files = o"
-    assert head.finish(head.submit(f"{lines}\n{PLACES[place]}\nqueue"))[0].succeeded
+    [job] = head.finish(head.submit(f"{lines}\n{PLACES[place]}\nqueue"))
+    assert job.succeeded
+    assert "not sent back" not in head.roost("why", job.id).stdout
     assert read("out").split() == ["code", "code", "x", "x", "deep/x", "deep", ".."]
     assert (read("o/link/h"), os.readlink("o/last"), Path("o/link").is_symlink()) == ("h\n", "r", False)
 

@@ -46,9 +46,12 @@ def _walk(first: Entry, roots: list[_Root], cancelled: threading.Event, keeps_li
             raise InterruptedError(errno.EINTR, "the run was stopped")
         entry, root = waiting.pop()
         yield entry
-        for inner in sorted(os.listdir(entry.path), reverse=True) if entry.kind == "folder" else ():
+        if entry.kind != "folder":
+            continue
+        folder = os.path.realpath(entry.path) if os.path.islink(entry.path) else entry.path
+        for inner in sorted(os.listdir(folder), reverse=True):
             known = len(roots)
-            path, name = os.path.join(entry.path, inner), f"{entry.name}/{inner}"
+            path, name = os.path.join(folder, inner), f"{entry.name}/{inner}"
             found = _entry(path, name, roots, None if keeps_links else root)
             waiting.append((found, roots[-1] if len(roots) > known else root))
 
@@ -60,8 +63,7 @@ def _entry(path: str, name: str, roots: list[_Root], root: _Root | None) -> Entr
         if (link := _link_to_send(path, name, roots, root) if root else os.readlink(path)) is not None:
             return Entry("link", path, name, status, link)
         if stat.S_ISDIR((status := os.stat(path)).st_mode):
-            path = os.path.realpath(path)
-            roots.append(_Root(path, name))
+            roots.append(_Root(os.path.realpath(path), name))
     return Entry("folder" if stat.S_ISDIR(status.st_mode) else "file", path, name, status)
 
 
