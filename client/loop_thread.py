@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-CANCEL_AGAIN_S = 0.1
+from roost.protocol.cancelling import end_tasks
 
 Result = TypeVar("Result")
 
@@ -55,11 +55,9 @@ async def _wind_up(last_work: Callable[[], Coroutine[Any, Any, None]] | None) ->
     """A task that outlived its loop would fail noisily when it is collected."""
     if last_work:
         await last_work()
-    # One may swallow a cancellation, or connect again before it gets one.
+    # One may connect again before it is cancelled.
     while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks, timeout=CANCEL_AGAIN_S)
+        await end_tasks(tasks)
     await asyncio.get_running_loop().shutdown_asyncgens()
 
 

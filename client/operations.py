@@ -12,6 +12,7 @@ from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.views import AsyncViews
 from roost.events.errors import NotNowError, RefusedError
 from roost.protocol import operations
+from roost.protocol.cancelling import end_tasks
 from roost.protocol.connection import Connection
 from roost.protocol.rows import LoggedEvent
 from roost.protocol.selection import JobRange
@@ -105,9 +106,7 @@ class AsyncOperations:
                 yield item
             item.result()
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            await end_tasks(tasks)
 
     async def _lines(self, jobs: JobRange) -> AsyncIterator[list[LogLine]]:
         """Each once, though a service that is asked anew tells all its past again."""

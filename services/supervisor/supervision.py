@@ -13,6 +13,7 @@ import nats.errors
 from roost.events.errors import RoostError
 from roost.protocol import calls, operations
 from roost.protocol import roster as requests
+from roost.protocol.cancelling import end_tasks
 from roost.protocol.commands import ListServices
 from roost.protocol.home import Home, write_private
 from roost.services.model.settings import Settings
@@ -66,15 +67,19 @@ class Supervisor:
     def has_started(self) -> bool:
         return self._monitor.has_started
 
-    async def run(self) -> None:
-        """Raises what the pool cannot go on with."""
-        async with asyncio.TaskGroup() as tasks:
-            for work in (self._reloader.run(), self._monitor.run(), self._housekeeping.run()):
-                tasks.create_task(work)
-            await self._start_unless_stalled()
-            start_progress.tell("ready")
-            self._monitor.has_started = True
-            await self._watch()
+    async def run(self, stopped: asyncio.Event) -> BaseException | None:
+        """Until it is stopped, or meets what the pool cannot go on with, which it returns."""
+        upkeep = (self._reloader.run(), self._monitor.run(), self._housekeeping.run())
+        tasks = [asyncio.create_task(each) for each in (*upkeep, self._start_and_watch(), stopped.wait())]
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await end_tasks(tasks)
+        return next(filter(None, (task.exception() for task in ended)), None)
+
+    async def _start_and_watch(self) -> None:
+        await self._start_unless_stalled()
+        start_progress.tell("ready")
+        self._monitor.has_started = True
+        await self._watch()
 
     async def _start_unless_stalled(self) -> None:
         minding = asyncio.create_task(start_progress.until_stalled(self._awaited))
@@ -87,8 +92,7 @@ class Supervisor:
                 self._wait_for_other_heads()
             await starting
         finally:
-            minding.cancel()
-            starting.cancel()
+            await end_tasks([minding, starting])
 
     def _awaited(self) -> list[Child]:
         return [each for each in self._children if each.is_kept and not each.is_heard] or [self._broker.child]
@@ -231,28 +235,26 @@ class Supervisor:
 
 async def supervise(home: Home, broker: Broker, children: list[Child]) -> None:
     supervisor = Supervisor(home, broker, children)
-    running = asyncio.create_task(supervisor.run())
+    stopped = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
-    await asyncio.wait([running])
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    failure = await supervisor.run(stopped)
     # Not a normal exit, which would wait for nats-py's reconnecting task, and that can ignore cancellation.
     status = 1
     try:
-        if not running.cancelled():
-            _tell_failure(home, running.exception())
+        if failure:
+            _tell_failure(home, failure)
         # After a failure, as after a crash, the keepers hold the jobs for the next start.
-        if running.cancelled() or not supervisor.has_started or not home.path.exists():
+        if not failure or not supervisor.has_started or not home.path.exists():
             await supervisor.stop()
-        status = 0 if running.cancelled() else 1
+        status = 1 if failure else 0
     except Exception:
         logger.exception("the supervisor failed to stop the pool")
     finally:
         os._exit(status)
 
 
-def _tell_failure(home: Home, error: BaseException | None) -> None:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+def _tell_failure(home: Home, error: BaseException) -> None:
     is_foreseen = isinstance(error, RoostError)
     text = str(error) if is_foreseen else f"the supervisor met {error!r}; see {home.logs}"
     logger.error("the supervisor failed: %s", text, exc_info=None if is_foreseen else error)

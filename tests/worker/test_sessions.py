@@ -71,9 +71,9 @@ def bench(tmp_path, monkeypatch):
     def start(order, marks, streams):
         """The keeper's own way takes descriptor 3, which this process is using."""
         stdin, stdout, stderr = streams
-        child = subprocess.Popen(
-            order["argv"], stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True
-        )
+        # As there, a signal that the tests' own parent ignores is not ignored.
+        argv = ["env", "--default-signal", *order["argv"]]
+        child = subprocess.Popen(argv, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True)
         child.returncode = 0
         return child.pid
 
