@@ -6,6 +6,7 @@ The keeper has one thread, so it may fork, and change its own folder, umask, lim
 import contextlib
 import errno
 import fcntl
+import functools
 import os
 import signal
 import stat
@@ -15,7 +16,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from roost.services.platform import switch_user, tags
+from roost.services.platform import process_limits, switch_user, tags
 
 # As in the worker's `plan`, which is too large for the keeper to load.
 MARK_FD = 3
@@ -35,6 +36,7 @@ class SpawnError(Exception):
 def prepare() -> None:
     """Call before any file is opened."""
     _occupy_mark_fd()
+    process_limits.set_for_children()
     # A handled signal is reset by starting a program, but an ignored one would stay so.
     for number in _IGNORED_SIGNALS:
         signal.signal(number, lambda *_: None)
@@ -54,6 +56,9 @@ def as_ourselves(order: Order, marks: int, streams: Sequence[int] = ()) -> int:
             # Not `os.posix_spawn`, which cannot start a session in a Python built for an old C library.
             os.dup2(marks, MARK_FD)
             stdin, stdout, stderr = streams or opened
+            has_terminal, limits = bool(streams) and os.isatty(stdin), order.get("limits", {})
+            # Only a child that needs no such step can be made by vfork, which is far cheaper.
+            last_step = functools.partial(_before_exec, has_terminal, limits)
             child = subprocess.Popen(
                 order["argv"],
                 executable=os.path.join(order["cwd"], order["argv"][0]),
@@ -63,7 +68,7 @@ def as_ourselves(order: Order, marks: int, streams: Sequence[int] = ()) -> int:
                 stderr=stderr,
                 close_fds=False,
                 start_new_session=True,
-                preexec_fn=_take_terminal if streams and os.isatty(stdin) else None,
+                preexec_fn=last_step if has_terminal or limits else None,
             )
         # The keeper reaps it, which `subprocess` would otherwise try to do first.
         child.returncode = 0
@@ -129,11 +134,18 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int, streams: Sequence[in
         with _step("executable"):
             for to, fd in enumerate(opened):
                 os.dup2(fd, to)
+            process_limits.set_own(order.get("limits", {}))
             os.execve(order["argv"][0], order["argv"], order["env"])
     except SpawnError as error:
         os.write(fault_fd, f"{error.step} {error.number}".encode())
     finally:
         os._exit(switch_user.CANNOT_START)
+
+
+def _before_exec(has_terminal: bool, limits: dict[str, int]) -> None:
+    if has_terminal:
+        _take_terminal()
+    process_limits.set_own(limits)
 
 
 def _take_terminal() -> None:

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from roost.services.platform import disks, network, processes, syncing, tags
+from roost.services.platform import disks, network, processes, short_links, syncing, tags
 
 KILL_AGAIN_S = 0.01
 WARN_AFTER_S = 30
@@ -38,6 +38,7 @@ class System:
     port_user = staticmethod(network.port_user)
     address_towards = staticmethod(network.address_towards)
     free_mb = staticmethod(disks.free_mb)
+    short_link = staticmethod(short_links.make)
     sync_file_systems = staticmethod(syncing.sync_file_systems)
     sync_disks = staticmethod(disks.sync_all)
     family = tags.Family

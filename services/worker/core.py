@@ -14,7 +14,7 @@ from roost.services.worker.machine import admission
 from roost.services.worker.machine.admission import Refusal
 from roost.services.worker.machine.owner_policy import OwnerPolicy
 from roost.services.worker.plan import Plan
-from roost.services.worker.runs import limits, memory, steps, stopping
+from roost.services.worker.runs import disk, limits, memory, steps, stopping
 from roost.services.worker.runs.lease import Lease
 from roost.services.worker.runs.meter import Sample
 from roost.services.worker.runs.phases import Work
@@ -45,6 +45,7 @@ class Sampled(NamedTuple):
 
     samples: dict[Run, Sample]
     host_spare_mb: int
+    disk_spare_mb: int = 0
 
 
 class HeartbeatDue(NamedTuple):
@@ -246,6 +247,7 @@ class Core:
             self.policy.apply(run)
         if sampled.samples and self._worker.settings.limits != "off":
             memory.relieve(self.runs.values(), self._machine.offer.memory_mb, sampled.host_spare_mb)
+            disk.relieve(self.runs.values(), self._machine.offer.disk_kb, sampled.disk_spare_mb * 1024)
 
     def _beat(self, unfit: str | None) -> None:
         now, machine = self._worker.now.monotonic, self._machine

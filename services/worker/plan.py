@@ -24,6 +24,8 @@ SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 _STREAM_KINDS: tuple[Literal["output", "error"], ...] = ("output", "error")
 # Added to the path of the scratch folders, it gives that of the folder with the relay's socket.
 RELAY_SUFFIX = ".relay"
+# Where a container sees a scratch folder whose path is too long for sockets.
+SHORT_INSIDE = "/roost-scratch"
 HOSTFILE = ".hostfile"
 JAVA_UNIVERSE = 10
 NO_FILE = "/dev/null"
@@ -48,11 +50,19 @@ class IncompleteCheckpointError(Exception):
 class Plan:
     """It looks at no file. `LocalPlan` adds what does."""
 
-    def __init__(self, order: Start, machine: ClassAd, scratch_path: str, settings: MachineSettings) -> None:
+    def __init__(
+        self,
+        order: Start,
+        machine: ClassAd,
+        scratch_path: str,
+        settings: MachineSettings,
+        short_path: str | None = None,
+    ) -> None:
+        """With a `short_path` to the scratch folder, that is the one which the job is told."""
         self._order, self._machine = order, machine
         self.match = match = order.match
         self.settings = settings
-        self.scratch_path = scratch_path
+        self.scratch_path, self._short_path = scratch_path, short_path
         self._machine_has_gpus = bool(machine.get("TotalGPUs"))
         share = {"Cpus": match.cpus, "Memory": match.memory_mb, "Disk": match.disk_kb}
         place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": self.scratch_path}
@@ -129,7 +139,9 @@ class Plan:
     @property
     def _scratch_inside(self) -> str:
         """The scratch folder as the job sees it."""
-        return (self.image and self.text("ContainerTargetDir")) or self.scratch_path
+        if not self.image:
+            return self._short_path or self.scratch_path
+        return self.text("ContainerTargetDir") or (SHORT_INSIDE if self._short_path else self.scratch_path)
 
     @property
     def _cwd_inside(self) -> str:
@@ -207,6 +219,14 @@ class Plan:
         return 0o022 if umask is None else int(umask) & 0o777
 
     @property
+    def process_limits(self) -> dict[str, int]:
+        """Those that the job asks for, in bytes."""
+        if "StackSize" not in self.job and "CoreSize" not in self.job:
+            return {}
+        asked = {"stack": self.number("StackSize") or None, "core": self.number("CoreSize")}
+        return {name: int(size) for name, size in asked.items() if size is not None and abs(size) < 2**63}
+
+    @property
     def folders_written(self) -> set[str]:
         """Where the job is known to write on this machine."""
         streams = {self.stream_path("Out"), self.stream_path("Err")} - {NO_FILE}
@@ -241,6 +261,8 @@ class Plan:
                 ("TMPDIR", "TMP", "TEMP"), f"{scratch}/{TEMPORARY}" if self.as_in_place else scratch
             ),
             **launch.environment(self.job),
+            # A shell then calls its folder by the same name.
+            **({"PWD": scratch} if self._short_path and self.transfers else {}),
             "BATCH_SYSTEM": "HTCondor",
             "_CONDOR_SCRATCH_DIR": scratch,
             "_CONDOR_JOB_IWD": self._cwd_inside,

@@ -289,6 +289,7 @@ class Worker(Service):
         self._has_news.set()
 
     def _heartbeat(self) -> None:
+        self._tools.scratch_space.renew_link()
         unfit = self._machine.look_at_disk()
         self._machine.sense(self._core.live_runs())
         self._handle(HeartbeatDue(unfit))
@@ -328,7 +329,9 @@ class Worker(Service):
             lasting = [run for run in seen if run.is_executing]
             if lasting and self._core.policy.watches_runs:
                 self._machine.sense(self._core.live_runs())
-            self._handle(sampler.sample(lasting, self._machine.offer.memory_mb))
+            self._handle(
+                sampler.sample(lasting, self._machine.offer.memory_mb, self._machine.disk_spare_mb())
+            )
 
     async def _sync_now_and_then(self) -> None:
         """Also for reports that wait while the broker is away."""

@@ -22,7 +22,7 @@ class Tools:
         self.system, self.folder, self.family = host.system, folder, host.system.family(folder)
         sees_files = host.settings.shared_files is not False
         self.deputies = deputies = Deputies(host.settings, host.address, sees_files, DEPUTIES_WORK)
-        self.scratch_space = ScratchSpace(folder, host.settings.scratch, deputies)
+        self.scratch_space = ScratchSpace(folder, host.settings.scratch, deputies, host.system)
         self.job_relay = Relay(host, folder, self.scratch_space.path)
         self.group_sync = GroupSync(deputies, host.system)
         self.kept = kept_files.KeptFiles(folder, host.settings, self.scratch_space, deputies, host.system)

@@ -45,6 +45,9 @@ class PretendedSystem(System):
     def free_mb(self, folder):
         return 2**20
 
+    def short_link(self, folder):
+        return None
+
     def sync_file_systems(self, folders):
         """No power is cut here, so what is written is as good as on disk."""
 

@@ -14,6 +14,7 @@ from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.services.model import settings
 from roost.services.platform import accounts
+from roost.services.platform.system import System
 from roost.services.projector.children import MAX_CHILDREN
 from roost.services.runtime.deputies import Deputies
 from roost.services.supervisor import control, joining
@@ -140,7 +141,7 @@ def test_scratch_space_that_others_could_change_or_jobs_could_not_reach_is_refus
     for mode, fault in ((0o777, "other than root can change"), (0o700, "could not pass through")):
         place.chmod(mode)
         with pytest.raises(RoostError, match=fault):
-            ScratchSpace(place / "worker", place / "scratch", deputies).make()
+            ScratchSpace(place / "worker", place / "scratch", deputies, System()).make()
 
 
 def test_no_two_users_share_a_spare_uid_however_few_there_are(tmp_path, monkeypatch):

@@ -68,11 +68,9 @@ def test_heartbeats_tell_what_a_run_really_uses(pool):
 
 def test_a_job_past_a_limit_is_held_with_the_figures(pool):
     write("hog.py", HOG)
-    script("fill.sh", 'head -c 3000000 /dev/urandom > "$TMPDIR/f"; exec sleep 600')
     script("spin.sh", "while :; do :; done")
     jobs = {
         "memory limit of 128 MB": f"{PYTHON}arguments = hog.py\nrequest_memory = 100",
-        "disk limit of 1,024 KB": "executable = fill.sh\nrequest_disk = 1MB",
         "CPU time, more than its limit of 1 s": "executable = spin.sh\nmax_cpu_time = 1",
         "Raise max_wall_time": "executable = /bin/sleep\narguments = 600\nmax_wall_time = 1",
     }

@@ -43,7 +43,7 @@ class LocalPlan(Plan):
     def _pickled_parts(self) -> bytes:
         """A deputy works the plan out again, with the machine's settings alone: the pool's hold passwords."""
         own = {name: getattr(self.settings, name) for name in MachineSettings.model_fields}
-        return pickle.dumps((self._order, self._machine, self.scratch_path, own))
+        return pickle.dumps((self._order, self._machine, self.scratch_path, own, self._short_path))
 
     @cached_property
     def copies_executable(self) -> bool:
@@ -140,6 +140,7 @@ class LocalPlan(Plan):
             "env": variables,
             "cwd": self.cwd,
             "umask": self.umask,
+            "limits": self.process_limits,
             "stdin": self.stream_path("In"),
             "stdout": self.stream_path("Out"),
             "stderr": self.stream_path("Err"),
@@ -202,5 +203,5 @@ class LocalPlan(Plan):
 # Each step of a run is a call of its own, and working the plan out costs more than most steps do.
 @lru_cache(maxsize=64)
 def _plan_again(pickled_parts: bytes) -> LocalPlan:
-    order, machine, scratch, settings = pickle.loads(pickled_parts)
-    return LocalPlan(order, machine, scratch, MachineSettings.model_construct(**settings))
+    order, machine, scratch, settings, short_path = pickle.loads(pickled_parts)
+    return LocalPlan(order, machine, scratch, MachineSettings.model_construct(**settings), short_path)

@@ -17,16 +17,21 @@ from roost.events.errors import RoostError
 from roost.protocol.home import write_private
 from roost.protocol.orders import RunId
 from roost.services.platform.accounts import DEFAULT_SCRATCH, Account
+from roost.services.platform.system import System
 from roost.services.runtime.batching import Batcher
 from roost.services.runtime.deputies import Deputies
 from roost.services.worker.files.scratch import Scratch, delete_each
+
+# With `.roost-tmp` after it, this leaves the 32 bytes that Python's multiprocessing adds for its sockets.
+LONGEST_PATH_BYTES = 60
 
 logger = logging.getLogger(__name__)
 
 
 class ScratchSpace:
-    def __init__(self, worker_folder: Path, chosen: Path | None, deputies: Deputies) -> None:
-        self._worker_folder, self._deputies = worker_folder, deputies
+    def __init__(self, worker_folder: Path, chosen: Path | None, deputies: Deputies, system: System) -> None:
+        self._worker_folder, self._deputies, self._system = worker_folder, deputies, system
+        self._link: str | None = None
         base = chosen or (DEFAULT_SCRATCH if deputies.are_processes else None)
         # Several workers may be given one place.
         name = hashlib.sha256(os.fsencode(worker_folder)).hexdigest()[:12]
@@ -52,6 +57,9 @@ class ScratchSpace:
 
     def tidy(self) -> None:
         """Leave no empty folder outside the pool's."""
+        if self._link:
+            with contextlib.suppress(OSError):
+                os.unlink(self._link)
         for folder in (*self.path.iterdir(), self.path) if self._is_outside else ():
             with contextlib.suppress(OSError):
                 folder.rmdir()
@@ -59,6 +67,16 @@ class ScratchSpace:
     def scratch_of(self, owner: str, run_id: RunId) -> Scratch:
         folder = self.path / owner if self._deputies.are_processes else self.path
         return Scratch("{}/{}.{}.{}".format(folder, *run_id))
+
+    def short_path(self, scratch: Scratch) -> str | None:
+        """Another way to a scratch folder whose own path is too long."""
+        if len(os.fsencode(scratch.path)) <= LONGEST_PATH_BYTES:
+            return None
+        self._link = self._link or self._system.short_link(str(self.path))
+        return self._link and self._link + scratch.path.removeprefix(str(self.path))
+
+    def renew_link(self) -> None:
+        self._link = self._link and self._system.short_link(str(self.path))
 
     async def admit(self, owner: str, scratch: Scratch) -> None:
         # A run of another pool may have had the same number.

@@ -33,8 +33,9 @@ class LocalMachine:
         self._make_offer()
 
     def plan(self, order: Start) -> LocalPlan:
-        scratch = self._tools.scratch_space.scratch_of(str(order.job.get("Owner", "")), order.match.run_id)
-        return LocalPlan(order, self.ad, scratch.path, self._tools.settings)
+        space = self._tools.scratch_space
+        scratch = space.scratch_of(str(order.job.get("Owner", "")), order.match.run_id)
+        return LocalPlan(order, self.ad, scratch.path, self._tools.settings, space.short_path(scratch))
 
     def new_tag(self, taken: Collection[int]) -> int:
         keeper = self._tools.family.keeper
@@ -54,6 +55,10 @@ class LocalMachine:
     def sense(self, runs: list[Run]) -> None:
         """What the owner's script or settings say stands, so that a better KeyboardIdle can be fed in."""
         self.sensed = {name: value for name, value in self._sensors.read(runs).items() if name not in self.ad}
+
+    def disk_spare_mb(self) -> int:
+        """Negative once the reserve is being used."""
+        return self._system.free_mb(self._scratch) - self._settings.disk_reserve
 
     def look_at_disk(self) -> str | None:
         """Why the machine is unfit for new runs, if it is."""

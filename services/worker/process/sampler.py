@@ -19,7 +19,7 @@ class Sampler:
         self._system, self._gpus = system, gpus.Monitor()
         self._next_page_walk: WeakKeyDictionary[Run, float] = WeakKeyDictionary()
 
-    def sample(self, runs: list[Run], offered_mb: int) -> Sampled:
+    def sample(self, runs: list[Run], offered_mb: int, disk_spare_mb: int) -> Sampled:
         if not runs:
             return Sampled({}, 0)
         pids, spare_mb = self._system.find({run.tag for run in runs}), usage.host_spare_mb()
@@ -38,7 +38,7 @@ class Sampler:
                 written_bytes=usage.written_bytes(own),
                 gpu_use=self._gpus.use(run.match.gpus) if run.match.gpus else None,
             )
-        return Sampled(samples, spare_mb)
+        return Sampled(samples, spare_mb, disk_spare_mb)
 
     def _walk_pages(self, run: Run, pids: list[int]) -> int | None:
         """None if it is too soon after the last walk."""

@@ -1,4 +1,4 @@
-"""Watching a run that lasts: what it uses, and its limits on memory, disk, CPU time, wall time and stalls."""
+"""Watching a run that lasts: what it uses, and its limits on memory, CPU time, wall time and stalls."""
 
 import math
 
@@ -86,11 +86,6 @@ def _breach(run: Run, sample: Sample) -> Breach | None:
         return killed_by_kernel(run)
     if 0 < run.memory_limit_mb < (used_mb := math.ceil(run.meter.memory_kb / 1024)):
         return _over_memory(run, used_mb, f"used {used_mb:,} MB, more than")
-    if 0 < run.disk_limit_kb < run.meter.scratch_kb:
-        return "disk", (
-            f"The job used {run.meter.scratch_kb:,} KB of scratch space, more than its disk limit of "
-            f"{run.disk_limit_kb:,} KB. Raise request_disk."
-        )
     if most_s := run.plan.number("MaxCpuTime"):
         usage = run.meter.usage
         if 0 < most_s < (used_s := usage.user_cpu_s + usage.system_cpu_s):

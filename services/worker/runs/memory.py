@@ -12,20 +12,20 @@ GRACE_S = 5.0
 
 
 class Use(NamedTuple):
-    used_mb: int
-    share_mb: int
+    used: int
+    share: int
     is_leaving: bool = False
 
 
-def victims(uses: Sequence[Use], offered_mb: int, host_spare_mb: int) -> list[int]:
+def victims(uses: Sequence[Use], offered: int, host_spare: int) -> list[int]:
     """Their places in `uses`: those furthest over their shares, and no more than it takes."""
-    short_mb = max(sum(use.used_mb for use in uses) - offered_mb, -host_spare_mb)
-    short_mb -= sum(use.used_mb for use in uses if use.is_leaving)
+    short = max(sum(use.used for use in uses) - offered, -host_spare)
+    short -= sum(use.used for use in uses if use.is_leaving)
     chosen = []
-    for place, use in sorted(enumerate(uses), key=lambda each: each[1].share_mb - each[1].used_mb):
-        if short_mb > 0 and use.used_mb > use.share_mb and not use.is_leaving:
+    for place, use in sorted(enumerate(uses), key=lambda each: each[1].share - each[1].used):
+        if short > 0 and use.used > use.share and not use.is_leaving:
             chosen.append(place)
-            short_mb -= use.used_mb
+            short -= use.used
     return chosen
 
 
@@ -37,10 +37,10 @@ def relieve(all_runs: Iterable[Run], offered_mb: int, spare_mb: int) -> None:
         return
     uses = [_use(run, run.meter.memory_counted_once_kb) for run in runs]
     why = "its host had little left"
-    if sum(use.used_mb for use in uses) > offered_mb:
+    if sum(use.used for use in uses) > offered_mb:
         why = f"its runs used more than the {offered_mb:,} MB it offers"
     for place in victims(uses, offered_mb, spare_mb):
-        run, used_mb = runs[place], uses[place].used_mb
+        run, used_mb = runs[place], uses[place].used
         reason = (
             f"the job used {used_mb:,} MB of memory, with a share of {run.match.memory_mb:,} MB, "
             f"and the machine ran short: {why}"
