@@ -14,7 +14,7 @@ from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.formats.classad import Stored
 from roost.formats.submit import Submission, canonical_name
-from roost.formats.submit.attributes import GETENV_ATTRIBUTE, RERUN_OF_ATTRIBUTE
+from roost.formats.submit.attributes import FROM_MATCHES, GETENV_ATTRIBUTE, RERUN_OF_ATTRIBUTE
 from roost.formats.submit.commands import PARALLEL
 from roost.formats.submit.submission import JobGroup, make_group
 from roost.formats.submit.translate import inherited
@@ -26,7 +26,8 @@ from roost.protocol.selection import JobRange, Selection, merge_ranges
 from roost.protocol.sessions import ATTACHED_ATTRIBUTE
 
 RANGES_AT_ONCE = 500
-_NOT_COPIED = KEPT_BY_POOL | {"servertime"}
+# A request may be written from the sizes.
+_NOT_COPIED = KEPT_BY_POOL - {"diskusage", "imagesize"} | {"servertime"}
 _ATTEMPTS = f"""
     SELECT cluster, proc, first_id, owner, status, workflow, checkpoints, params, {STOPPED_ON_PURPOSE},
         description IN (
@@ -157,13 +158,15 @@ async def _ads(connection: Connection, attempts: list[_Attempt]) -> list[dict[st
             connection, queries.ListAds(Selection(ranges), "all", "id", None, None)
         ):
             if "shared" in record:
-                shared = record["shared"]
+                shared = {name: value for name, value in record["shared"].items() if _is_copied(name)}
             else:
-                own = {
-                    name: value for name, value in record["job"].items() if name.lower() not in _NOT_COPIED
-                }
+                own = {name: value for name, value in record["job"].items() if _is_copied(name)}
                 found[record["job"]["ClusterId"], record["job"]["ProcId"]] = shared | own
     return [found[attempt[:2]] for attempt in attempts]
+
+
+def _is_copied(name: str) -> bool:
+    return name.lower() not in _NOT_COPIED and not name.lower().startswith(FROM_MATCHES)
 
 
 def _check_kinds(attempts: list[_Attempt], ads: list[dict[str, Any]]) -> None:

@@ -4,9 +4,13 @@ The scheduler folds these facts in Python and the projections in SQL. Both turn 
 so a policy expression and `condor_q` see the same ad.
 """
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from roost.formats.classad import Stored
+from roost.formats.version import platform, version
+
+if TYPE_CHECKING:
+    from roost.events.details import Details
 
 JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
 
@@ -21,6 +25,22 @@ STATUS_CODES: dict[str, int] = {
     "completed": 4,
     "held": 5,
     "suspended": 7,
+}
+
+# What every job has until its description or the pool says otherwise. They are kept once for many jobs.
+INITIAL_ATTRIBUTES: dict[str, Stored] = {
+    "CondorVersion": version(),
+    "CondorPlatform": platform(),
+    "ImageSize": 1,
+    "DiskUsage": 1,
+    **{f"{name}_RAW": {"expr": name} for name in ("ExecutableSize", "ImageSize", "DiskUsage")},
+    "CommittedTime": 0,
+    "CommittedSlotTime": 0.0,
+    "CommittedSuspensionTime": 0,
+    "CumulativeSlotTime": 0.0,
+    "TotalSuspensions": 0,
+    "LastSuspensionTime": 0,
+    "NumSystemHolds": 0,
 }
 
 
@@ -61,6 +81,11 @@ class JobFacts(NamedTuple):
     system_cpu_s: float = 0.0
     peak_memory_kb: int = 0
     peak_disk_kb: int = 0
+    # All but this are columns of `jobs`. A job has them from its first run or hold.
+    details: "Details | None" = None
+
+
+COLUMNS: tuple[str, ...] = JobFacts._fields[:-1]
 
 
 def slot_name(machine: str, slot: int) -> str:
@@ -79,12 +104,11 @@ def identity(cluster: int, proc: int, submit_host: str, facts: JobFacts) -> dict
 
 
 def pool_attributes(
-    cluster: int, proc: int, owner: str, submit_host: str, facts: JobFacts
+    cluster: int, proc: int, owner: str, submit_host: str, facts: JobFacts, cluster_size: int | None = None
 ) -> dict[str, Stored]:
     """The attributes that the pool keeps for a job. They win over any of the same name in its description."""
     active = facts.status in ("running", "suspended")
     last_hold = "" if facts.status == "held" else "Last"
-    memory_kb = facts.peak_memory_kb or None
     own = identity(cluster, proc, submit_host, facts)
     attributes: dict[str, Stored | None] = {
         "MyType": "Job",
@@ -94,11 +118,12 @@ def pool_attributes(
         "Owner": owner,
         "User": f"{owner}@{submit_host}",
         "GlobalJobId": own["GlobalJobId"],
+        "TotalSubmitProcs": cluster_size,
         "QDate": int(facts.submitted_at),
         "JobStatus": STATUS_CODES[facts.status],
         "LastJobStatus": STATUS_CODES[facts.last_status] if facts.last_status else None,
         "EnteredCurrentStatus": int(facts.status_since),
-        "CompletionDate": _date(facts.completed_at),
+        "CompletionDate": date(facts.completed_at),
         "CurrentHosts": int(active),
         "JobRunCount": facts.runs or None,
         "NumJobMatches": facts.runs or None,
@@ -108,11 +133,11 @@ def pool_attributes(
         "NumHolds": facts.holds or None,
         "NumCkpts": facts.checkpoints,
         "NumRestarts": 0,
-        "JobStartDate": _date(facts.first_matched_at),
-        "JobCurrentStartDate": _date(facts.matched_at),
-        "JobCurrentStartExecutingDate": _date(facts.started_at),
-        "LastMatchTime": _date(facts.matched_at),
-        "ShadowBday": _date(facts.matched_at) if active else None,
+        "JobStartDate": date(facts.first_matched_at),
+        "JobCurrentStartDate": date(facts.matched_at),
+        "JobCurrentStartExecutingDate": date(facts.started_at),
+        "LastMatchTime": date(facts.matched_at),
+        "ShadowBday": date(facts.matched_at) if active else None,
         "ExitBySignal": facts.exit_signal is not None,
         "ExitCode": facts.exit_code,
         "ExitSignal": facts.exit_signal,
@@ -128,15 +153,25 @@ def pool_attributes(
         "RemoteSysCpu": facts.system_cpu_s,
         "CumulativeRemoteUserCpu": facts.user_cpu_s,
         "CumulativeRemoteSysCpu": facts.system_cpu_s,
-        "ResidentSetSize": memory_kb,
-        "MemoryUsage": memory_kb and (memory_kb + 1023) // 1024,
-        "ImageSize": memory_kb or 1,
-        "DiskUsage": facts.peak_disk_kb or 1,
     }
+    if memory_kb := facts.peak_memory_kb:
+        attributes["ImageSize"] = attributes["ImageSize_RAW"] = memory_kb
+    # A run may be too short and small to be measured.
+    if memory_kb or (facts.exits and memory_kb is not None):
+        attributes["ResidentSetSize"] = attributes["ResidentSetSize_RAW"] = memory_kb
+        attributes["MemoryUsage"] = (memory_kb + 1023) // 1024
+    if facts.peak_disk_kb:
+        attributes["DiskUsage"] = attributes["DiskUsage_RAW"] = facts.peak_disk_kb
+    if facts.first_matched_at:
+        attributes["InitialWaitDuration"] = max(0, int(facts.first_matched_at) - int(facts.submitted_at))
+    if facts.status == "suspended":
+        attributes["LastSuspensionTime"] = int(facts.status_since)
     if facts.machine and facts.slot:
         attributes["RemoteHost" if active else "LastRemoteHost"] = slot_name(facts.machine, facts.slot)
+    if facts.details:
+        attributes |= facts.details.attributes(facts.status == "held")
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def _date(time: float | None) -> int | None:
+def date(time: float | None) -> int | None:
     return None if time is None else int(time)

@@ -75,7 +75,8 @@ def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
         case queries.ListJobs():
             yield from _rows(snapshot, Job, _jobs(snapshot, request))
         case queries.ListAds():
-            yield from ads.lines(ads.job_ads(snapshot, _jobs(snapshot, request)), request.attributes)
+            found = ads.job_ads(snapshot, _jobs(snapshot, request), request.attributes)
+            yield from ads.lines(found, request.attributes)
         case queries.Summarize():
             yield from _summary(snapshot, request)
         case queries.ListRuns():

@@ -12,7 +12,7 @@ from itertools import islice
 
 from roost.events.facts import STATUS_CODES
 from roost.formats.classad import Expr, parse
-from roost.projections.ads import JobAd, job_ads
+from roost.projections.ads import job_ads
 from roost.projections.constraint_sql import translate
 from roost.projections.snapshot import Snapshot
 from roost.projections.statements import literal, statement
@@ -42,6 +42,8 @@ _DECIDED_BY = {
     "holdreason": "status, hold_reason",
     "holdreasoncode": "status, hold_code",
     "holdreasonsubcode": "status, hold_subcode",
+    "jobfinishedhookdone": "in_queue, epoch_us(left_at) // 1000000",
+    "totalsubmitprocs": "cluster",
     "servertime": "in_queue",
 }
 
@@ -75,8 +77,8 @@ def condition(
         if len(doubts) > FEW_JOBS:
             return " AND ".join([*conditions, _meets(snapshot, constraint, candidates, order, limit)])
         if doubts:
-            ads = job_ads(snapshot, f"FROM {jobs} WHERE {in_ranges([*map(_range_of, doubts)])}")
-            met = _ids_that_meet(snapshot, constraint, ads)
+            doubted = f"FROM {jobs} WHERE {in_ranges([*map(_range_of, doubts)])}"
+            met = _ids_that_meet(snapshot, constraint, doubted)
             narrowed += f" AND ({is_sure} OR {one_of(JOB_ID, met)})"
         return f"{JOB_ID} IN (SELECT {JOB_ID} FROM {jobs} WHERE {narrowed})" if of_runs else narrowed
     return " AND ".join(conditions)
@@ -150,7 +152,7 @@ def _meets(snapshot: Snapshot, constraint: Expr, candidates: str, order: str, li
     groups = _groups(_names_read(snapshot, constraint, candidates), candidates, order)
     snapshot.connection.execute(f"CREATE TEMP TABLE alike AS {groups}")
     samples = f"FROM ({candidates}) WHERE {JOB_ID} IN (SELECT sample_id FROM alike) ORDER BY {order}"
-    ids = list(islice(_ids_that_meet(snapshot, constraint, job_ads(snapshot, samples)), limit))
+    ids = list(islice(_ids_that_meet(snapshot, constraint, samples), limit))
     snapshot.connection.execute(
         "CREATE TEMP TABLE met AS SELECT id FROM alike"
         " WHERE sample_id IN (SELECT unnest($ids::JSON::BIGINT[]))",
@@ -159,7 +161,10 @@ def _meets(snapshot: Snapshot, constraint: Expr, candidates: str, order: str, li
     return f"{JOB_ID} IN (SELECT id FROM met)"
 
 
-def _ids_that_meet(snapshot: Snapshot, constraint: Expr, ads: Iterable[JobAd]) -> Iterator[int]:
+def _ids_that_meet(snapshot: Snapshot, constraint: Expr, jobs: str) -> Iterator[int]:
+    # What `eval` reads is not known beforehand.
+    names = None if "eval" in str(constraint).lower() else [name for _, name in constraint.references()]
+    ads = job_ads(snapshot, jobs, names)
     return ((ad.cluster << 32) + ad.proc for ad in ads if constraint.holds(ad.whole(), now=snapshot.now))
 
 

@@ -4,20 +4,32 @@ import math
 import re
 from collections.abc import Iterable
 
+from roost.events.details import Details, Hold, RunFacts
 from roost.events.errors import RefusedError
-from roost.events.facts import JobFacts, pool_attributes
+from roost.events.facts import COLUMNS, INITIAL_ATTRIBUTES, JobFacts, pool_attributes
 from roost.formats.classad import Stored, parse
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,255}")
 
 
-def _kept_by_pool() -> frozenset[str]:
-    everything = dict.fromkeys(JobFacts._fields, 1) | {"last_status": "idle", "machine": "any"}
-    examples = [JobFacts(**everything | {"status": status}) for status in ("running", "held")]  # type: ignore[arg-type]
-    return frozenset(name.lower() for facts in examples for name in pool_attributes(1, 0, "", "", facts))
+def _examples() -> list[JobFacts]:
+    """Between them, they have every attribute."""
+    run = RunFacts(**dict.fromkeys(RunFacts._fields, 1) | {"outcome": "lost"})  # type: ignore[arg-type]
+    details = Details().with_hold(1, Hold("", 1, 1)).with_run(run._replace(started_at=None)).with_run(run)
+    known = dict.fromkeys(COLUMNS, 1) | {"last_status": "idle", "machine": "any"}
+    facts = JobFacts(**known, details=details.with_run(run._replace(outcome=None)))  # type: ignore[arg-type]
+    return [facts._replace(status="suspended"), facts._replace(status="held")]
 
 
-KEPT_BY_POOL = _kept_by_pool()
+def _names(examples: Iterable[JobFacts]) -> frozenset[str]:
+    return frozenset(name.lower() for facts in examples for name in pool_attributes(1, 0, "", "", facts, 1))
+
+
+# A job has this once it has left the queue.
+LEFT_AT_ATTRIBUTE = "JobFinishedHookDone"
+KEPT_BY_POOL = _names(_examples()) | set(map(str.lower, (LEFT_AT_ATTRIBUTE, *INITIAL_ATTRIBUTES)))
+# Those that no job has without its details.
+DETAILED = _names(_examples()) - _names(facts._replace(details=None) for facts in _examples())
 IDENTITY = frozenset(["clusterid", "procid", "owner", "user", "jobstatus"])
 
 

@@ -74,7 +74,7 @@ RULES_BY_EVENT_TYPE = {
 
 # The attributes of a job that the rules can change, in lower case.
 _ARGUMENTS = ("arguments", "args")
-_REASONS = ("holdreason", "lastholdreason", "releasereason", "removereason")
+_REASONS = ("holdreason", "lastholdreason", "releasereason", "removereason", "vacatereason")
 
 
 def censor_event(kind: str, text: str) -> str:

@@ -6,6 +6,8 @@ from roost.formats.submit.commands import COMMANDS
 GETENV_ATTRIBUTE = "InheritedVariables"
 # The id of the job of which this one is a later attempt.
 RERUN_OF_ATTRIBUTE = "RerunOf"
+# How the names begin of what a job remembers of its machines, in lower case.
+FROM_MATCHES = ("match_", "machineattr", "lastmatchname")
 
 # A job's identity, state, counters and usage, which only the pool may set.
 _POOL_OWNED = """
@@ -18,7 +20,7 @@ _POOL_OWNED = """
     JobLastStartDate LastMatchTime LastVacateTime LastSuspensionTime TotalSuspensions
     CumulativeSuspensionTime CommittedSuspensionTime CommittedTime CommittedSlotTime CumulativeSlotTime
     RemoteWallClockTime LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu CumulativeRemoteUserCpu
-    CumulativeRemoteSysCpu CpusUsage MemoryUsage ResidentSetSize ImageSize DiskUsage BytesSent BytesRecvd
+    CumulativeRemoteSysCpu CpusUsage MemoryUsage ResidentSetSize BytesSent BytesRecvd
     CpusProvisioned MemoryProvisioned DiskProvisioned GPUsProvisioned
 """
 
@@ -34,27 +36,23 @@ _OTHERS = """
     ActivationDuration ActivationExecutionDuration ActivationSetupDuration ActivationTeardownDuration
     CondorVersion CondorPlatform OtherJobRemoveRequirements DAGNodeName DAGParentNodeNames DAGManNodeRetry
     DAGManNodesMask SingularityImage DefaultRequests RetryRequestMemory WantDockerImage WantSIF
-    WantSandboxImage ParallelShutdownPolicy InheritedVariables RerunOf
+    WantSandboxImage ParallelShutdownPolicy InheritedVariables RerunOf ImageSize DiskUsage
+    ExecutableSize_RAW InitialWaitDuration JobFinishedHookDone NumInputTransferStarts NumOutputTransferStarts
+    NumVacatesPreExecution NumVacatesByReasonPreExecution TransferInStarted TransferInFinished
+    TransferOutStarted TransferOutFinished MachineAttrCpus0 MachineAttrSlotWeight0 WantRemoteIO
+    WantRemoteUpdates WantDelayedUpdates
 """
 
 # HTCondor's daemons set these and Roost does not, so a policy that names one would never fire.
 _NEVER_SET = """
-    OsUser NumJobReconnects JobLastStartDate LastVacateTime LastSuspensionTime TotalSuspensions NumVacates
-    NumVacatesByReason CommittedSuspensionTime CommittedTime CommittedSlotTime CumulativeSlotTime CpusUsage
-    LastRemoteWallClockTime BytesSent BytesRecvd TotalSubmitProcs ExecutableSize TransferInputSizeMB
-    ScratchDirFileCount VacateReason VacateReasonCode VacateReasonSubCode ExitReason JobCoreDumped
-    JobCurrentStartTransferInputDate JobCurrentFinishTransferInputDate JobCurrentStartTransferOutputDate
-    JobCurrentFinishTransferOutputDate CumulativeTransferTime TransferringInput TransferringOutput
-    TransferQueued LastRejMatchTime LastRejMatchReason ActivationDuration ActivationExecutionDuration
-    ActivationSetupDuration ActivationTeardownDuration
+    NumJobReconnects ScratchDirFileCount ExitReason JobCoreDumped TransferQueued LastRejMatchTime
+    LastRejMatchReason BlockReadKbytes BlockWriteKbytes IOWait NumPids TransferInputStats TransferOutputStats
+    FirstJobMatchDate NumJobCoolDowns JobDisconnectedDate StdoutMtime StderrMtime
 """
 _STAND_INS = {
-    "NumSystemHolds": "NumHolds",
-    "NumHoldsByReason": "NumHolds and HoldReasonCode",
+    "OsUser": "Owner",
     "NumShadowExceptions": "NumberOfExceptions",
     "ProportionalSetSizeKb": "ResidentSetSize",
-    **{f"{name}_RAW": name for name in ("ResidentSetSize", "ImageSize", "DiskUsage")},
-    **{f"{name}Provisioned": f"Request{name}" for name in ("Cpus", "Memory", "Disk", "GPUs")},
 }
 # By lower-case name, with what to use instead.
 NEVER_SET = {name.lower(): _STAND_INS.get(name) for name in (*_NEVER_SET.split(), *_STAND_INS)}

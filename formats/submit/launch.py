@@ -39,7 +39,7 @@ def environment(ad: ClassAd) -> dict[str, str]:
 def substitute_match(job: ClassAd, machine: ClassAd) -> ClassAd:
     """The job with $$(Name), $$(Name:default) and $$([expression]) filled in. `job` is not changed."""
     changed = {
-        name: _substitute(name, value, job, machine)
+        name: substitute(name, value, job, machine)
         for name, value in job.pairs()
         # A hold's reason may quote the very macro that failed.
         if isinstance(value, str) and "$$(" in value and not name.lower().endswith("reason")
@@ -61,7 +61,7 @@ def _text(ad: ClassAd, name: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _substitute(attribute: str, text: str, job: ClassAd, machine: ClassAd) -> str:
+def substitute(attribute: str, text: str, job: ClassAd, machine: ClassAd) -> str:
     def replacement(macro: re.Match[str]) -> str:
         expression, name, default = macro.groups()
         value: Value

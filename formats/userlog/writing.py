@@ -89,6 +89,10 @@ def image_size(memory_kb: int) -> Body:
     )
 
 
+def generic(text: str) -> Body:
+    return Body(8, f"{_line(text)}\n")
+
+
 def aborted(reason: str) -> Body:
     return Body(9, f"Job was aborted.\n\t{_line(reason)}\n")
 
@@ -116,6 +120,17 @@ def post_script_ended(returned: int, node: str) -> Body:
         else f"(0) Abnormal termination (signal {-returned})"
     )
     return Body(16, f"POST Script terminated.\n\t{how}\n    DAG Node: {_line(node)}\n")
+
+
+def remote_error(host: str, reason: str, code: int, subcode: int) -> Body:
+    return Body(
+        21, f"Error from starter on {_line(host)}:\n\t{_line(reason)}\n\tCode {code} Subcode {subcode}\n"
+    )
+
+
+def ad_information(lines: list[str]) -> Body:
+    """Each is `Name = value`."""
+    return Body(28, "Job ad information event triggered.\n" + "".join(f"{_line(each)}\n" for each in lines))
 
 
 def transferring(direction: str, finished: bool) -> Body:

@@ -9,7 +9,7 @@ from roost.events import models as ev
 from roost.protocol.orders import VM_ATTRIBUTE
 from roost.services.model.settings import Settings
 from roost.services.model.settings.clouds import CloudSettings, TypeSettings
-from roost.services.platform import container_runtimes
+from roost.services.platform import container_runtimes, hardware
 from roost.services.runtime.offer import make_offer
 
 # Stands for scratch space that is not known until a VM has joined.
@@ -99,7 +99,7 @@ def _expected_offer(
     offer = make_offer(Settings.model_validate(worker), Path("/"), domain, with_engines)
     if settings.driver == "local":
         return offer
-    unknown = {*_OF_THIS_HOST, *container_runtimes.attributes(with_engines)}
+    unknown = {*_OF_THIS_HOST, *hardware.attributes(Path("/")), *container_runtimes.attributes(with_engines)}
     known = {
         key: value for key, value in offer.attributes.items() if key not in unknown or key in kind.attributes
     }

@@ -9,18 +9,20 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
-from roost.events.facts import STATUS_CODES, JobFacts, identity, pool_attributes
+from roost.events.facts import INITIAL_ATTRIBUTES, STATUS_CODES, JobFacts, identity, pool_attributes
 from roost.events.lifecycle import UNFINISHED, JobStatus
 from roost.events.models import Checkpoint, InstanceAsked, JobsDescribed, NodeStep, RanksEnded
 from roost.formats.classad import ClassAd, Stored
 from roost.protocol.commands import MANAGER_COMMAND
 from roost.protocol.selection import MAX_NUMBER, JobRange, from_ranges
-from roost.services.model.columns import packed
+from roost.services.model.columns import packed, texts_in
 
 SCHEDULER_UNIVERSE, PARALLEL_UNIVERSE = 7, 11
 NOT_IN_QUEUE = 0
+_INITIAL_AD = ClassAd.from_stored(INITIAL_ATTRIBUTES)
 _QUEUED = re.compile(rb"[^\0]+")
 
 
@@ -55,11 +57,17 @@ class Part:
 
     @cached_property
     def shared_ad(self) -> ClassAd:
-        return ClassAd.from_stored(self.shared)
+        return ClassAd.from_stored(self.shared, _INITIAL_AD)
 
     @cached_property
     def spellings(self) -> dict[str, str]:
         return {name.lower(): name for name in (*self.shared, *self.columns)}
+
+    @cached_property
+    def has_match_macros(self) -> bool:
+        """Whether a job's text may have a `$$()` in it."""
+        values = chain(self.shared.values(), *map(texts_in, self.columns.values()))
+        return any(type(value) is str and "$$(" in value for value in values)
 
     def own_attributes(self, proc: int) -> dict[str, Stored]:
         row = proc - self.first_proc
@@ -181,6 +189,11 @@ class Cluster:
     def ad(self, proc: int, facts: JobFacts | None = None) -> ClassAd:
         return ClassAd.from_stored(self._own_attributes(proc, facts), self.part(proc).shared_ad)
 
+    def ad_on_arrival(self, proc: int, facts: JobFacts) -> ClassAd:
+        """Of a job that is described, and about to enter the queue."""
+        kept = pool_attributes(self.number, proc, self.owner, self.submit_host, facts, self.described)
+        return ClassAd.from_stored(self.part(proc).own_attributes(proc) | kept, self.part(proc).shared_ad)
+
     def ads(self, proc: int, facts: JobFacts) -> Callable[[int], ClassAd]:
         """As `ad`, for the jobs that have this one's part and record. What they share is kept once."""
         part, kept = self.part(proc), self._kept_attributes(proc, facts)
@@ -202,7 +215,8 @@ class Cluster:
 
     def _kept_attributes(self, proc: int, facts: JobFacts | None) -> dict[str, Stored]:
         record = self.queued_record(proc)
-        kept = pool_attributes(self.number, proc, self.owner, self.submit_host, facts or record.facts)
+        facts = facts or record.facts
+        kept = pool_attributes(self.number, proc, self.owner, self.submit_host, facts, self.described)
         if record.checkpoint and record.checkpoint.object is None:
             kept["CheckpointedInPlace"] = True
         return {**record.edits, **kept}

@@ -23,4 +23,4 @@ class Pool(PoolState):
         """A job's facts with what its live run has reported."""
         facts = cluster.facts(proc)
         run = self.runs.get((cluster.number, proc))
-        return facts if run is None else with_run(facts, run.started_at, run.usage)
+        return facts if run is None else with_run(facts, run.facts(), run.started_at, run.usage)

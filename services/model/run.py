@@ -6,13 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from roost.events import models as ev
+from roost.events.details import RunFacts
 from roost.events.facts import slot_name
 from roost.events.lifecycle import RUN, RunStatus
 from roost.formats.classad import ClassAd
 from roost.protocol.orders import QUICKEST_HEARTBEAT_S, RunId
 
 NO_USAGE = ev.Usage()
-_MOMENTS = ("matched_at", "heard_at", "started_at", "executing_since", "checkpointed_at", "exit_accepted_at")
+_MOMENTS = (
+    *("matched_at", "heard_at", "accepted_at", "staged_at", "started_at", "executing_since"),
+    *("checkpointed_at", "ended_at", "exit_accepted_at", "landed_at"),
+)
 
 Job = tuple[int, int]
 # Of "cpus", "memory_mb", "disk_kb", "gpus", "ports" and custom resources.
@@ -29,11 +33,17 @@ class Run:
     heard_at: float = 0.0
     elapsed_s: float = 0.0
     is_frozen_by_machine: bool = False
+    accepted_at: float | None = None
     staged: bool = False
+    staged_at: float | None = None
     started_at: float | None = None
     started_elapsed_s: float = 0.0
     executing_since: float | None = None
     usage: ev.Usage = NO_USAGE
+    measured_elapsed_s: float = 0.0
+    # Reports that it was frozen, less those that it went on; and the same for the sum of their times.
+    freezes: int = 0
+    freezes_elapsed_s: float = 0.0
     input_bytes: int = 0
     # The objects that it has yet to fetch, and why its transfer waits, if it does.
     inputs: Sequence[str] = ()
@@ -41,7 +51,10 @@ class Run:
     checkpoint_to_accept: ev.CheckpointSaved | None = None
     final_report: ev.FinalReport | None = None
     landing: ev.OutputsLanded | ev.OutputsFailed | None = None
+    ended_at: float | None = None
+    landed_at: float | None = None
     # What the scheduler has decided.
+    suspensions: int = 0
     is_early: bool = False
     is_told_to_freeze: bool = False
     lenders: list["Run"] = field(default_factory=list)
@@ -85,6 +98,41 @@ class Run:
     @property
     def awaits_landing(self) -> bool:
         return self.outbox is not None and self.landing is None
+
+    def facts(self, closed: ev.RunClosed | None = None, at: float = 0.0, lasted_s: float = 0.0) -> RunFacts:
+        """So far, or as it is closed at that time."""
+        match, report, usage = self.match, self.final_report, closed.usage if closed else self.usage
+        failure = report if type(report) is ev.RunFailed else None
+        executed_s = self.measured_elapsed_s - self.started_elapsed_s if self.started_at else 0.0
+        return RunFacts(
+            matched_at=self.matched_at,
+            cpus=match.cpus,
+            memory_mb=match.memory_mb,
+            disk_kb=match.disk_kb,
+            gpus=len(match.gpus or ()),
+            accepted_at=self.accepted_at,
+            staged_at=self.staged_at,
+            input_bytes=self.input_bytes,
+            started_at=self.started_at,
+            executed_s=max(0.0, executed_s),
+            user_cpu_s=usage.user_cpu_s,
+            system_cpu_s=usage.system_cpu_s,
+            checkpointed_at=self.checkpointed_at,
+            suspensions=self.suspensions,
+            frozen_s=max(0.0, self.freezes * self.elapsed_s - self.freezes_elapsed_s),
+            stopped_by=self.eviction.by if self.eviction else None,
+            ended_at=self.ended_at,
+            has_exited=type(report) is ev.RunExited,
+            has_outputs=report is not None and report.outbox is not None,
+            code=failure.code if failure else None,
+            subcode=failure.subcode if failure else None,
+            landed_at=self.landed_at,
+            output_bytes=self.landing.output_bytes if type(self.landing) is ev.OutputsLanded else 0,
+            closed_at=at if closed else None,
+            outcome=closed.outcome if closed else None,
+            reason=closed.reason if closed else None,
+            lasted_s=max(0.0, lasted_s),
+        )
 
     def shift(self, step_s: float, now: float) -> None:
         """Keep its durations as they are, across a step of the clock."""

@@ -5,10 +5,11 @@ import shutil
 from pathlib import Path
 
 from roost.events.models import Offer
+from roost.formats import version
 from roost.formats.classad import ClassAd, Stored, parse, to_stored
 from roost.protocol.orders import LIVE_LISTS
 from roost.services.model.settings import Settings
-from roost.services.platform import container_runtimes, gpus
+from roost.services.platform import container_runtimes, gpus, hardware
 
 FIRST_PORT, PORTS_EACH, PORT_RANGES = 20000, 1000, 45
 _ARCHITECTURES = {"x86_64": "X86_64", "i686": "INTEL"}
@@ -29,7 +30,13 @@ def make_offer(settings: Settings, scratch: Path, domain: str, with_engines: boo
         "SlotID": 1,
         "Arch": _ARCHITECTURES.get(platform.machine(), platform.machine()),
         **_operating_system(),
+        **hardware.attributes(scratch),
+        "CondorVersion": version.version(),
+        "CondorPlatform": version.platform(),
         **amounts,
+        "DetectedGPUs": ",".join(str(each["Id"]) for each in devices) or 0,
+        "SlotWeight": settings.cpus,
+        "MachineMaxVacateTime": int(max(settings.checkpoint_grace, settings.kill_grace)),
         **{f"Total{name}": amount for name, amount in amounts.items()},
         **{f"TotalSlot{name}": amount for name, amount in amounts.items()},
         "FileSystemDomain": f"{settings.machine}.alone" if settings.shared_files is False else domain,
@@ -37,6 +44,7 @@ def make_offer(settings: Settings, scratch: Path, domain: str, with_engines: boo
         "UtsnameNodename": platform.node(),
         "HasFileTransfer": True,
         "HasFileTransferPluginMethods": "file,http,https",
+        "HasIOProxy": True,
         "HasJobDeferral": True,
         "HasSelfCheckpointTransfers": True,
         "HasJava": shutil.which("java") is not None,
@@ -97,6 +105,7 @@ def _operating_system() -> dict[str, Stored]:
     ] + [0, 0]
     return {
         "OpSys": "LINUX",
+        "OpSysLegacy": "LINUX",
         "OpSysName": name,
         "OpSysShortName": name,
         "OpSysLongName": release["PRETTY_NAME"],

@@ -25,7 +25,7 @@ from roost.services.scheduler.commands import (
     submissions,
 )
 from roost.services.scheduler.executors import dispatcher, nesting
-from roost.services.scheduler.jobs import dependents, instances
+from roost.services.scheduler.jobs import dependents, instances, machine_history
 from roost.services.scheduler.jobs.agenda import Agenda
 from roost.services.scheduler.machines import clouds, contact
 from roost.services.scheduler.queries import explaining
@@ -299,6 +299,9 @@ class Core(core.Core[State]):
                 yield from outcomes.advance(self.world, run, now)
 
     def _record(self, event: ev.Event, decision: Decision) -> None:
+        # Before the match, so that the run's order has them.
+        if isinstance(event, ev.JobMatched) and (noted := machine_history.note(self.pool, event)):
+            self._record(noted, decision)
         decision.events.append(event)
         self.events_applied += 1
         now = event.occurred_at
@@ -326,6 +329,8 @@ class Core(core.Core[State]):
                 backlog.lanes.account_changed(run.account)
                 self.matcher.openings.note(run.match.machine)
                 self._early.note_closed(run)
+                if event.outcome == "declined" and (undone := machine_history.undo(self.pool, event)):
+                    self._record(undone, decision)
                 machine = self.pool.machines[run.match.machine]
                 if taken := early_matching.pass_slot_on(machine, run.match.slot, now):
                     self._record(taken, decision)

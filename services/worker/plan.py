@@ -3,17 +3,17 @@
 import contextlib
 import posixpath
 import signal
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
-from roost.events.facts import slot_name
+from roost.events.details import provisioned
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.submit import launch
 from roost.formats.submit.values import signal_number
 from roost.protocol.orders import Start
 from roost.protocol.transfers import Stream
 from roost.services.model.settings.machine import MachineSettings
+from roost.services.model.slots import slot_attributes
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
 # A job's home and temporary folder, where it needs them. What it puts there is not sent back.
@@ -64,11 +64,12 @@ class Plan:
         self.settings = settings
         self.scratch_path, self._short_path = scratch_path, short_path
         self._machine_has_gpus = bool(machine.get("TotalGPUs"))
-        share = {"Cpus": match.cpus, "Memory": match.memory_mb, "Disk": match.disk_kb}
-        place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": self.scratch_path}
-        self.slot = ClassAd({**place, **share, **self._assigned()}, machine)
-        # A job's requests are what it was given, whatever expressions they were.
-        given = {f"Request{name}": amount for name, amount in share.items() if match.slot}
+        share = slot_attributes(match)
+        self.slot = ClassAd({**share, "CondorScratchDir": self.scratch_path}, machine)
+        given = provisioned(match.cpus, match.memory_mb, match.disk_kb, len(match.gpus or ()))
+        if match.slot:
+            # A job's requests are what it was given, whatever expressions they were.
+            given |= {f"Request{name}": share[name] for name in ("Cpus", "Memory", "Disk")}
         self.job = launch.substitute_match(ClassAd.from_stored(order.job | given), self.slot)
         self.owner = str(order.job.get("Owner", ""))
         self.iwd = self.text("Iwd") or "/"
@@ -94,16 +95,6 @@ class Plan:
     @cached_property
     def ad_texts(self) -> tuple[bytes, bytes]:
         return format_long(self.job).encode(), format_long(self.slot).encode()
-
-    def _assigned(self) -> dict[str, int | str]:
-        """What the slot has besides cpus, memory and disk."""
-        match = self.match
-        listed: dict[str, Sequence[object]] = {"GPUs": match.gpus or [], "Ports": match.ports or []}
-        return {
-            **(match.resources or {}),
-            **{name: len(given) for name, given in listed.items()},
-            **{f"Assigned{name}": ",".join(map(str, given)) for name, given in listed.items() if given},
-        }
 
     def text(self, name: str) -> str:
         value = self.job.evaluate(name, self.slot)

@@ -7,10 +7,11 @@ import pytest
 
 from roost.events import models as ev
 from roost.events.commits import Message, encode_commit, encode_event
-from roost.events.facts import STATUS_CODES, JobFacts
+from roost.events.facts import COLUMNS, STATUS_CODES, JobFacts
 from roost.events.lifecycle import JOB
 from roost.formats import dag
 from roost.projections import answers, userlog
+from roost.projections.job_details import JobDetails
 from roost.projections.projection import Projection
 from roost.protocol import queries
 from roost.protocol.selection import Selection, from_ranges
@@ -125,9 +126,12 @@ class Followers:
         return [json.loads(line) for line in lines]
 
     def sql(self):
-        names = [f"epoch({name})" if name.endswith(("_at", "_since")) else name for name in JobFacts._fields]
-        rows = self.projection.snapshot(0).rows(f"SELECT cluster, proc, {', '.join(names)} FROM main.jobs")
-        return {(cluster, proc): JobFacts(*facts) for cluster, proc, *facts in rows}
+        names = [f"epoch({name})" if name.endswith(("_at", "_since")) else name for name in COLUMNS]
+        tables = self.projection.snapshot(0)
+        rows = tables.rows(f"SELECT cluster, proc, {', '.join(names)} FROM main.jobs")
+        found = {(cluster, proc): JobFacts(*facts) for cluster, proc, *facts in rows}
+        details = JobDetails(tables, found)
+        return {job: facts._replace(details=details.of(job)) for job, facts in found.items()}
 
     def ads(self):
         ads = [line["job"] for line in self.ask(queries.ListAds(*EVERY_JOB, None)) if "job" in line]

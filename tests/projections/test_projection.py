@@ -95,7 +95,9 @@ def test_queued_jobs_have_the_attributes_that_the_scheduler_gives_them(seed, tmp
         [lines] = answers_of(projection, [queries.ListAds(ALL, "queue", "id", None, None)])
         ads = [line["job"] for line in lines if "job" in line]
         expected = [
-            pool_attributes(cluster.number, proc, cluster.owner, "here", pool.facts_now(cluster, proc))
+            pool_attributes(
+                cluster.number, proc, cluster.owner, "here", pool.facts_now(cluster, proc), cluster.described
+            )
             for cluster in pool.clusters.values()
             for proc in from_ranges(cluster.queued_ranges())
         ]

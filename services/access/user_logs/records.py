@@ -12,13 +12,14 @@ from roost.formats import holds
 from roost.formats.userlog import writing
 from roost.formats.userlog.writing import Body, Resources, Used
 from roost.protocol.selection import from_ranges
+from roost.services.access.user_logs import ad_information
 from roost.services.model.cluster import Cluster
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
 from roost.services.model.workflows import Workflows
 
 LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
-NOT_IN_NODES_LOG = (6, 40)
+NOT_IN_NODES_LOG = (6, 21, 28, 40)
 MAX_CLUSTERS_KNOWN = 2000
 _EXITS = (ev.ExitAccepted, ev.RunExited)
 _NOTES = ("SubmitEventNotes", "SubmitEventUserNotes")
@@ -65,7 +66,7 @@ class Recorder:
     def before(self, event: ev.Event, position: int, at: float) -> None:
         if type(event) not in self.wants:
             return
-        self._position, self._at = position, at
+        self._position, self._at, self._event = position, at, event
         if isinstance(event, ev.UserLogsWritten):
             self._forget_through(event.through)
         elif isinstance(event, ev.ScriptEnded):
@@ -130,13 +131,11 @@ class Recorder:
                 self.backlog.append(Record(self._position, int(self._at), path, 0o644, text, workflow.owner))
 
     def _about_run(self, run: Run, event: ev.RunEvent) -> list[Body]:
-        match = run.match
         match event:
             case ev.RunStaged() if event.input_bytes:
                 return [writing.transferring("input", False), writing.transferring("input", True)]
             case ev.RunStarted():
-                slot = run.slot_name if match.slot else None
-                return [writing.executing(match.machine, slot, match.cpus, match.memory_mb, match.disk_kb)]
+                return [_executing(run)]
             case ev.RunMeasured():
                 return [writing.image_size(event.usage.peak_memory_kb)]
             case ev.RunSuspended():
@@ -150,10 +149,21 @@ class Recorder:
             # A doubted run's exit is reported, but never accepted.
             case ev.RunClosed(outcome="retried") if isinstance(end := run.exit or run.final_report, _EXITS):
                 return [writing.requeued(_used(run), end.exit_code, end.exit_signal, event.reason or "")]
+            case ev.RunClosed() if not event.started and isinstance(run.final_report, ev.RunFailed):
+                return self._failed_to_start(run, run.final_report)
             # An exit whose outputs are lost leads to no termination or hold that would end the run.
             case ev.RunClosed() if event.started and (not run.exit or event.outcome == "lost"):
                 return [writing.evicted(_used(run), _resources(run, self._at))]
         return []
+
+    def _failed_to_start(self, run: Run, failure: ev.RunFailed) -> list[Body]:
+        """HTCondor says that a job is executing before it tries the program."""
+        was_tried = failure.code == holds.FAILED_TO_CREATE_PROCESS
+        return [
+            *([_executing(run)] if was_tried else []),
+            writing.remote_error(run.slot_name, failure.reason, failure.code, failure.subcode),
+            writing.evicted(_used(run), _resources(run, self._at)),
+        ]
 
     def _terminated(self, cluster: Cluster, event: ev.JobCompleted, run: Run, closed_at: float) -> Body:
         facts, used = cluster.facts(event.proc), _used(run)
@@ -172,6 +182,8 @@ class Recorder:
                 self._add(cluster, proc, [body])
 
     def _add(self, cluster: Cluster, proc: int, bodies: list[Body]) -> None:
+        if bodies and cluster.value(proc, ad_information.ATTRIBUTE):
+            bodies = [each for body in bodies for each in (body, self._information(cluster, proc, body))]
         for path, mode, is_nodes_log in self._logs(cluster, proc) if bodies else ():
             for body in bodies:
                 if not is_nodes_log or body.code not in NOT_IN_NODES_LOG:
@@ -179,6 +191,9 @@ class Recorder:
                     self.backlog.append(
                         Record(self._position, int(self._at), path, mode, text, cluster.owner)
                     )
+
+    def _information(self, cluster: Cluster, proc: int, trigger: Body) -> Body:
+        return ad_information.record(self.pool, cluster, proc, trigger, self._event, self._at)
 
     def _logged(self, cluster: Cluster, procs: ev.ProcRanges) -> Iterable[int]:
         return from_ranges(procs) if cluster.may_have(*LOG_ATTRIBUTES) else ()
@@ -217,6 +232,12 @@ def _logs_of(cluster: Cluster, proc: int) -> list[_Log]:
         for path, is_nodes_log in named
         if path and isinstance(path, str)
     ]
+
+
+def _executing(run: Run) -> Body:
+    match = run.match
+    slot = run.slot_name if match.slot else None
+    return writing.executing(match.machine, slot, match.cpus, match.memory_mb, match.disk_kb)
 
 
 def _used(run: Run) -> Used:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from roost.events import models as ev
+from roost.events.details import NO_DETAILS, Hold, RunFacts
 from roost.events.facts import JobFacts
 from roost.events.lifecycle import JOB, JobStatus
 from roost.services.model.cluster import Record
@@ -25,7 +26,9 @@ def with_status(facts: JobFacts, status: JobStatus, at: float, **changes: Any) -
     return facts._replace(status=status, status_since=at, last_status=facts.status, **changes)
 
 
-def with_run(facts: JobFacts, started_at: float | None, usage: ev.Usage, wall_s: float = 0.0) -> JobFacts:
+def with_run(
+    facts: JobFacts, run: RunFacts, started_at: float | None, usage: ev.Usage, wall_s: float = 0.0
+) -> JobFacts:
     return facts._replace(
         starts=facts.starts + (started_at is not None),
         started_at=started_at,
@@ -34,6 +37,7 @@ def with_run(facts: JobFacts, started_at: float | None, usage: ev.Usage, wall_s:
         system_cpu_s=facts.system_cpu_s + usage.system_cpu_s,
         peak_memory_kb=max(facts.peak_memory_kb, usage.peak_memory_kb),
         peak_disk_kb=max(facts.peak_disk_kb, usage.disk_kb),
+        details=(facts.details or NO_DETAILS).with_run(run),
     )
 
 
@@ -42,6 +46,13 @@ def moved(facts: JobFacts, event: ev.Event, at: float, **changes: Any) -> JobFac
     if JOB.move(event):
         return with_status(facts, JOB.after(facts.status, event), at, **changes)
     return facts._replace(**changes)
+
+
+def held(facts: JobFacts, event: ev.JobsHeld, at: float) -> JobFacts:
+    before = Hold(facts.hold_reason, facts.hold_code, facts.hold_subcode) if facts.holds else None
+    hold = {"hold_code": event.code, "hold_subcode": event.subcode, "hold_reason": event.reason}
+    details = (facts.details or NO_DETAILS).with_hold(event.code, before)
+    return moved(facts, event, at, holds=facts.holds + 1, details=details, **hold)
 
 
 def change(pool: PoolState, event: ev.JobEvent, at: float, **changes: Any) -> None:

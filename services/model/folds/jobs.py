@@ -5,7 +5,7 @@ from roost.events.facts import BY_POLICY, BY_POOL, JobFacts
 from roost.events.lifecycle import JOB
 from roost.protocol.selection import JobRange
 from roost.services.model.cluster import Cluster, Manager, Part, Record
-from roost.services.model.folds.changes import Handlers, change, change_all, moved
+from roost.services.model.folds.changes import Handlers, change, change_all, held, moved
 from roost.services.model.pool_state import PoolState
 
 applies = Handlers()
@@ -93,8 +93,7 @@ def _abandoned(pool: PoolState, event: ev.SubmissionAbandoned, at: float) -> Non
 
 @applies(ev.JobsHeld)
 def _held(pool: PoolState, event: ev.JobsHeld, at: float) -> None:
-    hold = {"hold_code": event.code, "hold_subcode": event.subcode, "hold_reason": event.reason}
-    change_all(pool, event, lambda facts: moved(facts, event, at, holds=facts.holds + 1, **hold))
+    change_all(pool, event, lambda facts: held(facts, event, at))
 
 
 @applies(ev.JobsReleased)
@@ -155,7 +154,8 @@ def _requeued(pool: PoolState, event: ev.JobRequeued, at: float) -> None:
 @applies(ev.JobSuspended)
 def _suspended(pool: PoolState, event: ev.JobSuspended, at: float) -> None:
     change(pool, event, at)
-    pool.runs[event.cluster, event.proc].is_told_to_freeze = not event.by_machine
+    run = pool.runs[event.cluster, event.proc]
+    run.is_told_to_freeze, run.suspensions = not event.by_machine, run.suspensions + 1
 
 
 @applies(ev.JobContinued)

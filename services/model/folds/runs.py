@@ -15,7 +15,8 @@ def take_report(pool: PoolState, report: ev.RunEvent, at: float) -> None:
     run = pool.live_run(report)
     if isinstance(report, ev.OutputsLanded | ev.OutputsFailed):
         if run:
-            run.landing = run.landing or report
+            if run.landing is None:
+                run.landing, run.landed_at = report, at if isinstance(report, ev.OutputsLanded) else None
         elif closed := pool.run_with_outputs(*report.run_id):
             closed.landing = report
     elif run and isinstance(report, ev.TransferDelayed):
@@ -31,23 +32,29 @@ def _note_progress(run: Run, report: ev.RunEvent, at: float) -> None:
     match report:
         case ev.InputsStored():
             run.inputs, run.delay = report.objects, None
+        case ev.RunAccepted():
+            run.accepted_at = run.accepted_at or at
         case ev.RunStaged():
+            run.staged_at = run.staged_at or at
             run.staged, run.input_bytes, run.inputs = True, report.input_bytes, ()
         case ev.RunStarted():
             run.started_at = run.executing_since = at
             run.started_elapsed_s = report.elapsed_s
         case ev.FinalReport():
             run.final_report, run.usage, run.delay = report, report.usage, None
+            run.ended_at, run.measured_elapsed_s = at, report.elapsed_s
         case ev.RunRestarted():
             run.executing_since = at
         case ev.CheckpointSaved():
             run.checkpoint_to_accept = report
         case ev.RunSuspended():
             run.is_frozen_by_machine = report.by_machine
+            run.freezes, run.freezes_elapsed_s = run.freezes + 1, run.freezes_elapsed_s + report.elapsed_s
         case ev.RunContinued():
             run.is_frozen_by_machine = False
+            run.freezes, run.freezes_elapsed_s = run.freezes - 1, run.freezes_elapsed_s - report.elapsed_s
         case ev.RunMeasured():
-            run.usage = report.usage
+            run.usage, run.measured_elapsed_s = report.usage, report.elapsed_s
 
 
 def _set_checkpoint(pool: PoolState, event: ev.JobEvent, checkpoint: ev.Checkpoint | None) -> None:
@@ -133,9 +140,8 @@ def _closed(pool: PoolState, event: ev.RunClosed, at: float) -> None:
     if event.backoff_s is not None:
         failures = earlier.failures + 1 if earlier else 1
         backoff = Backoff(failures, event.backoff_s, event.reason, pool.stepped_s)
-    cluster.put(
-        event.proc, Record(with_run(facts, started_at, event.usage, lasted_s), edits, checkpoint, backoff)
-    )
+    facts = with_run(facts, run.facts(event, at, lasted_s), started_at, event.usage, lasted_s)
+    cluster.put(event.proc, Record(facts, edits, checkpoint, backoff))
 
 
 @applies(ev.RunCleared)

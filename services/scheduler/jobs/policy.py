@@ -180,7 +180,7 @@ def _periodic(ad: ClassAd, facts: JobFacts, now: float) -> Verdict | None:
 def _ad_with_run(job: JobSpan, facts: JobFacts, run: Run, now: float) -> ClassAd:
     # A closed run is in the job's facts already.
     if not run.is_closed:
-        facts = with_run(facts, run.started_at, run.usage, now - run.matched_at)
+        facts = with_run(facts, run.facts(), run.started_at, run.usage, now - run.matched_at)
     if facts.status == "suspended":
         facts = facts._replace(suspended_s=facts.suspended_s + now - facts.status_since)
     return job.cluster.ad(job.first, facts)

@@ -1,0 +1,21 @@
+"""A run's share of its machine, as the attributes of a slot."""
+
+from roost.events.facts import slot_name
+from roost.events.models import JobMatched
+
+
+def slot_attributes(match: JobMatched) -> dict[str, int | str]:
+    """They go over the machine's own."""
+    found: dict[str, int | str] = {
+        "Name": slot_name(match.machine, match.slot),
+        "Cpus": match.cpus,
+        "Memory": match.memory_mb,
+        "Disk": match.disk_kb,
+        "SlotWeight": match.cpus,
+        **(match.resources or {}),
+    }
+    for name, given in (("GPUs", match.gpus), ("Ports", match.ports)):
+        found[name] = len(given or ())
+        if given:
+            found[f"Assigned{name}"] = ",".join(map(str, given))
+    return found
