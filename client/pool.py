@@ -239,6 +239,12 @@ class AsyncClient(AsyncSharing):
         stored = python_values.edits(attributes)
         return await self._change(commands.Edit(await self._select(jobs, owner, constraint), stored))
 
+    async def collect_spooled(self, jobs: JobIds | None = None, *, constraint: str | None = None) -> int:
+        """Bring the outputs of own jobs that have `spool_files` to their folders. Counts the jobs."""
+        from roost.client import spool
+
+        return await spool.collect(self._connection, jobs, constraint, self.edit)
+
     async def wait(
         self,
         jobs: JobIds | None = None,
@@ -494,6 +500,7 @@ class Client(Sharing):
     resume = blocking(AsyncClient.resume)
     signal = blocking(AsyncClient.signal)
     edit = blocking(AsyncClient.edit)
+    collect_spooled = blocking(AsyncClient.collect_spooled)
     wait = blocking(AsyncClient.wait)
     watch = blocking_iterator(AsyncClient.watch)
     why = blocking(AsyncClient.why)

@@ -7,7 +7,6 @@ from typing import Any
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.formats.errors import FormatError
-from roost.formats.text import read_text
 from roost.protocol.selection import merge_ranges
 from roost.protocol.steering import Rerun
 
@@ -32,19 +31,19 @@ async def plan(views: AsyncViews, workflow: int, names: list[str]) -> tuple[Reru
     if len(done) >= (graph.loaded.get("goal") or 0):
         loaded["goal"] = None
     marked = [node | {"done": number in done} for number, node in enumerate(graph.nodes)]
-    return Rerun(loaded, marked, graph.edges), len(again)
+    return Rerun(loaded, marked, graph.edges, graph.weak), len(again)
 
 
 async def changed_files(views: AsyncViews, workflow: int) -> list[str]:
     """Warnings, since a rerun goes by the graph in the log."""
     # Imported late, as it is slow to load.
-    from roost.formats.dag.reading import digest
+    from roost.formats.dag.reading import digest, read_dag
 
     warnings = []
     async for event in views.events(workflow, types=["workflow_loaded"]):
         for path, known in event.data.get("digests", {}).items() if event.cluster == workflow else ():
             with contextlib.suppress(FormatError):
-                if digest(read_text(path)) != known:
+                if digest(read_dag(path)) != known:
                     warnings.append(
                         f"{path} has changed since workflow {workflow} was submitted, and the rerun keeps "
                         "the nodes, edges and VARS that it had then. "
@@ -58,13 +57,16 @@ async def read_graph(views: AsyncViews, workflow: int) -> Rerun:
     loaded: dict[str, Any] = {}
     nodes: list[dict[str, Any]] = []
     edges: list[Edge] = []
+    weak: list[int] = []
     async for event in views.events(workflow, types=_GRAPH_EVENTS):
         match event.type if event.cluster == workflow else "of a sub-DAG":
             case "workflow_loading":
-                nodes, edges = [], []
+                nodes, edges, weak = [], [], []
             case "graph_extended":
                 nodes += event.data["nodes"]
+                first = len(edges)
                 edges += event.data["edges"]
+                weak += range(first, len(edges)) if event.data.get("weak") else ()
             case "workflow_loaded":
                 loaded = event.data
             case "throttles_changed":
@@ -72,7 +74,7 @@ async def read_graph(views: AsyncViews, workflow: int) -> Rerun:
                 loaded["category_limits"] |= event.data["category_limits"]
     if not loaded:
         raise RefusedError(f"{workflow} is not a workflow whose DAG files have been read")
-    return Rerun(loaded, nodes, edges)
+    return Rerun(loaded, nodes, edges, weak)
 
 
 def _with_descendants(numbers: set[int], edges: list[Edge]) -> set[int]:

@@ -72,7 +72,11 @@ async def submit(
 ) -> Submitted:
     context = local_context(1, cwd, environ, connection.home)
     small = None if after else description.expand_unnumbered(context, commands.MAX_SMALL_JOBS)
-    if small and (whole := parts.small_submission(commands.Reserve(connection.address.domain), small)):
+    if (
+        small
+        and not small.needs_preparing
+        and (whole := parts.small_submission(commands.Reserve(connection.address.domain), small))
+    ):
         answer = json.loads(await connection.ask(commands.BulkSubmit([whole])))
         [cluster] = answer["clusters"]
         late = await _await_user_logs(connection, cluster, small, answer["sequence"])
@@ -100,6 +104,7 @@ async def add(
     first_environment = int.from_bytes(os.urandom(6))
     while True:
         submission = await _expand(description, replace(context, first_proc=first))
+        submission = await _prepared(connection, submission)
         try:
             for request in parts.addition(first, submission, first_environment):
                 answer = await connection.ask(request)
@@ -124,6 +129,14 @@ async def _expand(description: Description, context: Context) -> Submission:
     if submission.count == 0:
         raise NothingToSubmitError(" ".join(["nothing to submit.", *submission.warnings]))
     return submission
+
+
+async def _prepared(connection: Connection, submission: Submission) -> Submission:
+    if not submission.needs_preparing:
+        return submission
+    from roost.client import spool
+
+    return await spool.prepare(connection, submission)
 
 
 async def _check_awaited(connection: Connection, after: tuple[JobRange, ...]) -> None:
@@ -165,7 +178,7 @@ async def abandoning(connection: Connection, cluster: int) -> AsyncIterator[None
 
 async def send(connection: Connection, cluster: int, submission: Submission) -> list[str]:
     """Returns the pool's warnings."""
-    for request in parts.requests(cluster, submission):
+    for request in parts.requests(cluster, await _prepared(connection, submission)):
         answer = await connection.ask(request)
     late = await _await_user_logs(connection, cluster, submission, None)
     return [*json.loads(answer).get("warnings", ()), *late]

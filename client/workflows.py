@@ -147,7 +147,9 @@ class AsyncDagClient:
         if not (more.nodes or more.edges or more.category_limits):
             raise RefusedError(f"{name} has nothing to add")
         nodes = [asdict(node) for node in more.nodes]
-        request = steering.AddToGraph(workflow, len(known), nodes, more.edges, more.category_limits)
+        request = steering.AddToGraph(
+            workflow, len(known), nodes, more.edges, more.category_limits, more.weak
+        )
         return WorkflowResult(workflow, await self._steer(request), tuple(more.warnings))
 
     async def throttle(

@@ -1,6 +1,7 @@
 """Reading the text that users write: UTF-8, with or without a byte order mark, and any kind of line end."""
 
 import os
+import re
 from typing import IO
 
 from roost.formats.errors import FormatError, check_text, show
@@ -10,23 +11,31 @@ MAX_FILE_BYTES = 256 * 2**20
 MAX_FILE_LINES = 4_000_000
 
 
-def read_text(path: str | os.PathLike[str], max_bytes: int = MAX_FILE_BYTES, what: str = "") -> str:
-    """The text of a file, or of standard input for the string "-". `what` is what faults call it."""
+def read_text(
+    path: str | os.PathLike[str], max_bytes: int = MAX_FILE_BYTES, what: str = "", comments: str = ""
+) -> str:
+    """The text of a file, or of standard input for the string "-". `what` is what faults call it.
+
+    A line that begins with the pattern `comments` may be in any encoding.
+    """
     what = what or ("standard input" if path == "-" else show(os.fspath(path)))
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            return read_stream(file, what, max_bytes)
+            return read_stream(file, what, max_bytes, comments)
     except OSError as fault:
         raise FormatError(f"cannot read {what}: {fault.strerror}") from None
 
 
-def read_stream(file: IO[bytes], what: str, max_bytes: int = MAX_FILE_BYTES) -> str:
+def read_stream(file: IO[bytes], what: str, max_bytes: int = MAX_FILE_BYTES, comments: str = "") -> str:
     data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         limit = f"{max_bytes >> 20} MiB" if max_bytes >> 20 else f"{max_bytes >> 10} KiB"
         raise FormatError(f"{what} is over the limit of {limit}")
     if max(data.count(b"\n"), data.count(b"\r")) > MAX_FILE_LINES:
         raise FormatError(f"{what} is over the limit of {MAX_FILE_LINES:,} lines")
+    if comments and not data.isascii():
+        comment = rb"(?<![^\r\n])(?:\xef\xbb\xbf)?[ \t]*+(?:%s)[^\r\n]*" % comments.encode()
+        data = re.sub(comment, lambda line: line[0].decode(errors="replace").encode(), data)
     try:
         return check_text(unix_lines(data.decode("utf-8-sig")), what)
     except UnicodeDecodeError as fault:

@@ -47,6 +47,8 @@ class AddToGraph(Request):
     nodes: list[dict[str, Any]]
     edges: list[tuple[list[int], list[int]]]
     category_limits: dict[str, int] = field(default_factory=dict)
+    weak: list[int] = field(default_factory=list)
+    """The indexes of the edges that are weak."""
 
 
 @dataclass(frozen=True)
@@ -85,3 +87,5 @@ class Rerun:
     nodes: list[dict[str, Any]]
     """As in `graph_extended`, with `done` set on those that need not run."""
     edges: list[tuple[list[int], list[int]]]
+    weak: list[int] = field(default_factory=list)
+    """The indexes of the edges that are weak."""

@@ -49,6 +49,8 @@ class StoreInputs(AboutRun):
     cached: list[str]
     """Objects that the worker has already."""
     damaged: list[str]
+    only_checks_dataflow: bool = False
+    """Store nothing, and say whether the job's outputs are up to date."""
 
 
 @dataclass
@@ -57,6 +59,7 @@ class StoredInputs:
     """To be unpacked in this order."""
     hold: tuple[str, int, int] | None = None
     """The reason, code and subcode, if they cannot be stored."""
+    is_up_to_date: bool = False
 
 
 @dataclass

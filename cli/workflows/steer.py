@@ -156,7 +156,7 @@ def add(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Lines of a DAG, or - for standard input.")],
 ) -> None:
     """Add nodes and edges to a live workflow. PARENT lines may name the nodes that it has."""
-    text, name = (prompt.piped_text(), "<stdin>") if file == "-" else (read_text(file), file)
+    text, name = (prompt.piped_text(), "<stdin>") if file == "-" else (read_text(file, comments="#|//"), file)
     with Client() as client:
         result = client.dag.add(workflow, text, name=name)
     output.warn(*result.warnings)

@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from roost.protocol.commands import ActionResult
 
 _OWN_ITEMS: Any = object()
-# As in HTCondor, a spooled job waits ten days for its owner to see that it is complete.
-_AWAIT_RETRIEVAL = "JobStatus == 4 && time() - CompletionDate < 864000"
 _ALREADY = {JobAction.Hold: "held", JobAction.Remove: "removed", JobAction.Suspend: "suspended"}
 _ID_NAMES = ("ClusterId", "ProcId")
 _STATUSES = ("idle", "running", "held", "suspended", "completed", "removed")
@@ -200,15 +198,17 @@ class Schedd:
         """Nothing to hasten: jobs are matched as soon as they can be."""
 
     def spool(self, result: object) -> None:
-        """Nothing to send: the pool reads inputs from the submit folder."""
+        """Nothing is left to send: `submit` has copied the inputs."""
 
     def retrieve(self, job_spec: JobSpec) -> None:
-        """Nothing to fetch: a job's outputs are in the submit folder before it is complete."""
-        chosen(job_spec)
+        """Bring the outputs of spooled jobs to their submit folders."""
+        ids, constraint = chosen(job_spec)
+        with translated(HTCondorIOError):
+            self._pool.collect_spooled(ids, constraint=constraint)
 
 
 def spooled(step: "Step") -> "Step":
-    return step._replace(values={"leave_in_queue": _AWAIT_RETRIEVAL} | step.values)
+    return step._replace(values=step.values | {"spool_files": "true"})
 
 
 def _names(projection: Iterable[str] | None) -> list[str] | None:

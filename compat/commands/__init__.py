@@ -18,6 +18,7 @@ COMMANDS = {
     "condor_submit_dag": "submit_dag",
     "condor_suspend": "actions",
     "condor_tail": "tail",
+    "condor_transfer_data": "transfer_data",
     "condor_userprio": "userprio",
     "condor_vacate_job": "actions",
     "condor_version": "about",

@@ -28,7 +28,7 @@ _OPTIONS = {
     "du|mp FILE": "the same as -dry-run",
     "max|jobs COUNT": "refuse to queue more jobs than this",
     "sin|gle-cluster": "accepted; a submission is always one cluster",
-    "s|pool": "accepted; outputs still land in the submit folder by themselves",
+    "s|pool": "copy the inputs now, and keep the outputs for condor_transfer_data",
     "i|nteractive": "run a shell as the file's first job, or with no file as a plain one",
     **ANY_POOL,
     **dict.fromkeys(["dis|able", "u|nused", "fa|ctory", "allow-cr|lf-script"], IGNORED),
@@ -62,8 +62,6 @@ def condor_submit(options: Options) -> int:
             return 0
         _report(client, submitted, style)
     warn(*submitted.warnings)
-    if options.has("spool"):
-        warn("-spool copies nothing: keep the inputs in place. Outputs land without condor_transfer_data")
     return 0
 
 
@@ -72,7 +70,7 @@ def _description(options: Options) -> Description:
     files = [*(word for word in options.words if "=" not in word), *options.all("file")]
     if len(files) > 1:
         raise RoostError(f"give one submit file, not both {files[0]} and {files[1]}")
-    append = options.all("append")
+    append = options.all("append") + ["spool_files = true"] * options.has("spool")
     for option in ("batch-name", "batch-id"):
         append += [f"{option.replace('-', '_')} = {value}" for value in options.all(option)]
     queue = " ".join(options.all("queue")) if options.has("queue") else None

@@ -131,6 +131,7 @@ class JobCompleted(JobEvent):
     exit_code: int | None = None
     exit_signal: int | None = None
     stays: bool = Field(default=False, description=STAYS)
+    noop: bool | None = Field(default=None, description="It had no run, as `noop_job` was true.")
 
 
 class JobsLeftQueue(ClusterEvent):

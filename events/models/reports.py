@@ -173,6 +173,7 @@ class RunExited(FinalReport):
     exit_code: Code | None = None
     exit_signal: Code | None = None
     packing_s: Seconds = Field(default=0.0, description="From the exit until the outputs were ready to land.")
+    skipped: bool | None = Field(default=None, description="It never started, as `skip_if_dataflow` allowed.")
 
 
 class InputsStored(RunEvent):

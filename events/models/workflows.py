@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainSerializer, TypeAdapter
 
 from roost.events.models.base import ClusterEvent, JobEvent, ProcRanges
-from roost.formats.dag.model import DotFile, Node, Settings, StatusFile
+from roost.formats.dag.model import DotFile, JobStateLog, Node, Settings, StatusFile
 
 ScriptKind = Literal["pre", "post", "hold"]
-StopCause = Literal["aborted", "removed", "goal reached", "goal out of reach"]
+StopCause = Literal["aborted", "removed", "goal reached", "goal out of reach", "halted"]
 RETURNED = "An exit code, or minus a signal; -1001 if not submitted, -1002 if removed, -1004 if PRE failed."
 
 
@@ -58,6 +58,7 @@ class GraphExtended(FromAccess):
         description="Fields that have their default are left out. A node that is `done` starts as done."
     )
     edges: list[tuple[list[int], list[int]]] = Field(description="Each child waits for each parent.")
+    weak: bool | None = Field(default=None, description="A parent that has failed meets these edges too.")
     by: str | None = None
 
 
@@ -74,6 +75,7 @@ class WorkflowLoaded(FromAccess):
     rescue_file: str | None = Field(default=None, description="Where its rescue file goes if it fails.")
     status_file: StatusFile | None = None
     dot_file: DotFile | None = None
+    job_state_log: JobStateLog | None = None
     digests: dict[str, str] | None = Field(
         default=None, description="Of the text of each file that was read."
     )
@@ -112,6 +114,20 @@ class SubmissionFailed(FromAccess):
     node: int
     step: int
     reason: str
+
+
+class StepWithheld(FromAccess):
+    """A node's PRE script or submission was not begun, as the DAG's halt file exists."""
+
+    type: Literal["step_withheld"] = "step_withheld"
+    node: int
+    step: int
+
+
+class HaltLifted(FromAccess):
+    """The halt file is gone."""
+
+    type: Literal["halt_lifted"] = "halt_lifted"
 
 
 class SavePointWritten(FromAccess):
@@ -178,6 +194,12 @@ class NodePrepared(NodeEvent):
     """A node's PRE script succeeded, and it became ready again, to be submitted."""
 
     type: Literal["node_prepared"] = "node_prepared"
+
+
+class NodePutBack(NodeEvent):
+    """A node whose step was withheld became ready again."""
+
+    type: Literal["node_put_back"] = "node_put_back"
 
 
 class SubmissionAsked(NodeEvent):

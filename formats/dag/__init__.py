@@ -10,6 +10,7 @@ from roost.formats.dag.model import (
     DotFile,
     Edge,
     Inline,
+    JobStateLog,
     Node,
     NodeKind,
     Script,

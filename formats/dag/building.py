@@ -18,7 +18,7 @@ from roost.formats.dag.model import Edge, Inline, Node, NodeKind, Settings
 from roost.formats.dag.properties import PROPERTIES, VARIABLE
 from roost.formats.dag.reading import NODE_KEYWORDS, Command, Source
 from roost.formats.dag.rescue import save_point_path
-from roost.formats.dag.words import Words, keyword, natural, path_in
+from roost.formats.dag.words import Words, first_word, keyword, natural, path_in
 from roost.formats.errors import FormatError, show
 from roost.formats.submit.errors import Place, closest
 
@@ -29,8 +29,6 @@ _REFUSED = {
     "REJECT": "this line marks the file as one that must not run",
     "DATA": "HTCondor no longer has DATA nodes. Use a JOB",
     "PROVISIONER": "Roost has no provisioner nodes. Use a SERVICE node, or a parent of the others",
-    "WEAK": "Roost has no weak dependencies. Give the parent a POST script that succeeds",
-    "TOLERANCE": "Roost has no failure tolerance within a node. Let a POST script decide, or use STOP-AT",
 }
 _DEFINITIONS = {*NODE_KEYWORDS, "SPLICE", "SUBMIT-DESCRIPTION"}
 _MOST_NAMES_COMPARED = 20_000
@@ -80,6 +78,7 @@ class Builder:
         self.drafts: dict[int, dict[str, Any]] = {}
         self.edges: list[Edge] = []
         self.edge_places: list[Place] = []
+        self.weak: list[int] = []
         self.category_limits: dict[str, int] = {}
         self._settings = settings
         self._report = report
@@ -90,6 +89,7 @@ class Builder:
         self._shared_properties = 0
         self._handlers = {
             "PARENT": self._parent,
+            "WEAK": self._weak,
             "CONNECT": self._connect,
             "PIN-IN": self._pin,
             "PIN-OUT": self._pin,
@@ -158,8 +158,6 @@ class Builder:
                 self._define(command, scope)
             elif word == "SUBMIT-DESCRIPTION":
                 self._description(command, scope)
-            elif word == "JOBSTATE-LOG":
-                self._report.warn(command.place, "Roost writes no JOBSTATE_LOG. Its history is in roost sql")
             elif word not in DIRECTIVES:
                 return self._unknown(command)
             elif scope.category_prefix:
@@ -293,6 +291,14 @@ class Builder:
         parents = self._ends(names[:middle], command, scope, are_parents=True)
         children = self._ends(names[middle + 1 :], command, scope, are_parents=False)
         self._join(parents, children, command.place)
+
+    def _weak(self, command: Command, scope: _Scope) -> None:
+        word, rest = first_word(command.rest)
+        if keyword(word) != "PARENT":
+            raise FormatError("write WEAK PARENT, one or more nodes, CHILD, and one or more nodes")
+        first = len(self.edges)
+        self._parent(command._replace(rest=rest), scope)
+        self.weak += range(first, len(self.edges))
 
     def _ends(self, names: list[str], command: Command, scope: _Scope, *, are_parents: bool) -> list[int]:
         ends: list[int] = []

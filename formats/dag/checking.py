@@ -14,6 +14,7 @@ from roost.formats.dag.warnings import NodeWarnings
 from roost.formats.errors import FormatError, show
 from roost.formats.submit import Context, Submission
 from roost.formats.submit.errors import Place
+from roost.formats.submit.syntax import COMMENT
 from roost.formats.text import read_text
 
 # What lies in the files around a description, which may change before its node starts.
@@ -122,6 +123,6 @@ def _rehearse(node: Node, path: str, settings: Settings, context: Context) -> Su
     facts = NodeFacts(manager_id=1, settings=settings, batch_name="trial", batch_id="1.0")
     description = describe(node, facts, node.submit_file)
     # A command may have effects, so it runs only when its node starts.
-    if _RUNS_COMMAND.search(node.inline.text if node.inline else read_text(path)):
+    if _RUNS_COMMAND.search(node.inline.text if node.inline else read_text(path, comments=COMMENT)):
         return None
     return description.rehearse(context)

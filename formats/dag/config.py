@@ -11,6 +11,7 @@ from roost.formats.dag.words import integer, natural, path_in, truth
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description
 from roost.formats.submit.errors import Place
+from roost.formats.submit.unsupported import asks_for_nothing
 
 _KNOBS: dict[str, tuple[str, Callable[[str], object]]] = {
     "DAGMAN_MAX_JOBS_SUBMITTED": ("max_jobs", natural),
@@ -29,6 +30,15 @@ _KNOBS: dict[str, tuple[str, Callable[[str], object]]] = {
     "DAGMAN_RESET_RETRIES_UPON_RESCUE": ("reset_retries", truth),
     "DAGMAN_DEFAULT_NODE_LOG": ("nodes_log", str),
     "DAGMAN_MANAGER_JOB_APPEND_GETENV": ("manager_getenv", str),
+    "DAGMAN_NODE_JOB_FAILURE_TOLERANCE": ("tolerance", natural),
+    "DAGMAN_REMOVE_JOB_LIST_ON_FAILURE": ("fails_fast", truth),
+    "DAGMAN_MAX_JOB_HOLDS": ("max_job_holds", natural),
+    "DAGMAN_PROHIBIT_MULTI_JOBS": ("one_job_per_node", truth),
+    "DAGMAN_GENERATE_SUBDAG_SUBMITS": ("writes_subdag_submit_files", truth),
+    "DAGMAN_INHERIT_ATTRS": ("inherited_attributes", str),
+    "DAGMAN_INHERIT_ATTRS_PREFIX": ("inherited_prefix", str),
+    "DAGMAN_RECORD_MACHINE_ATTRS": ("machine_attributes", str),
+    "DAGMAN_INSERT_SUB_FILE": ("insert_sub_file", str),
 }
 
 # These tune polling and checks that Roost has no need of, so leaving them out surprises no one.
@@ -37,8 +47,18 @@ _NEEDLESS = {
     for name in """
     USER_LOG_SCAN_INTERVAL MAX_SUBMITS_PER_INTERVAL AGGRESSIVE_SUBMIT USE_STRICT STARTUP_CYCLE_DETECT
     USE_JOIN_NODES USE_DIRECT_SUBMIT HOLD_CLAIM_TIME PENDING_REPORT_INTERVAL LOG_ON_NFS_IS_ERROR ALLOW_EVENTS
-    ALLOW_ANY_NODE_NAME_CHARACTERS NODE_RECORD_INFO MAX_SUBMIT_ATTEMPTS VERBOSITY
+    ALLOW_ANY_NODE_NAME_CHARACTERS NODE_RECORD_INFO MAX_SUBMIT_ATTEMPTS VERBOSITY USE_OLD_FILE_PARSER
+    ABORT_DUPLICATES USE_SHARED_PORT PRODUCE_JOB_CREDENTIALS DISABLE_PORT DISABLE_ADMIN_THROTTLE_LIMITING
+    REMOVE_NODE_JOBS ABORT_ON_SCARY_SUBMIT RETRY_SUBMIT_FIRST DEBUG DEBUG_CACHE_ENABLE DEBUG_CACHE_SIZE
+    CHECK_QUEUE_INTERVAL PRINT_JOB_TABLE_INTERVAL ON_EXIT_REMOVE WRITE_PARTIAL_RESCUE LOG COPY_TO_SPOOL
     """.split()  # noqa: SIM905
+}
+
+# These would change what runs. Any other only changes an order, a pace or a report, and gets a warning.
+_REFUSED = {
+    "DAGMAN_PUT_FAILED_JOBS_ON_HOLD": "Use on_exit_hold in the nodes' submit files",
+    "DAGMAN_REMOVE_JOBS_AFTER_LIMIT_CHANGE": "Use roost dag rerun on the nodes that are to make room",
+    "DAGMAN_CONDOR_SUBMIT_EXE": "Do that program's work in a PRE script",
 }
 
 
@@ -46,7 +66,7 @@ def read_settings(options: Options, named: Mapping[str, Place], context: Context
     """`named` holds the files of the CONFIG lines."""
     knobs = [
         (Place("<environment>"), name, value)
-        for name in _KNOBS
+        for name in (*_KNOBS, *_REFUSED)
         if (value := context.environ.get(f"_CONDOR_{name}"))
     ]
     if chosen := _config_file(options, named, context, report):
@@ -62,6 +82,9 @@ def read_settings(options: Options, named: Mapping[str, Place], context: Context
                 fields[field] = read(value)
             except FormatError as fault:
                 report.fault(place, f"{name}: {fault}")
+        elif name in _REFUSED:
+            if not asks_for_nothing(value) and os.path.basename(value) != "condor_submit":
+                report.fault(place, f"{name} is a setting that Roost does not honour. {_REFUSED[name]}")
         elif name not in _KNOBS and name not in _NEEDLESS:
             report.warn(place, f"{name} is a setting that Roost does not honour")
     fields |= {

@@ -24,6 +24,7 @@ class Directives:
     goal: tuple[Goal, Place] | None = None
     status_file: StatusFile | None = None
     dot_file: DotFile | None = None
+    job_state_log: str | None = None
 
     def read(self, source: Source, report: Report) -> None:
         for command in source.commands:
@@ -87,6 +88,13 @@ def _status_file(found: Directives, text: str, directory: str, place: Place) -> 
     found.status_file = found.status_file or file
 
 
+def _job_state_log(found: Directives, text: str, directory: str, place: Place) -> None:
+    words = Words(text)
+    path = _path(words, found.cwd)
+    words.end()
+    found.job_state_log = found.job_state_log or path
+
+
 def _dot(found: Directives, text: str, directory: str, place: Place) -> None:
     words = Words(text)
     file = DotFile(_path(words, found.cwd))
@@ -109,4 +117,5 @@ DIRECTIVES: dict[str, Callable[[Directives, str, str, Place], None]] = {
     "STOP-AT": _stop_at,
     "NODE-STATUS-FILE": _status_file,
     "DOT": _dot,
+    "JOBSTATE-LOG": _job_state_log,
 }

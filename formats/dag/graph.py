@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from roost.formats.dag.model import Edge
+
 
 def find_cycle(node_count: int, edges: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[int] | None:
     """Nodes that are each a parent of the next, and the last of the first. None if there is no cycle."""
@@ -29,3 +31,12 @@ def find_cycle(node_count: int, edges: Sequence[tuple[Sequence[int], Sequence[in
                     path[successor] = iter(successors[successor])
                     break
     return None
+
+
+def by_strength(edges: Sequence[Edge], weak: Sequence[int]) -> tuple[list[Edge], list[Edge]]:
+    """The strong edges, and the weak ones, whose indexes are given."""
+    indexes = set(weak)
+    return (
+        [edge for index, edge in enumerate(edges) if index not in indexes],
+        [edge for index, edge in enumerate(edges) if index in indexes],
+    )

@@ -133,6 +133,8 @@ def _load(
         dot_file=directives.dot_file,
         digests=digests,
         warnings=[*options.warnings, *report.finish()],
+        weak=builder.weak,
+        job_state_log=directives.job_state_log,
     )
     return dag, directives
 
@@ -172,7 +174,7 @@ def parse_addition(
         placed = zip(builder.drafts, nodes, builder.places.values(), strict=True)
         check_nodes(placed, builder.edges, settings, context, report, subdags.node_warnings, subdags.faults)
         report.relay(subdags.warnings)
-    return Addition(nodes, builder.edges, builder.category_limits, report.finish())
+    return Addition(nodes, builder.edges, builder.category_limits, report.finish(), builder.weak)
 
 
 def trial_context(cwd: str, environ: Mapping[str, str]) -> Context:

@@ -17,6 +17,7 @@ from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description, argv, quote_arguments
 from roost.formats.submit.errors import Place
 from roost.formats.submit.quoting import literal
+from roost.formats.submit.syntax import COMMENT
 from roost.formats.text import read_text
 
 _GETENV = (
@@ -87,6 +88,8 @@ def node_description(node: Node, facts: NodeFacts) -> Description:
     """
     if node.kind != "subdag":
         return describe(node, facts, node.submit_file)
+    if not facts.settings.writes_subdag_submit_files:
+        return describe(node, facts, f"{node.submit_file}.condor.sub")
     prepared = prepare(subdag_options(node, facts), node.directory, facts.environ, check_submit_files=False)
     return describe(node, facts, prepared.submit_file)
 
@@ -109,10 +112,9 @@ def _refuse_to_overwrite(options: Options, cwd: str, dag: Dag) -> None:
 
 
 def _clear_earlier_run(options: Options, cwd: str) -> None:
-    if options.force:
-        for suffix in (*_OF_ONE_RUN, ".nodes.log"):
-            with suppress(FileNotFoundError):
-                os.remove(os.path.join(cwd, options.file(suffix)))
+    for suffix in (".halt", *_OF_ONE_RUN, ".nodes.log") if options.force else (".halt",):
+        with suppress(FileNotFoundError):
+            os.remove(os.path.join(cwd, options.file(suffix)))
     if options.force or options.rescue_from:
         set_rescue_files_aside(options, cwd, above=options.rescue_from)
 
@@ -151,11 +153,11 @@ def _text(options: Options, cwd: str, dag: Dag, directives: Directives) -> str:
         "batch_id": "$(batch_id:$(Cluster).0)",  # A subdag keeps that of the workflow above it.
         "notification": options.notification,
     }
-    inserted = options.insert_sub_file
+    inserted = options.insert_sub_file or dag.settings.insert_sub_file
     lines = [
         f"# The manager job of {' '.join(options.dag_files)}. Written anew each time the DAG is submitted.",
         *(f"{name} = {value}" for name, value in commands.items() if value),
-        *([read_text(os.path.join(cwd, inserted)).rstrip()] if inserted else []),
+        *([read_text(os.path.join(cwd, inserted), comments=COMMENT).rstrip()] if inserted else []),
         *(f"MY.{name} = {value}" for name, value in directives.attributes.items()),
         *options.append,
         "queue",

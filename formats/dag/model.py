@@ -52,6 +52,11 @@ class Node:
     priority: int = 0  # Its own, plus the workflow's.
     category: str | None = None
     save_point_file: str | None = None  # Absolute.
+    # How many of its jobs may fail, and whether one more removes the rest. None leaves it to the settings.
+    tolerance: int | None = None
+    tolerance_is_percentage: bool = False
+    fails_fast: bool | None = None
+    job_tag: str = "-"  # For the job state log.
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +80,15 @@ class Settings:
     nodes_log: str = ""  # Absolute.
     manager_getenv: str = ""
     config_file: str | None = None  # Absolute.
+    tolerance: int = 0
+    fails_fast: bool = True
+    max_job_holds: int = 0
+    one_job_per_node: bool = False
+    writes_subdag_submit_files: bool = True
+    inherited_attributes: str = ""
+    inherited_prefix: str = ""
+    machine_attributes: str = ""
+    insert_sub_file: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +107,12 @@ class DotFile:
 
 
 @dataclass(frozen=True, slots=True)
+class JobStateLog:
+    path: str  # Absolute.
+    last_try: int = 0  # The highest number in it so far.
+
+
+@dataclass(frozen=True, slots=True)
 class Dag:
     nodes: list[Node]
     edges: list[Edge] = field(default_factory=list)
@@ -105,6 +125,8 @@ class Dag:
     # Of its files, includes and splices, by path.
     digests: dict[str, str] = field(default_factory=dict, compare=False)
     warnings: list[str] = field(default_factory=list)
+    weak: list[int] = field(default_factory=list)  # The edges that a failed parent meets too, by index.
+    job_state_log: str | None = None  # Absolute.
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,3 +137,4 @@ class Addition:
     edges: list[Edge] = field(default_factory=list)
     category_limits: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    weak: list[int] = field(default_factory=list)

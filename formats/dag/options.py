@@ -123,6 +123,11 @@ def _throttle(text: str) -> int | None:
 
 _UNHONOURED = "warnings"
 _ELSEWHERE = "elsewhere"
+_REFUSED = "refused"
+_INSTEAD = {
+    "DoRecovery": "A workflow goes on by itself after a crash, and from its rescue file after a failure",
+    "DumpRescue": "To read a DAG without running it, use roost dag check",
+}
 _FLAGS = [
     _Flag("Dag", "dag_files", key="DagFiles"),
     _Flag("MaxJobs", "max_jobs", _throttle),
@@ -158,13 +163,14 @@ _FLAGS = [
     _Flag("DAGMan", "", key="DagmanPath"),
     _Flag("Debug", "", key="DebugLevel"),
     _Flag("Lockfile", ""),
+    _Flag("WaitForDebug", "", implied="true"),
     _Flag("no_recurse", "", implied="true"),
     _Flag("SubmitMethod", ""),
     _Flag("Verbose", "", implied="true"),
-    _Flag("AllowLogError", _UNHONOURED, implied="true"),
-    _Flag("do_recurse", _UNHONOURED, implied="true", key="Recurse"),
-    _Flag("DoRecovery", _UNHONOURED, implied="true"),
-    _Flag("DumpRescue", _UNHONOURED, implied="true", key="DumpRescueDag"),
+    _Flag("AllowLogError", "", implied="true"),
+    _Flag("do_recurse", "", implied="true", key="Recurse"),
+    _Flag("DoRecovery", _REFUSED, implied="true"),
+    _Flag("DumpRescue", _REFUSED, implied="true", key="DumpRescueDag"),
     _Flag("Remote", _ELSEWHERE, key="RemoteSchedd"),
     _Flag("schedd-address-file", _ELSEWHERE),
     _Flag("schedd-daemon-ad-file", _ELSEWHERE),
@@ -172,7 +178,17 @@ _FLAGS = [
 ]
 _LISTS = {"dag_files", "include_env", "insert_env", "append", "warnings"}
 _FOR_THE_MANAGER = {flag.field for flag in _FLAGS} - {
-    *("", "dag_files", "append", "insert_sub_file", "no_submit", "update_submit", _UNHONOURED, _ELSEWHERE)
+    *(
+        "",
+        "dag_files",
+        "append",
+        "insert_sub_file",
+        "no_submit",
+        "update_submit",
+        _UNHONOURED,
+        _ELSEWHERE,
+        _REFUSED,
+    )
 }
 _SHORT = {"a": "append", "f": "force", "r": "remote", "v": "verbose"}
 
@@ -226,10 +242,12 @@ def _fields(given: Iterable[tuple[_Flag, str]]) -> dict[str, Any]:
         value = _read(flag, text)
         if flag.field == _ELSEWHERE:
             raise DagError(f"-{flag.name} names another pool, and Roost uses only the one in ROOST_HOME")
-        if flag.field == _UNHONOURED:
+        if flag.field in (_UNHONOURED, _REFUSED):
             if flag.implied and text.lower() in ("false", "0"):
                 continue
             value = f"-{flag.name} is an HTCondor option that Roost does not honour"
+            if flag.field == _REFUSED:
+                raise DagError(f"{value}. {_INSTEAD[flag.name]}")
         if flag.field in _LISTS:
             fields.setdefault(flag.field, []).append(value)
         elif flag.field:

@@ -26,6 +26,7 @@ class NodeProgress:
     idle_jobs: int = 0  # Not counting the held ones.
     held_jobs: int = 0
     cut_short: bool = False  # By the workflow's end. It shows as an error, but is not counted as one.
+    has_only_weak_children: bool = False  # If it failed, it then counts as done in a rescue file.
 
     @property
     def has_failed(self) -> bool:

@@ -88,6 +88,15 @@ def _pre_skip(words: Words) -> dict[str, Any]:
     return {"pre_skip": code}
 
 
+def _tolerance(words: Words) -> dict[str, Any]:
+    text = words.take("the number or share of jobs that may fail")
+    amount, is_percentage = natural(text.removesuffix("%")), text.endswith("%")
+    if is_percentage and amount > 100:
+        raise FormatError(f"{text} is more than all of the node's jobs")
+    fails_fast = True if words.accept("FAIL-FAST") else False if words.accept("WAIT") else None
+    return {"tolerance": amount, "tolerance_is_percentage": is_percentage, "fails_fast": fails_fast}
+
+
 def _after_node(read: Callable[[Words], dict[str, Any]]) -> Callable[[str], Properties]:
     def properties(text: str) -> Properties:
         words = Words(text)
@@ -103,6 +112,7 @@ PROPERTIES: dict[str, Callable[[str], Properties]] = {
     "SCRIPT": _script,
     "RETRY": _after_node(_retry),
     "ABORT-DAG-ON": _after_node(_abort),
+    "TOLERANCE": _after_node(_tolerance),
     "PRE-SKIP": _after_node(_pre_skip),
     "PRIORITY": _after_node(lambda words: {"priority": integer(words.take("the priority"))}),
     "CATEGORY": _after_node(lambda words: {"category": words.take("the category")}),

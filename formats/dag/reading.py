@@ -45,6 +45,10 @@ class Source:
     depth: int = 0
 
 
+def read_dag(path: str) -> str:
+    return read_text(path, comments="|".join(_COMMENTS))
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -69,7 +73,7 @@ class Reader:
         if key not in self._sources:
             self._check_depth(len(self._open), place)
             try:
-                text = read_text(path)
+                text = read_dag(path)
             except FormatError as fault:
                 self._report.fault(place, str(fault))
                 return Source(directory)

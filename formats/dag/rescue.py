@@ -109,7 +109,8 @@ def _text(
         "",
     ]
     for node, state in counted:
-        if state.status == NodeStatus.DONE and node.kind != "final":
+        is_settled = state.status == NodeStatus.DONE or (state.has_failed and state.has_only_weak_children)
+        if is_settled and node.kind != "final":
             lines.append(f"DONE {node.name}")
         if node.retries:
             left = node.retries if reset_retries else max(node.retries - state.retries_used, 0)

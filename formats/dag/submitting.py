@@ -28,6 +28,7 @@ class NodeFacts(ScriptFacts):
     accounting_group_user: str = ""
     options: Options = field(default_factory=Options)  # The manager's, which a subdag inherits from.
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)  # The manager's, for a subdag.
+    inherited: Mapping[str, str] = field(default_factory=dict)  # Attributes of the manager's, as expressions.
 
     @classmethod
     def of(cls, facts: ScriptFacts, **more: Any) -> Self:
@@ -82,6 +83,7 @@ def _before(node: Node, facts: NodeFacts) -> list[str]:
         f"MY.DAGParentNodeNames = {literal_string(parents)}",
         f"MY.DAGManNodeRetry = {facts.retry}",
         f"MY.DAG_Status = {facts.dag_status}",
+        *(f"MY.{name} = {literal(text)}" for name, text in facts.inherited.items()),
         *(f"{name} = {value}" for name, value in node.vars.items()),
     ]
 
@@ -101,6 +103,12 @@ def _after(node: Node, facts: NodeFacts) -> list[str]:
         ]
     if settings.suppress_job_logs and node.kind != "subdag":
         lines.append("log =")
+    if settings.machine_attributes:
+        recorded = [f"MachineAttr{name}0" for name in settings.machine_attributes.replace(",", " ").split()]
+        lines += [
+            f"job_machine_attrs = $(job_machine_attrs:) {literal(settings.machine_attributes)}",
+            f"job_ad_information_attrs = $(job_ad_information_attrs:) {literal(' '.join(recorded))}",
+        ]
     if settings.suppress_notification:
         lines.append("notification = never")
     return [*lines, *(f"{name} = {value}" for name, value in node.append_vars.items())]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from roost.formats.classad import Stored
 from roost.formats.submit.quoting import any_arguments, environment_attribute
+from roost.formats.submit.unsupported import UNSUPPORTED
 from roost.formats.submit.values import (
     account_name,
     amount,
@@ -22,6 +23,7 @@ from roost.formats.submit.values import (
     files,
     growing_sizes,
     integer,
+    mount_points,
     one_of,
     port_list,
     quantity,
@@ -42,6 +44,11 @@ class Command(NamedTuple):
 _SHOULD = {"YES": "YES", "NO": "NO", "IF_NEEDED": "IF_NEEDED", "TRUE": "YES", "FALSE": "NO"}
 _WHEN = ("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS", "NEVER")
 _PULLS = ("always", "missing", "never")
+_MATCHED = {
+    **dict.fromkeys(("yes", "true"), "any"),
+    **dict.fromkeys(("never", "no", "false"), "files"),
+    "only": "dirs",
+}
 _NOTIFICATIONS = {"Never": 0, "Always": 1, "Complete": 2, "Error": 3, "Start": 4}
 
 HONOURED = {
@@ -93,14 +100,15 @@ HONOURED = {
     "accounting_group_user": Command("AcctGroupUser", account_name),
     "nice_user": Command("NiceUser", boolean),
     "urgent": Command("Urgent", boolean),
-    "retry_request_memory": Command("retry_request_memory", growing_sizes),
+    "retry_request_memory": Command("retry_request_memory", growing_sizes(2**20)),
+    "retry_request_disk": Command("retry_request_disk", growing_sizes(2**10)),
     "retry_request_memory_increase": Command("retry_request_memory_increase", quantity(2**20)),
     "retry_request_memory_max": Command("retry_request_memory_max", quantity(2**20)),
     "max_cpu_time": Command("MaxCpuTime", duration),
     "max_wall_time": Command("MaxWallTime", duration),
     "max_stall_time": Command("MaxStallTime", duration),
     "minimum_runtime": Command("MinRuntime", duration),
-    "machine_count": Command("machine_count", count, ("node_count",)),
+    "machine_count": Command("machine_count", count, ("node_count", "NodeCount")),
     "container_image": Command("ContainerImage", unquoted),
     "container_target_dir": Command("ContainerTargetDir", unquoted),
     "transfer_container": Command("TransferContainer", boolean),
@@ -149,103 +157,86 @@ HONOURED = {
     "cron_month": Command("CronMonth", cron_field("CronMonth")),
     "cron_day_of_week": Command("CronDayOfWeek", cron_field("CronDayOfWeek")),
     "jar_files": Command("JarFiles"),
-    "java_vm_args": Command("JavaVMArguments", any_arguments, ("JavaVMArgs", "java_vm_arguments")),
-}
-
-# Each of these is reported as not honoured. To honour one, move it to the table above.
-NOT_HONOURED = {
-    "job_lease_duration": Command("JobLeaseDuration", amount),
-    "container_service_names": Command("ContainerServiceNames"),
-    "container_is_common": Command("ContainerIsCommon", boolean),
-    "mount_under_scratch": Command("MountUnderScratch", unquoted),
-    "docker_send_credentials": Command("DockerSendCredentials", boolean),
-    "x509userproxy": Command("X509UserProxy"),
-    "scitokens_file": Command("ScitokensFile"),
-    "use_oauth_services": Command("OAuthServicesNeeded", aliases=("UseOAuthServices",)),
-    "aws_region": Command("AWSRegion"),
-    "run_as_owner": Command("RunAsOwner", boolean),
-    "load_profile": Command("LoadProfile", boolean),
-    "primary_unix_group": Command("JobPrimaryUnixGroup"),
-    "log_xml": Command("UserLogUseXML", boolean),
-    "dagman_log": Command("DAGManNodesLog"),
-    "email_attributes": Command("EmailAttributes"),
-    "job_ad_information_attrs": Command("JobAdInformationAttrs"),
-    "job_machine_attrs": Command("JobMachineAttrs"),
-    "job_machine_attrs_history_length": Command("JobMachineAttrsHistoryLength", count),
-    "submit_event_notes_attrs": Command("SubmitEventNotesAttrs"),
-    "ulog_execute_attrs": Command("UserLogExecuteEventAttrs"),
-    "match_list_length": Command("LastMatchListLength", count),
-    "manifest": Command("ManifestDesired", boolean),
-    "manifest_dir": Command("ManifestDir"),
-    "starter_debug": Command("JobStarterDebug", unquoted),
-    "starter_log": Command("JobStarterLog", unquoted),
+    "java_vm_args": Command(
+        "JavaVMArguments", any_arguments, ("JavaVMArgs", "java_vm_arguments", "java_vm_arguments2")
+    ),
+    "noop_job": Command("IsNoopJob", expression),
+    "noop_job_exit_code": Command("NoopJobExitCode", expression),
+    "noop_job_exit_signal": Command("NoopJobExitSignal", expression),
+    "skip_if_dataflow": Command("SkipIfDataflow", boolean),
+    "copy_to_spool": Command("CopyToSpool", boolean),
+    "spool_files": Command("SpoolFiles", boolean),
+    "output_destination": Command("OutputDestination", unquoted),
+    "output_directory": Command("OutputDirectory", unquoted),
+    "max_transfer_input_mb": Command("MaxTransferInputMB", expression),
+    "max_transfer_output_mb": Command("MaxTransferOutputMB", expression),
+    "public_input_files": Command("PublicInputFiles", files),
+    "transfer_common_input": Command("CommonInputFiles", files),
     "stream_input": Command("StreamIn", boolean),
     "transfer_input": Command("TransferIn", boolean),
     "transfer_output": Command("TransferOut", boolean),
     "transfer_error": Command("TransferErr", boolean),
-    "transfer_plugins": Command("TransferPlugins"),
-    "public_input_files": Command("PublicInputFiles", files),
-    "output_destination": Command("OutputDestination"),
-    "output_directory": Command("OutputDirectory"),
-    "checkpoint_destination": Command("CheckpointDestination"),
+    "x509userproxy": Command("X509UserProxy", unquoted),
+    "use_x509userproxy": Command("use_x509userproxy", boolean),
+    "remote_initialdir": Command("RemoteIwd"),
+    "mount_under_scratch": Command("MountUnderScratch", mount_points),
+    "dagman_log": Command("DAGManNodesLog"),
+    "want_graceful_removal": Command("WantGracefulRemoval", expression),
+    "kill_sig_timeout": Command("KillSigTimeout", count),
+    "coresize": Command("CoreSize", integer, ("core_size",)),
+    "stack_size": Command("StackSize", expression),
+    "want_io_proxy": Command("WantIOProxy", boolean),
+    "job_ad_information_attrs": Command("JobAdInformationAttrs"),
+    "job_machine_attrs": Command("JobMachineAttrs"),
+    "job_machine_attrs_history_length": Command("JobMachineAttrsHistoryLength", count),
+    "match_list_length": Command("LastMatchListLength", count),
+    "submit_warn_empty_matches": Command("warn_empty_matches", boolean, ("SubmitWarnEmptyMatches",)),
+    "submit_fail_empty_matches": Command("fail_empty_matches", boolean, ("SubmitFailEmptyMatches",)),
+    "submit_allow_duplicate_matches": Command(
+        "allow_duplicate_matches", boolean, ("SubmitAllowDuplicateMatches",)
+    ),
+    "submit_match_directories": Command("match_kind", one_of(_MATCHED), ("SubmitMatchDirectories",)),
+}
+
+# These ask for what Roost does anyway, or tune a part of HTCondor that it has no need of.
+WITHOUT_EFFECT = {
+    "job_lease_duration": Command("JobLeaseDuration", amount),
+    "container_is_common": Command("ContainerIsCommon", boolean),
+    "scitokens_file": Command("ScitokensFile"),
+    "aws_region": Command("AWSRegion"),
+    "run_as_owner": Command("RunAsOwner", boolean),
+    "load_profile": Command("LoadProfile", boolean),
+    "starter_debug": Command("JobStarterDebug", unquoted),
     "erase_output_and_error_on_restart": Command("EraseOutputAndErrorOnRestart", boolean),
-    "max_transfer_input_mb": Command("MaxTransferInputMB", expression),
-    "max_transfer_output_mb": Command("MaxTransferOutputMB", expression),
-    "encrypt_execute_directory": Command("EncryptExecuteDirectory", boolean),
     "encrypt_input_files": Command("EncryptInputFiles"),
     "encrypt_output_files": Command("EncryptOutputFiles"),
     "dont_encrypt_input_files": Command("DontEncryptInputFiles"),
     "dont_encrypt_output_files": Command("DontEncryptOutputFiles"),
-    "skip_if_dataflow": Command("SkipIfDataflow", boolean),
-    "remote_initialdir": Command("RemoteIwd"),
-    "want_io_proxy": Command("WantIOProxy", boolean),
     "want_job_networking": Command("WantJobNetworking", boolean),
-    "want_graceful_removal": Command("WantGracefulRemoval", expression),
-    "kill_sig_timeout": Command("KillSigTimeout", count),
     "max_job_retirement_time": Command("MaxJobRetirementTime", expression),
     "keep_claim_idle": Command("KeepClaimIdle", expression),
-    "next_job_start_delay": Command("NextJobStartDelay", expression),
-    "noop_job": Command("IsNoopJob", expression),
-    "noop_job_exit_code": Command("NoopJobExitCode", expression),
-    "noop_job_exit_signal": Command("NoopJobExitSignal", expression),
-    "coresize": Command("CoreSize", integer, ("core_size",)),
-    "stack_size": Command("StackSize", expression),
     "jobset": Command("JobSetName", unquoted),
     "grid_resource": Command("GridResource"),
     **dict.fromkeys(
         """
-        retry_request_disk on_evict_checks image_size disk_usage memory_usage
-        use_x509userproxy use_scitokens use_scitoken send_credential delegate_job_gsi_credentials_lifetime
+        image_size disk_usage memory_usage use_scitokens use_scitoken delegate_job_gsi_credentials_lifetime
         aws_access_key_id_file aws_secret_access_key_file s3_access_key_id_file s3_secret_access_key_file
-        gs_access_key_id_file gs_secret_access_key_file transfer_common_input rendezvousdir copy_to_spool
-        batch_extra_submit_args batch_project batch_queue batch_runtime interactive_executable
-        interactive_args file_remaps fetch_files compress_files append_files local_files buffer_files
-        buffer_size buffer_block_size parallel_script_shadow parallel_script_starter suspend_job_at_exec
-        submit_warn_empty_matches submit_fail_empty_matches submit_warn_duplicate_matches
-        submit_allow_duplicate_matches submit_match_directories allow_arguments_v1 allow_environment_v1
-        wantnametag
+        gs_access_key_id_file gs_secret_access_key_file rendezvousdir batch_extra_submit_args batch_project
+        batch_queue batch_runtime interactive_executable interactive_args file_remaps fetch_files
+        compress_files append_files local_files buffer_files buffer_size buffer_block_size
+        submit_warn_duplicate_matches allow_arguments_v1 allow_environment_v1 wantnametag
         """.split(),  # noqa: SIM905
         Command(None),
     ),
 }
 
-# Whole families that are not honoured. A name in one of them is a plain macro wherever it is used as one.
-NOT_HONOURED_FAMILIES = (
-    r"(arc|azure|cloud_label|ec2|gce|tool_daemon|vm|xen)_.*"
-    r"|.*_(container_port|oauth_permissions.*|oauth_resource.*)"
-)
-
-# Settings of commands that are not honoured which ask for what Roost does anyway.
-HARMLESS = {
-    **dict.fromkeys(("transfer_input", "transfer_output", "transfer_error", "want_job_networking"), "true"),
-    **dict.fromkeys(("log_xml", "manifest", "stream_input", "noop_job", "copy_to_spool"), "false"),
-    **dict.fromkeys(("use_x509userproxy", "use_scitokens", "want_io_proxy", "skip_if_dataflow"), "false"),
-}
-
-COMMANDS = HONOURED | NOT_HONOURED
+COMMANDS = HONOURED | WITHOUT_EFFECT | {name: Command(each.attribute) for name, each in UNSUPPORTED.items()}
 
 # These are too likely as a user's own macros, and HTCondor does not read them as commands either.
-_NOT_ALIASES = {"in", "out", "err", "transferinput", "transferoutput"}
+_NOT_ALIASES = {
+    *("in", "out", "err", "transferinput", "transferoutput"),
+    *("warn_empty_matches", "fail_empty_matches", "allow_duplicate_matches", "match_kind"),
+}
 
 
 def _spellings() -> dict[str, str]:

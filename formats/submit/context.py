@@ -28,10 +28,10 @@ class Sources:
         self._files: dict[str, str] = {}
         self._outputs: dict[tuple[str, str], str] = {}
 
-    def file(self, name: str, context: Context) -> str:
+    def file(self, name: str, context: Context, comments: str = "") -> str:
         path = name if name == "-" else os.path.join(context.cwd, name)
         if path not in self._files:
-            self._files[path] = read_text(path)
+            self._files[path] = read_text(path, comments=comments)
         return self._files[path]
 
     def output(self, command: str, context: Context) -> str:

@@ -3,20 +3,20 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 from roost.formats.errors import FormatError, check_text
 from roost.formats.submit import lint
-from roost.formats.submit.commands import SPELLINGS
+from roost.formats.submit.commands import COMMANDS, SPELLINGS, Command
 from roost.formats.submit.context import Context, Sources
 from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.expansion import Batch, Expansion
-from roost.formats.submit.items import TOO_MANY_JOBS, Items, as_text, given_items, read_items
+from roost.formats.submit.items import TOO_MANY_JOBS, Items, Matching, as_text, given_items, read_items
 from roost.formats.submit.limits import MAX_JOBS
 from roost.formats.submit.macros import Definitions, Macros, NumberNeededError, Session
 from roost.formats.submit.script import Script
 from roost.formats.submit.submission import Submission
-from roost.formats.submit.syntax import Assignment, Queue, Statement, assignment, parse
+from roost.formats.submit.syntax import COMMENT, Assignment, Queue, Statement, assignment, parse
 from roost.formats.text import read_text
 
 _COMMAND_LINE = Place("<command line>")
@@ -56,7 +56,7 @@ class Description:
         path = os.fspath(path)
         name = "<stdin>" if path == "-" else path
         with Place(name):
-            text = read_text(check_text(path, "the file's name"))
+            text = read_text(check_text(path, "the file's name"), comments=COMMENT)
         description = cls.from_text(text, name=name, before=before, append=append, queue=queue)
         description._submit_file = "" if path == "-" else path
         return description
@@ -198,14 +198,17 @@ class Description:
             list(script.run(self._appended))
             with queue.place:
                 arguments = script.macros().text(queue.arguments, queue.place)
-                items = self._given_items or self._read_items(queue, arguments, context, warnings)
+                items = self._given_items or self._read_items(queue, arguments, script, context, warnings)
             yield Batch(queue.place, dict(script.definitions), items)
 
-    def _read_items(self, queue: Queue, arguments: str, context: Context, warnings: Warnings) -> Items:
+    def _read_items(
+        self, queue: Queue, arguments: str, script: Script, context: Context, warnings: Warnings
+    ) -> Items:
         """A table is read once, though a submission is checked before it is expanded."""
         key = queue, arguments, context.cwd
         items, own = self._tables.get(key, (None, Warnings()))
-        items = items or read_items(arguments, queue.rows, queue.place, context, self._sources, own)
+        matching = _matching(script, queue.place) if "matching" in arguments.lower() else Matching()
+        items = items or read_items(arguments, queue.rows, queue.place, context, self._sources, own, matching)
         if items.table:
             self._tables[key] = items, own
         warnings.extend(own)
@@ -237,6 +240,16 @@ class Description:
                 warnings.add(
                     late.place, f"{late.name} comes after the last queue statement, so no job gets it"
                 )
+
+
+def _matching(script: Script, place: Place) -> Matching:
+    rules: dict[str, Any] = {}
+    for name, given in script.definitions.items():
+        attribute, read, _ = COMMANDS[SPELLINGS[name]] if name in SPELLINGS else Command(None)
+        if attribute in Matching._fields and (text := script.macros().text(given.value, place).strip()):
+            with given.place:
+                rules[attribute] = read(text)
+    return Matching(**rules)
 
 
 def _given(place: Place, line: str) -> Assignment:

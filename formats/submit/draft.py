@@ -8,12 +8,22 @@ from roost.formats.classad import Stored
 from roost.formats.errors import FormatError, show
 from roost.formats.submit.attributes import POOL_OWNED, WELL_KNOWN
 from roost.formats.submit.columns import Column, combinations, each
-from roost.formats.submit.commands import COMMANDS, HARMLESS, NOT_HONOURED, SPELLINGS
+from roost.formats.submit.commands import COMMANDS, SPELLINGS
 from roost.formats.submit.errors import Place, Warnings, closest
 from roost.formats.submit.macros import Macros
 from roost.formats.submit.quoting import SPACE, split_old_environment, split_words, variables
 from roost.formats.submit.syntax import Assignment
-from roost.formats.submit.values import amount, expression, port_list, remaps, signal_number, source
+from roost.formats.submit.unsupported import UNSUPPORTED, asks_for_nothing
+from roost.formats.submit.values import (
+    amount,
+    expression,
+    first_and_further_sizes,
+    mount_points,
+    port_list,
+    remaps,
+    signal_number,
+    source,
+)
 
 Values: TypeAlias = Column[Stored | None]
 
@@ -29,6 +39,8 @@ _LITERAL_TYPES: dict[str, type] = {
     ),
     **dict.fromkeys(("ShouldTransferFiles", "WhenToTransferOutput", "JarFiles", "JavaVMArguments"), str),
     **dict.fromkeys(("ContainerImage", "DockerImage", "HostPorts", "StartFromCheckpoint"), str),
+    **dict.fromkeys(("OutputDestination", "OutputDirectory", "X509UserProxy", "MountUnderScratch"), str),
+    **dict.fromkeys(("CommonInputFiles", "PublicInputFiles", "RemoteIwd"), str),
     **dict.fromkeys(
         ("JobUniverse", "JobUmask", "JobPrio", "JobMaterializeLimit", "JobMaterializeMaxIdle"), int
     ),
@@ -46,6 +58,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "Env": lambda text: variables(split_old_environment(text)),
     "TransferOutputRemaps": remaps,
     "HostPorts": port_list,
+    "MountUnderScratch": mount_points,
 }
 
 
@@ -106,21 +119,44 @@ class Draft:
         text = _text(assignment, macros)
         if not text:
             return
-        if name in NOT_HONOURED and any(one.lower() != HARMLESS.get(name) for (one,) in combinations(text)):
-            self.warnings.add(assignment.place, f"{name} is an HTCondor command that Roost does not honour")
-        if attribute is None:
+        if name in UNSUPPORTED:
+            self._decline(name, assignment, text)
+        if attribute is None or name in UNSUPPORTED:
             return
         try:
+            if name in ("request_memory", "request_disk"):
+                text = self._read_further_sizes(f"retry_{name}", text, assignment.place)
             values: Values = each(lambda one: read(one) if one else None, text)
         except FormatError as fault:
             raise assignment.place.error(f"{assignment.name}: {fault}") from None
         self._table(attribute)[attribute] = values
         self._places[attribute] = assignment.place
 
+    def _decline(self, name: str, assignment: Assignment, text: Column[str]) -> None:
+        if not all(asks_for_nothing(one) for (one,) in combinations(text)):
+            _, advice, is_refused = UNSUPPORTED[name]
+            message = f"{name} is an HTCondor command that Roost does not honour. {advice}"
+            if is_refused:
+                raise assignment.place.error(message)
+            self.warnings.add(assignment.place, message)
+
+    def _read_further_sizes(self, retry: str, text: Column[str], place: Place) -> Column[str]:
+        """Returns the first size."""
+        if not any("," in one for (one,) in combinations(text)):
+            return text
+        read, sizes = COMMANDS[retry].read, each(first_and_further_sizes, text)
+        if (further := each(lambda both: read(both[1]) if both[1] else None, sizes)) is not None:
+            self.settings[retry], self._places[retry] = further, place
+        return each(lambda both: both[0], sizes)
+
     def _read_resource(self, assignment: Assignment, macros: Macros) -> None:
         resource = assignment.name.partition("_")[2]
         attribute = self._spelling(f"Request{resource}")
         meant = closest(resource, ("cpus", "memory", "disk", "gpus", "ports"), cutoff=0.7)
+        if unmet := next(
+            (one for one in self.given if one.name.lower() == f"require_{resource.lower()}"), None
+        ):
+            raise unmet.place.error(f"only GPUs have properties. Move {unmet.name} into requirements")
         text = _text(assignment, macros)
         try:
             values = each(_custom_request, text)

@@ -69,6 +69,7 @@ class Expansion:
         self._node_vars = node_vars
         self._ranks = ranks  # Of the whole cluster, or 0 if it is no parallel job.
         self._first_draft: Draft | None = None
+        self._manages = False
         self._session = session
         self._warnings = warnings
         self._is_trial = is_trial  # The cluster's number is only a stand-in.
@@ -98,6 +99,9 @@ class Expansion:
             self._read_limits(draft)
         lint.undefined_attributes(draft)
         complete(draft, context)
+        self._manages |= bool(draft["manages_workflow"])
+        if self._manages and (self._groups or items.jobs > 1):
+            raise batch.place.error("a workflow's manager is one job. Give it a submission of its own")
         parallel.add_hosts(draft, batch.ranks, self._ranks)
         if self._ranks:
             self._first_draft = self._first_draft or draft
@@ -111,7 +115,10 @@ class Expansion:
 
     def finish(self) -> Submission:
         cluster, warnings = self._session.context.cluster, self._warnings.messages()
-        return Submission(cluster, merge_small(self._groups), warnings, self._max_materialize, self._max_idle)
+        limits = self._max_materialize, self._max_idle
+        return Submission(
+            cluster, merge_small(self._groups), warnings, *limits, list(self._files.log_folders)
+        )
 
     def _read_limits(self, draft: Draft) -> None:
         """They hold for the whole cluster, so the first job's values decide."""

@@ -8,10 +8,9 @@ from roost.formats.errors import show
 from roost.formats.submit.columns import combinations, each
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Place, Warnings
-from roost.formats.submit.translate import absolute
+from roost.formats.submit.paths import URL, absolute
 from roost.formats.submit.values import file_list
 
-_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _LISTS = ("TransferInput", "JarFiles")
 _SCHEMES = ("file", "http", "https")
 
@@ -22,6 +21,7 @@ class FileChecks:
         self._found: dict[str, os.stat_result | str] = {}
         self._programs: set[str] = set()
         self._unsettled = re.compile(r"\$\$\(")
+        self.log_folders: dict[str, None] = {}  # Those that are to be made at submit.
 
     def pass_over(self, text: str) -> None:
         """From now on, do not judge a path with this in it, as it is not the job's final one."""
@@ -41,6 +41,7 @@ class FileChecks:
             self._check_stream(draft, "output", "Out", "StreamOut")
             self._check_stream(draft, "error", "Err", "StreamErr")
             self._check_inputs(draft)
+            self._check_proxy(draft)
 
     def _check_program(self, path: str, place: Place) -> None:
         found = self._stat(path)
@@ -63,8 +64,10 @@ class FileChecks:
         log, place = draft["UserLog"], draft.place("UserLog")
         for (folder,) in combinations(each(_parent, log)):
             if folder and (fault := self._folder_fault(folder)):
-                raise place.error(f"the folder for log, {show(folder)}: {fault}. Create it first")
-            if folder and self._stat(folder) and not os.access(folder, os.W_OK):
+                if not _can_be_made(folder):
+                    raise place.error(f"the folder for log, {show(folder)}: {fault}. Create it first")
+                self.log_folders[absolute("/", folder)] = None
+            elif folder and self._stat(folder) and not os.access(folder, os.W_OK):
                 # Only a file that exists can be written there, such as /dev/null.
                 for (path,) in combinations(log):
                     if _parent(path) == folder and isinstance(self._stat(path), str):
@@ -83,10 +86,10 @@ class FileChecks:
         )
         parents = each(_parent, draft[attribute])
         for parent, start, made, held in combinations(parents, draft["Iwd"], is_made, draft["hold"]):
-            if not parent or made or _URL.match(parent):
+            if not parent or made:
                 continue
             folder = absolute(start, parent)
-            if fault := self._folder_fault(folder):
+            if folder not in self.log_folders and (fault := self._folder_fault(folder)):
                 message = f"the folder for {command}, {show(folder)}: {fault}. Create it first"
                 if not held:
                     raise draft.place(attribute).error(message)
@@ -99,9 +102,15 @@ class FileChecks:
                 for name in file_list(listed or "") if attribute in _LISTS else filter(None, [listed]):
                     self._check_input(name, start, place)
 
+    def _check_proxy(self, draft: Draft) -> None:
+        for (path,) in combinations(draft["X509UserProxy"]):
+            if path and isinstance(fault := self._stat(path), str):
+                place = draft.place("X509UserProxy", "use_x509userproxy")
+                raise place.error(f"the proxy {show(path)}: {fault}. Make one, as with voms-proxy-init")
+
     def _check_input(self, name: str, start: str, place: Place) -> None:
         """An input may yet appear before its job starts, so a missing one is only a warning."""
-        if url := _URL.match(name):
+        if url := URL.match(name):
             if url[1].lower() not in _SCHEMES:
                 self._warnings.add(place, f"Roost does not fetch {url[0]} inputs, so the job will be held")
         elif isinstance(fault := self._stat(path := absolute(start, name)), str):
@@ -128,6 +137,13 @@ class FileChecks:
 
 def _parent(path: str | None) -> str | None:
     return path and path[: path.rfind("/") + 1]
+
+
+def _can_be_made(folder: str) -> bool:
+    folder = folder.rstrip("/")
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)
 
 
 def _program_advice(name: str) -> str:

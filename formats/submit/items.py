@@ -42,6 +42,15 @@ class Items(NamedTuple):
         return self.steps * len(self.indexes)
 
 
+class Matching(NamedTuple):
+    """The settings that steer `queue matching`."""
+
+    warn_empty_matches: bool = True
+    fail_empty_matches: bool = False
+    allow_duplicate_matches: bool = False
+    match_kind: str = "any"
+
+
 def given_items(steps: int, items: Iterable[Mapping[str, object] | str] | None) -> Items:
     """Items that a program passes in. One that lacks a variable has it empty."""
     if steps < 0:
@@ -84,6 +93,7 @@ def read_items(
     context: Context,
     sources: Sources,
     warnings: Warnings,
+    matching: Matching,
 ) -> Items:
     """`arguments` is the text after `queue`, with its macros expanded."""
     found = _KEYWORD.search(arguments)
@@ -119,7 +129,9 @@ def read_items(
     else:
         items = _ITEM.findall("\n".join(lines))
     if keyword == "matching":
-        items = _matches(items, kind, context.cwd, place, warnings)
+        items = _matches(
+            items, matching._replace(match_kind=kind) if kind else matching, context.cwd, place, warnings
+        )
     indexes, items = range(len(items))[chosen], items[chosen]
     if steps * len(items) > MAX_JOBS:
         raise FormatError(TOO_MANY_JOBS)
@@ -176,7 +188,7 @@ def _count_and_names(text: str) -> tuple[int, list[str]]:
 
 
 def _options(text: str, keyword: str, chosen: slice) -> tuple[str, slice, str]:
-    kind = "any"
+    kind = ""
     while option := _OPTION.match(text):
         if option[1] is None:
             chosen = _slice(option[2])
@@ -198,19 +210,25 @@ def _slice(text: str) -> slice:
     return slice(start, stop, step)
 
 
-def _matches(patterns: list[str], kind: str, cwd: str, place: Place, warnings: Warnings) -> list[str]:
+def _matches(
+    patterns: list[str], matching: Matching, cwd: str, place: Place, warnings: Warnings
+) -> list[str]:
     import glob
 
-    found: dict[str, None] = {}
+    kind, found = matching.match_kind, list[str]()
     for pattern in patterns:
         paths = [
             path.removesuffix("/") + "/" if os.path.isdir(os.path.join(cwd, path)) else path
             for path in glob.glob(pattern, root_dir=cwd)
         ]
         paths = sorted(path for path in paths if kind == "any" or path.endswith("/") == (kind == "dirs"))
-        if not paths:
+        if not paths and matching.fail_empty_matches:
+            raise FormatError(f"{show(pattern)} matches nothing")
+        if not paths and matching.warn_empty_matches:
             warnings.add(place, f"{show(pattern)} matches nothing")
-        found.update(dict.fromkeys(paths))
+        found += paths
+    if not matching.allow_duplicate_matches:
+        found = list(dict.fromkeys(found))
     return [
         check_text(path, f"the file name {show(path)}").replace("$(", ESCAPES["$"] + "(") for path in found
     ]

@@ -7,12 +7,13 @@ from itertools import pairwise
 from roost.formats.classad import parse
 from roost.formats.errors import show
 from roost.formats.submit.attributes import NEVER_SET, WELL_KNOWN
-from roost.formats.submit.commands import COMMANDS, NOT_HONOURED_FAMILIES, SPELLINGS
+from roost.formats.submit.commands import COMMANDS, SPELLINGS
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Place, Warnings, closest
 from roost.formats.submit.items import Items
 from roost.formats.submit.macros import Definitions, Session
 from roost.formats.submit.syntax import Assignment
+from roost.formats.submit.unsupported import is_without_effect
 from roost.formats.submit.values import duration
 
 # Suggestions are slow to find, and no one reads more than this many.
@@ -78,9 +79,7 @@ def unused_lines(
     latest = {assignment.name.lower(): assignment for assignment in assignments}
     unused = [one for name, one in latest.items() if not _is_read(name, session)]
     for place, name, _ in unused[:_MOST_REPORTED]:
-        if re.fullmatch(NOT_HONOURED_FAMILIES, name.lower()):
-            warnings.add(place, f"{name} is an HTCondor command that Roost does not honour")
-        else:
+        if not is_without_effect(name):
             meant = _HABITS.get(name.lower()) or closest(name, COMMANDS, cutoff=0.7)
             warnings.add(place, f"{name} is neither a command nor a macro that is used{_suggest(meant)}")
     for place, name, _ in list(variables)[:_MOST_REPORTED]:

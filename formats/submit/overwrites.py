@@ -10,12 +10,21 @@ from roost.formats.errors import show
 from roost.formats.submit.columns import cells
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Warnings
-from roost.formats.submit.translate import absolute
+from roost.formats.submit.paths import absolute, local_path
 from roost.formats.submit.values import file_list, remaps
 
 # A shared name shows among the first jobs, and a large submission must not pay for the rest.
 _MOST_JOBS_COMPARED = 20_000
-_ATTRIBUTES = ("Iwd", "Out", "Err", "TransferOutput", "TransferOutputRemaps", "PreserveRelativePaths")
+_ATTRIBUTES = (
+    "Iwd",
+    "Out",
+    "Err",
+    "TransferOutput",
+    "TransferOutputRemaps",
+    "PreserveRelativePaths",
+    "OutputDirectory",
+    "OutputDestination",
+)
 _COMMANDS = {
     "Out": "output",
     "Err": "error",
@@ -67,10 +76,13 @@ def written_by(job: dict[str, Any]) -> list[Written]:
     return _written(*map(job.get, _ATTRIBUTES))
 
 
-def _written(folder: Any, out: Any, err: Any, listed: Any, remapped: Any, keeps_paths: Any) -> list[Written]:
+def _written(
+    folder: Any, out: Any, err: Any, listed: Any, remapped: Any, keeps_paths: Any, moved: Any, url: Any
+) -> list[Written]:
     named = [(out, "Out"), (err, "Err")]
     if listed or remapped:
-        named += _transferred(listed or "", remapped or "", keeps_paths is True)
+        transferred = _transferred(listed or "", "" if url else remapped or "", keeps_paths is True)
+        named += [(os.path.join(local_path(url or moved or ""), name), each) for name, each in transferred]
     files = (
         Written(name if "://" in name else absolute(folder, name), attribute)
         for name, attribute in named

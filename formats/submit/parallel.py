@@ -9,7 +9,7 @@ from roost.formats.submit.limits import MAX_RANKS
 from roost.formats.submit.macros import Definitions, Macros
 from roost.formats.submit.values import integer
 
-_PLACED_BY = ("Request", "RequireGPUs", "HostPorts", "ConcurrencyLimits", "Requirements")
+_OF_THE_WHOLE = ("ConcurrencyLimits", "AcctGroup", "AcctGroupUser")
 
 
 def ranks_of(given: Definitions, first_job: Macros, queue_place: Place) -> int:
@@ -53,15 +53,17 @@ def add_hosts(draft: Draft, ranks: int, cluster_ranks: int) -> None:
             raise draft.place(limit).error(
                 "the ranks of a parallel job start together. Remove max_materialize and max_idle"
             )
+    if draft["SkipIfDataflow"]:
+        raise draft.place("SkipIfDataflow").error(
+            "the ranks of a parallel job run together. Remove skip_if_dataflow"
+        )
     draft.attributes |= {"MinHosts": cluster_ranks, "MaxHosts": cluster_ranks}
 
 
 def check_alike(draft: Draft, first: Draft) -> None:
-    """The scheduler places all ranks by what the first asks for."""
-    names = [name for name in first.attributes | draft.attributes if name.startswith(_PLACED_BY)]
-    # Requirements follow from the requests, so a request is the better one to blame.
-    for name in sorted(names, key=lambda name: name == "Requirements"):
+    """The whole job is charged to one account, and takes its licences together."""
+    for name in _OF_THE_WHOLE:
         if isinstance(draft[name], list) or draft[name] != first[name]:
             raise draft.place(name).error(
-                f"the ranks of a parallel job differ in {name}. Give all of them the same requests"
+                f"the ranks of a parallel job differ in {name}. Give all of them the same"
             )

@@ -1,5 +1,7 @@
 """What a job asks for besides cpus, memory and disk, and whom it is charged to."""
 
+from functools import partial
+
 from roost.formats.classad import Stored, parse
 from roost.formats.errors import FormatError
 from roost.formats.submit.draft import UNDEFINED, Draft
@@ -25,6 +27,8 @@ def add_resources(draft: Draft) -> None:
     if "RetryRequestMemory" not in draft.forced:
         steps = ("retry_request_memory", "retry_request_memory_increase", "retry_request_memory_max")
         draft.derive("RetryRequestMemory", _next_memory, *steps, "RequestMemory")
+    if draft["retry_request_disk"] is not None:
+        draft.derive("RetryRequestDisk", partial(_next_size, "RequestDisk"), "retry_request_disk")
     if "ConcurrencyLimits" not in draft.forced:
         draft.derive("ConcurrencyLimits", _limits, "ConcurrencyLimits", "concurrency_limits_expr")
     _account(draft)
@@ -52,10 +56,11 @@ def _next_memory(
             "retry_request_memory cannot go with retry_request_memory_increase or _max. Remove one of them"
         )
     if increase is None:
-        steps = sizes.split(",") if sizes else [] if most is None else [_operand(most)]
-        if not steps:
-            return None
-        return composed("".join(f"RequestMemory < {step} ? {step} : " for step in steps) + "undefined")
+        return (
+            _next_size("RequestMemory", sizes)
+            if most is None
+            else _first_above("RequestMemory", [_operand(most)])
+        )
     is_whole = any(name == "requestmemory" for _, name in parse(source(increase)).references())
     grown = f"ceiling({source(increase)})" if is_whole else f"RequestMemory + {_operand(increase)}"
     if most is not None:
@@ -67,6 +72,14 @@ def _next_memory(
             "Add retry_request_memory_max, or request_memory for one increase"
         )
     return composed(f"RequestMemory <= {_operand(first)} && {grown} > RequestMemory ? {grown} : undefined")
+
+
+def _next_size(request: str, sizes: str | None) -> Stored | None:
+    return _first_above(request, sizes.split(",")) if sizes else None
+
+
+def _first_above(request: str, steps: list[str]) -> Stored:
+    return composed("".join(f"{request} < {step} ? {step} : " for step in steps) + "undefined")
 
 
 def _operand(value: Stored) -> str:

@@ -11,7 +11,7 @@ from roost.formats.submit.context import Sources
 from roost.formats.submit.errors import Warnings
 from roost.formats.submit.limits import MAX_INCLUDE_DEPTH, MAX_INCLUDES
 from roost.formats.submit.macros import Definitions, Macros, Session, define
-from roost.formats.submit.syntax import Assignment, Branch, Include, Message, Queue, Statement, parse
+from roost.formats.submit.syntax import COMMENT, Assignment, Branch, Include, Message, Queue, Statement, parse
 from roost.formats.submit.values import TRUTHS
 
 _VERSION = re.compile(r"version\s*(==|!=|>=|<=|>|<)\s*([0-9]{1,9}(?:\.[0-9]{1,9}){1,2})")
@@ -101,7 +101,7 @@ class Script:
             return parse(self._sources.output(target, context), f"<output of {target}>")
         if include.is_optional and not os.path.exists(os.path.join(context.cwd, target)):
             return []
-        return parse(self._sources.file(target, context), target)
+        return parse(self._sources.file(target, context, COMMENT), target)
 
 
 def _literal(text: str) -> bool | None:

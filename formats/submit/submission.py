@@ -11,6 +11,8 @@ from roost.formats.submit.columns import Column, collapse
 # statement for every job does not repeat what they share.
 _OWN_GROUP_JOBS = 100
 
+COPY_ATTRIBUTE, SPOOL_ATTRIBUTE = "CopyToSpool", "SpoolFiles"
+
 # Queue variables and a node's VARS, with a value for each job, or None where a job lacks one.
 Params = dict[str, list[str | None]]
 
@@ -27,6 +29,12 @@ class JobGroup:
     inherited: dict[str, str] = field(repr=False)  # What getenv took. It is secret, and in no attribute.
     params: Params = field(repr=False, default_factory=dict)
 
+    @property
+    def is_spooled(self) -> bool:
+        return any(
+            self.shared.get(name) or name in self.columns for name in (COPY_ATTRIBUTE, SPOOL_ATTRIBUTE)
+        )
+
 
 @dataclass(frozen=True)
 class Submission:
@@ -35,6 +43,12 @@ class Submission:
     warnings: list[str]
     max_materialize: int | None
     max_idle: int | None
+    log_folders: list[str] = field(default_factory=list)  # They do not exist yet.
+
+    @property
+    def needs_preparing(self) -> bool:
+        """Whether files must be made before it is sent, which `spooling.prepare` does."""
+        return bool(self.log_folders) or any(group.is_spooled for group in self.groups)
 
     @property
     def count(self) -> int:

@@ -44,6 +44,7 @@ class Message(NamedTuple):
 Statement: TypeAlias = Assignment | Queue | Branch | Include | Message
 _Lines: TypeAlias = Iterator[tuple[int, str]]
 
+COMMENT = "#"
 _ASSIGNMENT = re.compile(r"(\+?[\w.]+)\s*(@?=)(.*)", re.DOTALL)
 _KEYWORD = re.compile(r"(queue|if|elif|else|endif)(?![\w.])\s*(.*)", re.IGNORECASE | re.DOTALL)
 _DIRECTIVE = re.compile(r"(include|error|warning)((?:\s+(?:ifexists?|command))*)\s*:\s*(.*)", re.IGNORECASE)
@@ -80,6 +81,8 @@ def _statement(place: Place, line: str, lines: _Lines) -> Statement:
     if match := _KEYWORD.fullmatch(line):
         keyword, rest = match[1].lower(), match[2]
         return _queue(place, rest, lines) if keyword == "queue" else _branch(place, keyword, rest)
+    if match := re.fullmatch(r"use\s+strict\s*:\s*(true|false|harsh)", line, re.IGNORECASE):
+        return Assignment(place, "submit_fail_empty_matches", str(match[1].lower() != "false"))
     if match := _DIRECTIVE.fullmatch(line):
         keyword, options, rest = match[1].lower(), match[2].lower(), match[3]
         if keyword != "include":
@@ -160,7 +163,7 @@ def _advice(line: str) -> str:
     if word in _DAG_KEYWORDS:
         return "This looks like a DAG file; submit it with roost dag submit"
     if word == "use":
-        return "Roost has no submit templates; put the template's lines in a file and include it"
+        return "Roost has no site's templates; put the template's lines in a file and include it"
     if word == "include":
         return "Write include : FILE"
     if keyword := closest(word, ("queue", "elif", "else", "endif")):

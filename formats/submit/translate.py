@@ -7,18 +7,23 @@ from fnmatch import fnmatchcase
 
 from roost.formats.classad import Stored
 from roost.formats.errors import FormatError, show
+from roost.formats.submit.columns import combinations
 from roost.formats.submit.commands import JAVA, LOCAL, PARALLEL, SCHEDULER, VANILLA
 from roost.formats.submit.containers import add_container
 from roost.formats.submit.context import Context
+from roost.formats.submit.destinations import add_destinations
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import closest
+from roost.formats.submit.paths import absolute
 from roost.formats.submit.quoting import join_words, new_arguments, old_arguments
 from roost.formats.submit.requirements import add_requirements
 from roost.formats.submit.resources import add_resources
 from roost.formats.submit.values import TRUTHS, composed, source
 
 DEFAULT_MAX_RETRIES = 2
-SHORTEST_LEASE_S = 20
+MANAGER_COMMAND = "condor_dagman"
+# As in HTCondor, a spooled job waits ten days for its owner to collect its outputs.
+_AWAITS_COLLECTION = "JobStatus == 4 && time() - CompletionDate < 864000"
 
 _DEFAULTS: dict[str, Stored] = {
     "In": os.devnull,
@@ -45,6 +50,7 @@ _START_TIMES = ("DeferralTime", "CronMinute", "CronHour", "CronDayOfMonth", "Cro
 
 def complete(draft: Draft, context: Context) -> None:
     add_resources(draft)
+    _spool(draft)
     for attribute, value in _DEFAULTS.items():
         draft.default(attribute, value)
     draft.default("JobUmask", context.umask)
@@ -52,20 +58,15 @@ def complete(draft: Draft, context: Context) -> None:
     _universe(draft)
     add_container(draft)
     _program(draft, context)
+    _manager(draft)
+    _proxy(draft, context)
     _checkpoints(draft)
+    add_destinations(draft)
     _transfer(draft)
+    _unusual(draft)
     _retries(draft)
     _timing(draft)
     add_requirements(draft)
-
-
-def absolute(folder: str, path: str) -> str:
-    """Unlike os.path.normpath, this leaves "..", whose meaning depends on symbolic links."""
-    if not path.startswith("/"):
-        path = f"{folder}/{path}"
-    if "/." in path or "//" in path or path.endswith("/"):
-        return "/" + "/".join(part for part in path.split("/") if part not in ("", "."))
-    return path
 
 
 def inherited(getenv: str, environ: Mapping[str, str]) -> dict[str, str]:
@@ -154,6 +155,48 @@ def _check_java(universe: int, old: str | None, new: str | None) -> None:
         raise FormatError("a java job needs the class to run as its first argument. Add arguments = CLASS")
 
 
+def _spool(draft: Draft) -> None:
+    def transfers(is_spooled: bool | None, should: str | None) -> str | None:
+        return "YES" if is_spooled else should
+
+    def stays(is_spooled: bool | None, own: Stored | None) -> Stored | None:
+        return composed(_AWAITS_COLLECTION) if is_spooled and own is None else own
+
+    if draft["SpoolFiles"]:
+        draft.derive("ShouldTransferFiles", transfers, "SpoolFiles", "ShouldTransferFiles")
+        draft.derive("LeaveJobInQueue", stays, "SpoolFiles", "LeaveJobInQueue")
+
+
+def _unusual(draft: Draft) -> None:
+    def check(is_spooled: bool | None, universe: int) -> None:
+        if is_spooled and universe in (LOCAL, SCHEDULER):
+            raise FormatError("a local or scheduler job runs in its own folder. Submit it without -spool")
+
+    if draft["SpoolFiles"]:
+        draft.compute(check, "SpoolFiles", "JobUniverse")
+    if draft["SkipIfDataflow"]:
+        draft.default("DataflowJobSkipped", False)
+
+
+def _manager(draft: Draft) -> None:
+    """Wherever a file says that DAGMan is, the pool does its work, and no such program need exist."""
+    if not any(program.rpartition("/")[2] == MANAGER_COMMAND for (program,) in combinations(draft["Cmd"])):
+        return
+    if draft["JobUniverse"] not in (SCHEDULER, LOCAL):
+        raise draft.place("Cmd").error(f"{MANAGER_COMMAND} runs only with universe = scheduler")
+    draft.attributes |= {"JobUniverse": SCHEDULER, "TransferExecutable": False}
+    draft.settings["manages_workflow"] = True
+
+
+def _proxy(draft: Draft, context: Context) -> None:
+    def path(given: str | None, is_wanted: bool | None, folder: str) -> str | None:
+        usual = context.environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{os.getuid()}"
+        return absolute(folder, given or usual) if given or is_wanted else None
+
+    if draft["X509UserProxy"] is not None or draft["use_x509userproxy"]:
+        draft.derive("X509UserProxy", path, "X509UserProxy", "use_x509userproxy", "Iwd")
+
+
 def _checkpoints(draft: Draft) -> None:
     def check(signal: Stored | None, interval: Stored | None, code: Stored | None) -> None:
         if interval == 0:
@@ -183,7 +226,8 @@ def _checkpoints(draft: Draft) -> None:
 
 
 def _transfer(draft: Draft) -> None:
-    draft.derive("TransferInput", lambda names: names or None, "TransferInput")
+    lists = ("TransferInput", "PublicInputFiles", "CommonInputFiles")
+    draft.derive("TransferInput", lambda *names: ",".join(filter(None, names)) or None, *lists)
     draft.derive("ShouldTransferFiles", _should, "ShouldTransferFiles", "WhenToTransferOutput")
     draft.derive("WhenToTransferOutput", _when, "WhenToTransferOutput", "ShouldTransferFiles")
     if draft["ShouldTransferFiles"] not in ("YES", "IF_NEEDED"):
@@ -245,14 +289,13 @@ def _on_exit_remove(
 
 
 def _timing(draft: Draft) -> None:
-    def lease(seconds: Stored | None) -> Stored | None:
-        if isinstance(seconds, int | float) and 0 < seconds < SHORTEST_LEASE_S:
-            message = f"job_lease_duration is raised to the least allowed, {SHORTEST_LEASE_S} seconds"
-            draft.warnings.add(draft.place("JobLeaseDuration"), message)
-            return SHORTEST_LEASE_S
-        return seconds
-
-    draft.derive("JobLeaseDuration", lease, "JobLeaseDuration")
+    if draft["KillSigTimeout"] is not None:
+        draft.derive(
+            "JobMaxVacateTime",
+            lambda own, old: old if own is None else own,
+            "JobMaxVacateTime",
+            "KillSigTimeout",
+        )
     if any(draft[name] is not None for name in _START_TIMES):
         draft.default("DeferralWindow", 0)
         draft.default("DeferralPrepTime", 300)

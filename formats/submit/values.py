@@ -37,7 +37,7 @@ _DURATION = re.compile(
     re.IGNORECASE,
 )
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_MOST_MEMORY_STEPS = 32
+_MOST_SIZES = 32
 
 
 def _parsed(text: str) -> Expr:
@@ -157,15 +157,38 @@ def quantity(unit_bytes: int) -> Callable[[str], Stored]:
     return convert
 
 
-def growing_sizes(text: str) -> str:
-    """A list of sizes, as MiB between commas."""
-    entries = file_list(text)
-    if len(entries) > _MOST_MEMORY_STEPS:
-        raise FormatError(f"there are more than {_MOST_MEMORY_STEPS} sizes. List fewer")
-    sizes = [size for size in map(quantity(2**20), entries) if isinstance(size, int)]
-    if not sizes or len(sizes) < len(entries) or sizes != sorted(set(sizes)):
-        raise FormatError(f"{show(text)} is not a list of growing sizes, such as 2GB, 8GB")
-    return ",".join(map(str, sizes))
+def growing_sizes(unit_bytes: int) -> Callable[[str], str]:
+    """A list of sizes, in the given unit and between commas."""
+    size_of = quantity(unit_bytes)
+
+    def convert(text: str) -> str:
+        entries = file_list(text)
+        if len(entries) > _MOST_SIZES:
+            raise FormatError(f"there are more than {_MOST_SIZES} sizes. List fewer")
+        sizes = [size for size in map(size_of, entries) if isinstance(size, int)]
+        if not sizes or len(sizes) < len(entries) or sizes != sorted(set(sizes)):
+            raise FormatError(f"{show(text)} is not a list of growing sizes, such as 2GB, 8GB")
+        return ",".join(map(str, sizes))
+
+    return convert
+
+
+def first_and_further_sizes(text: str) -> tuple[str, str]:
+    """A request such as "1GB, 4GB" also gives those of its reruns. "1,024" and "1,5GB" are mistakes."""
+    first, _, further = text.partition(",")
+    is_list = (
+        further and _QUANTITY.fullmatch(first.strip()) and not re.fullmatch(r"[0-9]+,[0-9]{1,3}\D*", text)
+    )
+    return (first.strip(), text) if is_list else (text, "")
+
+
+def mount_points(text: str) -> str:
+    for path in (paths := _words(text)):
+        if not path.startswith("/") or not path.strip("/") or ":" in path:
+            raise FormatError(
+                f"{show(path)} is not a folder of the container. Give a full path, such as /data"
+            )
+    return ",".join(paths)
 
 
 def duration(text: str) -> Stored:

@@ -47,6 +47,7 @@ UNION ALL BY NAME
 SELECT position, "at", type, workflow, node, step, reason, CASE type
         WHEN 'script_asked' THEN nullif(script, 'hold')
         WHEN 'node_prepared' THEN 'ready'
+        WHEN 'node_put_back' THEN 'ready'
         WHEN 'node_retried' THEN 'ready'
         WHEN 'submission_asked' THEN 'queued'
         WHEN 'node_jobs_ended' THEN 'post'

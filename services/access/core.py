@@ -86,7 +86,7 @@ class Core:
             elif number in self._workflows:
                 self._workflows[number].attend()
             else:
-                self._workflows[number] = WorkflowSteps(self._agenda, self.state, number)
+                self._workflows[number] = WorkflowSteps(self._agenda, self.state, number, self._user_logs)
         self._user_logs.attend()
         self._notifier.attend()
 

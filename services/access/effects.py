@@ -153,6 +153,18 @@ class Expand(Effect[Submission | None]):
     facts: dag.NodeFacts
     context: Context
     is_numbered: bool
+    halt_file: str = ""
+    """If it exists, `HaltedError` is raised."""
+
+
+class HaltedError(Exception):
+    """The workflow's halt file exists."""
+
+
+@dataclass
+class LookFor(Effect[bool]):
+    user: str
+    path: str
 
 
 @dataclass

@@ -8,6 +8,7 @@ from roost.formats.classad import Stored
 from roost.services.access.notifications.notices import Notices
 from roost.services.access.user_logs.late_logs import LateLogs
 from roost.services.access.user_logs.records import Recorder
+from roost.services.access.workflows.job_states import JobStates
 from roost.services.model.pool import Pool
 from roost.services.model.workflows import Workflows
 
@@ -27,6 +28,7 @@ class State:
         self.workflows = Workflows()
         self.managers: dict[int, ManagerJob] = {}
         self.recorder = Recorder(self.pool, self.workflows)
+        self._job_states = JobStates(self.pool, self.workflows)
         self.late_logs = LateLogs()
         self.notices = Notices()
 
@@ -39,8 +41,9 @@ class State:
                 self.late_logs.apply(event, self.recorder)
                 if event.user_log is not None:
                     continue
-            # These two first, since a job that leaves the queue takes its attributes with it.
+            # These first, since a job that leaves the queue takes its attributes with it.
             self.recorder.before(event, position, at)
+            self.recorder.backlog += self._job_states.before(event, position, at)
             self.notices.before(self.pool, event, position, at)
             self.pool.apply(event, at)
             for workflow in self.workflows.apply(event, at):

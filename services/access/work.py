@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from roost.events.errors import RefusedError, RoostError
+from roost.formats.submit import dataflow
 from roost.services.access import effects
 from roost.services.access.agenda import Effect, Pause
 from roost.services.access.notifications import channels
@@ -25,7 +26,7 @@ from roost.services.runtime.following import FollowingService
 from roost.services.runtime.objects import ObjectError
 from roost.services.runtime.transfer import sources, streams
 
-DEPUTIES_WORK = (appending, files, landing, loading, sources, streams, system)
+DEPUTIES_WORK = (appending, dataflow, files, landing, loading, sources, streams, system)
 
 logger = logging.getLogger(__name__)
 
@@ -74,17 +75,21 @@ class Work:
                 batch = effect.context.cluster if effect.is_numbered else effect.facts.manager_id
                 if isinstance(found := await self._expansions.do((user, batch), effect), str):
                     raise RefusedError(self.deputies.explained(user, found))
+                if found is True:
+                    raise effects.HaltedError
                 return found
             case effects.AskScheduler(user, request):
                 # A service outlasts any absence of the scheduler.
                 return await self._scheduler_for(user).ask(request, math.inf)
             case effects.WriteFiles(user, writer, arguments):
                 return await self._explaining(user, getattr(files, writer), *arguments)
+            case effects.LookFor(user, path):
+                return await call(user, files.exists, path)
             case effects.OpenWorkflow():
                 return await self._open(effect)
             case effects.Load(user, number, manager):
                 found = await self._explaining(user, loading.read, number, service.system.time(), manager)
-                return await asyncio.to_thread(loading.graph_events, *found[:3]), *found[2:]
+                return await asyncio.to_thread(loading.graph_events, *found[:4]), *found[3:]
             case effects.Compose(notice):
                 return channels.compose(notice, notify)
             case effects.Send():

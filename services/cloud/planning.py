@@ -106,7 +106,7 @@ class Planner:
                 for alike, sample in known[key][1]:
                     if sample.volatile or interests.are_volatile:
                         plan.due = min(plan.due, now + VOLATILE_S)
-                    kind = cluster.number if cluster.is_parallel else (sample.signature, clouds)
+                    kind = sample.signature, cluster.number if cluster.is_parallel else clouds
                     if kind not in groups:
                         applicant = Applicant((cluster.number, alike.first), Demand.of(sample.ad, now))
                         groups[kind] = _Group(applicant, clouds, cluster.is_parallel)
@@ -150,24 +150,28 @@ class _Packing:
 
     def pack(self, groups: list[_Group]) -> None:
         """Groups take turns at new VMs, so that one does not use up a quota that others need too."""
+        ranks: dict[int, list[_Group]] = defaultdict(list)
+        for group in filter(lambda group: group.is_parallel, groups):
+            ranks[group.applicant.job[0]].append(group)
         for group in groups:
             if group.is_parallel:
-                self._place_all_or_none(group)
+                self._place_all_or_none(ranks.pop(group.applicant.job[0], []))
             else:
                 self._fill(group)
         waiting = [group for group in groups if group.left and not group.is_parallel]
         while waiting:
             waiting = [group for group in waiting if self._grow(group)]
 
-    def _place_all_or_none(self, group: _Group) -> None:
+    def _place_all_or_none(self, ranks: list[_Group]) -> None:
         plan = self.plan
         rooms = [replace(room, free=dict(room.free)) for room in self.rooms]
         offers = {name: list(each) for name, each in self._offers.items()}
         wishes = defaultdict(list, {name: list(each) for name, each in plan.wishes.items()})
         before = rooms, offers, Counter(self._admitted), wishes, set(plan.needed)
-        while self._grow(group):
-            pass
-        if group.left:
+        for group in ranks:
+            while self._grow(group):
+                pass
+        if any(group.left for group in ranks):
             self.rooms, self._offers, self._admitted, plan.wishes, plan.needed = before
 
     def _grow(self, group: _Group) -> bool:

@@ -14,6 +14,7 @@ from roost.services.model.graph import Graph
 
 NodeStatus = Literal["waiting", "ready", "pre", "queued", "post", "done", "failed", "futile", "stopped"]
 UNDER_WAY: tuple[NodeStatus, ...] = ("pre", "queued", "post")
+_SETTLED = ("done", "failed")
 # What a node is in line for: "pre", "post", "noop", "unthrottled", or "submit" with its category.
 Line = tuple[str, str | None]
 # Minus a node's priority, and its number.
@@ -30,7 +31,7 @@ class Attempt:
     pre_returned: int = -1
     # The step that access is carrying out for it, and what came of that.
     step: int | None = None
-    result: ev.ScriptEnded | ev.SubmissionFailed | None = None
+    result: ev.ScriptEnded | ev.SubmissionFailed | ev.StepWithheld | None = None
     cluster: int | None = None
     described: int = 0
     jobs: list[JobStatus] = field(default_factory=list)
@@ -38,6 +39,8 @@ class Attempt:
     exit_codes: dict[int, int] = field(default_factory=dict)
     live_runs: int = 0
     holds_unhandled: int = 0
+    holds: int = 0
+    failed_jobs: int = 0
     # That of its first job to fail.
     returned: int = 0
     failure: str = ""
@@ -79,6 +82,8 @@ class Workflow:
         self.owner = owner
         self.started_at = started_at
         self.held = self.paused = False
+        # The step at which the halt file was found, for as long as it is taken to be there.
+        self.halted_at: int | None = None
         # Nothing more may run as its owner, not even on its removal.
         self.is_revoked = False
         self.removal: str | None = None
@@ -141,7 +146,8 @@ class Workflow:
                 self._list(("submit", node.definition.category))
         if (before == "done") != (status == "done"):
             node.done_at = self.moves
-            self.freed.update(self.graph.mark(node.number, status == "done"))
+        if before in _SETTLED or status in _SETTLED:
+            self.freed.update(self.graph.mark(node.number, before, status))
         if status == "waiting":
             self.freed.add(node.number)
         if status not in (*UNDER_WAY, "ready"):
@@ -192,6 +198,27 @@ class Workflow:
             heapq.heappop(heap)
         return self.nodes[heap[0][1]] if heap else None
 
+    @property
+    def is_halted(self) -> bool:
+        has_nodes_to_start = self.statuses["ready"] + self.statuses["pre"] > 0
+        return self.halted_at is not None and has_nodes_to_start and not self.stopping
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether no job or script of an ordinary node is under way."""
+        return not (self.statuses["queued"] or self.statuses["post"] or self.scripts)
+
+    def has_too_many_failures(self, node: Node) -> bool:
+        assert self.loaded and node.attempt
+        own, most = node.definition, self.loaded.settings.tolerance
+        if own.tolerance is not None:
+            most = (
+                node.attempt.described * own.tolerance // 100
+                if own.tolerance_is_percentage
+                else own.tolerance
+            )
+        return node.attempt.failed_jobs > most
+
     def special_nodes(self, kind: dag.NodeKind) -> list[Node]:
         return [node for node in self.special if node.definition.kind == kind]
 
@@ -201,11 +228,11 @@ class Workflow:
 
     @property
     def dag_status(self) -> int:
-        """DAGMan's DAG_STATUS: 0 fine, 1 an error, 2 a node failed, 3 aborted, 4 removed."""
+        """DAGMan's DAG_STATUS: 0 fine, 1 an error, 2 a node failed, 3 aborted, 4 removed, 6 halted."""
         if self.refusal:
             return 1
         if self.stopping:
-            codes = {"removed": 4, "aborted": 3, "goal out of reach": 2, "goal reached": 0}
+            codes = {"removed": 4, "aborted": 3, "goal out of reach": 2, "goal reached": 0, "halted": 6}
             return codes[self.stopping.cause] if self.stopping.exit_code else 0
         succeeded = self.ended and self.ended.exit_code == 0
         return 2 if self.counts()["failed"] and not succeeded else 0

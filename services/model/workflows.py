@@ -78,11 +78,20 @@ def _apply_to_workflow(workflow: Workflow, event: ev.ClusterEvent) -> None:
     match event:
         case ev.NodeEvent():
             _apply_to_node(workflow, workflow.nodes[event.node], event)
+            is_verdict = isinstance(event, ev.NodeSucceeded | ev.NodeFailed | ev.NodeRetried)
+            if workflow.halted_at and is_verdict and workflow.is_at_rest:
+                # The workflow is about to end for it, so the file is looked for once more.
+                workflow.halted_at = None
         case ev.NodesEvent():
             for number in from_ranges(event.nodes):
                 _apply_to_node(workflow, workflow.nodes[number], event)
         case ev.ScriptEnded() | ev.SubmissionFailed():
             _note_result(workflow, event)
+        case ev.StepWithheld():
+            _note_result(workflow, event)
+            workflow.halted_at = workflow.halted_at or event.step
+        case ev.HaltLifted():
+            workflow.halted_at = None
         case ev.WorkflowCounted():
             workflow.counted = event.attributes
         case ev.WorkflowLoading():
@@ -91,7 +100,7 @@ def _apply_to_workflow(workflow: Workflow, event: ev.ClusterEvent) -> None:
             for definition in event.nodes:
                 workflow.add_node(definition)
             for edge in event.edges:
-                workflow.graph.add_edge(edge, lambda number: workflow.nodes[number].status == "done")
+                workflow.graph.add_edge(edge, bool(event.weak), lambda number: workflow.nodes[number].status)
         case ev.WorkflowLoaded():
             workflow.loaded = event
             workflow.limits = {name: getattr(event.settings, name) for name in THROTTLES}
@@ -152,6 +161,11 @@ def _apply_to_node(workflow: Workflow, node: Node, event: ev.NodeEvent | ev.Node
             attempt.prepared, attempt.step, attempt.result = True, None, None
             workflow.move(node, "ready")
             workflow.get_in_line(node, "noop" if node.definition.noop else "submit")
+        case ev.NodePutBack():
+            attempt.step = attempt.result = None
+            line = "pre" if node.status == "pre" else "submit"
+            workflow.move(node, "ready")
+            workflow.get_in_line(node, line)
         case ev.SubmissionAsked():
             workflow.steps, workflow.submissions[event.step] = event.step, event
             workflow.move(node, "queued")
@@ -180,7 +194,7 @@ def _begin_attempt(workflow: Workflow, node: Node, reason: str) -> None:
     workflow.get_in_line(node, "pre" if node.definition.pre else "noop" if node.definition.noop else "submit")
 
 
-def _note_result(workflow: Workflow, result: ev.ScriptEnded | ev.SubmissionFailed) -> None:
+def _note_result(workflow: Workflow, result: ev.ScriptEnded | ev.SubmissionFailed | ev.StepWithheld) -> None:
     asked = workflow.scripts.pop(result.step, None) or workflow.submissions.pop(result.step, None)
     node = workflow.nodes[result.node]
     if asked and node.attempt and node.attempt.step == result.step:
@@ -211,15 +225,18 @@ def _note_job_event(workflow: Workflow, node: Node, attempt: Attempt, event: ev.
             attempt.live_runs = 1
         case ev.RunClosed() | ev.WorkflowFilesWritten():
             attempt.live_runs -= 1
-        case ev.JobsHeld() if event.code != holds.SUBMITTED_ON_HOLD and node.definition.hold:
-            attempt.holds_unhandled += not workflow.is_revoked
+        case ev.JobsHeld() if event.code != holds.SUBMITTED_ON_HOLD:
+            attempt.holds += sum(last - first + 1 for first, last in event.procs)
+            attempt.holds_unhandled += bool(node.definition.hold) and not workflow.is_revoked
         case ev.JobCompleted():
             code = attempt.exit_codes[event.proc] = event.exit_code or -(event.exit_signal or 0)
+            attempt.failed_jobs += code != 0
             _note_failure(attempt, code, f"job {event.cluster}.{event.proc} {how_it_ended(code)}")
-        case ev.JobsRemoved() if any(attempt.jobs[proc] != "completed" for proc in from_ranges(event.procs)):
-            _note_failure(
-                attempt, REMOVED, f"job {event.cluster}.{event.procs[0][0]} was removed: {event.reason}"
-            )
+        case ev.JobsRemoved() if cut_short := [
+            proc for proc in from_ranges(event.procs) if attempt.jobs[proc] != "completed"
+        ]:
+            attempt.failed_jobs += len(cut_short)
+            _note_failure(attempt, REMOVED, f"job {event.cluster}.{cut_short[0]} was removed: {event.reason}")
     if isinstance(event, ev.JobsEvent | ev.JobEvent) and (move := JOB.move(event)) and move.sources:
         for proc in from_ranges(event.procs) if isinstance(event, ev.JobsEvent) else [event.proc]:
             before, attempt.jobs[proc] = attempt.jobs[proc], JOB.after(attempt.jobs[proc], event)

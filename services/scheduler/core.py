@@ -27,6 +27,7 @@ from roost.services.scheduler.commands import (
 from roost.services.scheduler.executors import dispatcher, nesting
 from roost.services.scheduler.jobs import dependents, instances, machine_history
 from roost.services.scheduler.jobs.agenda import Agenda
+from roost.services.scheduler.jobs.noops import Noops
 from roost.services.scheduler.machines import clouds, contact
 from roost.services.scheduler.queries import explaining
 from roost.services.scheduler.runs import black_holes, early_matching, outcomes, parallel, preemption
@@ -77,7 +78,7 @@ class Core(core.Core[State]):
         self.dispatcher = dispatcher.Dispatcher(self.world, state.executors)
         self.victim_cost: preemption.Cost = Run.at_risk_s
         self._lease_s, self._heartbeat_s = lease_s, contact.pace_s(self.pool)
-        self._agenda = Agenda(self.pool)
+        self._agenda, self._noops = Agenda(self.pool), Noops(self.pool)
         # Submissions that may go stale, and clusters that an event may have given something to do.
         self._open = {number for number, cluster in self.pool.clusters.items() if not cluster.records}
         self._due = set(self.pool.clusters)
@@ -89,7 +90,7 @@ class Core(core.Core[State]):
     @property
     def is_cut_short(self) -> bool:
         """If so, it is to handle `Due` once others have had their turn."""
-        return self.matcher.is_cut_short or self._agenda.is_behind
+        return self.matcher.is_cut_short or self._agenda.is_behind or self._noops.awaits_a_look
 
     def handle(self, given: object, now: float) -> Decision:
         match given:
@@ -254,7 +255,7 @@ class Core(core.Core[State]):
 
     def _preempt(self, now: float) -> Iterator[ev.Event]:
         yield from self._fill_machines(now)
-        for applicant, places in self.matcher.blocked(now):
+        for applicant, places in () if self._noops.awaits_a_look else self.matcher.blocked(now):
             yield from preemption.make_room(self.world, applicant, places, now, self.victim_cost)
 
     def _decide(
@@ -267,10 +268,14 @@ class Core(core.Core[State]):
     def _fill_machines(self, now: float) -> Iterator[ev.Event]:
         if self.pool.instances.asked:
             yield from instances.queue_asked(self.world, now)
+        self._noops.begin_round()
         # A match makes room under max_idle, and a job let in may be matched.
         while True:
             yield from self.dispatcher.tend(now)
-            while self._due:
+            while self._due or self._noops.awaits_a_look:
+                yield from self._noops.complete(now)
+                if self._noops.awaits_a_look:
+                    return
                 due, self._due = self._due, set()
                 for cluster in filter(None, map(self.pool.clusters.get, sorted(due))):
                     yield from self._advance(cluster, now)
@@ -338,6 +343,9 @@ class Core(core.Core[State]):
                 self._open.add(event.cluster)
             case ev.DependenciesEnded():
                 backlog.offer(event.cluster, 0, MAX_NUMBER)
+                self._noops.note(event.cluster, [(0, MAX_NUMBER)])
+            case ev.JobsSubmitted() | ev.JobsReleased() | ev.JobsEdited():
+                self._noops.note(event.cluster, event.procs)
             case ev.MachineJoined():
                 backlog.machine_joined(self.pool.machines[event.machine], now)
             case ev.Revoked(kind="user"):

@@ -54,9 +54,11 @@ class RunWork:
     def _files(self) -> RunFiles:
         return RunFiles(self._tools, self.plan)
 
-    async def stage(self) -> int:
-        """Returns the size of the inputs."""
+    async def stage(self) -> int | None:
+        """Returns the size of the inputs, or None if the job need not run."""
         plan, space = self.plan, self._tools.scratch_space
+        if "SkipIfDataflow" in self._run.order.job and await self._tools.remote.is_up_to_date(plan):
+            return None
         await self._inherited()
         await space.admit(plan.owner, plan.scratch)
         plan.copies_executable = await self._briefly(starting.make_scratch, plan, space.take_spare())

@@ -109,6 +109,9 @@ def _next_line(workflow: Workflow) -> Line | None:
 
 
 def _wind_up(workflow: Workflow, now: float) -> Iterator[ev.Event]:
+    if workflow.is_halted and workflow.is_at_rest:
+        yield from nodes.stop(workflow, "halted", 1, "its halt file exists, and no node is under way", now)
+        return
     if any(workflow.statuses[status] for status in ("ready", *UNDER_WAY)):
         return
     final = next(iter(workflow.special_nodes("final")), None)

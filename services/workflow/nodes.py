@@ -55,16 +55,8 @@ def take_news(workflow: Workflow, node: Node, now: float) -> Iterator[ev.Event]:
     if attempt is None:
         return
     has_jobs = bool(attempt.jobs) and not attempt.jobs_are_over
-    if (
-        has_jobs
-        and attempt.cluster
-        and (attempt.returned or attempt.interruption)
-        and not attempt.removal_asked
-    ):
-        reason = (
-            attempt.interruption.reason if attempt.interruption else f"its node failed: {attempt.failure}"
-        )
-        yield ev.RemovalAsked(**about(workflow, node, now), job_cluster=attempt.cluster, reason=_cut(reason))
+    if has_jobs and attempt.cluster and not attempt.removal_asked and (why := _why_remove(workflow, node)):
+        yield ev.RemovalAsked(**about(workflow, node, now), job_cluster=attempt.cluster, reason=_cut(why))
     if has_jobs or attempt.step in workflow.scripts or attempt.step in workflow.submissions:
         return
     if attempt.interruption:
@@ -73,8 +65,24 @@ def take_news(workflow: Workflow, node: Node, now: float) -> Iterator[ev.Event]:
         yield from _after_script(workflow, node, attempt, attempt.result, now)
     elif isinstance(attempt.result, ev.SubmissionFailed):
         yield from after_jobs(workflow, node, NOT_SUBMITTED, attempt.result.reason, now)
+    elif isinstance(attempt.result, ev.StepWithheld):
+        yield ev.NodePutBack(**about(workflow, node, now))
     elif node.status == "queued":
-        yield from after_jobs(workflow, node, attempt.returned, attempt.failure, now)
+        # Jobs that were removed for the node's sake may have been withheld, and so never counted.
+        has_failed = attempt.removal_asked or workflow.has_too_many_failures(node)
+        yield from after_jobs(workflow, node, attempt.returned if has_failed else 0, attempt.failure, now)
+
+
+def _why_remove(workflow: Workflow, node: Node) -> str | None:
+    assert workflow.loaded and node.attempt
+    attempt, settings, own = node.attempt, workflow.loaded.settings, node.definition.fails_fast
+    if attempt.interruption:
+        return attempt.interruption.reason
+    if workflow.has_too_many_failures(node) and (settings.fails_fast if own is None else own):
+        return f"its node failed: {attempt.failure}"
+    if 0 < settings.max_job_holds <= attempt.holds:
+        return f"its node's jobs were held {attempt.holds} time(s), the limit that DAGMAN_MAX_JOB_HOLDS sets"
+    return None
 
 
 def after_jobs(workflow: Workflow, node: Node, returned: int, failure: str, now: float) -> Iterator[ev.Event]:
@@ -98,10 +106,11 @@ def stop(
     yield ev.WorkflowStopping(
         occurred_at=now, cluster=workflow.number, cause=cause, exit_code=exit_code, reason=reason
     )
-    for number in sorted(workflow.under_way):
-        yield from interrupt(
-            workflow, workflow.nodes[number], "stop", f"its workflow is stopping: {reason}", now
-        )
+    # A FINAL node may need the services, which then stop when it has ended.
+    keeps_services = bool(workflow.special_nodes("final")) and not workflow.is_revoked
+    for node in map(workflow.nodes.__getitem__, sorted(workflow.under_way)):
+        if not (keeps_services and node.definition.kind == "service"):
+            yield from interrupt(workflow, node, "stop", f"its workflow is stopping: {reason}", now)
     yield from all_of(
         ev.NodesReset, workflow, [node.number for node in workflow.nodes if node.status == "ready"], now
     )
@@ -109,7 +118,7 @@ def stop(
 
 def fail(workflow: Workflow, node: Node, returned: int, reason: str, now: float) -> Iterator[ev.Event]:
     yield ev.NodeFailed(**about(workflow, node, now), returned=returned, reason=_cut(reason))
-    below = workflow.graph.descendants(
+    below = workflow.graph.blocked_by(
         [node.number], lambda number: workflow.nodes[number].status == "waiting"
     )
     yield from all_of(ev.NodesBlocked, workflow, below, now)
@@ -119,7 +128,7 @@ def reassess(workflow: Workflow, now: float) -> Iterator[ev.Event]:
     """After steering, which can undo a failure or a success: put right which nodes are futile or ready."""
     nodes = workflow.nodes
     failed = [node.number for node in nodes if node.status == "failed"]
-    blocked = workflow.graph.descendants(
+    blocked = workflow.graph.blocked_by(
         failed, lambda number: nodes[number].status in ("waiting", "ready", "futile")
     )
     hopeful = [node.number for node in nodes if node.status == "futile" and node.number not in blocked]

@@ -1,13 +1,14 @@
 """Users' commands on a live workflow. Each is checked whole before it yields its first event."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from pydantic import TypeAdapter, ValidationError
 
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.formats.dag import model as dag
-from roost.formats.dag.graph import find_cycle
+from roost.formats.dag.graph import by_strength, find_cycle
 from roost.protocol import steering
 from roost.protocol.calls import Request, encode
 from roost.protocol.commands import MAX_PART_BYTES
@@ -99,16 +100,11 @@ def _add(workflow: Workflow, request: steering.AddToGraph, user: str, now: float
     except ValidationError as error:
         raise RefusedError(f"bad node: {error.errors()[0]['msg']}") from None
     _check_graph(workflow, added, request.edges)
-    events: list[ev.Event] = [
-        ev.GraphExtended(
-            occurred_at=now,
-            cluster=workflow.number,
-            first_node=request.first_node,
-            nodes=added,
-            edges=request.edges,
-            by=user,
-        )
-    ]
+    strong, weak = by_strength(request.edges, request.weak)
+    extension = partial(ev.GraphExtended, occurred_at=now, cluster=workflow.number, by=user)
+    events: list[ev.Event] = [extension(first_node=request.first_node, nodes=added, edges=strong)]
+    if weak:
+        events.append(extension(first_node=request.first_node + len(added), nodes=[], edges=weak, weak=True))
     if request.category_limits:
         events.append(_throttles(workflow, {}, request.category_limits, user, now))
     return (event for step in (events, nodes.reassess(workflow, now)) for event in step), len(added)

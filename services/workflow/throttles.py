@@ -12,6 +12,8 @@ def obstacle(workflow: Workflow, line: Line) -> str | None:
         return "the workflow's manager job is held"
     if workflow.paused and what != "post" and not workflow.stopping:
         return "the workflow is paused"
+    if workflow.is_halted and what != "post":
+        return "the workflow's halt file exists"
     if what in ("pre", "post"):
         return scripts_obstacle(workflow, what)
     if what != "submit":

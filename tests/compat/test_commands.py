@@ -129,7 +129,7 @@ def test_nextflow(condor, pool):
 def test_law_and_pycondor(condor, pool):
     assert re.match(r"\$CondorVersion: (\d+)\.(\d+)\.(\d+) .+\n", condor("condor_version"))
     write("job.sub", "executable = /bin/false\nqueue\nhold = true\nqueue")
-    submitted = condor.run('condor_submit -pool localhost:9618 -name "$(uname -n)" -spool job.sub')
+    submitted = condor.run('condor_submit -pool localhost:9618 -name "$(uname -n)" job.sub')
     cluster = re.search(r"^2 job\(s\) submitted to cluster (\d+)\.$", submitted.stdout, re.MULTILINE)[1]
     pool.finish(cluster)
     query = f"{cluster}.0 {cluster}.1 {cluster}.7 -pool p -name s -af:lng ProcId JobStatus ExitCode -limit 3"

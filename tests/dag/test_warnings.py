@@ -9,7 +9,7 @@ def test_each_warning_comes_once_from_files_inline_descriptions_splices_and_subd
     write("shared.sub", TYPO)
     write("spliced.dag", "JOB x shared.sub\nJOB y {\nexecutable = /bin/true\nretries = 2\n}\n")
     write("in/inner.dag", "JOB z own.sub\n")
-    write("in/own.sub", "executable = /bin/true\nx509userproxy = proxy\nqueue\n")
+    write("in/own.sub", "executable = /bin/true\nemail_attributes = Cmd\nqueue\n")
     warnings = dag(
         'JOB a shared.sub\nJOB b shared.sub\nVARS b unused="1"\nSPLICE s spliced.dag\nSPLICE t spliced.dag\n'
         "SUBDAG EXTERNAL u inner.dag DIR in\n",

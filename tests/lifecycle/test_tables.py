@@ -70,6 +70,7 @@ TAKEN_BY = {
         save_point_written nodes_readied nodes_blocked nodes_reset script_asked script_deferred
         node_prepared submission_asked node_jobs_ended node_interrupted node_succeeded node_retried
         node_failed node_stopped workflow_paused workflow_resumed throttles_changed workflow_stopping
+        step_withheld halt_lifted node_put_back
     """,
     "": """
         scheduler_took_over notification_sent signal_asked factor_set usage_reset room_held room_released

@@ -167,3 +167,50 @@ def test_why_says_that_the_ranks_do_not_all_fit(pool):
     pool.submit(6, PARALLEL)
     for job in ("1.0", "1.5"):
         assert "6 ranks" in str(pool.why(job))
+
+
+def on(machine):
+    return {"expr": f'TARGET.Machine == "{machine}"'}
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"Requirements": [on("b"), on("a"), on("a")]}, [("b", 1), ("a", 1), ("a", 1)]),
+        ({"Requirements": [True, True, True, on("a"), on("a")]}, [("b", 1)] * 3 + [("a", 1)] * 2),
+        ({"RequestCpus": [1, 1, 3]}, [("a", 1), ("a", 1), ("b", 3)]),
+        ({"RequestCpus": [1, 2, 2]}, [("b", 1), ("a", 2), ("b", 2)]),
+        ({"HostPorts": ["80", "80,81"]}, [("a", 1), ("b", 1)]),
+    ],
+)
+def test_each_rank_goes_where_its_own_needs_are_met(pool, columns, expected):
+    pool.submit(len(expected), PARALLEL, columns)
+    assert [(match.machine, match.cpus) for match in matches(pool)] == expected
+    assert matches(pool)[0].hosts == [machine for machine, _ in expected]
+    assert not pool.warnings
+
+
+def test_ranks_get_the_gpus_that_suit_each(pool):
+    wanted = [{"expr": "Capability >= 7"}, {"expr": "Capability < 8"}]
+    pool.submit(2, PARALLEL | {"RequestGPUs": 1}, {"RequireGPUs": wanted})
+    assert [match.gpus for match in matches(pool)] == [["GPU-a0"], ["GPU-b0"]]
+
+
+def test_unlike_ranks_wait_together_for_the_machine_that_one_needs(pool):
+    pool.submit(1, {"Requirements": on("b")})
+    pool.submit(2, PARALLEL, {"RequestCpus": [1, 3]})
+    assert pool.running() == ["1.0"] and pool.why("2.0").can_run
+    pool.exit("1.0")
+    assert pool.running() == ["2.0", "2.1"]
+
+
+def test_a_rank_that_fits_nowhere_is_named_and_can_be_edited(pool):
+    pool.submit(2, PARALLEL, {"RequestCpus": [1, 9]})
+    assert "9 cpus" in pool.warnings[0] and not pool.why("1.0").can_run
+    pool.command(commands.Edit(Selection.of("1.1"), {"RequestCpus": 2}))
+    assert [match.cpus for match in matches(pool)] == [1, 2]
+
+
+def test_unlike_ranks_that_each_fit_but_not_together_take_nothing(pool):
+    pool.submit(3, PARALLEL, {"RequestCpus": [3, 2, 1]})
+    assert not pool.running() and "could never hold them all" in pool.why("1.0").reason

@@ -62,7 +62,7 @@ def test_defaults(job, context):
             'batch_name = "a b"; kill_sig = 2; hold_kill_sig = usr1',
             {"JobBatchName": "a b", "KillSig": "SIGINT", "HoldKillSig": "SIGUSR1"},
         ),
-        ("PeriodicRelease = true; job_lease_duration = 5", {"PeriodicRelease": True, "JobLeaseDuration": 20}),
+        ("PeriodicRelease = true; job_lease_duration = 5", {"PeriodicRelease": True, "JobLeaseDuration": 5}),
         ("when_to_transfer_output = on_exit_or_evict", {"ShouldTransferFiles": "YES"}),
         ("should_transfer_files = no", {"ShouldTransferFiles": "NO", "WhenToTransferOutput": None}),
         (

@@ -172,9 +172,7 @@ PARALLEL = "universe = parallel\nmachine_count = 2\n"
         ("universe = parallel\nmachine_count = 999999999", 3, "Use 1 to"),
         (PARALLEL + "max_idle = 1", 4, "start together"),
         (PARALLEL + "queue\nuniverse = vanilla", 5, "Submit them separately"),
-        (PARALLEL + "request_cpus = 1 + $(Node)", 4, "differ in RequestCpus"),
-        (PARALLEL + "queue\nrequest_gpus = 1", 5, "differ in RequestGPUs"),
-        (PARALLEL + 'queue\nrequirements = Machine == "b"', 5, "differ in Requirements"),
+        (PARALLEL + "queue\nconcurrency_limits = db", 5, "differ in ConcurrencyLimits"),
     ],
 )
 def test_mistakes_are_named(expand, lines, line, words):

@@ -3,6 +3,7 @@
 import contextlib
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -33,6 +34,8 @@ class Simulation:
         self.now, self.calls, self.log = 1_800_000_000.0, 0, []
         self.read_to = Counter()
         self.answered = set()
+        # Some workflows also have weak edges, tolerate failures and are halted now and then.
+        self.is_rich, self.has_halt_file = seed % 4 == 3, False
         self.scheduler = scheduler.Core(State(), 100)
         self.workflow = workflow.Core(workflow.State())
         self.access = workflow.State()
@@ -82,9 +85,13 @@ class Simulation:
         about = {"occurred_at": self.now, "cluster": 1}
         settings = dag.Settings(max_jobs=pick([0, 3]), max_pre=2, max_post=2)
         limits = {"category_limits": {"few": 1}, "goal": pick([None, None, 8])}
-        graph = ev.GraphExtended(**about, first_node=0, nodes=nodes, edges=edges)
+        self.weak = edges[:2] if self.is_rich else []
+        if self.is_rich:
+            settings = replace(settings, tolerance=pick([0, 1]), fails_fast=pick([True, False]))
+        graph = ev.GraphExtended(**about, first_node=0, nodes=nodes, edges=edges[len(self.weak) :])
+        weak = ev.GraphExtended(**about, first_node=len(nodes), nodes=[], edges=self.weak, weak=True)
         self.write(
-            "access", [graph, ev.WorkflowLoaded(**about, dag_files=["a"], settings=settings, **limits)]
+            "access", [graph, weak, ev.WorkflowLoaded(**about, dag_files=["a"], settings=settings, **limits)]
         )
 
     def unread(self, reader):
@@ -110,7 +117,14 @@ class Simulation:
         if (flow := self.access.workflows.live.get(1)) is None:
             return
         about = {"occurred_at": self.now, "cluster": 1}
+        if self.is_rich and self.random.random() < 0.15:
+            self.has_halt_file = not self.has_halt_file
+        if flow.halted_at and not self.has_halt_file:
+            self.write("access", [ev.HaltLifted(**about)])
         for step, asked in list(flow.submissions.items()):
+            if self.has_halt_file and flow.nodes[asked.node].is_ordinary:
+                self.write("access", [ev.StepWithheld(**about, node=asked.node, step=step)])
+                continue
             # Twice, as after a crash.
             for _ in range(2):
                 self.submit({"Node": asked.name}, self.random.choice([1, 1, 3]), (1, asked.node, step))
@@ -170,10 +184,10 @@ class Simulation:
             0
         ]()
         if (flow := self.workflow.live.get(1)) and flow.loaded:
-            check(flow, self.now)
+            check(flow, self.weak, self.now)
 
 
-def check(flow, now):
+def check(flow, weak, now):
     ordinary = [node for node in flow.nodes if node.is_ordinary]
     assert +flow.statuses == Counter(node.status for node in ordinary)
     queued = [node for node in ordinary if node.status == "queued"]
@@ -182,9 +196,12 @@ def check(flow, now):
     assert max(Counter(asked.script for asked in flow.scripts.values()).values(), default=0) <= 2
     for node in flow.nodes:
         parents = [flow.nodes[number].status for number in flow.graph.parents(node.number)]
-        assert flow.graph.is_free(node.number) == all(status == "done" for status in parents)
+        edges = [edge for edge in flow.graph.edges if node.number in edge[1]]
+        strong = [edge for edge in edges if edges.count(edge) > weak.count(edge)]
+        needed = {flow.nodes[number].status for above, _ in strong for number in above}
+        assert flow.graph.is_free(node.number) == (needed <= {"done"} and set(parents) <= {"done", "failed"})
         assert node.status != "ready" or flow.graph.is_free(node.number)
-        assert node.status != "futile" or "failed" in parents or "futile" in parents
+        assert node.status != "futile" or "failed" in needed or "futile" in parents
         assert explaining.explain(flow, node, now).reason
 
 

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.formats import holds
+from roost.formats.submit import dataflow
 from roost.protocol import calls
 from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_REASON_CHARS
@@ -49,6 +50,12 @@ class Transfers:
     async def store_inputs(self, request: StoreInputs, caller: Caller) -> bytes:
         run = await self._run_of(request, caller)
         try:
+            if request.only_checks_dataflow:
+                files = dataflow.files_of(self._pool.clusters[run.match.cluster].ad(run.match.proc))
+                is_current = files is not None and await self._deputies.call(
+                    run.owner, dataflow.is_up_to_date, files
+                )
+                return calls.encode(StoredInputs(is_up_to_date=is_current))
             for name in request.damaged:
                 if name.startswith(prefix_for(run.owner)):
                     await self.inputs.discard_if_damaged(name)

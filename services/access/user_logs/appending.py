@@ -101,8 +101,9 @@ def _cut_zeros(fd: int, path: str, owed: bytes) -> None:
 
 def _missing(path: str, records: Sequence[Record], written_through: int) -> bytes:
     texts = [record.text.encode() for record in records]
-    *whole, unfinished = _tail(path, sum(map(len, texts)) + LOOK_BACK_BYTES)[1].split(_END)
-    present = Counter(_last_record(text) + _END for text in whole)
+    end = b"\n" if records[0].workflow else _END
+    *whole, unfinished = _tail(path, sum(map(len, texts)) + LOOK_BACK_BYTES)[1].split(end)
+    present = Counter(_last_record(text) + end for text in whole)
     missing = []
     for record, text in zip(records, texts, strict=True):
         if present[text] > 0:

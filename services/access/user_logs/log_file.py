@@ -39,7 +39,7 @@ class LogFile:
 
     def add(self, record: Record) -> None:
         self.records.append(record)
-        self.clusters.add(int(record.text[5 : record.text.index(".")]))
+        self.clusters.add(record.workflow or int(record.text[5 : record.text.index(".")]))
         self.last = max(self.last, record.position)
 
     @property

@@ -20,6 +20,7 @@ from roost.services.model.workflows import Workflows
 
 LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
 NOT_IN_NODES_LOG = (6, 21, 28, 40)
+DATAFLOW_SKIPPED = 46
 MAX_CLUSTERS_KNOWN = 2000
 _EXITS = (ev.ExitAccepted, ev.RunExited)
 _NOTES = ("SubmitEventNotes", "SubmitEventUserNotes")
@@ -33,6 +34,8 @@ class Record(NamedTuple):
     mode: int
     text: str
     owner: str = ""
+    workflow: int = 0
+    """Set on a line of a job state log."""
 
 
 class _Log(NamedTuple):
@@ -95,12 +98,17 @@ class Recorder:
                 self._add(cluster, 0, [writing.executing(cluster.submit_host, None, 0, 0, 0)])
             case ev.JobsLeftQueue() | ev.WorkflowFilesWritten() if cluster.manager:
                 self._add(cluster, 0, self._after_run.pop((cluster.number, 0), []))
-            case ev.JobCompleted() if cluster.manager:
+            case ev.JobCompleted() if cluster.manager or event.noop:
                 nothing = Used(0, 0, 0, 0)
                 ending = writing.terminated(
-                    event.exit_code, None, nothing, nothing, Resources(0, 0, 0, 0, 0, 0), self._at
+                    event.exit_code,
+                    event.exit_signal,
+                    nothing,
+                    nothing,
+                    Resources(0, 0, 0, 0, 0, 0),
+                    self._at,
                 )
-                self._add(cluster, 0, [ending])
+                self._add(cluster, event.proc, [ending])
             case ev.JobCompleted() if run := self.pool.undelivered.get((event.cluster, event.proc)):
                 self._add(cluster, event.proc, [self._terminated(cluster, event, run, run.exit_accepted_at)])
             case ev.JobCompleted() if self._last_closed and self._logs(cluster, event.proc):
@@ -142,6 +150,8 @@ class Recorder:
                 return [writing.suspended()]
             case ev.RunContinued():
                 return [writing.unsuspended()]
+            case ev.ExitAccepted() if isinstance(run.final_report, ev.RunExited) and run.final_report.skipped:
+                return [Body(DATAFLOW_SKIPPED, "Dataflow job was skipped.\n")]
             case ev.ExitAccepted() if event.outbox:
                 return [writing.transferring("output", False)]
             case ev.OutputsLanded():

@@ -21,6 +21,10 @@ from roost.services.platform import syncing
 logger = logging.getLogger(__name__)
 
 
+def exists(path: str) -> bool:
+    return os.path.exists(path)
+
+
 def write_save_point(progress: Progress, number: int) -> None:
     node = progress.nodes[number]
     text = dag.save_point_text(node, progress.nodes, progress.node_states, progress.now)

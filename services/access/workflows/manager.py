@@ -4,7 +4,7 @@ import posixpath
 from functools import cached_property
 
 from roost.formats import dag, submit
-from roost.formats.classad import ClassAd
+from roost.formats.classad import ClassAd, unparse
 from roost.services.access.state import ManagerJob
 
 
@@ -32,6 +32,18 @@ class Manager:
         pool = {"ROOST_HOME": self._home} if self._home else {}
         return self._inherited | submit.environment(self.ad) | pool
 
+    @cached_property
+    def halt_file(self) -> str:
+        return self.file(".halt")
+
+    def inherited(self, settings: dag.Settings) -> dict[str, str]:
+        """What `DAGMAN_INHERIT_ATTRS` hands down. A sub-DAG's manager has them with the prefix already."""
+        prefix, names = settings.inherited_prefix, settings.inherited_attributes.replace(",", " ").split()
+        values = {
+            prefix + name: self.ad.get(prefix + name if "DAGManJobId" in self.ad else name) for name in names
+        }
+        return {name: unparse(value) for name, value in values.items() if value is not None}
+
     def text(self, name: str) -> str:
         value = self.ad.evaluate(name)
         return value if isinstance(value, str) else ""
@@ -40,4 +52,6 @@ class Manager:
         return posixpath.join(self.folder, self.text(name))
 
     def file(self, suffix: str) -> str:
-        return posixpath.join(self.folder, self.options.file(suffix))
+        # A manager's submit file that HTCondor wrote names this one in a variable.
+        named = suffix == ".dagman.out" and submit.environment(self.ad).get("_CONDOR_DAGMAN_LOG")
+        return posixpath.join(self.folder, named or self.options.file(suffix))

@@ -27,13 +27,16 @@ class Progress:
         self.nodes = [node.definition for node in workflow.nodes]
         self.edges = list(workflow.graph.edges)
         self.node_states = [
-            _progress(node) if moves is None or node.done_at <= moves else NodeProgress()
+            _progress(workflow, node) if moves is None or node.done_at <= moves else NodeProgress()
             for node in workflow.nodes
         ]
 
 
-def _progress(node: Node) -> NodeProgress:
+def _progress(workflow: Workflow, node: Node) -> NodeProgress:
     attempt = node.attempt
+    if node.status == "failed":
+        is_weak = workflow.graph.has_only_weak_children(node.number)
+        return NodeProgress(NodeStatus.ERROR, node.reason, node.retries_used, has_only_weak_children=is_weak)
     if attempt is None or node.status != "queued":
         return NodeProgress(
             _STATUSES[node.status], node.reason, node.retries_used, cut_short=node.status == "stopped"

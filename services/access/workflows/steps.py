@@ -4,6 +4,7 @@ import logging
 import posixpath
 import signal
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from roost.events import models as ev
@@ -13,12 +14,22 @@ from roost.formats.dag.warnings import MAX_WARNING_CHARS, MAX_WARNINGS
 from roost.formats.submit import Submission
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.services.access.agenda import Agenda, Pause, Plan, Slots
-from roost.services.access.effects import KillScript, Load, OpenWorkflow, RunScript, WriteFiles
+from roost.services.access.effects import (
+    HaltedError,
+    KillScript,
+    Load,
+    LookFor,
+    OpenWorkflow,
+    RunScript,
+    WriteFiles,
+)
 from roost.services.access.state import State
+from roost.services.access.user_logs.writing import UserLogs
 from roost.services.access.workflows.progress import Progress
 from roost.services.access.workflows.submitting import Submitter, must_start_afresh
 
 TABLE_EVERY_S = 5
+HALT_LOOK_S = 1
 MAX_REFUSAL_CHARS = 20_000
 # What a script returns if it cannot start, as in a shell.
 CANNOT_START = 127
@@ -27,7 +38,8 @@ logger = logging.getLogger(__name__)
 
 
 class WorkflowSteps:
-    def __init__(self, agenda: Agenda, state: State, number: int) -> None:
+    def __init__(self, agenda: Agenda, state: State, number: int, logs: UserLogs | None = None) -> None:
+        self._logs = logs
         self._agenda, self._state, self._workflow = agenda, state, state.workflows.live[number]
         self._is_open = False
         # Work stays here after it is done, until the log says that it is no longer owed.
@@ -49,6 +61,8 @@ class WorkflowSteps:
             # What was asked for just before the hold, or before a restart, waits for the release.
             owed = {key: work for key, work in owed.items() if key in self._begun or key == "load"}
         owed |= {point: (self._write_save_point, point) for point in workflow.save_points.items()}
+        if workflow.halted_at:
+            owed["halt", workflow.halted_at] = self._watch_halt_file, workflow.halted_at
         if workflow.ended and not workflow.save_points:
             owed["end"] = self._write_ending, None
         if workflow.loaded and (workflow.counted or workflow.ended):
@@ -102,6 +116,11 @@ class WorkflowSteps:
         node, self._running[asked.step] = self._workflow.nodes[asked.node].definition, asked
         returned, message = -int(signal.SIGKILL), None
         try:
+            may_halt = asked.script == "pre" and self._workflow.nodes[asked.node].is_ordinary
+            if may_halt and (yield from LookFor(self._workflow.owner, self._manager.halt_file)):
+                self._running.pop(asked.step, None)
+                self._record(ev.StepWithheld, node=asked.node, step=asked.step)
+                return
             while not self._is_interrupted(asked):
                 if outcome := (yield from RunScript(self._workflow.owner, asked, node, self._manager)):
                     returned, message = outcome
@@ -121,8 +140,21 @@ class WorkflowSteps:
             if (node := self._workflow.nodes[asked.node].definition).kind == "subdag":
                 self._refuse_if_running(posixpath.normpath(posixpath.join(node.directory, node.submit_file)))
             yield from self._submitter.submit(asked)
+        except HaltedError:
+            self._record(ev.StepWithheld, node=asked.node, step=asked.step)
         except Exception as error:
             self._record(ev.SubmissionFailed, node=asked.node, step=asked.step, reason=_describe(error))
+
+    def _watch_halt_file(self, found_at: int) -> Plan[None]:
+        workflow, path = self._workflow, self._manager.halt_file
+        line = f"DAG is halted because halt file {path} exists"
+        yield from self._write("say", self._manager, self._agenda.now.wall, line)
+        while workflow.halted_at == found_at and not workflow.stopping and not workflow.ended:
+            with suppress(RoostError, OSError, RuntimeError):
+                if not (yield from LookFor(workflow.owner, path)) and not workflow.ended:
+                    self._record(ev.HaltLifted)
+                    return
+            yield from Pause(HALT_LOOK_S)
 
     def _write_save_point(self, point: tuple[int, int]) -> Plan[None]:
         node, moves = point
@@ -145,6 +177,10 @@ class WorkflowSteps:
                 for problem in filter(None, problems)
             )
             yield from self._write("write_ending", progress)
+            if workflow.loaded.job_state_log and self._logs:
+                yield from self._logs.reach(
+                    self._state.cursor.sequence, workflow.owner, None, workflow.number
+                )
         now = self._agenda.now.wall
         yield from self._write("write_last_words", self._manager, now, workflow.ended, workflow.refusal)
         self._record(ev.WorkflowFilesWritten)

@@ -62,7 +62,12 @@ class Submitter:
         expand = Expand(workflow.owner, node, _facts(workflow, asked.node, manager), context, False)
         if must_start_afresh(workflow, workflow.nodes[asked.node]):
             yield from WriteFiles(workflow.owner, "retire_rescue_files", (workflow.number, [node]))
-        expanded = yield from self._reading.run(expand)
+        # A step for which an earlier access has reserved a cluster must be seen through.
+        state = workflow.nodes[asked.node]
+        may_halt = state.is_ordinary and state.attempt and state.attempt.cluster is None
+        expanded = yield from self._reading.run(
+            replace(expand, halt_file=manager.halt_file if may_halt else "")
+        )
         if expanded and (small := parts.small_submission(reserve, expanded)):
             self._warn(asked.node, expanded)
             return small
@@ -113,9 +118,11 @@ def must_start_afresh(workflow: Workflow, node: Node) -> bool:
     assert workflow.loaded
     if not node.submitted_at and workflow.loaded.afresh and not node.definition.done:
         return True
+    # A sub-DAG that has run below a failed parent hangs on it by a weak edge.
+    met = ("done", "failed") if workflow.graph.is_free(node.number) else ("done",)
     # Loading moves each node once, so one that began as done has that move's number.
     return any(
-        parent.status != "done" or parent.done_at > max(node.submitted_at, parent.number + 1)
+        parent.status not in met or parent.done_at > max(node.submitted_at, parent.number + 1)
         for parent in map(workflow.nodes.__getitem__, workflow.graph.parents(node.number))
     )
 
@@ -132,4 +139,5 @@ def _facts(workflow: Workflow, number: int, manager: Manager) -> dag.NodeFacts:
         accounting_group_user=manager.text("AcctGroupUser"),
         options=manager.options,
         environ=manager.environ,
+        inherited=manager.inherited(workflow.loaded.settings),
     )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from roost.services.model.matching import admission, fit, placement
+from roost.services.model.matching import admission, fit, placement, unlike_ranks
 from roost.services.model.matching.admission import Applicant
 from roost.services.model.matching.candidates import Place, Places
 from roost.services.model.matching.fit import Obstacle
@@ -61,7 +61,7 @@ def of_ranks(world: World, applicant: Applicant, kind: Hashable, places: Places,
         is_suspect = any(health.quarantines or health.failing for health in healths)
         return placement.is_whole(world, cluster) and not is_suspect and has_no_place(at)
 
-    if stands_for_its_kind(now):
+    if not unlike_ranks.differ(world.pool, cluster) and stands_for_its_kind(now):
         return {kind: Holdup(cluster.queued, stands_for_its_kind)}
     return {applicant.job: Holdup(0, has_no_place)}
 

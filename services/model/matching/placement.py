@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from roost.events import models as ev
 from roost.services.model.cluster import Cluster
 from roost.services.model.fleet import IDENTITY
-from roost.services.model.matching import admission, fit, spreading
+from roost.services.model.matching import admission, fit, spreading, unlike_ranks
 from roost.services.model.matching.admission import Applicant
 from roost.services.model.matching.candidates import Place
 from roost.services.model.matching.fit import Fit
@@ -40,6 +40,8 @@ def choose(
     wanted, facts = len(ranks(cluster, proc)), cluster.facts(proc)
     if is_barred(world, applicant, now):
         return None
+    if wanted > 1 and unlike_ranks.differ(world.pool, cluster):
+        return unlike_ranks.choose(world, applicant, now, if_empty)
     if facts.exits:
         # A retry goes elsewhere if it can.
         places = _with_last(places, facts.machine)

@@ -10,12 +10,13 @@ from roost.protocol.selection import JobRange
 from roost.protocol.sharing import ShortReason
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import spans, split
-from roost.services.model.matching import admission, fair_share, fit, placement
+from roost.services.model.matching import admission, fair_share, fit, placement, unlike_ranks
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.fit import Fit, Obstacle
 from roost.services.model.matching.shapes import places_for
 from roost.services.model.run import Machine, Run
 from roost.services.model.world import World
+from roost.services.scheduler.jobs import noops
 from roost.services.scheduler.machines import clouds
 from roost.services.scheduler.runs import outcomes
 
@@ -45,7 +46,7 @@ def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explan
     job, status = f"{cluster.number}.{proc}", cluster.facts(proc).status
     if reason := _other_than_machines(world, cluster, proc, now):
         return Explanation(job, status, reason)
-    applicant = _applicant(cluster, proc, now)
+    applicant = _applicant(world, cluster, proc, now)
     obstacles = _obstacles(world, applicant, now)
     able = sum(obstacle.passing for obstacle in obstacles.values())
     ranks = len(placement.ranks(cluster, proc))
@@ -57,7 +58,7 @@ def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explan
     elif ranks > 1 and able:
         trouble = "have no room for all now" if can_run else "could never hold them all"
         reason = f"Its {ranks} ranks must start together, and the machines {trouble}."
-        if not can_run:
+        if not can_run and not unlike_ranks.differ(world.pool, cluster):
             most = _most_ranks(world, applicant, now)
             machines |= {name: f"it could hold {count} of the ranks" for name, count in most.items()}
             suggestion = f"Lower machine_count to {sum(most.values())}." if most else suggestion
@@ -119,9 +120,11 @@ def hopeless(
     ):
         if len(seen) >= MAX_KINDS_WARNED_OF or len(warnings) >= MAX_WARNINGS:
             break
+        if noops.is_noop(sample.ad, now):
+            continue
         if sample.signature not in seen and (cluster.number, alike.first) not in world.pool.runs:
             seen.add(sample.signature)
-            applicant = _applicant(cluster, alike.first, now)
+            applicant = _applicant(world, cluster, alike.first, now)
             if not cluster.is_parallel and _has_some_place(world, applicant, now):
                 continue
             if clouds.outlook(world, applicant, now).waits_for:
@@ -143,8 +146,10 @@ def _has_some_place(world: World, applicant: Applicant, now: float) -> bool:
     return any(obstacle is None or obstacle.passing for obstacle in obstacles)
 
 
-def _applicant(cluster: Cluster, proc: int, now: float) -> Applicant:
-    proc = placement.ranks(cluster, proc)[0]
+def _applicant(world: World, cluster: Cluster, proc: int, now: float) -> Applicant:
+    """A parallel job's first rank speaks for all, unless another fits no machine."""
+    if cluster.is_parallel:
+        proc = unlike_ranks.first_without_place(world.pool, cluster, now)
     return Applicant((cluster.number, proc), Demand.of(cluster.ad(proc), now))
 
 
@@ -162,6 +167,8 @@ def _can_run(world: World, applicant: Applicant, obstacles: dict[str, Obstacle],
     ranks = len(placement.ranks(world.pool.clusters[applicant.job[0]], applicant.job[1]))
     if ranks == 1:
         return any(obstacle.passing for obstacle in obstacles.values())
+    if unlike_ranks.differ(world.pool, cluster := world.pool.clusters[applicant.job[0]]):
+        return unlike_ranks.could_fit(world.pool, cluster, now)
     return ranks <= sum(_most_ranks(world, applicant, now).values())
 
 
@@ -172,7 +179,7 @@ def _most_ranks(world: World, applicant: Applicant, now: float) -> dict[str, int
 
 
 def _short_reason(world: World, cluster: Cluster, proc: int, now: float) -> str:
-    applicant = _applicant(cluster, proc, now)
+    applicant = _applicant(world, cluster, proc, now)
     obstacles = _obstacles(world, applicant, now)
     waits_for = clouds.outlook(world, applicant, now).waits_for
     if waits_for and (waits_for in clouds.PASSING or not _can_run(world, applicant, obstacles, now)):

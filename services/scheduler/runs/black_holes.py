@@ -26,7 +26,11 @@ from roost.services.scheduler.jobs.changes import about_run
 
 MAX_MACHINES_ASKED = 3
 MAX_EVIDENCE_CHARS = 500
-_NEVER_THE_MACHINES_FAULT = (holds.MISSED_DEFERRED_EXECUTION_TIME, holds.JOB_OUT_OF_RESOURCES)
+_NEVER_THE_MACHINES_FAULT = (
+    holds.MISSED_DEFERRED_EXECUTION_TIME,
+    holds.JOB_OUT_OF_RESOURCES,
+    holds.MAX_TRANSFER_INPUT_SIZE_EXCEEDED,
+)
 
 
 class Doubt(NamedTuple):
@@ -43,7 +47,7 @@ def doubt(world: World, run: Run, report: ev.FinalReport) -> Doubt | None:
         is_at_start = run.started_at is None and not report.checkpoint_unusable
         if is_at_start and report.code not in _NEVER_THE_MACHINES_FAULT:
             return Doubt(report.reason, True)
-    if not isinstance(report, ev.RunExited):
+    if not isinstance(report, ev.RunExited) or report.skipped:
         return None
     ran_s, least_s = report.elapsed_s - run.started_elapsed_s, cluster.value(proc, "MinRuntime")
     how = how_it_ended(report.exit_code, report.exit_signal)

@@ -8,7 +8,8 @@ from roost.events.lifecycle import ACTIVE
 from roost.formats import holds
 from roost.formats.classad import Stored
 from roost.protocol.commands import MAX_REASON_CHARS
-from roost.services.model.matching import fit
+from roost.protocol.selection import merge_ranges
+from roost.services.model.matching import fit, unlike_ranks
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
 from roost.services.model.world import World
@@ -37,7 +38,7 @@ def advance(world: World, run: Run, now: float) -> Iterator[ev.Event]:
         yield asked
         return
     if isinstance(report, ev.RunEvicted) and (used_mb := report.used_memory_mb or 0) > run.match.memory_mb:
-        yield _ask_for_memory(pool, run, {"RequestMemory": used_mb, MEMORY_AT_EVICTION: used_mb}, now)
+        yield _ask_for_more(pool, run, {"RequestMemory": used_mb, MEMORY_AT_EVICTION: used_mb}, now)
     if isinstance(report, ev.RunFailed) and report.checkpoint_unusable:
         yield ev.CheckpointDiscarded(**about_job(run, now), reason=report.reason)
     cluster = pool.clusters[run.match.cluster]
@@ -103,11 +104,12 @@ def _follow_machine(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:
         yield ev.JobContinued(**about_run(run, now), by=machine, by_machine=True)
 
 
-def _ask_for_memory(pool: Pool, run: Run, attributes: dict[str, Stored], now: float) -> ev.Event:
-    cluster, proc = run.job
-    # The ranks of a parallel job are placed with one request for all.
-    procs = pool.clusters[cluster].queued_ranges() if run.match.hosts else [(proc, proc)]
-    return changes.edit(cluster, procs, BY_POLICY, attributes, now)
+def _ask_for_more(pool: Pool, run: Run, attributes: dict[str, Stored], now: float) -> ev.Event:
+    number, proc = run.job
+    # Like ranks of a parallel job would each find out in turn, and stop all the others each time.
+    kinds = unlike_ranks.kinds(pool, pool.clusters[number]) if run.match.hosts else [[proc]]
+    alike = next(procs for procs in kinds if proc in procs)
+    return changes.edit(number, merge_ranges((each, each) for each in alike), BY_POLICY, attributes, now)
 
 
 def _cause_of_stop(run: Run) -> ev.Outcome | None:
@@ -118,11 +120,16 @@ def _cause_of_stop(run: Run) -> ev.Outcome | None:
 def _at_face_value(pool: Pool, run: Run, report: ev.FinalReport, now: float) -> Iterator[ev.Event]:
     match report:
         case ev.RunExited():
+            if report.skipped:
+                yield changes.edit(
+                    run.job[0], [(run.job[1],) * 2], BY_POLICY, {"DataflowJobSkipped": True}, now
+                )
             yield from _accept_exit(pool, run, report.exit_code, report.exit_signal, report.outbox, now)
-        case ev.RunFailed(exceeded="memory") if more_mb := _next_memory_mb(pool, run, now):
+        case ev.RunFailed(exceeded="memory" | "disk") if more := _next_request(pool, run, report, now):
+            resource, amount = more
             yield changes.close(pool, run, "retried", report.reason, now)
-            yield _ask_for_memory(pool, run, {"RequestMemory": more_mb}, now)
-            yield ev.JobRequeued(**about_job(run, now), reason=f"to run again with {more_mb} MB of memory")
+            yield _ask_for_more(pool, run, {resource.attribute: amount}, now)
+            yield ev.JobRequeued(**about_job(run, now), reason=f"to run again with {amount} {resource.unit}")
         case ev.RunFailed():
             yield from _close_with(
                 pool, run, Verdict("hold", report.reason, report.code, report.subcode), now
@@ -168,11 +175,13 @@ def _after_doubt(
         )
 
 
-def _next_memory_mb(pool: Pool, run: Run, now: float) -> int | None:
+def _next_request(pool: Pool, run: Run, report: ev.RunFailed, now: float) -> tuple[fit.Resource, int] | None:
+    name = "memory_mb" if report.exceeded == "memory" else "disk_kb"
+    resource, had = fit.resource(name), getattr(run.match, name)
     ad = pool.clusters[run.match.cluster].ad(run.match.proc)
-    ad["RequestMemory"] = run.match.memory_mb
-    more_mb = fit.number(ad.evaluate("RetryRequestMemory", now=now))
-    return int(more_mb) if more_mb and run.match.memory_mb < int(more_mb) < 2**53 else None
+    ad[resource.attribute] = had
+    more = fit.number(ad.evaluate(f"Retry{resource.attribute}", now=now))
+    return (resource, int(more)) if more and had < int(more) < 2**53 else None
 
 
 def _accept_exit(

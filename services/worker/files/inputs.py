@@ -5,17 +5,18 @@ import os
 import re
 import stat
 import threading
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from roost.formats import submit
+from roost.formats import holds, submit
+from roost.formats.submit.paths import arrival_name
 from roost.protocol.transfers import Source
 from roost.services.runtime.transfer import sources as reading
 from roost.services.runtime.transfer import streams
 from roost.services.worker.files import checkpoints
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.files.scratch import Scratch
-from roost.services.worker.plan import HOSTFILE, TEMPORARY
+from roost.services.worker.plan import HOSTFILE, TEMPORARY, RunError
 
 URL_TIMEOUT_S = 60
 CHUNK_BYTES = 1024 * 1024
@@ -54,13 +55,16 @@ def _copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
     streams.begin([] if plan.is_remote else list(plan.streams().values()))
     for source in [] if plan.is_remote else sources_of(plan):
         reading.copy(source, plan.scratch.path, cancelled)
+    _check_size(plan)
     for url in _listed(plan):
         if _URL.match(url) and not url.lower().startswith("file://"):
             with reading.blaming(Source("", "", url=url)):
                 _download(url, folder, cancelled)
     if cancelled.is_set():
         return 0
-    if plan.copies_executable:
+    # A program that came among the inputs, as from a URL, must be runnable too.
+    has_arrived = plan.transfers and "/" not in plan.text("Cmd") and os.path.isfile(plan.executable)
+    if plan.copies_executable or has_arrived:
         os.chmod(plan.executable, os.stat(plan.executable).st_mode | stat.S_IRWXU)
     if plan.match.hosts:
         (folder / HOSTFILE).write_text("".join(f"{host}\n" for host in plan.match.hosts))
@@ -71,6 +75,8 @@ def _copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
             os.rename(folder / name, place)
     if plan.as_in_place:
         (folder / TEMPORARY).mkdir(0o700, exist_ok=True)
+    for mounted, _ in plan.scratch_mounts:
+        os.makedirs(mounted, 0o700, exist_ok=True)
     if plan.transfers:
         plan.scratch.note_baseline()
     if plan.first_checkpoint:
@@ -82,12 +88,17 @@ def _copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
     return plan.scratch.size_bytes()
 
 
-def arrival_name(path: str, keeps_paths: bool) -> str:
-    """Where a listed path arrives, in or out. For a folder with a trailing slash, only its contents do."""
-    pure = PurePosixPath(path)
-    if keeps_paths and not pure.is_absolute() and ".." not in pure.parts:
-        return str(pure)
-    return "." if path.endswith("/") or pure.name in ("", "..") else pure.name
+def _check_size(plan: LocalPlan) -> None:
+    most_mb = plan.number("MaxTransferInputMB")
+    if (
+        plan.transfers
+        and most_mb is not None
+        and 0 <= most_mb < (size_mb := plan.scratch.size_bytes() / 2**20)
+    ):
+        reason = (
+            f"The job's inputs have {size_mb:,.1f} MB, more than its max_transfer_input_mb of {most_mb:,}"
+        )
+        raise RunError(reason, holds.MAX_TRANSFER_INPUT_SIZE_EXCEEDED)
 
 
 def _listed(plan: LocalPlan) -> list[str]:
@@ -95,6 +106,7 @@ def _listed(plan: LocalPlan) -> list[str]:
     if plan.transfers:
         listed += [plan.destination("In")] if plan.is_transferred("In") and not plan.flag("StreamIn") else []
         listed += submit.file_list(plan.text("TransferInput")) + submit.file_list(plan.text("JarFiles"))
+        listed += [plan.in_iwd(proxy)] if (proxy := plan.text("X509UserProxy")) else []
     return list(dict.fromkeys(listed))
 
 

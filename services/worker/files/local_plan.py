@@ -11,7 +11,7 @@ from roost.formats import submit
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.platform.processes import DEFAULT_PATH
 from roost.services.worker.files.scratch import Scratch
-from roost.services.worker.plan import HOME, RELAY_SUFFIX, SCRATCH_STREAMS, Plan
+from roost.services.worker.plan import HOME, RELAY_SUFFIX, SCRATCH_STREAMS, TEMPORARY, Plan
 from roost.services.worker.process.containers import Container, Wish, container_for
 from roost.services.worker.sessions.orders import terminal_size
 
@@ -79,6 +79,19 @@ class LocalPlan(Plan):
         """Where the image is put on a machine that does not see it."""
         return f"{self.scratch.unpacked_image}/sent-{os.path.basename(self.image.rstrip('/'))}"
 
+    @property
+    def scratch_mounts(self) -> list[tuple[str, str]]:
+        """Empty folders for a container to write in, and where each appears."""
+        points = submit.file_list(self.text("MountUnderScratch")) if self.image else []
+        return [(self.scratch / f"{TEMPORARY}/mount-{number}", point) for number, point in enumerate(points)]
+
+    def _start_folder(self, usual: str) -> str:
+        return os.path.join(usual, folder) if (folder := self.text("RemoteIwd")) else usual
+
+    @property
+    def folders_written(self) -> set[str]:
+        return super().folders_written | {self._start_folder(self.cwd)}
+
     @cached_property
     def container(self) -> Container | None:
         """Ask only once the inputs are in place, as the image may be among them."""
@@ -88,7 +101,12 @@ class LocalPlan(Plan):
         if "://" not in image:
             places = [os.path.join(self.cwd, image), self.in_iwd(image)]
             image = next(filter(os.path.exists, [self.sent_image, *places]), places[-1])
-        folders = [(scratch, scratch), (self.cwd, self.cwd), (scratch, self._scratch_inside)]
+        folders = [
+            (scratch, scratch),
+            (self.cwd, self.cwd),
+            (scratch, self._scratch_inside),
+            *self.scratch_mounts,
+        ]
         # A scratch folder may be in a folder of its owner's.
         relays = (f"{Path(scratch).parents[up]}{RELAY_SUFFIX}" for up in (1, 0))
         folders += [(relay, relay) for relay in relays if os.path.isdir(relay)][:1]
@@ -100,7 +118,7 @@ class LocalPlan(Plan):
             scratch=scratch,
             spare_folder=self.scratch.unpacked_image,
             mounts=list(dict.fromkeys(folders)),
-            cwd=self._cwd_inside,
+            cwd=self._start_folder(self._cwd_inside),
             gpus=match.gpus or [],
             ports=match.ports or [],
             cpus=match.cpus,
@@ -138,7 +156,7 @@ class LocalPlan(Plan):
         return {
             "argv": argv,
             "env": variables,
-            "cwd": self.cwd,
+            "cwd": self.cwd if self.container else self._start_folder(self.cwd),
             "umask": self.umask,
             "limits": self.process_limits,
             "stdin": self.stream_path("In"),
@@ -197,7 +215,11 @@ class LocalPlan(Plan):
         if not self.image and not os.access(found["HOME"], os.W_OK):
             found["HOME"] = self.scratch / HOME
             os.makedirs(found["HOME"], 0o700, exist_ok=True)
-        return found | self._variables
+        found |= self._variables
+        if proxy := self.text("X509UserProxy"):
+            sent = f"{self._scratch_inside}/{os.path.basename(proxy)}"
+            found["X509_USER_PROXY"] = sent if self.transfers else self.in_iwd(proxy)
+        return found
 
 
 # Each step of a run is a call of its own, and working the plan out costs more than most steps do.

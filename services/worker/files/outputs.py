@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from roost.formats import submit
+from roost.formats import holds, submit
+from roost.formats.submit.paths import arrival_name, local_path
 from roost.protocol.outbox import REPLACED_FOLDER, Outbox, last_words
 from roost.services.runtime.transfer import bundles, trees
-from roost.services.worker.files.inputs import arrival_name
 from roost.services.worker.files.local_plan import LocalPlan
-from roost.services.worker.plan import SCRATCH_STREAMS
+from roost.services.worker.plan import SCRATCH_STREAMS, RunError
 from roost.services.worker.runs.run import LeftBehind
 
 MAX_NAMED, MAX_NAME_CHARS = 10, 200
@@ -39,6 +39,8 @@ def pack(
     scratch_bytes = plan.scratch.size_bytes()
     listing = _Listing(plan, status, streams_only, cancelled)
     outbox = listing.outbox
+    if not streams_only:
+        _check_size(plan, outbox)
     outbox.files += unstreamed
     plan.scratch.note_left_behind(list(left := listing.left_behind()))
     if not outbox.is_empty and bundle is None:
@@ -58,6 +60,16 @@ def leave_all(plan: LocalPlan) -> LeftBehind:
     }
     plan.scratch.note_left_behind(list(made))
     return _summary(made)
+
+
+def _check_size(plan: LocalPlan, outbox: Outbox) -> None:
+    if (most_mb := plan.number("MaxTransferOutputMB")) is None or most_mb < 0:
+        return
+    if (size_mb := sum(os.path.getsize(source) for source, _ in outbox.files) / 2**20) > most_mb:
+        reason = (
+            f"The job's outputs have {size_mb:,.1f} MB, more than its max_transfer_output_mb of {most_mb:,}"
+        )
+        raise RunError(f"{reason}. `roost fetch` brings them", holds.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED)
 
 
 def _summary(left: dict[str, os.stat_result]) -> LeftBehind:
@@ -87,16 +99,22 @@ class _Listing:
     ) -> None:
         self._plan, self._cancelled = plan, cancelled
         self._made = plan.made()
-        self._remaps = submit.remaps(plan.text("TransferOutputRemaps"))
+        destination = plan.text("OutputDestination")
+        self._remaps = {} if destination else submit.remaps(plan.text("TransferOutputRemaps"))
+        self._folder = local_path(destination) or plan.text("OutputDirectory")
         self._sent: set[str] = set()
         self.outbox = outbox = Outbox(folder_mode=0o777 & ~plan.umask)
         is_failure = status != (plan.number("JobSuccessExitCode") or 0)
-        if streams_only or (is_failure and plan.text("WhenToTransferOutput").upper() == "ON_SUCCESS"):
+        if streams_only:
             pass
+        elif is_failure and plan.text("WhenToTransferOutput").upper() == "ON_SUCCESS":
+            # Most likely it failed before it had made them all, which is no reason to hold it.
+            listed = submit.file_list(plan.text("FailureFiles")) if status is not None else []
+            self._add_listed([name for name in listed if os.path.exists(plan.scratch / name)])
         elif plan.as_in_place:
             self._add_all()
         elif status is not None:
-            self._add_listed()
+            self._add_listed(self._listed())
         for source, stream in plan.streams().items():
             if not stream.is_live and os.path.exists(source):
                 outbox.files.append((source, stream.path))
@@ -132,12 +150,14 @@ class _Listing:
             name = os.path.normpath(target).removeprefix(f"{self._plan.iwd}/").lstrip("/")
             self.outbox.kept_as[target] = f"{folder}/{name}"
 
-    def _add_listed(self) -> None:
+    def _listed(self) -> list[str]:
         plan = self._plan
         if "TransferOutput" in plan.job:
-            listed = submit.file_list(plan.text("TransferOutput"))
-        else:
-            listed = [name for name in self._made if "/" not in name and os.path.isfile(plan.scratch / name)]
+            return submit.file_list(plan.text("TransferOutput"))
+        return [name for name in self._made if "/" not in name and os.path.isfile(plan.scratch / name)]
+
+    def _add_listed(self, listed: list[str]) -> None:
+        plan = self._plan
         for name in listed:
             source = os.path.normpath(plan.scratch / name)
             if not os.path.exists(source):
@@ -181,8 +201,9 @@ class _Listing:
         return name
 
     def _target(self, arrival: str) -> str:
-        is_url = "://" in arrival and not arrival.startswith("file://")
-        return arrival if is_url else self._plan.in_iwd(arrival.removeprefix("file://"))
+        if "://" not in (target := local_path(arrival)):
+            target = os.path.join(self._folder, target)
+        return target if "://" in target else self._plan.in_iwd(target)
 
     @contextlib.contextmanager
     def _noting_faults(self, arrival: str) -> Iterator[None]:

@@ -46,6 +46,11 @@ class RemoteFiles:
                 return await self._access.ask(request)
             await asyncio.sleep(RETRY_PAUSE_S)
 
+    async def is_up_to_date(self, plan: LocalPlan) -> bool:
+        """Access is asked on every machine, since it sees the folders in which outputs land."""
+        request = StoreInputs(plan.match.run_id, [], [], [], [], only_checks_dataflow=True)
+        return StoredInputs(**json.loads(await self.ask(request))).is_up_to_date
+
     async def fetch_inputs(self, plan: LocalPlan, sources: list[Source], streams: list[Stream]) -> None:
         run_id, owner, listed = plan.match.run_id, plan.owner, calls.encode(sources)
         if is_long := len(listed) > MAX_LISTED_BYTES:

@@ -68,7 +68,11 @@ def clear(run: Run) -> None:
 # Up to the start of its process
 
 
-def _staged(run: Run, input_bytes: int) -> None:
+def _staged(run: Run, input_bytes: int | None) -> None:
+    if input_bytes is None:
+        run.owes_after_run = False
+        _conclude(run, Ending(ev.RunExited, {"exit_code": int(run.plan.success_exit_code), "skipped": True}))
+        return
     if not run.record.count(ev.RunStaged):
         run.report(ev.RunStaged, input_bytes=input_bytes)
     if run.match.checkpoint:
@@ -350,7 +354,7 @@ def _report_end(run: Run, _: None = None) -> None:
     ending, run.owes_after_run = run.ending, False
     if run.sent:
         ending.fields["outbox"] = run.sent.outbox
-    if ending.kind is ev.RunExited and run.plan.transfers:
+    if ending.kind is ev.RunExited and run.plan.transfers and "skipped" not in ending.fields:
         ending.fields["packing_s"] = round(run.worker.now.monotonic - run.exit["time"], 6)
     end(run, ending)
 

@@ -20,6 +20,8 @@ def stop(
     earlier, now, hooks = run.stopping, run.worker.now.monotonic, run.worker.settings.hooks
     if run.record.has_ended or (earlier and earlier.exceeded):
         return
+    if cause == "removed" and not run.plan.flag("WantGracefulRemoval", True):
+        most_s = 0
     number, hook_s = None, 0.0
     if run.is_executing and most_s != 0:
         number = run.plan.soft_signal(cause)

@@ -1,0 +1,75 @@
+"""Spooled jobs: preparing them, collecting their outputs, and deleting the copies that none needs."""
+
+import os
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+
+from roost.client.views import AsyncViews
+from roost.events.errors import RefusedError
+from roost.formats.submit import Submission, spooling
+from roost.formats.submit.spooling import FOLDER_ATTRIBUTE
+from roost.protocol import waiting
+from roost.protocol.connection import Connection
+from roost.protocol.selection import JobIds
+
+# From when its last job left the queue, for a folder with outputs that nobody has collected.
+KEPT_S = 10 * 86400
+COLLECTED_ATTRIBUTE = "StageOutFinish"
+_COMPLETED = 4
+
+
+async def prepare(connection: Connection, submission: Submission) -> Submission:
+    if any(group.is_spooled for group in submission.groups):
+        await _sweep(connection)
+    return await waiting.to_thread(spooling.prepare, submission, connection.home.folder)
+
+
+async def collect(
+    connection: Connection,
+    jobs: JobIds | None,
+    constraint: str | None,
+    edit: Callable[..., Awaitable[object]],
+) -> int:
+    """Returns how many spooled jobs there were. Those that have left the queue count only if named by id."""
+    wanted = f"SUBMIT_Iwd =!= undefined && ({constraint or 'true'})"
+    names = ["ClusterId", "ProcId", "JobStatus", FOLDER_ATTRIBUTE]
+    # A job's owner chooses its paths, so nobody else may write to them.
+    ads = await AsyncViews(connection).ads(
+        jobs, owner=connection.user, constraint=wanted, scope="all" if jobs else "queue", attributes=names
+    )
+    completed = []
+    for ad in ads:
+        job, folder = f"{ad['ClusterId']}.{ad['ProcId']}", str(ad.get(FOLDER_ATTRIBUTE))
+        if not os.path.isdir(folder):
+            raise RefusedError(f"the spooled files of job {job} are not in {folder} any more")
+        await waiting.to_thread(spooling.collect, folder, int(str(ad["ProcId"])))
+        completed += [job] if ad["JobStatus"] == _COMPLETED else []
+    if completed:
+        await edit(completed, {COLLECTED_ATTRIBUTE: int(time.time())})
+    await _sweep(connection)
+    return len(ads)
+
+
+async def _sweep(connection: Connection) -> None:
+    top, since = spooling.spool_of(connection.home.folder), int(time.time()) - KEPT_S
+    if not os.path.isdir(top) or not (names := os.listdir(top)):
+        return
+    views, spooled = AsyncViews(connection), f"{FOLDER_ATTRIBUTE} =!= undefined"
+    are_needed: dict[str, list[bool]] = defaultdict(list)
+    # The queue comes first, so that a job which leaves it meanwhile is not missed.
+    for ad in await views.ads(owner=connection.user, constraint=spooled, attributes=[FOLDER_ATTRIBUTE]):
+        are_needed[os.path.basename(str(ad[FOLDER_ATTRIBUTE]))].append(True)
+    for ad in await views.ads(
+        owner=connection.user,
+        constraint=f"{spooled} && EnteredCurrentStatus > {since}",
+        scope="history",
+        attributes=[FOLDER_ATTRIBUTE, COLLECTED_ATTRIBUTE],
+    ):
+        are_needed[os.path.basename(str(ad[FOLDER_ATTRIBUTE]))].append(COLLECTED_ATTRIBUTE not in ad)
+    for name in names:
+        path = os.path.join(top, name)
+        # One that no job names may be of a submission that is under way.
+        if not any(are_needed.get(name) or [os.path.exists(path) and os.path.getmtime(path) > since]):
+            await waiting.to_thread(shutil.rmtree, path, True)

@@ -1,0 +1,30 @@
+"""The paths and URLs that a job names. No file is looked at here."""
+
+import re
+
+URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+
+
+def absolute(folder: str, path: str) -> str:
+    """Unlike os.path.normpath, this leaves "..", whose meaning depends on symbolic links."""
+    if not path.startswith("/"):
+        path = f"{folder}/{path}"
+    if "/." in path or "//" in path or path.endswith("/"):
+        return "/" + "/".join(part for part in path.split("/") if part not in ("", "."))
+    return path
+
+
+def is_url(name: str) -> bool:
+    return URL.match(name) is not None
+
+
+def local_path(name: str) -> str:
+    return name.removeprefix("file://")
+
+
+def arrival_name(path: str, keeps_paths: bool) -> str:
+    """Where a listed path arrives, in or out. For a folder with a trailing slash, only its contents do."""
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    if keeps_paths and not path.startswith("/") and ".." not in parts:
+        return "/".join(parts) or "."
+    return "." if path.endswith("/") or parts[-1:] in ([], [".."]) else parts[-1]
