@@ -79,7 +79,9 @@ Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why; it is kep
 From = Annotated[
     list[Path] | None,
     typer.Option(
-        "--from", metavar="FILE", help="Read an exported log, or HTCondor user logs (repeat it), not a pool."
+        "--from",
+        metavar="FILE",
+        help="Read an exported log, or HTCondor's user logs, history or a folder of them, not a pool.",
     ),
 ]
 WorkflowId = Annotated[

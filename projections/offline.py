@@ -15,6 +15,7 @@ from roost.events import commits, export
 from roost.events.commits import Cursor, Message
 from roost.events.errors import RoostError
 from roost.projections import answers, paging, userlog
+from roost.projections.log_files import htcondor_files
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
 from roost.protocol import calls, queries
@@ -25,15 +26,16 @@ BATCH_EVENTS = 100_000
 
 
 class LogFile:
-    """A source for `AsyncViews`: an exported log, user logs, or commits. "Now" is its last event."""
+    """A source for `AsyncViews`: an exported log, HTCondor's files, or commits. "Now" is its last event."""
 
     def __init__(
         self, log: str | os.PathLike[str] | Iterable[Message], *more: str | os.PathLike[str]
     ) -> None:
-        self._log = Path(log) if isinstance(log, str | os.PathLike) else list(log)
-        self._user_logs = _user_logs([self._log, *map(Path, more)]) if isinstance(self._log, Path) else []
         self._root = Path(tempfile.mkdtemp(prefix="roost-log-"))
         self._remove_files = weakref.finalize(self, shutil.rmtree, self._root, ignore_errors=True)
+        self._log = self._as_file(log) if isinstance(log, str | os.PathLike) else list(log)
+        paths = [self._log, *map(self._as_file, more)] if isinstance(self._log, Path) else []
+        self._user_logs = htcondor_files(paths)
         self._sandbox_in_use = asyncio.Lock()
         self._projection = self._project()
 
@@ -58,6 +60,16 @@ class LogFile:
                 return self._in_sandbox(request)
         return paging.snapshot_pages(self._projection.snapshot(0, answers.needs(request)), request)
 
+    def _as_file(self, name: str | os.PathLike[str]) -> Path:
+        """A pipe can be read only once, so it is copied."""
+        path = Path(name)
+        if not path.is_fifo():
+            return path
+        copy = Path(tempfile.mkdtemp(dir=self._root), path.name)
+        with path.open("rb") as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        return copy
+
     def _messages(self) -> Iterator[Message]:
         return export.read(self._log) if isinstance(self._log, Path) else iter(self._log)
 
@@ -81,7 +93,7 @@ class LogFile:
     def _project_user_logs(self) -> Projection:
         projection = Projection(self._root)
         for _, batches in groupby(
-            userlog.batches(*self._user_logs), lambda batch: batch.end.position // BATCH_EVENTS
+            userlog.batches(self._user_logs), lambda batch: batch.end.position // BATCH_EVENTS
         ):
             projection.ingest_batches(batches)
         return projection
@@ -110,17 +122,3 @@ class LogFile:
         yield export.header(sum(1 for _ in self._messages()), self._projection.cursor.position)
         for page in paging.to_pages(map(export.line, self._messages())):
             yield page
-
-
-def _user_logs(paths: list[Path]) -> list[Path]:
-    """None for an exported log, which is a pool's whole history and so is read alone."""
-    paths = list({os.path.realpath(path): path for path in paths}.values())
-    others = [path for path in paths if not userlog.is_user_log(path)]
-    if len(paths) == 1:
-        return [] if others else paths
-    for path in others:
-        # An empty file is a user log that has no record yet.
-        if not (path.is_file() and path.stat().st_size == 0):
-            next(export.read(path), None)
-            raise RoostError(f"{path} is an exported log, which is read alone. Only user logs can be joined")
-    return paths

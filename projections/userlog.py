@@ -1,48 +1,49 @@
 """An HTCondor user log, translated to Roost's events so that every view works on it.
 
 Whatever the log does not record is left out of the events, and is NULL in SQL. The folds know such jobs by
-their having no owner. These events are never stored: they lack fields that a pool's always have.
+their having no owner, unless an ad names it. These events are never stored: they lack fields that
+a pool's always have.
 """
 
 import logging
-import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import count, groupby
+from collections.abc import Iterator, Mapping
+from itertools import count, groupby, islice
 from pathlib import Path
 
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor
 from roost.events.errors import RoostError
+from roost.formats.classad.files import read_ads
+from roost.formats.errors import FormatError
 from roost.formats.userlog.kinds import JobEventType as Kind
 from roost.formats.userlog.reading import LogFollower, LogRecord, UserLogError
+from roost.projections.log_files import FileKind
+from roost.projections.userlog_ads import JobAd
 from roost.projections.userlog_jobs import USED_KINDS, Entry, LoggedJob, Translated, host_of, partial_event
 
 WRITER = "userlog"
 MAX_WARNINGS = 10
-_SNIFFED_BYTES = 64 * 1024
-_RECORD_START = re.compile(rb"^(?:\xef\xbb\xbf)?\d{3} \(\d+\.-?\d+\.-?\d+\) \d", re.MULTILINE)
+# A user log's times may be those of another zone.
+_ZONES_APART_S = 86_400
 
 logger = logging.getLogger("roost")
 
 Jobs = dict[int, list[Entry]]
+# By cluster and proc. Several pools, or one that was set up anew, use the same ids.
+Ads = dict[tuple[int, int], list[JobAd]]
 
 
-def is_user_log(path: Path) -> bool:
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return _RECORD_START.search(file.read(_SNIFFED_BYTES)) is not None
-    except OSError as error:
-        raise RoostError(f"cannot read {path}: {error.strerror}") from None
-
-
-def batches(*paths: Path) -> list[Batch]:
-    """The events of one log or several in order of time, a batch for each moment."""
+def batches(files: Mapping[Path, FileKind]) -> list[Batch]:
+    """The events of user logs and files of ads in order of time, a batch for each moment."""
     warnings: list[str] = []
-    record_numbers, names = count(), ", ".join(map(str, paths))
-    clusters = _merged([_clusters(_records(path, warnings), record_numbers) for path in paths])
+    record_numbers = count()
+    names = ", ".join(map(str, islice(files, 3))) + (", ..." if len(files) > 3 else "")
+    logs = [path for path, kind in files.items() if kind == "user log"]
+    pieces = [_clusters(_records(path, warnings), record_numbers) for path in logs]
+    ads = _job_ads([path for path, kind in files.items() if kind == "ads"], warnings)
+    pieces += _of_ads_alone(ads, _merged(pieces) if ads else {}, record_numbers)
+    clusters = _merged(pieces)
     if not clusters:
         raise RoostError(warnings[0] if warnings else f"{names} holds no whole record of a job")
     numbers = count(max(logged for logged, _ in clusters) + 1)
@@ -52,7 +53,7 @@ def batches(*paths: Path) -> list[Batch]:
         number = next(numbers) if turn else logged
         if turn:
             warnings.append(f"{names}: cluster {logged} is submitted again, and is shown as cluster {number}")
-        translated += _cluster_events(number, logged, jobs, is_superseded=turn < last_turns[logged])
+        translated += _cluster_events(number, logged, jobs, ads, is_superseded=turn < last_turns[logged])
     for warning in warnings[:MAX_WARNINGS]:
         logger.warning("warning: %s", warning)
     if len(warnings) > MAX_WARNINGS:
@@ -78,6 +79,54 @@ def _records(path: Path, warnings: list[str]) -> Iterator[LogRecord]:
             if fault.line is None:
                 raise RoostError(str(fault)) from None
             warnings.append(f"{fault}. It is left out")
+
+
+def _job_ads(paths: list[Path], warnings: list[str]) -> Ads:
+    """Of two ads of one job, as from the queue and from the history, the later is kept."""
+    latest: dict[tuple[int, int, float], JobAd] = {}
+    for path in paths:
+        try:
+            jobs = list(map(JobAd, read_ads(path)))
+        except FormatError as fault:
+            raise RoostError(str(fault)) from None
+        if lacking := sum(not job.is_whole for job in jobs):
+            warnings.append(
+                f"{path}: {lacking} ad(s) lack ClusterId, ProcId, JobStatus or QDate, and are left out"
+            )
+        for job in (job for job in jobs if job.is_whole):
+            known = latest.setdefault((job.cluster, job.proc, job.submitted_at), job)
+            if job.progress > known.progress:
+                latest[job.cluster, job.proc, job.submitted_at] = job
+    ads: Ads = {}
+    for (cluster, proc, _), job in sorted(latest.items()):
+        ads.setdefault((cluster, proc), []).append(job)
+    return ads
+
+
+def _ad_of(ads: Ads, cluster: int, proc: int, entries: list[Entry]) -> JobAd | None:
+    """A log that was cut, or a job that entered the queue late, begins at any time in the job's life."""
+    first = entries[0].at
+    fitting = (
+        job
+        for job in ads.get((cluster, proc), ())
+        if job.submitted_at - _ZONES_APART_S
+        <= first
+        <= max(job.submitted_at, job.changed_at) + _ZONES_APART_S
+    )
+    return min(fitting, key=lambda job: abs(job.submitted_at - first), default=None)
+
+
+def _of_ads_alone(
+    ads: Ads, logged: dict[tuple[int, int], Jobs], numbers: Iterator[int]
+) -> list[dict[tuple[int, int], Jobs]]:
+    """The jobs that are in no user log. A log has each run, so it is the better source."""
+    told = {
+        _ad_of(ads, cluster, proc, entries)
+        for (cluster, _), jobs in logged.items()
+        for proc, entries in jobs.items()
+    }
+    records = (record for jobs in ads.values() for job in jobs if job not in told for record in job.records())
+    return [_clusters(records, numbers)] if ads else []
 
 
 def _clusters(records: Iterator[LogRecord], numbers: Iterator[int]) -> dict[tuple[int, int], Jobs]:
@@ -135,17 +184,24 @@ def _union(known: list[Entry], more: list[Entry]) -> list[Entry]:
     return [each._replace(number=number) for each, number in zip(entries, numbers, strict=True)]
 
 
-def _cluster_events(number: int, logged: int, jobs: Jobs, is_superseded: bool) -> Iterator[Translated]:
-    logged_jobs = {proc: LoggedJob(number, proc, jobs[proc]) for proc in sorted(jobs)}
+def _cluster_events(
+    number: int, logged: int, jobs: Jobs, job_ads: Ads, is_superseded: bool
+) -> Iterator[Translated]:
+    found = {proc: ad for proc in jobs if (ad := _ad_of(job_ads, logged, proc, jobs[proc]))}
+    owner = next((job.owner for job in found.values()), None)
+    logged_jobs = {proc: LoggedJob(number, proc, jobs[proc], owner is not None) for proc in sorted(jobs)}
     first = min(entries[0] for entries in jobs.values())
     hosts = (job.submission.get("SubmitHost") for job in logged_jobs.values() if job.submission)
+    host = host_of(next(hosts, None))
     yield Translated(
-        first,
-        partial_event(ev.ClusterReserved, first, cluster=number, submit_host=host_of(next(hosts, None))),
+        first, partial_event(ev.ClusterReserved, first, cluster=number, owner=owner, submit_host=host)
     )
     for part, (_, neighbours) in enumerate(groupby(enumerate(logged_jobs), lambda pair: pair[1] - pair[0])):
         procs = [proc for _, proc in neighbours]
-        ads = [logged_jobs[proc].attributes() for proc in procs]
+        ads = [
+            logged_jobs[proc].attributes() | (found[proc].attributes() if proc in found else {})
+            for proc in procs
+        ]
         names = dict.fromkeys(name for ad in ads for name in ad)
         described = partial_event(
             ev.JobsDescribed,

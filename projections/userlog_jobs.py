@@ -80,8 +80,8 @@ def host_of(address: str | None) -> str | None:
 
 
 class LoggedJob:
-    def __init__(self, cluster: int, proc: int, entries: list[Entry]) -> None:
-        self._cluster, self._proc = cluster, proc
+    def __init__(self, cluster: int, proc: int, entries: list[Entry], has_owner: bool) -> None:
+        self._cluster, self._proc, self._has_owner = cluster, proc, has_owner
         self._first = entries[0]
         self._entries = [entry for entry in entries if entry.code != Kind.SUBMIT]
         self.submission = next((entry for entry in entries if entry.code == Kind.SUBMIT), None)
@@ -140,7 +140,11 @@ class LoggedJob:
             end = _end_of_run(entries, index)
             run = _Run((self._cluster, self._proc, runs), entries[index:end], entries[end : end + 2])
             index = end
-            yield from run.events(has_checkpoint, is_last=last_beginning < end, is_cut=is_superseded)
+            for each in run.events(has_checkpoint, is_last=last_beginning < end, is_cut=is_superseded):
+                # With an owner, the folds take a run for failed if it is held or removed unasked.
+                if self._has_owner and isinstance(each.event, ev.RunClosed):
+                    yield from run.asked_to_stop(each.entry)
+                yield each
             has_checkpoint = has_checkpoint or run.saved_checkpoint
             if run.outcome == "completed":
                 return
@@ -215,6 +219,14 @@ class _Run:
             yield Translated(closing, partial_event(ev.JobCompleted, closing, **job, **ending))
         elif self._stop is None:
             yield Translated(closing, partial_event(ev.JobRequeued, closing, **job, reason=reason))
+
+    def asked_to_stop(self, at: Entry) -> Iterator[Translated]:
+        if (
+            self._stop
+            and self.outcome != "completed"
+            and self._stop.get("HoldReasonCode") in (None, holds.USER_REQUEST)
+        ):
+            yield self._event(ev.EvictionAsked, at, cause=self.outcome, by="user")
 
     def _outcome(self, is_last: bool, is_cut: bool) -> str | None:
         end = self._end
@@ -295,6 +307,9 @@ class _Run:
             for name, parts in zip(("user_cpu_s", "system_cpu_s"), times, strict=True):
                 days, hours, minutes, seconds = map(int, parts)
                 self._usage[name] = float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+        for name, attribute in (("user_cpu_s", "RemoteUserCpu"), ("system_cpu_s", "RemoteSysCpu")):
+            if _amount(entry.get(attribute)) is not None:
+                self._usage[name] = float(entry.get(attribute))
         memory_kb, memory_mb = _amount(entry.get("ResidentSetSize")), _amount(entry.get("MemoryUsage"))
         peak_kb = self._usage["peak_memory_kb"] or 0
         if memory_kb:

@@ -195,7 +195,7 @@ __all__ = [
 
 
 def open_log(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "Views":
-    """The views of an exported log, or of one or more HTCondor user logs. It needs no pool."""
+    """The views of an exported log, or of HTCondor's user logs, history or folders of them. It needs no pool."""
     from roost.client.loop_thread import LoopThread
     from roost.client.views import Views
 

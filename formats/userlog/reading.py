@@ -88,7 +88,8 @@ class LogFollower:
         lines: list[str] = []
         size = 0
         while (raw := file.readline(MAX_RECORD_BYTES)).endswith(b"\n") or len(raw) == MAX_RECORD_BYTES:
-            line = raw.decode("utf-8-sig", "replace").rstrip("\r\n")
+            # Editors, terminals and mail add spaces to the ends of lines.
+            line = raw.decode("utf-8-sig", "replace").rstrip()
             if lines and _HEADER.match(line):
                 yield self._take(lines, size)
                 lines, size = [], 0
@@ -97,7 +98,7 @@ class LogFollower:
             if line == "..." or size >= MAX_RECORD_BYTES or not lines[0].strip():
                 yield self._take(lines, size)
                 lines, size = [], 0
-        if lines and raw == b"...":
+        if lines and raw.rstrip() == b"...":
             yield self._take([*lines, "..."], size + len(raw), line_is_open=True)
         elif lines and self._offset == 0 and not _HEADER.match(lines[0]):
             # Some other kind of file, in which no dots will ever come.

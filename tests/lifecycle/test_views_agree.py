@@ -141,7 +141,7 @@ class Followers:
         """Each job's status as its user log is read back, and the last second of each kind of event."""
         self.user_log.write_text("".join(record.text for record in self.recorder.backlog))
         statuses, times = {}, {}
-        for batch in userlog.batches(self.user_log):
+        for batch in userlog.batches({self.user_log: "user log"}):
             for event in batch.events:
                 for job in jobs_of(event):
                     statuses[job] = JOB.after(statuses.get(job, JOB.first), event)
