@@ -2,41 +2,54 @@
 
 import os
 from collections.abc import Iterator, MutableMapping
+from contextlib import suppress
 from functools import cached_property
 
 from roost.formats import HTCONDOR_VERSION
 from roost.protocol.home import Home
 
+Setting = str | int | bool
+
+VERSION = ".".join(map(str, HTCONDOR_VERSION))
 _OVERRIDE_PREFIX = "_CONDOR_"
+_TRUTHS = {"true": True, "false": False}
 
 
-class Param(MutableMapping[str, str]):
-    """The few of HTCondor's settings that mean something here. Changing one does not reach the pool."""
+class Param(MutableMapping[str, Setting]):
+    """Those of HTCondor's settings that programs look up. Changing one does not reach the pool."""
 
     @cached_property
-    def _values(self) -> dict[str, str]:
-        host, home = os.uname().nodename, Home()
-        hosts = ("FULL_HOSTNAME", "CONDOR_HOST", "COLLECTOR_HOST", "UID_DOMAIN", "FILESYSTEM_DOMAIN")
-        return {
-            **dict.fromkeys(hosts, host),
-            "HOSTNAME": host.partition(".")[0],
-            "CONDOR_VERSION": version().split()[1],
-            "LOCAL_DIR": str(home.path),
-            "LOG": str(home.logs),
-            **{
-                name.upper().removeprefix(_OVERRIDE_PREFIX): value
-                for name, value in os.environ.items()
-                if name.upper().startswith(_OVERRIDE_PREFIX)
-            },
-        }
+    def defaults(self) -> dict[str, Setting]:
+        from roost.compat.settings import defaults
 
-    def __getitem__(self, key: str) -> str:
+        return defaults(Home(), VERSION)
+
+    @cached_property
+    def _values(self) -> dict[str, Setting]:
+        overrides = {
+            name.upper().removeprefix(_OVERRIDE_PREFIX): text
+            for name, text in os.environ.items()
+            if name.upper().startswith(_OVERRIDE_PREFIX)
+        }
+        return self.defaults | {name: self._typed(name, text) for name, text in overrides.items()}
+
+    def _typed(self, name: str, value: Setting) -> Setting:
+        """A setting has the type of its default."""
+        default = self.defaults.get(name)
+        if isinstance(default, bool):
+            return _TRUTHS.get(str(value).strip().lower(), value)
+        if isinstance(default, int):
+            with suppress(ValueError):
+                return int(value)
+        return value
+
+    def __getitem__(self, key: str) -> Setting:
         if key.upper() not in self._values:
             raise KeyError(key)
         return self._values[key.upper()]
 
-    def __setitem__(self, key: str, value: str) -> None:
-        self._values[key.upper()] = value
+    def __setitem__(self, key: str, value: Setting) -> None:
+        self._values[key.upper()] = self._typed(key.upper(), value)
 
     def __delitem__(self, key: str) -> None:
         del self._values[key.upper()]
@@ -51,21 +64,21 @@ class Param(MutableMapping[str, str]):
 param = Param()
 
 
-def reload_config() -> None:
-    """Drop what was set in `param`, and read the `_CONDOR_*` variables again."""
+def reload_config(root_config_file: object = None) -> None:
+    """Drop what was set in `param`, and read the `_CONDOR_*` variables again. No file is read."""
     vars(param).clear()
 
 
 def version() -> str:
-    """The version of HTCondor whose behaviour Roost follows."""
-    return f"$CondorVersion: {'.'.join(map(str, HTCONDOR_VERSION))} 2024-08-08 BuildID: Roost $"
+    """The release of HTCondor whose languages, commands and bindings Roost has."""
+    return f"$CondorVersion: {VERSION} 2025-09-29 BuildID: Roost $"
 
 
 def platform() -> str:
     return f"$CondorPlatform: {os.uname().machine.upper()}-Linux $"
 
 
-def enable_debug() -> None:
+def enable_debug(flags: object = None) -> None:
     """Nothing to switch on: each exception already names its cause."""
 
 
@@ -75,3 +88,11 @@ def disable_debug() -> None:
 
 def enable_log() -> None:
     """See `enable_debug`."""
+
+
+def log(level: int, message: str) -> None:
+    """Drops the message, as HTCondor does while no log is enabled."""
+
+
+def set_subsystem(subsystem: str, daemon_type: object = None) -> None:
+    """Changes nothing, since no setting depends on the program that reads it."""

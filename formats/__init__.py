@@ -1,4 +1,4 @@
 """HTCondor's languages and files."""
 
-# The release whose behaviour Roost follows.
-HTCONDOR_VERSION = (23, 9, 6)
+# The release whose languages, commands and bindings Roost has.
+HTCONDOR_VERSION = (25, 0, 1)

@@ -1,15 +1,15 @@
 """`Collector`: the slots of the pool, and where its one schedd is."""
 
-import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from roost.compat import config
 from roost.compat.bindings.enums import AdType, DaemonType
 from roost.compat.bindings.errors import HTCondorLocateError, translated
 from roost.compat.bindings.selecting import Constraint, constraint_text
 from roost.compat.classad import ClassAd
+from roost.compat.daemons import LOCATION, job_totals, location_of, submitter_ads
+from roost.compat.grouping import projected
 from roost.compat.hosts import is_this_host
 from roost.formats import classad as language
 from roost.protocol.home import Home
@@ -23,7 +23,6 @@ _MY_TYPES = {
     AdType.Negotiator: "Negotiator",
     AdType.Master: "DaemonMaster",
 }
-_LOCATION = ("Name", "MyType", "Machine", "MyAddress", "CondorVersion", "CondorPlatform")
 
 
 def running_home() -> Home:
@@ -49,18 +48,14 @@ def refuse_other_hosts(names: Iterable[str]) -> None:
         )
 
 
-def location_of(my_type: str) -> dict[str, language.Value]:
-    host = os.uname().nodename
-    values = host, my_type, host, f"<127.0.0.1:0?alias={host}>", config.version(), config.platform()
-    return dict(zip(_LOCATION, values, strict=True))
-
-
 class Collector:
     """The pool that `ROOST_HOME` names. `pool` may name this host, and no other."""
 
     _ad_type: ClassVar[type[ClassAd]] = ClassAd
 
-    def __init__(self, pool: str | Iterable[str] | Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, pool: str | Iterable[str] | Mapping[str, Any] | None = None, security: object = None
+    ) -> None:
         if isinstance(pool, Mapping):
             pool = pool["MyAddress"]
         self._hosts = re.split(r"[,\s]+", pool) if isinstance(pool, str) else list(pool or ())
@@ -77,7 +72,7 @@ class Collector:
         names = list(projection or ())
         with translated():
             ads = [ad for ad in self._ads(ad_type) if wanted.holds(ad)]
-        return [self._ad_type.wrap(_projected(ad, names) if names else ad) for ad in ads]
+        return [self._ad_type.wrap(projected(ad, names) if names else ad) for ad in ads]
 
     def locateAll(self, daemon_type: int) -> list[ClassAd]:
         """Where each daemon of a type is."""
@@ -86,7 +81,7 @@ class Collector:
             shared = location_of("Machine")
             slots = self.query(AdType.Startd, None, ("Name", "Machine"))
             return [self._ad_type(shared | dict(slot)) for slot in slots]
-        return self.query(AdType[kind.name], None, _LOCATION) if kind.name in AdType.__members__ else []
+        return self.query(AdType[kind.name], None, LOCATION) if kind.name in AdType.__members__ else []
 
     def locate(self, daemon_type: int, name: str | None = None) -> ClassAd | None:
         """Where one daemon is, for `Schedd`. None if there is no such daemon."""
@@ -117,28 +112,10 @@ class Collector:
             from roost.compat.slots import slot_ads
 
             ads += slot_ads(connect(home))
+        if ad_type in (AdType.Any, AdType.Submitter):
+            ads += submitter_ads(connect(home))
         for kind, my_type in _MY_TYPES.items():
             if ad_type in (AdType.Any, kind):
-                totals = _job_totals(connect(home)) if kind is AdType.Schedd else {}
+                totals = job_totals(connect(home)) if kind is AdType.Schedd else {}
                 ads.append(language.ClassAd({**location_of(my_type), **totals}))
         return ads
-
-
-def _job_totals(pool: "Pool") -> dict[str, language.Value]:
-    rows = pool.summary()
-    return {
-        "TotalJobAds": sum(row.jobs for row in rows),
-        **{
-            f"Total{status.title()}Jobs": sum(getattr(row, status) for row in rows)
-            for status in ("idle", "running", "held", "removed")
-        },
-    }
-
-
-def _projected(ad: language.ClassAd, names: list[str]) -> language.ClassAd:
-    """These attributes, and those that their expressions refer to."""
-    keys = [name.lower() for name in names]
-    for key in keys:
-        if isinstance(value := ad.get(key), language.Expr):
-            keys += [name for scope, name in value.references() if scope != "target" and name not in keys]
-    return language.ClassAd({name: value for name, value in ad.items() if name.lower() in keys})

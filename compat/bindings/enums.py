@@ -86,3 +86,58 @@ class TransactionFlag(IntFlag):
     NonDurable = 1
     SetDirty = 4
     ShouldLog = 8
+
+
+class DrainType(IntEnum):
+    Graceful = 0
+    Quick = 10
+    Fast = 20
+
+
+class CompletionType(IntEnum):
+    Nothing = 0
+    Resume = 1
+    Exit = 2
+    Restart = 3
+    Reconfig = 4
+
+
+class LogLevel(IntFlag):
+    Always = 0
+    Error = 1
+    Status = 2
+    Job = 4
+    Machine = 5
+    Config = 6
+    Protocol = 7
+    Priv = 8
+    DaemonCore = 9
+    Verbose = 10
+    Security = 11
+    Network = 14
+    Hostname = 22
+    Audit = 24
+    Terse = 0
+    FullDebug = 1 << 10
+    SubSecond = 1 << 26
+    Timestamp = 1 << 27
+    PID = 1 << 28
+    NoHeader = 1 << 31
+
+
+class SubsystemType(IntEnum):
+    Master = 1
+    Collector = 2
+    Negotiator = 3
+    Schedd = 4
+    Shadow = 5
+    Startd = 6
+    Starter = 7
+    GAHP = 8
+    Dagman = 9
+    SharedPort = 10
+    Daemon = 11
+    Tool = 12
+    Submit = 13
+    Job = 14
+    Auto = 15

@@ -3,16 +3,17 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from roost.compat.bindings.collector import connect, refuse_other_hosts, running_home
-from roost.compat.bindings.enums import JobAction, QueryOpt
+from roost.compat.bindings.collector import Collector, connect, refuse_other_hosts, running_home
+from roost.compat.bindings.enums import AdType, JobAction, QueryOpt
 from roost.compat.bindings.errors import HTCondorEnumError, HTCondorIOError, translated
 from roost.compat.bindings.selecting import Constraint, JobSpec, chosen, constraint_text, since_text
 from roost.compat.bindings.submit import Submit, SubmitResult
 from roost.compat.classad import ClassAd
 from roost.compat.classad.objects import from_python
+from roost.compat.grouping import MATCHED_BY, autoclusters, projected
 from roost.formats import classad as language
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _OWN_ITEMS: Any = object()
 _ALREADY = {JobAction.Hold: "held", JobAction.Remove: "removed", JobAction.Suspend: "suspended"}
+_HONOURED = QueryOpt.DefaultMyJobsOnly | QueryOpt.SummaryOnly | QueryOpt.AutoCluster | QueryOpt.GroupBy
 _ID_NAMES = ("ClusterId", "ProcId")
 _STATUSES = ("idle", "running", "held", "suspended", "completed", "removed")
 
@@ -81,11 +83,16 @@ class Schedd:
         opts: int = QueryOpt.Default,
     ) -> list[Any]:
         """The ads of queued jobs, or whatever `callback` makes of them that is not None."""
-        if unknown := QueryOpt(opts & ~(QueryOpt.DefaultMyJobsOnly | QueryOpt.SummaryOnly).value):
+        if unknown := QueryOpt(opts & ~_HONOURED.value):
             raise HTCondorEnumError(f"Roost does not support the query option {unknown.name}")
         owner = self._pool.user if opts & QueryOpt.DefaultMyJobsOnly else None
         if opts & QueryOpt.SummaryOnly:
             ads = iter([self._summary(constraint_text(constraint), owner)])
+        elif opts & (QueryOpt.AutoCluster | QueryOpt.GroupBy):
+            shared = list(_names(projection) or () if opts & QueryOpt.GroupBy else MATCHED_BY)
+            jobs = self._queued(constraint_text(constraint), [*shared, *_ID_NAMES], -1, owner)
+            groups = autoclusters((job.unwrap() for job in jobs), shared)
+            ads = map(self._ad_type.wrap, groups[: None if limit < 0 else limit])
         else:
             names = _names(projection)
             ads = self._queued(constraint_text(constraint), names and [*names, "ServerTime"], limit, owner)
@@ -99,7 +106,17 @@ class Schedd:
             for batch in self._pool.stream_ads(
                 owner=owner, constraint=constraint, attributes=names, limit=most
             ):
-                yield from map(self._ad_type.wrap, batch)
+                yield from self._spelled(batch, names)
+
+    def _spelled(self, ads: Iterable[language.ClassAd], names: list[str] | None) -> Iterator[ClassAd]:
+        """As in HTCondor, an attribute has the spelling in which it was first asked for."""
+        spellings = {name.lower(): name for name in reversed(names or ())}
+        for ad in ads:
+            if any(spellings.get(name.lower(), name) != name for name in (ad if spellings else ())):
+                ad = language.ClassAd(
+                    {spellings.get(name.lower(), name): value for name, value in ad.pairs()}
+                )
+            yield self._ad_type.wrap(ad)
 
     def _summary(self, constraint: str | None, owner: str | None) -> ClassAd:
         ad = self._ad_type({"MyType": "Summary", "ServerTime": int(time.time())})
@@ -126,7 +143,7 @@ class Schedd:
         limit = match if match > 0 else None
         with translated():
             if not (stop and (found := search(constraint=stop, limit=1, attributes=_ID_NAMES))):
-                return list(map(self._ad_type.wrap, search(constraint=wanted, limit=limit, attributes=names)))
+                return list(self._spelled(search(constraint=wanted, limit=limit, attributes=names), names))
             # The job to stop at is asked for too, to mark its place among the others.
             is_last = " && ".join(f"{name} == {found[0][name]}" for name in _ID_NAMES)
             ads = search(
@@ -134,7 +151,36 @@ class Schedd:
                 limit=limit,
                 attributes=names and [*names, *_ID_NAMES],
             )
-        return [self._ad_type.wrap(ad) for ad in takewhile(language.parse(f"!({is_last})").holds, ads)]
+        return list(self._spelled(takewhile(language.parse(f"!({is_last})").holds, ads), names))
+
+    def jobEpochHistory(
+        self,
+        constraint: Constraint = None,
+        projection: Iterable[str] = (),
+        match: int = -1,
+        since: int | Constraint = None,
+        ad_type: str | Iterable[str] | None = None,
+    ) -> Iterable[ClassAd]:
+        """As `history`, with a job's ad for each run that has ended, whether or not the job has."""
+        from roost.compat.epochs import epoch_ads
+
+        kinds = set(map(str.upper, _names(ad_type) or ["EPOCH"]))
+        if not kinds & {"EPOCH", "ALL"}:
+            raise HTCondorEnumError(f"Roost keeps epoch ads of the type EPOCH alone, not {min(kinds)}")
+        wanted, stop = language.parse(constraint_text(constraint) or "true"), since_text(since)
+        with translated():
+            ads: Iterable[language.ClassAd] = epoch_ads(self._pool, None if stop else wanted)
+        if stop:
+            is_last = language.parse(stop).holds
+            ads = takewhile(lambda ad: not is_last(ad), ads)
+        names, found = _names(projection), islice(filter(wanted.holds, ads), match if match > 0 else None)
+        return [self._ad_type.wrap(projected(ad, names or list(ad))) for ad in found]
+
+    def get_claims(self, constraint: Constraint = None, projection: Iterable[str] = ()) -> list[ClassAd]:
+        """The slots that run a job."""
+        claimed = f'State == "Claimed" && ({constraint_text(constraint) or "true"})'
+        slots = Collector().query(AdType.Startd, claimed, projection)
+        return [self._ad_type.wrap(slot.unwrap()) for slot in slots]
 
     def act(
         self, action: int, job_spec: JobSpec, reason: str | tuple[str, int | str] | None = None

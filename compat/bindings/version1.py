@@ -9,8 +9,9 @@ from itertools import chain, islice
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from roost.compat.bindings import collector, enums, event_log, schedd, submit
-from roost.compat.bindings.enums import JobStatus
+from roost.compat.bindings import collector, daemons, enums, event_log, schedd, submit
+from roost.compat.bindings.daemons import RemoteParam, SecMan, Startd, ping
+from roost.compat.bindings.enums import JobStatus, LogLevel
 from roost.compat.bindings.errors import (
     HTCondorEnumError,
     HTCondorException,
@@ -25,7 +26,16 @@ from roost.compat.bindings.selecting import Constraint, constraint_text
 from roost.compat.bindings.submit import SubmitResult
 from roost.compat.classad import objects
 from roost.compat.classad.version1 import ClassAd
-from roost.compat.config import enable_debug, enable_log, param, platform, reload_config, version
+from roost.compat.config import (
+    enable_debug,
+    enable_log,
+    log,
+    param,
+    platform,
+    reload_config,
+    set_subsystem,
+    version,
+)
 from roost.formats.userlog import kinds
 
 if TYPE_CHECKING:
@@ -36,6 +46,7 @@ __all__ = [
     "AdTypes",
     "Collector",
     "DaemonTypes",
+    "DrainTypes",
     "FileTransferEventType",
     "HTCondorEnumError",
     "HTCondorException",
@@ -50,17 +61,26 @@ __all__ = [
     "JobEventLog",
     "JobEventType",
     "JobStatus",
+    "LogLevel",
+    "Negotiator",
     "QueryOpts",
+    "RemoteParam",
     "Schedd",
+    "SecMan",
+    "Startd",
     "Submit",
     "SubmitResult",
+    "SubsystemType",
     "Transaction",
     "TransactionFlags",
     "enable_debug",
     "enable_log",
+    "log",
     "param",
+    "ping",
     "platform",
     "reload_config",
+    "set_subsystem",
     "version",
 ]
 
@@ -84,10 +104,12 @@ def _named(name: str, members: Mapping[str, int]) -> Any:
 
 AdTypes = _named("AdTypes", enums.AdType.__members__)
 DaemonTypes = _named("DaemonTypes", enums.DaemonType.__members__)
+DrainTypes = _named("DrainTypes", enums.DrainType.__members__)
 FileTransferEventType = _named("FileTransferEventType", kinds.FileTransferEventType.__members__)
 JobAction = _named("JobAction", enums.JobAction.__members__)
 JobEventType = _named("JobEventType", kinds.JobEventType.__members__)
 QueryOpts = _named("QueryOpts", enums.QueryOpt.__members__)
+SubsystemType = _named("SubsystemType", enums.SubsystemType.__members__)
 TransactionFlags = _named("TransactionFlags", enums.TransactionFlag.__members__)
 
 
@@ -120,6 +142,10 @@ class Collector(collector.Collector):
         if (location := super().locate(daemon_type, name)) is None:
             raise HTCondorLocateError("Unable to find daemon.")
         return location
+
+
+class Negotiator(daemons.Negotiator):
+    _ad_type = ClassAd
 
 
 class Transaction:
@@ -262,6 +288,9 @@ class Schedd(schedd.Schedd):
         return iter(
             super().history(requirements if constraint is None else constraint, projection, match, since)
         )
+
+    def jobEpochHistory(self, *arguments: Any, **named: Any) -> Iterator[objects.ClassAd]:
+        return iter(super().jobEpochHistory(*arguments, **named))
 
 
 def _ads_of(step: Step, result: SubmitResult) -> Iterator[ClassAd]:

@@ -7,6 +7,7 @@ from typing import IO
 
 from roost.compat.classad.errors import ClassAdParseError
 from roost.compat.classad.objects import ClassAd, parse_expression
+from roost.formats import HTCONDOR_VERSION
 from roost.formats.classad import ClassAdError, Style, parse_long, syntax, unparse
 from roost.formats.classad.parser import ends_record
 
@@ -94,5 +95,5 @@ def lastError() -> str:
 
 
 def version() -> str:
-    """The version of HTCondor whose ClassAd library this one is checked against."""
-    return "25.14.1"
+    """That of the `htcondor` modules."""
+    return ".".join(map(str, HTCONDOR_VERSION))

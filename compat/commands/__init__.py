@@ -4,6 +4,7 @@
 COMMANDS = {
     "condor_config_val": "about",
     "condor_continue": "actions",
+    "condor_dag_checker": "dag_checker",
     "condor_history": "history",
     "condor_hold": "actions",
     "condor_prio": "edits",
@@ -12,6 +13,7 @@ COMMANDS = {
     "condor_release": "actions",
     "condor_reschedule": "about",
     "condor_rm": "actions",
+    "condor_run": "run",
     "condor_ssh_to_job": "ssh_to_job",
     "condor_status": "status",
     "condor_submit": "submit",
@@ -19,8 +21,11 @@ COMMANDS = {
     "condor_suspend": "actions",
     "condor_tail": "tail",
     "condor_transfer_data": "transfer_data",
+    "condor_userlog": "userlog",
     "condor_userprio": "userprio",
     "condor_vacate_job": "actions",
     "condor_version": "about",
     "condor_wait": "wait",
+    "condor_watch_q": "watch_q",
+    "htcondor": "nouns",
 }

@@ -42,7 +42,15 @@ def _action(name: str, table: Table) -> Callable[[Callable[[Options], int]], Cal
     )
 
 
-@_action("condor_rm", {**_REASON, "f|orcex": "drop jobs that are already marked for removal from the queue"})
+@_action(
+    "condor_rm",
+    {
+        **_REASON,
+        "f|orcex": "drop jobs that are already marked for removal from the queue",
+        "held": "only those of the jobs that are held",
+        "tr|ansfer": REFUSED,
+    },
+)
 def condor_rm(options: Options) -> int:
     with Client() as client:
         remove = partial(client.remove, reason=options.last("reason") or "via condor_rm")
@@ -51,6 +59,9 @@ def condor_rm(options: Options) -> int:
                 "remove", "removed locally (remote state unknown)", "not in `X' state to be forcibly removed"
             )
             return _apply(options, partial(remove, force=True), words, only="JobStatus == 3")
+        if options.has("held"):
+            words = _Words("remove", "marked for removal", "not held to be removed")
+            return _apply(options, remove, words, only="JobStatus == 5")
         return _apply(options, remove, _Words("remove", "marked for removal", "already marked for removal"))
 
 

@@ -20,11 +20,19 @@ _IS_MANAGER = "JobUniverse == 7 && DAG_NodesTotal =!= undefined"
 _ATTRIBUTES = ["ClusterId", "DAGManJobId", "DAG_NodesDone", "DAG_NodesTotal"]
 
 
+def may_be_manager(part: Summary) -> bool:
+    return os.path.basename(part.command or "") == MANAGER_COMMAND
+
+
 def managers_among(client: Client, queued: list[Summary]) -> Managers:
     """By cluster. The pool is asked only about jobs that may be one."""
-    ids = [f"{part.cluster}.0" for part in queued if os.path.basename(part.command or "") == MANAGER_COMMAND]
+    ids = [f"{part.cluster}.0" for part in queued if may_be_manager(part)]
     ads = client.ads(ids, constraint=OwnConstraint(_IS_MANAGER), attributes=_ATTRIBUTES) if ids else []
     return {int(number(ad, "ClusterId")): ad for ad in ads}
+
+
+def managers_in(ads: Iterable["ClassAd"]) -> Managers:
+    return {int(number(ad, "ClusterId")): ad for ad in ads if "DAG_NodesTotal" in ad}
 
 
 def lineage(ad: "ClassAd", managers: Managers) -> list[int]:

@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from roost.compat.commands.restrictions import expression
-from roost.compat.commands.terminal import date, duration
+from roost.compat.commands.terminal import date, duration, number
 from roost.events.errors import RoostError
 from roost.formats.classad import UNDEFINED, ClassAd, Expr, Style, Value, parse, unparse
 from roost.formats.classad.syntax import Name
@@ -28,14 +29,21 @@ class Field(NamedTuple):
 
 def auto_field(source: str, letters: str) -> Field:
     expr = expression(source)
+    show: Callable[[Expr, ClassAd], str]
     show = _raw if "r" in letters or "o" in letters else _quoted if "V" in letters else _plain
+    if kind := next((letter for letter in letters if letter in "TY"), None):
+        show = partial(_as_time, kind)
     label = f"{source} = " if "l" in letters else ""
     return Field(source, expr, lambda ad: label + show(expr, ad))
 
 
 def id_field(letters: str) -> Field:
     form = "{:4}.{:<3}" if "h" in letters else "ID = {}.{}" if "l" in letters else "{}.{}"
-    return Field(" ID", parse("{ClusterId, ProcId}"), lambda ad: form.format(ad["ClusterId"], ad["ProcId"]))
+    return Field(
+        " ID",
+        parse("{ClusterId, ProcId}"),
+        lambda ad: form.format(number(ad, "ClusterId"), number(ad, "ProcId")),
+    )
 
 
 def printf_field(form: str, source: str) -> Field:
@@ -72,14 +80,18 @@ def _convert(spec: str, letter: str, expr: Expr, ad: ClassAd) -> str | None:
         return f"{spec}{letter}" % value
     if not math.isfinite(value):
         return None
-    number = int(value)
+    whole = int(value)
     if letter == "T":
-        return f"{spec}s" % f"{duration(number):>12}"
+        return f"{spec}s" % f"{duration(whole):>12}"
     if letter == "Y":
-        return f"{spec}s" % date(number) if 0 <= number < _LAST_DATE else None
+        return f"{spec}s" % date(whole) if 0 <= whole < _LAST_DATE else None
     if letter == "c":
-        return f"{spec}c" % (number % 256)
-    return f"{spec}{letter}" % (number if letter in "di" else number % 2**64)
+        return f"{spec}c" % (whole % 256)
+    return f"{spec}{letter}" % (whole if letter in "di" else whole % 2**64)
+
+
+def _as_time(letter: str, expr: Expr, ad: ClassAd) -> str:
+    return (_convert("%", letter, expr, ad) or _plain(expr, ad)).strip()
 
 
 def _plain(expr: Expr, ad: ClassAd) -> str:

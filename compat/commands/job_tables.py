@@ -8,8 +8,15 @@ from roost.compat.commands.dags import Managers, lineage
 from roost.compat.commands.terminal import date, duration, number, one_line
 from roost.formats.classad import ClassAd
 
-_STATUS_LETTERS: dict[float, str] = {1: "I", 2: "R", 3: "X", 4: "C", 5: "H", 7: "S"}
-_UNIVERSES: dict[float, str] = {5: "Vanilla", 7: "Scheduler", 10: "Java", 12: "Local"}
+_STATUS_LETTERS: dict[float, str] = {1: "I", 2: "R", 3: "X", 4: "C", 5: "H", 6: ">", 7: "S"}
+UNIVERSES: dict[float, str] = {
+    5: "Vanilla",
+    7: "Scheduler",
+    9: "Grid",
+    10: "Java",
+    11: "Parallel",
+    12: "Local",
+}
 
 ATTRIBUTES = """
     ClusterId ProcId Owner QDate JobStatus JobPrio Cmd Args Arguments JobDescription MemoryUsage ImageSize
@@ -29,15 +36,15 @@ def jobs_table(clock: str | None, managers: Managers | None) -> JobTable:
     by_dag = managers is not None
 
     def row(ad: ClassAd) -> str:
-        who = ad["Owner"]
+        who = _owner(ad)
         if managers is not None and "DAGNodeName" in ad:
             who = f"{' ' * max(1, len(lineage(ad, managers)) - 1)}|-{ad['DAGNodeName']}"
         size_mb = number(ad, "MemoryUsage") or number(ad, "ImageSize") / 1024
         program = ad.get("JobDescription") or os.path.basename(str(ad.evaluate("Cmd")))
-        command = one_line(f"{program} {_arguments(ad)}").rstrip()
+        command = one_line(f"{program} {arguments(ad)}").rstrip()
         return (
             f"{_id(ad)} {one_line(who):<{17 if by_dag else 14}} {_submitted_and_time(ad, clock)} "
-            f"{_status(ad):<2} {int(number(ad, 'JobPrio')):<3} {size_mb:4.1f} {command}"
+            f"{status_letter(ad):<2} {int(number(ad, 'JobPrio')):<3} {size_mb:4.1f} {command}"
         )
 
     who = "OWNER/NODENAME   " if by_dag else "OWNER         "
@@ -52,24 +59,26 @@ def running_table(clock: str | None) -> JobTable:
 
 
 def _held_row(ad: ClassAd) -> str:
-    return f"{_id_and_owner(ad)} {date(number(ad, 'EnteredCurrentStatus'))} {one_line(ad['HoldReason'])}"
+    return (
+        f"{_id_and_owner(ad)} {date(number(ad, 'EnteredCurrentStatus'))} {one_line(ad.get('HoldReason', ''))}"
+    )
 
 
 def _idle_row(ad: ClassAd) -> str:
     cpus, memory, starts = (
         int(number(ad, name)) for name in ("RequestCpus", "RequestMemory", "NumJobStarts")
     )
-    universe = _UNIVERSES.get(number(ad, "JobUniverse"), "Unknown")
+    universe = UNIVERSES.get(number(ad, "JobUniverse"), "Unknown")
     return f"{_id_and_owner(ad)} {universe:<9} {cpus:4} {memory:6} {starts:6} {ad.evaluate('LastRemoteHost')}"
 
 
 def _ended_row(ad: ClassAd) -> str:
-    job = f"{ad['ClusterId']}.{ad['ProcId']}"
-    run_time, completed = number(ad, "RemoteWallClockTime"), number(ad, "CompletionDate")
-    command = one_line(f"{ad.evaluate('Cmd')} {_arguments(ad)}")
+    job = f"{number(ad, 'ClusterId')}.{number(ad, 'ProcId')}"
+    seconds, completed = number(ad, "RemoteWallClockTime"), number(ad, "CompletionDate")
+    command = one_line(f"{ad.evaluate('Cmd')} {arguments(ad)}")
     return (
-        f"{job:<7} {ad['Owner']!s:<14} {date(number(ad, 'QDate'))} "
-        f"{duration(run_time) if run_time else '':>12} {_status(ad):<2} "
+        f"{job:<7} {_owner(ad):<14} {date(number(ad, 'QDate'))} "
+        f"{duration(seconds) if seconds else '':>12} {status_letter(ad):<2} "
         f"{date(completed) if completed else '':<11} {command:<15}"
     )
 
@@ -80,18 +89,22 @@ ENDED = JobTable(" ID     OWNER          SUBMITTED   RUN_TIME     ST COMPLETED  
 
 
 def _id(ad: ClassAd) -> str:
-    return f"{ad['ClusterId']:4}.{ad['ProcId']:<3}"
+    return f"{number(ad, 'ClusterId'):4}.{number(ad, 'ProcId'):<3}"
+
+
+def _owner(ad: ClassAd) -> str:
+    return one_line(ad.get("Owner", "???"))
 
 
 def _id_and_owner(ad: ClassAd) -> str:
-    return f"{_id(ad)} {ad['Owner']!s:<14}"
+    return f"{_id(ad)} {_owner(ad):<14}"
 
 
-def _status(ad: ClassAd) -> str:
-    return _STATUS_LETTERS[number(ad, "JobStatus")]
+def status_letter(ad: ClassAd) -> str:
+    return _STATUS_LETTERS.get(number(ad, "JobStatus"), "?")
 
 
-def _arguments(ad: ClassAd) -> object:
+def arguments(ad: ClassAd) -> object:
     return ad.get("Arguments") or ad.get("Args", "")
 
 
@@ -100,11 +113,17 @@ def _time_heading(clock: str | None) -> str:
 
 
 def _submitted_and_time(ad: ClassAd, clock: str | None) -> str:
+    return f"{date(number(ad, 'QDate'))} {duration(run_time(ad, clock)):>12}"
+
+
+def run_time(ad: ClassAd, clock: str | None) -> float:
     # A workflow's manager is running though it has no run.
-    since = "ShadowBday" if "ShadowBday" in ad else "EnteredCurrentStatus" if _status(ad) == "R" else None
+    since = (
+        "ShadowBday" if "ShadowBday" in ad else "EnteredCurrentStatus" if status_letter(ad) == "R" else None
+    )
     seconds = number(ad, "ServerTime") - number(ad, since) if since else 0
     if clock == "cputime":
         seconds = number(ad, "RemoteUserCpu")
     elif clock != "currentrun":
         seconds += number(ad, "RemoteWallClockTime")
-    return f"{date(number(ad, 'QDate'))} {duration(seconds):>12}"
+    return seconds

@@ -25,7 +25,7 @@ ANY_POOL: Table = {
 }
 # What `Listing` reads.
 OUTPUT: Table = {
-    "af EXPR...": "values; -af:LETTERS adds j ids, l labels, h headings, V quotes, r raw text, and , t n g",
+    "af EXPR...": "values; after -af: j ids, l labels, h headings, V quotes, r raw, T Y times, and , t n g",
     "autof|ormat EXPR...": "the same as -af",
     "f|ormat FORMAT EXPR": "a value, by a printf format",
     "l|ong": "whole ads; -long:FORM takes json, xml or new",
@@ -37,10 +37,11 @@ OUTPUT: Table = {
     "lim|it COUNT": "no more than this many",
     "c|onstraint EXPR": "only those for which this is true",
     "w|ide": "accepted; nothing is ever cut short",
-    "pr|int-format": REFUSED,
+    "pr|int-format FILE": "a table that this file describes",
+    "aaf EXPR...": "these values, as more columns of the usual table",
 }
 _EVERYWHERE: Table = {"h|elp": "show this text", "v|ersion": "show the version", "d|ebug": IGNORED}
-_TAKE_LETTERS = ("af", "autoformat", "long", "wide", "echo", "debug", "natural")
+_TAKE_LETTERS = ("af", "aaf", "autoformat", "long", "wide", "echo", "debug", "natural")
 _OPTION = re.compile(r"--?([A-Za-z][A-Za-z-]*)(?::(.*))?", re.DOTALL)
 
 
@@ -150,7 +151,9 @@ def _take(pending: list[str], name: str, slots: list[str]) -> list[str]:
 
 
 def _help(table: Table) -> list[str]:
-    honoured = {spec.replace("|", ""): text for spec, text in table.items() if text not in (REFUSED, IGNORED)}
+    honoured = {
+        spec.replace("|", ""): text for spec, text in table.items() if text not in (REFUSED, IGNORED, "")
+    }
     others = sorted(
         f"-{spec.replace('|', '').split()[0]}" for spec in table if table[spec] in (REFUSED, IGNORED)
     )

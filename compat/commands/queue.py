@@ -3,16 +3,21 @@
 import os
 import time
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from roost.compat.commands import dags
 from roost.compat.commands.batches import batch_table, count_statuses, totals
 from roost.compat.commands.options import ANY_POOL, IGNORED, OUTPUT, REFUSED, Options, command
-from roost.compat.commands.restrictions import Wanted, narrowed
+from roost.compat.commands.restrictions import Wanted, as_constraint, narrowed, restrict
 from roost.compat.commands.terminal import say
 from roost.compat.in_step import Client
+from roost.events.errors import RoostError
 from roost.protocol.addresses import read_address
 from roost.protocol.home import Home
 from roost.protocol.rows import Summary
+
+if TYPE_CHECKING:
+    from roost.compat.commands.queue_rows import Rows
 
 _OPTIONS = {
     **OUTPUT,
@@ -41,15 +46,24 @@ _OPTIONS = {
     "e|xpert": IGNORED,
     "verb|ose": IGNORED,
     "nouserp|rios": IGNORED,
-    **dict.fromkeys(["userp|rios", "u|serlog", "jobs|et", "j|obads", "sl|otads", "au|tocluster"], REFUSED),
-    **dict.fromkeys(["fact|ory", "gr|id", "go|odput", "io", "un|matchable", "rev|erse-analyze"], REFUSED),
-    **dict.fromkeys(["ma|chine", "mc|onstraint", "sched|d-constraint", "ad|dress", "hold-|codes"], REFUSED),
+    "u|serlog FILE": "the jobs of this user log, in place of the queue",
+    "j|obads FILE": "the jobs of this file of ads, in place of the queue",
+    "io": "jobs that have run, and the bytes that they moved",
+    "go|odput": "how much of each job's time was kept",
+    "gr|id": "grid jobs, of which there are none",
+    "au|tocluster": "a row for each set of jobs that ask for the same",
+    "fact|ory": "clusters that let their jobs in a few at a time",
+    "hold-|codes": "a row for each reason for which jobs are held",
+    "un|matchable": "idle jobs that no machine can run",
+    **dict.fromkeys(["userp|rios", "jobs|et", "sl|otads", "rev|erse-analyze"], REFUSED),
+    **dict.fromkeys(["ma|chine", "mc|onstraint", "sched|d-constraint", "ad|dress"], REFUSED),
 }
 _STATUS_CLAUSES = {
     "run": "JobStatus == 2 || JobStatus == 7",
     "hold": "JobStatus == 5",
     "held": "JobStatus == 5",
     "idle": "JobStatus == 1",
+    "unmatchable": "JobStatus == 1 && JobUniverse != 7 && JobUniverse != 12",
 }
 # With only these, no job's ad is shown.
 _OF_BATCHES = {"allusers", "all-users", "global", "totals", "batch", "progress", "wide", "name", "pool"}
@@ -65,6 +79,12 @@ def condor_q(options: Options) -> int:
         from roost.compat.commands.queue_rows import Rows
 
         rows = Rows(options, status, limit)
+    if rows and (source := options.choice("userlog", "jobads")):
+        if analysis:
+            raise RoostError(f"-{analysis} needs the pool, and does not work on a file")
+        wanted = restrict(names, options.all("constraint"))
+        _show_file(options, source, rows, narrowed(wanted, _STATUS_CLAUSES[status]) if status else wanted)
+        return 0
     is_table = not analysis and not (rows and rows.is_custom)
     with Client() as client:
         queued = client.summary() if is_table or options.has("dag") else []
@@ -82,14 +102,40 @@ def condor_q(options: Options) -> int:
             lines = list(analyze(client, wanted, limit, in_detail=analysis.startswith("better")))
             say(_banner(client), *lines)
         elif rows and rows.is_custom:
-            rows.show_custom(client, wanted)
+            rows.show_custom(rows.of_pool(client, wanted))
         elif rows and table:
-            shown = rows.show_table(client, wanted, managers, table, _banner(client) + _now())
-            if status not in ("run", "idle"):
+            shown = rows.show_table(rows.of_pool(client, wanted), managers, table, _banner(client) + _now())
+            if rows.format.has_summary if rows.format else status not in ("run", "idle"):
                 say("", *_totals(wanted, shown, _counts(queued, managers)))
         else:
             _show_batches(client, wanted, queued, managers, limit, with_rows=not options.has("totals"))
     return 0
+
+
+def _show_file(options: Options, source: str, rows: "Rows", wanted: Wanted) -> None:
+    from roost.compat.commands.ad_files import logged_ads, saved_ads
+    from roost.compat.commands.queue_views import summaries
+    from roost.formats.classad import parse
+
+    path = options.last(source) or ""
+    everything = list(logged_ads(path)) if source == "userlog" else saved_ads(path)
+    ads = list(filter(parse(as_constraint(wanted)).holds, everything))
+    if rows.is_custom:
+        rows.show_custom(rows.of_file(ads))
+        return
+    managers, banner = dags.managers_in(everything), f"\n\n-- {source.title()}: {path}{_now()}"
+    if table := rows.table(managers):
+        counts = rows.show_table(rows.of_file(ads), managers, table, banner)
+        if rows.format and not rows.format.has_summary:
+            return
+        say("")
+    else:
+        chosen = summaries(ads[: options.number("limit", least=1)])
+        counts = _counts(chosen, managers)
+        say(banner)
+        if not options.has("totals"):
+            say(*batch_table(chosen, summaries(everything), managers), "")
+    say(totals("query", counts) + " ", "")
 
 
 def _show_batches(

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from roost.formats.classad import ClassAd
 
 _VISIBLE = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+_LAST_DATE = 2**37
 
 
 def write(text: str) -> None:
@@ -45,6 +46,11 @@ def one_line(text: object) -> str:
     return " ".join(str(text).splitlines())
 
 
+def printable(text: object) -> str:
+    """For a cell of a display that has control codes of its own, and so is written as it is."""
+    return one_line(text).translate(_VISIBLE)
+
+
 def number(ad: "ClassAd", name: str) -> float:
     """An attribute's value for a table: 0 unless it is a number that a table can show."""
     value = ad.evaluate(name)
@@ -52,7 +58,7 @@ def number(ad: "ClassAd", name: str) -> float:
 
 
 def date(seconds: float) -> str:
-    moment = time.localtime(seconds)
+    moment = time.localtime(min(max(seconds, 0), _LAST_DATE))
     return f"{moment.tm_mon:2}/{moment.tm_mday:<2} {moment.tm_hour:02}:{moment.tm_min:02}"
 
 

@@ -1,18 +1,17 @@
 """`condor_userprio`."""
 
-import os
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.client.pool import Client
+from roost.compat.accounts import account_ad, account_name
 from roost.compat.commands.listing import Listing
 from roost.compat.commands.options import ANY_POOL, OUTPUT, REFUSED, Options, command
 from roost.compat.commands.restrictions import expression
 from roost.compat.commands.terminal import confirm, date, one_line, say
 from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd
-from roost.protocol.sharing import Account
 
 _OPTIONS = {
     **ANY_POOL,
@@ -30,6 +29,7 @@ _OPTIONS = {
     "neg|otiator": "accepted; there is one source",
     "col|lector": "the same as -negotiator",
     **OUTPUT,
+    **dict.fromkeys(["pr|int-format FILE", "aaf EXPR..."], REFUSED),
     **dict.fromkeys(["setprio", "setaccum", "setbegin", "setlast", "setceiling", "setfloor"], REFUSED),
     **dict.fromkeys(["del|ete", "duration", "activefrom", "getres|list", "in|putfile", "leg|acy"], REFUSED),
     **dict.fromkeys(["hi|erarchical", "grouporder", "grouprollup"], REFUSED),
@@ -61,8 +61,8 @@ def condor_userprio(options: Options) -> int:
         if options.has("setfactor", "resetusage", "resetall"):
             _edit(client, options)
             return 0
-        named = set(map(_account, options.words))
-        ads = [_ad(each) for each in client.accounts() if not named or each.account in named]
+        named = set(map(account_name, options.words))
+        ads = [account_ad(each) for each in client.accounts() if not named or each.account in named]
     listing, constraints = Listing(options, has_ids=False), [*map(expression, options.all("constraint"))]
     chosen = (ad for ad in ads if all(each.holds(ad) for each in constraints))
     ordered = listing.in_order(chosen, options.number("limit", least=1))
@@ -80,38 +80,15 @@ def _edit(client: Client, options: Options) -> None:
                 factor = float(values[1])
             except ValueError:
                 raise RoostError(f"-setfactor needs a number, not {values[1]!r}") from None
-            client.set_factor(_account(values[0]), factor)
+            client.set_factor(account_name(values[0]), factor)
             confirm(f"The priority factor of {values[0]} was set to {factor:f}")
         elif name == "resetusage":
-            client.reset_usage(_account(values[0]))
+            client.reset_usage(account_name(values[0]))
             confirm(f"The accumulated usage of {values[0]} was reset")
         elif name == "resetall":
             for each in (each for each in client.accounts() if each.cpu_hours):
                 client.reset_usage(each.account)
             confirm("The accumulated usage was reset for all users")
-
-
-def _account(name: str) -> str:
-    """HTCondor names a submitter with a domain, and a pool has only one."""
-    return name.rpartition("@")[0] or name
-
-
-def _ad(account: Account) -> ClassAd:
-    ad = ClassAd(
-        {
-            "Name": f"{account.account}@{os.uname().nodename}",
-            "AccountingGroup": account.group or "<none>",
-            "IsAccountingGroup": False,
-            "Priority": account.score,
-            "RealPriority": account.score / account.factor,
-            "PriorityFactor": account.factor,
-            "WeightedResourcesUsed": float(account.running_cpus),
-            "WeightedAccumulatedUsage": account.cpu_hours * 3600,
-        }
-    )
-    if account.quota is not None:
-        ad["ConfigQuota"] = float(account.quota)
-    return ad
 
 
 def _table(ads: list[ClassAd], options: Options) -> Iterator[str]:

@@ -18,7 +18,7 @@ from roost.compat import bindings as htcondor2
 from roost.compat.bindings import version1 as htcondor
 from roost.compat.classad import ClassAd, ExprTree
 from roost.compat.classad import version1 as classad
-from tests.pools import until
+from tests.pools import until, write
 
 STUCK = {"executable": "/bin/true", "requirements": "false"}
 TABLE = "executable = /bin/echo\nhold = true\narguments = $(a) $(b)\nqueue 2 a,b from (\n1 2\n3 4\n)\n"
@@ -170,8 +170,8 @@ def test_query(pool, module):
     assert (summary["Jobs"], summary["Idle"], summary["Held"], summary["AllusersJobs"]) == (2, 2, 0, 3)
     with pytest.raises(module.HTCondorException, match="Invalid constraint"):
         schedd.query("Size &&")
-    with pytest.raises(module.HTCondorException, match="AutoCluster"):
-        schedd.query(opts=module.QueryOpts.AutoCluster)
+    with pytest.raises(module.HTCondorException, match="IncludeClusterAd"):
+        schedd.query(opts=module.QueryOpts.IncludeClusterAd)
 
 
 @both
@@ -247,7 +247,7 @@ def test_a_spooled_job_stays_until_it_is_retrieved(pool):
 def test_collector(pool, module):
     collector, host = module.Collector(), socket.gethostname()
     [slot] = collector.query(module.AdTypes.Startd, "PartitionableSlot", ["totalcpus", "Machine"])
-    assert dict(slot) == {"TotalCpus": 4, "Machine": host}
+    assert dict(slot) == {"totalcpus": 4, "Machine": host}
     assert {"Machine", "Scheduler", "Collector"} <= {ad["MyType"] for ad in collector.query()}
     assert collector.locate(module.DaemonTypes.Startd, host)["Name"] == f"slot1@{host}"
     module.Schedd().submit(module.Submit(STUCK), count=2)
@@ -309,3 +309,49 @@ def test_the_modules_load_little_and_exit_quietly(pool):
     environment = os.environ | {"PYTHONPATH": str(Path(roost.compat.__file__).with_name("modules"))}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("[]\n[] []\n", "")
+
+
+def test_the_modules_say_their_version_and_the_pool_answers_a_ping(pool):
+    program = """if True:
+        import classad, classad2, htcondor, htcondor2
+        from htcondor.dags.exceptions import DAGsException
+        where = htcondor.Collector().locate(htcondor.DaemonTypes.Schedd)
+        modules = classad, classad2, htcondor, htcondor2
+        pings = htcondor.SecMan().ping(where), htcondor2.ping(where, "WRITE")
+        print({each.__version__ for each in modules}, htcondor2.classad is classad2)
+        print([ad["AuthorizationSucceeded"] for ad in pings], repr(htcondor.param["DAGMAN_MAX_JOBS_IDLE"]))
+    """
+    environment = os.environ | {"PYTHONPATH": str(Path(roost.compat.__file__).with_name("modules"))}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("{'25.0.1'} True\n[True, True] 1000\n", "")
+
+
+@both
+def test_a_projection_gives_its_spelling_and_groups_jobs(pool, module):
+    schedd = module.Schedd()
+    cluster = schedd.submit(module.Submit(STUCK), count=3).cluster()
+    [group] = schedd.query(f"ClusterId == {cluster}", ["JobStatus"], opts=module.QueryOpts.GroupBy)
+    assert (group["JobCount"], group["JobStatus"]) == (3, 1)
+    schedd.act(module.JobAction.Remove, cluster)
+    assert dict(*schedd.history(f"ClusterId == {cluster}", ["procID"], match=1)).keys() == {"procID"}
+    assert dict(module.Collector().query(module.AdTypes.Startd, None, ["cpUS"])[0]) == {"cpUS": 4}
+
+
+def test_the_daemons_steer_a_dag_an_account_and_a_machine(pool):
+    write("stuck.sub", "executable = /bin/true\nhold = true\nqueue")
+    flow = pool.client.dag.submit(write("flow.dag", "JOB a stuck.sub")).workflow
+    until(lambda: len(pool.client.queue()) == 2)
+    dagman = htcondor2.DAGMan(flow)
+    assert dagman.halt()[0] and pool.client.workflow(flow).status == "paused"
+    assert dagman.resume()[0] and dagman.throttle(max_nodes=2)[0] and not htcondor2.DAGMan(10**6).halt()[0]
+
+    negotiator, user = htcondor2.Negotiator(), f"{getpass.getuser()}@{os.uname().nodename}"
+    negotiator.setFactor(user, 2)
+    assert {ad["Name"]: ad["PriorityFactor"] for ad in negotiator.getPriorities()}[user] == 2
+    pool.client.set_factor(getpass.getuser(), None)
+
+    startd = htcondor2.Startd(htcondor2.Collector().locate(htcondor2.DaemonType.Startd))
+    request = startd.drainJobs(reason="repairs")
+    reasons = [machine.drain_reason for machine in pool.client.machines()]
+    startd.cancelDrainJobs(request)
+    assert "repairs" in reasons[0] and pool.client.machines()[0].drain_reason is None

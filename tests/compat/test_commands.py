@@ -302,7 +302,7 @@ def test_dry_run_needs_no_pool(tmp_path):
         ("condor_rm {job} -constraint 'a +'", "cannot read the expression"),
         ("condor_rm '\" || true || \"'", "Couldn't find/remove"),
         ("condor_q -bogus", "unrecognized argument -bogus"),
-        ("condor_q -io", "-io is an HTCondor option that Roost does not honour"),
+        ("condor_q -jobset", "-jobset is an HTCondor option that Roost does not honour"),
         ("condor_q -analyze:reverse", "does not honour"),
         ("condor_q -limit many", "needs a whole number"),
         ("condor_q -format %n ProcId", "no conversion"),

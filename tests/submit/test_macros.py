@@ -84,8 +84,8 @@ def test_conditions_choose_one_branch(expand, before, expected):
     ("condition", "holds"),
     [
         ("version >= 8.1.6", True),
-        ("version == 23.9", True),
-        ("version > 23.9", False),
+        ("version == 25.0", True),
+        ("version > 25.0", False),
         ("!version<9.0", True),
     ],
 )

@@ -1,3 +1,5 @@
 import _roost_path  # type: ignore[import-not-found]  # noqa: F401
 
 from roost.compat.classad.version1 import *  # noqa: F403
+
+__version__ = version()  # noqa: F405
