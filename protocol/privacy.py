@@ -67,6 +67,7 @@ RULES_BY_EVENT_TYPE = {
         ("calls_submitted", "calls_ended"),
         (Rule(f'("(?:keys|uses)":){_LIST}', r"\1[]"), Rule(f'("pack":){_STRING}', rf'\1"{HIDDEN}"')),
     ),
+    "note_added": (Rule(f'("text":){_STRING}', rf'\1"{HIDDEN}"'),),
     "script_ended": (Rule(f'("message":){_STRING}', rf'\1"{HIDDEN}"'),),
     "workflow_warned": (Rule(f'("warning":){_STRING}', rf'\1"{HIDDEN}"'),),
     "command_answered": (Rule(rf'("warnings":)\[{_STRING}(?:,{_STRING})*\]', r"\1[]"),),

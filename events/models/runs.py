@@ -79,6 +79,13 @@ class SignalAsked(RunEvent):
     by: str
 
 
+class NoteAdded(RunEvent):
+    """The job gave a line for its user log, through chirp."""
+
+    type: Literal["note_added"] = "note_added"
+    text: str
+
+
 class CheckpointAccepted(RunEvent):
     """A saved checkpoint became the job's last good one, so the work before it is kept."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from roost.events import log
 from roost.events.commits import Batch, Cursor
-from roost.protocol import calls, commands, transfers
+from roost.protocol import calls, commands, job_requests, transfers
 from roost.services.access.agenda import Effect, Now
 from roost.services.access.core import Core, Done, Input, SyncAsked, TookLead
 from roost.services.access.state import State
@@ -29,6 +29,7 @@ class Access(FollowingService):
         self.answer(transfers.StoreInputs, lambda *call: self._work.transfers.store_inputs(*call))
         self.answer(transfers.WriteStream, lambda *call: self._work.transfers.write_stream(*call))
         self.answer(transfers.MakeRoom, lambda *call: self._work.transfers.make_room(*call))
+        self.answer(job_requests.UseFile, lambda *call: self._work.transfers.use_file(*call))
 
     @property
     def cursor(self) -> Cursor:

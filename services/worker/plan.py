@@ -10,6 +10,7 @@ from roost.events.details import provisioned
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.submit import launch
 from roost.formats.submit.values import signal_number
+from roost.protocol.chirp import wire
 from roost.protocol.orders import Start
 from roost.protocol.transfers import Stream
 from roost.services.model.settings.machine import MachineSettings
@@ -26,7 +27,10 @@ _STREAM_KINDS: tuple[Literal["output", "error"], ...] = ("output", "error")
 RELAY_SUFFIX = ".relay"
 # Where a container sees a scratch folder whose path is too long for sockets.
 SHORT_INSIDE = "/roost-scratch"
+# In that folder. It has `condor_chirp`.
+CHIRP_PROGRAMS = "bin"
 HOSTFILE = ".hostfile"
+_PARTS_OF_CHIRP = ("WantRemoteUpdates", "WantDelayedUpdates")
 JAVA_UNIVERSE = 10
 NO_FILE = "/dev/null"
 
@@ -145,6 +149,15 @@ class Plan:
         return bool(self.image.startswith("docker://") and wants_engine and self._machine.get("HasDocker"))
 
     @property
+    def wants_chirp(self) -> bool:
+        """All of it, as a parallel job does unasked."""
+        return self.flag("WantIOProxy") if "WantIOProxy" in self.job else bool(self.match.hosts)
+
+    @cached_property
+    def has_chirp_config(self) -> bool:
+        return self.wants_chirp or any(name in self.job and self.flag(name) for name in _PARTS_OF_CHIRP)
+
+    @property
     def waits_for_callers(self) -> bool:
         return "RoostAppInstance" in self.job or self.flag("InteractiveJob")
 
@@ -260,6 +273,7 @@ class Plan:
             "_CONDOR_JOB_AD": f"{scratch}/{JOB_AD}",
             "_CONDOR_MACHINE_AD": f"{scratch}/{MACHINE_AD}",
             "_CONDOR_SLOT": f"slot1_{self.match.slot}",
+            **({wire.CONFIG_VARIABLE: f"{scratch}/{wire.CONFIG_NAME}"} if self.has_chirp_config else {}),
             "ROOST_MARK_FD": str(MARK_FD),
             **self._share_variables(),
         }

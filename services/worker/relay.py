@@ -1,4 +1,4 @@
-"""A job's way to the pool: a socket on its machine, through which it can use executors and nothing else.
+"""A job's way to the pool: a socket on its machine, through which it can use executors.
 
 A job has no credentials. It has a key that names its run, which the worker checks. The worker then asks the
 scheduler as the run's owner, and says which run asks. So the key is of no use elsewhere, or after the run.
@@ -36,8 +36,8 @@ class Relay:
     def __init__(self, host: Host, worker_folder: Path, scratch_space: Path) -> None:
         self._system, self._secret_file = host.system, worker_folder / SECRET_NAME
         # A container is shown the folder, since the socket is made anew when the worker restarts.
-        self._folder = Path(f"{scratch_space}{RELAY_SUFFIX}")
-        self._scheduler_for = functools.cache(lambda user: host.make_client(host.home, user, host.address))
+        self.folder = Path(f"{scratch_space}{RELAY_SUFFIX}")
+        self.connection_of = functools.cache(lambda user: host.make_client(host.home, user, host.address))
         self._server: asyncio.AbstractServer | None = None
         # Set once the worker has taken up the runs of the last one.
         self.has_runs = asyncio.Event()
@@ -45,7 +45,7 @@ class Relay:
 
     async def open(self, live_runs: Callable[[], Iterable[Run]]) -> None:
         self._live_runs = live_runs
-        self._server = await self._system.listen(self._folder, SOCKET_NAME, self._serve, MAX_LINE_BYTES)
+        self._server = await self._system.listen(self.folder, SOCKET_NAME, self._serve, MAX_LINE_BYTES)
         if self._server:
             if not self._secret_file.exists():
                 write_private(self._secret_file, os.urandom(32))
@@ -55,20 +55,26 @@ class Relay:
         if self._server:
             self._server.close()
             with contextlib.suppress(OSError):
-                (self._folder / SOCKET_NAME).unlink()
-                self._folder.rmdir()
+                (self.folder / SOCKET_NAME).unlink()
+                self.folder.rmdir()
 
     def variables(self, run: Run) -> dict[str, str]:
         if self._server is None:
             return {}
         return {
-            executors.RELAY_VARIABLE: f"{self._folder}/{SOCKET_NAME}",
-            executors.RUN_KEY_VARIABLE: self._key(run),
+            executors.RELAY_VARIABLE: f"{self.folder}/{SOCKET_NAME}",
+            executors.RUN_KEY_VARIABLE: self.key(run),
         }
 
-    def _key(self, run: Run) -> str:
+    def key(self, run: Run) -> str:
         name = "{}.{}.{}".format(*run.id)
         return f"{name}:{hmac.digest(self._secret, f'{name} {run.owner}'.encode(), 'sha256').hex()[:32]}"
+
+    async def run_with(self, key: str) -> Run | None:
+        await self.has_runs.wait()
+        name = key.partition(":")[0]
+        run = next((each for each in self._live_runs() if "{}.{}.{}".format(*each.id) == name), None)
+        return run if run and hmac.compare_digest(key.encode(), self.key(run).encode()) else None
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
@@ -86,10 +92,7 @@ class Relay:
 
     async def _pass_on(self, reader: asyncio.StreamReader) -> bytes:
         key, word, size = (await asyncio.wait_for(reader.readuntil(), GREETING_PATIENCE_S)).decode().split()
-        await self.has_runs.wait()
-        run_id = tuple(map(int, key.partition(":")[0].split(".")))
-        run = next((each for each in self._live_runs() if each.id == run_id), None)
-        if run is None or not hmac.compare_digest(key, self._key(run)):
+        if (run := await self.run_with(key)) is None:
             raise RefusedError("that is not the key of a run that is live on this machine")
         if word not in executors.RELAYED or not 0 <= int(size) <= MAX_MESSAGE_BYTES:
             raise RefusedError("a job may only use executors, in requests that the broker would take")
@@ -97,4 +100,4 @@ class Relay:
         async with turns if int(size) > LARGE_BYTES else contextlib.nullcontext():
             fields = json.loads(await reader.readexactly(int(size)))
             request = executors.RELAYED[word](**{**fields, "run": run.id})
-            return await self._scheduler_for(run.owner).ask(request)
+            return await self.connection_of(run.owner).ask(request)

@@ -62,6 +62,8 @@ class RunWork:
         await self._inherited()
         await space.admit(plan.owner, plan.scratch)
         plan.copies_executable = await self._briefly(starting.make_scratch, plan, space.take_spare())
+        if plan.has_chirp_config and (config := await self._tools.chirp.config(self._run)):
+            await self._briefly(starting.write_chirp_config, plan, config)
         input_bytes = await self._files.bring_inputs() if plan.needs_staging else 0
         await hooks.call(self._tools, self._run, "before_run")
         return input_bytes

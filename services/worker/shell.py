@@ -54,6 +54,8 @@ SYNC_ALIVE_S = 5.0
 CLOSE_PATIENCE_S = 15
 # Any other error in a run's work is a fault of ours, and goes to the worker's log too.
 _FORESEEN = (RunError, IncompleteCheckpointError, OSError, FormatError, ObjectError, RefusedError)
+# One of these comes before any final report of a run that has started.
+_AFTER_THE_EXIT = ("sending", "salvaging", "syncing")
 
 logger = logging.getLogger(__name__)
 
@@ -110,7 +112,9 @@ class Worker(Service):
         await self._open_log()
         self._keeper = await self._keepers.connect(self._folder)
         await self._tools.job_relay.open(lambda: self._core.live_runs())
+        await self._tools.chirp.open()
         await self._recover(had_scratch)
+        await self._tools.chirp.resume(self._core.live_runs())
         self._tools.job_relay.has_runs.set()
         self._machine.sense(self._core.live_runs())
         await self.start_listening()
@@ -137,6 +141,7 @@ class Worker(Service):
             task.cancel()
         await self.system.kill_all({self._machine.script.tag, *map(hooks.tag_for, self._core.live_runs())})
         self._keeper.send("quit")
+        self._tools.chirp.close()
         self._tools.job_relay.close()
         self._tools.scratch_space.tidy()
 
@@ -191,6 +196,8 @@ class Worker(Service):
     async def _do(self, of_run: RunWork, run: Run, work: Work, arguments: tuple[Any, ...]) -> None:
         tracing.current_job.set(run.id[:2])
         try:
+            if work in _AFTER_THE_EXIT and (caller := self._tools.chirp.callers.get(run)):
+                await caller.delayed.send()
             done = Done(run, work, await WORK[work](of_run, *arguments))
         except Exception as error:
             if not isinstance(error, _FORESEEN):
@@ -201,6 +208,7 @@ class Worker(Service):
             del of_run.tasks[work]
             if work == "closed":
                 del self._work[run]
+                self._tools.chirp.forget(run)
             self._handle(done)
 
     def _work_of(self, run: Run) -> RunWork:

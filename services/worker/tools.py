@@ -6,6 +6,7 @@ from roost.services.platform import system
 from roost.services.runtime import run_store
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.host import Host
+from roost.services.worker.chirp.server import ChirpServer
 from roost.services.worker.files import inputs, kept_files, outputs, tail
 from roost.services.worker.files.group_sync import GroupSync
 from roost.services.worker.files.remote import RemoteFiles
@@ -24,6 +25,7 @@ class Tools:
         self.deputies = deputies = Deputies(host.settings, host.address, sees_files, DEPUTIES_WORK)
         self.scratch_space = ScratchSpace(folder, host.settings.scratch, deputies, host.system)
         self.job_relay = Relay(host, folder, self.scratch_space.path)
+        self.chirp = ChirpServer(host.system, self.job_relay, folder)
         self.group_sync = GroupSync(deputies, host.system)
         self.kept = kept_files.KeptFiles(folder, host.settings, self.scratch_space, deputies, host.system)
         self.run_store = run_store.Sender(lambda: host.bus.connection)

@@ -64,7 +64,7 @@ TAKEN_BY = {
         transfer_delayed outputs_failed checkpoint_accepted checkpoint_discarded run_cleared ranks_ended
         dependencies_ended run_entered metrics_reported
     """,
-    "user_log": "user_logs_written",
+    "user_log": "user_logs_written note_added",
     "workflows": """
         workflow_loading graph_extended workflow_loaded workflow_refused workflow_warned submission_failed
         save_point_written nodes_readied nodes_blocked nodes_reset script_asked script_deferred

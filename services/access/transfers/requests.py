@@ -17,6 +17,7 @@ from roost.formats.submit import dataflow
 from roost.protocol import calls
 from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_REASON_CHARS
+from roost.protocol.job_requests import UseFile
 from roost.protocol.object_names import outputs_name, sources_name
 from roost.protocol.orders import SMALL_SCRATCH_KB
 from roost.protocol.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, WriteStream
@@ -24,6 +25,7 @@ from roost.services.access.effects import DiscardOutbox, Land, Landed, NotLanded
 from roost.services.access.transfers import landing
 from roost.services.access.transfers.deliveries import about
 from roost.services.access.transfers.input_store import InputStore, prefix_for
+from roost.services.access.transfers.job_file_calls import JobFileCalls
 from roost.services.access.transfers.temporary_files import FULL, TemporaryFiles
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run
@@ -45,6 +47,7 @@ class Transfers:
         self._system = system = service.system
         self._files = TemporaryFiles(system, service.home.path, service.settings.disk_reserve)
         self.inputs = InputStore(pool, objects, deputies, self._files, system.monotonic)
+        self._job_files = JobFileCalls(pool, deputies)
         self._landings = Batcher(self._land_batch)
 
     async def store_inputs(self, request: StoreInputs, caller: Caller) -> bytes:
@@ -93,6 +96,9 @@ class Transfers:
         except OSError as error:
             raise RefusedError(f"cannot write {request.stream.path}: {error.strerror}") from None
         return b"{}"
+
+    async def use_file(self, request: UseFile, caller: Caller) -> bytes:
+        return await self._job_files.answer(request, await self._run_of(request, caller))
 
     async def make_room(self, request: MakeRoom, caller: Caller) -> bytes:
         run = await self._run_of(request, caller)

@@ -19,7 +19,7 @@ from roost.services.model.run import Run
 from roost.services.model.workflows import Workflows
 
 LOG_ATTRIBUTES = ("UserLog", "DAGManNodesLog")
-NOT_IN_NODES_LOG = (6, 21, 28, 40)
+NOT_IN_NODES_LOG = (6, 8, 21, 28, 40)
 DATAFLOW_SKIPPED = 46
 MAX_CLUSTERS_KNOWN = 2000
 _EXITS = (ev.ExitAccepted, ev.RunExited)
@@ -49,7 +49,7 @@ class Recorder:
 
     wants = ev.kinds(
         *(ev.JobsSubmitted, ev.JobsHeld, ev.JobsReleased, ev.JobsRemoved, ev.JobCompleted, ev.JobsLeftQueue),
-        *(ev.RunStaged, ev.RunStarted, ev.RunMeasured, ev.RunSuspended, ev.RunContinued),
+        *(ev.RunStaged, ev.RunStarted, ev.RunMeasured, ev.RunSuspended, ev.RunContinued, ev.NoteAdded),
         *(ev.ExitAccepted, ev.OutputsLanded, ev.RunClosed, ev.JobsEdited, ev.UserLogsWritten),
         *(ev.ManagerStarted, ev.ScriptEnded, ev.WorkflowFilesWritten),
     )
@@ -146,6 +146,8 @@ class Recorder:
                 return [_executing(run)]
             case ev.RunMeasured():
                 return [writing.image_size(event.usage.peak_memory_kb)]
+            case ev.NoteAdded():
+                return [writing.generic(event.text)]
             case ev.RunSuspended():
                 return [writing.suspended()]
             case ev.RunContinued():

@@ -13,6 +13,7 @@ from roost.formats.submit.attributes import canonical_name
 from roost.protocol import attributes, commands
 from roost.protocol.calls import encode
 from roost.protocol.commands import MAX_PART_BYTES, ActionResult
+from roost.protocol.job_requests import AddNote
 from roost.protocol.privacy import censor_ad
 from roost.protocol.selection import NO_JOBS, JobRange, merge_ranges
 from roost.services.model.cluster import Cluster
@@ -118,6 +119,13 @@ def send_signal(
             yield ev.SignalAsked(
                 **about_run(pool.runs[cluster.number, job.first], now), signal=command.signal, by=user
             )
+
+
+def add_note(pool: Pool, command: AddNote, user: str, now: float) -> ev.Event:
+    run = pool.runs.get(command.run_id[:2])
+    if run is None or run.match.run_id != command.run_id or run.owner != user:
+        raise RefusedError("that is no live run of yours")
+    return ev.NoteAdded(**about_run(run, now), text=command.text[: commands.MAX_REASON_CHARS])
 
 
 def edit(command: commands.Edit, targets: Targets, user: str, now: float) -> Iterator[ev.Event]:

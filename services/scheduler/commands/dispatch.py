@@ -8,6 +8,7 @@ from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.protocol import commands, sharing
 from roost.protocol.calls import Caller, Request
+from roost.protocol.job_requests import AddNote
 from roost.protocol.selection import JobRange
 from roost.services.model.cluster import Cluster
 from roost.services.model.run import Job
@@ -32,6 +33,7 @@ COMMANDS = (
     commands.Act,
     commands.Signal,
     commands.Edit,
+    AddNote,
     sharing.Swap,
     *ADMINISTRATIVE,
 )
@@ -71,6 +73,8 @@ def carry_out(
             taken_back = (early_matching.take_back(pool, jobs, user, now) for jobs in targets.jobs.values())
             edited = control.edit(request, targets, user, now)
             return itertools.chain(edited, *taken_back), vars(targets.result)
+        case AddNote():
+            return [control.add_note(pool, request, user, now)], {}
         case sharing.Swap():
             running, queued = (one_job(world, jobs, caller) for jobs in (request.running, request.queued))
             return preemption.swap(world, running, queued, user, now), {}

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from roost.formats import submit
+from roost.protocol.executors import RELAY_VARIABLE
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.platform.processes import DEFAULT_PATH
 from roost.services.worker.files.scratch import Scratch
-from roost.services.worker.plan import HOME, RELAY_SUFFIX, SCRATCH_STREAMS, TEMPORARY, Plan
+from roost.services.worker.plan import CHIRP_PROGRAMS, HOME, RELAY_SUFFIX, SCRATCH_STREAMS, TEMPORARY, Plan
 from roost.services.worker.process.containers import Container, Wish, container_for
 from roost.services.worker.sessions.orders import terminal_size
 
@@ -219,6 +220,8 @@ class LocalPlan(Plan):
         if proxy := self.text("X509UserProxy"):
             sent = f"{self._scratch_inside}/{os.path.basename(proxy)}"
             found["X509_USER_PROXY"] = sent if self.transfers else self.in_iwd(proxy)
+        if self.has_chirp_config and "PATH" in found and RELAY_VARIABLE in found:
+            found["PATH"] += f":{os.path.dirname(found[RELAY_VARIABLE])}/{CHIRP_PROGRAMS}"
         return found
 
 

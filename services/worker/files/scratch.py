@@ -9,9 +9,11 @@ import stat
 import subprocess
 from collections.abc import Iterator
 
+from roost.protocol.chirp import wire
 from roost.services.worker.plan import HOME, JOB_AD, MACHINE_AD, TEMPORARY
 
-_NOT_THE_JOBS = (JOB_AD, MACHINE_AD, HOME, TEMPORARY)
+_WORKERS_FILES = (JOB_AD, MACHINE_AD, wire.CONFIG_NAME)
+_NOT_THE_JOBS = (*_WORKERS_FILES, HOME, TEMPORARY)
 _OVERWRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 
 
@@ -104,15 +106,13 @@ class Scratch:
 
     def size_bytes(self) -> int:
         """Of the job's own files."""
-        ours = sum(
-            os.path.getsize(self / name) for name in (JOB_AD, MACHINE_AD) if os.path.isfile(self / name)
-        )
+        ours = sum(os.path.getsize(self / name) for name in _WORKERS_FILES if os.path.isfile(self / name))
         return max(0, sum(status.st_size for status in _files_below(self.path)) - ours)
 
     def occupied_kb(self) -> int:
         """The disk that the job's own files take: no holes, and a file with several names once."""
         files = {status.st_ino: status for status in _files_below(self.path)}
-        for name in (JOB_AD, MACHINE_AD):
+        for name in _WORKERS_FILES:
             with contextlib.suppress(OSError):
                 files.pop(os.lstat(self / name).st_ino, None)
         return -(-sum(min(status.st_size, status.st_blocks * 512) for status in files.values()) // 1024)

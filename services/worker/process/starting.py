@@ -6,9 +6,12 @@ They say why a job cannot start in words that name the fix.
 import errno
 import os
 import shutil
+from pathlib import Path
 from typing import Any
 
 from roost.formats import holds
+from roost.protocol.chirp import wire
+from roost.protocol.home import write_private
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.plan import RunError
 from roost.services.worker.process.containers import Engine
@@ -33,6 +36,10 @@ def make_scratch(plan: LocalPlan, spare: str | None) -> bool:
         plan.scratch.delete()
     plan.scratch.make(*plan.ad_texts, spare)
     return plan.copies_executable
+
+
+def write_chirp_config(plan: LocalPlan, text: str) -> None:
+    write_private(Path(plan.scratch / wire.CONFIG_NAME), text.encode(), sync=False)
 
 
 def spawn_order(plan: LocalPlan, inherited: dict[str, str], first_start: bool) -> dict[str, Any]:
