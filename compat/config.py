@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 
 from roost.formats import HTCONDOR_VERSION
+from roost.formats.version import platform as platform_of
+from roost.formats.version import version as version
 from roost.protocol.home import Home
 
 Setting = str | int | bool
@@ -69,13 +71,8 @@ def reload_config(root_config_file: object = None) -> None:
     vars(param).clear()
 
 
-def version() -> str:
-    """The release of HTCondor whose languages, commands and bindings Roost has."""
-    return f"$CondorVersion: {VERSION} 2025-09-29 BuildID: Roost $"
-
-
 def platform() -> str:
-    return f"$CondorPlatform: {os.uname().machine.upper()}-Linux $"
+    return platform_of(os.uname().machine)
 
 
 def enable_debug(flags: object = None) -> None:

@@ -7,7 +7,7 @@ so a policy expression and `condor_q` see the same ad.
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from roost.formats.classad import Stored
-from roost.formats.version import platform, version
+from roost.formats.version import version
 
 if TYPE_CHECKING:
     from roost.events.details import Details
@@ -30,7 +30,6 @@ STATUS_CODES: dict[str, int] = {
 # What every job has until its description or the pool says otherwise. They are kept once for many jobs.
 INITIAL_ATTRIBUTES: dict[str, Stored] = {
     "CondorVersion": version(),
-    "CondorPlatform": platform(),
     "ImageSize": 1,
     "DiskUsage": 1,
     **{f"{name}_RAW": {"expr": name} for name in ("ExecutableSize", "ImageSize", "DiskUsage")},

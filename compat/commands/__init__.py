@@ -2,6 +2,7 @@
 
 # The module that holds each command's `run`. Only that one is imported.
 COMMANDS = {
+    "condor_chirp": "chirp",
     "condor_config_val": "about",
     "condor_continue": "actions",
     "condor_dag_checker": "dag_checker",

@@ -8,7 +8,7 @@ from dataclasses import replace
 from roost.formats.app.keys import ANY_PORT, Keys
 from roost.formats.classad import Stored
 from roost.formats.errors import FormatError
-from roost.formats.submit import Context, Description
+from roost.formats.submit import Context, Description, sizes
 from roost.formats.submit.quoting import join_words, literal
 
 # The rest would let a job's own policy, or its end, work against the app's.
@@ -105,7 +105,9 @@ def _expand(lines: dict[str, dict[str, object]], context: Context) -> tuple[dict
             except FormatError as fault:
                 raise KeyFaultError(key, str(fault).removeprefix("<description>: ")) from None
         raise
-    return dict(submission.groups[0].shared), [
+    # A file that has grown makes no new version.
+    job = {name: value for name, value in submission.groups[0].shared.items() if name not in sizes.ATTRIBUTES}
+    return job, [
         each.removeprefix("<description>: ") for each in submission.warnings
     ]
 

@@ -185,6 +185,8 @@ HONOURED = {
     "kill_sig_timeout": Command("KillSigTimeout", count),
     "coresize": Command("CoreSize", integer, ("core_size",)),
     "stack_size": Command("StackSize", expression),
+    "image_size": Command("ImageSize", quantity(2**10)),
+    "disk_usage": Command("DiskUsage", quantity(2**10)),
     "want_io_proxy": Command("WantIOProxy", boolean),
     "job_ad_information_attrs": Command("JobAdInformationAttrs"),
     "job_machine_attrs": Command("JobMachineAttrs"),
@@ -219,7 +221,7 @@ WITHOUT_EFFECT = {
     "grid_resource": Command("GridResource"),
     **dict.fromkeys(
         """
-        image_size disk_usage memory_usage use_scitokens use_scitoken delegate_job_gsi_credentials_lifetime
+        memory_usage use_scitokens use_scitoken delegate_job_gsi_credentials_lifetime
         aws_access_key_id_file aws_secret_access_key_file s3_access_key_id_file s3_secret_access_key_file
         gs_access_key_id_file gs_secret_access_key_file rendezvousdir batch_extra_submit_args batch_project
         batch_queue batch_runtime interactive_executable interactive_args file_remaps fetch_files

@@ -109,6 +109,7 @@ class Expansion:
         if self._is_trial and self._session.used & {"cluster", "clusterid", "jobid", "joblistid"}:
             self._files.pass_over(str(context.cluster))
         self._files.check(draft)
+        self._files.sizes.add(draft)
         self._overwrites.check(draft, self._next_proc, items.jobs)
         self._groups += self._split(draft, self._params(macros, items), items.jobs)
         self._next_proc += items.jobs

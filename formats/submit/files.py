@@ -9,6 +9,7 @@ from roost.formats.submit.columns import combinations, each
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.paths import URL, absolute
+from roost.formats.submit.sizes import Sizes
 from roost.formats.submit.values import file_list
 
 _LISTS = ("TransferInput", "JarFiles")
@@ -21,6 +22,7 @@ class FileChecks:
         self._found: dict[str, os.stat_result | str] = {}
         self._programs: set[str] = set()
         self._unsettled = re.compile(r"\$\$\(")
+        self.sizes = Sizes(self._stat)
         self.log_folders: dict[str, None] = {}  # Those that are to be made at submit.
 
     def pass_over(self, text: str) -> None:

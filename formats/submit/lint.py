@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from roost.formats.classad import parse
 from roost.formats.errors import show
-from roost.formats.submit.attributes import NEVER_SET, WELL_KNOWN
+from roost.formats.submit.attributes import FROM_MATCHES, NEVER_SET, WELL_KNOWN
 from roost.formats.submit.commands import COMMANDS, SPELLINGS
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Place, Warnings, closest
@@ -58,10 +58,10 @@ def undefined_attributes(draft: Draft) -> None:
         if not isinstance(value, dict):
             continue
         for scope, name in sorted(parse(value["expr"]).references())[:_MOST_REPORTED]:
-            is_kept = name in WELL_KNOWN and name not in NEVER_SET
+            is_kept = (name in WELL_KNOWN and name not in NEVER_SET) or name.startswith(FROM_MATCHES)
             if scope == "target" or name in own or is_kept:
                 continue
-            if name in NEVER_SET or name.startswith(("match_", "machineattr")):
+            if name in NEVER_SET:
                 instead = NEVER_SET.get(name)
                 fault = "which HTCondor sets and Roost does not" + (f". Use {instead}" if instead else "")
             else:

@@ -32,7 +32,7 @@ def make_offer(settings: Settings, scratch: Path, domain: str, with_engines: boo
         **_operating_system(),
         **hardware.attributes(scratch),
         "CondorVersion": version.version(),
-        "CondorPlatform": version.platform(),
+        "CondorPlatform": version.platform(platform.machine()),
         **amounts,
         "DetectedGPUs": ",".join(str(each["Id"]) for each in devices) or 0,
         "SlotWeight": settings.cpus,

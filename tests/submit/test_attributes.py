@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from roost.formats.classad import ClassAd, parse
-from roost.formats.submit import Description, argv, canonical_name, environment, file_list, java_options
+from roost.formats.submit import Description, argv, canonical_name, environment, file_list, java_options, sizes
 from roost.formats.submit.macros import architecture
 
 RETRIES = "NumJobCompletions > JobMaxRetries || ExitCode =?= 0"
@@ -19,7 +21,8 @@ MACHINE = {
 
 def test_defaults(job, context):
     stored = job().to_stored()
-    del stored["Requirements"]
+    for name in ("Requirements", *sizes.ATTRIBUTES):
+        del stored[name]
     assert stored == {
         "ClusterId": 42,
         "ProcId": 0,
@@ -44,6 +47,20 @@ def test_defaults(job, context):
         "JobUmask": 0o027,
         "FileSystemDomain": "submit.example",
     }
+
+
+def test_sizes_are_those_of_each_jobs_program_and_inputs(expand, context):
+    folder = Path(context.cwd)
+    (folder / "tree/deep").mkdir(parents=True)
+    for name, size in {"program": 2000, "one": 1, "tree/a": 2**20, "tree/deep/b": 2**20}.items():
+        (folder / name).write_bytes(bytes(size))
+    lines = "executable = program", "transfer_input_files = $(Item), http://example/x", "queue in (one tree gone)"
+    assert [[ad[name] for name in sizes.ATTRIBUTES] for ad in expand(*lines).ads()] == [
+        [2, 2, 3, 0],
+        [2, 2, 2050, 2],
+        [2, 2, 2, 0],
+    ]
+    assert {ad["DiskUsage"] for ad in expand("+DiskUsage = 77", *lines).ads()} == {77}
 
 
 @pytest.mark.parametrize(
