@@ -107,9 +107,7 @@ def _expand(lines: dict[str, dict[str, object]], context: Context) -> tuple[dict
         raise
     # A file that has grown makes no new version.
     job = {name: value for name, value in submission.groups[0].shared.items() if name not in sizes.ATTRIBUTES}
-    return job, [
-        each.removeprefix("<description>: ") for each in submission.warnings
-    ]
+    return job, [each.removeprefix("<description>: ") for each in submission.warnings]
 
 
 def _program(keys: Keys, name: str, folder: str, context: Context) -> tuple[str | None, bool]:

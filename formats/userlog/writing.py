@@ -33,7 +33,7 @@ class Resources(NamedTuple):
 
 
 def record(body: Body, cluster: int, proc: int, at: float) -> str:
-    return f"{body.code:03} ({cluster:03}.{proc:03}.000) {_local_time(int(at))} {body.text}{RECORD_END}"
+    return f"{body.code:03} ({cluster:03}.{proc:03}.000) {local_time(int(at))} {body.text}{RECORD_END}"
 
 
 def submitted(host: str, notes: str = "", user_notes: str = "") -> Body:
@@ -139,7 +139,7 @@ def transferring(direction: str, finished: bool) -> Body:
 
 
 @lru_cache(maxsize=4)
-def _local_time(second: int) -> str:
+def local_time(second: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 

@@ -51,6 +51,24 @@ class IncompleteCheckpointError(Exception):
     """The job did not write the files that it says make up a checkpoint."""
 
 
+class _MachineText:
+    """Most of a slot's ad is its machine's, and is the same from one run to the next."""
+
+    _last: tuple[ClassAd | None, list[str], bytes] = None, [], b""
+
+    def under(self, own: dict[str, int | str], machine: ClassAd) -> bytes:
+        known, names, text = self._last
+        if known is not machine or names != list(own):
+            hidden = set(map(str.lower, own))
+            rest = ClassAd({name: value for name, value in machine.pairs() if name.lower() not in hidden})
+            text = format_long(rest).encode()
+            self._last = machine, list(own), text
+        return text + format_long(ClassAd(own)).encode()
+
+
+_MACHINE_TEXT = _MachineText()
+
+
 class Plan:
     """It looks at no file. `LocalPlan` adds what does."""
 
@@ -69,7 +87,8 @@ class Plan:
         self.scratch_path, self._short_path = scratch_path, short_path
         self._machine_has_gpus = bool(machine.get("TotalGPUs"))
         share = slot_attributes(match)
-        self.slot = ClassAd({**share, "CondorScratchDir": self.scratch_path}, machine)
+        self._own_of_slot = {**share, "CondorScratchDir": self.scratch_path}
+        self.slot = ClassAd(self._own_of_slot, machine)
         given = provisioned(match.cpus, match.memory_mb, match.disk_kb, len(match.gpus or ()))
         if match.slot:
             # A job's requests are what it was given, whatever expressions they were.
@@ -98,7 +117,7 @@ class Plan:
 
     @cached_property
     def ad_texts(self) -> tuple[bytes, bytes]:
-        return format_long(self.job).encode(), format_long(self.slot).encode()
+        return format_long(self.job).encode(), _MACHINE_TEXT.under(self._own_of_slot, self._machine)
 
     def text(self, name: str) -> str:
         value = self.job.evaluate(name, self.slot)

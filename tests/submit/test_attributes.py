@@ -3,7 +3,15 @@ from pathlib import Path
 import pytest
 
 from roost.formats.classad import ClassAd, parse
-from roost.formats.submit import Description, argv, canonical_name, environment, file_list, java_options, sizes
+from roost.formats.submit import (
+    Description,
+    argv,
+    canonical_name,
+    environment,
+    file_list,
+    java_options,
+    sizes,
+)
 from roost.formats.submit.macros import architecture
 
 RETRIES = "NumJobCompletions > JobMaxRetries || ExitCode =?= 0"
@@ -54,7 +62,11 @@ def test_sizes_are_those_of_each_jobs_program_and_inputs(expand, context):
     (folder / "tree/deep").mkdir(parents=True)
     for name, size in {"program": 2000, "one": 1, "tree/a": 2**20, "tree/deep/b": 2**20}.items():
         (folder / name).write_bytes(bytes(size))
-    lines = "executable = program", "transfer_input_files = $(Item), http://example/x", "queue in (one tree gone)"
+    lines = (
+        "executable = program",
+        "transfer_input_files = $(Item), http://example/x",
+        "queue in (one tree gone)",
+    )
     assert [[ad[name] for name in sizes.ATTRIBUTES] for ad in expand(*lines).ads()] == [
         [2, 2, 3, 0],
         [2, 2, 2050, 2],

@@ -6,8 +6,8 @@ from roost.events import models as ev
 from roost.events.facts import JobFacts
 from roost.formats.classad import ClassAd, Expr, Value, format_long
 from roost.formats.userlog import writing
+from roost.formats.userlog.fields import attributes_of
 from roost.formats.userlog.kinds import JobEventType
-from roost.formats.userlog.reading import LogRecord
 from roost.formats.userlog.writing import Body
 from roost.services.model.cluster import Cluster
 from roost.services.model.folds.changes import held, moved
@@ -21,12 +21,16 @@ def record(pool: Pool, cluster: Cluster, proc: int, trigger: Body, event: ev.Eve
     """It has the attributes of the `trigger`, and those that the job lists. The event is not applied yet."""
     job = _job(pool, cluster, proc, event, at)
     listed = job.evaluate(ATTRIBUTE, now=at)
-    told = ClassAd(LogRecord(trigger.code, cluster.number, proc, 0, at, trigger.text).attributes)
+    told = ClassAd(attributes_of(trigger.code, trigger.text))
     for name in re.findall(r"\w+", listed, re.ASCII)[:MAX_NAMES] if isinstance(listed, str) else ():
         value: Value | Expr = job.get(f"MATCH_EXP_{name}") or job.evaluate(name, now=at)
         if isinstance(value, int | float | str):
             told[name] = value
     told.update(
+        Cluster=cluster.number,
+        Proc=proc,
+        Subproc=0,
+        EventTime=writing.local_time(int(at)).replace(" ", "T"),
         EventTypeNumber=JobEventType.JOB_AD_INFORMATION.value,
         TriggerEventTypeNumber=trigger.code,
         TriggerEventTypeName=f"ULOG_{JobEventType(trigger.code).name}",

@@ -247,7 +247,9 @@ class Run:
 
     @cached_property
     def disk_limit_kb(self) -> int:
-        return self.match.disk_kb if self._is_limited("RequestDisk", "RetryRequestDisk" in self.order.job) else 0
+        return (
+            self.match.disk_kb if self._is_limited("RequestDisk", "RetryRequestDisk" in self.order.job) else 0
+        )
 
     def _is_limited(self, request: str, regardless: bool = False) -> bool:
         settings = self.worker.settings
