@@ -6,6 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs surface bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
+.PHONY: test-workflow-systems
 .PHONY: test-science test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
@@ -48,9 +49,25 @@ test-pools: setup
 test-install: setup
 	$(BIN)/pytest tests/install
 
-# Runs dask-jobqueue, Parsl and Snakemake, unmodified, on a Roost pool.
+# Runs dask-jobqueue, Parsl, Snakemake and ezdag, unmodified, on a Roost pool.
 test-clients: .venv-clients/ready
 	.venv-clients/bin/pytest tests/clients
+
+WORKFLOW_SYSTEMS := $(basename $(notdir $(wildcard tests/clients/workflow_systems/*.sh)))
+
+# Their requirements conflict, so each has an environment of its own.
+.venv-client-%/ready: tests/clients/workflow_systems/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	touch $@
+
+.venv-client-makeflow/ready:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge ndcctools=7.16.4
+	touch $@
+
+# Toil, Galaxy and five more. It needs root, to leave them no network but loopback.
+test-workflow-systems: setup $(WORKFLOW_SYSTEMS:%=.venv-client-%/ready)
+	unshare --net sh -c 'ip link set lo up && $(BIN)/pytest tests/clients/workflow_systems'
 
 # pandas, Polars, Arrow, scikit-learn, and real notebooks.
 test-science: .venv-science/ready
