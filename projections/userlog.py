@@ -125,7 +125,9 @@ def _of_ads_alone(
         for (cluster, _), jobs in logged.items()
         for proc, entries in jobs.items()
     }
-    records = (record for jobs in ads.values() for job in jobs if job not in told for record in job.records())
+    alone = [job for jobs in ads.values() for job in jobs if job not in told]
+    alone.sort(key=lambda job: (job.cluster, job.submitted_at, job.proc))
+    records = (record for job in alone for record in job.records())
     return [_clusters(records, numbers)] if ads else []
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from roost.compat import config
+from roost.compat import config, halting
 from roost.compat.bindings.collector import connect, refuse_other_hosts, running_home
 from roost.compat.bindings.enums import CompletionType, DrainType
 from roost.compat.bindings.errors import HTCondorValueError, translated
@@ -75,17 +75,22 @@ class DAGMan:
         self.dag_id = int(dag_id)
 
     def halt(self, reason: str | None = None, pause: object = None) -> tuple[bool, str]:
-        """Start no more nodes, until `resume`."""
+        """Start no more nodes. Without `pause`, it fails if nothing is under way before it is resumed."""
         try:
-            _pool_at(None).dag.pause(self.dag_id)
-        except RoostError as error:
+            pool = _pool_at(None)
+            if pause:
+                pool.dag.pause(self.dag_id)
+            else:
+                halting.halt(pool.workflow(self.dag_id), reason)
+        except (RoostError, OSError) as error:
             return False, str(error)
         return True, f"Halted DAG {self.dag_id}"
 
     def resume(self) -> tuple[bool, str]:
         try:
-            _pool_at(None).dag.resume(self.dag_id)
-        except RoostError as error:
+            pool = _pool_at(None)
+            halting.resume(pool, pool.workflow(self.dag_id))
+        except (RoostError, OSError) as error:
             return False, str(error)
         return True, f"Resumed DAG {self.dag_id}"
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from itertools import chain, islice
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from roost.compat.bindings import collector, daemons, enums, event_log, schedd, submit
 from roost.compat.bindings.daemons import RemoteParam, SecMan, Startd, ping
@@ -36,6 +36,7 @@ from roost.compat.config import (
     set_subsystem,
     version,
 )
+from roost.compat.daemons import location_of
 from roost.formats.userlog import kinds
 
 if TYPE_CHECKING:
@@ -214,12 +215,24 @@ class Submit(_WithLists, submit.Submit):
         return txn._add(self, schedd.spooled(step) if spool else step)
 
 
+class DaemonLocation(NamedTuple):
+    daemon_type: int
+    address: str
+    version: str
+
+
 class Schedd(schedd.Schedd):
     _ad_type = ClassAd
     _default_reason = "Python-initiated action."
 
-    def __init__(self, location_ad: Mapping[str, Any] | None = None) -> None:
-        super().__init__(location_ad)
+    def __init__(self, location_ad: Mapping[str, Any] | DaemonLocation | None = None) -> None:
+        super().__init__(
+            {"MyAddress": location_ad.address} if isinstance(location_ad, DaemonLocation) else location_ad
+        )
+
+    @property
+    def location(self) -> DaemonLocation:
+        return DaemonLocation(DaemonTypes.Schedd, str(location_of("Scheduler")["MyAddress"]), version())
 
     def transaction(self, flags: int = 0, continue_txn: bool = False) -> Transaction:
         return Transaction(self._pool)

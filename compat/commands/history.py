@@ -8,8 +8,9 @@ from roost.compat.commands import job_tables
 from roost.compat.commands.listing import Listing
 from roost.compat.commands.options import ANY_POOL, OUTPUT, REFUSED, Options, command
 from roost.compat.commands.restrictions import as_constraint, expression, narrowed, restrict
+from roost.compat.commands.terminal import confirm
 from roost.compat.in_step import Client
-from roost.formats.classad import ClassAd, Expr, parse
+from roost.formats.classad import ClassAd, Expr, format_long, parse
 from roost.protocol.home import Home
 from roost.protocol.queries import Order
 
@@ -29,8 +30,9 @@ _OPTIONS = {
     "sea|rch FILE": "the same, with the files that it was rotated to",
     "u|serlog FILE": "the jobs of this user log, in place of the history",
     "ep|ochs": "a job's ad for each of its runs that has ended",
+    "ex|tract FILE": "write the ads to this new file, for -file",
     "sch|edd": "the history of jobs (the default)",
-    **dict.fromkeys(["sta|rtd", "dir|ectory", "dae|mon", "tr|ansfer-history", "ex|tract", "ty|pe"], REFUSED),
+    **dict.fromkeys(["sta|rtd", "dir|ectory", "dae|mon", "tr|ansfer-history", "ty|pe"], REFUSED),
 }
 
 
@@ -41,17 +43,23 @@ def condor_history(options: Options) -> int:
     source = options.choice("file", "search", "userlog")
     path = options.last(source) if source else None
     if source and path and not _is_the_pools(path):
-        _show(listing, _scanned(_of_file(source, path, _is_forwards(options)), options), limit)
+        _show(options, listing, _scanned(_of_file(source, path, _is_forwards(options)), options), limit)
         return 0
     with Client() as client:
         ads = _epochs(client, options) if options.has("epochs") else _ads(client, options, listing, limit)
-        _show(listing, ads, limit)
+        _show(options, listing, ads, limit)
     return 0
 
 
-def _show(listing: Listing, ads: Iterable[ClassAd], limit: int | None) -> None:
+def _show(options: Options, listing: Listing, ads: Iterable[ClassAd], limit: int | None) -> None:
     ads = listing.in_order(listing.chosen(ads), limit)
-    if listing.is_custom:
+    if (path := options.last("extract")) is not None:
+        # A history has the oldest first.
+        found = list(ads) if _is_forwards(options) else list(ads)[::-1]
+        with open(path, "x", encoding="utf-8") as file:
+            file.writelines(f"{format_long(ad)}***\n" for ad in found)
+        confirm(f"Extracted {len(found)} ad(s) to {path}")
+    elif listing.is_custom:
         listing.show(ads, frame_if_empty=True)
     else:
         listing.show_table(ads, job_tables.ENDED.heading, job_tables.ENDED.row)
@@ -93,15 +101,19 @@ def _ads(client: Client, options: Options, listing: Listing, limit: int | None) 
         wanted = restrict(options.words, options.all("constraint"))
         for condition in listing.conditions:
             wanted = narrowed(wanted, str(condition))
-        attributes = listing.attributes(job_tables.ATTRIBUTES)
+        attributes = _attributes(options, listing, [])
         limit = None if listing.is_sorted else limit
         return chain.from_iterable(
             client.stream_ads(**wanted, scope="history", order=order, limit=limit, attributes=attributes)
         )
     # The scan ends at a job whether or not it is one of those wanted, so all are looked at.
-    attributes = listing.attributes(job_tables.ATTRIBUTES, [_wanted(options), *stops])
+    attributes = _attributes(options, listing, [_wanted(options), *stops])
     batches = client.stream_ads(scope="history", order=order, limit=scan_limit, attributes=attributes)
     return _scanned(chain.from_iterable(batches), options)
+
+
+def _attributes(options: Options, listing: Listing, also: list[Expr]) -> list[str] | None:
+    return None if options.has("extract") else listing.attributes(job_tables.ATTRIBUTES, also)
 
 
 def _scanned(ads: Iterable[ClassAd], options: Options) -> Iterable[ClassAd]:

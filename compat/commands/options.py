@@ -41,7 +41,8 @@ OUTPUT: Table = {
     "aaf EXPR...": "these values, as more columns of the usual table",
 }
 _EVERYWHERE: Table = {"h|elp": "show this text", "v|ersion": "show the version", "d|ebug": IGNORED}
-_TAKE_LETTERS = ("af", "aaf", "autoformat", "long", "wide", "echo", "debug", "natural")
+_ANALYSES = ("analyze", "analyse", "better-analyze", "better-analyse")
+_TAKE_LETTERS = (*_ANALYSES, "af", "aaf", "autoformat", "long", "wide", "echo", "debug", "natural")
 _OPTION = re.compile(r"--?([A-Za-z][A-Za-z-]*)(?::(.*))?", re.DOTALL)
 
 

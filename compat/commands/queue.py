@@ -38,10 +38,13 @@ _OPTIONS = {
     "cp|utime": "CPU time in place of run time",
     "cur|rentrun": "the time of the current run only",
     "cum|ulative-time": "the time of all runs (the default)",
-    "an|alyze": "why jobs do or do not run",
+    "an|alyze": "why jobs do or do not run; :summary gives a line each, and :reverse a line a machine",
     "analyse": "the same as -analyze",
     "be|tter-analyze": "the same, clause by clause",
     "better-analyse": "the same as -better-analyze",
+    "rev|erse-analyze": "the same as -analyze:reverse",
+    "ma|chine NAME": "analyze against this machine only",
+    "mc|onstraint EXPR": "analyze against the machines for which this is true",
     "st|ream-results": "accepted; jobs always print as they arrive",
     "e|xpert": IGNORED,
     "verb|ose": IGNORED,
@@ -55,8 +58,7 @@ _OPTIONS = {
     "fact|ory": "clusters that let their jobs in a few at a time",
     "hold-|codes": "a row for each reason for which jobs are held",
     "un|matchable": "idle jobs that no machine can run",
-    **dict.fromkeys(["userp|rios", "jobs|et", "sl|otads", "rev|erse-analyze"], REFUSED),
-    **dict.fromkeys(["ma|chine", "mc|onstraint", "sched|d-constraint", "ad|dress"], REFUSED),
+    **dict.fromkeys(["userp|rios", "jobs|et", "sl|otads", "sched|d-constraint", "ad|dress"], REFUSED),
 }
 _STATUS_CLAUSES = {
     "run": "JobStatus == 2 || JobStatus == 7",
@@ -73,7 +75,9 @@ _OF_BATCHES = {"allusers", "all-users", "global", "totals", "batch", "progress",
 def condor_q(options: Options) -> int:
     limit, rows = options.number("limit", least=1), None
     names = [*options.words, *options.all("submitter")]
-    analysis = options.choice("analyze", "analyse", "better-analyze", "better-analyse")
+    analysis = options.choice("analyze", "analyse", "better-analyze", "better-analyse", "reverse-analyze")
+    if not analysis and (option := options.choice("machine", "mconstraint")):
+        raise RoostError(f"-{option} goes with -analyze")
     status = options.choice(*_STATUS_CLAUSES)
     if not _OF_BATCHES.issuperset(option.name for option in options.given):
         from roost.compat.commands.queue_rows import Rows
@@ -99,7 +103,7 @@ def condor_q(options: Options) -> int:
         if analysis:
             from roost.compat.commands.analysis import analyze
 
-            lines = list(analyze(client, wanted, limit, in_detail=analysis.startswith("better")))
+            lines = list(analyze(client, wanted, limit, options, analysis))
             say(_banner(client), *lines)
         elif rows and rows.is_custom:
             rows.show_custom(rows.of_pool(client, wanted))

@@ -26,7 +26,7 @@ _SHORT_ARCHITECTURES = {"X86_64": "x64", "INTEL": "x86"}
 
 def readable(size_bytes: float) -> str:
     for unit in ("B ", "KB", "MB", "GB"):
-        if size_bytes <= 1024:
+        if size_bytes < 1024:
             return f"{size_bytes:.1f} {unit}"
         size_bytes /= 1024
     return f"{size_bytes:.1f} TB"

@@ -51,7 +51,7 @@ FORMATS = {
     "run": """SELECT
         Name WIDTH -15 FIT
         TotalJobAds AS TotalJobs WIDTH 9 FIT
-        TotalRunningJobs AS Shadows WIDTH 7 FIT
+        TotalRunningJobs - TotalSchedulerJobsRunning AS Shadows WIDTH 7 FIT
         TotalSchedulerJobsRunning AS ActiveDAGs WIDTH 10 FIT""",
     "master": """SELECT
         Name WIDTH -12 FIT

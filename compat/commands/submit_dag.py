@@ -33,8 +33,7 @@ Usage: condor_submit_dag [options] DAG_FILE...
   -suppress_notification    tell of no node's end; -dont_suppress_notification
   -outfile_dir FOLDER       where DAG_FILE.dagman.out goes
   -help, -version
-Not honoured: -AllowLogError -do_recurse -DoRecovery -DumpRescue -remote -schedd-address-file \
--schedd-daemon-ad-file -valgrind"""
+Not honoured: -DoRecovery -DumpRescue -remote -schedd-address-file -schedd-daemon-ad-file -valgrind"""
 _FILES = {
     "File for submitting this DAG to HTCondor": ".condor.sub",
     "Log of DAGMan debugging messages": ".dagman.out",

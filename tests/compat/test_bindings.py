@@ -341,8 +341,9 @@ def test_the_daemons_steer_a_dag_an_account_and_a_machine(pool):
     write("stuck.sub", "executable = /bin/true\nhold = true\nqueue")
     flow = pool.client.dag.submit(write("flow.dag", "JOB a stuck.sub")).workflow
     until(lambda: len(pool.client.queue()) == 2)
+    assert len(htcondor.Schedd(htcondor.Schedd().location).query()) == 2
     dagman = htcondor2.DAGMan(flow)
-    assert dagman.halt()[0] and pool.client.workflow(flow).status == "paused"
+    assert dagman.halt("why")[0] and Path("flow.dag.halt").read_text() == "why\n"
     assert dagman.resume()[0] and dagman.throttle(max_nodes=2)[0] and not htcondor2.DAGMan(10**6).halt()[0]
 
     negotiator, user = htcondor2.Negotiator(), f"{getpass.getuser()}@{os.uname().nodename}"

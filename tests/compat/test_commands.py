@@ -303,7 +303,7 @@ def test_dry_run_needs_no_pool(tmp_path):
         ("condor_rm '\" || true || \"'", "Couldn't find/remove"),
         ("condor_q -bogus", "unrecognized argument -bogus"),
         ("condor_q -jobset", "-jobset is an HTCondor option that Roost does not honour"),
-        ("condor_q -analyze:reverse", "does not honour"),
+        ("condor_q -analyze:priority", "does not honour"),
         ("condor_q -limit many", "needs a whole number"),
         ("condor_q -format %n ProcId", "no conversion"),
         ("condor_qedit {job} Word $'\\xff'", "is not UTF-8"),

@@ -18,6 +18,7 @@ from roost.compat.settings import DAGMAN
 from roost.events.errors import RoostError
 from roost.formats import dag
 from roost.formats.classad import ClassAd
+from roost.formats.dag import config
 from tests.compat.test_commands import HELD, IDLE, SLEEPER, USER, Condor, running
 from tests.pools import PATIENCE_S, read, until, write
 from tests.userlog.test_views import text_of
@@ -103,6 +104,8 @@ def test_the_views_of_the_queue(condor, pool):
     heading, row = words(condor(f"condor_q {held}.2 -aaf 'ProcId*7'"))[1:3]
     assert (heading[-2:], row[-2:]) == (["CMD", "ProcId*7"], ["true", "14"])
     assert [len(words(condor(f"condor_q {view}"))) for view in ("-goodput", "-grid", "-io")] == [7, 2, 4]
+    assert words(condor("condor_q -analyze:sum"))[-1] == [f"{stuck}.0", "idle", *"00000", USER]
+    assert words(condor("condor_q -reverse -mconstraint 'Cpus == 4'"))[-1][1:] == ["5", "3", "3"]
     assert condor("condor_rm -held -all -totals").splitlines()[-1].startswith("3 Succeeded")
 
 
@@ -146,6 +149,10 @@ def test_the_queue_and_the_history_of_files(condor, pool):
         condor("condor_q -userlog job.log -constraint 'ExitCode == 1' -af:j JobStatus") == f"{cluster}.1 4\n"
     )
     assert condor(f'condor_history -file "$(condor_config_val HISTORY)" {cluster}.1 -af ExitCode') == "1\n"
+    assert (
+        condor(f"condor_history {cluster}.1 -extract one >&2; condor_history -file one -af ExitCode") == "1\n"
+    )
+    assert "File exists" in condor.refusal(f"condor_history {cluster} -extract one")
     assert "'job.log' does not hold ads" in condor.refusal("condor_q -jobads job.log")
     assert "expected a user log record" in condor.refusal("condor_history -userlog ads")
 
@@ -199,10 +206,10 @@ def test_watching_a_dag_lasts_until_its_last_node(condor, pool):
     assert "No jobs found" in condor.run("condor_watch_q").stderr
     write("node.sub", "executable = /bin/true\nqueue 2")
     write("flow.dag", "JOB a node.sub\nJOB b node.sub\nSCRIPT PRE b /bin/sleep 0.3\nPARENT a CHILD b")
-    flow = re.fullmatch(r"DAG (\d+) was submitted.\n", condor("htcondor dag submit flow.dag"))[1]
+    flow = re.fullmatch(r"DAG (\d+) was submitted.\n", condor("htcondor dag submit flow.dag 2>&1"))[1]
     done = condor.run(f"condor_watch_q -clusters {flow} -interval .05 -exit all,done,7")
     assert done.returncode == 7 and words(done.stdout)[-4] == words("Total: 4 jobs; 4 completed")[0]
-    assert "DAG is 100.00% complete" in condor(f"htcondor dag status {flow}")
+    assert "DAG is 100.00% complete" in condor(f"htcondor dag status {flow} 2>&1")
     assert [line[0] for line in words(condor(f"htcondor dag resources -history {flow}"))[1:5]] == list("aabb")
 
 
@@ -224,9 +231,9 @@ def test_a_key_ends_the_watch_and_a_batch_name_sends_no_control_code(condor, poo
 
 def test_the_noun_verb_command_tells_of_a_job_and_steers_a_dag(condor, pool):
     write("job.sub", "executable = /bin/echo\narguments = hello\noutput = out\nqueue")
-    job = re.fullmatch(r"Job (\d+) was submitted.\n", condor("htcondor job submit job.sub"))[1]
+    job = re.fullmatch(r"Job (\d+) was submitted.\n", condor("htcondor job submit job.sub 2>&1"))[1]
     pool.finish(job)
-    assert condor(f"htcondor job status {job}.0").startswith(f"Job {job}.0 has completed.\n")
+    assert condor(f"htcondor job status {job}.0 2>&1").startswith(f"Job {job}.0 has completed.\n")
     assert condor(f"htcondor job out {job}") == "hello\n"
     assert "No job found" in condor.refusal(f"htcondor job status --skip-history {job}")
     assert "is not a DAG" in condor.refusal(f"htcondor dag halt {job}")
@@ -234,9 +241,9 @@ def test_the_noun_verb_command_tells_of_a_job_and_steers_a_dag(condor, pool):
     write("held.sub", HELD + "queue")
     flow = pool.client.dag.submit(write("flow.dag", "JOB a held.sub")).workflow
     until(lambda: len(pool.client.queue()) == 2)
-    assert "DAG is halted" in condor(f"htcondor -q dag halt {flow}; htcondor dag status {flow}")
+    assert "DAG is halted" in condor(f"htcondor -q dag halt {flow}; htcondor dag status {flow} 2>&1")
     condor(f"htcondor dag throttle --nodes 1 {flow} && htcondor dag resume {flow}")
-    assert pool.client.workflow(flow).status == "running"
+    assert "DAG is running normally" in condor(f"htcondor dag status {flow} 2>&1")
 
 
 def test_condor_run_gives_the_commands_output_and_status_and_leaves_nothing(condor, pool):
@@ -277,4 +284,5 @@ def test_the_settings_are_those_in_force(condor, tmp_path):
         dag.load(dag.Options(["flow.dag"], config=file), str(tmp_path), {}, check_submit_files=False).settings
         for file in (None, "config")
     )
+    assert DAGMAN.keys() >= config._KNOBS.keys() | config._REFUSED.keys()
     assert dataclasses.replace(configured, config_file=None) == plain

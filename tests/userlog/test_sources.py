@@ -112,3 +112,13 @@ def test_the_command_takes_a_shells_pattern_and_a_pipe():
     line = f"{command} q --from *.log <(cat history) 2-3 --json"
     done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
     assert [job["cluster"] for job in json.loads(done.stdout or "[]")] == [2, 3], done.stderr
+
+
+def test_two_pools_that_used_one_number_give_two_clusters():
+    write("history", "".join(ad(proc, JobStatus=1, QDate=date) for date in (0, 10**6) for proc in (0, 1)))
+    assert [(job.cluster, job.proc) for job in roost.open_log("history").jobs()] == [
+        (1, 0),
+        (1, 1),
+        (2, 0),
+        (2, 1),
+    ]

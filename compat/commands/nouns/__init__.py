@@ -32,7 +32,7 @@ def htcondor(arguments: list[str]) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("htcondor", description="Submit and look at jobs, DAGs and user logs.")
     parser.add_argument("-v", "--verbose", action="count", help="accepted; there is no more to say")
-    parser.add_argument("-q", "--quiet", action="count", help="do not confirm what was done")
+    parser.add_argument("-q", "--quiet", action="count", help="print only tables, files and errors")
     nouns = parser.add_subparsers(dest="noun", required=True)
     for name, module in _NOUNS.items():
         verbs = nouns.add_parser(name, help=module.SUBJECT).add_subparsers(dest="verb", required=True)

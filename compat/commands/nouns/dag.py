@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 
+from roost.compat import halting
 from roost.compat.commands.batches import count_statuses
 from roost.compat.commands.job_tables import status_letter
 from roost.compat.commands.nouns import eventlog
@@ -53,10 +54,10 @@ def status(chosen: Namespace) -> None:
         (flow.ended_at.timestamp() if flow.ended_at else time.time()) - flow.started_at.timestamp()
     )
     name = f"DAG {flow.id} [{os.path.basename(flow.dag_file or '')}]"
-    say(f"{name} {'ran' if flow.ended_at else 'has been running'} for {lasted.removeprefix('0+')}")
-    say(f"DAG has submitted {jobs.total()} job(s), of which:")
-    say(*(f"\t{count:7} {status}." for status, count in jobs.items() if count))
-    say(f"DAG contains {flow.nodes} node(s) total, of which:", *_nodes(flow))
+    tell(chosen, f"{name} {'ran' if flow.ended_at else 'has been running'} for {lasted.removeprefix('0+')}")
+    tell(chosen, f"DAG has submitted {jobs.total()} job(s), of which:")
+    tell(chosen, *(f"\t{count:7} {status}." for status, count in jobs.items() if count))
+    tell(chosen, f"DAG contains {flow.nodes} node(s) total, of which:", *_nodes(flow))
 
 
 def _nodes(flow: Workflow) -> Iterator[str]:
@@ -66,25 +67,24 @@ def _nodes(flow: Workflow) -> Iterator[str]:
             so_far += count
             bar = bar.ljust(_BAR_WIDTH * so_far // total, mark)
             yield f"\t[{mark}] {count:3} {words}."
-    state = {"running": "is running normally", "paused": "is halted", "removed": "was removed"}.get(
-        flow.status
-    )
+    state = "halted" if halting.is_halted(flow) else flow.status
+    wording = {"running": "is running normally", "removed": "was removed"}.get(state)
     because = f": {one_line(flow.reason)}" if flow.reason else ""
-    yield f"DAG {state or ('has ' if flow.ended_at else 'is ') + flow.status}{because}."
+    yield f"DAG {wording or ('has ' if flow.ended_at else 'is ') + state}{because}."
     yield f"[{bar:{_BAR_WIDTH}}] DAG is {flow.done / total:.2%} complete."
 
 
 def halt(chosen: Namespace) -> None:
-    """Start no more nodes, until it is resumed."""
+    """Start no more nodes. Unless it is resumed, it fails once nothing is under way."""
     with Client() as client:
-        client.dag.pause(_find(client, chosen).id)
+        halting.halt(_find(client, chosen), chosen.reason)
     tell(chosen, f"DAG {chosen.dag_id} is halted.")
 
 
 def resume(chosen: Namespace) -> None:
     """Let a halted DAG go on."""
     with Client() as client:
-        client.dag.resume(_find(client, chosen).id)
+        halting.resume(client, _find(client, chosen))
     tell(chosen, f"DAG {chosen.dag_id} goes on.")
 
 
@@ -142,7 +142,7 @@ _ONE_DAG: Arguments = {"dag_id": {"help": "the cluster of its manager job"}}
 VERBS: Verbs = {
     "submit": (submit, {"dag_file": {}}),
     "status": (status, _ONE_DAG),
-    "halt": (halt, {**_ONE_DAG, "-r --reason": {"help": "accepted; it is not kept"}}),
+    "halt": (halt, {**_ONE_DAG, "-r --reason": {"help": "why; it is written in the halt file"}}),
     "resume": (resume, _ONE_DAG),
     "throttle": (throttle, _ONE_DAG | {f"--{flag}": {"type": int, "metavar": "N"} for flag in _THROTTLES}),
     "resources": (

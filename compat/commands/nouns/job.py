@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from roost.compat.commands.nouns.shared import Arguments, Verbs, counted, span, tell
 from roost.compat.commands.renderers import readable
 from roost.compat.commands.restrictions import job_id
-from roost.compat.commands.terminal import number, one_line, say, warn
+from roost.compat.commands.terminal import number, one_line, warn
 from roost.compat.in_step import Client
 from roost.events.errors import RoostError
 from roost.events.facts import how_it_ended
@@ -40,10 +40,10 @@ def status(chosen: Namespace) -> None:
     with Client() as client:
         ad = _find(client, chosen)
         [job], [sums] = client.jobs(_id(ad)), client.goodput(_id(ad))
-    say(*_story(chosen.job_id, job), *_use(ad, job))
+    tell(chosen, *_story(chosen.job_id, job), *_use(ad, job))
     if sums.wall_s:
         verb, share = "has" if job.in_queue else "had", sums.goodput_s / sums.wall_s
-        say(f"Job {verb} {share:.1%} goodput for {span(sums.wall_s)} of wall clock time.")
+        tell(chosen, f"Job {verb} {share:.1%} goodput for {span(sums.wall_s)} of wall clock time.")
 
 
 def resources(chosen: Namespace) -> None:
@@ -52,7 +52,7 @@ def resources(chosen: Namespace) -> None:
         ad = _find(client, chosen)
     if "RemoteHost" not in ad:
         raise RoostError(f"Job {chosen.job_id} is not running in a slot.")
-    say(f"Job is using resource {ad['RemoteHost']}")
+    tell(chosen, f"Job is using resource {ad['RemoteHost']}")
 
 
 def out(chosen: Namespace) -> None:

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from roost.compat.commands.terminal import confirm, one_line
+from roost.compat.commands.terminal import complain, one_line
 
 # By their flags, what `add_argument` takes.
 Arguments = dict[str, dict[str, Any]]
@@ -21,9 +21,10 @@ HISTOGRAM: Arguments = {
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60))
 
 
-def tell(chosen: Namespace, message: str) -> None:
-    if not chosen.quiet:
-        confirm(message)
+def tell(chosen: Namespace, *lines: str) -> None:
+    """As in HTCondor, only tables and files go to standard output."""
+    if lines and not chosen.quiet:
+        complain("\n".join(lines))
 
 
 def counted(count: int, thing: str) -> str:
