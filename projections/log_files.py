@@ -15,9 +15,9 @@ FileKind = Literal["user log", "ads"]
 _SNIFFED_BYTES = 64 * 1024
 _RECORD_START = re.compile(rb"^(?:\xef\xbb\xbf)?\d{3} \(\d+\.-?\d+\.-?\d+\) \d", re.MULTILINE)
 # A heading, a line of -long, or the opening of -json or -long:new.
-_ADS_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:-- |\*\*\*|[\[{\s]*"?[A-Za-z_][\w.]*"?\s*[=:])')
+_ADS_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:-- |\*\*\*|[\[{\s]*+"?[A-Za-z_][\w.]*"?\s*[=:])')
 _JOB_NAMES = [
-    re.compile(rb'(?:^|[{\[;,])\s*"?%s"?\s*[=:]\s*\d' % name, re.MULTILINE | re.IGNORECASE)
+    re.compile(rb'(?:^|[{\[;,])[ \t]*"?%s"?\s*[=:]\s*\d' % name, re.MULTILINE | re.IGNORECASE)
     for name in (b"ClusterId", b"JobStatus")
 ]
 _EXPORT_START = re.compile(rb'\s*\{\s*"format"')

@@ -17,7 +17,7 @@ MAX_LINE_CHARS = 16 * 2**20
 _LONGEST_CACHED = 1000
 _JSON_EXPRESSION = re.compile(r"/Expr\((.*)\)/", re.DOTALL)
 # Strings, so that the brackets inside them are passed over.
-_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]]', re.DOTALL)
+_BRACKETS = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]]', re.DOTALL)
 
 
 def read_ads(path: str | os.PathLike[str]) -> Iterator[ClassAd]:

@@ -213,6 +213,12 @@ def test_watching_a_dag_lasts_until_its_last_node(condor, pool):
     assert [line[0] for line in words(condor(f"htcondor dag resources -history {flow}"))[1:5]] == list("aabb")
 
 
+def test_a_job_that_ended_before_the_watch_began_does_not_count(condor, pool):
+    pool.submit(HELD + "queue")
+    pool.client.remove(pool.submit(HELD + "queue"))
+    assert "Total: 1 jobs; 1 held" in condor("condor_watch_q -exit any,held")
+
+
 def test_a_key_ends_the_watch_and_a_batch_name_sends_no_control_code(condor, pool):
     pool.client.edit(pool.submit(HELD + "queue"), {"JobBatchName": "\x1b[2Jname"})
     screen, terminal = pty.openpty()

@@ -64,9 +64,9 @@ class InLogs:
 
 
 class InPool:
-    """Follows the chosen clusters that are queued, and all that were submitted after the oldest of them.
+    """Follows the chosen clusters that are queued as it begins, and those that come later.
 
-    So the nodes of a DAG that are done count, and so do jobs that come and go between two looks.
+    One that had ended by then counts only if it is named by number, or is part of a DAG that is followed.
     """
 
     def __init__(self, client: Client, options: Options) -> None:
@@ -78,8 +78,10 @@ class InPool:
             self._owners = {client.user}
         # A DAG's nodes have its owner and its batch name.
         named = client.summary(self._clusters, scope="all")
-        self._dags = {(part.owner, part.batch_name) for part in named if dags.may_be_manager(part)}
-        self._live = self._clusters | {part.cluster for part in client.summary() if self._is_chosen(part)}
+        self._dags: set[tuple[str, str | None]] = set()
+        chosen = [*named, *filter(self._is_chosen, client.summary())]
+        self._dags = {(part.owner, part.batch_name) for part in chosen if dags.may_be_manager(part)}
+        self._live = self._clusters | {part.cluster for part in chosen}
         self._unseen_from = min([*self._live, MAX_NUMBER if self._least is None else self._least])
         self._batches: dict[tuple[int, str | None], Batch] = {}
         self._logs: dict[int, str] = {}
@@ -93,7 +95,9 @@ class InPool:
         spans = merge_ranges([*((each, each) for each in live), (self._unseen_from, MAX_NUMBER)])
         parts = list(self._client.summary([JobRange(*span) for span in spans], scope="all"))
         self._unseen_from = max([self._unseen_from, *(part.cluster + 1 for part in parts)])
-        parts = list(filter(self._is_chosen, parts))
+        parts = [part for part in parts if self._is_chosen(part)]
+        if not self._batches:
+            parts = [part for part in parts if part.cluster in live or self._counts_once_ended(part)]
         self._find_logs(parts)
         # An edit may have moved jobs to another batch name.
         self._batches = {key: batch for key, batch in self._batches.items() if key[0] not in live}
@@ -116,9 +120,12 @@ class InPool:
             part.cluster in self._clusters
             or part.owner in self._owners
             or part.batch_name in self._names
-            or (part.owner, part.batch_name) in self._dags
-            or (self._least is not None and part.cluster >= self._least)
+            or self._counts_once_ended(part)
         )
+
+    def _counts_once_ended(self, part: Summary) -> bool:
+        is_late_enough = self._least is not None and part.cluster >= self._least
+        return is_late_enough or (part.owner, part.batch_name) in self._dags
 
     def _find_logs(self, parts: list[Summary]) -> None:
         firsts = [f"{part.cluster}.{part.first_proc}" for part in parts if part.cluster not in self._logs]
