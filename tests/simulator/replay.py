@@ -82,10 +82,14 @@ def _read(path):
         return ""
 
 
+def _timeless(facts):
+    return [_timeless(each) if isinstance(each, tuple) else each for each in facts if type(each) is not float]
+
+
 def _outline_of_pool(pool):
     """Without times: a writer applies its own events by its clock, and a replay by the broker's."""
     jobs = {
-        (cluster.number, proc): ([each for each in record.facts if type(each) is not float], *record[1:])
+        (cluster.number, proc): (_timeless(record.facts), *record[1:])
         for cluster in pool.clusters.values()
         for proc, record in enumerate(cluster.records)
         if record
