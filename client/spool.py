@@ -5,18 +5,20 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from roost.client.views import AsyncViews
-from roost.events.errors import RefusedError
+from roost.events.errors import RefusedError, RoostError
 from roost.formats.submit import Submission, spooling
-from roost.formats.submit.spooling import FOLDER_ATTRIBUTE
+from roost.formats.submit.spooling import FOLDER_ATTRIBUTE, OUTPUTS_ATTRIBUTE
 from roost.protocol import waiting
 from roost.protocol.connection import Connection
 from roost.protocol.selection import JobIds
 
 # From when its last job left the queue, for a folder with outputs that nobody has collected.
 KEPT_S = 10 * 86400
-COLLECTED_ATTRIBUTE = "StageOutFinish"
+# The job's own cluster, so that it says nothing of a rerun, which gets a copy of it.
+_COLLECTED_IN = "SpoolCollectedIn"
 _COMPLETED = 4
 
 
@@ -33,26 +35,39 @@ async def collect(
     edit: Callable[..., Awaitable[object]],
 ) -> int:
     """Returns how many spooled jobs there were. Those that have left the queue count only if named by id."""
-    wanted = f"SUBMIT_Iwd =!= undefined && ({constraint or 'true'})"
-    names = ["ClusterId", "ProcId", "JobStatus", FOLDER_ATTRIBUTE]
+    wanted = f"{OUTPUTS_ATTRIBUTE} =!= undefined && ({constraint or 'true'})"
+    names = ["ClusterId", "ProcId", "JobStatus", FOLDER_ATTRIBUTE, OUTPUTS_ATTRIBUTE]
     # A job's owner chooses its paths, so nobody else may write to them.
     ads = await AsyncViews(connection).ads(
         jobs, owner=connection.user, constraint=wanted, scope="all" if jobs else "queue", attributes=names
     )
-    completed = []
+    completed = defaultdict(list)
     for ad in ads:
         job, folder = f"{ad['ClusterId']}.{ad['ProcId']}", str(ad.get(FOLDER_ATTRIBUTE))
         if not os.path.isdir(folder):
             raise RefusedError(f"the spooled files of job {job} are not in {folder} any more")
-        await waiting.to_thread(spooling.collect, folder, int(str(ad["ProcId"])))
-        completed += [job] if ad["JobStatus"] == _COMPLETED else []
-    if completed:
-        await edit(completed, {COLLECTED_ATTRIBUTE: int(time.time())})
+        try:
+            await waiting.to_thread(spooling.collect, str(ad[OUTPUTS_ATTRIBUTE]))
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}"
+            raise RefusedError(
+                f"cannot write an output of job {job}, and all are still kept. {cause}"
+            ) from None
+        if ad["JobStatus"] == _COMPLETED:
+            completed[ad["ClusterId"]].append(job)
+    for cluster, ids in completed.items():
+        await edit(ids, {"StageOutFinish": int(time.time()), _COLLECTED_IN: cluster})
     await _sweep(connection)
     return len(ads)
 
 
 async def _sweep(connection: Connection) -> None:
+    """Tidying up must not fail the command that it goes with."""
+    with suppress(RoostError, OSError):
+        await _delete_unneeded(connection)
+
+
+async def _delete_unneeded(connection: Connection) -> None:
     top, since = spooling.spool_of(connection.home.folder), int(time.time()) - KEPT_S
     if not os.path.isdir(top) or not (names := os.listdir(top)):
         return
@@ -65,9 +80,11 @@ async def _sweep(connection: Connection) -> None:
         owner=connection.user,
         constraint=f"{spooled} && EnteredCurrentStatus > {since}",
         scope="history",
-        attributes=[FOLDER_ATTRIBUTE, COLLECTED_ATTRIBUTE],
+        attributes=["ClusterId", FOLDER_ATTRIBUTE, _COLLECTED_IN],
     ):
-        are_needed[os.path.basename(str(ad[FOLDER_ATTRIBUTE]))].append(COLLECTED_ATTRIBUTE not in ad)
+        are_needed[os.path.basename(str(ad[FOLDER_ATTRIBUTE]))].append(
+            ad.get(_COLLECTED_IN) != ad["ClusterId"]
+        )
     for name in names:
         path = os.path.join(top, name)
         # One that no job names may be of a submission that is under way.

@@ -111,10 +111,13 @@ def metrics_text(
         metrics[name] = totals[is_subdag]
         metrics[f"{name}_failed"] = ran[is_subdag, NodeStatus.ERROR]
         metrics[f"{name}_succeeded"] = ran[is_subdag, NodeStatus.DONE]
+    # Version 2 of the file has these names. Its other counts would give the old names a new meaning.
+    metrics |= {name.replace("jobs", "nodes"): count for name, count in metrics.items() if "jobs" in name}
     finished = sum(
         count for (_, status), count in ran.items() if status in (NodeStatus.DONE, NodeStatus.ERROR)
     )
-    metrics |= {"total_jobs": len(counted), "total_jobs_run": finished, "DagStatus": dag_status}
+    metrics |= {"total_jobs": len(counted), "total_jobs_run": finished}
+    metrics |= {"total_nodes": len(counted), "total_nodes_run": finished, "DagStatus": dag_status}
     return json.dumps(metrics, indent=4, separators=(",", ":")) + "\n"
 
 

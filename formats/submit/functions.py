@@ -34,6 +34,12 @@ def path_parts(options: str, path: str, cwd: str) -> str:
     return mark + path + mark
 
 
+def without_suffix(path: str, suffix: str) -> str:
+    """$BASENAME with a suffix, which may be in any letter case."""
+    name = path_parts("nx", path, "")
+    return name[: len(name) - len(suffix)] if name.lower().endswith(suffix.lower()) else name
+
+
 def checked_format(function: str, form: str) -> str:
     """A C format with one conversion of the function's type, as Python's % takes it."""
     pieces = form.split("%%")

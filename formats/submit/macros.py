@@ -269,6 +269,8 @@ class Macros:
             return each(functions.choice, self._argument(first, jobs), listed)
         if function.startswith("RANDOM"):
             return self._draw(function, body, jobs)
+        if function == "BASENAME" and "," in body:
+            return each(functions.without_suffix, self._argument(first, jobs), rest.strip())
         options = {"BASENAME": "nx", "DIRNAME": "p"}.get(function, function[1:].lower())
         return each(functions.path_parts, options, self._argument(body, jobs), self._session.context.cwd)
 

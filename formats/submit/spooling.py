@@ -20,7 +20,8 @@ from roost.formats.submit.paths import is_url, local_path
 from roost.formats.submit.submission import COPY_ATTRIBUTE, SPOOL_ATTRIBUTE, JobGroup, Submission, make_group
 from roost.formats.submit.values import file_list, remaps
 
-FOLDER_ATTRIBUTE = "SpoolFolder"
+# A rerun has another ProcId, and the same folder for its outputs.
+FOLDER_ATTRIBUTE, OUTPUTS_ATTRIBUTE = "SpoolFolder", "SpooledOutputs"
 Job = dict[str, Any]
 
 
@@ -45,11 +46,9 @@ def prepare(submission: Submission, home: str | None) -> Submission:
     return replace(submission, groups=groups, log_folders=[])
 
 
-def collect(folder: str, proc: int) -> None:
+def collect(top: str) -> None:
     """Copy a job's outputs to where they would have landed. They are on disk when it returns."""
-    top, unsynced = f"{folder}/out/{proc}", set[str]()
-    os.stat(folder)
-    waiting = [top] if os.path.isdir(top) else []
+    waiting, unsynced = [top] if os.path.isdir(top) else [], set[str]()
     while waiting:
         for entry in list(os.scandir(waiting.pop())):
             target = entry.path.removeprefix(top)
@@ -159,12 +158,14 @@ class _Spool:
         return copies | {"Iwd": mirror + start}
 
     def _outputs(self, job: Job, proc: int) -> Job:
+        top = f"{self._folder}/out/{proc}"
+
         def spooled(folder: str, name: str) -> str:
             path = _resolved(os.path.join(folder, local_path(name)))
             is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
-            return path if is_device else f"{self._folder}/out/{proc}{path}" + "/" * name.endswith("/")
+            return path if is_device else top + path + "/" * name.endswith("/")
 
-        changes = {}
+        changes = {OUTPUTS_ATTRIBUTE: top}
         for stream in ("Out", "Err"):
             if job.get(f"Transfer{stream}") is False:
                 changes[stream] = os.path.join(job["Iwd"], job[stream])

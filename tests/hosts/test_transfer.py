@@ -308,3 +308,13 @@ def test_user_cannot_ask_for_a_runs_inputs(head):
 
     with pytest.raises(RefusedError, match="only a worker"):
         asyncio.run(ask())
+
+
+def test_a_far_machine_skips_what_is_up_to_date_and_sends_outputs_to_their_destination(head):
+    script("job.sh", "cat in.txt >made.txt")
+    write("in.txt", "new")
+    lines = "executable = job.sh\ntransfer_input_files = in.txt\ntransfer_output_files = made.txt\n"
+    lines += f"output_destination = file://{os.getcwd()}/store\nskip_if_dataflow = true"
+    jobs = [head.finish(submit(head, lines))[0] for _ in range(2)]
+    assert [(job.succeeded, job.starts) for job in jobs] == [(True, 1), (True, 0)]
+    assert (read("store/made.txt"), read("made.txt")) == ("new", None)

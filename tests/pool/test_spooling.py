@@ -102,3 +102,12 @@ def test_a_job_that_wants_no_graceful_removal_gets_no_signal(pool):
     pool.client.remove(cluster)
     until(lambda: not pool.client.jobs(cluster)[0].in_queue)
     assert not Path("signalled").exists()
+
+
+def test_a_rerun_of_a_spooled_job_has_outputs_to_collect_though_the_first_were(pool):
+    script("job.sh", "echo $RANDOM$RANDOM; exit 1")
+    cluster = pool.submit(TRANSFER + "spool_files = true\noutput = out$(Process)\nqueue 2")
+    pool.finish(cluster), pool.client.collect_spooled(cluster)
+    first, again = read("out1"), pool.client.rerun(f"{cluster}.1").cluster
+    pool.finish(again), pool.client.remove([cluster, again]), pool.client.collect_spooled()
+    assert pool.client.collect_spooled(again) == 1 and read("out1") not in (None, first)

@@ -13,6 +13,7 @@ from roost.formats.submit import Context, Description
 from roost.protocol import commands, parts
 from roost.services.access.effects import Expand
 from roost.services.access.workflows import loading, submitting
+from roost.services.model.workflow import Node
 from roost.services.runtime.answering import Caller
 from roost.services.scheduler.runs import early_matching
 from tests.access.driving import Driver, Part, outcome_of
@@ -107,9 +108,9 @@ async def test_nodes_keep_their_order_and_a_refused_one_fails_alone(pool, monkey
         pool.record(decision)
         return json.dumps(decision.outcome)
 
-    monkeypatch.setattr(submitting, "_facts", lambda *_: None)
+    monkeypatch.setattr(submitting, "_facts", lambda *_: dag.NodeFacts())
     monkeypatch.setattr(dag, "node_description", lambda node, _: Description.from_text(texts[int(node.name)]))
-    nodes = [SimpleNamespace(definition=dag.Node(str(number), "/")) for number in range(len(lines))]
+    nodes = [Node(number, dag.Node(str(number), "/")) for number in range(len(lines))]
     workflow = SimpleNamespace(number=1, owner="ada", nodes=nodes)
     manager = SimpleNamespace(submit_host="host", environ={}, umask=0o022)
     driver = Driver(Part(), do)

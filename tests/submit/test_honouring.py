@@ -134,3 +134,13 @@ def test_dataflow_looks_into_folders_and_follows_remaps(job, tmp_path, touched, 
     os.utime(tmp_path / touched)
     assert dataflow.is_up_to_date(dataflow.files_of(ClassAd({"NumJobStarts": 0}, ad))) == is_current
     assert dataflow.files_of(ClassAd({"NumJobStarts": 1}, ad)) is None
+
+
+def test_basename_drops_a_suffix(seen):
+    text = "$BASENAME(f,.tar.gz) $BASENAME(f, .GZ) $BASENAME(f,.zip) $BASENAME(f,)"
+    assert seen(text, "queue f in a/b.tar.gz") == ["b b.tar b.tar.gz b.tar.gz"]
+
+
+def test_sizes_that_a_job_states_stand(job):
+    ad = job("image_size = 2MB", "disk_usage = 3MB")
+    assert (ad["ImageSize"], ad["DiskUsage"]) == (2048, 3072)

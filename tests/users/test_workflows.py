@@ -74,3 +74,22 @@ def test_only_the_owner_or_an_administrator_steers_a_workflow_and_its_script_end
     assert not is_alive(first)
     head.client.dag.cancel(workflow, ["a"])
     assert alice.finish(workflow).exit_code == 1 and not is_alive(second)
+
+
+def test_halts_copies_and_job_states_are_the_owners_work(alice):
+    os.chown(alice.login, alice.uid, -1)
+    alice.write("in.txt", "x")
+    alice.write("job.sh", "#!/bin/sh\ncp in.txt made.txt\n")
+    lines = "executable = job.sh\ncopy_to_spool = true\nskip_if_dataflow = true\nlog = logs/job.log\n"
+    lines += "should_transfer_files = YES\ntransfer_input_files = in.txt\ntransfer_output_files = made.txt\n"
+    alice.write("a.sub", lines + "queue\n")
+    manager = alice.run_dag(
+        "JOB a a.sub\nJOB b a.sub\nJOB c a.sub\nPARENT a CHILD b\nPARENT b CHILD c\n"
+        "SCRIPT POST b /bin/touch flow.dag.halt\nJOBSTATE_LOG states\n"
+    )
+    steps = [" ".join(line.split()[1:3]) for line in read(alice.folder / "states").splitlines()]
+    assert manager.exit_code == 1 and {"a EXECUTE", "b JOB_SUCCESS"} <= set(steps)
+    assert not {"b EXECUTE", "c SUBMIT"} & set(steps)
+    copies = list(alice.login.glob("spool/*/job.sh"))
+    owners = {path.stat().st_uid for path in (alice.folder / "states", alice.folder / "logs", *copies)}
+    assert len(copies) == 1 and owners == {alice.uid}

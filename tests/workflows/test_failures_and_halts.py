@@ -109,3 +109,39 @@ def test_after_a_crash_the_job_state_log_has_each_line_once(tmp_path, written):
     records = [Record(number, 1, str(path), 0o644, line, "ada", 7) for number, line in enumerate(lines, 1)]
     assert appending.append(records, 0, True)
     assert path.read_text() == "".join(lines)
+
+
+def test_a_managers_submit_file_in_htcondors_style_runs_as_a_job_and_as_a_node(pool):
+    write("inner.dag", "JOB a step.sub\n")
+    write(
+        "manager.sub",
+        """
+        universe = scheduler
+        executable = /opt/condor/bin/condor_dagman
+        remove_kill_sig = SIGUSR1
+        My.OtherJobRemoveRequirements = "DAGManJobId =?= $(cluster)"
+        on_exit_remove = (ExitSignal =?= 11 || (ExitCode =!= UNDEFINED && ExitCode >=0 && ExitCode <= 2))
+        copy_to_spool = False
+        arguments = "-p 0 -f -l . -Lockfile inner.dag.lock -Dag inner.dag -MaxIdle 1000 \\
+            -CsdVersion $CondorVersion:' '23.9.6' '$ -dagman /opt/condor/bin/condor_dagman -AutoRescue 1"
+        environment = "_CONDOR_DAGMAN_LOG=elsewhere.out _CONDOR_MAX_DAGMAN_LOG=0"
+        queue
+        """,
+    )
+    assert statuses(pool, submit(pool, "", "JOB m manager.sub\n")) == {"m": "done"}
+    submitted = pool.client.submit("manager.sub")
+    assert pool.finish(submitted.cluster)[0].succeeded and not submitted.warnings
+    assert read("ran") == "a\na\n" and read("elsewhere.out").count("EXITING WITH STATUS 0") == 2
+
+
+def test_weak_edges_can_be_added_and_a_service_outlasts_a_removal_until_the_final_node_ends(pool):
+    text = 'VARS a work="sleep 600"\nVARS w work="sleep 600"\nSERVICE s step.sub\n'
+    text += 'VARS s work="echo $$ >pid; exec sleep 600"\n'
+    flow = submit(pool, "aw", text + 'FINAL z step.sub\nVARS z work="kill -0 `cat pid`"\n')
+    until(lambda: read("pid"))
+    pool.client.dag.add(flow, "JOB b step.sub\nWEAK PARENT a CHILD b\n")
+    pool.client.dag.cancel(flow, ["a"])
+    until(lambda: pool.client.workflow(flow).done)
+    pool.client.remove(f"{flow}.0")
+    until(lambda: pool.client.workflow(flow).ended_at)
+    assert statuses(pool, flow) == {"a": "failed", "w": "stopped", "s": "stopped", "z": "done", "b": "done"}

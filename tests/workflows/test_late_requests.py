@@ -9,6 +9,7 @@ from roost.formats.submit import Description
 from roost.protocol import commands
 from roost.services.access.effects import AskScheduler
 from roost.services.access.workflows import submitting
+from roost.services.model.workflow import Node
 from roost.services.model.world import State
 from roost.services.runtime.answering import Caller
 from roost.services.scheduler.core import Core
@@ -52,7 +53,7 @@ async def test_a_late_reservation_does_not_fail_the_node(monkeypatch):
         return Description.from_text("executable = /bin/true\nqueue").expand(effect.context)
 
     monkeypatch.setattr(submitting, "_facts", lambda *_: None)
-    nodes = [SimpleNamespace(definition=dag.Node("a", "/"))]
+    nodes = [Node(0, dag.Node("a", "/"))]
     workflow = SimpleNamespace(number=WORKFLOW, owner="ada", nodes=nodes)
     manager = SimpleNamespace(submit_host="host", environ={}, umask=0o022)
     asked = SimpleNamespace(node=NODE, step=1)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from roost.events import models as ev
 from roost.formats.classad import ClassAd
-from roost.services.model.job_spans import JobSpan, spans
+from roost.services.model.job_spans import JobSpan, spans, split
 from roost.services.model.pool import Pool
 from roost.services.scheduler.jobs import changes
 
 ATTRIBUTE = "IsNoopJob"
+_ROOTS = frozenset([ATTRIBUTE.lower()])
 # More would keep the scheduler from its heartbeats. The ranks of a parallel job fit.
 MAX_AT_ONCE = 1000
 
@@ -48,27 +49,27 @@ class Noops:
             if (cluster := self._pool.clusters.get(number)) and not cluster.after:
                 for span in spans(cluster, first, done):
                     if span.status == "idle" and span.has(ATTRIBUTE):
-                        yield from self._complete_among(span, now)
+                        for alike, sample in list(split(self._pool, span, _ROOTS)):
+                            yield from self._complete_all(alike, now) if is_noop(sample.ad, now) else ()
 
-    def _complete_among(self, span: JobSpan, now: float) -> Iterator[ev.Event]:
+    def _complete_all(self, span: JobSpan, now: float) -> Iterator[ev.Event]:
         pool, cluster = self._pool, span.cluster
         for proc in range(span.first, span.last + 1):
-            job = span._replace(first=proc, last=proc)
+            job, ad = span._replace(first=proc, last=proc), cluster.ad(proc)
             if changes.is_at_work(pool, job) or not pool.may_run(cluster.number, proc):
                 continue
-            if is_noop(ad := cluster.ad(proc), now):
-                code, signal = _number(ad, "NoopJobExitCode", now), _number(ad, "NoopJobExitSignal", now)
-                is_killed = code is None and bool(signal)
-                [(_, stays)] = changes.left_in_queue(pool, job, "completed", now)
-                yield ev.JobCompleted(
-                    occurred_at=now,
-                    cluster=cluster.number,
-                    proc=proc,
-                    exit_code=None if is_killed else (code or 0) % 256,
-                    exit_signal=(signal or 0) % 128 if is_killed else None,
-                    stays=stays,
-                    noop=True,
-                )
+            code, signal = _number(ad, "NoopJobExitCode", now), _number(ad, "NoopJobExitSignal", now)
+            is_killed = code is None and bool(signal)
+            [(_, stays)] = changes.left_in_queue(pool, job, "completed", now)
+            yield ev.JobCompleted(
+                occurred_at=now,
+                cluster=cluster.number,
+                proc=proc,
+                exit_code=None if is_killed else (code or 0) % 256,
+                exit_signal=(signal or 0) % 128 if is_killed else None,
+                stays=stays,
+                noop=True,
+            )
 
 
 def is_noop(ad: ClassAd, now: float) -> bool:

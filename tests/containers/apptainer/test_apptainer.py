@@ -209,3 +209,9 @@ def test_a_shell_enters_the_jobs_container_and_ends_with_it(pool, submit, tmp_pa
         assert terminal.status() == 1
     until(lambda: not pool.client.queue(cluster))
     assert not any(map(is_alive, family))
+
+
+def test_a_mount_under_scratch_is_writable_and_does_not_come_back(pool, submit):
+    lines = "mount_under_scratch = /data", "remote_initialdir = /data", "should_transfer_files = YES"
+    assert pool.finish(submit("echo kept >/data/x && cat x", *lines))[0].succeeded
+    assert (read("out"), read("x")) == ("kept\n", None)
