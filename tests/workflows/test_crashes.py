@@ -26,7 +26,7 @@ def test_kills_at_random_moments(make_pool):
     lines = [f"JOB {name} step.sub" for name in names]
     lines += [f"PARENT {parent} CHILD {child}" for parent, child in zip(names, names[6:], strict=False)]
     lines += ["SCRIPT PRE ALL_NODES note.sh pre $JOB", "SCRIPT POST ALL_NODES note.sh post $JOB 0.02"]
-    workflow = start(pool, "\n".join(lines))
+    workflow = start(pool, "\n".join([*lines, "JOBSTATE_LOG states"]))
     recorded_at_kills = []
     for index, progress in enumerate(sorted(chance.sample(range(5, 300), 8))):
         until(lambda progress=progress: len(notes()) >= progress)
@@ -44,6 +44,8 @@ def test_kills_at_random_moments(make_pool):
         recorded = {f"{asked[step]['script']} {asked[step]['name']}" for step in results}
         assert recorded.isdisjoint(notes()[seen:])
     assert read("flow.dag.nodes.log").count("Job terminated.\n") == len(names)
+    steps = Counter(tuple(line.split()[1:3]) for line in read("states").splitlines()[1:-1])
+    assert set(steps.values()) == {1} and len(steps) == 9 * len(names)
 
 
 def test_script_left_running_by_a_dead_access_is_ended_before_it_is_run_again(make_pool):
