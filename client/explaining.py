@@ -77,9 +77,20 @@ async def _job(source: Connection, views: AsyncViews, named: JobRange) -> Explan
         if ended.status == "removed":
             reason = f"It was removed: {ended.remove_reason}"
         else:
-            reason = f"It {diagnosing.how_it_ended(ended.exit_code, ended.exit_signal)}."
+            how = diagnosing.how_it_ended(ended.exit_code, ended.exit_signal)
+            skipped = None if ended.starts else await _why_skipped(views, ended.id)
+            reason = (
+                f"It did not run, as {skipped}. It counts as one that {how}." if skipped else f"It {how}."
+            )
         return Explanation(ended.id, ended.status, reason)
     raise RefusedError(f"there is no job {named}")
+
+
+async def _why_skipped(views: AsyncViews, job: str) -> str | None:
+    [ad] = await views.ads(job, scope="all")
+    if ad.evaluate("IsNoopJob") is True:
+        return "noop_job was true"
+    return "its outputs were newer than its inputs" if ad.get("DataflowJobSkipped") is True else None
 
 
 async def _workflow(source: Connection, views: AsyncViews, workflow: int) -> str:

@@ -287,3 +287,11 @@ def test_an_apps_instances_get_only_the_vms_that_their_placement_can_use(max_per
     pool.commit(asked, "apps")
     pool.run(60)
     assert (len(pool.requested()), len(pool.vms())) == (vms, vms)
+
+
+def test_unlike_ranks_each_get_a_vm_that_suits_them():
+    pool = CloudPool(west={"types": TYPES, "max_vms": 9})
+    pool.submit(2, {"JobUniverse": 11}, {"RequestGPUs": [0, 1], "RequestCpus": [1, 8]})
+    pool.run(5)
+    assert sorted(kind for _, kind in pool.requested()) == ["gpu", "small"]
+    assert len(pool.running()) == 2

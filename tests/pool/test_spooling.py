@@ -111,3 +111,14 @@ def test_a_rerun_of_a_spooled_job_has_outputs_to_collect_though_the_first_were(p
     first, again = read("out1"), pool.client.rerun(f"{cluster}.1").cluster
     pool.finish(again), pool.client.remove([cluster, again]), pool.client.collect_spooled()
     assert pool.client.collect_spooled(again) == 1 and read("out1") not in (None, first)
+
+
+def test_why_says_that_a_job_did_not_run(pool):
+    os.utime(script("job.sh", "exit 1"), (1, 1))
+    write("made", "")
+    lines = "transfer_output_files = made\nskip_if_dataflow = true\nnoop_job = ProcId == 0\nqueue 2"
+    jobs = pool.finish(pool.submit(TRANSFER + lines))
+    assert [pool.client.why(job.id).reason.partition(".")[0] for job in jobs] == [
+        "It did not run, as noop_job was true",
+        "It did not run, as its outputs were newer than its inputs",
+    ]
