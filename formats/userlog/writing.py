@@ -33,7 +33,7 @@ class Resources(NamedTuple):
 
 
 def record(body: Body, cluster: int, proc: int, at: float) -> str:
-    return f"{body.code:03} ({cluster:03}.{proc:03}.000) {_local_time(int(at))} {body.text}{RECORD_END}"
+    return f"{body.code:03} ({cluster:03}.{proc:03}.000) {local_time(int(at))} {body.text}{RECORD_END}"
 
 
 def submitted(host: str, notes: str = "", user_notes: str = "") -> Body:
@@ -89,6 +89,10 @@ def image_size(memory_kb: int) -> Body:
     )
 
 
+def generic(text: str) -> Body:
+    return Body(8, f"{_line(text)}\n")
+
+
 def aborted(reason: str) -> Body:
     return Body(9, f"Job was aborted.\n\t{_line(reason)}\n")
 
@@ -118,13 +122,24 @@ def post_script_ended(returned: int, node: str) -> Body:
     return Body(16, f"POST Script terminated.\n\t{how}\n    DAG Node: {_line(node)}\n")
 
 
+def remote_error(host: str, reason: str, code: int, subcode: int) -> Body:
+    return Body(
+        21, f"Error from starter on {_line(host)}:\n\t{_line(reason)}\n\tCode {code} Subcode {subcode}\n"
+    )
+
+
+def ad_information(lines: list[str]) -> Body:
+    """Each is `Name = value`."""
+    return Body(28, "Job ad information event triggered.\n" + "".join(f"{_line(each)}\n" for each in lines))
+
+
 def transferring(direction: str, finished: bool) -> Body:
     """`direction` is "input" or "output"."""
     return Body(40, f"{'Finished' if finished else 'Started'} transferring {direction} files\n")
 
 
 @lru_cache(maxsize=4)
-def _local_time(second: int) -> str:
+def local_time(second: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 

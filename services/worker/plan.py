@@ -3,17 +3,18 @@
 import contextlib
 import posixpath
 import signal
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal
 
-from roost.events.facts import slot_name
+from roost.events.details import provisioned
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.submit import launch
 from roost.formats.submit.values import signal_number
+from roost.protocol.chirp import wire
 from roost.protocol.orders import Start
 from roost.protocol.transfers import Stream
 from roost.services.model.settings.machine import MachineSettings
+from roost.services.model.slots import slot_attributes
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
 # A job's home and temporary folder, where it needs them. What it puts there is not sent back.
@@ -24,7 +25,12 @@ SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
 _STREAM_KINDS: tuple[Literal["output", "error"], ...] = ("output", "error")
 # Added to the path of the scratch folders, it gives that of the folder with the relay's socket.
 RELAY_SUFFIX = ".relay"
+# Where a container sees a scratch folder whose path is too long for sockets.
+SHORT_INSIDE = "/roost-scratch"
+# In that folder. It has `condor_chirp`.
+CHIRP_PROGRAMS = "bin"
 HOSTFILE = ".hostfile"
+_PARTS_OF_CHIRP = ("WantRemoteUpdates", "WantDelayedUpdates")
 JAVA_UNIVERSE = 10
 NO_FILE = "/dev/null"
 
@@ -45,20 +51,48 @@ class IncompleteCheckpointError(Exception):
     """The job did not write the files that it says make up a checkpoint."""
 
 
+class _MachineText:
+    """Most of a slot's ad is its machine's, and is the same from one run to the next."""
+
+    _last: tuple[ClassAd | None, list[str], bytes] = None, [], b""
+
+    def under(self, own: dict[str, int | str], machine: ClassAd) -> bytes:
+        known, names, text = self._last
+        if known is not machine or names != list(own):
+            hidden = set(map(str.lower, own))
+            rest = ClassAd({name: value for name, value in machine.pairs() if name.lower() not in hidden})
+            text = format_long(rest).encode()
+            self._last = machine, list(own), text
+        return text + format_long(ClassAd(own)).encode()
+
+
+_MACHINE_TEXT = _MachineText()
+
+
 class Plan:
     """It looks at no file. `LocalPlan` adds what does."""
 
-    def __init__(self, order: Start, machine: ClassAd, scratch_path: str, settings: MachineSettings) -> None:
+    def __init__(
+        self,
+        order: Start,
+        machine: ClassAd,
+        scratch_path: str,
+        settings: MachineSettings,
+        short_path: str | None = None,
+    ) -> None:
+        """With a `short_path` to the scratch folder, that is the one which the job is told."""
         self._order, self._machine = order, machine
         self.match = match = order.match
         self.settings = settings
-        self.scratch_path = scratch_path
+        self.scratch_path, self._short_path = scratch_path, short_path
         self._machine_has_gpus = bool(machine.get("TotalGPUs"))
-        share = {"Cpus": match.cpus, "Memory": match.memory_mb, "Disk": match.disk_kb}
-        place = {"Name": slot_name(match.machine, match.slot), "CondorScratchDir": self.scratch_path}
-        self.slot = ClassAd({**place, **share, **self._assigned()}, machine)
-        # A job's requests are what it was given, whatever expressions they were.
-        given = {f"Request{name}": amount for name, amount in share.items() if match.slot}
+        share = slot_attributes(match)
+        self._own_of_slot = {**share, "CondorScratchDir": self.scratch_path}
+        self.slot = ClassAd(self._own_of_slot, machine)
+        given = provisioned(match.cpus, match.memory_mb, match.disk_kb, len(match.gpus or ()))
+        if match.slot:
+            # A job's requests are what it was given, whatever expressions they were.
+            given |= {f"Request{name}": share[name] for name in ("Cpus", "Memory", "Disk")}
         self.job = launch.substitute_match(ClassAd.from_stored(order.job | given), self.slot)
         self.owner = str(order.job.get("Owner", ""))
         self.iwd = self.text("Iwd") or "/"
@@ -83,17 +117,7 @@ class Plan:
 
     @cached_property
     def ad_texts(self) -> tuple[bytes, bytes]:
-        return format_long(self.job).encode(), format_long(self.slot).encode()
-
-    def _assigned(self) -> dict[str, int | str]:
-        """What the slot has besides cpus, memory and disk."""
-        match = self.match
-        listed: dict[str, Sequence[object]] = {"GPUs": match.gpus or [], "Ports": match.ports or []}
-        return {
-            **(match.resources or {}),
-            **{name: len(given) for name, given in listed.items()},
-            **{f"Assigned{name}": ",".join(map(str, given)) for name, given in listed.items() if given},
-        }
+        return format_long(self.job).encode(), _MACHINE_TEXT.under(self._own_of_slot, self._machine)
 
     def text(self, name: str) -> str:
         value = self.job.evaluate(name, self.slot)
@@ -129,7 +153,9 @@ class Plan:
     @property
     def _scratch_inside(self) -> str:
         """The scratch folder as the job sees it."""
-        return (self.image and self.text("ContainerTargetDir")) or self.scratch_path
+        if not self.image:
+            return self._short_path or self.scratch_path
+        return self.text("ContainerTargetDir") or (SHORT_INSIDE if self._short_path else self.scratch_path)
 
     @property
     def _cwd_inside(self) -> str:
@@ -140,6 +166,15 @@ class Plan:
         """Under Docker or Podman, the job's processes are the engine's."""
         wants_engine = self.flag("WantDocker") or self.flag("WantContainer")
         return bool(self.image.startswith("docker://") and wants_engine and self._machine.get("HasDocker"))
+
+    @property
+    def wants_chirp(self) -> bool:
+        """All of it, as a parallel job does unasked."""
+        return self.flag("WantIOProxy") if "WantIOProxy" in self.job else bool(self.match.hosts)
+
+    @cached_property
+    def has_chirp_config(self) -> bool:
+        return self.wants_chirp or any(name in self.job and self.flag(name) for name in _PARTS_OF_CHIRP)
 
     @property
     def waits_for_callers(self) -> bool:
@@ -207,6 +242,14 @@ class Plan:
         return 0o022 if umask is None else int(umask) & 0o777
 
     @property
+    def process_limits(self) -> dict[str, int]:
+        """Those that the job asks for, in bytes."""
+        if "StackSize" not in self.job and "CoreSize" not in self.job:
+            return {}
+        asked = {"stack": self.number("StackSize") or None, "core": self.number("CoreSize")}
+        return {name: int(size) for name, size in asked.items() if size is not None and abs(size) < 2**63}
+
+    @property
     def folders_written(self) -> set[str]:
         """Where the job is known to write on this machine."""
         streams = {self.stream_path("Out"), self.stream_path("Err")} - {NO_FILE}
@@ -241,12 +284,15 @@ class Plan:
                 ("TMPDIR", "TMP", "TEMP"), f"{scratch}/{TEMPORARY}" if self.as_in_place else scratch
             ),
             **launch.environment(self.job),
+            # A shell then calls its folder by the same name.
+            **({"PWD": scratch} if self._short_path and self.transfers else {}),
             "BATCH_SYSTEM": "HTCondor",
             "_CONDOR_SCRATCH_DIR": scratch,
             "_CONDOR_JOB_IWD": self._cwd_inside,
             "_CONDOR_JOB_AD": f"{scratch}/{JOB_AD}",
             "_CONDOR_MACHINE_AD": f"{scratch}/{MACHINE_AD}",
             "_CONDOR_SLOT": f"slot1_{self.match.slot}",
+            **({wire.CONFIG_VARIABLE: f"{scratch}/{wire.CONFIG_NAME}"} if self.has_chirp_config else {}),
             "ROOST_MARK_FD": str(MARK_FD),
             **self._share_variables(),
         }

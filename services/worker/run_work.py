@@ -54,12 +54,16 @@ class RunWork:
     def _files(self) -> RunFiles:
         return RunFiles(self._tools, self.plan)
 
-    async def stage(self) -> int:
-        """Returns the size of the inputs."""
+    async def stage(self) -> int | None:
+        """Returns the size of the inputs, or None if the job need not run."""
         plan, space = self.plan, self._tools.scratch_space
+        if "SkipIfDataflow" in self._run.order.job and await self._tools.remote.is_up_to_date(plan):
+            return None
         await self._inherited()
         await space.admit(plan.owner, plan.scratch)
         plan.copies_executable = await self._briefly(starting.make_scratch, plan, space.take_spare())
+        if plan.has_chirp_config and (config := await self._tools.chirp.config(self._run)):
+            await self._briefly(starting.write_chirp_config, plan, config)
         input_bytes = await self._files.bring_inputs() if plan.needs_staging else 0
         await hooks.call(self._tools, self._run, "before_run")
         return input_bytes

@@ -64,12 +64,13 @@ TAKEN_BY = {
         transfer_delayed outputs_failed checkpoint_accepted checkpoint_discarded run_cleared ranks_ended
         dependencies_ended run_entered metrics_reported
     """,
-    "user_log": "user_logs_written",
+    "user_log": "user_logs_written note_added",
     "workflows": """
         workflow_loading graph_extended workflow_loaded workflow_refused workflow_warned submission_failed
         save_point_written nodes_readied nodes_blocked nodes_reset script_asked script_deferred
         node_prepared submission_asked node_jobs_ended node_interrupted node_succeeded node_retried
         node_failed node_stopped workflow_paused workflow_resumed throttles_changed workflow_stopping
+        step_withheld halt_lifted node_put_back
     """,
     "": """
         scheduler_took_over notification_sent signal_asked factor_set usage_reset room_held room_released

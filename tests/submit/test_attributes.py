@@ -1,7 +1,17 @@
+from pathlib import Path
+
 import pytest
 
 from roost.formats.classad import ClassAd, parse
-from roost.formats.submit import Description, argv, canonical_name, environment, file_list, java_options
+from roost.formats.submit import (
+    Description,
+    argv,
+    canonical_name,
+    environment,
+    file_list,
+    java_options,
+    sizes,
+)
 from roost.formats.submit.macros import architecture
 
 RETRIES = "NumJobCompletions > JobMaxRetries || ExitCode =?= 0"
@@ -19,7 +29,8 @@ MACHINE = {
 
 def test_defaults(job, context):
     stored = job().to_stored()
-    del stored["Requirements"]
+    for name in ("Requirements", *sizes.ATTRIBUTES):
+        del stored[name]
     assert stored == {
         "ClusterId": 42,
         "ProcId": 0,
@@ -46,6 +57,24 @@ def test_defaults(job, context):
     }
 
 
+def test_sizes_are_those_of_each_jobs_program_and_inputs(expand, context):
+    folder = Path(context.cwd)
+    (folder / "tree/deep").mkdir(parents=True)
+    for name, size in {"program": 2000, "one": 1, "tree/a": 2**20, "tree/deep/b": 2**20}.items():
+        (folder / name).write_bytes(bytes(size))
+    lines = (
+        "executable = program",
+        "transfer_input_files = $(Item), http://example/x",
+        "queue in (one tree gone)",
+    )
+    assert [[ad[name] for name in sizes.ATTRIBUTES] for ad in expand(*lines).ads()] == [
+        [2, 2, 3, 0],
+        [2, 2, 2050, 2],
+        [2, 2, 2, 0],
+    ]
+    assert {ad["DiskUsage"] for ad in expand("+DiskUsage = 77", *lines).ads()} == {77}
+
+
 @pytest.mark.parametrize(
     ("lines", "expected"),
     [
@@ -62,7 +91,7 @@ def test_defaults(job, context):
             'batch_name = "a b"; kill_sig = 2; hold_kill_sig = usr1',
             {"JobBatchName": "a b", "KillSig": "SIGINT", "HoldKillSig": "SIGUSR1"},
         ),
-        ("PeriodicRelease = true; job_lease_duration = 5", {"PeriodicRelease": True, "JobLeaseDuration": 20}),
+        ("PeriodicRelease = true; job_lease_duration = 5", {"PeriodicRelease": True, "JobLeaseDuration": 5}),
         ("when_to_transfer_output = on_exit_or_evict", {"ShouldTransferFiles": "YES"}),
         ("should_transfer_files = no", {"ShouldTransferFiles": "NO", "WhenToTransferOutput": None}),
         (

@@ -235,3 +235,9 @@ def test_an_executor_runs_calls_with_the_python_of_an_image(pool, image, tmp_pat
         greeting = executor.submit(lambda: Path("/greeting").read_text())
         assert greeting.result(PATIENCE_S) == "from the image\n"
         assert "lacks roost" in executor.submit(__import__, "roost").exception().__notes__[0]
+
+
+def test_a_mount_under_scratch_is_writable_and_does_not_come_back(pool, submit):
+    lines = "mount_under_scratch = /data", "remote_initialdir = /data", "should_transfer_files = YES"
+    assert pool.finish(submit("echo kept >/data/x && cat x", *lines))[0].succeeded
+    assert (read("out"), read("x")) == ("kept\n", None)
