@@ -6,7 +6,7 @@ from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.formats.lazy_dataclasses import replace
 from roost.protocol.apps import App, Instance
-from roost.protocol.commands import Explanation
+from roost.protocol.diagnosis import Explanation
 
 ExplainJob = Callable[[str], Awaitable[Explanation]]
 

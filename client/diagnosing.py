@@ -8,9 +8,8 @@ from roost.client import answers, hold_advice, job_output, usage, words
 from roost.client.views import AsyncViews
 from roost.events.errors import NotNowError, RefusedError
 from roost.formats.lazy_dataclasses import replace
-from roost.protocol.commands import Explanation
 from roost.protocol.connection import Connection
-from roost.protocol.diagnosis import TAIL_BYTES, AlikeFailures, Failure, GroupFailures, RunId
+from roost.protocol.diagnosis import TAIL_BYTES, AlikeFailures, Explanation, Failure, GroupFailures, RunId
 from roost.protocol.rows import Job
 from roost.protocol.selection import JobRange, Selection
 

@@ -8,9 +8,9 @@ from roost.client.answers import Source
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.formats.lazy_dataclasses import replace
-from roost.protocol import commands, steering, waiting
-from roost.protocol.commands import Explanation, FunnelStep
+from roost.protocol import steering, waiting
 from roost.protocol.connection import Connection
+from roost.protocol.diagnosis import Explanation, FunnelStep, Why
 from roost.protocol.rows import Node
 from roost.protocol.selection import JobRange
 
@@ -71,7 +71,7 @@ async def ask_service(source: Source, workflow: int, name: str | None) -> steeri
 
 
 async def _job(source: Connection, views: AsyncViews, named: JobRange) -> Explanation:
-    if answer := json.loads(await source.ask(commands.Why(named))):
+    if answer := json.loads(await source.ask(Why(named))):
         return Explanation(**answer | {"funnel": [FunnelStep(**step) for step in answer["funnel"]]})
     for ended in await views.history(named, limit=1):
         if ended.status == "removed":

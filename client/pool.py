@@ -14,7 +14,7 @@ from roost.client.listings import Rows
 from roost.client.sharing import AsyncSharing, Sharing
 from roost.events.errors import NotNowError, RefusedError, WaitTimeoutError
 from roost.protocol import commands, queries, waiting
-from roost.protocol.commands import Action, ActionResult, Explanation, Progress, ServiceInfo
+from roost.protocol.commands import Action, ActionResult, Progress, ServiceInfo
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.selection import NO_JOBS, JobIds, JobRange, Selection
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from roost.client.workflows import AsyncDagClient, DagClient
     from roost.formats.classad import Expr, Value
     from roost.formats.submit import Description
-    from roost.protocol.diagnosis import CurrentUse, UsageSample
+    from roost.protocol.diagnosis import CurrentUse, Explanation, UsageSample
     from roost.protocol.executors import Call, ExecutorInfo
 
 PROGRESS_EVERY_S = 0.25
@@ -293,7 +293,7 @@ class AsyncClient(AsyncSharing):
             if time.monotonic() >= deadline:
                 raise WaitTimeoutError(f"{progress.remaining} job(s) had not ended after {timeout_s:g} s")
 
-    async def why(self, job: str | int) -> Explanation:
+    async def why(self, job: str | int) -> "Explanation":
         """Why a job, a workflow, a node (`"12:name"`), an app or an instance (`"web:3"`) is as it is.
 
         For a cluster, its first job in the queue or else one that failed, and all its failures by cause.

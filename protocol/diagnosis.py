@@ -1,9 +1,9 @@
-"""What clients ask to learn why jobs failed and what runs use, and the answers."""
+"""What clients ask to learn why jobs wait or failed and what runs use, and the answers."""
 
-from roost.formats.lazy_dataclasses import dataclass
+from roost.formats.lazy_dataclasses import dataclass, field
 from roost.protocol.calls import MachineRequest, Request
 from roost.protocol.queries import Query
-from roost.protocol.selection import Selection
+from roost.protocol.selection import JobRange, Selection
 
 TAIL_BYTES = 4096
 MAX_RUNS_READ = 500
@@ -122,3 +122,53 @@ class Failure:
     examples: list[str]
     is_compared: bool
     """False for the rest of a large group, whose stderr was not read."""
+
+
+@dataclass(frozen=True)
+class Why(Request):
+    """Explain the first of these jobs that is in the queue. The answer is `Explanation`, or null."""
+
+    subject = "roost.scheduler.why"
+    jobs: JobRange
+
+
+@dataclass(frozen=True)
+class FunnelStep:
+    """One test in the matcher's order, and how many of the machines that reached it were turned away."""
+
+    test: str
+    turned_away: int
+    left: int
+    lasting: bool
+    """Whether those machines can never run the job, as against not now."""
+    full: bool = False
+    """Whether what it needs is only in use."""
+
+    @property
+    def verdict(self) -> str:
+        return "can never fit" if self.lasting else "full now" if self.full else "not now"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    job: str
+    status: str
+    reason: str
+    machines: dict[str, str] = field(default_factory=dict)
+    """For an idle job, why each machine does not run it."""
+    can_run: bool | None = None
+    """For an idle job, whether any known machine ever could."""
+    funnel: list[FunnelStep] = field(default_factory=list)
+    holders: list[str] = field(default_factory=list)
+    """The jobs that hold what it needs, and what each holds."""
+    suggestion: str | None = None
+    """The smallest change that would let it run. For a held job, it ends in the commands that release it."""
+    stderr: str | None = None
+    """The end of it, safe to print, if the job's last run did not succeed and the caller may read it."""
+    stderr_from: str | None = None
+    """The run of which the pool kept that, or else the file that it was read from."""
+    use: CurrentUse | None = None
+    samples: list[UsageSample] = field(default_factory=list)
+    """Of its last run."""
+    failures: list[Failure] = field(default_factory=list)
+    """For a cluster or a workflow, its failed jobs by cause."""

@@ -43,8 +43,8 @@ if TYPE_CHECKING:
     )
     from roost.formats.errors import FormatError
     from roost.protocol.apps import App, AppChange, AppVersion, Endpoint, Instance
-    from roost.protocol.commands import ActionResult, Explanation, FunnelStep, Progress, ServiceInfo
-    from roost.protocol.diagnosis import CurrentUse, Failure, UsageSample
+    from roost.protocol.commands import ActionResult, Progress, ServiceInfo
+    from roost.protocol.diagnosis import CurrentUse, Explanation, Failure, FunnelStep, UsageSample
     from roost.protocol.executors import Call, ExecutorInfo
     from roost.protocol.rows import (
         Edges,
@@ -90,8 +90,8 @@ _MODULES = {
         "check_dag",
     ),
     "protocol.apps": ("App", "AppChange", "AppVersion", "Endpoint", "Instance"),
-    "protocol.commands": ("ActionResult", "Explanation", "FunnelStep", "Progress", "ServiceInfo"),
-    "protocol.diagnosis": ("CurrentUse", "Failure", "UsageSample"),
+    "protocol.commands": ("ActionResult", "Progress", "ServiceInfo"),
+    "protocol.diagnosis": ("CurrentUse", "Explanation", "Failure", "FunnelStep", "UsageSample"),
     "events.errors": ("NoPoolError", "OutcomeUnknownError", "RefusedError", "RoostError", "WaitTimeoutError"),
     "protocol.rows": (
         "Edges",

@@ -8,8 +8,7 @@ from roost.cli.terminal import output, usage, words
 from roost.cli.terminal.output import Styled, Table, Text
 from roost.client.pool import Client
 from roost.events.errors import RoostError
-from roost.protocol.commands import Explanation, FunnelStep
-from roost.protocol.diagnosis import Failure
+from roost.protocol.diagnosis import Explanation, Failure, FunnelStep
 from roost.protocol.selection import JobRange
 
 MAX_NAMED = 3

@@ -11,7 +11,7 @@ from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.formats.lazy_dataclasses import field_types, replace
 from roost.protocol import executors
-from roost.protocol.commands import Explanation
+from roost.protocol.diagnosis import Explanation
 from roost.protocol.executors import Call, ExecutorInfo
 
 MAX_CAUSES = 5

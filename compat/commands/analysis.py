@@ -12,7 +12,7 @@ from roost.compat.commands.terminal import one_line
 from roost.events.errors import RoostError
 from roost.events.facts import STATUS_CODES
 from roost.formats.classad import ClassAd, Expr, Style, parse, unparse
-from roost.protocol.commands import Explanation
+from roost.protocol.diagnosis import Explanation
 
 _UNITS = {"requestdisk": " (kb)", "requestmemory": " (mb)"}
 _QUALIFIERS = ("summary", "reverse")

@@ -15,7 +15,7 @@ from roost.events.errors import RefusedError
 from roost.events.retrying import wait_while
 from roost.protocol import commands, orders, sharing
 from roost.protocol.calls import PAGE_BYTES, Caller, Request, encode
-from roost.protocol.diagnosis import ListCurrentUse
+from roost.protocol.diagnosis import ListCurrentUse, Why
 from roost.protocol.object_names import environment_name
 from roost.protocol.orders import Heartbeat, Order
 from roost.protocol.privacy import censor_reasons
@@ -73,7 +73,7 @@ class Scheduler(Decider[State, Core]):
             self.answer(kind, self._command)
         self.answer(commands.StoreEnvironment, self._store_environment)
         self.answer(commands.Wait, self._wait)
-        self.answer(commands.Why, self._why)
+        self.answer(Why, self._why)
         self.answer(sharing.ListReasons, self._reasons)
         self.answer(ListCurrentUse, self._current_use)
         self.answer(sharing.ListAccounts, self._accounts)
@@ -204,7 +204,7 @@ class Scheduler(Decider[State, Core]):
         )
         return await self._with_sequence(vars(waiting.progress(pool, request)))
 
-    async def _why(self, request: commands.Why, caller: Caller) -> bytes:
+    async def _why(self, request: Why, caller: Caller) -> bytes:
         found = explaining.explain(self.core.world, request.jobs, self.now())
         owner = found and self.core.pool.clusters[int(found.job.partition(".")[0])].owner
         is_own = caller.is_administrator or caller.user == owner

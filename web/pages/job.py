@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from roost.events.errors import RoostError
-from roost.protocol.commands import Explanation
+from roost.protocol.diagnosis import Explanation
 from roost.protocol.selection import JobRange
 from roost.web import output
 from roost.web.look import ROWS_A_PAGE, Look, Row

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from roost.events.facts import JobStatus
-from roost.protocol.commands import Explanation, FunnelStep
+from roost.protocol.diagnosis import Explanation, FunnelStep
 from roost.protocol.selection import JobRange
 from roost.protocol.sharing import ShortReason
 from roost.services.model.cluster import Cluster
