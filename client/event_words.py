@@ -24,6 +24,8 @@ def _brief(event: LoggedEvent) -> dict[str, object]:
             return data | {"nodes": len(data["nodes"]), "edges": len(data["edges"])}
         case "jobs_described":
             return data | {"params": ",".join(data.get("params", ())) or None}
+        case "note_added":
+            return data | {"note": data["text"]}
         case "workflow_loaded":
             return data | {"settings": None, "digests": None}
         case "machine_joined":

@@ -12,7 +12,10 @@ from roost.protocol.rows import Run
 if TYPE_CHECKING:
     from roost.client.views import Views
 
-_SAME_IN_EVERY_RUN = {"clusterid", "procid", "owner", "user", "globaljobid", "qdate"}
+_SAME_IN_EVERY_RUN = {
+    *("clusterid", "procid", "owner", "user", "globaljobid", "qdate"),
+    *("totalsubmitprocs", "initialwaitduration", "condorversion"),
+}
 _OF_THE_RUN = KEPT_BY_POOL - _SAME_IN_EVERY_RUN | {"servertime", "epochwritedate", "runinstanceid"}
 
 

@@ -39,15 +39,16 @@ _OTHERS = """
     WantSandboxImage ParallelShutdownPolicy InheritedVariables RerunOf ImageSize DiskUsage
     ExecutableSize_RAW InitialWaitDuration JobFinishedHookDone NumInputTransferStarts NumOutputTransferStarts
     NumVacatesPreExecution NumVacatesByReasonPreExecution TransferInStarted TransferInFinished
-    TransferOutStarted TransferOutFinished MachineAttrCpus0 MachineAttrSlotWeight0 WantRemoteIO
-    WantRemoteUpdates WantDelayedUpdates WantIOProxy
+    TransferOutStarted TransferOutFinished MachineAttrCpus0 MachineAttrSlotWeight0
+    WantRemoteUpdates WantDelayedUpdates WantIOProxy StageOutFinish
 """
 
 # HTCondor's daemons set these and Roost does not, so a policy that names one would never fire.
 _NEVER_SET = """
     NumJobReconnects ScratchDirFileCount ExitReason JobCoreDumped TransferQueued LastRejMatchTime
     LastRejMatchReason BlockReadKbytes BlockWriteKbytes IOWait NumPids TransferInputStats TransferOutputStats
-    FirstJobMatchDate NumJobCoolDowns JobDisconnectedDate StdoutMtime StderrMtime
+    FirstJobMatchDate NumJobCoolDowns JobDisconnectedDate StdoutMtime StderrMtime CondorPlatform
+    OtherJobRemoveRequirements SuccessCheckpointExitBySignal SuccessCheckpointExitSignal
 """
 _STAND_INS = {
     "OsUser": "Owner",

@@ -8,6 +8,7 @@ import pytest
 
 from roost.compat.slots import slot_ads
 from roost.formats.submit.attributes import NEVER_SET, WELL_KNOWN
+from roost.formats.submit.commands import COMMANDS
 from roost.protocol.attributes import KEPT_BY_POOL
 from tests.pools import until
 
@@ -41,7 +42,9 @@ def test_each_name_in_the_manual_is_listed_once(kind, heading):
 def test_jobs_have_what_it_says():
     assert set(listed("Jobs: kept")) == KEPT_BY_POOL
     assert KEPT_BY_POOL - NEVER_SET.keys() == KEPT_BY_POOL <= WELL_KNOWN.keys()
-    assert among(KEPT_BY_POOL, "Jobs: no meaning") == set()
+    # So a policy that names one which has no meaning gets a warning.
+    of_commands = {command.attribute.lower() for command in COMMANDS.values() if command.attribute}
+    assert among(WELL_KNOWN.keys() - NEVER_SET.keys() - of_commands, "Jobs: no meaning") == set()
     assert {name for name in listed("Jobs: set in") if name.isalnum()} <= WELL_KNOWN.keys() - NEVER_SET.keys()
 
 
