@@ -98,13 +98,10 @@ def test_a_lost_run_ends_when_it_was_last_known_alive(pool):
 
 
 def test_the_files_of_a_run_that_was_lost_with_its_keeper_are_kept(pool):
-    # The keeper holds the news of a start back for a moment, and must live to tell it.
-    started = f"until grep -q ^001 {os.getcwd()}/job.log; do sleep 0.05; done"
+    # The keeper holds the news of a start back for a moment, so this one dies before it has told.
     killing = f"mkdir {os.getcwd()}/once && kill -9 $PPID && sleep 600"
-    script("job.sh", f"echo half >result; echo said; {started}; {killing}")
-    cluster = pool.submit(
-        "executable = job.sh\noutput = out\nlog = job.log\nshould_transfer_files = YES\nqueue"
-    )
+    script("job.sh", f"echo half >result; echo said; {killing}")
+    cluster = pool.submit("executable = job.sh\noutput = out\nshould_transfer_files = YES\nqueue")
     pool.finish(cluster)
     [kept] = until(lambda: list(pool.client.left_behind(cluster)))
     pool.client.fetch(cluster, to="lost")

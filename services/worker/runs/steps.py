@@ -394,7 +394,9 @@ def _what_to_keep(run: Run, closed: ev.RunClosed | None) -> Keeping | None:
         return "left behind"
     # A run that was lost with its keeper is reported at once, before anything has looked at its files.
     is_unseen = not run.sent and run.record.count(ev.RunLost, ev.RunFailed) and not run.record.has_outbox
-    return "unsent" if is_unseen and run.record.count(ev.RunStarted) and run.plan.transfers else None
+    # Its program may have started, and the keeper have died before it said so.
+    may_have_run = run.record.count(ev.RunStaged, ev.RunStarted)
+    return "unsent" if is_unseen and may_have_run and run.plan.transfers else None
 
 
 def _clean_up(run: Run, kept: Sent | None) -> None:
