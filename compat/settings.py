@@ -4,8 +4,9 @@ import json
 import os
 from contextlib import suppress
 
-from roost.compat.config import Setting
 from roost.protocol.home import Home
+
+Setting = str | int | bool
 
 # Clients pass on only the settings that they find here, so it also has those that a workflow warns of.
 DAGMAN: dict[str, Setting] = {

@@ -6,19 +6,17 @@ one of the attributes. Both add up runs and make attributes here.
 
 from typing import NamedTuple
 
-from roost.events.facts import BY_POLICY, BY_POOL, date
+from roost.events.actors import BY_POLICY, BY_POOL
 from roost.formats import holds
 from roost.formats.classad import Stored
 
 # HTCondor's codes for why a run was vacated, besides those of holds.
-_POLICY_VACATE, _USER_VACATE, _REQUEUED, _LOST, _MACHINE_VACATE, _PREEMPTED = (
-    1000,
-    1004,
-    1005,
-    1008,
-    1011,
-    1019,
-)
+_POLICY_VACATE = 1000
+_USER_VACATE = 1004
+_REQUEUED = 1005
+_LOST = 1008
+_MACHINE_VACATE = 1011
+_PREEMPTED = 1019
 _LABELS = {
     holds.USER_REQUEST: "UserRequest",
     holds.JOB_POLICY: "JobPolicy",
@@ -162,6 +160,10 @@ def provisioned(cpus: int, memory_mb: int, disk_kb: int, gpus: int) -> dict[str,
         "DiskProvisioned": disk_kb,
         "GPUsProvisioned": gpus,
     }
+
+
+def date(time: float | None) -> int | None:
+    return None if time is None else int(time)
 
 
 def _added(totals: Totals, run: RunFacts) -> Totals:

@@ -4,19 +4,13 @@ The scheduler folds these facts in Python and the projections in SQL. Both turn 
 so a policy expression and `condor_q` see the same ad.
 """
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from roost.events.details import Details, date
 from roost.formats.classad import Stored
 from roost.formats.version import version
 
-if TYPE_CHECKING:
-    from roost.events.details import Details
-
 JobStatus = Literal["idle", "running", "suspended", "held", "completed", "removed"]
-
-# In an event's `by`, where no user asked for it.
-BY_POOL = "pool"
-BY_POLICY = "policy"
 
 STATUS_CODES: dict[str, int] = {
     "idle": 1,
@@ -81,7 +75,7 @@ class JobFacts(NamedTuple):
     peak_memory_kb: int = 0
     peak_disk_kb: int = 0
     # All but this are columns of `jobs`. A job has them from its first run or hold.
-    details: "Details | None" = None
+    details: Details | None = None
 
 
 COLUMNS: tuple[str, ...] = JobFacts._fields[:-1]
@@ -170,7 +164,3 @@ def pool_attributes(
     if facts.details:
         attributes |= facts.details.attributes(facts.status == "held")
     return {name: value for name, value in attributes.items() if value is not None}
-
-
-def date(time: float | None) -> int | None:
-    return None if time is None else int(time)

@@ -3,14 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from roost.compat.dags.exceptions import IncompatibleGrouper, OneToOneEdgeNeedsSameNumberOfVars
 
-if TYPE_CHECKING:
-    from roost.compat.dags.nodes import BaseNode
-
 _ALL = slice(None)
+
+
+class Layer(Protocol):
+    name: str
+
+    def __len__(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ Link = tuple[End, End]
 
 class BaseEdge(ABC):
     @abstractmethod
-    def get_edges(self, parent: "BaseNode", child: "BaseNode", join_factory: JoinFactory) -> Iterable[Link]:
+    def get_edges(self, parent: Layer, child: Layer, join_factory: JoinFactory) -> Iterable[Link]:
         """Pairs of parents and children, each by their indices in the layer, or a join node."""
 
     def __repr__(self) -> str:
@@ -46,14 +49,14 @@ class BaseEdge(ABC):
 class ManyToMany(BaseEdge):
     """Each child waits for every parent."""
 
-    def get_edges(self, parent: "BaseNode", child: "BaseNode", join_factory: JoinFactory) -> Iterator[Link]:
+    def get_edges(self, parent: Layer, child: Layer, join_factory: JoinFactory) -> Iterator[Link]:
         return _all_to_all(range(len(parent)), range(len(child)), join_factory)
 
 
 class OneToOne(BaseEdge):
     """Each child waits for the parent of the same index."""
 
-    def get_edges(self, parent: "BaseNode", child: "BaseNode", join_factory: JoinFactory) -> Iterator[Link]:
+    def get_edges(self, parent: Layer, child: Layer, join_factory: JoinFactory) -> Iterator[Link]:
         if len(parent) != len(child):
             raise OneToOneEdgeNeedsSameNumberOfVars(
                 f"{parent.name} has {len(parent)} nodes, but {child.name} has {len(child)}"
@@ -68,7 +71,7 @@ class Grouper(BaseEdge):
         self.parent_chunk_size = parent_chunk_size
         self.child_chunk_size = child_chunk_size
 
-    def get_edges(self, parent: "BaseNode", child: "BaseNode", join_factory: JoinFactory) -> Iterator[Link]:
+    def get_edges(self, parent: Layer, child: Layer, join_factory: JoinFactory) -> Iterator[Link]:
         above, below = _chunks(parent, self.parent_chunk_size), _chunks(child, self.child_chunk_size)
         if len(above) != len(below):
             raise IncompatibleGrouper(
@@ -85,7 +88,7 @@ class Slicer(BaseEdge):
         self.parent_slice = parent_slice
         self.child_slice = child_slice
 
-    def get_edges(self, parent: "BaseNode", child: "BaseNode", join_factory: JoinFactory) -> Iterator[Link]:
+    def get_edges(self, parent: Layer, child: Layer, join_factory: JoinFactory) -> Iterator[Link]:
         pairs = zip(range(len(parent))[self.parent_slice], range(len(child))[self.child_slice], strict=False)
         return (((above,), (below,)) for above, below in pairs)
 
@@ -99,7 +102,7 @@ def _all_to_all(parents: Sequence[int], children: Sequence[int], join_factory: J
         yield join, tuple(children)
 
 
-def _chunks(layer: "BaseNode", size: int) -> list[range]:
+def _chunks(layer: Layer, size: int) -> list[range]:
     if size < 1 or len(layer) % size:
         raise IncompatibleGrouper(f"the {len(layer)} nodes of {layer.name} do not make chunks of {size}")
     return [range(first, first + size) for first in range(0, len(layer), size)]

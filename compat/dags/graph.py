@@ -1,17 +1,25 @@
 """`DAG`: the layers, the edges between them, and the settings of the whole."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
-from roost.compat.dags.edges import BaseEdge, ManyToMany
-from roost.compat.dags.exceptions import DAGsException, DuplicateNodeName, UnrecognizedWalkOrder
-from roost.compat.dags.nodes import BaseNode, FilePath, FinalNode, NodeLayer, Nodes, SubDAG, WalkOrder
+from roost.compat.dags.exceptions import DuplicateNodeName, UnrecognizedWalkOrder
+from roost.compat.dags.nodes import (
+    BaseNode,
+    Edges,
+    FilePath,
+    FinalNode,
+    Neighbours,
+    NodeLayer,
+    Nodes,
+    SubDAG,
+    WalkOrder,
+)
 
 _Node = TypeVar("_Node", bound=BaseNode)
-_Neighbours = dict[BaseNode, dict[BaseNode, BaseEdge]]
 
 
 @dataclass
@@ -29,24 +37,6 @@ class NodeStatusFile:
     always_update: bool = False
 
 
-class _Edges:
-    def __init__(self) -> None:
-        self.below: _Neighbours = defaultdict(dict)
-        self.above: _Neighbours = defaultdict(dict)
-
-    def add(self, parent: BaseNode, child: BaseNode, edge: BaseEdge | None) -> None:
-        for node in (parent, child):
-            if isinstance(node, FinalNode):
-                raise DAGsException(f"the final node {node.name} can have no parents and no children")
-        if parent._dag is not child._dag:
-            raise DAGsException(f"{parent.name} and {child.name} are in different DAGs")
-        self.below[parent][child] = self.above[child][parent] = ManyToMany() if edge is None else edge
-
-    def remove(self, parent: BaseNode, child: BaseNode) -> None:
-        self.below[parent].pop(child, None)
-        self.above[child].pop(parent, None)
-
-
 class DAG:
     def __init__(
         self,
@@ -59,7 +49,7 @@ class DAG:
     ) -> None:
         # Other packages subclass this one, so it keeps to the private names that HTCondor's has.
         self._nodes: dict[str, BaseNode] = {}
-        self._edges = _Edges()
+        self._edges = Edges()
         self._final_node: FinalNode | None = None
         self.dagman_config = dict(dagman_config or {})
         self.dagman_job_attrs = dict(dagman_job_attributes or {})
@@ -147,7 +137,7 @@ def _require_free_name(dag: DAG, node: BaseNode) -> None:
         raise DuplicateNodeName(f"the DAG already has a node named {node.name}")
 
 
-def _walk(first: Iterable[BaseNode], neighbours: _Neighbours, order: WalkOrder) -> Iterator[BaseNode]:
+def _walk(first: Iterable[BaseNode], neighbours: Neighbours, order: WalkOrder) -> Iterator[BaseNode]:
     if order not in list(WalkOrder):
         raise UnrecognizedWalkOrder(f"{order!r} is not a WalkOrder")
     pending, seen = deque(first), set()

@@ -1,19 +1,18 @@
 """Layers, sub-DAGs and the final node, and sets of them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import total_ordering
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from roost.compat.bindings.submit import Submit
-from roost.compat.dags.edges import BaseEdge
-
-if TYPE_CHECKING:
-    from roost.compat.dags.graph import DAG
+from roost.compat.dags.edges import BaseEdge, ManyToMany
+from roost.compat.dags.exceptions import DAGsException
 
 FilePath = str | os.PathLike[str]
 Flags = bool | Mapping[int, bool]
@@ -54,7 +53,7 @@ class BaseNode:
 
     def __init__(
         self,
-        dag: "DAG",
+        dag: "Graph",
         *,
         name: str,
         dir: FilePath | None = None,
@@ -154,7 +153,7 @@ class NodeLayer(BaseNode):
 
     def __init__(
         self,
-        dag: "DAG",
+        dag: "Graph",
         *,
         submit_description: Submit | Path | None = None,
         vars: Iterable[Mapping[str, object]] | None = None,
@@ -169,13 +168,13 @@ class NodeLayer(BaseNode):
 
 
 class SubDAG(BaseNode):
-    def __init__(self, dag: "DAG", *, dag_file: FilePath, **kwargs: Any) -> None:
+    def __init__(self, dag: "Graph", *, dag_file: FilePath, **kwargs: Any) -> None:
         self.dag_file = dag_file
         super().__init__(dag, **kwargs)
 
 
 class FinalNode(BaseNode):
-    def __init__(self, dag: "DAG", submit_description: Submit | Path | None = None, **kwargs: Any) -> None:
+    def __init__(self, dag: "Graph", submit_description: Submit | Path | None = None, **kwargs: Any) -> None:
         self.submit_description = submit_description
         super().__init__(dag, **kwargs)
 
@@ -202,7 +201,7 @@ class Nodes:
         return f"Nodes({', '.join(map(repr, sorted(self)))})"
 
     @property
-    def _dag(self) -> "DAG":
+    def _dag(self) -> "Graph":
         if not self._nodes:
             raise ValueError("no node is selected, so there is nothing to attach to")
         return next(iter(self))._dag
@@ -244,6 +243,38 @@ class Nodes:
 
     def walk_descendants(self, order: WalkOrder = WalkOrder.DEPTH_FIRST) -> Iterator[BaseNode]:
         return chain.from_iterable(node.walk_descendants(order) for node in self)
+
+
+Neighbours = dict[BaseNode, dict[BaseNode, BaseEdge]]
+
+
+class Edges:
+    def __init__(self) -> None:
+        self.below: Neighbours = defaultdict(dict)
+        self.above: Neighbours = defaultdict(dict)
+
+    def add(self, parent: BaseNode, child: BaseNode, edge: BaseEdge | None) -> None:
+        for node in (parent, child):
+            if isinstance(node, FinalNode):
+                raise DAGsException(f"the final node {node.name} can have no parents and no children")
+        if parent._dag is not child._dag:
+            raise DAGsException(f"{parent.name} and {child.name} are in different DAGs")
+        self.below[parent][child] = self.above[child][parent] = ManyToMany() if edge is None else edge
+
+    def remove(self, parent: BaseNode, child: BaseNode) -> None:
+        self.below[parent].pop(child, None)
+        self.above[child].pop(parent, None)
+
+
+class Graph(Protocol):
+    """What nodes need of their `DAG`."""
+
+    _edges: Edges
+
+    def layer(self, **kwargs: Any) -> NodeLayer: ...
+    def subdag(self, **kwargs: Any) -> SubDAG: ...
+    def walk_ancestors(self, node: BaseNode, order: WalkOrder) -> Iterator[BaseNode]: ...
+    def walk_descendants(self, node: BaseNode, order: WalkOrder) -> Iterator[BaseNode]: ...
 
 
 def _flattened(nodes: Iterable[Any]) -> Iterator[BaseNode]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from roost.events import models as ev
+from roost.events.actors import BY_POOL
 from roost.events.commits import Batch
-from roost.events.facts import BY_POOL
 from roost.protocol.calls import Caller
 from roost.services.cloud import steering
 from roost.services.cloud.driver_results import CloudError

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.actors import BY_POOL
 from roost.services.cloud.driver_results import Blame, CloudError, Found, Price
 from roost.services.cloud.planning import Wish
 from roost.services.model.fleet import Cloud, Scope, Vm

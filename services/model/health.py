@@ -7,7 +7,7 @@ the machine has not succeeded at such work since. So a bad job, which succeeds n
 from dataclasses import dataclass, field
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.actors import BY_POOL
 from roost.services.model.job_families import MAX_STRIKES_KEPT, Family, Strike, TrackRecord, family_of
 from roost.services.model.pool import Pool
 from roost.services.model.run import Job, Run

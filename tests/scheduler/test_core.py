@@ -31,7 +31,9 @@ def test_nothing_is_overcommitted_why_agrees_with_the_matcher_and_sql_agrees_wit
     queue = simulation.views().queue()
     assert [(job.cluster, job.proc) for job in queue] == sorted(expected)
     for job in queue:
-        for name, value in expected[job.cluster, job.proc]._asdict().items():
+        facts = expected[job.cluster, job.proc]._asdict()
+        del facts["details"]  # They are no column, and tests/lifecycle compares them.
+        for name, value in facts.items():
             found = getattr(job, name)
             assert (found.timestamp() if hasattr(found, "timestamp") else found) == value, (job.id, name)
 

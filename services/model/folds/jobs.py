@@ -1,7 +1,8 @@
 """Jobs are submitted, change their status, and leave the queue."""
 
 from roost.events import models as ev
-from roost.events.facts import BY_POLICY, BY_POOL, JobFacts
+from roost.events.actors import BY_POLICY, BY_POOL
+from roost.events.facts import JobFacts
 from roost.events.lifecycle import JOB
 from roost.protocol.selection import JobRange
 from roost.services.model.cluster import Cluster, Manager, Part, Record

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.actors import BY_POOL
 from roost.formats.classad import ClassAd, parse
 from roost.services.model.health import FEW_MACHINES, name_jobs
 from roost.services.model.job_families import family_of

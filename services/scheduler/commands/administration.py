@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from roost.events import models as ev
+from roost.events.actors import BY_POOL
 from roost.events.errors import RefusedError
-from roost.events.facts import BY_POOL
 from roost.protocol import sharing
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.services.model.matching import admission

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
+from roost.events.actors import BY_POOL
 from roost.events.commits import encode_event
 from roost.events.errors import RefusedError
-from roost.events.facts import BY_POOL
 from roost.formats import holds
 from roost.formats.classad import Stored
 from roost.formats.submit.attributes import RERUN_OF_ATTRIBUTE

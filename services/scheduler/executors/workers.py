@@ -7,8 +7,8 @@ import signal
 from collections.abc import Iterator
 
 from roost.events import models as ev
+from roost.events.actors import BY_POLICY, BY_POOL
 from roost.events.errors import RefusedError
-from roost.events.facts import BY_POLICY, BY_POOL
 from roost.formats.classad import ClassAd, Stored
 from roost.protocol import commands, executors, object_names
 from roost.protocol.commands import MAX_REASON_CHARS

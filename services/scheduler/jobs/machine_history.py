@@ -8,7 +8,7 @@ import contextlib
 import re
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.actors import BY_POOL
 from roost.formats.classad import ClassAd, Stored, to_stored
 from roost.formats.errors import FormatError
 from roost.formats.submit import launch

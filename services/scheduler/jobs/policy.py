@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from roost.events import models as ev
-from roost.events.facts import BY_POLICY, JobFacts
+from roost.events.actors import BY_POLICY
+from roost.events.facts import JobFacts
 from roost.formats import cron, holds
 from roost.formats.classad import ClassAd, forecast, unparse
 from roost.formats.errors import FormatError

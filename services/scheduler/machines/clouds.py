@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.actors import BY_POOL
 from roost.protocol.orders import VM_ATTRIBUTE, Heartbeat
 from roost.services.model.fleet import Cloud, Limit, Vm
 from roost.services.model.matching import admission, fit, placement

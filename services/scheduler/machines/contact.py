@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.actors import BY_POOL
 from roost.protocol.orders import QUICKEST_HEARTBEAT_S, Contact, Forwarded, Heartbeat, Start
 from roost.services.model.pool import Pool
 from roost.services.model.run import Machine, Run

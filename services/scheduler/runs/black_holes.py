@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL, how_it_ended
+from roost.events.actors import BY_POOL
+from roost.events.facts import how_it_ended
 from roost.formats import cron, holds
 from roost.formats.classad import Stored
 from roost.services.model.health import Health, Quarantine, name_jobs

@@ -1,7 +1,7 @@
 """What the closing of a run records: how long it lasted, and whether its job is to back off."""
 
 from roost.events import models as ev
-from roost.events.facts import BY_POLICY
+from roost.events.actors import BY_POLICY
 from roost.formats import cron
 from roost.services.model.pool import Pool
 from roost.services.model.run import Run

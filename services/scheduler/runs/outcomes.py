@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
-from roost.events.facts import BY_POLICY, BY_POOL
+from roost.events.actors import BY_POLICY, BY_POOL
 from roost.events.lifecycle import ACTIVE
 from roost.formats import holds
 from roost.formats.classad import Stored

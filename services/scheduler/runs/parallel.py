@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from roost.events import models as ev
-from roost.events.facts import BY_POOL
+from roost.events.actors import BY_POOL
 from roost.events.lifecycle import UNFINISHED
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import spans

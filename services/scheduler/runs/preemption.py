@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.actors import BY_POOL
 from roost.events.errors import RefusedError
-from roost.events.facts import BY_POOL
 from roost.formats.classad import ClassAd
 from roost.services.model.matching import admission, fair_share, fit, placement
 from roost.services.model.matching.admission import Applicant, Demand
