@@ -117,10 +117,16 @@ async def test_one_users_queries_leave_room_for_anothers(head, alice, bob):
 
 
 def test_another_unix_user_cannot_use_the_heads_folder(head):
-    program = (
-        "import sys, roost.cli.main, roost.cli.jobs.views; from roost.services.platform import switch_user;"
-        "switch_user.become(2, 2, []); sys.argv = ['roost', 'q']; roost.cli.main.main()"
-    )
+    # Python's own folder may be closed to that user, so a first command loads what is needed.
+    program = """if True:
+        import contextlib, sys, roost.cli.main
+        from roost.services.platform import switch_user
+        sys.argv = ["roost", "q"]
+        with contextlib.suppress(SystemExit):
+            roost.cli.main.main()
+        switch_user.become(2, 2, [])
+        roost.cli.main.main()
+    """
     variables = {"ROOST_HOME": str(head.home.path)}
     done = subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True, text=True)
     assert done.returncode == 1 and f"Permission denied: '{head.home.path}" in done.stderr
