@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from roost.formats.classad import ClassAd
+from roost.formats.submit.attributes import RERUN_OF_ATTRIBUTE
 from roost.formats.submit.paths import arrival_name, is_url, local_path
 from roost.formats.submit.values import file_list, remaps
 
@@ -20,7 +21,8 @@ def files_of(job: ClassAd) -> Files | None:
     def text(name: str) -> str:
         return value if isinstance(value := job.evaluate(name), str) else ""
 
-    if job.evaluate("SkipIfDataflow") is not True or job.evaluate("NumJobStarts") != 0:
+    has_run = job.evaluate("NumJobStarts") != 0 or job.get("DAGManNodeRetry") or RERUN_OF_ATTRIBUTE in job
+    if job.evaluate("SkipIfDataflow") is not True or has_run:
         return None
     named = [text("Cmd"), text("In"), *file_list(text("TransferInput")), *file_list(text("JarFiles"))]
     if not text("Cmd").startswith("/") and text("Cmd") in map(os.path.basename, named[1:]):

@@ -122,3 +122,10 @@ def test_why_says_that_a_job_did_not_run(pool):
         "It did not run, as noop_job was true",
         "It did not run, as its outputs were newer than its inputs",
     ]
+
+
+def test_a_rerun_is_not_skipped_for_what_the_failed_job_left(pool):
+    os.utime(script("job.sh", "echo half >made; exit 1"), (1, 1))
+    cluster = pool.submit(TRANSFER + "transfer_output_files = made\nskip_if_dataflow = true\nqueue")
+    pool.finish(cluster)
+    assert pool.finish(pool.client.rerun(cluster).cluster)[0].exit_code == 1
