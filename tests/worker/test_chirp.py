@@ -146,3 +146,8 @@ def test_a_key_works_while_its_run_lasts_also_after_a_restart_of_the_worker(pool
     until(lambda: not pool.client.runs(cluster, live=True))
     with pytest.raises(HTChirp.NotAuthenticated):
         HTChirp(host, port, cookie=key).connect()
+
+
+def test_what_a_spooled_job_puts_reaches_the_folder_it_was_submitted_from(pool):
+    run_script(pool, "echo kept | condor_chirp put - sent", f"{PROXY}spool_files = true\n")
+    assert read("sent") == "kept\n"

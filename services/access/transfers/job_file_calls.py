@@ -5,6 +5,7 @@ import base64
 import errno
 
 from roost.events.errors import RefusedError
+from roost.formats.submit.spooling import OUTPUTS_ATTRIBUTE
 from roost.protocol import calls
 from roost.protocol.job_requests import FileAnswer, UseFile
 from roost.services.access.transfers import job_files
@@ -25,7 +26,9 @@ class JobFileCalls:
         job = self._pool.clusters[run.match.cluster].ad(run.match.proc)
         if job.evaluate("WantIOProxy") not in (True, 1) and not run.match.hosts:
             raise RefusedError("the job lacks want_io_proxy = true")
-        folder, umask = job.evaluate("Iwd"), job.evaluate("JobUmask")
+        # A spooled job's own folder is a copy, which is deleted with whatever was put there.
+        folder = job.evaluate("SUBMIT_Iwd" if OUTPUTS_ATTRIBUTE in job else "Iwd")
+        umask = job.evaluate("JobUmask")
         given = request, run.owner, str(folder), umask if isinstance(umask, int) else 0o022
         if request.operation in job_files.READING:
             return await self._use(*given)

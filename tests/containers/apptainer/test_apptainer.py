@@ -44,6 +44,19 @@ def image(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def image_with_python(image, tmp_path_factory):
+    with_python = shutil.copytree(image, tmp_path_factory.mktemp("image") / "with-python")
+    python, standard = Path(sys.executable).resolve(), Path(os.__file__).parent
+    left_out = shutil.ignore_patterns("site-packages", "test", "__pycache__", "config-*", "idlelib")
+    shutil.copytree(standard, with_python / standard.relative_to("/"), ignore=left_out)
+    (with_python / python.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
+    shutil.copy(python, with_python / python.relative_to("/"))
+    (with_python / "bin/python3").symlink_to(python)
+    copy_libraries(with_python, python, *standard.glob("lib-dynload/*.so"))
+    return with_python
+
+
 @pytest.fixture
 def submit(pool, image):
     def submit(text, *lines):
@@ -219,19 +232,11 @@ def test_a_shell_enters_the_jobs_container_and_ends_with_it(pool, submit, tmp_pa
     assert not any(map(is_alive, family))
 
 
-def test_an_executor_runs_calls_with_the_python_of_an_image(pool, image, tmp_path):
+def test_an_executor_runs_calls_with_the_python_of_an_image(pool, image, image_with_python):
     with roost.Executor(container=image) as executor, pytest.raises(roost.CallError, match="python3"):
         executor.submit(abs, -1).result(PATIENCE_S)
 
-    with_python = shutil.copytree(image, tmp_path / "with-python")
-    python, standard = Path(sys.executable).resolve(), Path(os.__file__).parent
-    left_out = shutil.ignore_patterns("site-packages", "test", "__pycache__", "config-*", "idlelib")
-    shutil.copytree(standard, with_python / standard.relative_to("/"), ignore=left_out)
-    (with_python / python.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
-    shutil.copy(python, with_python / python.relative_to("/"))
-    (with_python / "bin/python3").symlink_to(python)
-    copy_libraries(with_python, python, *standard.glob("lib-dynload/*.so"))
-    with roost.Executor(container=with_python) as executor:
+    with roost.Executor(container=image_with_python) as executor:
         greeting = executor.submit(lambda: Path("/greeting").read_text())
         assert greeting.result(PATIENCE_S) == "from the image\n"
         assert "lacks roost" in executor.submit(__import__, "roost").exception().__notes__[0]
@@ -241,3 +246,21 @@ def test_a_mount_under_scratch_is_writable_and_does_not_come_back(pool, submit):
     lines = "mount_under_scratch = /data", "remote_initialdir = /data", "should_transfer_files = YES"
     assert pool.finish(submit("echo kept >/data/x && cat x", *lines))[0].succeeded
     assert (read("out"), read("x")) == ("kept\n", None)
+
+
+def test_chirp_and_sockets_work_however_long_the_pools_path_is(image_with_python, tmp_path):
+    binding = "import os, socket; socket.socket(socket.AF_UNIX).bind(os.environ['TMPDIR'] + '/' + 'x' * 32)"
+    chirp = '"${ROOST_RELAY%/*}/bin/condor_chirp"'
+    script("job.sh", f'python3 -c "{binding}" && {chirp} set_job_attr Bound true')
+    (far := tmp_path / ("far" * 40)).mkdir()
+    with Pool(far) as pool:
+        cluster = pool.submit(f"""
+            container_image = {image_with_python}
+            executable = job.sh
+            want_io_proxy = true
+            error = err
+            should_transfer_files = $(Item)
+            queue in YES NO
+        """)
+        assert all(job.succeeded for job in pool.finish(cluster)), read("err")
+        assert [ad["Bound"] for ad in pool.client.ads(cluster, scope="all")] == [True, True]
