@@ -18,3 +18,10 @@ def test_a_job_that_remembers_nothing_costs_no_edit():
     pool = Simulation()
     pool.submit(2, {"Arguments": "$(plain)"})
     assert pool.events(ev.JobMatched) and not pool.events(ev.JobsEdited)
+
+
+def test_no_part_of_an_environment_is_remembered():
+    pool = Simulation()
+    pool.submit(1, {"Environment": "TOKEN=$$(Token:secret) CPUS=$$(Cpus)"})
+    [edit] = pool.events(ev.JobsEdited)
+    assert edit.attributes == {"MATCH_Cpus": 1}

@@ -75,13 +75,14 @@ def _filled_in(job: ClassAd, slot: ClassAd) -> dict[str, Stored]:
     for attribute, text in job.pairs():
         if not isinstance(text, str) or "$$(" not in text or attribute.lower().endswith("reason"):
             continue
+        # Other users may read what is found, and must see no part of an environment.
+        is_public = attribute.lower() not in ("env", "environment")
         for macro in _NAMED_MACRO.finditer(text):
             if macro[1] in slot:
                 found[f"MATCH_{macro[1]}"] = to_stored(slot.evaluate(macro[1], job))
-            elif ":" in macro[0]:
+            elif is_public and ":" in macro[0]:
                 found[f"MATCH_{macro[1]}"] = macro[0][:-1].partition(":")[2]
-        # Other users may read these, and must not see an environment.
-        if attribute.lower() not in ("env", "environment"):
+        if is_public:
             # The worker reports a fault, or knows more.
             with contextlib.suppress(FormatError):
                 found[f"MATCH_EXP_{attribute}"] = launch.substitute(attribute, text, job, slot)
