@@ -80,13 +80,14 @@ def defaults(home: Home, version: str) -> dict[str, Setting]:
     in_use = {}
     with suppress(OSError, ValueError):
         in_use = json.loads(home.settings_in_use_file.read_bytes())
+    requests = in_use.get("scheduler", {})
     return {
         **dict.fromkeys(_HOSTS, system.nodename),
         "HOSTNAME": system.nodename.partition(".")[0],
         "ARCH": "X86_64" if system.machine == "x86_64" else system.machine,
         "OPSYS": "LINUX",
         "CONDOR_VERSION": version,
-        **dict.fromkeys(("LOCAL_DIR", "RELEASE_DIR"), home.folder),
+        **dict.fromkeys(("LOCAL_DIR", "RELEASE_DIR", "ETC"), home.folder),
         **dict.fromkeys(_PROGRAM_FOLDERS, os.path.join(home.folder, "bin")),
         **dict.fromkeys(("RUN", "LOCK"), str(home.run)),
         "LOG": str(home.logs),
@@ -97,6 +98,10 @@ def defaults(home: Home, version: str) -> dict[str, Setting]:
         "DETECTED_MEMORY": memory_mb,
         "NUM_CPUS": in_use.get("cpus", cpus),
         "MEMORY": in_use.get("memory", memory_mb),
+        "JOB_DEFAULT_REQUESTCPUS": requests.get("request_cpus", 1),
+        "JOB_DEFAULT_REQUESTMEMORY": requests.get("request_memory", 128),
+        "JOB_DEFAULT_REQUESTDISK": requests.get("request_disk", 1) * 1024,
+        "PERIODIC_EXPR_INTERVAL": 1,
         "MAX_JOBS_PER_SUBMISSION": MAX_JOBS,
         **dict.fromkeys(("MAX_JOBS_PER_OWNER", "MAX_JOBS_SUBMITTED", "MAX_JOBS_RUNNING"), _NO_LIMIT),
         "CONDOR_Q_DASH_BATCH_IS_DEFAULT": True,

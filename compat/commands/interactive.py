@@ -6,7 +6,9 @@ import shlex
 from roost.client import attaching
 from roost.client.attaching import AttachingClient
 from roost.client.console import Console
+from roost.client.submitting import local_context
 from roost.compat.commands.terminal import complain, confirm, warn
+from roost.events.errors import RoostError
 from roost.formats.submit import Description, quote_arguments
 
 # HTCondor's. Bash leaves after this long at its prompt, so that a forgotten shell gives its slot back.
@@ -32,6 +34,13 @@ def overrides() -> list[str]:
 
 
 def run(description: Description) -> int:
+    for name in ("interactive_executable", "interactive_args"):
+        if description.expanded(name, local_context(1)):
+            raise RoostError(
+                f"{name} cannot be carried out, as an interactive job's program is your shell. "
+                "Remove that line, and start the program from the shell"
+            )
+
     async def work(client: AttachingClient) -> int:
         terminal = Console(os.isatty(0))
         submitted = await client.submit(description)

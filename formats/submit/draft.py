@@ -13,7 +13,7 @@ from roost.formats.submit.errors import Place, Warnings, closest
 from roost.formats.submit.macros import Macros
 from roost.formats.submit.quoting import SPACE, split_old_environment, split_words, variables
 from roost.formats.submit.syntax import Assignment
-from roost.formats.submit.unsupported import UNSUPPORTED, asks_for_nothing
+from roost.formats.submit.unsupported import REFUSED_ATTRIBUTES, UNSUPPORTED, asks_for_nothing
 from roost.formats.submit.values import (
     amount,
     expression,
@@ -188,6 +188,10 @@ class Draft:
             return
         if name in POOL_OWNED:
             raise place.error(f"only the pool sets {name}. Remove this line, or choose another name")
+        if (advice := REFUSED_ATTRIBUTES.get(name.lower())) and any(
+            value and value != UNDEFINED for (value,) in combinations(values)
+        ):
+            raise place.error(f"HTCondor acts on +{name}, and Roost does not. {advice}")
         kind = _LITERAL_TYPES.get(name)
         if kind and any(
             type(value) is not kind for value in (values if isinstance(values, list) else [values])

@@ -52,6 +52,17 @@ UNSUPPORTED = {
     ),
 }
 
+# What to do instead of a `+Name` on which HTCondor would act, by that name in lower case.
+REFUSED_ATTRIBUTES = {
+    **{
+        each.attribute.lower(): each.advice
+        for each in UNSUPPORTED.values()
+        if each.attribute and each.is_refused
+    },
+    **dict.fromkeys(("precmd", "postcmd"), _NO_HOOKS),
+    "successcheckpointexitbysignal": "Have the job exit with its checkpoint_exit_code",
+}
+
 # These belong to a universe or a command that is refused, and do nothing without it.
 _WITHOUT_EFFECT = (
     r"(arc|azure|cloud_label|ec2|gce|tool_daemon|vm|xen)_.*"

@@ -167,3 +167,9 @@ def test_an_interactive_submission_is_the_files_first_job_with_a_shell_for_its_p
     assert (read("made"), read("out")) == ("sent\n", "earlier\n") and "return value 3" in read("log")
     status, said, _ = piped(*condor("condor_submit -interactive"), given=b"pwd")
     assert status == 0 and said.endswith(f"{os.getcwd()}\n".encode())
+
+
+def test_an_interactive_submission_takes_no_other_program_than_the_shell(condor):
+    write("job.sub", "executable = /bin/true\ninteractive_executable = /bin/cat\nqueue")
+    status, _, complaint = piped(*condor("condor_submit -i job.sub"), given=b"")
+    assert status == 1 and b"interactive_executable cannot be carried out" in complaint

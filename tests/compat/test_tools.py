@@ -283,6 +283,7 @@ def test_the_dag_checker_counts_and_finds_faults_as_htcondors_does(condor):
 def test_the_settings_are_those_in_force(condor, tmp_path):
     line = "_CONDOR_DAGMAN_AUTO_RESCUE=False condor_config_val NUM_CPUS memory DAGMAN_AUTO_RESCUE"
     assert condor(line) == "4\n8192\nfalse\n"
+    assert condor("condor_config_val JOB_DEFAULT_REQUESTMEMORY JOB_DEFAULT_REQUESTDISK") == "128\n1024\n"
     assert condor('"$(condor_config_val BIN)/condor_version"').startswith("$CondorVersion: 25.")
     write("flow.dag", "JOB a a.sub")
     write("config", "".join(f"{name} = {value}\n" for name, value in DAGMAN.items()))

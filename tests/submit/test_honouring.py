@@ -22,6 +22,7 @@ def test_what_is_not_carried_out_is_refused_or_named_unless_it_is_switched_off(e
 
 def test_what_changes_nothing_is_silent(expand):
     assert not expand(*(f"{name} = 1" for name in WITHOUT_EFFECT), "ec2_ami_id = x", "queue").warnings
+    assert not expand('+PreCmd = ""', "+PostCmd = undefined", "+SendCredential = false", "queue").warnings
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,9 @@ def test_what_changes_nothing_is_silent(expand):
         ("request_tape = 1; require_tape = Fast", "only GPUs have properties"),
         ("request_memory = 4GB, 2GB", "growing sizes"),
         ("mount_under_scratch = data", "full path"),
+        ('+PreCmd = "prepare.sh"', "acts on .PreCmd, and Roost does not. Run those steps"),
+        ('MY.checkpointdestination = "file:///a"', "the pool stores the checkpoints"),
+        ("+SuccessCheckpointExitBySignal = true", "checkpoint_exit_code"),
         ("use strict : true; queue matching *.absent", "matches nothing"),
         ("universe = parallel; machine_count = 2; skip_if_dataflow = true", "run together"),
     ],
@@ -133,7 +137,8 @@ def test_dataflow_looks_into_folders_and_follows_remaps(job, tmp_path, touched, 
     ad = job(*lines, 'transfer_output_remaps = "made = out"', "skip_if_dataflow = true")
     os.utime(tmp_path / touched)
     assert dataflow.is_up_to_date(dataflow.files_of(ClassAd({"NumJobStarts": 0}, ad))) == is_current
-    assert dataflow.files_of(ClassAd({"NumJobStarts": 1}, ad)) is None
+    for earlier in ({"NumJobStarts": 1}, {"DAGManNodeRetry": 1}, {"RerunOf": "1.0"}):
+        assert dataflow.files_of(ClassAd({"NumJobStarts": 0, **earlier}, ad)) is None
 
 
 def test_basename_drops_a_suffix(seen):

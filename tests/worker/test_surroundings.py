@@ -66,3 +66,10 @@ def test_a_job_over_its_disk_request_is_held_only_when_the_machine_runs_short(po
     assert (greedy.status, greedy.hold_code, greedy.hold_subcode) == ("held", 34, 104)
     assert "18,432 KB" in greedy.hold_reason and "more than the 20,480 KB it offers" in greedy.hold_reason
     assert pool.client.jobs(modest)[0].status == "running"
+
+
+def test_a_job_is_told_its_machines_load(pool):
+    script("job.sh", 'echo "$1"; sed -n "s/^TotalLoadAvg = //p" "$_CONDOR_MACHINE_AD"')
+    pool.finish(pool.submit("executable = job.sh\narguments = $$(LoadAvg)\noutput = out\nqueue"))
+    given, in_file = map(float, read("out").split())
+    assert given == in_file >= 0

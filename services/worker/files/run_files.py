@@ -57,6 +57,9 @@ class RunFiles:
             await self.relay.resume()
 
     async def has_state(self) -> bool:
+        """For a job that wants its output kept across runs, that alone is state."""
+        if not self._plan.flag("EraseOutputAndErrorOnRestart", True):
+            return True
         return bool(await self._call(self._owner, checkpoints.state_files, self._plan))
 
     async def save_checkpoint(self, number: int) -> Checkpoint | str:

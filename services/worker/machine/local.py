@@ -16,6 +16,8 @@ from roost.services.worker.machine.sensors import Sensors
 from roost.services.worker.runs.run import Live, Run
 from roost.services.worker.tools import Tools
 
+_LOADS = ("LoadAvg", "TotalLoadAvg", "CondorLoadAvg", "TotalCondorLoadAvg")
+
 logger = logging.getLogger(__name__)
 
 
@@ -28,6 +30,8 @@ class LocalMachine:
         self._disk_is_full = False
         self.script = AttributeScript(offered, tools.folder, tools.system)
         self.sensed: Live = {}
+        # Runs that outlived the last worker are planned before anything is sensed, and may name these.
+        self._loads: Live = dict.fromkeys(_LOADS, 0.0)
         self.port_user, self.catches = tools.system.port_user, tools.system.catches
         self.explained = tools.deputies.explained
         self._make_offer()
@@ -35,7 +39,9 @@ class LocalMachine:
     def plan(self, order: Start) -> LocalPlan:
         space = self._tools.scratch_space
         scratch = space.scratch_of(str(order.job.get("Owner", "")), order.match.run_id)
-        return LocalPlan(order, self.ad, scratch.path, self._tools.settings, space.short_path(scratch))
+        return LocalPlan(
+            order, self._ad_for_jobs, scratch.path, self._tools.settings, space.short_path(scratch)
+        )
 
     def new_tag(self, taken: Collection[int]) -> int:
         keeper = self._tools.family.keeper
@@ -55,6 +61,9 @@ class LocalMachine:
     def sense(self, runs: list[Run]) -> None:
         """What the owner's script or settings say stands, so that a better KeyboardIdle can be fed in."""
         self.sensed = {name: value for name, value in self._sensors.read(runs).items() if name not in self.ad}
+        if (loads := {name: self.sensed.get(name, 0.0) for name in _LOADS}) != self._loads:
+            self._loads = loads
+            self._update_ad_for_jobs()
 
     def disk_spare_mb(self) -> int:
         """Negative once the reserve is being used."""
@@ -83,3 +92,8 @@ class LocalMachine:
     def _update_offer(self) -> None:
         self.offer = with_attributes(self._plain_offer, self.script.attributes)
         self.ad = ClassAd.from_stored(self.offer.attributes)
+        self._update_ad_for_jobs()
+
+    def _update_ad_for_jobs(self) -> None:
+        loads = {name: load for name, load in self._loads.items() if name not in self.ad}
+        self._ad_for_jobs = ClassAd(loads, self.ad)
