@@ -13,11 +13,12 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
-from nats.js import api
+from nats.js import JetStreamContext, api
+from nats.js.errors import ServiceUnavailableError
 
 from roost.events import log
 from roost.events.errors import NoPoolError, RoostError
-from roost.events.retrying import insist
+from roost.events.retrying import RETRY_PAUSE_S, insist
 from roost.protocol.addresses import read_address
 from roost.protocol.home import Home
 from roost.protocol.loop_transport import connect_once
@@ -69,9 +70,8 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
     head, streams, settings_file = read_head(home), connection.jetstream(), Sources.read(home).file
     await connection.subscribe(objects.BACKUP_SUBJECT, cb=say_so)
     await asyncio.sleep(SPREAD_S * (head.replicas > 1))
-    async with asyncio.timeout(PATIENCE_S):
-        end = await log.last_sequence(connection)
-        admitted = (await roster.read(connection))[0] if head.authority else None
+    end = await asyncio.wait_for(log.last_sequence(connection), PATIENCE_S)
+    admitted = (await _patiently(lambda: roster.read(connection)))[0] if head.authority else None
     try:
         settings = settings_file.read_text("utf-8-sig", "surrogateescape") if settings_file else None
     except OSError as error:
@@ -127,7 +127,7 @@ async def _messages(connection: Nats, stream: str, end: int | None = None) -> As
     inbox = connection.new_inbox().encode()
     puller, count = await streams.pull_subscribe_bind(consumer.name, stream, inbox_prefix=inbox + b"."), 0
     while True:
-        for message in await puller.fetch(max(1, min(MESSAGES_AT_ONCE, state.messages - count)), PATIENCE_S):
+        for message in await _fetch(puller, max(1, min(MESSAGES_AT_ONCE, state.messages - count))):
             place, count = message.metadata, count + 1
             if place.sequence.consumer != count:
                 raise RoostError("the broker dropped a message on its way to the backup; try again")
@@ -136,3 +136,12 @@ async def _messages(connection: Nats, stream: str, end: int | None = None) -> As
             # An upload that fails takes its chunks away, and they may have been the last.
             if place.sequence.stream >= end or (stream != log.STREAM and not place.num_pending):
                 return
+
+
+async def _fetch(puller: JetStreamContext.PullSubscription, most: int) -> list[Msg]:
+    """A consumer that is on another head may not be known here yet."""
+    async with asyncio.timeout(PATIENCE_S):
+        while True:
+            with contextlib.suppress(ServiceUnavailableError):
+                return await puller.fetch(most, PATIENCE_S)
+            await asyncio.sleep(RETRY_PAUSE_S)
