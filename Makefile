@@ -35,7 +35,7 @@ demo: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash examples/demo/run.sh
 
 # These start, kill and restart many pools of their own, which takes seconds each time.
-OWN_POOLS := tests/hosts tests/operations tests/parallel tests/sharing tests/simulator tests/worker \
+OWN_POOLS := tests/executor tests/hosts tests/operations tests/parallel tests/sharing tests/simulator tests/worker \
 	tests/pool/test_crashes.py tests/pool/test_supervisor.py tests/projections/test_projector.py \
 	tests/workflows/test_crashes.py tests/apps/test_pool.py tests/apps/test_serving.py
 
@@ -103,9 +103,9 @@ test-mpi: setup .venv-openmpi/conda-ready
 # These make namespaces, so they need root, and Debian's iproute2, libfaketime and systemd.
 test-failover test-deploy test-chaos chaos: setup
 
-# Three heads, and what is nearest to the broker among the ordinary tests. -rP shows the times measured.
+# Three heads. -rP shows the times measured.
 test-failover:
-	$(BIN)/pytest -rP tests/failover tests/pool/test_log.py tests/pool/test_crashes.py
+	$(BIN)/pytest -rP tests/failover
 
 test-deploy: .venv-docker-compose/conda-ready
 	PATH="$(CURDIR)/.venv-docker-compose/bin:$$PATH" $(BIN)/pytest tests/deploy
