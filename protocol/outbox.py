@@ -36,11 +36,11 @@ class Outbox:
         return not (self.files or self.folders or self.links or self.missing or self.unsendable)
 
     def write(self, path: str) -> None:
-        Path(path).write_text(json.dumps(vars(self)))
+        Path(path).write_bytes(json.dumps(vars(self)).encode())
 
     @classmethod
     def read(cls, path: str) -> "Outbox":
-        return cls(**json.loads(Path(path).read_text()))
+        return cls(**json.loads(Path(path).read_bytes()))
 
 
 def last_words(stderr: IO[bytes]) -> str:

@@ -146,6 +146,8 @@ class _Landing:
     def __init__(self, outbox: Outbox, files: _OnThisHost | _InBundle, stem: str) -> None:
         self._outbox, self._files, self._stem = outbox, files, stem
         self._made_folders: list[str] = []
+        self._known_folders: set[str] = set()
+        self._copies: list[str] = []
         self._targets: dict[str, str] = {}
         self._kept_as: dict[str, str] = {}
         self._devices: list[tuple[str, str]] = []
@@ -171,36 +173,35 @@ class _Landing:
         for source, target in self._outbox.files:
             with _blaming(target):
                 self._make_folder(os.path.dirname(target))
-                self._prepare_file(source, os.path.realpath(target), self._outbox.kept_as.get(target))
+                self._prepare_file(source, target, self._outbox.kept_as.get(target))
         for text, target in self._outbox.links:
             with _blaming(target):
                 self._make_folder(os.path.dirname(target))
                 if not os.path.islink(target):
                     _require_no_folder(target)
                 os.symlink(text, self._temporary_for(target))
-        copies = [
-            path
-            for path in self._targets
-            if (status := os.lstat(path)).st_nlink == 1 and stat.S_ISREG(status.st_mode)
-        ]
-        with _blaming(self._targets[copies[0]] if copies else ""):
-            yield copies
+        with _blaming(self._targets[self._copies[0]] if self._copies else ""):
+            yield self._copies
         for source, target in self._devices:
             with _blaming(target), open(os.open(target, os.O_WRONLY | os.O_NONBLOCK), "wb") as device:
                 os.set_blocking(device.fileno(), True)
                 self._size_bytes += self._files.write(source, device)
 
     def _prepare_file(self, source: str, target: str, kept_as: str | None) -> None:
-        _require_no_folder(target)
-        if os.path.exists(target) and not os.path.isfile(target):
-            # A device such as /dev/null must be written to, never replaced.
-            self._devices.append((source, target))
-            return
+        if is_taken := os.path.lexists(target):
+            _require_no_folder(target := os.path.realpath(target))
+            if os.path.exists(target) and not os.path.isfile(target):
+                # A device such as /dev/null must be written to, never replaced.
+                self._devices.append((source, target))
+                return
         self._files.make(source, temporary := self._temporary_for(target))
-        self._size_bytes += os.path.getsize(temporary)
+        made = os.lstat(temporary)
+        self._size_bytes += made.st_size
+        if made.st_nlink == 1:
+            self._copies.append(temporary)
         if kept_as:
             self._kept_as[temporary] = kept_as
-        if os.path.exists(target):
+        if is_taken and os.path.exists(target):
             _take_the_place_of(target, temporary, self._outbox.folder_mode & 0o666)
 
     def _put_in_place(self) -> Iterator[list[str]]:
@@ -232,6 +233,9 @@ class _Landing:
                 os.unlink(temporary)
 
     def _make_folder(self, path: str) -> None:
+        if path in self._known_folders:
+            return
+        self._known_folders.add(path)
         absent = []
         while not os.path.isdir(path):
             # Making a folder that is only out of reach would say that it exists.

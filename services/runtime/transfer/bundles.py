@@ -9,6 +9,7 @@ import io
 import json
 import os
 import stat
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -52,8 +53,7 @@ def made_readable(path: str) -> Iterator[int]:
 
 
 def add(bundle: Bundle, path: str, cancelled: threading.Event) -> Content:
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb", buffering=0) as file:
-        require_plain_file(path, status := os.fstat(file.fileno()))
+    with _opened(path) as (file, status):
         offset = bundle.tell()
         _copy(file, bundle, status.st_size or MAX_UNANNOUNCED_BYTES, cancelled)
     return Content(offset, bundle.tell() - offset, status.st_mode & 0o777, status.st_mtime_ns)
@@ -80,12 +80,32 @@ def copy_out(bundle: Bundle, content: Content, target: Bundle, cancelled: thread
 
 
 def extract(bundle: Bundle, content: Content, path: str, cancelled: threading.Event) -> None:
-    """Make a new file. Nothing is written through a link."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+    with _new_file(path, content.mode, content.modified_ns) as file:
         copy_out(bundle, content, file, cancelled)
+
+
+def copy_file(path: str, target: str, cancelled: threading.Event) -> None:
+    """Make what `add` and `extract` would, with no bundle between them."""
+    with _opened(path) as (file, status), _new_file(target, status.st_mode, status.st_mtime_ns) as copy:
+        _copy(file, copy, status.st_size or sys.maxsize, cancelled)
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[tuple[io.FileIO, os.stat_result]]:
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb", buffering=0) as file:
+        require_plain_file(path, status := os.fstat(file.fileno()))
+        yield file, status
+
+
+@contextlib.contextmanager
+def _new_file(path: str, mode: int, modified_ns: int) -> Iterator[Bundle]:
+    """Nothing is written through a link."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    with io.BufferedWriter(io.FileIO(fd, "wb")) as file:
+        yield file
         file.flush()
-        os.chmod(file.fileno(), content.mode & 0o777)
-        os.utime(file.fileno(), ns=(content.modified_ns, content.modified_ns))
+        os.chmod(fd, mode & 0o777)
+        os.utime(fd, ns=(modified_ns, modified_ns))
 
 
 def _copy(source: Bundle | io.FileIO, target: Bundle, most_bytes: int, cancelled: threading.Event) -> int:

@@ -5,7 +5,6 @@ import errno
 import hashlib
 import itertools
 import os
-import shutil
 import stat
 import threading
 import time
@@ -67,7 +66,7 @@ def copy(source: Source, folder: str, cancelled: threading.Event) -> None:
     with blaming(source):
         for entry in _walk(source, cancelled):
             if target := _make_place(folder, entry.kind, entry.name, entry.link):
-                read_at_rest(entry.path, partial(_copy_file, entry.path, target), cancelled)
+                read_at_rest(entry.path, partial(_copy_file, entry.path, target, cancelled), cancelled)
 
 
 def survey(sources: list[Source], cancelled: threading.Event) -> list[Parcel]:
@@ -115,11 +114,13 @@ def unpack(bundle: Bundle, folder: str, cancelled: threading.Event) -> None:
             raise fault(Source(name, name), error) from None
 
 
-def _copy_file(path: str, target: str) -> None:
-    # A first try may have left a read-only copy.
-    with contextlib.suppress(FileNotFoundError):
+def _copy_file(path: str, target: str, cancelled: threading.Event) -> None:
+    try:
+        bundles.copy_file(path, target, cancelled)
+    except FileExistsError:
+        # The file changed during an earlier try.
         os.unlink(target)
-    shutil.copy2(path, target)
+        bundles.copy_file(path, target, cancelled)
 
 
 def _add_at(bundle: Bundle, offset: int, path: str, cancelled: threading.Event) -> Content:

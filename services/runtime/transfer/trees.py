@@ -29,7 +29,9 @@ class _Root(NamedTuple):
 def walk(path: str, name: str, cancelled: threading.Event, keeps_links: bool = False) -> Iterator[Entry]:
     """Links within the tree stay links. What a link reaches outside it is sent in the link's place."""
     status = os.stat(path)
-    first = Entry("folder" if stat.S_ISDIR(status.st_mode) else "file", path, name, status)
+    if not stat.S_ISDIR(status.st_mode):
+        return _walk(Entry("file", path, name, status), [_Root(path, name)], cancelled, keeps_links)
+    first = Entry("folder", path, name, status)
     return _walk(first, [_Root(os.path.realpath(path), name)], cancelled, keeps_links)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -39,14 +40,17 @@ def sources_of(plan: LocalPlan) -> list[Source]:
     return [*found, Source(plan.iwd, ".", "folders")] if plan.as_in_place else found
 
 
-def unpack(scratch: Scratch, bundle: io.BufferedReader, cancelled: threading.Event) -> None:
+def unpack(scratch: Scratch, bundles: list[io.BufferedReader], cancelled: threading.Event) -> None:
     with scratch.filling():
-        reading.unpack(bundle, scratch.path, cancelled)
+        for bundle in bundles:
+            reading.unpack(bundle, scratch.path, cancelled)
 
 
-def copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
-    """Do all that `RemoteFiles` has not done. Returns the size of the inputs."""
+def copy_in(plan: LocalPlan, cancelled: threading.Event, bundles: Sequence[io.BufferedReader] = ()) -> int:
+    """Unpack the last bundles, and do all else that is left. Returns the size of the inputs."""
     with plan.scratch.filling():
+        for bundle in bundles:
+            reading.unpack(bundle, plan.scratch.path, cancelled)
         return _copy_in(plan, cancelled)
 
 
@@ -65,12 +69,14 @@ def _copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
     # A program that came among the inputs, as from a URL, must be runnable too.
     has_arrived = plan.transfers and "/" not in plan.text("Cmd") and os.path.isfile(plan.executable)
     if plan.copies_executable or has_arrived:
-        os.chmod(plan.executable, os.stat(plan.executable).st_mode | stat.S_IRWXU)
+        mode = os.stat(plan.executable).st_mode
+        if mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(plan.executable, mode | stat.S_IRWXU)
     if plan.match.hosts:
         (folder / HOSTFILE).write_text("".join(f"{host}\n" for host in plan.match.hosts))
     first_checkpoint = f"{plan.scratch.unpacked_image}/first" if plan.is_remote else plan.first_checkpoint
     for name, place in ((ARRIVED_IMAGE, plan.sent_image), (ARRIVED_CHECKPOINT, first_checkpoint)):
-        if plan.is_remote and os.path.lexists(folder / name):
+        if plan.is_remote and os.path.lexists(plan.scratch / name):
             os.makedirs(os.path.dirname(place), 0o700, exist_ok=True)
             os.rename(folder / name, place)
     if plan.as_in_place:
@@ -78,7 +84,9 @@ def _copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
     for mounted, _ in plan.scratch_mounts:
         os.makedirs(mounted, 0o700, exist_ok=True)
     if plan.transfers:
-        plan.scratch.note_baseline()
+        size_bytes = plan.scratch.note_baseline()
+        if not (plan.first_checkpoint or plan.image):
+            return size_bytes
     if plan.first_checkpoint:
         checkpoints.unpack_first(plan, first_checkpoint)
         if plan.is_remote:

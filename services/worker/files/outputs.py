@@ -27,6 +27,12 @@ class Packed(NamedTuple):
     scratch_bytes: int
 
 
+def are_few(plan: LocalPlan) -> bool:
+    """Whether `pack` will look at a few files of the scratch folder, and at nothing that might hang."""
+    listed = plan.text("TransferOutput") + plan.text("FailureFiles")
+    return "/" not in listed and ".." not in listed and plan.scratch.has_few_files()
+
+
 def pack(
     plan: LocalPlan,
     status: int | None,
@@ -160,14 +166,16 @@ class _Listing:
         plan = self._plan
         for name in listed:
             source = os.path.normpath(plan.scratch / name)
-            if not os.path.exists(source):
+            try:
+                status = os.stat(source)
+            except (OSError, ValueError):
                 self.outbox.missing.append(name)
                 continue
             top = arrival_name(name, plan.flag("PreserveRelativePaths"))
             top = self._remaps.get(name) or self._remapped(top)
             with self._noting_faults(top):
-                if not os.path.isdir(source):
-                    bundles.require_plain_file(source, os.stat(source))
+                if not stat.S_ISDIR(status.st_mode):
+                    bundles.require_plain_file(source, status)
                 for entry in trees.walk(source, top, self._cancelled):
                     with self._noting_faults(arrival := self._remapped(entry.name.removeprefix("./"), top)):
                         self._add(entry, arrival)

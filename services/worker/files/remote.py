@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import json
+import os
 import random
 import threading
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from roost.protocol.transfers import AboutRun, MakeRoom, Source, StoredInputs, S
 from roost.services.runtime.deputies import Deputies
 from roost.services.runtime.host import Host
 from roost.services.runtime.objects import ObjectError, StoreFullError
-from roost.services.runtime.transfer.sources import TransferError
+from roost.services.runtime.transfer.sources import LARGE_BYTES, TransferError
 from roost.services.worker.files import inputs
 from roost.services.worker.files.input_cache import InputCache
 from roost.services.worker.files.local_plan import LocalPlan
@@ -26,6 +27,7 @@ from roost.services.worker.files.local_plan import LocalPlan
 MAX_LISTED_BYTES = 8 * 1024
 FETCH_TRIES = 4
 RETRY_PAUSE_S = 1.0
+MAX_BUNDLES_AT_ONCE = 8
 
 
 class RemoteFiles:
@@ -51,23 +53,31 @@ class RemoteFiles:
         request = StoreInputs(plan.match.run_id, [], [], [], [], only_checks_dataflow=True)
         return StoredInputs(**json.loads(await self.ask(request))).is_up_to_date
 
-    async def fetch_inputs(self, plan: LocalPlan, sources: list[Source], streams: list[Stream]) -> None:
+    async def fetch_inputs(self, plan: LocalPlan, sources: list[Source], streams: list[Stream]) -> int:
+        """Put them in place, as `inputs.copy_in` does, and return their size."""
         run_id, owner, listed = plan.match.run_id, plan.owner, calls.encode(sources)
         if is_long := len(listed) > MAX_LISTED_BYTES:
             await self.put(plan, sources_name(*run_id), io.BytesIO(listed), "the list of inputs")
         cached, damaged = self._cache.worth_offering(owner), list[str]()
-        for tries_left in reversed(range(FETCH_TRIES)):
+        tries_left = FETCH_TRIES
+        while True:
+            tries_left -= 1
             request = StoreInputs(run_id, None if is_long else sources, streams, cached, damaged)
             stored = StoredInputs(**json.loads(await self.ask(request)))
             if stored.hold:
                 raise TransferError(*stored.hold)
             try:
-                for name in stored.objects:
-                    async with self._cache.opened(name, owner) as bundle:
-                        await self._deputies.call(
-                            owner, inputs.unpack, plan.scratch, bundle, threading.Event()
-                        )
-                return
+                async with contextlib.AsyncExitStack() as held:
+                    bundles: list[io.BufferedReader] = []
+                    for name in stored.objects:
+                        if _are_enough(bundles):
+                            await self._deputies.call(
+                                owner, inputs.unpack, plan.scratch, bundles, threading.Event()
+                            )
+                            await held.aclose()
+                            bundles = []
+                        bundles.append(await held.enter_async_context(self._cache.opened(name, owner)))
+                    return await self._deputies.call(owner, inputs.copy_in, plan, threading.Event(), bundles)
             except ObjectError as error:
                 # It may only have left the cache since it was offered, or been lost in a failover.
                 cached, damaged = [], [name]
@@ -98,3 +108,10 @@ class RemoteFiles:
                 # Two that each took half of the room must not meet again.
                 await asyncio.sleep(RETRY_PAUSE_S * random.uniform(0.5, 2))
             await self.ask(MakeRoom(plan.match.run_id, delay if has_asked else None))
+
+
+def _are_enough(bundles: list[io.BufferedReader]) -> bool:
+    """Small ones share a call. A large one goes at once, since it takes up disk for as long as it is open."""
+    if len(bundles) == MAX_BUNDLES_AT_ONCE:
+        return True
+    return bool(bundles) and os.fstat(bundles[-1].fileno()).st_size >= LARGE_BYTES

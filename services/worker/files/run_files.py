@@ -37,7 +37,7 @@ class RunFiles:
             if plan.is_remote:
                 sources, streams = inputs.sources_of(plan), list(plan.streams().values())
                 if sources or streams:
-                    await self._remote.fetch_inputs(plan, sources, streams)
+                    return await self._remote.fetch_inputs(plan, sources, streams)
             return await self._call(self._owner, inputs.copy_in, plan, threading.Event())
         except TransferError as error:
             raise RunError(*error.args) from None
@@ -111,7 +111,12 @@ class RunFiles:
         try:
             with self._spool() if self._remote.carries_outputs else contextlib.nullcontext() as bundle:
                 arguments = (plan, status, streams_only, unstreamed, bundle, threading.Event())
-                has_outbox, left_behind, size_bytes = await self._call(self._owner, outputs.pack, *arguments)
+                # A thread would cost more than a short list does.
+                if bundle is None and not self._tools.deputies.are_processes and outputs.are_few(plan):
+                    packed = outputs.pack(*arguments)
+                else:
+                    packed = await self._call(self._owner, outputs.pack, *arguments)
+                has_outbox, left_behind, size_bytes = packed
                 self._scratch_kb = max(self._scratch_kb, -(-size_bytes // 1024))
                 if not has_outbox or bundle is None:
                     return Sent(plan.scratch.outbox if has_outbox else None, left_behind, self._scratch_kb)

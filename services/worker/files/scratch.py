@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from roost.protocol.chirp import wire
 from roost.services.worker.plan import HOME, JOB_AD, MACHINE_AD, TEMPORARY
 
+MAX_FEW_FILES = 32
 _WORKERS_FILES = (JOB_AD, MACHINE_AD, wire.CONFIG_NAME)
 _NOT_THE_JOBS = (*_WORKERS_FILES, HOME, TEMPORARY)
 _OVERWRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
@@ -66,16 +68,26 @@ class Scratch:
                 return all(map(_is_plain, ads)) and not self._has_notes()
         return False
 
-    def note_baseline(self) -> None:
-        with open(self._baseline, "w") as file:
-            json.dump({name: _fingerprint(status) for name, status in _below(self.path, _NOT_THE_JOBS)}, file)
+    def has_few_files(self) -> bool:
+        """And nothing else, so that listing it takes a moment and leads nowhere else."""
+        with contextlib.suppress(OSError), os.scandir(self.path) as listing:
+            found = list(itertools.islice(listing, MAX_FEW_FILES + 1))
+            return len(found) <= MAX_FEW_FILES and all(each.is_file(follow_symlinks=False) for each in found)
+        return False
+
+    def note_baseline(self) -> int:
+        """Returns the size of the files."""
+        found = dict(_below(self.path, _NOT_THE_JOBS))
+        with open(self._baseline, "wb") as file:
+            file.write(json.dumps({name: _fingerprint(status) for name, status in found.items()}).encode())
+        return sum(status.st_size for status in found.values() if not stat.S_ISDIR(status.st_mode))
 
     def made(self) -> dict[str, os.stat_result]:
         """What was made or changed since the baseline, at any depth. Ask once the job's processes are gone.
 
         A folder comes before what is in it. One that cannot be listed also has a name that ends in a slash.
         """
-        with open(self._baseline) as file:
+        with open(self._baseline, "rb", buffering=0) as file:
             baseline = json.load(file)
         # The job may have deleted the folder, or put a link in its place.
         os.close(os.open(self.path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW))
@@ -106,8 +118,7 @@ class Scratch:
 
     def size_bytes(self) -> int:
         """Of the job's own files."""
-        ours = sum(os.path.getsize(self / name) for name in _WORKERS_FILES if os.path.isfile(self / name))
-        return max(0, sum(status.st_size for status in _files_below(self.path)) - ours)
+        return sum(status.st_size for status in _files_below(self.path, _WORKERS_FILES))
 
     def occupied_kb(self) -> int:
         """The disk that the job's own files take: no holes, and a file with several names once."""
@@ -157,7 +168,26 @@ def _fingerprint(status: os.stat_result) -> list[int]:
     return [] if stat.S_ISDIR(status.st_mode) else [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
+def _delete_if_flat(folder: str) -> bool:
+    """Most hold only files, which need no look before they go. Returns whether it is gone."""
+    try:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError as error:
+        return error.errno == errno.ENOENT
+    try:
+        for name in os.listdir(fd):
+            os.unlink(name, dir_fd=fd)
+        os.rmdir(folder)
+    except OSError:
+        return False
+    finally:
+        os.close(fd)
+    return True
+
+
 def _delete_folder(folder: str) -> None:
+    if _delete_if_flat(folder):
+        return
     for name, status in reversed([("", None), *_below(folder, unlocks=True)]):
         with contextlib.suppress(OSError):
             (os.unlink if status and not stat.S_ISDIR(status.st_mode) else os.rmdir)(
@@ -193,5 +223,5 @@ def _below(
                 yield prefix, folder
 
 
-def _files_below(folder: str) -> list[os.stat_result]:
-    return [status for _, status in _below(folder) if not stat.S_ISDIR(status.st_mode)]
+def _files_below(folder: str, passed_over: tuple[str, ...] = ()) -> list[os.stat_result]:
+    return [status for _, status in _below(folder, passed_over) if not stat.S_ISDIR(status.st_mode)]
