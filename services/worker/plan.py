@@ -22,6 +22,7 @@ HOME, TEMPORARY = ".roost-home", ".roost-tmp"
 # The keeper gives each job a pipe with this number, on which it can mark the start of its work.
 MARK_FD = 3
 SCRATCH_STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}
+_STREAM_NAMES = ("In", "Out", "Err")
 _STREAM_KINDS: tuple[Literal["output", "error"], ...] = ("output", "error")
 # Added to the path of the scratch folders, it gives that of the folder with the relay's socket.
 RELAY_SUFFIX = ".relay"
@@ -114,6 +115,8 @@ class Plan:
     def work_ahead(self) -> None:
         """Work out what needs no file. A queue's runs come together, and many in a row cost half as much."""
         _ = self.ad_texts, self.command, self.image, self._arguments, self._variables
+        if self.transfers:
+            _ = self._streams, self._stream_paths
 
     @cached_property
     def ad_texts(self) -> tuple[bytes, bytes]:
@@ -194,7 +197,11 @@ class Plan:
 
     def destination(self, stream: str) -> str:
         """The file named by `input`, `output` or `error`, which are "In", "Out" and "Err" in the ad."""
-        return self.in_iwd(self.text(stream) or NO_FILE)
+        return self._destinations[stream]
+
+    @cached_property
+    def _destinations(self) -> dict[str, str]:
+        return {stream: self.in_iwd(self.text(stream) or NO_FILE) for stream in _STREAM_NAMES}
 
     def is_transferred(self, stream: str) -> bool:
         is_streamed = self.flag(f"Stream{stream}") and not (stream == "In" and self.is_remote)
@@ -210,8 +217,13 @@ class Plan:
 
     def stream_path(self, stream: str) -> str:
         """The file that the job's process has open."""
-        if not self.transfers:
-            return self.destination(stream)
+        return self._stream_paths[stream] if self.transfers else self.destination(stream)
+
+    @cached_property
+    def _stream_paths(self) -> dict[str, str]:
+        return {stream: self._path_with_transfer(stream) for stream in _STREAM_NAMES}
+
+    def _path_with_transfer(self, stream: str) -> str:
         is_sent_alike = self.is_relayed if self.is_relayed(stream) else self.is_transferred
         if not is_sent_alike(stream):
             return self.destination(stream)
@@ -222,6 +234,10 @@ class Plan:
 
     def streams(self) -> dict[str, Stream]:
         """Those that are sent, by the file in the scratch folder that stands in for each."""
+        return self._streams
+
+    @cached_property
+    def _streams(self) -> dict[str, Stream]:
         found: dict[str, Stream] = {}
         for name, kind, keep_bytes in zip(
             ("Out", "Err"), _STREAM_KINDS, self._checkpointed_bytes, strict=True

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from roost.formats import submit
+from roost.formats.classad import ClassAd
 from roost.protocol.executors import RELAY_VARIABLE
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.platform.processes import DEFAULT_PATH
@@ -32,6 +33,22 @@ _THREAD_VARIABLES = (
 )
 
 
+class _PickledMachine:
+    """It is the same from one run to the next, so a deputy too can keep what it has made of it."""
+
+    _last: tuple[ClassAd | None, MachineSettings | None, bytes] = None, None, b""
+
+    def of(self, machine: ClassAd, settings: MachineSettings) -> bytes:
+        if self._last[0] is not machine or self._last[1] is not settings:
+            # The machine's settings alone: the pool's hold passwords.
+            own = {name: getattr(settings, name) for name in MachineSettings.model_fields}
+            self._last = machine, settings, pickle.dumps((machine, own))
+        return self._last[2]
+
+
+_PICKLED_MACHINE = _PickledMachine()
+
+
 class LocalPlan(Plan):
     @cached_property
     def scratch(self) -> Scratch:
@@ -42,9 +59,9 @@ class LocalPlan(Plan):
 
     @cached_property
     def _pickled_parts(self) -> bytes:
-        """A deputy works the plan out again, with the machine's settings alone: the pool's hold passwords."""
-        own = {name: getattr(self.settings, name) for name in MachineSettings.model_fields}
-        return pickle.dumps((self._order, self._machine, self.scratch_path, own, self._short_path))
+        """A deputy works the plan out again."""
+        machine = _PICKLED_MACHINE.of(self._machine, self.settings)
+        return pickle.dumps((self._order, machine, self.scratch_path, self._short_path))
 
     @cached_property
     def copies_executable(self) -> bool:
@@ -228,5 +245,12 @@ class LocalPlan(Plan):
 # Each step of a run is a call of its own, and working the plan out costs more than most steps do.
 @lru_cache(maxsize=64)
 def _plan_again(pickled_parts: bytes) -> LocalPlan:
-    order, machine, scratch, settings, short_path = pickle.loads(pickled_parts)
-    return LocalPlan(order, machine, scratch, MachineSettings.model_construct(**settings), short_path)
+    order, pickled_machine, scratch, short_path = pickle.loads(pickled_parts)
+    machine, settings = _machine_again(pickled_machine)
+    return LocalPlan(order, machine, scratch, settings, short_path)
+
+
+@lru_cache(maxsize=1)
+def _machine_again(pickled: bytes) -> tuple[ClassAd, MachineSettings]:
+    machine, settings = pickle.loads(pickled)
+    return machine, MachineSettings.model_construct(**settings)
