@@ -1,17 +1,19 @@
 """Work that is done in batches, in which each piece still succeeds or fails alone."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from roost.formats import dag
 from roost.formats.submit import Context
-from roost.protocol.outbox import Outbox
+from roost.protocol.outbox import REPLACED_FOLDER, Outbox
 from roost.services.access.effects import Expand, Land, Landed
-from roost.services.access.transfers import landing
+from roost.services.access.transfers import landing, replaced_files
 from roost.services.access.workflows import loading
 from roost.services.platform import syncing
 from roost.services.runtime.batching import Batcher
@@ -78,3 +80,26 @@ def test_node_with_a_faulty_description_fails_alone(tmp_path):
         [Expand("ada", node, dag.NodeFacts(), context, False) for node in nodes]
     )
     assert "absent.sub" in fault and good.count == 1
+
+
+def test_landings_on_two_threads_each_keep_the_file_that_they_replace(tmp_path, monkeypatch):
+    (target := tmp_path / "rows").write_text("header")
+    keep, both_have_kept = replaced_files.keep, threading.Barrier(2)
+
+    def keep_and_give_the_other_time(*paths):
+        kept = keep(*paths)
+        with contextlib.suppress(threading.BrokenBarrierError):
+            both_have_kept.wait(0.2)
+        return kept
+
+    def land(proc):
+        (source := tmp_path / f"made{proc}").write_text(str(proc))
+        kept_as = {str(target): f"{tmp_path}/{REPLACED_FOLDER}/2020-01-01/1.{proc}.1/rows"}
+        Outbox(0o755, files=[(str(source), str(target))], kept_as=kept_as).write(f"{source}-outbox")
+        asked = Land("ada", (1, proc, 1), f"{source}-outbox", 0, None, False)
+        return landing.land([(asked, None)], "unique", threading.Event())
+
+    monkeypatch.setattr(replaced_files, "keep", keep_and_give_the_other_time)
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(land, range(2)))
+    assert sorted(path.read_text() for path in tmp_path.rglob("rows")) == ["0", "1", "header"]

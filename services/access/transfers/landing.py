@@ -206,12 +206,13 @@ class _Landing:
 
     def _put_in_place(self) -> Iterator[list[str]]:
         kept: list[str] = []
-        for temporary, kept_as in self._kept_as.items():
-            with _blaming(target := self._targets[temporary]):
-                kept += replaced_files.keep(target, temporary, kept_as)
-        for temporary, target in self._targets.items():
-            with _blaming(target):
-                os.replace(temporary, target)
+        with replaced_files.in_turn(self._targets[temporary] for temporary in self._kept_as):
+            for temporary, kept_as in self._kept_as.items():
+                with _blaming(target := self._targets[temporary]):
+                    kept += replaced_files.keep(target, temporary, kept_as)
+            for temporary, target in self._targets.items():
+                with _blaming(target):
+                    os.replace(temporary, target)
         # A rename does nothing where both names are of one file already.
         self._remove_temporaries()
         for folder in reversed(self._made_folders):

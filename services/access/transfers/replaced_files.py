@@ -7,11 +7,29 @@ afresh. Nothing tells the two apart, so the new file lands, and the old one is k
 import contextlib
 import os
 import shutil
+import threading
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from roost.protocol.outbox import REPLACED_FOLDER, REPLACED_KEPT_S
 from roost.services.runtime.transfer.bundles import BLOCK_BYTES
+
+_turns: "WeakValueDictionary[str, threading.Lock]" = WeakValueDictionary()
+_turns_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def in_turn(targets: Iterable[str]) -> Iterator[None]:
+    """Two landings that both kept the old file before either replaced it would lose the first one's."""
+    paths = sorted(set(map(os.path.realpath, targets)))
+    with _turns_lock:
+        turns = [_turns.setdefault(path, threading.Lock()) for path in paths]
+    with contextlib.ExitStack() as held:
+        for turn in turns:
+            held.enter_context(turn)
+        yield
 
 
 def keep(old: str, new: str, kept_as: str) -> list[str]:
