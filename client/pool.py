@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 
 PROGRESS_EVERY_S = 0.25
 HOLD_UP_EVERY_S = 1
+# Each look makes the projector fold what is new, which takes cpu from the jobs.
+HOLD_UP_WHILE_BUSY_S = 5
 # After a wait, access has the time to restart.
 USER_LOGS_AFTER_WAIT_S = 20
 
@@ -273,12 +275,14 @@ class AsyncClient(AsyncSharing):
         """As `wait`, yielding the progress a few times a second. The last one is `settled`."""
         selection = Selection.of(jobs, self.user if jobs is None else None)
         deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
-        looked_at = time.monotonic()
+        looked_at, last_sequence = time.monotonic(), None
         while True:
             patience_s = max(0.0, min(PROGRESS_EVERY_S, deadline - time.monotonic()))
             progress, sequence = await self._progress(commands.Wait(selection, patience_s, through_holds))
             may_be_held_up = not (through_holds or progress.settled or progress.idle)
-            if may_be_held_up and time.monotonic() - looked_at > HOLD_UP_EVERY_S:
+            pause_s = HOLD_UP_EVERY_S if sequence == last_sequence else HOLD_UP_WHILE_BUSY_S
+            last_sequence = sequence
+            if may_be_held_up and time.monotonic() - looked_at > pause_s:
                 if held := await self._held_up_by(selection):
                     sequence, progress = None, Progress(0, progress.running, held, settled=True)
                 looked_at = time.monotonic()

@@ -9,6 +9,8 @@ from roost.formats.errors import FormatError, check_text, show
 # Far above real use: a line for each job of the largest submission, twice over.
 MAX_FILE_BYTES = 256 * 2**20
 MAX_FILE_LINES = 4_000_000
+# A read sets aside all the memory that it is asked to fill, which costs more than reading a small file.
+_USUAL_BYTES = 64 * 1024
 
 
 def read_text(
@@ -27,7 +29,9 @@ def read_text(
 
 
 def read_stream(file: IO[bytes], what: str, max_bytes: int = MAX_FILE_BYTES, comments: str = "") -> str:
-    data = file.read(max_bytes + 1)
+    data = file.read(min(_USUAL_BYTES, max_bytes + 1))
+    if len(data) == _USUAL_BYTES:
+        data += file.read(max_bytes + 1 - len(data))
     if len(data) > max_bytes:
         limit = f"{max_bytes >> 20} MiB" if max_bytes >> 20 else f"{max_bytes >> 10} KiB"
         raise FormatError(f"{what} is over the limit of {limit}")

@@ -312,7 +312,7 @@ class Core(core.Core[State]):
         now = event.occurred_at
         if isinstance(event, Forwarded):
             run = self.pool.runs[event.cluster, event.proc]
-            if not getattr(event, "by_machine", None):
+            if not (isinstance(event, ev.JobSuspended | ev.JobContinued) and event.by_machine):
                 decision.effects.append((run.match.machine, event))
             has_borrowed = run.lenders and isinstance(event, ev.RunClosed)
             if has_borrowed and not nesting.borrows_from_parent(self.state.executors, run):

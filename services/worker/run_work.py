@@ -59,7 +59,7 @@ class RunWork:
         plan, space = self.plan, self._tools.scratch_space
         if "SkipIfDataflow" in self._run.order.job and await self._tools.remote.is_up_to_date(plan):
             return None
-        await self._inherited()
+        await self._stored_environment()
         await space.admit(plan.owner, plan.scratch)
         plan.copies_executable = await self._briefly(starting.make_scratch, plan, space.take_spare())
         if plan.has_chirp_config and (config := await self._tools.chirp.config(self._run)):
@@ -184,9 +184,11 @@ class RunWork:
             await space.delete_spares()
 
     async def _inherited(self) -> dict[str, str]:
+        return await self._stored_environment() | self._tools.job_relay.variables(self._run)
+
+    async def _stored_environment(self) -> dict[str, str]:
         try:
-            inherited = await self._tools.remote.objects.environment(self._run.order.environment)
-            return inherited | self._tools.job_relay.variables(self._run)
+            return await self._tools.remote.objects.environment(self._run.order.environment)
         except ObjectError as error:
             raise RunError(
                 f"Cannot fetch the inherited environment: {error}", holds.TRANSFER_INPUT_ERROR

@@ -2,8 +2,9 @@
 
 from roost.services.model.workflow import Line, Workflow
 
-# Enough to keep access busy; more would only let nodes of lower priority get ahead.
-MAX_SUBMISSIONS_UNDER_WAY = 32
+# Enough to keep access busy while earlier ones go through the log. More would only let nodes of lower
+# priority get ahead.
+MAX_SUBMISSIONS_UNDER_WAY = 128
 
 
 def obstacle(workflow: Workflow, line: Line) -> str | None:

@@ -30,6 +30,8 @@ MARKS = (b"work", b"checkpoint")
 MAX_MARKS = 10_000
 MAX_LEFTOVERS_NAMED = 5
 MAX_COMMAND_BYTES = 200
+# A larger buffer would be mapped and unmapped for each message.
+RECEIVE_BYTES = 1 << 16
 KILL_AGAIN_S = 0.01
 # The news of a start waits this long for that of the exit, so that a short job wakes the worker once.
 START_NEWS_S = 0.005
@@ -140,15 +142,17 @@ class Keeper:
     def _receive(self) -> None:
         assert self._worker
         try:
-            data = self._worker.recv(1 << 20)
+            data = self._worker.recv(RECEIVE_BYTES)
         except ConnectionError:
             data = b""
         if not data:
             self._hang_up()
             return
-        *lines, self._received = (self._received + data).split(b"\n")
-        for line in lines:
-            self._obey(json.loads(line.decode()))
+        self._received += data
+        if b"\n" in data:
+            *lines, self._received = self._received.split(b"\n")
+            for line in lines:
+                self._obey(json.loads(line.decode()))
 
     def _obey(self, message: Message) -> None:
         process = self._latest.get(message.get("tag", 0))

@@ -172,7 +172,10 @@ class RunRecord:
         return Times(running_s + length_s, suspended_s, since_restart_s + length_s, in_activity_s + length_s)
 
     def count(self, *kinds: type[Report]) -> int:
-        return sum([self._counts.get(kind.__name__, 0) for kind in kinds])
+        total = 0
+        for kind in kinds:
+            total += self._counts.get(kind.__name__, 0)
+        return total
 
     def last(self, *kinds: type[R]) -> R | None:
         return next((report for report in reversed(self.reports) if isinstance(report, kinds)), None)
