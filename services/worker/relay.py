@@ -49,7 +49,8 @@ class Relay:
         if self._server:
             if not self._secret_file.exists():
                 write_private(self._secret_file, os.urandom(32))
-            self._secret = self._secret_file.read_bytes()
+            # Setting one up costs more than signing with a copy of it.
+            self._signer = hmac.new(self._secret_file.read_bytes(), digestmod="sha256")
 
     def close(self) -> None:
         if self._server:
@@ -68,7 +69,9 @@ class Relay:
 
     def key(self, run: Run) -> str:
         name = "{}.{}.{}".format(*run.id)
-        return f"{name}:{hmac.digest(self._secret, f'{name} {run.owner}'.encode(), 'sha256').hex()[:32]}"
+        signer = self._signer.copy()
+        signer.update(f"{name} {run.owner}".encode())
+        return f"{name}:{signer.hexdigest()[:32]}"
 
     async def run_with(self, key: str) -> Run | None:
         await self.has_runs.wait()
