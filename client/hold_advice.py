@@ -36,6 +36,11 @@ _WHAT_TO_MEND = {
     "Or change the list with `roost edit {job} 'TransferInput=\"FILES\"'`.",
     holds.TRANSFER_OUTPUT_ERROR: "Make room for the outputs, and see that the job's owner may write them. "
     "A release runs the job again.",
+    holds.MAX_TRANSFER_INPUT_SIZE_EXCEEDED: "Send fewer or smaller inputs, or raise `max_transfer_input_mb` "
+    "with `roost edit {job} MaxTransferInputMB=SIZE`.",
+    holds.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED: "Bring its outputs with `roost fetch {job}`, or raise "
+    "`max_transfer_output_mb` with `roost edit {job} MaxTransferOutputMB=SIZE`. "
+    "A release runs the job again.",
     holds.IWD_ERROR: "Make the job's folder, and see that its owner may enter it on that machine. "
     "If the machine does not see it, use `roost edit {job} 'ShouldTransferFiles=\"YES\"'`.",
     holds.HOOK_PREPARE_JOB_FAILURE: "The hook is that machine's, so ask its administrator. "
