@@ -46,9 +46,9 @@ class LoopThread:
             self._loop.close()
 
     def settle(self) -> None:
-        """Wait until the thread has nothing left to do, such as closing an answer that was not read out."""
+        """Close the answers that were not read out, and wait until the thread has nothing left to do."""
         if os.getpid() in self._by_process and not self._loop.is_closed():
-            self.run(_other_tasks_ended())
+            self.run(_close_answers())
 
 
 async def _wind_up(last_work: Callable[[], Coroutine[Any, Any, None]] | None) -> None:
@@ -59,6 +59,14 @@ async def _wind_up(last_work: Callable[[], Coroutine[Any, Any, None]] | None) ->
     while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
         await end_tasks(tasks)
     await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+async def _close_answers() -> None:
+    await _other_tasks_ended()
+    # Those that something still refers to. One inside another is closed twice, which the loop would report.
+    (loop := asyncio.get_running_loop()).set_exception_handler(lambda loop, context: None)
+    await loop.shutdown_asyncgens()
+    await _other_tasks_ended()
 
 
 async def _other_tasks_ended() -> None:

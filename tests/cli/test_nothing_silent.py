@@ -247,7 +247,8 @@ def test_closing_a_client_ends_a_call_that_was_left_running(pool):
     assert left.cancelled()
 
 
-def test_an_answer_that_was_not_read_out_is_closed_before_python_exits(tmp_path):
+@pytest.mark.parametrize("holder", ["", "held := "])
+def test_an_answer_that_was_not_read_out_is_closed_before_python_exits(tmp_path, holder):
     log = user_log(tmp_path / "log", (writing.submitted("host"), (1, 0), 100))
     program = f"""
 import atexit, time, roost
@@ -255,7 +256,7 @@ from roost.projections.snapshot import Snapshot
 close, open_ones = Snapshot.close, [1]
 Snapshot.close = lambda self: (time.sleep(0.3), close(self), open_ones.clear())
 atexit.register(lambda: print(open_ones))
-next(roost.open_log({str(log)!r}).events())
+next({holder}roost.open_log({str(log)!r}).events())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr, done.returncode) == ("[]\n", "", 0)
