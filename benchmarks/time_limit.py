@@ -41,5 +41,5 @@ def measure(bench: Bench) -> Iterator[Row]:
         expect("idle jobs", sum(row.idle for row in pool.client.summary()), waiting)
     work = f"Lateness of a {allowed_s} s time limit, beside {waiting:,} jobs with their own `periodic_remove`"
     yield Row(
-        work, beside_s, "s", {"none waiting": alone_s, "2 s": MOST_LATE_S}, (Target("at most", 1, "2 s"),)
+        work, beside_s, "s", {"none waiting": alone_s, "goal": MOST_LATE_S}, (Target("at most", 1, "goal"),)
     )
