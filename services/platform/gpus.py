@@ -9,9 +9,6 @@ from roost.formats.classad import ClassAd, Expr, Stored, Value
 
 Gpu = dict[str, Stored]
 
-# "GPU-" and the first part of the UUID, which CUDA_VISIBLE_DEVICES takes for the whole.
-_ID_CHARS = 12
-
 logger = logging.getLogger(__name__)
 
 
@@ -54,7 +51,7 @@ class Monitor:
         import pynvml
 
         try:
-            devices = [self._devices[each[:_ID_CHARS]] for each in ids]
+            devices = [self._devices[each] for each in ids]
             busy = sum(pynvml.nvmlDeviceGetUtilizationRates(each).gpu for each in devices) / 100
             return busy, round(sum(pynvml.nvmlDeviceGetMemoryInfo(each).used for each in devices) / 2**20)
         except (KeyError, pynvml.NVMLError):
@@ -71,7 +68,7 @@ class Monitor:
             for index in range(pynvml.nvmlDeviceGetCount()):
                 with contextlib.suppress(pynvml.NVMLError):
                     device = pynvml.nvmlDeviceGetHandleByIndex(index)
-                    found[str(index)] = found[pynvml.nvmlDeviceGetUUID(device)[:_ID_CHARS]] = device
+                    found[str(index)] = found[pynvml.nvmlDeviceGetUUID(device)] = device
         return found
 
 
@@ -80,7 +77,7 @@ def _describe(pynvml: Any, index: int) -> Gpu | None:
         device = pynvml.nvmlDeviceGetHandleByIndex(index)
         cuda = pynvml.nvmlSystemGetCudaDriverVersion()
         return {
-            "Id": pynvml.nvmlDeviceGetUUID(device)[:_ID_CHARS],
+            "Id": pynvml.nvmlDeviceGetUUID(device),
             "DeviceName": pynvml.nvmlDeviceGetName(device),
             "Capability": float("{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(device))),
             "GlobalMemoryMb": pynvml.nvmlDeviceGetMemoryInfo(device).total // 2**20,

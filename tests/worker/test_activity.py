@@ -157,5 +157,5 @@ def test_gpu_use_is_that_of_the_devices_named_by_id_or_index(monkeypatch):
     }
     for name, answer in driver.items():
         monkeypatch.setattr(pynvml, name, answer)
-    assert gpus.Monitor().use(["GPU-00000000", "2"]) == (1.0, 2048)
+    assert gpus.Monitor().use(["GPU-00000000-70bc", "2"]) == (1.0, 2048)
     assert gpus.Monitor().use(["0", "made-up"]) is None

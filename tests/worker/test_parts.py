@@ -88,7 +88,11 @@ def test_gpus_are_described_as_nvml_has_them(monkeypatch, tmp_path):
     for name, answer in driver.items():
         monkeypatch.setattr(pynvml, name, answer)
     [gpu] = gpus.discover()
-    assert (gpu["Id"], gpu["GlobalMemoryMb"], gpu["DriverVersion"]) == ("GPU-6a96bd13", 40960, 12.4)
+    assert (gpu["Id"], gpu["GlobalMemoryMb"], gpu["DriverVersion"]) == (
+        "GPU-6a96bd13-70bc-6494-6d62-1b77a9a7f29f",
+        40960,
+        12.4,
+    )
     attributes = make_offer(settings.load(None, {}), tmp_path, "here").attributes
     assert (attributes["TotalGPUs"], attributes["CUDACapability"]) == (1, 8.6)
 
