@@ -34,6 +34,8 @@ class Home:
     joined = _place("joined")
     # The truth: the log and the Object Store.
     store = _place("store")
+    # Every service's state at the commit with which a pruned history begins.
+    beginning_file = _place("store/beginning")
     # The last sequence that the log was seen to have, and a mark that it was found damaged.
     log_end_file = _place("store/log-end")
     damaged_file = _place("store/damaged")

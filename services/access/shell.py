@@ -14,6 +14,7 @@ from roost.services.access.work import Work
 from roost.services.runtime.core import News
 from roost.services.runtime.following import FollowingService
 from roost.services.runtime.host import Host
+from roost.services.runtime.snapshots import Replica
 
 STOP_PATIENCE_S = 10.0
 
@@ -36,7 +37,8 @@ class Access(FollowingService):
         return self.state.cursor
 
     async def start(self) -> None:
-        self.state: State = await self.snapshots.load(self.connection) or State()
+        saved = await self.snapshots.load(self.connection)
+        self.state: State = saved.state if saved else State()
         self._work: Work = Work(self, self.state.pool)
         self._core = Core(self.state, self.settings.notify, self._work.deputies.are_processes)
         await self.follow_and_lead()
@@ -49,7 +51,7 @@ class Access(FollowingService):
         await self.save_snapshot()
 
     async def save_snapshot(self) -> None:
-        await self.snapshots.save(self.snapshots.freeze(self.state), self.cursor)
+        await self.snapshots.save(self.snapshots.freeze(Replica(self.state, self.cursor)), self.cursor)
 
     def take_in(self, entries: list[log.Entry]) -> None:
         batches: list[Batch] = []

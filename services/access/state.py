@@ -55,3 +55,12 @@ class State:
             elif isinstance(event, ev.WorkflowFilesWritten):
                 self.managers.pop(event.cluster, None)
         return concerned
+
+    def forget(self, cluster: int, proc: int) -> None:
+        """Drop the text that it has of a job, apart from the pool's state."""
+        self.recorder.forget(cluster, proc)
+        for owed in self.late_logs.logs.values():
+            owed.records = [each for each in owed.records if not each.is_of(cluster, proc)]
+        self.notices.owed = {
+            key: each for key, each in self.notices.owed.items() if key[1:] != (cluster, proc)
+        }

@@ -4,6 +4,7 @@ A failure counts against a machine only once the same job, or its family, has su
 the machine has not succeeded at such work since. So a bad job, which succeeds nowhere, counts against no one.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from roost.events import models as ev
@@ -127,6 +128,19 @@ class Healths:
             for number in [each for each in health.last_success_by_cluster if each not in pool.clusters]:
                 del health.last_success_by_cluster[number]
         return len(self._doubts) + len(self._families)
+
+    def rewrite_strikes(self, rewritten: Callable[[Strike], Strike]) -> None:
+        for health in self.by_machine.values():
+            health.strikes = [*map(rewritten, health.strikes)]
+        for doubts in self._doubts.values():
+            doubts.update({machine: rewritten(strike) for machine, strike in doubts.items()})
+        for record in self._families.values():
+            record.streaks = {machine: [*map(rewritten, each)] for machine, each in record.streaks.items()}
+
+    def forget_programs(self) -> None:
+        """Drop the families that are known by their program."""
+        for family in [each for each in self._families if not isinstance(each, int)]:
+            self._forget(family)
 
     def _closed(self, pool: Pool, event: ev.RunClosed, at: float) -> None:
         run, cluster = pool.runs[event.cluster, event.proc], pool.clusters[event.cluster]

@@ -9,7 +9,6 @@ import contextlib
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
@@ -22,17 +21,11 @@ from roost.services.runtime.clock import Clock
 from roost.services.runtime.core import Command, Core, Decision, Due, News, S
 from roost.services.runtime.following import FollowingService
 from roost.services.runtime.host import Host
+from roost.services.runtime.snapshots import Replica
 
 STOP_PATIENCE_S = 5.0
 
 C = TypeVar("C", bound=Core[Any])
-
-
-@dataclass
-class Replica(Generic[S]):
-    state: S
-    cursor: Cursor
-    own_events_ahead: int
 
 
 class Decider(FollowingService, Generic[S, C]):

@@ -1,36 +1,50 @@
-"""Snapshots, so that a restart costs what is live. One is only a cache: any doubt means a replay."""
+"""A service's own state checkpoints, so that a restart costs what is live, after an upgrade too.
+
+A snapshot is only a cache: any doubt means a replay.
+"""
 
 import asyncio
 import contextlib
 import gc
-import hashlib
 import logging
 import os
-import pickle
 from collections.abc import Awaitable, Callable
-from functools import cache
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from nats.aio.client import Client as Nats
 
 from roost.events import log
 from roost.events.commits import Cursor
+from roost.events.errors import RoostError
 from roost.protocol.home import Home, write_private
+from roost.services.runtime.checkpoints import changes, encoding
+from roost.services.runtime.checkpoints.encoding import CheckpointError
+from roost.services.runtime.checkpoints.files import Checkpoint, peek_at_cursor
 
 # A changed state is saved after this long, or later if saving would take more than this share of the time.
 AFTER_S, TIME_SHARE = 5.0, 0.02
-# A state that was larger than this is pickled by a child, since it would stall the service for too long.
+# A state that was larger than this is encoded by a child, since it would stall the service for too long.
 LARGE_BYTES = 1024 * 1024
 
 Frozen = Callable[[], bytes]
+S = TypeVar("S")
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Replica(Generic[S]):
+    state: S
+    cursor: Cursor
+    # Those that the state has, and the log up to the cursor does not.
+    own_events_ahead: int = 0
 
 
 class Snapshots:
     def __init__(self, home: Home, name: str, after_s: float | None = None) -> None:
         self._file, self._after_s = home.snapshots / name, after_s or AFTER_S
+        self._name, self._beginning = name, home.beginning_file
         self._size_bytes = 0
         self.are_behind = asyncio.Event()
 
@@ -44,13 +58,13 @@ class Snapshots:
             await take()
             took_s = now() - began
 
-    def freeze(self, state: object) -> Frozen:
+    def freeze(self, replica: Replica[Any]) -> Frozen:
         """The state as it is now, whatever happens to it before `save`."""
         if self._size_bytes > LARGE_BYTES:
             with contextlib.suppress(OSError):
-                return _freeze_in_child(state)
-        pickled = pickle.dumps(state, pickle.HIGHEST_PROTOCOL)
-        return lambda: pickled
+                return _freeze_in_child(replica)
+        encoded = encoding.encode(replica)
+        return lambda: encoded
 
     async def save(self, frozen: Frozen, proof: Cursor) -> None:
         """Keep a frozen state, good for as long as the log holds the commit at `proof`."""
@@ -59,29 +73,40 @@ class Snapshots:
         except OSError as error:
             logger.warning("cannot save a snapshot: %s", error)
 
-    async def load(self, connection: Nats) -> Any:
-        """The saved state, or None."""
-        # Taken now in any case: by the time of the first save, an upgrade may have replaced the files.
-        expected = _code_fingerprint()
+    async def load(self, connection: Nats) -> Replica[Any] | None:
+        """The saved state, or else the one with which a pruned history begins, or else None."""
+        has_beginning = self._beginning.exists()
         try:
-            header, _, pickled = self._file.read_bytes().partition(b"\n")
-            fingerprint, digest, sequence, commit_id = header.decode().split(" ")
-            proof = Cursor(sequence=int(sequence), commit_id=commit_id)
-        except (OSError, ValueError):
-            return None
-        intact = (fingerprint, digest) == (expected, hashlib.sha256(pickled).hexdigest())
-        if intact and await log.agrees_with(connection, proof):
-            self._size_bytes = len(pickled)
-            return pickle.loads(pickled)
-        logger.info("the snapshot does not fit this code or this log; replaying from the start")
-        return None
+            checkpoint = Checkpoint.from_bytes(self._file.read_bytes())
+            if checkpoint.version >= changes.EXACT_SINCE and await log.agrees_with(
+                connection, checkpoint.cursor
+            ):
+                replica: Replica[Any] = checkpoint.state()
+                if not has_beginning or replica.cursor.sequence >= peek_at_cursor(self._beginning).sequence:
+                    self._size_bytes = len(checkpoint.encoded)
+                    return replica
+            logger.info("the %s's snapshot is out of date; replaying the log", self._name)
+        except FileNotFoundError:
+            pass
+        except (OSError, CheckpointError) as error:
+            logger.info("cannot use the %s's snapshot (%s); replaying the log", self._name, error)
+        return self._load_beginning() if has_beginning else None
+
+    def _load_beginning(self) -> Replica[Any]:
+        # Here, since it loads every service's state.
+        from roost.services.runtime.checkpoints.states import States
+
+        try:
+            states = States.decode(self._beginning.read_bytes())
+        except CheckpointError as error:
+            raise RoostError(f"cannot read {self._beginning}, with which history begins: {error}") from None
+        return Replica(states.of(self._name), states.cursor)
 
     def _write(self, frozen: Frozen, proof: Cursor) -> None:
-        pickled = frozen()
-        self._size_bytes, digest = len(pickled), hashlib.sha256(pickled).hexdigest()
-        header = f"{_code_fingerprint()} {digest} {proof.sequence} {proof.commit_id}\n"
+        encoded = frozen()
+        self._size_bytes = len(encoded)
         self._file.parent.mkdir(0o700, exist_ok=True)
-        write_private(self._file, header.encode() + pickled, sync=False)
+        write_private(self._file, Checkpoint(changes.VERSION, proof, encoded).to_bytes(), sync=False)
 
 
 def _freeze_in_child(state: object) -> Frozen:
@@ -94,7 +119,7 @@ def _freeze_in_child(state: object) -> Frozen:
                 # It must not keep the service's connections and locks, should the service die.
                 os.closerange(0, writing)
                 os.closerange(writing + 1, os.sysconf("SC_OPEN_MAX"))
-                to_parent.write(pickle.dumps(state, pickle.HIGHEST_PROTOCOL))
+                to_parent.write(encoding.encode(state))
                 to_parent.flush()
                 os._exit(0)
             finally:
@@ -102,20 +127,9 @@ def _freeze_in_child(state: object) -> Frozen:
 
     def collect() -> bytes:
         with pipe:
-            pickled = pipe.read()
+            encoded = pipe.read()
         if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
             raise ChildProcessError(f"the process that was taking it ended with status {status}")
-        return pickled
+        return encoded
 
     return collect
-
-
-@cache
-def _code_fingerprint() -> str:
-    """A pickle is tied to the classes that made it, so it is not read by any other version of them."""
-    package = Path(__file__).parents[2]
-    digest = hashlib.sha256()
-    for folder in ("events", "formats", "protocol", "services"):
-        for source in sorted((package / folder).rglob("*.py")):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()

@@ -37,6 +37,9 @@ class Record(NamedTuple):
     workflow: int = 0
     """Set on a line of a job state log."""
 
+    def is_of(self, cluster: int, proc: int) -> bool:
+        return self.text.startswith(f"({cluster:03}.{proc:03}.", len("000 "))
+
 
 class _Log(NamedTuple):
     path: str
@@ -64,7 +67,9 @@ class Recorder:
         self._after_run: dict[tuple[int, int], list[Body]] = {}
         self._last_closed: tuple[Run, float] | None = None
         self._known_logs: dict[int, tuple[range, list[_Log]]] = {}
+        # Of the event that is being recorded.
         self._position, self._at = 0, 0.0
+        self._event: ev.Event | None = None
 
     def before(self, event: ev.Event, position: int, at: float) -> None:
         if type(event) not in self.wants:
@@ -76,6 +81,15 @@ class Recorder:
             self._record_post_script(event)
         elif isinstance(event, ev.ClusterEvent) and (cluster := self.pool.clusters.get(event.cluster)):
             self._record(cluster, event)
+        self._event = None
+
+    def forget(self, cluster: int, proc: int) -> None:
+        """Drop the text that it has of a job. The job's user log gets no record that it is still owed."""
+        self.backlog = deque(each for each in self.backlog if not each.is_of(cluster, proc))
+        self._after_run.pop((cluster, proc), None)
+        self._known_logs.pop(cluster, None)
+        if self._last_closed and self._last_closed[0].job == (cluster, proc):
+            self._last_closed = None
 
     def records_after(self, position: int) -> list[Record]:
         return list(itertools.takewhile(lambda record: record.position > position, reversed(self.backlog)))[
@@ -205,6 +219,7 @@ class Recorder:
                     )
 
     def _information(self, cluster: Cluster, proc: int, trigger: Body) -> Body:
+        assert self._event
         return ad_information.record(self.pool, cluster, proc, trigger, self._event, self._at)
 
     def _logged(self, cluster: Cluster, procs: ev.ProcRanges) -> Iterable[int]:
