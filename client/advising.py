@@ -46,10 +46,10 @@ _USE = f"""
     ), asked AS (
         SELECT command, count(*) AS runs, bool_or(succeeded) AS any_succeeded,
             bool_or(in_engine) AS in_engine, sum(wall_s) / 3600 AS hours,
-            max(cpus) AS cpus, max(memory_mb) AS memory, max(disk_kb) / 1024 AS disk, max(len(gpus)) AS gpus,
+            max(cpus) AS cpus, max(memory_mb) AS memory, max(disk_kb) / 1024 AS disk, max(held_gpus) AS gpus,
             sum(cpus * wall_s) / 3600 AS cpus_hours, sum(memory_mb * wall_s) / 3600 AS memory_hours,
             sum(disk_kb / 1024 * wall_s) / 3600 AS disk_hours,
-            sum(len(gpus) * wall_s) / 3600 AS gpus_hours,
+            sum(gpu_s) / 3600 AS gpus_hours,
             count(*) FILTER (out_of_memory) AS memory_kills, count(*) FILTER (out_of_disk) AS disk_kills,
             sum(wall_s) FILTER (out_of_memory) AS memory_lost_s,
             sum(wall_s) FILTER (out_of_disk) AS disk_lost_s,
@@ -197,7 +197,9 @@ def _rounded_up(size_mb: float, step_mb: int) -> int:
 
 
 def _written(name: str, amount: float) -> str:
-    if name in ("cpus", "gpus"):
+    if name == "gpus":
+        return f"{amount:g}"
+    if name == "cpus":
         return str(round(amount))
     return f"{round(amount / 1024)}GB" if amount % 1024 == 0 else f"{math.ceil(amount)}MB"
 
@@ -214,6 +216,9 @@ def _at_once(request: dict[str, float], machines: list[Machine]) -> int:
     def copies(machine: Machine) -> int:
         has = {"cpus": machine.cpus, "memory": machine.memory_mb, "disk": machine.disk_kb / 1024}
         has["gpus"] = machine.gpus
-        return min((int(has[name] // amount) for name, amount in request.items() if amount), default=0)
+        counts = {name: int(has[name] // amount) for name, amount in request.items() if amount}
+        if 0 < request.get("gpus", 0) < 1:
+            counts["gpus"] = machine.gpus * int(1 / request["gpus"])
+        return min(counts.values(), default=0)
 
     return sum(map(copies, machines))

@@ -18,7 +18,7 @@ from roost.client.replay import AsyncReplay, Replay
 from roost.client.workflow_views import AsyncWorkflowViews
 from roost.events.errors import RefusedError, RoostError
 from roost.protocol import queries, waiting
-from roost.protocol.queries import Grouping, Order, Scope, SqlFormat
+from roost.protocol.queries import Grouping, Order, Scope, SqlFormat, Weight
 from roost.protocol.rows import (
     Column,
     Goodput,
@@ -225,11 +225,15 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         constraint: str | None = None,
         machine: str | None = None,
         by: Grouping = "pool",
+        weight: Weight = "time",
         at: At = None,
     ) -> Rows[Goodput]:
-        """Where the time of the jobs' runs went. By `pool` there is always exactly one row."""
+        """Where the time of the jobs' runs went. By `pool` there is always exactly one row.
+
+        With a `weight`, a run's time counts once for each of its cpus or GPUs. One with none is left out.
+        """
         request = queries.SumGoodput(
-            await self._select(jobs, owner, constraint), machine, by, at=moment_or_now(at)
+            await self._select(jobs, owner, constraint), machine, by, weight, at=moment_or_now(at)
         )
         return await answers.collect(self._source, request, Goodput)
 

@@ -69,7 +69,7 @@ def _partitionable(machine: Machine, children: list[dict[str, Value]]) -> dict[s
         "Cpus": machine.free_cpus,
         "Memory": machine.free_memory_mb,
         "Disk": machine.free_disk_kb,
-        **({"GPUs": machine.free_gpus} if machine.gpus else {}),
+        **({"GPUs": _plain(machine.free_gpus)} if machine.gpus else {}),
         "SlotWeight": machine.free_cpus,
         "NumDynamicSlots": len(children),
         **{f"Child{name}": [each[name] for each in children] for name in _OF_CHILDREN},
@@ -99,13 +99,18 @@ def _dynamic(run: Run, machine: ClassAd) -> dict[str, Value]:
         **({} if run.account == run.owner else {"AccountingGroup": f"{run.account}@{domain}"}),
         "SlotWeight": run.cpus,
         **(
-            {"GPUs": len(run.gpus or ()), "AssignedGPUs": ",".join(run.gpus or ())}
+            {"GPUs": _plain(run.held_gpus), "AssignedGPUs": ",".join(run.gpus or ())}
             if machine.get("GPUs")
             else {}
         ),
         **amounts,
         **{f"TotalSlot{name}": amount for name, amount in amounts.items()},
     }
+
+
+def _plain(gpus: float) -> int | float:
+    """Scripts read a whole number of GPUs as an integer."""
+    return gpus if gpus % 1 else int(gpus)
 
 
 def _usage(used: dict[str, float]) -> dict[str, Value]:

@@ -57,7 +57,7 @@ class RunFacts(NamedTuple):
     cpus: int
     memory_mb: int
     disk_kb: int
-    gpus: int
+    gpus: float
     accepted_at: float | None = None
     staged_at: float | None = None
     input_bytes: int = 0
@@ -150,7 +150,7 @@ class Details(NamedTuple):
 NO_DETAILS = Details()
 
 
-def provisioned(cpus: int, memory_mb: int, disk_kb: int, gpus: int) -> dict[str, Stored]:
+def provisioned(cpus: int, memory_mb: int, disk_kb: int, gpus: float) -> dict[str, Stored]:
     """What a run was given. A job that takes no slot has none of these."""
     if not cpus:
         return {}
@@ -158,7 +158,7 @@ def provisioned(cpus: int, memory_mb: int, disk_kb: int, gpus: int) -> dict[str,
         "CpusProvisioned": cpus,
         "MemoryProvisioned": memory_mb,
         "DiskProvisioned": disk_kb,
-        "GPUsProvisioned": gpus,
+        "GPUsProvisioned": gpus if gpus % 1 else int(gpus),
     }
 
 

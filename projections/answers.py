@@ -39,6 +39,7 @@ _ORDERS = {
     "newest": "left_position DESC NULLS FIRST, cluster DESC, proc DESC",
     "oldest": "left_position NULLS LAST, cluster, proc",
 }
+_WEIGHTS = {"time": None, "cpus": "cpus", "gpus": "held_gpus"}
 _GROUP_KEYS = {
     "job": ("cluster", "proc", "owner"),
     "cluster": ("cluster", "owner"),
@@ -210,6 +211,10 @@ def _goodput(snapshot: Snapshot, request: queries.SumGoodput) -> Iterator[bytes]
     )
     grouped = f"{request.by} IS NOT NULL" if request.by in ("workflow", "node") else "true"
     runs = f"FROM ({_runs(snapshot, request)}) WHERE {grouped}"
+    if weight := _WEIGHTS[request.weight]:
+        times = f"COLUMNS('_s$') * {weight} AS '\\0'"
+        others = "COLUMNS(lambda name: NOT ends_with(name, '_s'))"
+        runs = f"SELECT {others}, {times} FROM ({runs}) WHERE {weight} > 0"
     query = f"WITH chosen AS ({runs}) FROM ({statement('goodput', keys=keys)})"
     lines = b""
     for lines in _rows(snapshot, Goodput, query):

@@ -6,7 +6,8 @@ These are the pieces of statements that say the same thing once for each of them
 from collections.abc import Callable
 
 TEXTS = ("cmd", "arguments", "args", "jobbatchname", "dagnodename", "rerunof")
-NUMBERS = ("jobprio", "jobsuccessexitcode", "requestcpus", "requestmemory", "requestdisk", "requestgpus")
+_WHOLE_NUMBERS = ("jobprio", "jobsuccessexitcode", "requestcpus", "requestmemory", "requestdisk")
+NUMBERS = dict.fromkeys(_WHOLE_NUMBERS, "BIGINT") | {"requestgpus": "DOUBLE"}
 NAMES = (*TEXTS, *NUMBERS)
 
 
@@ -17,7 +18,7 @@ def _each(piece: Callable[[str], str]) -> str:
 def _value(name: str, json: str) -> str:
     """An expression's text counts as text, and nothing but a number as a number."""
     if name in NUMBERS:
-        return f"TRY_CAST({json}::VARCHAR AS BIGINT)"
+        return f"TRY_CAST({json}::VARCHAR AS {NUMBERS[name]})"
     return f"json_extract_string({json}, CASE WHEN starts_with({json}, '{{') THEN '$.expr' ELSE '$' END)"
 
 
@@ -27,7 +28,7 @@ def _unless_hidden(name: str, json: str, earlier: str) -> str:
 
 PIECES = {
     "known_names": str(list(NAMES)),
-    "known_columns": _each(lambda name: f"{name} {'BIGINT' if name in NUMBERS else 'VARCHAR'}"),
+    "known_columns": _each(lambda name: f"{name} {NUMBERS.get(name, 'VARCHAR')}"),
     "known_texts": _each(lambda name: f"{name} JSON"),
     "known_shape": "'{" + _each(lambda name: f'"{name}": "JSON"') + "}'",
     "known_lists": _each(lambda name: f"unnest(lists[list_position(keys, '{name}')])"),

@@ -29,6 +29,8 @@ _WORKED_OUT = {
     "system_cpu_us": ("BIGINT", "event_usage.system_cpu_s * 1e6"),
     "peak_memory_kb": ("BIGINT", "event_usage.peak_memory_kb"),
     "peak_disk_kb": ("BIGINT", "event_usage.disk_kb"),
+    "gpu_busy_us": ("BIGINT", "event_usage.gpu_busy_s * 1e6"),
+    "peak_gpu_memory_kb": ("BIGINT", "event_usage.peak_gpu_memory_kb"),
 }
 
 

@@ -15,6 +15,7 @@ Moment = int | str
 Scope = Literal["queue", "history", "all"]
 Order = Literal["id", "newest", "oldest"]
 Grouping = Literal["job", "cluster", "owner", "machine", "workflow", "node", "pool"]
+Weight = Literal["time", "cpus", "gpus"]
 SqlFormat = Literal["json", "csv", "parquet"]
 
 MAX_QUERY_CHARS = 1_000_000
@@ -91,6 +92,7 @@ class SumGoodput(Query):
     selection: Selection
     machine: str | None
     by: Grouping
+    weight: Weight = "time"
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Job:
     request_cpus: int | None = column("Cpus requested; NULL unless that is a plain number.")
     request_memory_mb: int | None = column("Memory requested; NULL unless that is a plain number.")
     request_disk_kb: int | None = column("Disk requested; NULL unless that is a plain number.")
-    request_gpus: int | None = column("GPUs requested; NULL unless that is a plain number.")
+    request_gpus: float | None = column("GPUs requested; NULL unless that is a plain number.")
     submit_host: str = column("Where it was submitted.")
     submitted_at: datetime = column("When it entered the queue.")
     status_since: datetime = column("When it got its status.")
@@ -155,6 +155,10 @@ class Run:
         "Whether it exited without success, or the pool or its job's policy held or removed it or killed it "
         "at a limit; NULL while it is live."
     )
+    held_gpus: float = column("How many GPUs it was matched with, or its share of one.")
+    gpu_s: float = column("The GPU time that it held: held_gpus times wall_s.")
+    gpu_busy_s: float | None = column("The GPU time in which it kept one busy; NULL if not measured.")
+    peak_gpu_memory_kb: int | None = column("The most GPU memory that it used; NULL if not measured.")
 
 
 @dataclass(frozen=True)
@@ -177,8 +181,8 @@ class Machine:
     free_disk_kb: int = column("Disk that they do not.")
     attributes: dict[str, Stored] = column("Its ad; an expression is an object with the key expr.")
     gpus: int = column("How many GPUs it offers.")
-    held_gpus: int = column("GPUs that its live runs hold.")
-    free_gpus: int = column("GPUs that they do not.")
+    held_gpus: float = column("GPUs that its live runs hold, shares included.")
+    free_gpus: float = column("GPUs that they do not.")
     drain_reason: str | None = column("Why it is drained; NULL unless it is.")
     quarantines: list[dict[str, Any]] = column(
         "Those in force. One with no owner and no cluster is for everyone."

@@ -71,7 +71,7 @@ class RunDetail:
     run: int
     owner: str
     status: str
-    held: dict[str, int]
+    held: dict[str, int | float]
     used: dict[str, float]
     """Its cpus, memory_mb and disk_kb at the last heartbeat."""
     gpus: list[str]
@@ -83,10 +83,10 @@ class MachineDetail:
     """Amounts are of cpus, memory_mb, disk_kb, gpus, ports and custom resources."""
 
     machine: str
-    total: dict[str, int]
-    held: dict[str, int]
+    total: dict[str, int | float]
+    held: dict[str, int | float]
     used: dict[str, float]
-    free: dict[str, int]
+    free: dict[str, int | float]
     runs: list[RunDetail]
     notes: list[str]
     """Whatever else keeps jobs off it: absence, a drain, quarantines, reservations, room held for a job."""

@@ -8,11 +8,12 @@ from roost.cli import options
 from roost.cli.terminal import output, tables, words
 from roost.cli.terminal.output import Styled, Table, Text
 from roost.events.errors import RoostError
-from roost.protocol.queries import Grouping
+from roost.protocol.queries import Grouping, Weight
 from roost.protocol.rows import Goodput, Run
 
 BAR_WIDTH = 30
 SHORT_BAR_WIDTH = 16
+UNITS = {"cpus": "cpu", "gpus": "GPU"}
 # Each column of a run's time, in the order that it passes, with its name and colour.
 PARTS = {
     "dispatch_s": ("dispatch", "blue"),
@@ -36,6 +37,7 @@ def goodput(
     ] = None,
     constraint: options.Constraint = None,
     by: Annotated[Grouping, typer.Option(help="Give a row for each of these.")] = "pool",
+    weight: Annotated[Weight, typer.Option(help="Count a run's time once, or for each cpu or GPU.")] = "time",
     runs: Annotated[bool, typer.Option("--runs", help="List the runs, as is done for one job.")] = False,
     at: options.At = None,
     file: options.From = None,
@@ -45,13 +47,17 @@ def goodput(
     moment = options.moment(at)
     if runs and by != "pool":
         raise RoostError("give --runs or --by, not both")
+    if runs and weight != "time":
+        raise RoostError("give --runs or --weight, not both")
     if jobs and workflow:
         raise RoostError("name jobs or give --workflow, not both")
     named = [f"workflow {workflow}"] if workflow else jobs or []
     with options.views(file) as source:
         if workflow:
             jobs = [str(source.workflow(workflow, at=moment).id)]
-        rows = source.goodput(jobs, owner=owner, constraint=constraint, machine=machine, by=by, at=moment)
+        rows = source.goodput(
+            jobs, owner=owner, constraint=constraint, machine=machine, by=by, weight=weight, at=moment
+        )
         is_empty = not any(row.runs for row in rows)
         if is_empty:
             options.require_known(source, jobs, moment)
@@ -61,22 +67,23 @@ def goodput(
     if as_json:
         output.json_array([listed if runs else rows])
     elif is_empty:
-        output.say("Nothing has run.")
+        output.say("Nothing has run on a GPU." if weight == "gpus" else "Nothing has run.")
     elif by != "pool":
-        _compare(rows, by)
+        _compare(rows, by, weight)
     else:
         names = [*named, owner and f"owner {owner}", machine and f"machine {machine}", constraint]
-        _break_down(rows[0], ", ".join(filter(None, names)) or "the pool")
+        _break_down(rows[0], ", ".join(filter(None, names)) or "the pool", weight)
         if listed:
             output.say()
             tables.show_runs(listed)
 
 
-def _break_down(row: Goodput, subject: str) -> None:
+def _break_down(row: Goodput, subject: str, weight: Weight) -> None:
+    unit = "" if weight == "time" else f" of {UNITS[weight]} time"
     live = f", {row.live_runs} live" if row.live_runs else ""
     output.say(
         Styled(f"Goodput of {subject}: {_percent(row.goodput_s, row.wall_s)}", "bold"),
-        f" of {words.duration(row.wall_s)} in {row.runs} run(s){live}",
+        f" of {words.duration(row.wall_s)}{unit} in {row.runs} run(s){live}",
     )
     lines: list[list[Text]] = []
     for column, (name, colour) in PARTS.items():
@@ -103,9 +110,10 @@ def _part(name: str, seconds: float | None, wall_s: float, colour: str) -> list[
     return [name, words.duration(seconds), _percent(seconds, wall_s), Styled(bar, colour)]
 
 
-def _compare(rows: list[Goodput], by: Grouping) -> None:
+def _compare(rows: list[Goodput], by: Grouping, weight: Weight) -> None:
+    whole = "WALL" if weight == "time" else f"{UNITS[weight].upper()} TIME"
     Table(
-        by.upper(), "RUNS", "WALL", "GOODPUT", "SHARE", "", "FAILED", "BADPUT", "", right=(1, 2, 3, 4, 6, 7)
+        by.upper(), "RUNS", whole, "GOODPUT", "SHARE", "", "FAILED", "BADPUT", "", right=(1, 2, 3, 4, 6, 7)
     ).show(
         [
             _group(row, by),

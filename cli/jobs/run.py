@@ -25,7 +25,10 @@ def run(
     memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Memory to request, such as 2GB.")
     ] = None,
-    gpus: Annotated[int | None, typer.Option(min=0, metavar="N", help="GPUs to request.")] = None,
+    gpus: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="N", help="GPUs to request, or a share of one, such as 0.25."),
+    ] = None,
     time: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Kill it after this long, such as 30m.")
     ] = None,
@@ -53,10 +56,12 @@ def run(
         )
     if (seconds := None if time is None else math.ceil(options.seconds(time))) == 0:
         raise typer.BadParameter("give a time above 0, or none for no limit", param_hint="--time")
+    if gpus is not None and not math.isfinite(gpus):
+        raise typer.BadParameter("give a number, such as 2 or 0.25", param_hint="--gpus")
     requests = {
         "request_cpus": cpus,
         "request_memory": memory,
-        "request_gpus": gpus,
+        "request_gpus": None if gpus is None else f"{gpus:g}",
         "max_wall_time": seconds,
     }
     wishes: dict[str, object] = {name: value for name, value in requests.items() if value is not None}

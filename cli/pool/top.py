@@ -125,7 +125,7 @@ def _gauges(machines: Sequence[Machine]) -> Table:
         held, total = words.totals(machines, f"held_{name}", name).values()
         if total or name == "cpus":
             amounts = (
-                words.size(each, "MB") if name == "memory_mb" else f"{each:,}" for each in (held, total)
+                words.size(each, "MB") if name == "memory_mb" else f"{each:,.12g}" for each in (held, total)
             )
             grid.add_row(label, _gauge(held, total, 30), " of ".join(amounts) + " held")
     return grid

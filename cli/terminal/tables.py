@@ -58,7 +58,7 @@ def show_machines(machines: Sequence[Machine]) -> None:
             f"{words.known(machine.free_cpus)}/{words.known(machine.cpus)}",
             f"{words.size(machine.free_memory_mb, 'MB')}/{words.size(machine.memory_mb, 'MB')}",
             f"{words.size(machine.free_disk_kb, 'KB')}/{words.size(machine.disk_kb, 'KB')}",
-            *[f"{machine.free_gpus}/{machine.gpus}"] * has_gpus,
+            *[f"{machine.free_gpus or 0:g}/{machine.gpus}"] * has_gpus,
             machine_state(machine),
         ]
         for machine in machines

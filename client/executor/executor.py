@@ -48,7 +48,7 @@ class Executor(concurrent.futures.Executor):
         cpus: int | None = None,
         memory: int | str | None = None,
         disk: int | str | None = None,
-        gpus: int | None = None,
+        gpus: float | None = None,
         time: float | str | timedelta | None = None,
         retries: int = 0,
         container: str | os.PathLike[str] | None = None,

@@ -57,6 +57,8 @@ class Usage(Model):
     system_cpu_s: Seconds = 0.0
     peak_memory_kb: Count = 0
     disk_kb: Count = 0
+    gpu_busy_s: Seconds | None = None
+    peak_gpu_memory_kb: Count | None = None
 
 
 class Checkpoint(Model):

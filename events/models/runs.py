@@ -22,6 +22,7 @@ class JobMatched(RunEvent):
     checkpoint: Checkpoint | None = Field(default=None, description="What the run resumes from.")
     account: str | None = Field(default=None, description="Whom its usage is charged to, if not its owner.")
     gpus: list[str] | None = None
+    gpu_share: float | None = Field(default=None, description="Its part of its one GPU, if not all of it.")
     ports: list[int] | None = Field(default=None, description="Those asked for by number come first.")
     resources: dict[str, int] | None = None
     licences: dict[str, float] | None = Field(default=None, description="Its share of concurrency limits.")

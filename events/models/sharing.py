@@ -29,7 +29,7 @@ class Room(Model):
 
     machine: str
     amounts: dict[str, int] = Field(
-        description="Of cpus, memory_mb, disk_kb, gpus, ports and custom resources."
+        description="Of cpus, memory_mb, disk_kb, milligpus (1,000 to a GPU), ports and custom resources."
     )
 
 

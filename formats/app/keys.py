@@ -110,7 +110,7 @@ class Keys(Table):
     cpus: Times | None = None
     memory: Megabytes | None = None
     disk: Megabytes | None = None
-    gpus: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    gpus: Annotated[int | float, Field(ge=0, le=1_000_000)] | None = None
     requirements: Annotated[Expression, AfterValidator(lambda text: check_text(text, "it"))] | None = None
     directory: Text = "."
     files: list[Text] | None = None

@@ -7,6 +7,7 @@ WITH facts AS (
         -- Only job_matched has these, and only run_closed the next two.
         min(event_slot) AS slot, min(event_cpus) AS cpus, min(event_memory_mb) AS memory_mb, min(event_disk_kb) AS disk_kb,
         min(event_account) AS account, any_value(event_gpus) AS gpus, any_value(event_ports) AS ports,
+        coalesce(min(event_gpu_share), max(len(event_gpus)), 0) AS held_gpus,
         min(event_borrowed_cpus) AS borrowed_cpus, any_value(event_lenders) AS lenders,
         min(event_outcome) AS outcome,
         coalesce(bool_or(event_started), bool_or(type = 'run_started')) AS started,
@@ -31,7 +32,9 @@ WITH facts AS (
         arg_max(user_cpu_us, position) AS user_cpu_us,
         arg_max(system_cpu_us, position) AS system_cpu_us,
         arg_max(peak_memory_kb, position) AS peak_memory_kb,
-        arg_max(peak_disk_kb, position) AS peak_disk_kb
+        arg_max(peak_disk_kb, position) AS peak_disk_kb,
+        arg_max(gpu_busy_us, position) AS gpu_busy_us,
+        arg_max(peak_gpu_memory_kb, position) AS peak_gpu_memory_kb
     FROM (
         SELECT *, if(coalesce(event_exit_code, event_exit_signal) IS NULL, NULL, position) AS exit_position
         FROM single_events

@@ -35,7 +35,7 @@ WITH latest AS (
     SELECT machine, sum(cpus) AS cpus FROM loans GROUP BY machine
 ), held AS (
     SELECT machine, count(*) AS runs, sum(cpus) AS cpus, sum(memory_mb) AS memory_mb, sum(disk_kb) AS disk_kb,
-        sum(len(gpus)) AS gpus
+        sum(held_gpus::DECIMAL(18, 3)) AS gpus
     FROM going
     GROUP BY machine
 )
@@ -47,7 +47,8 @@ SELECT machine, present, since, absent_reason, coalesce(held.runs, 0) AS live_ru
     latest.cpus - held_cpus AS free_cpus,
     latest.memory_mb - held_memory_mb AS free_memory_mb,
     latest.disk_kb - held_disk_kb AS free_disk_kb,
-    attributes, latest.gpus, coalesce(held.gpus, 0)::BIGINT AS held_gpus, latest.gpus - held_gpus AS free_gpus,
+    attributes, latest.gpus, coalesce(held.gpus, 0)::DOUBLE AS held_gpus,
+    (latest.gpus - coalesce(held.gpus, 0))::DOUBLE AS free_gpus,
     drain_reason, coalesce(quarantines, []) AS quarantines, coalesce(trusted, false) AS trusted
 FROM latest
 JOIN ruled USING (machine)

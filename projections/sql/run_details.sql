@@ -2,7 +2,7 @@
 WITH facts AS (
     SELECT cluster, proc, run, min("at") AS matched_at,
         min(event_cpus) AS cpus, min(event_memory_mb) AS memory_mb, min(event_disk_kb) AS disk_kb,
-        max(len(event_gpus)) AS gpus,
+        coalesce(min(event_gpu_share), max(len(event_gpus))) AS gpus,
         min(CASE WHEN type = 'run_accepted' THEN "at" END) AS accepted_at,
         min(CASE WHEN type = 'run_staged' THEN "at" END) AS staged_at, max(event_input_bytes) AS input_bytes,
         min(CASE WHEN type = 'run_started' THEN "at" END) AS started_at,

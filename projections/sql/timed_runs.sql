@@ -38,6 +38,7 @@ SELECT {run_columns} FROM (
             dispatch_s + transfer_in_s + restart_s + goodput_s + badput_s + checkpoint_s + transfer_out_s
             + suspended_s + at_risk_s
         ) AS wall_s,
-        user_cpu_us / 1e6 AS user_cpu_s, system_cpu_us / 1e6 AS system_cpu_s
+        user_cpu_us / 1e6 AS user_cpu_s, system_cpu_us / 1e6 AS system_cpu_s,
+        held_gpus * wall_s AS gpu_s, gpu_busy_us / 1e6 AS gpu_busy_s
     FROM known
 )

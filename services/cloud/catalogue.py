@@ -96,8 +96,9 @@ def _expected_offer(
     """Of a VM elsewhere, only the architecture is taken to be this host's."""
     vm = f"{cloud}-new"
     worker = {"disk": UNKNOWN_DISK_MB, "machine": vm} | worker_settings(cloud, settings, name, vm)
-    offer = make_offer(Settings.model_validate(worker), Path("/"), domain, with_engines)
-    if settings.driver == "local":
+    is_this_host = settings.driver == "local"
+    offer = make_offer(Settings.model_validate(worker), Path("/"), domain, with_engines, is_this_host)
+    if is_this_host:
         return offer
     unknown = {*_OF_THIS_HOST, *hardware.attributes(Path("/")), *container_runtimes.attributes(with_engines)}
     known = {

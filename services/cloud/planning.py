@@ -202,7 +202,7 @@ class _Packing:
             if cloud.excess([*self._offers[cloud.name], kind.offer]):
                 self.plan.starved.add(cloud.name)
                 continue
-            has_idle_gpus = bool(kind.offer.gpus) and "gpus" not in share.amounts
+            has_idle_gpus = bool(kind.offer.gpus) and not share.suitable_gpus
             size = kind.offer.cpus, kind.offer.memory_mb
             yield (cloud.config.priority, cloud.price(kind) / jobs, has_idle_gpus, -jobs, *size), cloud, kind
 

@@ -11,6 +11,8 @@ from roost.events.facts import slot_name
 from roost.events.lifecycle import RUN, RunStatus
 from roost.formats.classad import ClassAd
 from roost.protocol.orders import QUICKEST_HEARTBEAT_S, RunId
+from roost.services.model import gpu_shares
+from roost.services.model.gpu_shares import MILLIGPUS
 
 NO_USAGE = ev.Usage()
 _MOMENTS = (
@@ -19,7 +21,7 @@ _MOMENTS = (
 )
 
 Job = tuple[int, int]
-# Of "cpus", "memory_mb", "disk_kb", "gpus", "ports" and custom resources.
+# Of "cpus", "memory_mb", "disk_kb", "milligpus", "ports" and custom resources.
 Amounts = dict[str, int]
 
 
@@ -72,7 +74,8 @@ class Run:
         match = self.match
         self.job: Job = match.cluster, match.proc
         amounts = {"cpus": match.cpus, "memory_mb": match.memory_mb, "disk_kb": match.disk_kb}
-        amounts |= {"gpus": len(match.gpus or ()), "ports": len(match.ports or ()), **(match.resources or {})}
+        amounts |= {MILLIGPUS: gpu_shares.held(match), "ports": len(match.ports or ())}
+        amounts |= match.resources or {}
         self.amounts: Amounts = {name: amount for name, amount in amounts.items() if amount}
 
     @property
@@ -109,7 +112,7 @@ class Run:
             cpus=match.cpus,
             memory_mb=match.memory_mb,
             disk_kb=match.disk_kb,
-            gpus=len(match.gpus or ()),
+            gpus=gpu_shares.in_gpus(self.amounts.get(MILLIGPUS, 0)),
             accepted_at=self.accepted_at,
             staged_at=self.staged_at,
             input_bytes=self.input_bytes,
@@ -180,7 +183,7 @@ class Machine:
         offer = self.offer
         ports = offer.ports[1] - offer.ports[0] + 1 if offer.ports else 0
         basics = {"cpus": offer.cpus, "memory_mb": offer.memory_mb, "disk_kb": offer.disk_kb}
-        return {**offer.resources, **basics, "gpus": len(offer.gpus), "ports": ports}
+        return {**offer.resources, **basics, MILLIGPUS: len(offer.gpus) * gpu_shares.WHOLE, "ports": ports}
 
     def free(self, name: str) -> int:
         return self.total.get(name, 0) - self.held[name]

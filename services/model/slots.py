@@ -4,9 +4,9 @@ from roost.events.facts import slot_name
 from roost.events.models import JobMatched
 
 
-def slot_attributes(match: JobMatched) -> dict[str, int | str]:
+def slot_attributes(match: JobMatched) -> dict[str, float | str]:
     """They go over the machine's own."""
-    found: dict[str, int | str] = {
+    found: dict[str, float | str] = {
         "Name": slot_name(match.machine, match.slot),
         "Cpus": match.cpus,
         "Memory": match.memory_mb,
@@ -18,4 +18,6 @@ def slot_attributes(match: JobMatched) -> dict[str, int | str]:
         found[name] = len(given or ())
         if given:
             found[f"Assigned{name}"] = ",".join(map(str, given))
+    if match.gpu_share:
+        found["GPUs"] = match.gpu_share
     return found

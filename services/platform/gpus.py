@@ -1,32 +1,50 @@
-"""The machine's GPUs, as NVIDIA's management library sees them, under HTCondor's property names."""
+"""The machine's GPUs, as NVIDIA's management library (NVML) sees them, under HTCondor's property names."""
 
-import contextlib
 import logging
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 from roost.formats.classad import ClassAd, Expr, Stored, Value
 
 Gpu = dict[str, Stored]
+T = TypeVar("T")
+
+ALLOTMENT = "CUDA_VISIBLE_DEVICES"
 
 logger = logging.getLogger(__name__)
 
 
-def discover() -> list[Gpu]:
+class Device(NamedTuple):
+    """What a job can be given: a GPU, or a MIG device of one."""
+
+    uuid: str
+    gpu_index: int
+    """In the order of the PCI bus."""
+    handle: Any
+    gpu_handle: Any
+
+
+def offered(declared: list[Gpu] | None, allotment: str | None) -> list[Gpu]:
+    """Those that are declared, or else found, as far as the worker was itself allotted them."""
+    if declared is not None and (allotment is None or not declared):
+        return declared
     # Not at the top, where every process that hosts services would hold it.
     import pynvml  # type: ignore[import-untyped]
 
     try:
         pynvml.nvmlInit()
-        try:
-            found = [_describe(pynvml, index) for index in range(pynvml.nvmlDeviceGetCount())]
-        finally:
-            pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
         if error.value not in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
-            logger.warning("offering no GPUs, since NVML says: %s", error)
-        return []
-    return [gpu for gpu in found if gpu]
+            logger.warning("no GPUs can be found, since NVML says: %s", error)
+        return _declared_within(declared or [], _names(allotment or ""), [])
+    try:
+        present = devices()
+        allowed = present if allotment is None else _allotted(allotment, present)
+        if declared is None:
+            return [_describe(device) for device in allowed]
+        return _declared_within(declared, [device.uuid for device in allowed], present)
+    finally:
+        pynvml.nvmlShutdown()
 
 
 def attributes(gpus: list[Gpu]) -> dict[str, Value | Expr]:
@@ -39,51 +57,107 @@ def attributes(gpus: list[Gpu]) -> dict[str, Value | Expr]:
     return {
         "AvailableGPUs": [*ads],
         "DetectedGPUs": ",".join(str(gpu["Id"]) for gpu in gpus),
+        "CanShareGPUs": not any(gpu.get("ExclusiveProcess") for gpu in gpus),
         **{prefix + name: value for prefix in ("GPUs_", "CUDA") for name, value in common.items()},
     }
 
 
-class Monitor:
-    """Measures whole devices, since a run has its GPUs to itself."""
+def devices() -> list[Device]:
+    """NVML must have been started."""
+    import pynvml
 
-    def use(self, ids: list[str]) -> tuple[float, float] | None:
-        """How many of these GPUs are busy, and the MB in use on them. None unless all can be measured."""
-        import pynvml
-
+    found, index = [], 0
+    for place in range(ask(pynvml.nvmlDeviceGetCount) or 0):
         try:
-            devices = [self._devices[each] for each in ids]
-            busy = sum(pynvml.nvmlDeviceGetUtilizationRates(each).gpu for each in devices) / 100
-            return busy, round(sum(pynvml.nvmlDeviceGetMemoryInfo(each).used for each in devices) / 2**20)
-        except (KeyError, pynvml.NVMLError):
-            return None
-
-    @cached_property
-    def _devices(self) -> dict[str, Any]:
-        """By id and by index, as the settings may name either."""
-        import pynvml
-
-        found = {}
-        with contextlib.suppress(pynvml.NVMLError):
-            pynvml.nvmlInit()
-            for index in range(pynvml.nvmlDeviceGetCount()):
-                with contextlib.suppress(pynvml.NVMLError):
-                    device = pynvml.nvmlDeviceGetHandleByIndex(index)
-                    found[str(index)] = found[pynvml.nvmlDeviceGetUUID(device)] = device
-        return found
+            gpu = pynvml.nvmlDeviceGetHandleByIndex(place)
+            found += [Device(pynvml.nvmlDeviceGetUUID(each), index, each, gpu) for each in _parts(gpu)]
+        except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
+                continue  # A cgroup hides it, so CUDA gives it no index.
+            logger.warning("leaving out GPU %d, since NVML says: %s", index, error)
+        index += 1
+    return found
 
 
-def _describe(pynvml: Any, index: int) -> Gpu | None:
+def named(name: str, among: Iterable[Device]) -> list[Device]:
+    """The devices that an index, a UUID or the start of only one UUID stands for."""
+    if name.isdecimal():
+        return [device for device in among if device.gpu_index == int(name)]
+    found = [device for device in among if name and device.uuid.startswith(name)]
+    return found if len(found) == 1 else []
+
+
+def ask(query: Callable[..., T], *arguments: object) -> T | None:
+    """None if NVML cannot say. What works depends on the model, the driver and the caller's rights."""
+    import pynvml
+
     try:
-        device = pynvml.nvmlDeviceGetHandleByIndex(index)
-        cuda = pynvml.nvmlSystemGetCudaDriverVersion()
-        return {
-            "Id": pynvml.nvmlDeviceGetUUID(device),
-            "DeviceName": pynvml.nvmlDeviceGetName(device),
-            "Capability": float("{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(device))),
-            "GlobalMemoryMb": pynvml.nvmlDeviceGetMemoryInfo(device).total // 2**20,
-            "MaxSupportedVersion": cuda,
-            "DriverVersion": float(f"{cuda // 1000}.{cuda % 1000 // 10}"),
-        }
-    except pynvml.NVMLError as error:
-        logger.warning("not offering GPU %d, since NVML says: %s", index, error)
+        return query(*arguments)
+    except pynvml.NVMLError:
         return None
+
+
+def _parts(gpu: Any) -> list[Any]:
+    """A GPU in MIG mode can be used only through its MIG devices, whose indices may have gaps."""
+    import pynvml
+
+    mode = ask(pynvml.nvmlDeviceGetMigMode, gpu)
+    if not mode or mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
+        return [gpu]
+    indices = range(pynvml.nvmlDeviceGetMaxMigDeviceCount(gpu))
+    return [
+        part for index in indices if (part := ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, gpu, index))
+    ]
+
+
+def _names(allotment: str) -> list[str]:
+    """As for CUDA, the list ends before the first entry that can name nothing, such as -1."""
+    names = []
+    for name in map(str.strip, allotment.split(",")):
+        if not name.isdecimal() and not name.startswith(("GPU-", "MIG-")):
+            break
+        names.append(name)
+    return list(dict.fromkeys(names))
+
+
+def _allotted(allotment: str, present: list[Device]) -> list[Device]:
+    found: dict[str, Device] = {}
+    for name in _names(allotment):
+        if not (meant := named(name, present)):
+            logger.warning("%s is ignored from %s on, which is no usable GPU here", ALLOTMENT, name)
+            break
+        found |= {device.uuid: device for device in meant}
+    return list(found.values())
+
+
+def _declared_within(declared: list[Gpu], allowed: list[str], present: list[Device]) -> list[Gpu]:
+    """GPUs that are only counted off, from 0, are those of the allotment in its order."""
+    if all(gpu["Id"] == str(index) for index, gpu in enumerate(declared)):
+        kept = [gpu | {"Id": name} for gpu, name in zip(declared, allowed, strict=False)]
+    else:
+        usable = [device for device in present if device.uuid in allowed]
+        kept = [gpu for gpu in declared if gpu["Id"] in allowed or named(str(gpu["Id"]), usable)]
+    if len(kept) < len(declared):
+        logger.warning("only %d of the %d declared GPUs are in %s", len(kept), len(declared), ALLOTMENT)
+    return kept
+
+
+def _describe(device: Device) -> Gpu:
+    """A property that cannot be read is left out, as is the memory of a GPU that has none of its own."""
+    import pynvml
+
+    name = ask(pynvml.nvmlDeviceGetName, device.handle)
+    capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, device.gpu_handle)
+    memory = ask(pynvml.nvmlDeviceGetMemoryInfo, device.handle)
+    cuda = ask(pynvml.nvmlSystemGetCudaDriverVersion)
+    mode = ask(pynvml.nvmlDeviceGetComputeMode, device.handle)
+    properties = {
+        "Id": device.uuid,
+        "DeviceName": name,
+        "Capability": capability and float("{}.{}".format(*capability)),
+        "GlobalMemoryMb": memory and memory.total // 2**20,
+        "MaxSupportedVersion": cuda,
+        "DriverVersion": cuda and float(f"{cuda // 1000}.{cuda % 1000 // 10}"),
+        "ExclusiveProcess": mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS or None,
+    }
+    return {name: value for name, value in properties.items() if value is not None}

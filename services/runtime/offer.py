@@ -1,5 +1,6 @@
 """What this machine offers, and its ClassAd. The cloud service expects the same of its VMs."""
 
+import os
 import platform
 import shutil
 from pathlib import Path
@@ -16,9 +17,12 @@ _ARCHITECTURES = {"x86_64": "X86_64", "i686": "INTEL"}
 _SYSTEM_NAMES = {"rhel": "RedHat", "almalinux": "AlmaLinux", "centos": "CentOS", "opensuse-leap": "openSUSE"}
 
 
-def make_offer(settings: Settings, scratch: Path, domain: str, with_engines: bool = True) -> Offer:
+def make_offer(
+    settings: Settings, scratch: Path, domain: str, with_engines: bool = True, is_this_host: bool = True
+) -> Offer:
     disk_kb = settings.disk * 1024 if settings.disk else shutil.disk_usage(scratch).free // 1024
-    devices = gpus.discover() if settings.gpus is None else [gpus.Gpu(each) for each in settings.gpus]
+    declared = None if settings.gpus is None else [gpus.Gpu(each) for each in settings.gpus]
+    devices = gpus.offered(declared, os.environ.get(gpus.ALLOTMENT) if is_this_host else None)
     ports = settings.ports or _default_ports(settings)
     amounts = {"Cpus": settings.cpus, "Memory": settings.memory, "Disk": disk_kb, "GPUs": len(devices)}
     amounts |= settings.resources

@@ -57,7 +57,7 @@ class _MachineText:
 
     _last: tuple[ClassAd | None, list[str], bytes] = None, [], b""
 
-    def under(self, own: dict[str, int | str], machine: ClassAd) -> bytes:
+    def under(self, own: dict[str, float | str], machine: ClassAd) -> bytes:
         known, names, text = self._last
         if known is not machine or names != list(own):
             hidden = set(map(str.lower, own))
@@ -86,11 +86,12 @@ class Plan:
         self.match = match = order.match
         self.settings = settings
         self.scratch_path, self._short_path = scratch_path, short_path
-        self._machine_has_gpus = bool(machine.get("TotalGPUs"))
         share = slot_attributes(match)
         self._own_of_slot = {**share, "CondorScratchDir": self.scratch_path}
         self.slot = ClassAd(self._own_of_slot, machine)
-        given = provisioned(match.cpus, match.memory_mb, match.disk_kb, len(match.gpus or ()))
+        given = provisioned(
+            match.cpus, match.memory_mb, match.disk_kb, match.gpu_share or len(match.gpus or ())
+        )
         if match.slot:
             # A job's requests are what it was given, whatever expressions they were.
             given |= {f"Request{name}": share[name] for name in ("Cpus", "Memory", "Disk")}
@@ -317,10 +318,15 @@ class Plan:
         """They win over the job's own, so that `getenv` cannot hand it another run's GPU or port."""
         match = self.match
         found = {f"ROOST_RESOURCE_{name.upper()}": str(n) for name, n in (match.resources or {}).items()}
-        if match.gpus or self._machine_has_gpus:
-            found |= dict.fromkeys(
-                ("CUDA_VISIBLE_DEVICES", "_CONDOR_AssignedGPUs"), ",".join(match.gpus or [])
-            )
+        # Also where none is offered, since the machine may have GPUs that are not the worker's.
+        gpus = ",".join(match.gpus or ())
+        found |= {"CUDA_VISIBLE_DEVICES": gpus, "NVIDIA_VISIBLE_DEVICES": gpus or "void"}
+        if gpus or self._machine.get("TotalGPUs"):
+            found["_CONDOR_AssignedGPUs"] = gpus
+        if match.gpus:
+            found["ROOST_GPU_SHARE"] = str(match.gpu_share or 1)
+            # So that an index means the same GPU to CUDA as to NVML and the container engines.
+            found["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
         if match.ports:
             found["ROOST_JOB_PORTS"] = ",".join(map(str, match.ports))
             found |= {f"PORT{index}": str(port) for index, port in enumerate(match.ports)}

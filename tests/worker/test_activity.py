@@ -1,13 +1,9 @@
 """What a worker keeps of a run besides its reports, and when it takes one for stalled."""
 
-from types import SimpleNamespace
-
-import pynvml
 import pytest
 
 from roost.events import models as ev
 from roost.protocol.diagnosis import UsageSample
-from roost.services.platform import gpus
 from roost.services.worker.core import Done, Sampled
 from roost.services.worker.runs.meter import Sample
 from roost.services.worker.runs.run import StoreSeries
@@ -146,16 +142,14 @@ def test_a_month_fits_in_the_series_with_its_peak_and_its_total():
     assert {(each.gpus, each.gpu_memory_mb) for each in samples} == {(0.5, 70)}
 
 
-def test_gpu_use_is_that_of_the_devices_named_by_id_or_index(monkeypatch):
-    driver = {
-        "nvmlInit": lambda: None,
-        "nvmlDeviceGetCount": lambda: 3,
-        "nvmlDeviceGetHandleByIndex": lambda index: index,
-        "nvmlDeviceGetUUID": lambda index: f"GPU-0000000{index}-70bc",
-        "nvmlDeviceGetUtilizationRates": lambda index: SimpleNamespace(gpu=25 * (index + 1)),
-        "nvmlDeviceGetMemoryInfo": lambda index: SimpleNamespace(used=2**30),
-    }
-    for name, answer in driver.items():
-        monkeypatch.setattr(pynvml, name, answer)
-    assert gpus.Monitor().use(["GPU-00000000-70bc", "2"]) == (1.0, 2048)
-    assert gpus.Monitor().use(["0", "made-up"]) is None
+def test_gpu_time_and_peak_memory_outlast_a_restart_of_the_worker():
+    bench = Bench().start()
+    watch(bench, 1)
+    watch(bench, 10, gpu_use=(0.5, 100))
+    watch(bench, 10, gpu_use=(None, None))
+    watch(bench, 1, gpu_use=(1.0, 300))
+    later = bench.restarted()
+    later.now = bench.now + 3600
+    watch(later, 5, gpu_use=(0.0, 10))
+    usage = later.run.meter.usage
+    assert (usage.gpu_busy_s, usage.peak_gpu_memory_kb) == (pytest.approx(6), 300 * 1024)

@@ -4,19 +4,16 @@ import asyncio
 import getpass
 import os
 import time
-from types import SimpleNamespace
 
-import pynvml
 import pytest
 
 from roost.events.models import JobMatched, Offer
 from roost.protocol.addresses import Address
 from roost.protocol.home import Home
 from roost.services.model import settings
-from roost.services.platform import cgroups, gpus, tags
+from roost.services.platform import cgroups, tags
 from roost.services.platform.system import System
 from roost.services.runtime.host import Host
-from roost.services.runtime.offer import make_offer
 from roost.services.worker.core import Done, Resumed
 from roost.services.worker.files.kept_files import KeptFiles
 from roost.services.worker.machine import admission
@@ -66,35 +63,6 @@ def match(proc, **share):
 def test_a_run_is_admitted_against_what_is_free(held, asked, refusal):
     found = admission.lack_of_room(match(1, **asked), [match(0, **held)], OFFER, System().port_user)
     assert (found and found.reason) == refusal
-
-
-def test_gpus_are_described_as_nvml_has_them(monkeypatch, tmp_path):
-    def handle(index):
-        if index == 1:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
-        return index
-
-    driver = {
-        "nvmlInit": lambda: None,
-        "nvmlShutdown": lambda: None,
-        "nvmlDeviceGetCount": lambda: 2,
-        "nvmlDeviceGetHandleByIndex": handle,
-        "nvmlSystemGetCudaDriverVersion": lambda: 12040,
-        "nvmlDeviceGetUUID": lambda _: "GPU-6a96bd13-70bc-6494-6d62-1b77a9a7f29f",
-        "nvmlDeviceGetName": lambda _: "NVIDIA A100",
-        "nvmlDeviceGetCudaComputeCapability": lambda _: (8, 6),
-        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=40 * 2**30),
-    }
-    for name, answer in driver.items():
-        monkeypatch.setattr(pynvml, name, answer)
-    [gpu] = gpus.discover()
-    assert (gpu["Id"], gpu["GlobalMemoryMb"], gpu["DriverVersion"]) == (
-        "GPU-6a96bd13-70bc-6494-6d62-1b77a9a7f29f",
-        40960,
-        12.4,
-    )
-    attributes = make_offer(settings.load(None, {}), tmp_path, "here").attributes
-    assert (attributes["TotalGPUs"], attributes["CUDACapability"]) == (1, 8.6)
 
 
 @pytest.mark.parametrize("ignored", [False, True])

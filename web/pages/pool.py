@@ -13,7 +13,7 @@ from roost.web.series import Axis
 RESOURCES = {
     "cpus": ("Cpus", "cpus"),
     "memory": ("GB of memory", "memory_mb / 1024"),
-    "gpus": ("GPUs", "len(gpus)"),
+    "gpus": ("GPUs", "held_gpus"),
 }
 STATES = ("running", "suspended", "held", "idle")
 USES = ("goodput", "at_risk", "badput", "overhead")

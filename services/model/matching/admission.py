@@ -9,6 +9,7 @@ from typing import NamedTuple
 from roost.events import models as ev
 from roost.events.actors import BY_POOL
 from roost.formats.classad import ClassAd, parse
+from roost.services.model import gpu_shares
 from roost.services.model.health import FEW_MACHINES, name_jobs
 from roost.services.model.job_families import family_of
 from roost.services.model.matching import fair_share, fit, spreading
@@ -189,11 +190,16 @@ def room_obstacles(
         free[name] = _free(world, share, machine, name, now, without)
         if amount * copies > free[name]:
             _, command, _, least = kind = fit.resource(name)
-            left = "1 is" if free[name] == 1 else f"{max(0, free[name]):,} are"
-            reason = f"the job asks for {kind.amount(amount * copies)} and {left} free"
-            fix = f"lower {command} to {free[name]}" if free[name] >= max(1, least) and copies == 1 else None
+            most, where = max(0, free[name]), ""
+            if name == gpu_shares.MILLIGPUS and amount <= gpu_shares.WHOLE and copies == 1:
+                most = max([0, *free_gpus(share, machine, without).values()])
+                where = " on any one GPU" if most else ""
+            typed = kind.as_typed(most)
+            left = "1 is" if typed == 1 else f"{typed:,} are"
+            reason = f"the job asks for {kind.amount(amount * copies)} and {left} free{where}"
+            fix = f"lower {command} to {typed}" if most >= max(1, least) and copies == 1 else None
             test, cause = f"free {command.removeprefix('request_')}", (name, *_what_is_counted(share))
-            yield Obstacle(test, reason, True, name, fix, 1 - free[name] / amount, cause, (amount,))
+            yield Obstacle(test, reason, True, name, fix, 1 - most / amount, cause, (amount,))
     for port in share.fixed_ports:
         if holder := _port_holder(world, machine, port, now, without) or (copies > 1 and "its other rank"):
             test = f"port {port}"
@@ -227,7 +233,7 @@ def _held_for_others(
 
 def _what_is_counted(share: Fit) -> tuple[object, ...]:
     """How many GPUs and ports are free for a job depends on these."""
-    return share.suitable_gpus, share.fixed_ports
+    return share.suitable_gpus, share.gpu_part, share.fixed_ports
 
 
 def obstacle(world: World, applicant: Applicant, share: Fit, machine: Machine, now: float) -> Obstacle | None:
@@ -242,9 +248,9 @@ def is_holder(reservation: ev.MachinesReserved, owner: str, account: str) -> boo
     return reservation.holder in (owner, account) or account.startswith(f"{reservation.holder}.")
 
 
-def free_gpus(share: Fit, machine: Machine, without: Collection[Run] = ()) -> list[str]:
-    taken = {gpu for run in machine.runs.values() if run not in without for gpu in run.match.gpus or ()}
-    return [gpu for gpu in share.suitable_gpus if gpu not in taken]
+def free_gpus(share: Fit, machine: Machine, without: Collection[Run] = ()) -> dict[str, int]:
+    staying = (run.match for run in machine.runs.values() if run not in without)
+    return gpu_shares.free(share.suitable_gpus, staying)
 
 
 def free_ports(
@@ -258,8 +264,8 @@ def free_ports(
 
 
 def _free(world: World, share: Fit, machine: Machine, name: str, now: float, without: Collection[Run]) -> int:
-    if name == "gpus":
-        return len(free_gpus(share, machine, without))
+    if name == gpu_shares.MILLIGPUS:
+        return gpu_shares.usable(free_gpus(share, machine, without), share.gpu_part)
     if name == "ports":
         return len(free_ports(world, share, machine, now, without))
     return machine.free(name) + sum(run.amounts.get(name, 0) for run in without)

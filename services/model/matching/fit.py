@@ -6,7 +6,9 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from roost.formats.classad import ClassAd, Expr, Value, parse, unparse
+from roost.services.model import gpu_shares
 from roost.services.model.cluster import SCHEDULER_UNIVERSE
+from roost.services.model.gpu_shares import MILLIGPUS, WHOLE
 from roost.services.model.run import Amounts, Machine
 
 # The attributes of a job that the matcher reads, besides custom requests and those that machines refer to.
@@ -36,16 +38,21 @@ class Resource(NamedTuple):
     unit: str
     least: int = 0
 
+    def as_typed(self, count: int) -> int | float:
+        """In the unit of the submit command."""
+        return gpu_shares.in_gpus(count) if self.unit == "GPUs" else count
+
     def amount(self, count: int) -> str:
-        is_one_thing = count == 1 and self.unit in ("cpus", "GPUs", "ports")
-        return f"{count:,} {self.unit.removesuffix('s') if is_one_thing else self.unit}"
+        typed = self.as_typed(count)
+        is_one_thing = typed == 1 and self.unit in ("cpus", "GPUs", "ports")
+        return f"{typed:,} {self.unit.removesuffix('s') if is_one_thing else self.unit}"
 
 
 RESOURCES = {
     "cpus": Resource("RequestCpus", "request_cpus", "cpus", least=1),
     "memory_mb": Resource("RequestMemory", "request_memory", "MB of memory", least=1),
     "disk_kb": Resource("RequestDisk", "request_disk", "KB of disk", least=1),
-    "gpus": Resource("RequestGPUs", "request_gpus", "GPUs"),
+    MILLIGPUS: Resource("RequestGPUs", "request_gpus", "GPUs"),
     "ports": Resource("RequestPorts", "request_ports", "ports"),
 }
 
@@ -57,6 +64,8 @@ class Fit(NamedTuple):
     suitable_gpus: tuple[str, ...] = ()
     fixed_ports: tuple[int, ...] = ()
     rank: float = 0.0
+    gpu_part: int = WHOLE
+    """How much of its `milligpus` must be on one GPU."""
 
 
 class Obstacle(NamedTuple):
@@ -119,12 +128,20 @@ def verdicts(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obsta
         yield Obstacle("its checkpoint", reason, fix="name the files in transfer_checkpoint_files")
     amounts: Amounts = {}
     yield from _amounts(job, machine, amounts, now)
-    suitable = _suitable_gpus(job, machine, now) if "gpus" in amounts else ()
-    if len(suitable) < amounts.get("gpus", 0) <= machine.total["gpus"]:
+    milligpus = amounts.get(MILLIGPUS, 0)
+    meeting = _gpus_meeting(job, machine, now) if milligpus else ()
+    # CUDA lets a process use one MIG device, and no GPU beside it.
+    suitable = tuple(gpu for gpu in meeting if milligpus <= WHOLE or not gpu.startswith("MIG-"))
+    if len(meeting) * WHOLE < milligpus <= machine.total[MILLIGPUS]:
         wanted = unparse(job["RequireGPUs"])[:MAX_CLAUSE_CHARS]
         yield Obstacle(
-            "require_gpus", f"{len(suitable)} of its GPUs meet {wanted}", fix=f"loosen require_gpus, {wanted}"
+            "require_gpus", f"{len(meeting)} of its GPUs meet {wanted}", fix=f"loosen require_gpus, {wanted}"
         )
+    elif len(suitable) * WHOLE < milligpus <= machine.total[MILLIGPUS]:
+        reason = (
+            f"{len(meeting) - len(suitable)} of its GPUs are MIG devices, of which a job can use only one"
+        )
+        yield Obstacle("MIG devices", reason, fix=f"lower request_gpus to {max(1, len(suitable))}")
     fixed = tuple(dict.fromkeys(int(port) for port in re.findall(r"\d{1,5}", text(job, "HostPorts"))))
     for clause, value in _failing_clauses(job, machine.ad, now):
         if obstacle := _unmet_requirement(clause, value, job, machine, now):
@@ -132,7 +149,8 @@ def verdicts(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obsta
     for clause, value in _failing_clauses(machine.ad, job, now):
         reason = f"the machine requires {_brief(clause)}, which is {value}"
         yield Obstacle("the machine's START", reason, passing=_depends_on_the_moment(machine))
-    yield Fit(amounts, suitable, fixed, number(job.evaluate("Rank", machine.ad, now)) or 0.0)
+    rank = number(job.evaluate("Rank", machine.ad, now)) or 0.0
+    yield Fit(amounts, suitable, fixed, rank, min(milligpus, WHOLE) or WHOLE)
 
 
 def number(value: Value) -> float | None:
@@ -153,15 +171,22 @@ def _amounts(job: ClassAd, machine: Machine, amounts: Amounts, now: float) -> It
             yield Obstacle(
                 command, f"{command} is {unparse(value)[:80]}, not a number", fix=f"make {command} a number"
             )
-        elif amount := max(least, math.ceil(asked)):
+        elif amount := max(least, _rounded(name, asked, machine)):
             amounts[name] = amount
             if amount > total:
-                reason = f"the job asks for {kind.amount(amount)} and the machine has {total:,} in all"
-                fix = f"lower {command} to {total}" if total else None if least else f"drop {command}"
+                has = kind.as_typed(total)
+                reason = f"the job asks for {kind.amount(amount)} and the machine has {has:,} in all"
+                fix = f"lower {command} to {has}" if total else None if least else f"drop {command}"
                 yield Obstacle(command, reason, lacks=name, fix=fix, cost=1 - total / amount)
 
 
-def _suitable_gpus(job: ClassAd, machine: Machine, now: float) -> tuple[str, ...]:
+def _rounded(name: str, asked: float, machine: Machine) -> int:
+    if name != MILLIGPUS:
+        return math.ceil(asked)
+    return gpu_shares.asked(asked, not machine.offer.gpus or machine.ad.get("CanShareGPUs") is True)
+
+
+def _gpus_meeting(job: ClassAd, machine: Machine, now: float) -> tuple[str, ...]:
     wanted = job.get("RequireGPUs", True)
     return tuple(
         str(gpu["Id"])
@@ -195,7 +220,8 @@ def _unmet_requirement(
         return Obstacle(f"needs {runtime}", reason, fix=f"install {runtime}")
     if (implied := _IMPLIED_BY_REQUEST.fullmatch(clause)) and f"Request{implied[1]}" in job:
         name = implied[1].lower()
-        offered = {resource(each).attribute.lower(): total for each, total in machine.total.items()}
+        kinds = {resource(each): total for each, total in machine.total.items()}
+        offered = {kind.attribute.lower(): kind.as_typed(total) for kind, total in kinds.items()}
         if (total := offered.get(f"request{name}")) is not None:
             asked = number(job.evaluate(f"Request{name}", machine.ad, now))
             if asked is None or asked > total:

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from roost.events import models as ev
+from roost.services.model import gpu_shares
 from roost.services.model.cluster import Cluster
 from roost.services.model.fleet import IDENTITY
+from roost.services.model.gpu_shares import MILLIGPUS, WHOLE
 from roost.services.model.matching import admission, fit, spreading, unlike_ranks
 from roost.services.model.matching.admission import Applicant
 from roost.services.model.matching.candidates import Place
@@ -89,7 +91,7 @@ def start(
     for proc, (machine, share) in zip(ranks(cluster, applicant.job[1]), chosen, strict=True):
         record, amounts = cluster.queued_record(proc), dict(share.amounts)
         taken = {run.match.slot for run in machine.runs.values()}
-        cpus, gpus, ports = (amounts.pop(name, 0) for name in ("cpus", "gpus", "ports"))
+        cpus, milligpus, ports = (amounts.pop(name, 0) for name in ("cpus", MILLIGPUS, "ports"))
         any_ports = admission.free_ports(world, share, machine, now)[:ports] if ports else []
         yield ev.JobMatched(
             occurred_at=now,
@@ -103,7 +105,8 @@ def start(
             disk_kb=amounts.pop("disk_kb", 0),
             checkpoint=record.checkpoint,
             account=None if demand.account == demand.owner else demand.account,
-            gpus=admission.free_gpus(share, machine)[:gpus] if gpus else None,
+            gpus=gpu_shares.pick(admission.free_gpus(share, machine), milligpus) if milligpus else None,
+            gpu_share=milligpus / WHOLE if 0 < milligpus < WHOLE else None,
             ports=[*share.fixed_ports, *any_ports] or None,
             resources=amounts or None,
             licences=demand.licences or None,
@@ -142,6 +145,9 @@ def hold_room(
 def copies(share: Fit, free: Amounts) -> int:
     """How many such jobs fit in that room."""
     most = min(free.get(name, 0) // amount for name, amount in share.amounts.items())
+    if milligpus := share.amounts.get(MILLIGPUS):
+        if_empty = gpu_shares.usable(gpu_shares.free(share.suitable_gpus, ()), share.gpu_part)
+        most = min(most, if_empty // milligpus)
     return max(0, min(most, 1) if share.fixed_ports else most)
 
 

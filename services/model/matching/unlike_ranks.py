@@ -9,7 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from roost.services.model import gpu_shares
 from roost.services.model.cluster import Cluster
+from roost.services.model.gpu_shares import MILLIGPUS, WHOLE
 from roost.services.model.job_spans import spans, split
 from roost.services.model.matching import admission, fit
 from roost.services.model.matching.admission import Applicant
@@ -71,7 +73,8 @@ def could_fit(pool: Pool, cluster: Cluster, now: float) -> bool:
     """Were all machines empty."""
 
     def has_room(machine: Machine, together: Fit) -> bool:
-        has_gpus = together.amounts.get("gpus", 0) <= len(together.suitable_gpus)
+        if_empty = gpu_shares.usable(gpu_shares.free(together.suitable_gpus, ()), together.gpu_part)
+        has_gpus = together.amounts.get(MILLIGPUS, 0) <= if_empty
         return has_gpus and all(
             amount <= machine.total.get(name, 0) for name, amount in together.amounts.items()
         )
@@ -120,14 +123,23 @@ def _place(
 
 
 def _sum(first: Fit | None, second: Fit) -> Fit | None:
-    """None if both want one port. Only GPUs that suit both count, so it does not matter who picks first."""
+    """None if both want one port.
+
+    Only GPUs that suit both count, and each share as the larger one, so it does not matter who picks first.
+    """
     if first is None:
         return second
     if set(first.fixed_ports) & set(second.fixed_ports):
         return None
-    suitable = [each.suitable_gpus for each in (first, second) if each.amounts.get("gpus")] or [()]
+    with_gpus = [each for each in (first, second) if MILLIGPUS in each.amounts]
+    suitable = [each.suitable_gpus for each in with_gpus] or [()]
+    part = max((each.gpu_part for each in with_gpus), default=WHOLE)
+    amounts = dict(Counter(first.amounts) + Counter(second.amounts))
+    if with_gpus:
+        amounts[MILLIGPUS] = part * sum(each.amounts[MILLIGPUS] // each.gpu_part for each in with_gpus)
     return Fit(
-        dict(Counter(first.amounts) + Counter(second.amounts)),
+        amounts,
         tuple(gpu for gpu in suitable[0] if gpu in suitable[-1]),
         first.fixed_ports + second.fixed_ports,
+        gpu_part=part,
     )

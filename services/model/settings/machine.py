@@ -11,7 +11,7 @@ from roost.formats.units import Duration, Expression, Megabytes, matching
 from roost.services.model.settings.table import AbsolutePath, Table
 
 MAX_GPUS = 1024
-_BUILT_IN_RESOURCES = ("cpus", "memory", "disk", "gpus", "ports", "memory_mb", "disk_kb")
+_BUILT_IN_RESOURCES = ("cpus", "memory", "disk", "gpus", "ports", "memory_mb", "disk_kb", "milligpus")
 
 
 MachineName = Annotated[

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from roost.protocol import sharing
+from roost.services.model.gpu_shares import MILLIGPUS
 from roost.services.model.job_spans import spans, split
-from roost.services.model.matching import fair_share
-from roost.services.model.run import Machine
+from roost.services.model.matching import fair_share, fit
+from roost.services.model.run import Amounts, Machine
 from roost.services.model.world import World
 from roost.services.scheduler.commands.administration import find_machine
 from roost.services.scheduler.jobs import changes
@@ -35,7 +36,7 @@ def _machine(world: World, machine: Machine) -> sharing.MachineDetail:
             run.match.run,
             run.owner,
             changes.status_of(world.pool, run),
-            run.amounts,
+            _as_typed(run.amounts),
             machine.used.get(run.match.run_id, {}),
             run.match.gpus or [],
             run.match.ports or [],
@@ -55,8 +56,22 @@ def _machine(world: World, machine: Machine) -> sharing.MachineDetail:
     used = {name: sum(run.used.get(name, 0) for run in runs) for name in ("cpus", "memory_mb", "disk_kb")}
     free = {name: total[name] - held[name] for name in total}
     return sharing.MachineDetail(
-        machine.name, total, held, used, free, runs, _notes(world, machine), machine.live_attributes
+        machine.name,
+        _as_typed(total),
+        _as_typed(held),
+        used,
+        _as_typed(free),
+        runs,
+        _notes(world, machine),
+        machine.live_attributes,
     )
+
+
+def _as_typed(amounts: Amounts) -> dict[str, int | float]:
+    return {
+        "gpus" if name == MILLIGPUS else name: fit.resource(name).as_typed(amount)
+        for name, amount in amounts.items()
+    }
 
 
 def _notes(world: World, machine: Machine) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from roost.events.models import JobMatched, Offer
+from roost.services.model import gpu_shares
 
 
 class Refusal(NamedTuple):
@@ -29,8 +30,8 @@ def lack_of_room(
     for name, (held, total) in amounts.items():
         if held > total:
             return Refusal(f"the worker has too little free of its {name}")
-    for gpu in match.gpus or ():
-        if all(each["Id"] != gpu for each in offer.gpus) or any(gpu in (each.gpus or ()) for each in others):
+    for gpu, left in gpu_shares.free(match.gpus, holding).items() if match.gpus else ():
+        if left < 0 or all(each["Id"] != gpu for each in offer.gpus):
             return Refusal(f"GPU {gpu} is not free")
     for port in match.ports or ():
         if holder := next((each for each in others if port in (each.ports or ())), None):

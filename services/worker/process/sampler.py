@@ -3,7 +3,7 @@
 import math
 from weakref import WeakKeyDictionary
 
-from roost.services.platform import gpus, usage
+from roost.services.platform import gpu_usage, usage
 from roost.services.platform.cgroups import Cgroup
 from roost.services.platform.system import System
 from roost.services.worker.core import Sampled
@@ -16,7 +16,7 @@ PAGE_WALK_SHARE = 0.02
 
 class Sampler:
     def __init__(self, system: System) -> None:
-        self._system, self._gpus = system, gpus.Monitor()
+        self._system, self._gpus = system, gpu_usage.Monitor()
         self._next_page_walk: WeakKeyDictionary[Run, float] = WeakKeyDictionary()
 
     def sample(self, runs: list[Run], offered_mb: int, disk_spare_mb: int) -> Sampled:
@@ -29,14 +29,14 @@ class Sampler:
         may_evict = is_short and any(each > run.match.memory_mb for run, each in used_mb.items())
         samples = {}
         for run, sample in rough.items():
-            own = pids[run.tag]
+            own, gpus, is_shared = pids[run.tag], run.match.gpus, run.match.gpu_share is not None
             could_decide = len(own) > 1 and (may_evict or 0 < run.memory_limit_mb < used_mb[run])
             samples[run] = sample._replace(
                 processes=len(own),
                 counted_once_kb=self._walk_pages(run, own) if could_decide else None,
                 killed_at_limit=killed_at_limit(run),
                 written_bytes=usage.written_bytes(own),
-                gpu_use=self._gpus.use(run.match.gpus) if run.match.gpus else None,
+                gpu_use=self._gpus.use(gpus, own, is_shared) if gpus else None,
             )
         return Sampled(samples, spare_mb, disk_spare_mb)
 

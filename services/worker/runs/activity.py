@@ -37,7 +37,8 @@ class Activity:
         self.sampled_s, self._is_first = running_s, False
         if length_s > 0:
             self.series.add(UsageSample(running_s, length_s, cpus, memory_kb / 1024, gpus, gpu_memory_mb))
-        self.gpu_use = dict(zip(("gpus", "gpu_memory_mb"), sample.gpu_use or (), strict=False))
+        measured = {"gpus": gpus, "gpu_memory_mb": gpu_memory_mb}
+        self.gpu_use = {name: value for name, value in measured.items() if value is not None}
         if cpus > LEAST_BUSY or (gpus or 0) > LEAST_BUSY:
             self._active_s = running_s
         self.note("written", sample.written_bytes)

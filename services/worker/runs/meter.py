@@ -6,6 +6,8 @@ from roost.events.models import Usage
 
 REPORT_EVERY_S = 300
 REPORT_GROWTH = 1.1
+# A sample of a GPU is of the moment, so it does not speak for a longer gap, such as a restart of the worker.
+LONGEST_GPU_PERIOD_S = 10
 
 
 class Sample(NamedTuple):
@@ -19,14 +21,15 @@ class Sample(NamedTuple):
     """This is slow, so it is there only now and then, and when it could decide something."""
     killed_at_limit: bool = False
     written_bytes: int | None = None
-    gpu_use: tuple[float, float] | None = None
-    """How many of its GPUs are busy, and the MB in use on them."""
+    gpu_use: tuple[float | None, float | None] | None = None
+    """How many of its GPUs are busy, and the MB in use on them, as far as each can be measured."""
 
 
 class Meter:
     def __init__(self, earlier: Usage) -> None:
         self.peak_memory_kb = earlier.peak_memory_kb
         self.disk_kb = earlier.disk_kb
+        self._gpu_busy_s, self._peak_gpu_memory_kb = earlier.gpu_busy_s, earlier.peak_gpu_memory_kb
         # By the latest sample. The load is the number of threads that the kernel's load average counts.
         self.cpus = 0.0
         self.load: int | None = None
@@ -48,6 +51,8 @@ class Meter:
             ),
             peak_memory_kb=self.peak_memory_kb,
             disk_kb=self.disk_kb,
+            gpu_busy_s=self._gpu_busy_s,
+            peak_gpu_memory_kb=self._peak_gpu_memory_kb,
         )
 
     @property
@@ -62,6 +67,8 @@ class Meter:
         before_s, (user_s, system_s) = sum(self._live_cpu_s), self._live_cpu_s
         self._live_cpu_s = max(user_s, sample.user_cpu_s), max(system_s, sample.system_cpu_s)
         period_s = now - self._sampled_at if self._sampled_at else running_s
+        if sample.gpu_use:
+            self._take_gpus(*sample.gpu_use, min(period_s, LONGEST_GPU_PERIOD_S))
         self.cpus, self._sampled_at = (sum(self._live_cpu_s) - before_s) / max(period_s, 0.01), now
         self.load, self._may_share_pages, memory_kb = sample.load, sample.processes > 1, sample.memory_kb
         if sample.counted_once_kb is not None:
@@ -72,6 +79,12 @@ class Meter:
             memory_kb = sample.counted_once_kb
         self.memory_kb = memory_kb
         self.peak_memory_kb = max(self.peak_memory_kb, memory_kb)
+
+    def _take_gpus(self, busy: float | None, memory_mb: float | None, period_s: float) -> None:
+        if busy is not None:
+            self._gpu_busy_s = round((self._gpu_busy_s or 0) + busy * max(0, period_s), 6)
+        if memory_mb is not None:
+            self._peak_gpu_memory_kb = max(self._peak_gpu_memory_kb or 0, round(memory_mb * 1024))
 
     @property
     def memory_counted_once_kb(self) -> int:
@@ -87,6 +100,7 @@ class Meter:
     def news(self, elapsed_s: float) -> Usage | None:
         """The usage, if it is worth an event."""
         grown = self.peak_memory_kb > self._reported.peak_memory_kb * REPORT_GROWTH
+        grown |= (self._peak_gpu_memory_kb or 0) > (self._reported.peak_gpu_memory_kb or 0) * REPORT_GROWTH
         if not grown and elapsed_s - self._reported_at_s < REPORT_EVERY_S:
             return None
         self._reported, self._reported_at_s = self.usage, elapsed_s

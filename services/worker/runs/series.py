@@ -39,7 +39,7 @@ def _merged(one: UsageSample, other: UsageSample) -> UsageSample:
         mean(one.cpus, other.cpus),
         max(one.memory_mb, other.memory_mb),
         gpus,
-        None if gpus is None else max(one.gpu_memory_mb or 0, other.gpu_memory_mb or 0),
+        max((each.gpu_memory_mb for each in (one, other) if each.gpu_memory_mb is not None), default=None),
     )
 
 
