@@ -120,6 +120,7 @@ class Supervisor:
                 service.start()
         while not all(each.is_heard or each.retired.is_set() for each in self._children):
             await self._pause_unless_failing()
+        await self._broker.catch_up(self._pause_unless_failing)
         self._housekeeping.put_back()
 
     async def _watch(self) -> None:

@@ -38,8 +38,13 @@ def test_head_that_has_lost_its_disk_or_its_log_is_told_how_to_rejoin(tmp_path):
             first.up()
         first.shared, first.token = None, sharing.head_token(second.home, 1)
         first.up()
-        until(has_a_copy)
+        assert has_a_copy()
         assert [job.status for job in first.client.jobs(cluster)] == ["idle"]
+
+        # A broker that is never given the log looks like this.
+        shutil.rmtree(block_of(first.home).parent.parent)
+        until(has_a_copy, 120)
+        assert "stays behind" in (first.home.logs / "supervisor.log").read_text()
 
 
 def test_restore_to_one_head_requeues_the_runs_of_the_others(tmp_path, monkeypatch):

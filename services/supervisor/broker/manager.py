@@ -28,6 +28,7 @@ from roost.services.runtime.roster import Roster
 from roost.services.supervisor import start_progress
 from roost.services.supervisor.broker import blocks, broker_config, damage
 from roost.services.supervisor.broker.find_broker import Broker
+from roost.services.supervisor.broker.own_copy import OwnCopy
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.health import watchdog
 
@@ -73,6 +74,7 @@ class BrokerManager:
         self._ran_out_of_space: int | None = None
         self._has_served: int | None = None
         self._failed_looks = 0
+        self._own_copy = OwnCopy(home, head)
         self.connection = Nats()
 
     async def serve(self, pause: Pause) -> None:
@@ -143,11 +145,21 @@ class BrokerManager:
         ]
         await asyncio.to_thread(syncing.sync, map(str, folders))
 
+    async def catch_up(self, pause: Pause) -> None:
+        """Until this head, as one of several, holds the log. Only then may another be taken down."""
+        while self._head.replicas > 1 and not self._own_copy.is_current:
+            await asyncio.sleep(RETRY_PAUSE_S)
+            await pause()
+            await self.look_at_log()
+
     async def look_at_log(self, is_suspect: bool = False) -> None:
         """Raises if it is damaged: what the pool acknowledged from then on could never be read back."""
         home, pid = self._home, self.child.pid
         if self._head.replicas > 1:
             has_lost_files = not (home.store / "jetstream").exists() and self.child.is_steady
+            if await self._own_copy.is_stuck(self.connection, pid) and pid == self.child.pid:
+                logger.warning("this head's copy of the log stays behind, so the broker is started again")
+                self.child.send_signal(signal.SIGKILL)
         else:
             try:
                 state = (await log.current_info(self.connection, log.STREAM, log.REQUEST_TIMEOUT_S)).state
