@@ -1,5 +1,6 @@
 """What queries and listings return. Every command loads this, so converting and drawing are loaded late."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, overload
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 Row = TypeVar("Row")
 
 
-class Tabular:
+class Tabular(ABC):
     """Converts to data frames, and shows as a table in a notebook."""
 
     def to_pandas(self) -> Any:
@@ -44,11 +45,11 @@ class Tabular:
 
         printer.text(Preview(self._columns, self._count()).text())
 
-    def _count(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def _count(self) -> int: ...
 
-    def _columns(self, part: slice = slice(None)) -> list["TypedColumn"]:
-        raise NotImplementedError
+    @abstractmethod
+    def _columns(self, part: slice = slice(None)) -> list["TypedColumn"]: ...
 
 
 class Rows(Tabular, list[Row]):

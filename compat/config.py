@@ -5,12 +5,11 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from functools import cached_property
 
+from roost.compat.settings import Setting, defaults
 from roost.formats import HTCONDOR_VERSION
 from roost.formats.version import platform as platform_of
 from roost.formats.version import version as version
 from roost.protocol.home import Home
-
-Setting = str | int | bool
 
 VERSION = ".".join(map(str, HTCONDOR_VERSION))
 _OVERRIDE_PREFIX = "_CONDOR_"
@@ -22,8 +21,6 @@ class Param(MutableMapping[str, Setting]):
 
     @cached_property
     def defaults(self) -> dict[str, Setting]:
-        from roost.compat.settings import defaults
-
         return defaults(Home(), VERSION)
 
     @cached_property
