@@ -45,6 +45,14 @@ _LABELS = {
     _MACHINE_VACATE: "StartdPreemptExpression",
     _PREEMPTED: "StartdPreemptingClaimUserPrio",
 }
+# The fields of `RunFacts` that each step of a run fills in.
+_REPORTED_AT = {
+    "matched": (),
+    "accepted": ("accepted_at",),
+    "staged": ("staged_at", "input_bytes"),
+    "started": ("started_at", "executed_s"),
+    "ended": ("ended_at", "has_exited", "has_outputs", "code", "subcode"),
+}
 
 # Each code and how often it came, in the order of the codes.
 Counts = tuple[tuple[int, int], ...]
@@ -83,6 +91,12 @@ class RunFacts(NamedTuple):
     outcome: str | None = None
     reason: str | None = None
     lasted_s: float = 0.0
+
+    def until(self, status: str) -> "RunFacts":
+        """Without what was reported of the steps after that one."""
+        steps = list(_REPORTED_AT)
+        later = [name for step in steps[steps.index(status) + 1 :] for name in _REPORTED_AT[step]]
+        return self._replace(**{name: self._field_defaults[name] for name in later})
 
 
 class Vacate(NamedTuple):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from roost.events.lifecycle import RunStatus
 from roost.events.models.base import Checkpoint, JobEvent, RunEvent, Usage
 
 EvictionCause = Literal["evicted", "held", "removed", "finished"]
@@ -131,4 +132,9 @@ class RunClosed(RunEvent):
     )
     backoff_s: float | None = Field(
         default=None, description="Set if it came to nothing at once: how long its job waits to run again."
+    )
+    heard_until: RunStatus | None = Field(
+        default=None,
+        description="Set if it was given up before its last report: how far it was known to have come. "
+        "Reports of later steps may yet precede this event in the log.",
     )

@@ -86,16 +86,10 @@ def _timeless(facts):
     return [_timeless(each) if isinstance(each, tuple) else each for each in facts if type(each) is not float]
 
 
-def _outline_of_job(facts):
-    """Without the details of its runs: a run may be closed while its machine's reports are on their way."""
-    details = facts.details and facts.details._replace(last_run=None, earlier_runs=None)
-    return _timeless(facts._replace(details=details))
-
-
 def _outline_of_pool(pool):
     """Without times: a writer applies its own events by its clock, and a replay by the broker's."""
     jobs = {
-        (cluster.number, proc): (_outline_of_job(record.facts), *record[1:])
+        (cluster.number, proc): (_timeless(record.facts), *record[1:])
         for cluster in pool.clusters.values()
         for proc, record in enumerate(cluster.records)
         if record

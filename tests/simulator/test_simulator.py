@@ -169,6 +169,6 @@ def test_the_guarantees_hold_through(trouble):
 
 
 # A release after a workflow's end; a deposed scheduler's sweep, twice; two takeovers with one epoch.
-@pytest.mark.parametrize("seed", [3168, 3260, 4293, 3479])
+@pytest.mark.parametrize("seed", [116, 3168, 3260, 4293, 3479])
 def test_seeds_that_once_found_faults(seed):
     assert "1 seeds, 0 failed" in command("--first", str(seed), "--seeds", "1")

@@ -140,7 +140,11 @@ def _closed(pool: PoolState, event: ev.RunClosed, at: float) -> None:
     if event.backoff_s is not None:
         failures = earlier.failures + 1 if earlier else 1
         backoff = Backoff(failures, event.backoff_s, event.reason, pool.stepped_s)
-    facts = with_run(facts, run.facts(event, at, lasted_s), started_at, event.usage, lasted_s)
+    run_facts = run.facts(event, at, lasted_s)
+    if event.heard_until:
+        # The scheduler applied this event before those reports, and a replay must agree with it.
+        run_facts = run_facts.until(event.heard_until)
+    facts = with_run(facts, run_facts, started_at, event.usage, lasted_s)
     cluster.put(event.proc, Record(facts, edits, checkpoint, backoff))
 
 

@@ -172,4 +172,5 @@ def close(pool: Pool, run: Run, outcome: ev.Outcome, reason: str | None, now: fl
         lasted_s=closing.lasted_s(pool, run, outcome, now),
         keeps_outputs=closing.keeps_outputs(run) or None,
         backoff_s=closing.backoff_s(pool, run, outcome),
+        heard_until=None if run.final_report else run.status,
     )
