@@ -3,6 +3,7 @@
 from roost.compat import config
 from roost.compat.commands.options import ANY_POOL, REFUSED, Options, command
 from roost.compat.commands.terminal import complain, say
+from roost.compat.settings import Setting
 from roost.events.errors import RoostError
 from roost.protocol.home import Home
 
@@ -49,7 +50,7 @@ def condor_config_val(options: Options) -> int:
     return 0 if all(word.upper() in values for word in options.words) else 1
 
 
-def _text(value: config.Setting) -> str:
+def _text(value: Setting) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
