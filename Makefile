@@ -96,6 +96,18 @@ screenshot: setup
 test-containers: setup .venv-apptainer/conda-ready
 	PATH="$(CURDIR)/.venv-apptainer/bin:$$PATH" $(BIN)/pytest tests/containers/apptainer
 
+.venv-criu/ready: tests/criu/unpack_criu.py | setup
+	$(BIN)/python $< $(@D)
+	touch $@
+
+# Process checkpoints with Debian 13's CRIU. They need root, zstd and a C compiler. CRIU_TESTS="-k NAME" picks some.
+.PHONY: test-criu bench-criu
+test-criu: setup .venv-criu/ready
+	PATH="$(CURDIR)/.venv-criu/bin:$$PATH" $(BIN)/pytest tests/criu/real $(CRIU_TESTS)
+
+bench-criu: setup .venv-criu/ready
+	PATH="$(CURDIR)/.venv-criu/bin:$$PATH" $(BIN)/python -m benchmarks evictions $(BENCH)
+
 # Runs examples/mpi with real Open MPI. It needs a C compiler.
 test-mpi: setup .venv-openmpi/conda-ready
 	PATH="$(CURDIR)/.venv-openmpi/bin:$$PATH" OMPI_CC=$(CC) $(BIN)/pytest tests/parallel/mpi

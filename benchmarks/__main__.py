@@ -42,7 +42,7 @@ USUAL = (
     "workflows",
     "preemption",
 )
-LONG = ("aged", "soak")
+LONG = ("aged", "soak", "evictions")
 
 
 def options() -> argparse.Namespace:

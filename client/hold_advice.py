@@ -60,6 +60,8 @@ _BY_WORDS_OF_REASON = {
     "A release delivers them, and does not run the job again.",
     "which transfer_output_files lists": "Mend the program so that it makes those files, or change the list "
     "with `roost edit {job} 'TransferOutput=\"FILES\"'`. A release runs the job again.",
+    "Cannot restore the job's processes": "Its checkpoint is kept, so put back what it lacks, and a release "
+    "tries again. To start from the beginning, use `roost rm {job}` and then `roost rerun {job}`.",
     "Cannot restore the job's checkpoint": "Its checkpoint is lost, so a release starts it afresh.",
     "Cannot fetch the inherited environment": "The variables of its `getenv` are lost, so submit it again, "
     "and remove this one with `roost rm {job}`. A release helps only if the Object Store has been mended.",

@@ -61,6 +61,13 @@ class Usage(Model):
     peak_gpu_memory_kb: Count | None = None
 
 
+class ProcessImage(Model):
+    """What is known of a checkpoint that holds the job's processes themselves."""
+
+    platform: str = Field(description="The `CheckpointPlatform` of the machines that can restore it.")
+    has_streams: bool = Field(description="Whether the job's output and error so far are in it too.")
+
+
 class Checkpoint(Model):
     """A saved state from which a job can resume."""
 
@@ -71,3 +78,4 @@ class Checkpoint(Model):
     size_bytes: Count = 0
     stdout_bytes: Count = Field(default=0, description="How much standard output a resumed run keeps.")
     stderr_bytes: Count = 0
+    process: ProcessImage | None = None

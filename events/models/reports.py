@@ -43,7 +43,7 @@ class RunStarted(Report):
 
 
 class RunRestarted(Report):
-    """Time D again: the job's process was started anew after its checkpoint exit."""
+    """Time D again: the job's process was started anew after its checkpoint exit, or thawed."""
 
     type: Literal["run_restarted"] = "run_restarted"
 

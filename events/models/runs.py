@@ -97,9 +97,10 @@ class CheckpointAccepted(RunEvent):
 
 
 class CheckpointDiscarded(JobEvent):
-    """The job's checkpoint cannot be restored; its next run starts from the beginning."""
+    """The job's checkpoint cannot be restored; its next run starts from another, or from the beginning."""
 
     type: Literal["checkpoint_discarded"] = "checkpoint_discarded"
+    instead: Checkpoint | None = Field(default=None, description="The other of its last two process images.")
     reason: str
 
 

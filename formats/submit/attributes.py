@@ -21,7 +21,7 @@ _POOL_OWNED = """
     CumulativeSuspensionTime CommittedSuspensionTime CommittedTime CommittedSlotTime CumulativeSlotTime
     RemoteWallClockTime LastRemoteWallClockTime RemoteUserCpu RemoteSysCpu CumulativeRemoteUserCpu
     CumulativeRemoteSysCpu CpusUsage MemoryUsage ResidentSetSize BytesSent BytesRecvd
-    CpusProvisioned MemoryProvisioned DiskProvisioned GPUsProvisioned
+    CpusProvisioned MemoryProvisioned DiskProvisioned GPUsProvisioned LastCheckpointPlatform
 """
 
 _OTHERS = """

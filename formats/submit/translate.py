@@ -15,6 +15,7 @@ from roost.formats.submit.destinations import add_destinations
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import closest
 from roost.formats.submit.paths import absolute
+from roost.formats.submit.process_checkpoints import WANTED, add_process_checkpoints
 from roost.formats.submit.quoting import join_words, new_arguments, old_arguments
 from roost.formats.submit.requirements import add_requirements
 from roost.formats.submit.resources import add_resources
@@ -38,7 +39,7 @@ _DEFAULTS: dict[str, Stored] = {
     "RequestDisk": 1024,
 }
 _UNIVERSES = {
-    **dict.fromkeys(("vanilla", "docker", "container"), VANILLA),
+    **dict.fromkeys(("vanilla", "standard", "docker", "container"), VANILLA),
     "scheduler": SCHEDULER,
     "java": JAVA,
     "parallel": PARALLEL,
@@ -60,6 +61,7 @@ def complete(draft: Draft, context: Context) -> None:
     _program(draft, context)
     _manager(draft)
     _proxy(draft, context)
+    add_process_checkpoints(draft)
     _checkpoints(draft)
     add_destinations(draft)
     _transfer(draft)
@@ -92,7 +94,7 @@ def _universe(draft: Draft) -> None:
         if found is None or found not in _UNIVERSES.values():
             raise FormatError(
                 f"Roost does not run the universe {show(str(name if forced is None else forced))}. "
-                "It runs vanilla, container, docker, parallel, local, scheduler and java"
+                "It runs vanilla, standard, container, docker, parallel, local, scheduler and java"
             )
         return found
 
@@ -198,11 +200,14 @@ def _proxy(draft: Draft, context: Context) -> None:
 
 
 def _checkpoints(draft: Draft) -> None:
-    def check(signal: Stored | None, interval: Stored | None, code: Stored | None) -> None:
+    def check(signal: Stored | None, interval: Stored | None, code: Stored | None, process: bool) -> None:
         if interval == 0:
             raise FormatError("checkpoint_interval is 0. Give the time between checkpoints, such as 30m")
-        if interval is not None and signal is None:
-            raise FormatError("checkpoint_interval needs a signal to send. Add checkpoint_signal = SIGUSR1")
+        if interval is not None and signal is None and not process:
+            raise FormatError(
+                "checkpoint_interval needs a signal to send. "
+                "Add checkpoint_signal = SIGUSR1, or checkpoint = process"
+            )
         if signal is not None and code is None:
             raise FormatError(
                 "checkpoint_signal needs checkpoint_exit_code, with which the job exits once it has saved"
@@ -215,7 +220,7 @@ def _checkpoints(draft: Draft) -> None:
             raise FormatError("start_from_checkpoint needs file transfer. Set should_transfer_files to YES")
         return "YES" if file else should
 
-    draft.compute(check, "CheckpointSig", "CheckpointInterval", "SuccessCheckpointExitCode")
+    draft.compute(check, "CheckpointSig", "CheckpointInterval", "SuccessCheckpointExitCode", WANTED)
     if draft["SuccessCheckpointExitCode"] is not None:
         draft.default("WantFTOnCheckpoint", True)
     if draft["StartFromCheckpoint"] is not None:

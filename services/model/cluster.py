@@ -42,6 +42,8 @@ class Record(NamedTuple):
     edits: Mapping[str, Stored] = {}
     checkpoint: Checkpoint | None = None
     backoff: Backoff | None = None
+    spare_image: Checkpoint | None = None
+    """The other of its last two process checkpoints."""
 
 
 class Part:
@@ -219,6 +221,8 @@ class Cluster:
         kept = pool_attributes(self.number, proc, self.owner, self.submit_host, facts, self.described)
         if record.checkpoint and record.checkpoint.object is None:
             kept["CheckpointedInPlace"] = True
+        elif record.checkpoint and record.checkpoint.process:
+            kept["LastCheckpointPlatform"] = record.checkpoint.process.platform
         return {**record.edits, **kept}
 
     def count(self, status: JobStatus, first: int = 0, last: int = MAX_NUMBER) -> int:

@@ -7,10 +7,12 @@ import contextlib
 import errno
 import fcntl
 import functools
+import json
 import os
 import signal
 import stat
 import subprocess
+import sys
 import termios
 import traceback
 from collections.abc import Iterator, Sequence
@@ -21,7 +23,8 @@ from roost.services.platform import process_limits, switch_user, tags
 # As in the worker's `plan`, which is too large for the keeper to load.
 MARK_FD = 3
 STREAMS = ("stdin", "stdout", "stderr")
-_FAULT_FD = MARK_FD + 1
+FAULT_FD = MARK_FD + 1
+_PYTHON_VARIABLES = ("PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH")
 _IGNORED_SIGNALS = [int(each) for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN]
 
 Order = dict[str, Any]
@@ -51,8 +54,8 @@ def as_ourselves(order: Order, marks: int, streams: Sequence[int] = ()) -> int:
     """Returns the pid. With `streams`, those of a session, the order's files are not opened."""
     opened: list[int] = []
     try:
-        _enter_and_open(order, opened, streams)
-        with _step("executable"), _in_cgroup(order), tags.inherited_by_children(order["tag"]):
+        enter_and_open(order, opened, streams)
+        with step("executable"), _in_cgroup(order), tags.inherited_by_children(order["tag"]):
             # Not `os.posix_spawn`, which cannot start a session in a Python built for an old C library.
             os.dup2(marks, MARK_FD)
             stdin, stdout, stderr = streams or opened
@@ -85,7 +88,7 @@ def as_owner(order: Order, marks: int, streams: Sequence[int] = ()) -> tuple[int
 
     The child alone touches the owner's paths, and is not waited for: its owner can stop it or make it hang.
     """
-    with _step("executable"):
+    with step("executable"):
         os.fchown(marks, *order["account"][:2])
         outcome_fd, fault_fd = os.pipe2(os.O_CLOEXEC)
         try:
@@ -100,17 +103,54 @@ def as_owner(order: Order, marks: int, streams: Sequence[int] = ()) -> tuple[int
     return pid, outcome_fd
 
 
+def under_init(order: Order, marks: int) -> tuple[subprocess.Popen[bytes], int]:
+    """As `as_owner`, for a job with process checkpoints. `criu.init` takes the account, if there is one."""
+    with step("executable"), open(os.memfd_create("order"), "w+") as given:
+        os.fchown(marks, *order.get("account", (-1, -1))[:2])
+        outcome_fd, fault_fd = os.pipe2(os.O_CLOEXEC)
+        try:
+            json.dump([order, marks, fault_fd], given)
+            given.seek(0)
+            limit = tags.own_limit() if "account" in order else order["tag"]
+            with _in_cgroup(order), tags.inherited_by_children(limit):
+                # It may start as root, so the order has no say in this. Its owner can read its variables.
+                init = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "roost.services.platform.criu.init"],
+                    env={name: os.environ[name] for name in _PYTHON_VARIABLES if name in os.environ},
+                    cwd="/",
+                    stdin=given,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=(marks, fault_fd),
+                    start_new_session=True,
+                )
+        except OSError:
+            os.close(outcome_fd)
+            raise
+        finally:
+            os.close(fault_fd)
+    return init, outcome_fd
+
+
+def take_account(order: Order) -> None:
+    if "passwd" in order:
+        switch_user.see_as_passwd(order["passwd"])
+    with step("account"):
+        uid, gid, groups = order["account"]
+        switch_user.become(uid, gid, groups, order["tag"], tags.limit_under(tags.own_limit(), order["tag"]))
+
+
 def outcome(fd: int) -> SpawnError | None:
     """None if the program has started. Ask once the pipe can be read."""
     match os.read(fd, 100).decode().split():
-        case [step, number]:
-            return SpawnError(step, int(number))
+        case [name, number]:
+            return SpawnError(name, int(number))
     return None
 
 
 def _turn_into_job(order: Order, marks: int, fault_fd: int, streams: Sequence[int]) -> NoReturn:
     try:
-        with _step("executable"):
+        with step("executable"):
             signal.set_wakeup_fd(-1)
             for number in (*_IGNORED_SIGNALS, signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, signal.SIG_DFL)
@@ -121,17 +161,11 @@ def _turn_into_job(order: Order, marks: int, fault_fd: int, streams: Sequence[in
                 os.dup2(fd, to)
             if streams and os.isatty(0):
                 _take_terminal()
-            fault_fd = os.dup2(fault_fd, _FAULT_FD, inheritable=False)
-            os.closerange(_FAULT_FD + 1, os.sysconf("SC_OPEN_MAX"))
-        if "passwd" in order:
-            switch_user.see_as_passwd(order["passwd"])
-        with _step("account"):
-            uid, gid, groups = order["account"]
-            switch_user.become(
-                uid, gid, groups, order["tag"], tags.limit_under(tags.own_limit(), order["tag"])
-            )
-        _enter_and_open(order, opened := list[int](), streams)
-        with _step("executable"):
+            fault_fd = os.dup2(fault_fd, FAULT_FD, inheritable=False)
+            os.closerange(FAULT_FD + 1, os.sysconf("SC_OPEN_MAX"))
+        take_account(order)
+        enter_and_open(order, opened := list[int](), streams)
+        with step("executable"):
             for to, fd in enumerate(opened):
                 os.dup2(fd, to)
             process_limits.set_own(order.get("limits", {}))
@@ -152,17 +186,17 @@ def _take_terminal() -> None:
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
-def _enter_and_open(order: Order, opened: list[int], streams: Sequence[int]) -> None:
-    with _step("cwd"):
+def enter_and_open(order: Order, opened: list[int], streams: Sequence[int]) -> None:
+    with step("cwd"):
         os.umask(order["umask"])
         os.chdir(order["cwd"])
     for stream in () if streams else STREAMS:
-        with _step(stream):
+        with step(stream):
             opened.append(_open_stream(order[stream], order.get(f"{stream}_keep"), writing=stream != "stdin"))
 
 
 @contextlib.contextmanager
-def _step(name: str) -> Iterator[None]:
+def step(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -16,6 +16,8 @@ def is_needed(pool: Pool, name: str) -> bool:
                 return False
             good = record.checkpoint and record.checkpoint.object
             newer = not good or [run, number] > object_names.parse_name(good)[1][2:]
+            if record.spare_image and name == record.spare_image.object:
+                return True
             # A newer one of the live run may be stored and not yet reported.
             return name == good or (newer and run == record.facts.runs and (cluster, proc) in pool.runs)
     return True

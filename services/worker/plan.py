@@ -12,6 +12,7 @@ from roost.formats.submit import launch
 from roost.formats.submit.values import signal_number
 from roost.protocol.chirp import wire
 from roost.protocol.orders import Start
+from roost.protocol.sessions import ATTACHED_ATTRIBUTE
 from roost.protocol.transfers import Stream
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.model.slots import slot_attributes
@@ -100,18 +101,30 @@ class Plan:
         self.iwd = self.text("Iwd") or "/"
         mode = self.text("ShouldTransferFiles").upper()
         shares_files = self.job.get("FileSystemDomain") == machine.get("FileSystemDomain")
+        self.saves_process = bool(match.checkpoint and match.checkpoint.process) or (
+            self.job.get("WantProcessCheckpoints") is True and self._can_be_frozen()
+        )
         # A stored checkpoint is of a scratch folder, and so needs one.
-        in_place = shares_files and not (match.checkpoint and match.checkpoint.object)
+        in_place = shares_files and not (self.saves_process or (match.checkpoint and match.checkpoint.object))
         self.transfers = bool(match.slot) and (mode == "YES" or (mode != "NO" and not in_place))
         self.is_remote = self.transfers and settings.shared_files is False
         # It could as well have run in place, and names no outputs, so all that it makes comes back.
         self.as_in_place = self.transfers and mode != "YES" and "TransferOutput" not in self.job
         self.cwd = self.scratch_path if self.transfers else self.iwd
-        self.checkpoint_exit_code = self.number("SuccessCheckpointExitCode")
+        self.checkpoint_exit_code = None if self.saves_process else self.number("SuccessCheckpointExitCode")
         self.saves_on_eviction = (
-            self.transfers and self.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
+            self.transfers
+            and not self.saves_process
+            and self.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
         )
-        self.saves_state = self.saves_on_eviction or self.checkpoint_exit_code is not None
+        self.saves_state = (
+            self.saves_on_eviction or self.checkpoint_exit_code is not None or self.saves_process
+        )
+
+    def _can_be_frozen(self) -> bool:
+        """Submit refuses most of the rest, but an ad can be edited."""
+        is_alone = bool(self.match.slot) and not (self.match.hosts or self.image)
+        return is_alone and ATTACHED_ATTRIBUTE not in self.job
 
     def work_ahead(self) -> None:
         """Work out what needs no file. A queue's runs come together, and many in a row cost half as much."""

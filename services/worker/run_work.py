@@ -20,6 +20,7 @@ from roost.services.worker.files.run_files import RunFiles
 from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.plan import RunError
 from roost.services.worker.process import health_checks, hooks, sampler, starting
+from roost.services.worker.process_checkpoints import work as images
 from roost.services.worker.runs.phases import Work
 from roost.services.worker.runs.run import Ending, Keeping, Run, Sent
 from roost.services.worker.sessions import orders
@@ -75,7 +76,22 @@ class RunWork:
         )
         if ATTACHED_ATTRIBUTE in run.order.job:
             order["session"] = orders.session(run.id, MAIN, run.owner, orders.terminal_size(run.order))
+        if self.plan.saves_process:
+            order = images.under_init(
+                self.plan, order, self._tools.scratch_space.short_path(self.plan.scratch)
+            )
         return await self._with_account_and_cgroup(order)
+
+    async def restore(self) -> None:
+        if (checkpoint := self._run.match.checkpoint) and checkpoint.process:
+            await images.restore(self._tools, self.plan, self._files)
+        else:
+            await self._files.restore_checkpoint()
+
+    async def explain(self, step: str, number: int) -> None:
+        if step in ("namespaces", "restore"):
+            await images.explain(self._tools, self.plan, step, number)
+        await self._briefly(starting.explain, self.plan, step, number)
 
     async def entry_order(
         self, command: list[str], more: dict[str, str], has_terminal: bool
@@ -207,12 +223,14 @@ class RunWork:
 # Each takes the `RunWork`, and then the arguments of the core's `Do`.
 WORK: dict[Work, Callable[..., Awaitable[Any]]] = {
     "staging": RunWork.stage,
-    "restoring": lambda self: self._files.restore_checkpoint(),
+    "restoring": RunWork.restore,
     "starting": RunWork.spawn_order,
-    "explaining": lambda self, step, number: self._briefly(starting.explain, self.plan, step, number),
+    "explaining": RunWork.explain,
     "reaping": RunWork.reap,
     "finding_state": lambda self: self._files.has_state(),
     "checkpointing": lambda self, number: self._files.save_checkpoint(number),
+    "image": lambda self, number: images.save(self._tools, self.plan, self._files, number, False),
+    "last_image": lambda self, number: images.save(self._tools, self.plan, self._files, number, True),
     "keeping_tails": RunWork.keep_tails,
     "sending": RunWork.send_outputs,
     "salvaging": lambda self, tries: self._files.salvage(tries),

@@ -12,9 +12,10 @@ from roost.services.worker.files.group_sync import GroupSync
 from roost.services.worker.files.remote import RemoteFiles
 from roost.services.worker.files.scratch_space import ScratchSpace
 from roost.services.worker.process import starting
+from roost.services.worker.process_checkpoints import archives
 from roost.services.worker.relay import Relay
 
-DEPUTIES_WORK = (inputs, kept_files, outputs, starting, system, tail)
+DEPUTIES_WORK = (archives, inputs, kept_files, outputs, starting, system, tail)
 
 
 class Tools:

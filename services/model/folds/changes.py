@@ -57,8 +57,8 @@ def held(facts: JobFacts, event: ev.JobsHeld, at: float) -> JobFacts:
 
 def change(pool: PoolState, event: ev.JobEvent, at: float, **changes: Any) -> None:
     cluster = pool.clusters[event.cluster]
-    facts, edits, checkpoint, backoff = cluster.queued_record(event.proc)
-    cluster.put(event.proc, Record(moved(facts, event, at, **changes), edits, checkpoint, backoff))
+    facts, edits, checkpoint, backoff, spare = cluster.queued_record(event.proc)
+    cluster.put(event.proc, Record(moved(facts, event, at, **changes), edits, checkpoint, backoff, spare))
 
 
 def change_all(pool: PoolState, event: ev.JobsEvent, changed: Callable[[JobFacts], JobFacts]) -> None:

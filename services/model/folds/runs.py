@@ -57,9 +57,19 @@ def _note_progress(run: Run, report: ev.RunEvent, at: float) -> None:
             run.usage, run.measured_elapsed_s = report.usage, report.elapsed_s
 
 
-def _set_checkpoint(pool: PoolState, event: ev.JobEvent, checkpoint: ev.Checkpoint | None) -> None:
+def _image(pool: PoolState, event: ev.JobEvent) -> ev.Checkpoint | None:
+    """The job's checkpoint, if it is of its processes."""
+    checkpoint = pool.clusters[event.cluster].queued_record(event.proc).checkpoint
+    return checkpoint if checkpoint and checkpoint.process else None
+
+
+def _set_checkpoint(
+    pool: PoolState, event: ev.JobEvent, checkpoint: ev.Checkpoint | None, spare: ev.Checkpoint | None = None
+) -> None:
     cluster = pool.clusters[event.cluster]
-    cluster.put(event.proc, cluster.queued_record(event.proc)._replace(checkpoint=checkpoint))
+    cluster.put(
+        event.proc, cluster.queued_record(event.proc)._replace(checkpoint=checkpoint, spare_image=spare)
+    )
 
 
 @applies(ev.JobMatched)
@@ -99,12 +109,15 @@ def _checkpoint_accepted(pool: PoolState, event: ev.CheckpointAccepted, at: floa
     if run.checkpoint_to_accept and run.checkpoint_to_accept.elapsed_s <= event.elapsed_s:
         run.checkpoint_to_accept = None
     change(pool, event, at, checkpoints=pool.clusters[event.cluster].facts(event.proc).checkpoints + 1)
-    _set_checkpoint(pool, event, event.checkpoint)
+    _set_checkpoint(pool, event, event.checkpoint, _image(pool, event) if event.checkpoint.process else None)
 
 
 @applies(ev.CheckpointDiscarded)
 def _checkpoint_discarded(pool: PoolState, event: ev.CheckpointDiscarded, at: float) -> None:
-    _set_checkpoint(pool, event, None)
+    # Streams that are written in place are cut back for an earlier image, and no later one fits them then.
+    failed = _image(pool, event)
+    may_serve_yet = event.instead and failed and failed.process and failed.process.has_streams
+    _set_checkpoint(pool, event, event.instead, failed if may_serve_yet else None)
 
 
 @applies(ev.ExitAccepted)
@@ -116,6 +129,9 @@ def _exit_accepted(pool: PoolState, event: ev.ExitAccepted, at: float) -> None:
         manager.failed_on[step.node] = run.match.machine
     exits = pool.clusters[event.cluster].facts(event.proc).exits + 1 + (event.earlier_exits or 0)
     change(pool, event, at, exits=exits, exit_code=event.exit_code, exit_signal=event.exit_signal)
+    # A program that has done its work begins at its beginning, if its policy runs it again.
+    if event.exit_code == 0 and _image(pool, event):
+        _set_checkpoint(pool, event, None)
 
 
 @applies(ev.DeliveryAsked)
@@ -135,7 +151,7 @@ def _closed(pool: PoolState, event: ev.RunClosed, at: float) -> None:
     started_at = (run.started_at or at) if event.started else None
     lasted_s = at - run.matched_at if event.lasted_s is None else event.lasted_s
     cluster = pool.clusters[event.cluster]
-    facts, edits, checkpoint, earlier = cluster.queued_record(event.proc)
+    facts, edits, checkpoint, earlier, spare = cluster.queued_record(event.proc)
     backoff = None
     if event.backoff_s is not None:
         failures = earlier.failures + 1 if earlier else 1
@@ -145,7 +161,7 @@ def _closed(pool: PoolState, event: ev.RunClosed, at: float) -> None:
         # The scheduler applied this event before those reports, and a replay must agree with it.
         run_facts = run_facts.until(event.heard_until)
     facts = with_run(facts, run_facts, started_at, event.usage, lasted_s)
-    cluster.put(event.proc, Record(facts, edits, checkpoint, backoff))
+    cluster.put(event.proc, Record(facts, edits, checkpoint, backoff, spare))
 
 
 @applies(ev.RunCleared)

@@ -17,7 +17,8 @@ JUDGED = frozenset(
     requirements rank requestcpus requestmemory requestdisk requestgpus requiregpus requestports hostports
     concurrencylimits jobuniverse filesystemdomain deferraltime deferralpreptime jobprio owner acctgroup
     acctgroupuser niceuser urgent allowedjobduration allowedexecuteduration maxwalltime avoidmachines
-    checkpointedinplace transfercheckpoint roostapp roostappversion
+    checkpointedinplace transfercheckpoint roostapp roostappversion wantprocesscheckpoints
+    lastcheckpointplatform
     """.split()  # noqa: SIM905
 )
 MAX_CLAUSE_CHARS = 300
@@ -126,6 +127,7 @@ def verdicts(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obsta
     if is_pinned and job.get("FileSystemDomain") != machine.ad.get("FileSystemDomain"):
         reason = "it does not see the submit folder, in which the job left its checkpoint"
         yield Obstacle("its checkpoint", reason, fix="name the files in transfer_checkpoint_files")
+    yield from _process_checkpoints(job, machine.ad)
     amounts: Amounts = {}
     yield from _amounts(job, machine, amounts, now)
     milligpus = amounts.get(MILLIGPUS, 0)
@@ -159,6 +161,16 @@ def number(value: Value) -> float | None:
 
 def text(job: ClassAd, name: str) -> str:
     return value if isinstance(value := job.get(name), str) else ""
+
+
+def _process_checkpoints(job: ClassAd, machine: ClassAd) -> Iterator[Obstacle]:
+    saved_on, platform = job.get("LastCheckpointPlatform"), machine.get("CheckpointPlatform")
+    if platform is None and (saved_on or job.get("WantProcessCheckpoints") is True):
+        reason = "the job has process checkpoints, and the machine has no CRIU that works"
+        yield Obstacle("needs CRIU", reason, fix="install CRIU and zstd")
+    elif saved_on and saved_on != platform:
+        reason = f"it cannot restore the job's processes, which were saved on {saved_on}; it has {platform}"
+        yield Obstacle("its checkpoint", reason, fix=f"add a machine that has {saved_on}")
 
 
 def _amounts(job: ClassAd, machine: Machine, amounts: Amounts, now: float) -> Iterator[Obstacle]:

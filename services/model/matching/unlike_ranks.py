@@ -23,7 +23,7 @@ from roost.services.model.world import World
 
 MAX_ORDERS_TRIED = 24
 # What ranks come to differ in by themselves, and is no request.
-_ROOTS = fit.JUDGED - {"jobprio", "avoidmachines", "checkpointedinplace"}
+_ROOTS = fit.JUDGED - {"jobprio", "avoidmachines", "checkpointedinplace", "lastcheckpointplatform"}
 
 
 class _Kind(NamedTuple):

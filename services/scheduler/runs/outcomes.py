@@ -16,7 +16,7 @@ from roost.services.model.world import World
 from roost.services.scheduler.jobs import changes, policy
 from roost.services.scheduler.jobs.changes import about_job, about_run
 from roost.services.scheduler.jobs.policy import Verdict
-from roost.services.scheduler.runs import black_holes, parallel
+from roost.services.scheduler.runs import black_holes, parallel, unusable_checkpoints
 
 MEMORY_AT_EVICTION = "MemoryUsageAtEviction"
 _OUTCOMES: dict[str, ev.Outcome] = {"hold": "held", "remove": "removed", "retry": "retried"}
@@ -39,12 +39,18 @@ def advance(world: World, run: Run, now: float) -> Iterator[ev.Event]:
         return
     if isinstance(report, ev.RunEvicted) and (used_mb := report.used_memory_mb or 0) > run.match.memory_mb:
         yield _ask_for_more(pool, run, {"RequestMemory": used_mb, MEMORY_AT_EVICTION: used_mb}, now)
+    falls_back = False
     if isinstance(report, ev.RunFailed) and report.checkpoint_unusable:
-        yield ev.CheckpointDiscarded(**about_job(run, now), reason=report.reason)
+        falls_back = yield from unusable_checkpoints.give_up(pool, run, report.reason, now)
     cluster = pool.clusters[run.match.cluster]
     # A job that exits just as it is vacated or held has done its work, and must not do it again.
     if stop == "removed" or (stop and not has_exited and not cluster.ranks_ended):
         yield from give_up(pool, run, "evicted", "", now)
+    elif falls_back:
+        assert isinstance(report, ev.RunFailed)
+        yield from give_up(
+            pool, run, "retried", f"{report.reason}; it goes back to the checkpoint before", now
+        )
     elif run.exit:
         yield from _after_exit(pool, run, now)
     elif run.match.hosts and (ended := cluster.ranks_ended):

@@ -74,16 +74,20 @@ class RunFiles:
         if not plan.transfers:
             await self.put_on_disk()
             return await self._call(self._owner, checkpoints.note_in_place, plan)
-        # The next run counts on finding all the output up to the checkpoint in the user's file.
-        if self.relay and (unwritten := await self.relay.flush()):
-            raise OSError(f"{unwritten[0][1]} cannot be written")
-        if not self.relay and (plan.flag("StreamOut") or plan.flag("StreamErr")):
-            await self.put_on_disk()
+        await self.secure_streams()
         with self._spool() as archive:
             checkpoint = await self._call(self._owner, checkpoints.pack, plan, number, archive)
             assert checkpoint.object
             await self._remote.put(plan, checkpoint.object, archive, "a checkpoint", gives_up=lambda: True)
         return checkpoint
+
+    async def secure_streams(self) -> None:
+        """The next run counts on finding all the output up to the checkpoint in the user's file."""
+        plan = self._plan
+        if self.relay and (unwritten := await self.relay.flush()):
+            raise OSError(f"{unwritten[0][1]} cannot be written")
+        if not self.relay and (not plan.transfers or plan.flag("StreamOut") or plan.flag("StreamErr")):
+            await self.put_on_disk()
 
     async def send_outputs(self, status: int, gives_up: Callable[[], bool]) -> Sent | None:
         """None if it `gives_up` waiting for room."""

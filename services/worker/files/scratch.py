@@ -8,7 +8,7 @@ import os
 import re
 import stat
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from roost.protocol.chirp import wire
 from roost.services.worker.plan import HOME, JOB_AD, MACHINE_AD, TEMPORARY
@@ -75,9 +75,13 @@ class Scratch:
             return len(found) <= MAX_FEW_FILES and all(each.is_file(follow_symlinks=False) for each in found)
         return False
 
-    def note_baseline(self) -> int:
-        """Returns the size of the files."""
-        found = dict(_below(self.path, _NOT_THE_JOBS))
+    def files(self) -> dict[str, os.stat_result]:
+        """At any depth, with folders and links."""
+        return dict(_below(self.path, _NOT_THE_JOBS))
+
+    def note_baseline(self, but_for: Collection[str] = ()) -> int:
+        """Returns the size of the files. Those left out count as made by the job."""
+        found = {name: status for name, status in self.files().items() if name not in but_for}
         with open(self._baseline, "wb") as file:
             file.write(json.dumps({name: _fingerprint(status) for name, status in found.items()}).encode())
         return sum(status.st_size for status in found.values() if not stat.S_ISDIR(status.st_mode))

@@ -9,6 +9,7 @@ from roost.formats.classad import ClassAd
 from roost.protocol.orders import RunId, Start
 from roost.services.model.settings import Settings
 from roost.services.platform import tags
+from roost.services.platform.criu import trial
 from roost.services.runtime.offer import make_offer, with_attributes
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.machine.attribute_script import AttributeScript
@@ -86,7 +87,8 @@ class LocalMachine:
         with_engines = not self._tools.deputies.are_processes
         offer = make_offer(self._settings, self._scratch, self._tools.address.domain, with_engines)
         apart = {"KeepsUsersApart": True} if self._tools.deputies.are_processes else {}
-        self._plain_offer = with_attributes(offer, ClassAd(apart))
+        criu = trial.attributes(for_others=self._tools.deputies.are_processes)
+        self._plain_offer = with_attributes(offer, ClassAd({**apart, **criu}))
         self._update_offer()
 
     def _update_offer(self) -> None:

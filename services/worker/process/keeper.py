@@ -187,6 +187,12 @@ class Keeper:
         try:
             if "session" in order:
                 process.pid, process.outcome_fd = self._sessions.start_main(order, marks)
+            elif "criu" in order:
+                init, process.outcome_fd = spawning.under_init(order, marks)
+                # The keeper reaps it, which `subprocess` would otherwise try to do first.
+                process.pid, init.returncode = init.pid, 0
+                # A restore takes long, and a worker that connects meanwhile must not stage the run again.
+                self._notice(process, "spawned")
             elif "account" in order:
                 process.pid, process.outcome_fd = spawning.as_owner(order, marks)
             else:

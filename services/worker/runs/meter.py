@@ -92,7 +92,9 @@ class Meter:
 
     def exited(self, notice: dict[str, Any]) -> None:
         user_s, system_s = self._ended_cpu_s
-        self._ended_cpu_s = user_s + notice["user_cpu_s"], system_s + notice["system_cpu_s"]
+        # What dies with its pid namespace is reaped by nobody, so the last sample may know of more.
+        told = max((notice["user_cpu_s"], notice["system_cpu_s"]), self._live_cpu_s, key=sum)
+        self._ended_cpu_s = user_s + told[0], system_s + told[1]
         self._live_cpu_s = (0.0, 0.0)
         self.cpus = self.memory_kb = 0
         self.peak_memory_kb = max(self.peak_memory_kb, notice["peak_memory_kb"])

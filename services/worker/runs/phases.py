@@ -34,6 +34,8 @@ SideWork = Literal[
     "health_timer",
     "health_check",
     "eviction_hook",
+    "image",  # A process checkpoint, after which the job goes on.
+    "last_image",  # One after which it stays frozen, to be killed.
     "relay",
     "scratch_walk",
     "stream_look",

@@ -60,6 +60,8 @@ class Stopping(Model):
     signal: int | None = None
     runs_on: bool = False
     """It has had no signal yet, so an exit is its own."""
+    saves_process: bool = False
+    """It is to have a process checkpoint, and its signal only if that fails."""
     grace_after_hook_s: float | None = None
     """Set until the hook before an eviction has run."""
 

@@ -280,8 +280,9 @@ class Run:
 
     @property
     def attempt(self) -> int:
-        """Which start of its process is under way or next. Each checkpoint leads to another."""
-        return self.record.count(ev.CheckpointSaved, ev.CheckpointFailed) + 1
+        """Which start of its process is under way or next. Each checkpoint exit leads to another."""
+        checkpoints = self.record.count(ev.CheckpointSaved, ev.CheckpointFailed)
+        return 1 if checkpoints and self.plan.saves_process else checkpoints + 1
 
     @property
     def keeps_its_slot(self) -> bool:

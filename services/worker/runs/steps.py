@@ -115,7 +115,7 @@ def hear(run: Run, notice: Notice) -> None:
         return
     if run.phase in PREPARING:
         _execute(run)
-    if not run.is_executing:
+    if not run.is_executing or notice["kind"] == "spawned":
         return
     if notice.get("step") == "lease" or notice.get("lease_ended"):
         reason = "the scheduler was silent for longer than the lease"
@@ -154,6 +154,7 @@ def _report_if_new(run: Run, kind: type[ev.Report], moment: float) -> None:
 
 def _exited(run: Run, notice: Notice) -> None:
     run.exit = notice
+    run.cancel("image", "last_image")
     run.meter.exited(notice)
     if run.activity:
         run.activity.restart()
@@ -260,7 +261,7 @@ def _failure(what: str, code: int, error: Exception) -> dict[str, Any]:
 
 
 def _conclude(run: Run, ending: Ending) -> None:
-    run.cancel("relay")
+    run.cancel("relay", "image", "last_image")
     run.ending, ending.moment = ending, ending.moment or run.worker.now.monotonic
     if not run.record.count(ev.RunStarted):
         _finish(run)
@@ -281,9 +282,17 @@ def _see_to_files(run: Run, _: object) -> None:
     elif run.ending.kind is ev.RunExited:
         run.enter("sending", run.exit["status"])
         heed_stop(run)
+    elif run.ending.kind is ev.RunEvicted and _goes_on_from_an_image(run):
+        # Files that it is half way through would otherwise land, and some would stay.
+        run.enter("salvaging", ("streams",))
     else:
         # A lost run's job may be running elsewhere by now, so nothing of it is sent.
         run.enter("salvaging", () if run.ending.kind is ev.RunLost else ("outputs", "streams"))
+
+
+def _goes_on_from_an_image(run: Run) -> bool:
+    has_one = run.plan.saves_process and (run.match.checkpoint or run.record.count(ev.CheckpointSaved))
+    return bool(has_one and run.stopping and not run.stopping.removed)
 
 
 def _outputs_sent(run: Run, sent: Sent | None) -> None:
@@ -434,6 +443,8 @@ _AFTER: dict[Work, Callable[[Run, Any], None]] = {
     "health_timer": health.check_if_running,
     "health_check": health.checked,
     "eviction_hook": _eviction_hook_ended,
+    "image": stopping.after_image,
+    "last_image": stopping.after_last_image,
     "relay": _pass_over,
     "scratch_walk": limits.scratch_walked,
     "stream_look": limits.streams_seen,
@@ -442,6 +453,8 @@ _AFTER: dict[Work, Callable[[Run, Any], None]] = {
 # An error in any other work fails the run.
 _AFTER_ERROR: dict[Work, Callable[[Run, Exception], None]] = {
     "checkpointing": _checkpoint_failed,
+    "image": stopping.after_image,
+    "last_image": stopping.after_last_image,
     "keeping_tails": _see_to_files,
     "sending": _sending_failed,
     "syncing": _sync_failed,

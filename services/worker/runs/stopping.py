@@ -3,7 +3,7 @@
 import signal
 
 from roost.events import models as ev
-from roost.services.worker.runs import health
+from roost.services.worker.runs import health, process_checkpoints
 from roost.services.worker.runs.records import Exceeded, MachineSuspension, Stopping
 from roost.services.worker.runs.run import Run
 
@@ -22,8 +22,13 @@ def stop(
         return
     if cause == "removed" and not run.plan.flag("WantGracefulRemoval", True):
         most_s = 0
-    number, hook_s = None, 0.0
+    if run.is_executing and run.plan.saves_process and not run.record.count(ev.RunStarted):
+        most_s = 0  # It is still being started or restored, and so has nothing to save.
+    number, hook_s, saves_process = None, 0.0, False
     if run.is_executing and most_s != 0:
+        saves_process = run.plan.saves_process and (
+            cause == "evicted" or (checkpoint_first and cause == "held")
+        )
         number = run.plan.soft_signal(cause)
         if checkpoint_first and run.plan.checkpoint_exit_code is not None:
             # With neither signal to answer, it is left to reach its next checkpoint.
@@ -42,7 +47,8 @@ def stop(
         finished=cause == "finished",
         used_memory_mb=used_memory_mb or (earlier.used_memory_mb if earlier else None),
         signal=number,
-        runs_on=run.is_executing and most_s != 0 and (number is None or hook_s > 0),
+        runs_on=run.is_executing and most_s != 0 and (number is None or hook_s > 0 or saves_process),
+        saves_process=saves_process,
         grace_after_hook_s=grace_s if hook_s else None,
     )
     if earlier:
@@ -56,6 +62,7 @@ def stop(
                 "kill_at": min(earlier.kill_at, latest),
                 "signal": number if hurries else earlier.signal,
                 "runs_on": earlier.runs_on and most_s != 0 and (awaits_hook or not hurries),
+                "saves_process": earlier.saves_process,
                 "grace_after_hook_s": earlier.grace_after_hook_s,
             }
         )
@@ -99,7 +106,8 @@ def suspend_for_machine(run: Run, wanted: bool) -> None:
 def settle(run: Run) -> None:
     """Keep the processes frozen while either the scheduler or the machine's policy wants that."""
     wanted = (run.suspended_by_user or run.record.suspended_by_machine) and not run.stopping
-    if run.is_executing and wanted != run.is_frozen:
+    # An image must not catch the processes as they are being stopped.
+    if run.is_executing and wanted != run.is_frozen and not process_checkpoints.is_under_way(run):
         run.is_frozen = wanted
         # Twice, for a child forked between the first search and its parent's stop.
         for _ in range(2):
@@ -110,7 +118,26 @@ def settle(run: Run) -> None:
             run.report(ev.RunContinued)
 
 
+def after_image(run: Run, outcome: ev.Checkpoint | str | Exception) -> None:
+    process_checkpoints.report(run, outcome)
+    run.report(ev.RunRestarted)
+    settle(run)
+    process_checkpoints.begin_if_due(run)
+
+
+def after_last_image(run: Run, outcome: ev.Checkpoint | str | Exception) -> None:
+    process_checkpoints.report(run, outcome)
+    assert run.stopping
+    changes: dict[str, object] = {"saves_process": False, "runs_on": False}
+    if isinstance(outcome, ev.Checkpoint):
+        changes |= {"signal": None, "kill_at": run.worker.now.monotonic}
+    else:
+        run.report(ev.RunRestarted)
+    _begin(run, run.stopping.model_copy(update=changes))
+
+
 def ask_for_checkpoint_if_due(run: Run) -> None:
+    process_checkpoints.begin_if_due(run)
     if run.plan.checkpoint_signal is None or run.is_frozen or run.stopping:
         return
     interval_s, times = run.plan.number("CheckpointInterval") or 0, run.times()
@@ -131,7 +158,7 @@ def arm(run: Run) -> None:
 def signal_after_hook(run: Run) -> None:
     if (stopping := run.stopping) and stopping.grace_after_hook_s is not None and run.is_executing:
         kill_at = min(stopping.kill_at, run.worker.now.monotonic + stopping.grace_after_hook_s)
-        runs_on = stopping.runs_on and stopping.signal is None
+        runs_on = stopping.runs_on and (stopping.signal is None or stopping.saves_process)
         _begin(
             run,
             stopping.model_copy(update={"kill_at": kill_at, "runs_on": runs_on, "grace_after_hook_s": None}),
@@ -151,6 +178,8 @@ def _begin(run: Run, stopping: Stopping) -> None:
     settle(run)
     arm(run)
     health.withdraw(run)
+    if stopping.saves_process:
+        process_checkpoints.begin_if_due(run)
 
 
 def _grace_s(run: Run, cause: str) -> float:

@@ -1,0 +1,1 @@
+"""Saving and restoring a job's processes with CRIU, which never has more rights than the job's owner."""
