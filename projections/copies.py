@@ -57,7 +57,10 @@ def stamp_of(path: Path) -> Stamp:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def write_table(connection: DuckDBPyConnection, source: str, path: Path) -> int:
+def write_table(
+    connection: DuckDBPyConnection, source: str, path: Path, group_rows: int | None = None
+) -> int:
     """Returns the number of rows."""
-    [(rows,)] = connection.execute(f"COPY (FROM {source}) TO {literal(str(path))} ({_OPTIONS})").fetchall()
+    options = f"{_OPTIONS}, ROW_GROUP_SIZE {group_rows}" if group_rows else _OPTIONS
+    [(rows,)] = connection.execute(f"COPY (FROM {source}) TO {literal(str(path))} ({options})").fetchall()
     return int(rows)

@@ -70,6 +70,7 @@ class Arrivals(NamedTuple):
 
 class Stored(NamedTuple):
     events: int
+    types: Iterable[str]
     submitted_jobs: int
     touches_jobs: bool
     touches_runs: bool
@@ -101,7 +102,9 @@ def store(connection: DuckDBPyConnection, arrivals: Arrivals, after_position: in
         _run(connection, "add_counts")
         _run(connection, "drop_old_counts")
     touches_jobs = has(ev.JobEvent, ev.WorkflowCounted, *_IN_BULK)
-    return Stored(sum(counts.values()), submitted_jobs, touches_jobs, has(ev.RunEvent), has(*_OF_WORKFLOWS))
+    return Stored(
+        sum(counts.values()), counts, submitted_jobs, touches_jobs, has(ev.RunEvent), has(*_OF_WORKFLOWS)
+    )
 
 
 def add_workflow_events(connection: DuckDBPyConnection, after_position: int) -> None:

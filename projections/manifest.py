@@ -6,47 +6,55 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from roost.events.commits import Cursor
-from roost.projections import statements
+from roost.projections import meaning, segments
+from roost.projections.copies import stamp_of
+from roost.projections.segments import Segment
 from roost.protocol.home import write_private
 
 FILE_NAME = "manifest.json"
-_READ_BYTES = 1024 * 1024
 
 
 class Manifest(BaseModel):
     """Paths are relative to the projection's folder."""
 
     fingerprint: str
+    readings: dict[str, str]
+    """How each type of event that has come was read."""
     cursor: Cursor
     sealed_position: int
-    segments: dict[str, list[str]]
+    segments: dict[str, list[Segment]]
     live: dict[str, str]
     checksums: dict[str, int]
+    """Of the live tables' files."""
 
     def write(self, folder: Path) -> None:
-        """Nothing is synced: whatever a power cut leaves unfinished fails a checksum."""
+        """The live tables are not synced: whatever a power cut leaves unfinished fails a checksum."""
         text = self.model_dump_json().encode()
         write_private(folder / FILE_NAME, b"[%d,%s]" % (zlib.crc32(text), text))
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest | None":
-        """None unless this code wrote it and every file is as it was written."""
+        """None unless this code would make the same tables, and every file is as it was written.
+
+        A segment that has kept its stamp is not read, so that a start costs what is live.
+        """
         try:
             own_checksum, _, text = (folder / FILE_NAME).read_bytes()[1:-1].partition(b",")
             if own_checksum != b"%d" % zlib.crc32(text):
                 return None
             manifest = cls.model_validate_json(text)
-            sound = manifest.fingerprint == statements.fingerprint() and all(
-                checksum(folder / name) == expected for name, expected in manifest.checksums.items()
-            )
+            if not manifest._means_the_same():
+                return None
+            for table in manifest.segments.values():
+                segments.verify(
+                    folder, (each for each in table if stamp_of(folder / each.name) != each.stamp)
+                )
+            sound = all(segments.checksum(folder / name) == each for name, each in manifest.checksums.items())
         except (OSError, ValidationError):
             return None
         return manifest if sound else None
 
-
-def checksum(path: Path) -> int:
-    value = 0
-    with path.open("rb") as file:
-        while block := file.read(_READ_BYTES):
-            value = zlib.crc32(block, value)
-    return value
+    def _means_the_same(self) -> bool:
+        return self.fingerprint == meaning.fingerprint() and all(
+            meaning.reading_of(name) == reading for name, reading in self.readings.items()
+        )

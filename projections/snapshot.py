@@ -54,8 +54,10 @@ class Snapshot:
         sealed_jobs: Sequence[JobSegment] = (),
         viewer: str | None = None,
         times_runs: bool = True,
+        files_in_use: object = None,
     ) -> None:
         """With a `viewer`, the connection's catalog must be one whose tables are censored."""
+        self._files_in_use = files_in_use
         self.viewer = viewer
         self.sealed_jobs = sealed_jobs
         self.connection = connection

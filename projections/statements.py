@@ -1,12 +1,10 @@
 """The SQL in `sql/`, and the pieces from which statements are put together."""
 
 import glob
-import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import fields
 from functools import cache, lru_cache
-from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
@@ -21,7 +19,9 @@ _PACKAGE = files("roost.projections")
 EVENT_TABLES = ("parsed_events", "submitted", "bulk_events")
 SEALED_TABLES = (*EVENT_TABLES, "folded_jobs", "runs", "submissions", "workflow_events")
 VIEWED_TABLES = (*SEALED_TABLES, "machine_events")
-LIVE_TABLES = (*VIEWED_TABLES, "described")
+# What a report of usage reads, so that it costs days and not runs.
+USAGE_TABLES = ("usage", "cloud_events")
+LIVE_TABLES = (*VIEWED_TABLES, "described", "usage")
 
 # DuckDB plans a statement each time it runs, so the projection's own have only the optimizers that they need.
 # Without `join_order`, a join keeps its right side in memory: the smaller one goes there.
@@ -34,17 +34,19 @@ _MOVES = (
     f"WHEN '{name}' THEN " + (f"if(waits, NULL, '{move.target}')" if move.unless else f"'{move.target}'")
     for name, move in JOB.moves.items()
 )
-_PIECES = attribute_columns.PIECES | {
+PIECES = attribute_columns.PIECES | {
     # The status that an event gives its job, or NULL.
     "new_status": f"CASE type {' '.join(_MOVES)} END",
     "run_moves": ", ".join(map(repr, RUN.moves)),
     "run_columns": ", ".join(field.name for field in fields(Run)),
+    "day_us": "86400000000",
+    "events_schema": "store",
 }
 
 
 def statement(name: str, **pieces: object) -> str:
     """A file's text, with each `{piece}` filled in: as given, as made here, or else from its own file."""
-    given = _PIECES | pieces
+    given = PIECES | pieces
     if name in ("schema", "arrive"):
         # Imported late: the process that runs users' SQL needs neither, and starts faster without pydantic.
         from roost.projections import event_columns
@@ -80,21 +82,6 @@ def fold_jobs(*, runs_are_folded: bool = True, has_edits: bool = True) -> str:
 
 def public_views() -> str:
     return "".join(map(statement, ("views", "cloud_views", "app_views", "call_views")))
-
-
-@cache
-def fingerprint() -> str:
-    """Differs whenever files written by other code might hold other rows.
-
-    The events' models decide what can be read, and they and the fold may use anything in the folders below.
-    """
-    package = Path(__file__).parent.parent
-    digest = hashlib.sha256(f"{duckdb.__version__} {version('pydantic')}".encode())
-    for folder in ("formats", "events", "protocol", "projections"):
-        for source in sorted((package / folder).rglob("*")):
-            if source.suffix in (".py", ".sql"):
-                digest.update(source.read_bytes())
-    return digest.hexdigest()
 
 
 def literal(text: str) -> str:

@@ -7,6 +7,7 @@ the log goes quiet or there are a great many. In a lull the jobs are folded too,
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from roost.events.commits import Message
@@ -21,6 +22,9 @@ QUIET_S = 0.5
 # Nobody asks a standby, so it can wait for a longer lull.
 STANDBY_QUIET_S = 10
 GATHER_BYTES = 16 * 1024 * 1024
+# The upkeep of the segments leaves a start, or a burst of work, to itself at first.
+UPKEEP_PAUSE_S = 5
+RETRY_MERGE_S = 600
 
 Result = TypeVar("Result")
 
@@ -42,6 +46,8 @@ class Updater:
         self._ingesting: asyncio.Task[None] | None = None
         self._closed = False
         self._reading = self._service.spawn(service.host.follower.follow(self._feed, self._gather))
+        self._has_ingested = asyncio.Event()
+        self._upkeep = self._service.spawn(self._keep_segments())
 
     async def receive(self, sequence: int) -> None:
         """Wait until that commit has arrived, or this is closed."""
@@ -70,8 +76,9 @@ class Updater:
             return
         self._closed = True
         self._reading.cancel()
+        self._upkeep.cancel()
         # A cancelled task refers back to this, and would keep the projection until Python looks for cycles.
-        del self._reading
+        del self._reading, self._upkeep
         self._arrival.set()
         if self._quiet:
             self._quiet.cancel()
@@ -123,6 +130,21 @@ class Updater:
             await earlier
         await self.call(lambda projection: projection.take(arrivals))
         await self.call(lambda projection: projection.fold(needs))
+        self._has_ingested.set()
+
+    async def _keep_segments(self) -> None:
+        """Check the segments that were found at the start, and merge small ones, beside the queries."""
+        await asyncio.sleep(UPKEEP_PAUSE_S)
+        await asyncio.to_thread(self.projection.verify)
+        while self.projection.is_intact():
+            self._has_ingested.clear()
+            if not (merges := await self.call(Projection.next_merges)):
+                await self._has_ingested.wait()
+                await asyncio.sleep(UPKEEP_PAUSE_S)
+            elif merged := await asyncio.to_thread(self.projection.write_merged, merges):
+                await self.call(partial(Projection.use_merged, merged=merged))
+            else:
+                await asyncio.sleep(RETRY_MERGE_S)
 
     async def _ingested(self) -> None:
         if self._ingesting:

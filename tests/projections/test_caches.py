@@ -77,25 +77,59 @@ def test_damage_to_the_copy_that_sql_reads_is_noticed(damage, tmp_path):
     assert not projection.is_intact()
 
 
-def test_an_unreadable_event_is_read_again_by_a_release_that_has_its_model(tmp_path):
-    log = Log()
+class Release:
+    """A copy of the code, to be changed as an upgrade would change it."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        for name in ("formats", "events", "protocol", "projections"):
+            shutil.copytree(Path(statements.__file__).parents[1] / name, folder / "roost" / name)
+        (folder / "roost/__init__.py").touch()
+
+    def change(self, name, old, new):
+        path = self._folder / "roost" / name
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new, 1))
+
+    def resumes(self, projection):
+        program = "import pathlib, sys; from roost.projections.manifest import Manifest;"
+        program += "print(Manifest.read(pathlib.Path(sys.argv[1])) is not None)"
+        command = [sys.executable, "-c", program, projection.folder]
+        return subprocess.check_output(command, cwd=self._folder) == b"True\n"
+
+
+def test_an_upgrade_keeps_the_tables_unless_the_same_log_would_give_other_rows(tmp_path):
+    log, release = Log(), Release(tmp_path)
     event = b'{"type":"run_sneezed","occurred_at":1.0,"cluster":1,"proc":0,"run":1,"elapsed_s":0.0}'
     log.raw("worker.m1", commits.encode_commit("w", "worker.m1", 1, [event]))
-    projection = projected(tmp_path / "projections", log.messages)
-    assert projection.snapshot(0).rows("SELECT type FROM events") == [("unreadable",)]
-    for name in ("formats", "events", "protocol", "projections"):
-        shutil.copytree(Path(statements.__file__).parents[1] / name, tmp_path / "roost" / name)
-    (tmp_path / "roost/__init__.py").touch()
+    unread = projected(tmp_path / "unread", log.messages)
+    assert unread.snapshot(0).rows("SELECT type FROM events") == [("unreadable",)]
+    usual = projected(tmp_path / "usual", random_log(1, 30).messages)
+    release.change("projections/answers.py", "_ROWS_AT_ONCE = ", "_ROWS_AT_ONCE = 2 * ")
+    release.change("projections/sql/goodput.sql", "ORDER BY cluster", "ORDER BY owner, cluster")
+    release.change("projections/sql/fold_jobs.sql", "-- The jobs", "-- All the jobs")
+    assert release.resumes(unread)
+    sneezed = "class RunSneezed(Report):\n    type: Literal['run_sneezed'] = 'run_sneezed'\n"
+    release.change("events/models/reports.py", "class RunStaged(", f"{sneezed}class RunStaged(")
+    release.change("events/models/base.py", "    disk_kb:", "    swap_kb: int | None = None\n    disk_kb:")
+    assert release.resumes(usual) and not release.resumes(unread)
+    release.change("events/models/base.py", "swap_kb: int | None = None", "swap_kb: int = 0")
+    assert not release.resumes(usual)
+    release.change("events/models/base.py", "swap_kb: int = 0", "")
+    release.change("projections/sql/fold_jobs.sql", "count(*) AS runs", "count(*) + 1 AS runs")
+    assert not release.resumes(usual)
 
-    def resumed_position():
-        program = "import pathlib; from roost.projections.projection import Projection as P;"
-        program += "print(P.resume(pathlib.Path('projections')).cursor.position)"
-        return int(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path))
 
-    assert resumed_position() == 1
-    with (tmp_path / "roost/events/models/reports.py").open("a") as models:
-        models.write("class RunSneezed(Report):\n    type: Literal['run_sneezed'] = 'run_sneezed'\n")
-    assert resumed_position() == 0
+def test_damage_that_leaves_a_segments_stamp_alone_is_found_after_the_start(tmp_path):
+    folder = projected(tmp_path, random_log(1, 30).messages).folder
+    saved = Manifest.read(folder)
+    [segment] = saved.segments["parsed_events"]
+    saved.segments["parsed_events"] = [segment._replace(checksum=segment.checksum + 1)]
+    saved.write(folder)
+    resumed = Projection.resume(tmp_path)
+    assert resumed.cursor == saved.cursor and resumed.is_intact()
+    resumed.verify()
+    assert not resumed.is_intact()
 
 
 def test_sql_cannot_read_the_projections_own_files(tmp_path):

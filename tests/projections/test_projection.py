@@ -12,7 +12,7 @@ from roost.events import commits, export
 from roost.events import models as ev
 from roost.events.errors import RoostError
 from roost.events.facts import pool_attributes
-from roost.projections import answers, ingest, statements
+from roost.projections import answers, ingest, meaning, segments
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
 from roost.projections.snapshot import Needs
@@ -146,10 +146,27 @@ def test_damaged_files_are_noticed_and_never_resumed_from(damage, tmp_path):
     assert Projection.resume(tmp_path).cursor == commits.Cursor()
 
 
+def test_merging_segments_changes_no_answer_and_takes_no_file_from_a_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "MERGED_AT_ONCE", 2)
+    messages = random_log(3, 180).messages
+    projection = projected(tmp_path, messages[:150], batch=30, seal_events=1)
+    before, reader = answers_of(projection), projection.snapshot(0)
+    while merges := projection.next_merges():
+        projection.use_merged(projection.write_merged(merges))
+    assert reader.value("SELECT count(DISTINCT position) FROM events") == 150
+    del reader
+    assert len(list(projection.folder.glob("parsed_events-*"))) <= 2
+    assert answers_of(projection) == before and projection.is_intact()
+    resumed = Projection.resume(tmp_path)
+    assert resumed.cursor == projection.cursor
+    resumed.ingest(messages[150:])
+    assert answers_of(resumed) == answers_of(projected(tmp_path / "at once", messages))
+
+
 def test_files_made_by_other_sql_are_not_resumed_from(tmp_path, monkeypatch):
     projected(tmp_path, random_log(1, 30).messages).save()
     assert Projection.resume(tmp_path).cursor.position >= 30
-    monkeypatch.setattr(statements, "fingerprint", lambda: "newer")
+    monkeypatch.setattr(meaning, "fingerprint", lambda: "newer")
     assert Projection.resume(tmp_path).cursor == commits.Cursor()
 
 
