@@ -41,6 +41,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "jobs.wait": ("wait",),
         "jobs.results": ("results", "rerun"),
         "jobs.fetch": ("fetch",),
+        "jobs.spool": ("spool",),
     },
     "Look": {
         "jobs.views": ("q", "history"),
@@ -88,6 +89,7 @@ FAMILIES = {
     "dag": ("Run, steer and look at workflows, from DAGMan's files.", "workflows.steer", "workflows.views"),
     "app": ("Keep instances of a command running, from a TOML file.", "apps.steer", "apps.views"),
     "executor": ("Look at the calls of Python's executors, and drop their results.", "jobs.executors"),
+    "spool": ("List and drop the files that you sent to a pool that does not see them.", "jobs.spool"),
     "users": ("List the accounts that share the pool, and change their shares.", "pool.users"),
     "cloud": ("Look at the clouds and their VMs, and steer them.", "clouds.views", "clouds.steer"),
     "machine": ("Drain, stop, quarantine and reserve machines.", "pool.machine"),

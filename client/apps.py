@@ -5,7 +5,6 @@ import json
 import os
 from typing import TYPE_CHECKING
 
-from roost.client.answers import Source
 from roost.client.blocking import Blocking, blocking
 from roost.client.progress import ProgressBar
 from roost.events.errors import WaitTimeoutError
@@ -15,6 +14,7 @@ from roost.protocol.apps import App, AppChange, ChangeApp
 
 if TYPE_CHECKING:
     from roost.client.views import AsyncViews
+    from roost.protocol.connection import Connection
     from roost.protocol.home import Home
 
 # The events after which an app may have settled.
@@ -25,7 +25,7 @@ REDRAW_EVERY_S = 1
 class AsyncAppClient:
     """Only an app's owner, or an administrator, may change it. Each change returns once it is in the log."""
 
-    def __init__(self, views: "AsyncViews", source: Source, home: "Home") -> None:
+    def __init__(self, views: "AsyncViews", source: "Connection", home: "Home") -> None:
         self._views, self._source, self._home = views, source, home
 
     async def apply(self, file: str | os.PathLike[str]) -> AppChange:
@@ -38,6 +38,10 @@ class AsyncAppClient:
         from roost.formats import app
 
         found = app.load(file, local_context(1, home=self._home))
+        if self._home.is_logged_in():
+            from roost.client.laptop.submitting import require_seen
+
+            await require_seen(self._source, os.path.dirname(os.path.abspath(file)), "an app's files")
         found.make_logs_folder()
         change = await self._change(ChangeApp("apply", found.name, found.instances, spec=found.spec))
         return replace(change, warnings=found.warnings)

@@ -38,6 +38,7 @@ async def why(source: Connection, views: AsyncViews, subject: str) -> Explanatio
     cluster, proc = map(int, found.job.split("."))
     if proc == 0 and found.status not in ("idle", "held") and await views.workflows(cluster):
         reason, failures = await _workflow(source, views, cluster), await diagnosing.failures(source, named)
+        reason = "\n".join([reason, *await _notes_on_spool(source, found.job)])
         return replace(found, reason=reason, failures=failures)
     # The scheduler's word on a queued job must not wait for the views.
     with contextlib.suppress(TimeoutError):
@@ -45,12 +46,21 @@ async def why(source: Connection, views: AsyncViews, subject: str) -> Explanatio
             if named.first_proc != named.last_proc:
                 found = await _with_failures(source, views, found, named)
             notes = await fetching.notes_for_why(views, found.job)
+            notes += await _notes_on_spool(source, found.job)
             found = replace(found, reason="\n".join([found.reason, *notes]))
             for row in await views.jobs(found.job):
                 # It may have moved on since the scheduler spoke.
                 if row.status == found.status:
                     found = await diagnosing.with_details(source, views, found, row)
     return found
+
+
+async def _notes_on_spool(source: Connection, job: str) -> list[str]:
+    if not source.home.is_logged_in():
+        return []
+    from roost.client.laptop import results
+
+    return await results.notes_for_why(source, job)
 
 
 async def _with_failures(

@@ -6,13 +6,14 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from roost.client import words
+from roost.client import answers, words
 from roost.client.answers import Source
 from roost.client.files import replacing
 from roost.client.listings import Rows
 from roost.client.views import AsyncViews
 from roost.events.errors import RoostError
 from roost.formats.lazy_dataclasses import dataclass
+from roost.protocol.connection import Connection
 from roost.protocol.kept import KeptFile, ListKept, ReadKept
 from roost.protocol.selection import JobIds
 
@@ -81,8 +82,10 @@ async def notes_for_why(views: AsyncViews, job: str) -> list[str]:
 
 def replacement(facts: dict[str, Any]) -> str:
     """What a `files_replaced` event says."""
+    from roost.formats.submit import mirror
+
     more = f", and {facts['files'] - 1} more beside it" if facts["files"] > 1 else ""
-    return f"replaced a file of yours, which is kept for a week as {facts['kept_as']}{more}"
+    return f"replaced a file of yours, which is kept for a week as {mirror.original(facts['kept_as'])}{more}"
 
 
 async def _last_kept(
@@ -97,6 +100,25 @@ async def _last_kept(
 
 
 async def fetch(
+    connection: Connection, views: AsyncViews, jobs: JobIds, to: Path | None, run: int | None, overwrite: bool
+) -> list[Path]:
+    from roost.client.laptop import results
+
+    if not (connection.address.authority and (spools := await results.spools_of(views, jobs))):
+        return await _fetch_kept(connection, views, jobs, to or Path("."), run, overwrite)
+    paths = [] if run else await results.fetch(connection, spools, to, overwrite)
+    if run or await _last_kept(views, jobs, None):
+        # They may have any name, so they go only where the user says.
+        if to is None:
+            answers.warn(
+                "these jobs also left files on their machines. `roost fetch --to FOLDER` brings those"
+            )
+        else:
+            paths += await _fetch_kept(connection, views, jobs, to, run, overwrite)
+    return paths
+
+
+async def _fetch_kept(
     source: Source, views: AsyncViews, jobs: JobIds, to: Path, run: int | None, overwrite: bool
 ) -> list[Path]:
     found = await _last_kept(views, jobs, run)
@@ -124,6 +146,8 @@ async def fetch(
             )
     # Links last, so that no file is written through one of them.
     for machine, run_id, file, path in sorted(wanted, key=lambda each: each[2].kind == "link"):
+        if not path.parent.resolve().is_relative_to(to.resolve()):
+            raise RoostError(f"{path} is outside {to}, by way of a link. Name another folder with --to")
         if not _is_there(file, path):
             await _bring(source, ReadKept.at(machine), run_id, file, path)
     return [path for *_, path in wanted]

@@ -85,7 +85,7 @@ async def of_job(
         return replace(kept, data=kept.data[max(0, len(kept.data) - max_bytes) :])
     try:
         path = await path_of(views, job.id, file)
-        data, size_bytes = await waiting.to_thread(lambda: _read_end(path, max_bytes, job, connection.user))
+        data, size_bytes = await _end_of_file(connection, path, max_bytes, job)
     except RefusedError:
         if kept:
             return kept
@@ -111,6 +111,18 @@ async def path_of(views: AsyncViews, job: str, file: str) -> str:
             raise RefusedError(f"job {job} throws its {file} away; submit it with `{command} = FILE`")
         file = name
     return os.path.join(str(ad.evaluate("Iwd")), file)
+
+
+async def _end_of_file(connection: Connection, path: str, max_bytes: int, job: Job) -> tuple[bytes, int]:
+    if connection.home.is_logged_in():
+        from roost.client.laptop import probing, results
+        from roost.formats.submit import mirror
+
+        if mirror.root_of(path):
+            return await results.read_end(connection, path, max_bytes)
+        if os.path.exists(path) and not await probing.sees_folder(connection, os.path.dirname(path)):
+            raise RefusedError(f"the job wrote {path} in the pool, and this computer's file is another")
+    return await waiting.to_thread(lambda: _read_end(path, max_bytes, job, connection.user))
 
 
 def _read_end(path: str, max_bytes: int, job: Job, user: str) -> tuple[bytes, int]:

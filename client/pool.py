@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from roost.client.fetching import LeftBehind
     from roost.client.job_output import OutputEnd
     from roost.client.job_reruns import RerunResult
+    from roost.client.laptop.results import Spool
     from roost.client.loop_thread import LoopThread
     from roost.client.operations import AsyncOperations, Operations
     from roost.client.submitting import Submitted
@@ -261,6 +262,8 @@ class AsyncClient(AsyncSharing):
         `through_holds` is set; `held` in the result counts them. The same goes for a workflow that can
         go no further until held jobs of its nodes are released.
 
+        If the pool does not see the caller's files, their results have come home when it returns.
+
         A long wait shows a bar in a terminal or a notebook, unless `progress` is false.
         """
         from roost.client import wait_bar
@@ -291,6 +294,7 @@ class AsyncClient(AsyncSharing):
                 answers.warn(
                     *await answers.user_logs_caught_up(self._connection, logs, USER_LOGS_AFTER_WAIT_S)
                 )
+                await self._bring_results(None if jobs is None else selection.ranges)
                 yield progress
                 return
             yield progress
@@ -363,19 +367,42 @@ class AsyncClient(AsyncSharing):
         self,
         jobs: JobIds,
         *,
-        to: str | os.PathLike[str] = ".",
+        to: str | os.PathLike[str] | None = None,
         run: int | None = None,
         overwrite: bool = False,
     ) -> list["Path"]:
         """Bring those files, or outputs that could not land, from the machine that keeps them.
 
         They are of the last run that left any, unless `run` says which. Several jobs get a folder each.
+
+        Of jobs whose files were sent to the pool, it brings the results, to their own places or else `to`.
         """
         from pathlib import Path
 
         from roost.client import fetching
 
-        return await fetching.fetch(self._connection, self, jobs, Path(to), run, overwrite)
+        folder = None if to is None else Path(to)
+        return await fetching.fetch(self._connection, self, jobs, folder, run, overwrite)
+
+    async def sees_folder(self, folder: str | os.PathLike[str] = ".") -> bool:
+        """Whether the pool has this very folder. If not, `submit` sends it the files that jobs need."""
+        if not self._connection.home.is_logged_in():
+            return True
+        from roost.client.laptop import probing
+
+        return await probing.sees_folder(self._connection, os.path.abspath(folder))
+
+    async def spools(self) -> Rows["Spool"]:
+        """The caller's submissions whose files were sent to the pool, and until when it keeps them."""
+        from roost.client.laptop import results
+
+        return await results.listing(self._connection)
+
+    async def drop_spools(self, jobs: JobIds) -> int:
+        """Delete the pool's copy of these jobs' files, results included. Counts the submissions."""
+        from roost.client.laptop import results
+
+        return await results.drop(self._connection, jobs)
 
     async def executors(self) -> Rows["ExecutorInfo"]:
         """The caller's executors that the pool keeps, or everybody's for an administrator."""
@@ -399,6 +426,12 @@ class AsyncClient(AsyncSharing):
         """The pool's processes."""
         rows = json.loads(await self._connection.ask(commands.ListServices()))
         return Rows([ServiceInfo(**row) for row in rows], ServiceInfo)
+
+    async def _bring_results(self, jobs: JobIds | None) -> None:
+        if self._connection.home.is_logged_in():
+            from roost.client.laptop import results
+
+            await results.after_wait(self._connection, jobs)
 
     async def _progress(self, wait: commands.Wait) -> tuple[Progress, int | None]:
         """With the last commit that it stands on."""
@@ -515,6 +548,9 @@ class Client(Sharing):
     advise = blocking(AsyncClient.advise)
     left_behind = blocking(AsyncClient.left_behind)
     fetch = blocking(AsyncClient.fetch)
+    sees_folder = blocking(AsyncClient.sees_folder)
+    spools = blocking(AsyncClient.spools)
+    drop_spools = blocking(AsyncClient.drop_spools)
     executors = blocking(AsyncClient.executors)
     calls = blocking(AsyncClient.calls)
     drop_executor = blocking(AsyncClient.drop_executor)

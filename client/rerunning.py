@@ -38,15 +38,16 @@ async def changed_files(views: AsyncViews, workflow: int) -> list[str]:
     """Warnings, since a rerun goes by the graph in the log."""
     # Imported late, as it is slow to load.
     from roost.formats.dag.reading import digest, read_dag
+    from roost.formats.submit.mirror import original
 
     warnings = []
     async for event in views.events(workflow, types=["workflow_loaded"]):
         for path, known in event.data.get("digests", {}).items() if event.cluster == workflow else ():
             with contextlib.suppress(FormatError):
-                if digest(read_dag(path)) != known:
+                if digest(read_dag(original(path))) != known:
                     warnings.append(
-                        f"{path} has changed since workflow {workflow} was submitted, and the rerun keeps "
-                        "the nodes, edges and VARS that it had then. "
+                        f"{original(path)} has changed since workflow {workflow} was submitted, "
+                        "and the rerun keeps the nodes, edges and VARS that it had then. "
                         "`roost dag submit` reads the file as it is now"
                     )
     return list(dict.fromkeys(warnings))

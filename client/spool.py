@@ -10,6 +10,7 @@ from contextlib import suppress
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError, RoostError
 from roost.formats.submit import Submission, spooling
+from roost.formats.submit.paths import SPOOL_ID_ATTRIBUTE
 from roost.formats.submit.spooling import FOLDER_ATTRIBUTE, OUTPUTS_ATTRIBUTE
 from roost.protocol import waiting
 from roost.protocol.connection import Connection
@@ -35,6 +36,7 @@ async def collect(
     edit: Callable[..., Awaitable[object]],
 ) -> int:
     """Returns how many spooled jobs there were. Those that have left the queue count only if named by id."""
+    sent = await _collect_sent(connection, jobs, constraint) if connection.home.is_logged_in() else 0
     wanted = f"{OUTPUTS_ATTRIBUTE} =!= undefined && ({constraint or 'true'})"
     names = ["ClusterId", "ProcId", "JobStatus", FOLDER_ATTRIBUTE, OUTPUTS_ATTRIBUTE]
     # A job's owner chooses its paths, so nobody else may write to them.
@@ -58,7 +60,23 @@ async def collect(
     for cluster, ids in completed.items():
         await edit(ids, {"StageOutFinish": int(time.time()), _COLLECTED_IN: cluster})
     await _sweep(connection)
-    return len(ads)
+    return len(ads) + sent
+
+
+async def _collect_sent(connection: Connection, jobs: JobIds | None, constraint: str | None) -> int:
+    """The same for jobs whose files were sent to the pool."""
+    from roost.client.laptop import results
+
+    views, wanted = AsyncViews(connection), f"isString({SPOOL_ID_ATTRIBUTE}) && ({constraint or 'true'})"
+    rows = await views.summary(
+        jobs, owner=connection.user, constraint=wanted, scope="all" if jobs else "queue"
+    )
+    if rows:
+        named = jobs or [row.cluster for row in rows]
+        await results.fetch(
+            connection, await results.spools_of(views, named, wanted, connection.user), None, False
+        )
+    return sum(row.jobs for row in rows)
 
 
 async def _sweep(connection: Connection) -> None:

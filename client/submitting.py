@@ -7,21 +7,28 @@ import contextlib
 import json
 import os
 from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING
 
 from roost.client import answers
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError, RoostError
 from roost.formats.lazy_dataclasses import dataclass, replace
 from roost.formats.submit import Context, Description, Submission
+from roost.formats.submit.paths import SPOOL_ID_ATTRIBUTE
 from roost.protocol import commands, parts, waiting
 from roost.protocol.addresses import read_address
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.selection import JobRange
 
+if TYPE_CHECKING:
+    from roost.client.laptop.submitting import Spooler
+
 ABANDON_PATIENCE_S = 2
 # Access is silent while it takes in a large submission.
 JOBS_LOGGED_A_SECOND = 20_000
+# The scheduler gives up a cluster that stays reserved for an hour.
+RESERVATION_S = 3000
 
 
 class NothingToSubmitError(RefusedError):
@@ -36,6 +43,8 @@ class Submitted:
     count: int
     warnings: tuple[str, ...] = ()
     first_proc: int = 0
+    spooled: str | None = None
+    """If the pool does not see the caller's files: what was sent to it, and how the results come home."""
 
 
 def local_context(
@@ -71,7 +80,10 @@ async def submit(
     after: tuple[JobRange, ...] = (),
 ) -> Submitted:
     context = local_context(1, cwd, environ, connection.home)
+    spooler = _spooler(connection, context.cwd, after)
     small = None if after else description.expand_unnumbered(context, commands.MAX_SMALL_JOBS)
+    if spooler and small and small.count:
+        small = await spooler.take(small)
     if (
         small
         and not small.needs_preparing
@@ -80,14 +92,21 @@ async def submit(
         answer = json.loads(await connection.ask(commands.BulkSubmit([whole])))
         [cluster] = answer["clusters"]
         late = await _await_user_logs(connection, cluster, small, answer["sequence"])
-        return Submitted(cluster, small.count, (*small.warnings, *answer["warnings"], *late))
+        warnings = (*small.warnings, *answer["warnings"], *late)
+        return Submitted(cluster, small.count, warnings, spooled=spooler.note if spooler else None)
     description.check(context)
-    cluster = await reserve(connection, after)
-    async with abandoning(connection, cluster):
-        await _check_awaited(connection, after)
-        submission = await _expand(description, replace(context, cluster=cluster))
-        warnings = await send(connection, cluster, submission)
-    return Submitted(cluster, submission.count, (*submission.warnings, *warnings))
+    while True:
+        cluster, began = await reserve(connection, after), waiting.now()
+        async with abandoning(connection, cluster):
+            await _check_awaited(connection, after)
+            submission = await _expand(description, replace(context, cluster=cluster))
+            submission = await spooler.take(submission) if spooler else submission
+            if not spooler or waiting.now() - began < RESERVATION_S:
+                warnings = (*submission.warnings, *await _send(connection, cluster, submission))
+                return Submitted(
+                    cluster, submission.count, warnings, spooled=spooler.note if spooler else None
+                )
+        await abandon(connection, cluster, "its files took long to send, so it takes another number")
 
 
 async def add(
@@ -102,9 +121,10 @@ async def add(
     first = await _size(connection, cluster)
     # The cluster has environments already, and another addition may be under way.
     first_environment = int.from_bytes(os.urandom(6))
+    spooler = _spooler(connection, context.cwd)
     while True:
         submission = await _expand(description, replace(context, first_proc=first))
-        submission = await _prepared(connection, submission)
+        submission = await _prepared(connection, await spooler.take(submission) if spooler else submission)
         try:
             for request in parts.addition(first, submission, first_environment):
                 answer = await connection.ask(request)
@@ -115,7 +135,16 @@ async def add(
         else:
             late = await _await_user_logs(connection, cluster, submission, None)
             warnings = (*submission.warnings, *json.loads(answer)["warnings"], *late)
-            return Submitted(cluster, submission.count, warnings, first)
+            return Submitted(cluster, submission.count, warnings, first, spooler.note if spooler else None)
+
+
+def _spooler(connection: Connection, cwd: str | None, after: tuple[JobRange, ...] = ()) -> "Spooler | None":
+    """Only a user who has logged in can be on another computer than the head."""
+    if not connection.home.is_logged_in():
+        return None
+    from roost.client.laptop.submitting import Spooler
+
+    return Spooler(connection, cwd, after)
 
 
 async def _size(connection: Connection, cluster: int) -> int:
@@ -178,6 +207,11 @@ async def abandoning(connection: Connection, cluster: int) -> AsyncIterator[None
 
 async def send(connection: Connection, cluster: int, submission: Submission) -> list[str]:
     """Returns the pool's warnings."""
+    spooler = _spooler(connection, None)
+    return await _send(connection, cluster, await spooler.take(submission) if spooler else submission)
+
+
+async def _send(connection: Connection, cluster: int, submission: Submission) -> list[str]:
     for request in parts.requests(cluster, await _prepared(connection, submission)):
         answer = await connection.ask(request)
     late = await _await_user_logs(connection, cluster, submission, None)
@@ -191,4 +225,9 @@ async def _await_user_logs(
         return []
     request = commands.SyncUserLogs(sequence, cluster, (JobRange(cluster, cluster),))
     patience_s = answers.USER_LOGS_PATIENCE_S + submission.count / JOBS_LOGGED_A_SECOND
-    return await answers.user_logs_caught_up(connection, request, patience_s)
+    warnings = await answers.user_logs_caught_up(connection, request, patience_s)
+    if connection.home.is_logged_in() and (spool := submission.groups[0].shared.get(SPOOL_ID_ATTRIBUTE)):
+        from roost.client.laptop import results
+
+        await results.bring_logs(connection, str(spool))
+    return warnings

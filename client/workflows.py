@@ -47,6 +47,8 @@ class SubmittedDag:
     rescue_number: int
     """Of the rescue file that it goes on from; 0 if there is none."""
     warnings: tuple[str, ...] = ()
+    spooled: str | None = None
+    """As in `Submitted`."""
 
 
 def check_dag(file: FilePath, *, cwd: FilePath | None = None, **options: object) -> CheckedDag:
@@ -98,7 +100,7 @@ class AsyncDagClient:
                 os.remove(submit_file)
             raise
         warnings = (*prepared.warnings, *submitted.warnings)
-        return SubmittedDag(submitted.cluster, prepared.rescue_number, warnings)
+        return SubmittedDag(submitted.cluster, prepared.rescue_number, warnings, submitted.spooled)
 
     async def pause(self, workflow: int) -> bool:
         """Start no more nodes; those under way go on. Returns false if it was paused already."""
@@ -146,7 +148,14 @@ class AsyncDagClient:
         )
         if not (more.nodes or more.edges or more.category_limits):
             raise RefusedError(f"{name} has nothing to add")
-        nodes = [asdict(node) for node in more.nodes]
+        added = more.nodes
+        if self._connection.home.is_logged_in():
+            from roost.client.laptop.submitting import add_nodes
+
+            added = await add_nodes(
+                self._connection, graph.loaded["dag_files"][0], added, settings, os.environ
+            )
+        nodes = [asdict(node) for node in added]
         request = steering.AddToGraph(
             workflow, len(known), nodes, more.edges, more.category_limits, more.weak
         )
@@ -179,7 +188,8 @@ class AsyncDagClient:
 
     async def _continue(self, workflow: int, names: list[str]) -> WorkflowResult:
         from roost.formats import dag
-        from roost.formats.submit import Description
+        from roost.formats.submit import Description, mirror
+        from roost.formats.submit.paths import SPOOL_ID_ATTRIBUTE
         from roost.formats.submit.quoting import literal_string
 
         if not names:
@@ -192,17 +202,24 @@ class AsyncDagClient:
         [manager] = await self._views.ads(workflow, scope="all", attributes=["Iwd"])
         text = json.dumps(vars(rerun))
         path = f"{dag_file}.rerun{workflow}-{hashlib.sha256(text.encode()).hexdigest()[:8]}.json"
-        line = f"MY.{steering.RERUN_ATTRIBUTE} = {literal_string(path)}"
-        description = Description.from_file(f"{dag_file}.condor.sub", append=[line])
-        dag.write_file(path, text)
-        submitted = await self._submit(description, cwd=str(manager.evaluate("Iwd")))
+        lines = [f"MY.{steering.RERUN_ATTRIBUTE} = {literal_string(path)}"]
+        if root := mirror.root_of(dag_file):
+            from roost.client.laptop.submitting import own_receipt
+
+            # Its graph names the files of this spool.
+            lines.append(f'MY.{SPOOL_ID_ATTRIBUTE} = "{own_receipt(self._connection, root).id}"')
+        description = Description.from_file(f"{mirror.original(dag_file)}.condor.sub", append=lines)
+        dag.write_file(mirror.original(path), text)
+        submitted = await self._submit(description, cwd=mirror.original(str(manager.evaluate("Iwd"))))
         return WorkflowResult(submitted.cluster, count, submitted.warnings)
 
     async def _refuse_if_running(self, dag_file: str) -> None:
+        from roost.formats.submit.mirror import original
+
         for other in await self._views.workflows(live=True):
-            is_own = other.owner == self._connection.user
-            if is_own and other.dag_file and os.path.realpath(other.dag_file) == os.path.realpath(dag_file):
-                raise RefusedError(f"{dag_file} is running already, as workflow {other.id}")
+            is_own, path = other.owner == self._connection.user, os.path.realpath(original(dag_file))
+            if is_own and other.dag_file and os.path.realpath(original(other.dag_file)) == path:
+                raise RefusedError(f"{original(dag_file)} is running already, as workflow {other.id}")
 
 
 class DagClient(Blocking[AsyncDagClient]):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from roost.client.executor.executor import Executor
     from roost.client.executor.futures import BrokenExecutorError, CallError, WorkerEnd
     from roost.client.fetching import LeftBehind
+    from roost.client.laptop.results import Spool
     from roost.client.job_output import OutputEnd
     from roost.client.job_reruns import RerunResult
     from roost.client.listings import Rows, SqlResult
@@ -79,6 +80,7 @@ _MODULES = {
     "client.replay": ("AsyncReplay", "Replay", "State"),
     "client.reporting": ("report",),
     "client.sharing": ("Reservation",),
+    "client.laptop.results": ("Spool",),
     "client.submitting": ("Submitted",),
     "client.views": ("AsyncViews", "Views"),
     "client.workflows": (
@@ -178,6 +180,7 @@ __all__ = [
     "SqlResult",
     "State",
     "Step",
+    "Spool",
     "Submitted",
     "SubmittedDag",
     "Summary",

@@ -18,7 +18,12 @@ MAX_NAMED = 10
 
 def fetch(
     jobs: Annotated[list[str], typer.Argument(metavar="JOB...", help="Jobs, such as 12.3, or clusters.")],
-    to: Annotated[Path, typer.Option(metavar="FOLDER", help="Where to put the files.")] = Path("."),
+    to: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="Where to put the files. Default: here; results go to their places."
+        ),
+    ] = None,
     run: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Which run's. Default: the last that left any.")
     ] = None,
@@ -27,6 +32,8 @@ def fetch(
     """Bring the files that a job made, and that were not sent back, from the machine that keeps them.
 
     The files of several jobs go in a folder for each, named after it.
+
+    If the pool does not see your files, this brings the jobs' results and user logs home.
     """
     with Client() as client:
         paths = client.fetch(jobs, to=to, run=run, overwrite=force)

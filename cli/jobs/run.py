@@ -87,7 +87,10 @@ def run(
         if terminal is None:
             output.confirm(f"{submitted.cluster}.0")
             return 0
-        return await client.see_through(f"{submitted.cluster}.0", terminal, by="`roost run`")
+        status = await client.see_through(f"{submitted.cluster}.0", terminal, by="`roost run`")
+        if submitted.spooled:
+            await client.fetch(submitted.cluster)
+        return status
 
     raise typer.Exit(attaching.attach(work, output.note))
 
@@ -96,6 +99,8 @@ async def _stays_in_place(client: AttachingClient, wishes: dict[str, object]) ->
     """A command may read any file, so only the lack of a machine sends it away, and never a wait for one."""
     if not _is_shared():
         return True
+    if not await client.sees_folder():
+        return False
     trial = python_values.describe(running.in_place("/bin/sh", []) | wishes, 1, None).rehearse(
         local_context(1)
     )

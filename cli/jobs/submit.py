@@ -87,6 +87,8 @@ def submit(
         numbers = "" if into is None else f", as {added}"
         done = f"{submitted.count} job(s) submitted to cluster {submitted.cluster}{numbers}."
         output.confirm(done, submitted if as_json else None)
+        if submitted.spooled and not (wait or as_json):
+            output.note(submitted.spooled)
         if wait:
             wait_for(client, [str(submitted.cluster if into is None else added)], check=True, quiet=as_json)
 

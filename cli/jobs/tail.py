@@ -1,6 +1,7 @@
 """`roost tail`."""
 
 import codecs
+import contextlib
 import os
 import sys
 import time
@@ -13,6 +14,7 @@ from roost.cli.terminal import output
 from roost.cli.terminal.output import Styled
 from roost.client.pool import Client
 from roost.events.errors import NotNowError, RefusedError, RoostError
+from roost.formats.submit.mirror import root_of
 from roost.protocol.rows import Job
 
 POLL_S = 0.25
@@ -140,7 +142,11 @@ def _show_landed(client: Client, job: str, file: str, offset: int, screen: _Scre
     [ad] = client.ads(job, scope="all")
     stream = {"stdout": "Out", "stderr": "Err"}.get(file)
     path = os.path.join(str(ad.evaluate("Iwd")), str(ad.evaluate(stream)) if stream else file)
-    if os.path.isfile(path):
+    if root_of(path):
+        with contextlib.suppress(RefusedError):
+            size_bytes = client.last_output(job, file=file, max_bytes=0).size_bytes
+            screen.show(job, client.last_output(job, file=file, max_bytes=max(0, size_bytes - offset)).data)
+    elif os.path.isfile(path):
         with open(path, "rb") as landed:
             landed.seek(offset)
             while data := landed.read(CHUNK_BYTES):

@@ -86,6 +86,8 @@ def submit(
         output.warn(*submitted.warnings)
         rescue = f", from rescue file {submitted.rescue_number}" if submitted.rescue_number else ""
         output.confirm(f"Workflow {submitted.workflow} submitted{rescue}.", submitted if as_json else None)
+        if submitted.spooled and not (wait or as_json):
+            output.note(submitted.spooled)
         if wait:
             _wait_for(client, submitted.workflow, quiet=as_json, said=submitted.warnings)
 
@@ -213,6 +215,9 @@ def _wait_for(
         if event.cluster == number
     )
     ended = client.workflow(number)
+    if ended.status == "removed":
+        # For its last files, if they are to come from the pool.
+        client.wait(number, progress=False)
     dag_tables.warn(client, number, said)
     dag_tables.name_failures(client, ended)
     if ended.exit_code:

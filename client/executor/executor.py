@@ -77,6 +77,7 @@ class Executor(concurrent.futures.Executor):
         job, host, warnings = worker_job.describe(
             {**given, **(commands or {}), **more_commands}, python, self._link.home, self._link.is_relayed
         )
+        job = self._link.spooled(job)
         answer = self._link.ask(
             "open",
             name=name,

@@ -6,6 +6,7 @@ from typing import Any
 
 from roost.client.executor.runner import relay
 from roost.events.errors import CredentialsError, NoPoolError, NotNowError, RefusedError
+from roost.formats.submit.submission import JobGroup, Submission
 from roost.protocol import executors, waiting
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
@@ -46,6 +47,15 @@ class Link:
                 if isinstance(error, CredentialsError) or time.monotonic() > deadline:
                     raise
             time.sleep(RETRY_PAUSE_S)
+
+    def spooled(self, job: JobGroup) -> JobGroup:
+        """The workers' job, with its files sent to the pool if the pool does not see them."""
+        if self.is_relayed or not self.home.is_logged_in():
+            return job
+        from roost.client.laptop.submitting import Spooler
+
+        submission = Submission(0, [job], [], None, None)
+        return self._in_place.run(Spooler(self._connection, None).take(submission)).groups[0]
 
     def close(self) -> None:
         self._in_place.is_stopped = True

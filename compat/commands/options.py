@@ -124,7 +124,7 @@ def command(
                 say(config.version(), config.platform())
                 return 0
             if changes_jobs or table.keys() & ANY_POOL.keys():
-                _check_hosts(options.all("name", "pool"), changes_jobs)
+                check_hosts(options.all("name", "pool"), changes_jobs)
             return run(options)
 
         return parse_and_run
@@ -164,13 +164,13 @@ def _help(table: Table) -> list[str]:
     ]
 
 
-def _check_hosts(names: list[str], changes_jobs: bool) -> None:
+def check_hosts(names: list[str], changes_jobs: bool) -> None:
     """What was meant for another pool's jobs must not befall this one's, which may have the same ids."""
     for name in names:
         if name and not is_this_host(name):
             message = f"Roost does not look for {name}; it uses the pool in ROOST_HOME"
             if changes_jobs:
                 raise RoostError(
-                    f"{message}. Nothing was changed. Leave out -name and -pool to use that pool"
+                    f"{message}. Nothing was changed. Leave out -name, -pool and -remote to use that pool"
                 )
             warn(message)

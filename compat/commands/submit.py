@@ -9,7 +9,7 @@ from itertools import chain
 
 from roost.client.pool import Client
 from roost.client.submitting import NothingToSubmitError, Submitted, local_context
-from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, command
+from roost.compat.commands.options import ANY_POOL, IGNORED, REFUSED, Options, check_hosts, command
 from roost.compat.commands.terminal import confirm, say, warn, write
 from roost.compat.commands.whole_ads import by_name
 from roost.events.errors import RoostError
@@ -29,10 +29,11 @@ _OPTIONS = {
     "max|jobs COUNT": "refuse to queue more jobs than this",
     "sin|gle-cluster": "accepted; a submission is always one cluster",
     "s|pool": "copy the inputs now, and keep the outputs for condor_transfer_data",
+    "r|emote NAME": "as -spool, to the pool that you have logged in to",
     "i|nteractive": "run a shell as the file's first job, or with no file as a plain one",
     **ANY_POOL,
     **dict.fromkeys(["dis|able", "u|nused", "fa|ctory", "allow-cr|lf-script"], IGNORED),
-    **dict.fromkeys(["r|emote", "ad|dress", "cap|abilities"], REFUSED),
+    **dict.fromkeys(["ad|dress", "cap|abilities"], REFUSED),
 }
 _MOST_DOTS = 1000
 _HOLD_REASON = "submitted on hold at user's request"
@@ -40,6 +41,7 @@ _HOLD_REASON = "submitted on hold at user's request"
 
 @command("condor_submit [NAME=VALUE]... [FILE | -] [options]", _OPTIONS, changes_jobs=True)
 def condor_submit(options: Options) -> int:
+    check_hosts(options.all("remote"), changes_jobs=True)
     description = _description(options)
     most = options.number("maxjobs", least=0)
     if most and description.expand(local_context(1)).count > most:
@@ -62,6 +64,8 @@ def condor_submit(options: Options) -> int:
             return 0
         _report(client, submitted, style)
     warn(*submitted.warnings)
+    if submitted.spooled and style is None:
+        print(submitted.spooled, file=sys.stderr)
     return 0
 
 
@@ -70,7 +74,7 @@ def _description(options: Options) -> Description:
     files = [*(word for word in options.words if "=" not in word), *options.all("file")]
     if len(files) > 1:
         raise RoostError(f"give one submit file, not both {files[0]} and {files[1]}")
-    append = options.all("append") + ["spool_files = true"] * options.has("spool")
+    append = options.all("append") + ["spool_files = true"] * (options.has("spool") or options.has("remote"))
     for option in ("batch-name", "batch-id"):
         append += [f"{option.replace('-', '_')} = {value}" for value in options.all(option)]
     queue = " ".join(options.all("queue")) if options.has("queue") else None

@@ -4,6 +4,7 @@ import os
 
 from roost.client.pool import Client
 from roost.compat.commands.terminal import confirm, say, warn
+from roost.compat.hosts import is_this_host
 from roost.formats import dag
 from roost.protocol.home import Home
 
@@ -32,8 +33,9 @@ Usage: condor_submit_dag [options] DAG_FILE...
   -notification WHEN        when to tell of the workflow's end
   -suppress_notification    tell of no node's end; -dont_suppress_notification
   -outfile_dir FOLDER       where DAG_FILE.dagman.out goes
+  -remote NAME              the pool that you have logged in to
   -help, -version
-Not honoured: -DoRecovery -DumpRescue -remote -schedd-address-file -schedd-daemon-ad-file -valgrind"""
+Not honoured: -DoRecovery -DumpRescue -schedd-address-file -schedd-daemon-ad-file -valgrind"""
 _FILES = {
     "File for submitting this DAG to HTCondor": ".condor.sub",
     "Log of DAGMan debugging messages": ".dagman.out",
@@ -53,7 +55,7 @@ def condor_submit_dag(arguments: list[str]) -> int:
         from roost.compat.commands.about import condor_version
 
         return condor_version([])
-    options, cwd = dag.Options.from_arguments(arguments), os.getcwd()
+    options, cwd = dag.Options.from_arguments(_without_remote(arguments)), os.getcwd()
     with Client() as client:
         if not options.no_submit or Home().has_pool():
             dag.refuse_if_running(options, cwd, client.ads(owner=client.user, constraint=dag.LIVE_MANAGERS))
@@ -74,3 +76,11 @@ def condor_submit_dag(arguments: list[str]) -> int:
         ]
     confirm("", *lines, _RULE)
     return 0
+
+
+def _without_remote(arguments: list[str]) -> list[str]:
+    """Files are sent whenever the pool does not see them, so the option only has to name this pool."""
+    for index, word in enumerate(arguments[:-1]):
+        if word.lower() in ("-r", "-remote") and is_this_host(arguments[index + 1]):
+            return [*arguments[:index], *arguments[index + 2 :]]
+    return arguments

@@ -1,13 +1,15 @@
-"""`condor_wait`. It reads only the user log, so it needs no pool."""
+"""`condor_wait`. It reads the user log, and so needs no pool unless the log has to be fetched."""
 
 import re
 import sys
 import time
+from collections.abc import Callable
 
 from roost.compat.commands.options import Options, command
 from roost.compat.commands.terminal import say, write
 from roost.events.errors import RoostError
 from roost.formats.userlog.reading import LogFollower, LogRecord
+from roost.protocol.home import Home
 
 _OPTIONS = {
     "w|ait SECONDS": "give up after this long",
@@ -27,12 +29,15 @@ def condor_wait(options: Options) -> int:
         raise RoostError("name a user log, and at most one cluster or job")
     if forms := {option.letters for option in options.given if option.name == "echo"} - {"", "ISO_DATE"}:
         raise RoostError(f"-echo:{min(forms)} is an HTCondor option that Roost does not honour")
+    bring_log = _bringer(options.words[0])
+    bring_log()
     log, awaited = LogFollower(options.words[0]), _numbers(options.words[1:])
     enough, patience_s = options.number("num", least=1), options.number("wait", least=0)
     deadline = time.monotonic() + (float("inf") if patience_s is None else patience_s)
     unfinished: set[str] = set()
     ended = 0
     while True:
+        bring_log()
         for record in log.records():
             numbers = (record.cluster, record.proc, record.subproc)
             if numbers[: len(awaited)] != awaited:
@@ -59,6 +64,15 @@ def condor_wait(options: Options) -> int:
             return 1
         sys.stdout.flush()
         time.sleep(_PAUSE_S)
+
+
+def _bringer(log: str) -> Callable[[], None]:
+    """What keeps the log up to date, if its jobs' files were sent to a pool that does not see them."""
+    if not Home().is_logged_in():
+        return lambda: None
+    from roost.client.laptop.results import LogKeeper
+
+    return LogKeeper(log).catch_up
 
 
 def _numbers(words: list[str]) -> tuple[int, ...]:

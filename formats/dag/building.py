@@ -21,6 +21,7 @@ from roost.formats.dag.rescue import save_point_path
 from roost.formats.dag.words import Words, first_word, keyword, natural, path_in
 from roost.formats.errors import FormatError, show
 from roost.formats.submit.errors import Place, closest
+from roost.formats.submit.mirror import as_seen_from
 
 _KINDS: dict[str, NodeKind] = {"SUBDAG": "subdag", "FINAL": "final", "SERVICE": "service"}
 _RESERVED = {"PARENT", "CHILD", "ALL-NODES"}
@@ -213,7 +214,11 @@ class Builder:
             scope.all_nodes.append(index)
         file = "" if command.inline else words.path("the DAG file" if kind == "subdag" else "the submit file")
         inline = command.inline or (None if kind == "subdag" else scope.descriptions.get(file))
-        draft |= {"submit_file": "" if inline else file, "inline": inline, "noop": False}
+        draft |= {
+            "submit_file": "" if inline else as_seen_from(scope.directory, file),
+            "inline": inline,
+            "noop": False,
+        }
         while words:
             if words.accept("DIR"):
                 draft["directory"] = path_in(scope.directory, words.path("the folder after DIR"))

@@ -90,7 +90,7 @@ def check_nodes(
             continue
         trial = replace(context, cluster=_FIRST_CLUSTER + tried + repeats, cwd=node.directory)
         try:
-            if submission := _rehearse(node, path, settings, trial):
+            if submission := rehearse(node, settings, trial)[0]:
                 lasting = [one for one in submission.warnings if not (may_change and _PASSING.search(one))]
                 parents = (parent for number in edges_to.get(index, ()) for parent in edges[number][0])
                 report.relay(warnings.of(node.name, parents, replace(submission, warnings=lasting)))
@@ -119,10 +119,12 @@ def _check_program(path: str, place: Place, report: Report) -> None:
         report.warn(place, f"the script {show(path)} {problem}", "scripts")
 
 
-def _rehearse(node: Node, path: str, settings: Settings, context: Context) -> Submission | None:
+def rehearse(node: Node, settings: Settings, context: Context) -> tuple[Submission | None, list[str]]:
+    """Also returns the files that its description includes, or takes items from."""
+    path = os.path.join(node.directory, node.submit_file)
     facts = NodeFacts(manager_id=1, settings=settings, batch_name="trial", batch_id="1.0")
     description = describe(node, facts, node.submit_file)
     # A command may have effects, so it runs only when its node starts.
     if _RUNS_COMMAND.search(node.inline.text if node.inline else read_text(path, comments=COMMENT)):
-        return None
-    return description.rehearse(context)
+        return None, []
+    return description.rehearse(context), description.files_read

@@ -11,6 +11,7 @@ from roost.formats.dag.words import integer, natural, path_in, truth
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description
 from roost.formats.submit.errors import Place
+from roost.formats.submit.mirror import as_seen_from
 from roost.formats.submit.unsupported import asks_for_nothing
 
 _KNOBS: dict[str, tuple[str, Callable[[str], object]]] = {
@@ -93,7 +94,7 @@ def read_settings(options: Options, named: Mapping[str, Place], context: Context
     folder, name = os.path.split(os.path.join(context.cwd, options.dag_files[0]))
     log = fields.get("nodes_log", "@(DAG_DIR)/@(DAG_FILE).nodes.log")
     log = log.replace("@(DAG_DIR)", folder).replace("@(DAG_FILE)", name)
-    fields["nodes_log"] = os.path.normpath(os.path.join(context.cwd, log))
+    fields["nodes_log"] = os.path.normpath(os.path.join(context.cwd, as_seen_from(context.cwd, log)))
     return Settings(**fields)
 
 
@@ -104,7 +105,7 @@ def _config_file(
     if options.config:
         files = {path_in(context.cwd, options.config): Place("-Config")} | files
     if not files and (path := context.environ.get("_CONDOR_DAGMAN_CONFIG_FILE")):
-        files = {os.path.join(context.cwd, path): Place("_CONDOR_DAGMAN_CONFIG_FILE")}
+        files = {path_in(context.cwd, path): Place("_CONDOR_DAGMAN_CONFIG_FILE")}
     first = next(iter(files.items()), None)
     for path, place in files.items():
         if first and path != first[0]:

@@ -12,6 +12,7 @@ from roost.formats.dag.model import Dag, Node
 from roost.formats.dag.options import Options
 from roost.formats.dag.rescue import set_rescue_files_aside
 from roost.formats.dag.submitting import NodeFacts, describe
+from roost.formats.dag.words import path_in
 from roost.formats.dag.writing import write_file
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description, argv, quote_arguments
@@ -157,7 +158,7 @@ def _text(options: Options, cwd: str, dag: Dag, directives: Directives) -> str:
     lines = [
         f"# The manager job of {' '.join(options.dag_files)}. Written anew each time the DAG is submitted.",
         *(f"{name} = {value}" for name, value in commands.items() if value),
-        *([read_text(os.path.join(cwd, inserted), comments=COMMENT).rstrip()] if inserted else []),
+        *([read_text(path_in(cwd, inserted), comments=COMMENT).rstrip()] if inserted else []),
         *(f"MY.{name} = {value}" for name, value in directives.attributes.items()),
         *options.append,
         "queue",

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from roost.formats.dag.errors import DagError
 from roost.formats.dag.words import goal, integer, natural, truth
 from roost.formats.errors import FormatError, check_text, show
+from roost.formats.submit import mirror
 from roost.formats.submit.errors import Place, closest
 
 
@@ -95,6 +96,12 @@ class Options:
                 for one in value if isinstance(value, list) else [value]:
                     words += [f"-{flag.name}", str(int(one) if isinstance(one, bool) else one)]
         return words
+
+    def as_seen_from(self, folder: str) -> Self:
+        """If the folder is in a spool's mirror, so are the files that full paths name."""
+        dag_files = [mirror.as_seen_from(folder, name) for name in self.dag_files]
+        outfile_dir = self.outfile_dir and mirror.as_seen_from(folder, self.outfile_dir)
+        return replace(self, dag_files=dag_files, outfile_dir=outfile_dir)
 
     def file(self, suffix: str) -> str:
         """The name of one of the workflow's own files, such as ".metrics" or ".dagman.out"."""

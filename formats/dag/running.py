@@ -10,6 +10,7 @@ from roost.formats.dag.options import Options
 from roost.formats.errors import FormatError
 from roost.formats.submit import argv
 from roost.formats.submit.errors import Place
+from roost.formats.submit.mirror import original
 
 # A removed manager job is among them, since its FINAL node and its rescue file may be still to come.
 LIVE_MANAGERS = 'JobUniverse == 7 && JobStatus != 4 && regexp("(^|/)condor_dagman$", Cmd)'
@@ -32,5 +33,5 @@ def refuse_if_running(options: Options, cwd: str, managers: Iterable[ClassAd]) -
 
 def _first_file(options: Options, cwd: str) -> str:
     # The workflow's files lie beside a link to a DAG file, and not beside its target.
-    folder, name = os.path.split(os.path.join(cwd, options.dag_files[0]))
+    folder, name = os.path.split(original(os.path.join(cwd, options.dag_files[0])))
     return os.path.join(os.path.realpath(folder), name)

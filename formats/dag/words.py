@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from roost.formats.errors import FormatError, show
+from roost.formats.submit.mirror import as_seen_from
 from roost.formats.submit.values import TRUTHS
 
 _WORD = re.compile(r"""(?:"[^"]+"|'[^']+')(?!\S)|\S+""")
@@ -52,7 +53,7 @@ class Words:
 
 def path_in(directory: str, name: str) -> str:
     """Links are followed only to get past "..", which cannot be tidied away without them."""
-    path = os.path.join(directory, name)
+    path = os.path.join(directory, as_seen_from(directory, name))
     return os.path.realpath(path) if ".." in name.split("/") else os.path.normpath(path)
 
 

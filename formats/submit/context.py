@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from roost.formats.errors import FormatError, show
 from roost.formats.lazy_dataclasses import dataclass
+from roost.formats.submit.mirror import as_seen_from
 from roost.formats.submit.quoting import split_words, unquote
 from roost.formats.text import read_stream, read_text
 
@@ -20,6 +21,9 @@ class Context:
     host: str
     first_proc: int = 0  # Above 0 for jobs that are added to a cluster.
 
+    def path_of(self, name: str) -> str:
+        return os.path.join(self.cwd, as_seen_from(self.cwd, name))
+
 
 class Sources:
     """Reads each file and runs each command once, however often a description is checked and expanded."""
@@ -28,8 +32,12 @@ class Sources:
         self._files: dict[str, str] = {}
         self._outputs: dict[tuple[str, str], str] = {}
 
+    @property
+    def files_read(self) -> list[str]:
+        return list(self._files)
+
     def file(self, name: str, context: Context, comments: str = "") -> str:
-        path = name if name == "-" else os.path.join(context.cwd, name)
+        path = name if name == "-" else context.path_of(name)
         if path not in self._files:
             self._files[path] = read_text(path, comments=comments)
         return self._files[path]

@@ -111,6 +111,11 @@ class Description:
             return None
         return queue.arguments if queue.rows is None else "\n".join([queue.arguments, *queue.rows, ")"])
 
+    @property
+    def files_read(self) -> list[str]:
+        """By its includes and queue statements, so far."""
+        return self._sources.files_read
+
     def first_job(self) -> Self:
         """A description of its first job alone. It needs no queue statement."""
         first = copy.copy(self)

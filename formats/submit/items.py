@@ -11,6 +11,7 @@ from roost.formats.errors import FormatError, check_text, show
 from roost.formats.submit.context import Context, Sources
 from roost.formats.submit.errors import Place, Warnings
 from roost.formats.submit.limits import MAX_JOBS
+from roost.formats.submit.mirror import as_seen_from
 from roost.formats.submit.quoting import ESCAPES, SPACE
 from roost.formats.submit.table import Table, table_options
 from roost.formats.submit.values import integer
@@ -219,7 +220,7 @@ def _matches(
     for pattern in patterns:
         paths = [
             path.removesuffix("/") + "/" if os.path.isdir(os.path.join(cwd, path)) else path
-            for path in glob.glob(pattern, root_dir=cwd)
+            for path in glob.glob(as_seen_from(cwd, pattern), root_dir=cwd)
         ]
         paths = sorted(path for path in paths if kind == "any" or path.endswith("/") == (kind == "dirs"))
         if not paths and matching.fail_empty_matches:

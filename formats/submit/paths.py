@@ -3,6 +3,10 @@
 import re
 
 URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+# Names the spool that has a job's files, if the pool does not see its submitter's.
+SPOOL_ID_ATTRIBUTE = "RoostSpool"
+# False for a machine that sees the users' folders, but not the head's spools.
+SEES_SPOOLS_ATTRIBUTE = "SeesSpools"
 
 
 def absolute(folder: str, path: str) -> str:

@@ -99,7 +99,7 @@ class Script:
         target = self.macros().text(include.target, include.place)
         if include.is_command:
             return parse(self._sources.output(target, context), f"<output of {target}>")
-        if include.is_optional and not os.path.exists(os.path.join(context.cwd, target)):
+        if include.is_optional and not os.path.exists(context.path_of(target)):
             return []
         return parse(self._sources.file(target, context, COMMENT), target)
 

@@ -6,7 +6,6 @@ until they are collected. So the pool sees an ordinary job, whose folders are th
 
 import hashlib
 import os
-import re
 import shutil
 import stat
 import tempfile
@@ -16,6 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from roost.formats.errors import FormatError, show
+from roost.formats.submit.mirror import is_device, remap_text, resolved
 from roost.formats.submit.paths import is_url, local_path
 from roost.formats.submit.submission import COPY_ATTRIBUTE, SPOOL_ATTRIBUTE, JobGroup, Submission, make_group
 from roost.formats.submit.values import file_list, remaps
@@ -121,14 +121,14 @@ class _Spool:
         if not self._folder:
             self._folder = tempfile.mkdtemp(prefix="files-", dir=self._top())
             self.unsynced.add(self._top())
-        mirror, start = f"{self._folder}/in", _resolved(job["Iwd"])
+        mirror, start = f"{self._folder}/in", resolved(job["Iwd"])
         _make_folder(mirror + start, self.unsynced)
 
         def spooled(name: str) -> str:
             if is_url(name) or name == os.devnull:
                 return name
             _require_final(name)
-            path = _resolved(os.path.join(start, name))
+            path = resolved(os.path.join(start, name))
             if path not in self._copied:
                 self._copied.add(path)
                 self._copy(path, mirror + path, path)
@@ -161,9 +161,8 @@ class _Spool:
         top = f"{self._folder}/out/{proc}"
 
         def spooled(folder: str, name: str) -> str:
-            path = _resolved(os.path.join(folder, local_path(name)))
-            is_device = path.startswith("/dev/") and not path.startswith("/dev/shm/")
-            return path if is_device else top + path + "/" * name.endswith("/")
+            path = resolved(os.path.join(folder, local_path(name)))
+            return path if is_device(path) else top + path + "/" * name.endswith("/")
 
         changes = {OUTPUTS_ATTRIBUTE: top}
         for stream in ("Out", "Err"):
@@ -177,8 +176,8 @@ class _Spool:
             folder = job.get("OutputDirectory") or job["Iwd"]
             changes["OutputDirectory"] = spooled(folder, ".")
             if targets := remaps(job.get("TransferOutputRemaps") or ""):
-                pairs = ((name, spooled(folder, target)) for name, target in targets.items())
-                changes["TransferOutputRemaps"] = ";".join("=".join(map(_escaped, pair)) for pair in pairs)
+                moved = {name: spooled(folder, target) for name, target in targets.items()}
+                changes["TransferOutputRemaps"] = remap_text(moved)
         return changes
 
     def _copy(self, source: str, target: str, tree: str, above: tuple[str, ...] = ()) -> None:
@@ -210,17 +209,6 @@ class _Spool:
 def _require_final(name: str) -> None:
     if "$$(" in name:
         raise FormatError(f"{show(name)} cannot be spooled, as its name depends on the machine")
-
-
-def _resolved(path: str) -> str:
-    """Without "..", which could lead out of a mirror."""
-    before, dots, after = f"{path}/".rpartition("/../")
-    resolved = os.path.join(os.path.realpath(before + dots), after.lstrip("/")) if dots else path
-    return "/" + os.path.normpath(resolved).lstrip("/")
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"[;=]", r"\\\g<0>", text)
 
 
 def _replace(source: str, target: str, unsynced: set[str]) -> None:

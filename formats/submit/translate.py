@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from roost.formats.classad import Stored
 from roost.formats.errors import FormatError, show
+from roost.formats.submit import mirror
 from roost.formats.submit.columns import combinations
 from roost.formats.submit.commands import JAVA, LOCAL, PARALLEL, SCHEDULER, VANILLA
 from roost.formats.submit.containers import add_container
@@ -14,7 +15,7 @@ from roost.formats.submit.context import Context
 from roost.formats.submit.destinations import add_destinations
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import closest
-from roost.formats.submit.paths import absolute
+from roost.formats.submit.paths import SEES_SPOOLS_ATTRIBUTE, absolute
 from roost.formats.submit.process_checkpoints import WANTED, add_process_checkpoints
 from roost.formats.submit.quoting import join_words, new_arguments, old_arguments
 from roost.formats.submit.requirements import add_requirements
@@ -69,6 +70,20 @@ def complete(draft: Draft, context: Context) -> None:
     _retries(draft)
     _timing(draft)
     add_requirements(draft)
+    if root := mirror.root_of(context.cwd):
+        _move_into_mirror(draft, root)
+
+
+def _move_into_mirror(draft: Draft, root: str) -> None:
+    """For a node of a workflow whose files were spooled. It may run in place, where the spool is seen."""
+
+    def requirements(own: Stored, should: str) -> Stored:
+        clause = f"TARGET.{SEES_SPOOLS_ATTRIBUTE} =!= false"
+        return composed(f"({source(own)}) && {clause}") if should == "NO" else own
+
+    for attribute, rule, taken in mirror.moves(root):
+        draft.derive(attribute, rule, *taken)
+    draft.derive("Requirements", requirements, "Requirements", "ShouldTransferFiles")
 
 
 def inherited(getenv: str, environ: Mapping[str, str]) -> dict[str, str]:

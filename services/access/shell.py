@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import partial
 from typing import Any
 
 from roost.events import log
@@ -9,6 +10,7 @@ from roost.events.commits import Batch, Cursor
 from roost.protocol import calls, commands, job_requests, transfers
 from roost.services.access.agenda import Effect, Now
 from roost.services.access.core import Core, Done, Input, SyncAsked, TookLead
+from roost.services.access.spools import calls as spool_calls
 from roost.services.access.state import State
 from roost.services.access.work import Work
 from roost.services.runtime.core import News
@@ -31,6 +33,7 @@ class Access(FollowingService):
         self.answer(transfers.WriteStream, lambda *call: self._work.transfers.write_stream(*call))
         self.answer(transfers.MakeRoom, lambda *call: self._work.transfers.make_room(*call))
         self.answer(job_requests.UseFile, lambda *call: self._work.transfers.use_file(*call))
+        spool_calls.declare(self, lambda: self._spools)
 
     @property
     def cursor(self) -> Cursor:
@@ -40,10 +43,13 @@ class Access(FollowingService):
         saved = await self.snapshots.load(self.connection)
         self.state: State = saved.state if saved else State()
         self._work: Work = Work(self, self.state.pool)
+        sync = partial(self._sync, commands.SyncUserLogs())
+        self._spools = spool_calls.Spools(self, self.state.pool, self._work.deputies, sync)
         self._core = Core(self.state, self.settings.notify, self._work.deputies.are_processes)
         await self.follow_and_lead()
         self._handle(TookLead())
         self.spawn(self._work.transfers.inputs.sweep())
+        self.spawn(self._spools.sweep())
 
     async def stop(self) -> None:
         with contextlib.suppress(TimeoutError):

@@ -12,6 +12,7 @@ from roost.formats.submit import dataflow
 from roost.services.access import effects
 from roost.services.access.agenda import Effect, Pause
 from roost.services.access.notifications import channels
+from roost.services.access.spools import folders
 from roost.services.access.transfers import job_files, landing
 from roost.services.access.transfers.requests import Transfers
 from roost.services.access.user_logs import appending
@@ -26,7 +27,7 @@ from roost.services.runtime.following import FollowingService
 from roost.services.runtime.objects import ObjectError
 from roost.services.runtime.transfer import sources, streams
 
-DEPUTIES_WORK = (appending, dataflow, files, job_files, landing, loading, sources, streams, system)
+DEPUTIES_WORK = (appending, dataflow, files, folders, job_files, landing, loading, sources, streams, system)
 
 logger = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from roost.events.errors import CredentialsError, RoostError
+from roost.formats.submit.paths import SEES_SPOOLS_ATTRIBUTE
 from roost.protocol.addresses import Address, address_in_token, read_address
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home, write_private
@@ -71,6 +72,8 @@ def work(
 
 def _as_joined(home: Home, wanted: Settings) -> Settings:
     own: dict[str, object] = {"machine": read_address(home.service_address_file).name, "machines": {}}
+    if wanted.shared_files:
+        own["attributes"] = {SEES_SPOOLS_ATTRIBUTE: False, **wanted.attributes}
     return wanted.model_copy(update=own | ({"shared_files": False} if wanted.shared_files is None else {}))
 
 

@@ -37,6 +37,7 @@ READERS = {
     "scheduler": ("scheduler", launch.CLOUD),
     "clouds": (launch.CLOUD,),
     "notify": ("access",),
+    "spool": ("access",),
     "sql_timeout": ("projector",),
     "sql_memory": ("projector",),
     **dict.fromkeys(("alerts", "logs", "metrics", "machines"), ()),

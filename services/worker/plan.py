@@ -9,6 +9,7 @@ from typing import Literal
 from roost.events.details import provisioned
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.submit import launch
+from roost.formats.submit.paths import SEES_SPOOLS_ATTRIBUTE, SPOOL_ID_ATTRIBUTE
 from roost.formats.submit.values import signal_number
 from roost.protocol.chirp import wire
 from roost.protocol.orders import Start
@@ -101,13 +102,15 @@ class Plan:
         self.iwd = self.text("Iwd") or "/"
         mode = self.text("ShouldTransferFiles").upper()
         shares_files = self.job.get("FileSystemDomain") == machine.get("FileSystemDomain")
+        misses_spool = SPOOL_ID_ATTRIBUTE in order.job and machine.get(SEES_SPOOLS_ATTRIBUTE) is False
+        shares_files &= not misses_spool
         self.saves_process = bool(match.checkpoint and match.checkpoint.process) or (
             self.job.get("WantProcessCheckpoints") is True and self._can_be_frozen()
         )
         # A stored checkpoint is of a scratch folder, and so needs one.
         in_place = shares_files and not (self.saves_process or (match.checkpoint and match.checkpoint.object))
         self.transfers = bool(match.slot) and (mode == "YES" or (mode != "NO" and not in_place))
-        self.is_remote = self.transfers and settings.shared_files is False
+        self.is_remote = self.transfers and (settings.shared_files is False or misses_spool)
         # It could as well have run in place, and names no outputs, so all that it makes comes back.
         self.as_in_place = self.transfers and mode != "YES" and "TransferOutput" not in self.job
         self.cwd = self.scratch_path if self.transfers else self.iwd

@@ -11,9 +11,10 @@ import pytest
 
 from roost.formats import dag
 from roost.formats.submit import Context
+from roost.protocol import replaced_files
 from roost.protocol.outbox import REPLACED_FOLDER, Outbox
 from roost.services.access.effects import Expand, Land, Landed
-from roost.services.access.transfers import landing, replaced_files
+from roost.services.access.transfers import landing
 from roost.services.access.workflows import loading
 from roost.services.platform import syncing
 from roost.services.runtime.batching import Batcher

@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 
+from roost.formats.submit.mirror import as_seen_from
 from roost.protocol.job_requests import MAX_PART_BYTES
 
 # These change nothing, so a repeat can simply be done again.
@@ -16,7 +17,7 @@ _MOST_LISTED_BYTES = 4 * MAX_PART_BYTES
 
 
 def use(folder: str, umask: int, operation: str, words: list[str], numbers: list[int], data: bytes) -> bytes:
-    path, *others = (os.path.join(folder, word) for word in words)
+    path, *others = (os.path.join(folder, as_seen_from(folder, word)) for word in words)
     match operation, numbers:
         case "open", [mode]:
             return _open(path, words[1], mode & ~umask)

@@ -17,10 +17,10 @@ import threading
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from roost.protocol import replaced_files
 from roost.protocol.orders import RunId
 from roost.protocol.outbox import Outbox
 from roost.services.access.effects import Land, Landed, NotLanded
-from roost.services.access.transfers import replaced_files
 from roost.services.platform import syncing
 from roost.services.runtime.transfer import bundles
 from roost.services.runtime.transfer.bundles import Bundle, Content

@@ -13,6 +13,7 @@ from typing import IO
 from roost.events import models as ev
 from roost.formats import dag
 from roost.formats.dag import NodeStatus
+from roost.formats.dag.words import path_in
 from roost.formats.text import read_text
 from roost.services.access.workflows.manager import Manager
 from roost.services.access.workflows.progress import Progress
@@ -147,7 +148,7 @@ def append_debug(
         f"Completion={int(now)} Cmd='{' '.join([script.argv[0], *asked.argv[1:]])}'\n"
     )
     streams = {"stdout": [stdout], "stderr": [stderr], "all": [stdout, stderr]}[script.debug_streams]
-    with open(os.path.join(node.directory, script.debug_file or ""), "ab") as file:
+    with open(path_in(node.directory, script.debug_file or ""), "ab") as file:
         file.write(banner.encode())
         for stream in streams:
             stream.seek(0)

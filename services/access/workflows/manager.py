@@ -24,7 +24,7 @@ class Manager:
 
     @cached_property
     def options(self) -> dag.Options:
-        return dag.Options.from_arguments(submit.argv(self.ad))
+        return dag.Options.from_arguments(submit.argv(self.ad)).as_seen_from(self.folder)
 
     @cached_property
     def environ(self) -> dict[str, str]:
@@ -54,4 +54,6 @@ class Manager:
     def file(self, suffix: str) -> str:
         # A manager's submit file that HTCondor wrote names this one in a variable.
         named = suffix == ".dagman.out" and submit.environment(self.ad).get("_CONDOR_DAGMAN_LOG")
-        return posixpath.join(self.folder, named or self.options.file(suffix))
+        return posixpath.join(
+            self.folder, submit.as_seen_from(self.folder, named or self.options.file(suffix))
+        )

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from roost.events import models as ev
+from roost.formats.submit import mirror
 from roost.protocol.outbox import last_words
 from roost.services.access.effects import KillScript, RunScript
 from roost.services.access.workflows import files, watchdog
@@ -114,7 +115,8 @@ class Scripts:
     async def _start_and_wait(
         self, run: RunScript, account: Account | None, tag: int, streams: tuple[int, int]
     ) -> int:
-        system, argv, folder, environ = self._system, run.asked.argv, run.node.directory, run.manager.environ
+        system, folder, environ = self._system, run.node.directory, run.manager.environ
+        argv = mirror.script_words(run.asked.argv, folder)
         common: dict[str, Any] = {"stdout": streams[0], "stderr": streams[1], "umask": run.manager.umask}
         common["start_new_session"] = True
         if account is None:

@@ -25,6 +25,7 @@ from roost.services.model.settings.clouds import CloudName, CloudSettings, TypeS
 from roost.services.model.settings.machine import MachineName, MachineSettings
 from roost.services.model.settings.operations import AlertSettings, LogSettings, MetricsSettings
 from roost.services.model.settings.scheduler import SchedulerSettings
+from roost.services.model.settings.spool import SpoolSettings
 from roost.services.model.settings.table import AbsolutePath, Table
 
 
@@ -83,6 +84,7 @@ class Settings(BaseSettings, MachineSettings):
     metrics: MetricsSettings = MetricsSettings()
     notify: NotifySettings = NotifySettings()
     scheduler: SchedulerSettings = SchedulerSettings()
+    spool: SpoolSettings = SpoolSettings()
     machines: dict[MachineName, MachineSettings] = Field(
         {}, description="A table for each further worker, with any of the keys from `cpus` to `hooks`."
     )

@@ -14,7 +14,8 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from roost.protocol.outbox import REPLACED_FOLDER, REPLACED_KEPT_S
-from roost.services.runtime.transfer.bundles import BLOCK_BYTES
+
+BLOCK_BYTES = 1024 * 1024
 
 _turns: "WeakValueDictionary[str, threading.Lock]" = WeakValueDictionary()
 _turns_lock = threading.Lock()

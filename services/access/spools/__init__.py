@@ -1,0 +1,1 @@
+"""The folders that stand in for the files of users who share none with the pool."""
