@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs surface bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
-.PHONY: test-workflow-systems
+.PHONY: test-workflow-systems test-history
 .PHONY: test-science test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
@@ -118,6 +118,10 @@ test-failover test-deploy test-chaos chaos: setup
 # Three heads. -rP shows the times measured.
 test-failover:
 	$(BIN)/pytest -rP tests/failover
+
+# Archiving, pruning and forgetting, on pools of their own.
+test-history: setup
+	$(BIN)/pytest -n 2 tests/history
 
 test-deploy: .venv-docker-compose/conda-ready
 	PATH="$(CURDIR)/.venv-docker-compose/bin:$$PATH" $(BIN)/pytest tests/deploy

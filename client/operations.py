@@ -11,7 +11,7 @@ from roost.client.answers import from_service
 from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.views import AsyncViews
 from roost.events.errors import NotNowError, RefusedError
-from roost.protocol import operations
+from roost.protocol import history, operations
 from roost.protocol.cancelling import end_tasks
 from roost.protocol.connection import Connection
 from roost.protocol.rows import LoggedEvent
@@ -76,6 +76,11 @@ class AsyncOperations:
         """In Prometheus's text format."""
         return (await self._connection.ask(operations.ReadMetrics())).decode()
 
+    async def archive(self, before: datetime | None = None) -> history.Archived:
+        """Move the commits before a time, or all, out of the broker into files. For administrators."""
+        answer = await self._connection.ask(history.Archive(before.timestamp() if before else None))
+        return history.Archived(**json.loads(answer))
+
     async def _follow(
         self, jobs: JobRange, position: int, lines: AsyncIterator[list[LogLine]]
     ) -> AsyncIterator[LoggedEvent | LogLine]:
@@ -131,3 +136,4 @@ class Operations(Blocking[AsyncOperations]):
     problems = blocking_iterator(AsyncOperations.problems)
     trace = blocking_iterator(AsyncOperations.trace)
     metrics = blocking(AsyncOperations.metrics)
+    archive = blocking(AsyncOperations.archive)

@@ -6,8 +6,8 @@ a worker's event that cannot be read still takes up its position.
 
 import json
 from collections.abc import Sequence
-from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -22,6 +22,13 @@ UNREADABLE_EXCERPT_CHARS = 1000
 TaggedEvent = Annotated[StoredEvent, Field(discriminator="type")]
 
 
+class Renewal(Model):
+    """What a writer needs to know of its last commit that had events."""
+
+    id: str
+    occurred_at: float = Field(description="That of its last event.")
+
+
 class Commit(Model):
     v: Literal[1] = Field(description="The format's version.")
     id: str
@@ -30,6 +37,9 @@ class Commit(Model):
     )
     epoch: int = Field(description="Rises each time a process takes over this writer's subject.")
     events: list[TaggedEvent]
+    renews: Renewal | None = Field(
+        default=None, description="This has no events, and stands in for a commit that has left the stream."
+    )
 
 
 class Message(NamedTuple):
@@ -63,6 +73,33 @@ class Batch(NamedTuple):
         return self.end.position - len(self.events) + 1
 
 
+class Entry(Message):
+    """A commit as it was read. However many services ask, it is decoded once, and they share its events."""
+
+    commit_id = ""
+
+    @classmethod
+    def of(cls, sequence: int, stored_at: float, writer: str, body: bytes, commit_id: str) -> Self:
+        entry = cls(sequence, stored_at, writer, body)
+        entry.commit_id = commit_id
+        return entry
+
+    def decode(self, after: Cursor) -> Batch:
+        batch = self._decoded
+        end = batch.end._replace(
+            position=after.position + len(batch.events), at=max(after.at, self.stored_at)
+        )
+        return batch._replace(end=end)
+
+    def skip(self, after: Cursor) -> Cursor:
+        """Pass over it unread. Its events are not counted, so positions mean nothing from here on."""
+        return Cursor(self.sequence, after.position, max(after.at, self.stored_at), self.commit_id)
+
+    @cached_property
+    def _decoded(self) -> Batch:
+        return decode(self, Cursor())
+
+
 def encode_event(event: Event) -> bytes:
     return event.__pydantic_serializer__.to_json(event, exclude_none=True)
 
@@ -90,6 +127,14 @@ def decode(message: Message, after: Cursor) -> Batch:
         events = [_from_worker(event) for event in events]
     end = Cursor(message.sequence, after.position + len(events), max(after.at, message.stored_at), commit_id)
     return Batch(message.writer, epoch, events, end)
+
+
+def renewal_in(message: Message) -> Renewal | None:
+    try:
+        commit = Commit.model_validate_json(message.body)
+    except ValidationError:
+        return None
+    return None if commit.events else commit.renews
 
 
 def decode_event(text: str | bytes) -> Event:

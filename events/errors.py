@@ -27,3 +27,26 @@ class WaitTimeoutError(RoostError, TimeoutError):
 
 class CredentialsError(NoPoolError):
     """The broker refuses the caller's credentials."""
+
+
+class LogDamagedError(RoostError):
+    def __init__(self, which: int | str) -> None:
+        super().__init__(
+            f"the log is damaged: commit {which} cannot be read. Run `roost doctor` on the head."
+        )
+
+
+class ArchiveDamagedError(LogDamagedError):
+    def __init__(self, name: object) -> None:
+        RoostError.__init__(
+            self,
+            f"the archive is damaged: {name} is missing or fails its checksum. "
+            "Put back a copy of that file, or restore a backup.",
+        )
+
+
+class PrunedError(RoostError):
+    """A reader has come only part of the way through commits that have since been pruned."""
+
+    def __init__(self) -> None:
+        super().__init__("history was pruned while it was being read; try again")

@@ -1,4 +1,8 @@
-"""The log on JetStream, and how to read it in order with nothing missed."""
+"""The log, and how to read it in order with nothing missed.
+
+Its older commits are in the archive, and the rest in a stream on JetStream. Of the archived ones the stream
+keeps each writer's last, which is that writer's fence.
+"""
 
 import asyncio
 import contextlib
@@ -7,7 +11,6 @@ import json
 import logging
 from collections.abc import AsyncGenerator
 from datetime import datetime
-from functools import cached_property
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -15,9 +18,13 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import NotFoundError, ServiceUnavailableError
 
-from roost.events.commits import Batch, Cursor, Message, decode
-from roost.events.errors import RoostError
+from roost.events.archive import catalog, reading
+from roost.events.commits import Cursor
+from roost.events.commits import Entry as Entry
+from roost.events.errors import LogDamagedError as LogDamagedError
+from roost.events.errors import PrunedError
 from roost.events.retrying import ANSWER_PATIENCE_S, ASK_AGAIN_S, RETRY_PAUSE_S, insist
+from roost.events.retrying import NO_MESSAGE_CODE as NO_MESSAGE_CODE
 
 STREAM = "ROOST_LOG"
 INFO_SUBJECT = f"{api.DEFAULT_PREFIX}.STREAM.INFO.{STREAM}"
@@ -38,54 +45,31 @@ REQUEST_TIMEOUT_S = 2
 NO_ELECTION_WITHIN_S = 3
 # One that was frozen or cut off may answer from its old copy for this long.
 STALE_LEADER_S = 20
-NO_MESSAGE_CODE = 10037
 
 logger = logging.getLogger(__name__)
 
 
-class LogDamagedError(RoostError):
-    def __init__(self, which: int | str) -> None:
-        super().__init__(
-            f"the log is damaged: commit {which} cannot be read. Run `roost doctor` on the head."
-        )
-
-
-class Entry(Message):
-    """A commit as it was read. However many services ask, it is decoded once, and they share its events."""
-
-    commit_id = ""
-
-    def decode(self, after: Cursor) -> Batch:
-        batch = self._decoded
-        end = batch.end._replace(
-            position=after.position + len(batch.events), at=max(after.at, self.stored_at)
-        )
-        return batch._replace(end=end)
-
-    def skip(self, after: Cursor) -> Cursor:
-        """Pass over it unread. Its events are not counted, so positions mean nothing from here on."""
-        return Cursor(self.sequence, after.position, max(after.at, self.stored_at), self.commit_id)
-
-    @cached_property
-    def _decoded(self) -> Batch:
-        return decode(self, Cursor())
-
-
-async def create_stream(connection: Nats, replicas: int = 1) -> None:
-    # No age limit: a subject whose messages have expired counts as empty, which would undo the fence.
-    streams = connection.jetstream()
+async def create_stream(connection: Nats, replicas: int = 1, after_sequence: int = 0) -> None:
+    await catalog.create_bucket(connection, replicas)
     try:
-        await streams.stream_info(STREAM)
+        await connection.jetstream().stream_info(STREAM)
     except NotFoundError:
-        await streams.add_stream(
-            name=STREAM,
-            subjects=[SUBJECT_PREFIX + ">"],
-            storage=api.StorageType.FILE,
-            discard=api.DiscardPolicy.NEW,
-            deny_delete=True,
-            deny_purge=True,
-            num_replicas=replicas,
-        )
+        await connection.jetstream().add_stream(stream_config(replicas, after_sequence))
+
+
+def stream_config(replicas: int, after_sequence: int = 0) -> api.StreamConfig:
+    # No age limit: a subject whose messages have expired counts as empty, which would undo the fence.
+    return api.StreamConfig(
+        name=STREAM,
+        subjects=[SUBJECT_PREFIX + ">"],
+        storage=api.StorageType.FILE,
+        discard=api.DiscardPolicy.NEW,
+        deny_delete=True,
+        # A cluster does not fill this in when it restores a stream, and then refuses every update.
+        max_consumers=-1,
+        num_replicas=replicas,
+        first_seq=after_sequence + 1 if after_sequence else None,
+    )
 
 
 async def last_sequence(connection: Nats) -> int:
@@ -134,8 +118,27 @@ def _leads_for_sure(info: api.StreamInfo) -> bool:
 async def stored_message(
     connection: Nats, sequence: int | None = None, subject: str | None = None
 ) -> api.RawStreamMsg | None:
-    """The one at a sequence, or a subject's last. Waits for the brokers if they are away."""
+    """The one in the stream at a sequence, or a subject's last. Waits for the brokers if they are away."""
 
+    async def is_counted() -> bool:
+        state = (await current_info(connection, STREAM, ANSWER_PATIENCE_S, subject)).state
+        return bool(state.subjects) if sequence is None else sequence <= state.last_seq
+
+    if (stored := await _ask_message(connection, sequence, subject)) or not await insist(is_counted):
+        return stored
+    # It was stored just now, or a former leader has answered, or it fails its checksum.
+    now = asyncio.get_running_loop().time
+    deadline = now() + (STALE_LEADER_S if connection.servers[1:] else 0)
+    while not (stored := await _ask_message(connection, sequence, subject)) and now() < deadline:
+        await asyncio.sleep(ASK_AGAIN_S)
+    if subject and not stored:
+        raise LogDamagedError(f"last written to {subject}")
+    return stored
+
+
+async def _ask_message(
+    connection: Nats, sequence: int | None, subject: str | None = None
+) -> api.RawStreamMsg | None:
     async def ask() -> api.RawStreamMsg | None:
         try:
             return await connection.jetstream(timeout=ANSWER_PATIENCE_S).get_msg(STREAM, sequence, subject)
@@ -145,28 +148,40 @@ async def stored_message(
                 raise
             return None
 
-    async def is_counted() -> bool:
-        state = (await current_info(connection, STREAM, ANSWER_PATIENCE_S, subject)).state
-        return bool(state.subjects) if sequence is None else sequence <= state.last_seq
+    return await insist(ask)
 
-    if (stored := await insist(ask)) or not await insist(is_counted):
-        return stored
-    # It was stored just now, or a former leader has answered, or it fails its checksum.
-    now = asyncio.get_running_loop().time
-    deadline = now() + (STALE_LEADER_S if connection.servers[1:] else 0)
-    while not (stored := await insist(ask)) and now() < deadline:
-        await asyncio.sleep(ASK_AGAIN_S)
-    if subject and not stored:
-        raise LogDamagedError(f"last written to {subject}")
-    return stored
+
+async def commit_id_at(connection: Nats, sequence: int) -> str | None:
+    """None if the log has no such commit, or it has been pruned."""
+    stored = await _ask_message(connection, sequence)
+    if not stored and sequence > (await catalog.read(connection)).end:
+        stored = await stored_message(connection, sequence)
+    if stored:
+        return _commit_id(stored)
+    listed, entries = await reading.entries_from(connection, sequence)
+    return entries[0].commit_id if entries and sequence >= listed.pruned_through else None
 
 
 async def agrees_with(connection: Nats, cursor: Cursor) -> bool:
-    """Whether the log still holds the commit at `cursor`. After a power cut or a restore it may not."""
+    """Whether a reader can go on from `cursor`. After a power cut, a restore or a prune it may not."""
     if cursor.sequence == 0:
         return True
-    stored = await stored_message(connection, cursor.sequence)
-    return stored is not None and (stored.headers or {}).get(api.Header.MSG_ID) == cursor.commit_id
+    if cursor.sequence < (await catalog.read(connection)).pruned_through:
+        return False
+    return await commit_id_at(connection, cursor.sequence) == cursor.commit_id
+
+
+async def may_agree_with(connection: Nats, cursor: Cursor) -> bool:
+    """For one who reaches only the stream. A commit that has left it is taken to be the same."""
+    stored = await _ask_message(connection, cursor.sequence)
+    if not stored and cursor.sequence > await last_sequence(connection):
+        return False
+    stored = stored or await _ask_message(connection, cursor.sequence)
+    return stored is None or _commit_id(stored) == cursor.commit_id
+
+
+def _commit_id(message: Msg | api.RawStreamMsg) -> str:
+    return (message.headers or {}).get(api.Header.MSG_ID, "")
 
 
 class LogReader:
@@ -174,13 +189,16 @@ class LogReader:
 
     nats-py's ordered consumer can drop messages or start again from 1, so this pulls instead: the reader
     sets the pace, checks each sequence itself, and makes a new consumer at any doubt. It raises
-    `LogDamagedError` at a commit that the broker cannot give.
+    `LogDamagedError` at a commit that neither the archive nor the broker can give.
+
+    A reader from the start of a pruned log first gets its remains, whose sequences have gaps.
     """
 
     def __init__(self, connection: Nats, after_sequence: int = 0) -> None:
         self._connection = connection
         self.sequence = after_sequence
         self._pending = 0
+        self._pruned_through: int | None = None
         self._hurry = asyncio.Event()
         self._burst_began, self._burst_sequence = 0.0, after_sequence
         # Waking for each commit costs more than reading it. An unhurried reader lets a busy log gather.
@@ -198,6 +216,8 @@ class LogReader:
     async def read(self) -> AsyncGenerator[list[Entry]]:
         """Each list holds all that has arrived since the last, so lists grow when the caller lags."""
         while True:
+            while archived := await self._read_archive():
+                yield archived
             try:
                 async with contextlib.aclosing(self._read_with_one_consumer()) as arrivals:
                     async for messages in arrivals:
@@ -207,12 +227,26 @@ class LogReader:
             await self._require_next()
             await asyncio.sleep(RETRY_PAUSE_S)
 
+    async def _read_archive(self) -> list[Entry]:
+        listed, entries = await reading.entries_from(self._connection, self.sequence + 1)
+        if 0 < self.sequence < listed.pruned_through != self._pruned_through:
+            raise PrunedError
+        self._pruned_through = listed.pruned_through
+        if entries:
+            self.sequence = entries[-1].sequence
+        return entries
+
     async def _require_next(self) -> None:
         """A consumer passes over a commit that is missing or fails its checksum, or stops at it."""
-        wanted = self.sequence + 1
-        if await last_sequence(self._connection) >= wanted and not await stored_message(
-            self._connection, wanted
-        ):
+        connection, wanted = self._connection, self.sequence + 1
+
+        async def is_archived() -> bool:
+            return (await catalog.read(connection)).end >= wanted
+
+        if await last_sequence(connection) < wanted or await is_archived():
+            return
+        # It may be trimmed away at any moment.
+        if not await stored_message(connection, wanted) and not await is_archived():
             raise LogDamagedError(wanted)
 
     async def _read_with_one_consumer(self) -> AsyncGenerator[list[Entry]]:
@@ -280,9 +314,7 @@ class LogReader:
         self.sequence += 1
         self._pending = delivery.metadata.num_pending
         writer = delivery.subject.removeprefix(SUBJECT_PREFIX)
-        entry = Entry(self.sequence, stored_at(delivery), writer, delivery.data)
-        entry.commit_id = (delivery.headers or {}).get(api.Header.MSG_ID, "")
-        return entry
+        return Entry.of(self.sequence, stored_at(delivery), writer, delivery.data, _commit_id(delivery))
 
 
 def _is_pulse(delivery: Msg | None) -> bool:
@@ -294,8 +326,11 @@ def _is_pulse(delivery: Msg | None) -> bool:
 
 
 def stored_at(delivery: Msg) -> float:
-    at = delivery.metadata.timestamp.timestamp()
-    if first := (delivery.headers or {}).get(STORED_AT_HEADER):
+    return first_stored_at(delivery.metadata.timestamp.timestamp(), delivery.headers)
+
+
+def first_stored_at(at: float, headers: dict[str, str] | None) -> float:
+    if first := (headers or {}).get(STORED_AT_HEADER):
         with contextlib.suppress(ValueError):
             return float(first) if 0 < float(first) < at else at
     return at

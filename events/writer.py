@@ -17,7 +17,17 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
 
-from roost.events.commits import MAX_EVENTS_BYTES, Batch, Cursor, Message, decode, encode_commit, encode_event
+from roost.events.commits import (
+    MAX_EVENTS_BYTES,
+    Commit,
+    Cursor,
+    Message,
+    Renewal,
+    decode,
+    encode_commit,
+    encode_event,
+    renewal_in,
+)
 from roost.events.deadline import Deadline
 from roost.events.errors import RoostError
 from roost.events.log import SUBJECT_PREFIX, stored_message
@@ -33,9 +43,33 @@ class FencedError(RoostError):
     """Another process has written to this writer's subject."""
 
 
-async def last_commit(connection: Nats, name: str) -> Batch | None:
-    last = await stored_message(connection, subject=SUBJECT_PREFIX + name)
-    return decode(Message(last.seq or 0, 0.0, name, last.data or b""), Cursor()) if last else None
+class LastCommit(NamedTuple):
+    """The last on a subject, which is its writer's fence."""
+
+    sequence: int
+    commit_id: str
+    epoch: int
+    written: Renewal
+    """The last that the writer itself stored: this one, unless this is a renewal."""
+
+    def renewal(self, name: str) -> tuple[bytes, dict[str, str]]:
+        """The body and headers of a commit that takes its place as the fence, and has no events."""
+        commit_id = f"renewal-{self.sequence}"
+        commit = Commit(v=1, id=commit_id, writer=name, epoch=self.epoch, events=[], renews=self.written)
+        return commit.model_dump_json().encode(), _headers(commit_id, self.sequence)
+
+
+async def last_commit(connection: Nats, name: str) -> LastCommit | None:
+    if not (last := await stored_message(connection, subject=SUBJECT_PREFIX + name)):
+        return None
+    message = Message(last.seq or 0, 0.0, name, last.data or b"")
+    batch, commit_id = decode(message, Cursor()), (last.headers or {}).get(api.Header.MSG_ID, "")
+    own = Renewal(id=commit_id, occurred_at=batch.events[-1].occurred_at if batch.events else 0.0)
+    return LastCommit(message.sequence, commit_id, batch.epoch, renewal_in(message) or own)
+
+
+def _headers(commit_id: str, fence: int) -> dict[str, str]:
+    return {api.Header.MSG_ID.value: commit_id, api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(fence)}
 
 
 class _Group(NamedTuple):
@@ -52,6 +86,7 @@ class LogWriter:
         self.epoch = 1
         self.sequence = 0
         self.commit_id = ""
+        self._written_id = ""
         # Set by a service that reads its own commits back.
         self.counts_events = False
         self._event_counts: dict[str, int] = {}
@@ -66,10 +101,9 @@ class LogWriter:
 
     async def open(self) -> None:
         """Take over the subject from where it ends now."""
-        if batch := await last_commit(self._connection, self.name):
-            self.sequence, self.commit_id = batch.end.sequence, batch.end.commit_id
-            self.epoch = batch.epoch + 1
-            self.last_occurred_at = batch.events[-1].occurred_at if batch.events else 0.0
+        if last := await last_commit(self._connection, self.name):
+            self._follow(last)
+            self.epoch, self.last_occurred_at = last.epoch + 1, last.written.occurred_at
 
     def append(
         self, events: Sequence[Event], then: Callable[[], object] | None = None, linger_s: float = 0
@@ -135,29 +169,26 @@ class LogWriter:
         if self.counts_events:
             self._event_counts[commit_id] = len(events)
         body = encode_commit(commit_id, self.name, self.epoch, events)
-        headers = {
-            api.Header.MSG_ID.value: commit_id,
-            api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self.sequence),
-        }
         while True:
             try:
-                acknowledged = await self._publish(body, headers)
+                acknowledged = await self._publish(body, _headers(commit_id, self.sequence))
                 if not acknowledged.duplicate:
-                    self.sequence = acknowledged.seq
-                    break
+                    self.sequence, self.commit_id, self._written_id = acknowledged.seq, commit_id, commit_id
+                    return
             except (nats.errors.Error, TimeoutError) as error:
                 logger.warning("commit %s is not acknowledged: %r", commit_id, error)
             if await self._has_landed(commit_id):
-                break
+                return
             await asyncio.sleep(RETRY_PAUSE_S)
-        self.commit_id = commit_id
 
     async def _has_landed(self, commit_id: str) -> bool:
-        last = await stored_message(self._connection, subject=SUBJECT_PREFIX + self.name)
-        sequence = (last.seq or 0) if last else 0
-        if sequence == self.sequence:
+        last = await last_commit(self._connection, self.name)
+        if (last.sequence if last else 0) == self.sequence:
             return False
-        if last is None or (last.headers or {}).get(api.Header.MSG_ID) != commit_id:
+        if last is None or last.written.id not in (commit_id, self._written_id):
             raise FencedError(f"another process now writes as {self.name}")
-        self.sequence = sequence
-        return True
+        self._follow(last)
+        return last.written.id == commit_id
+
+    def _follow(self, last: LastCommit) -> None:
+        self.sequence, self.commit_id, self._written_id = last.sequence, last.commit_id, last.written.id

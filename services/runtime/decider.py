@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
-from roost.events.commits import Batch, Cursor
+from roost.events.commits import Batch, Cursor, renewal_in
 from roost.events.log import Entry, time_now
 from roost.events.models import Event
 from roost.events.writer import FencedError
@@ -165,9 +165,10 @@ class Decider(FollowingService, Generic[S, C]):
         replica, news = self.replica, list[Batch]()
         for entry in entries:
             if entry.writer == self.name:
-                if (count := self.writer.events_written(entry.commit_id)) is None:
+                count = self.writer.events_written(entry.commit_id)
+                if count is None and not renewal_in(entry):
                     raise FencedError(f"another {self.name} has taken over")
-                replica.own_events_ahead -= count
+                replica.own_events_ahead -= count or 0
             # What is wanted may change with the news that is not applied yet.
             elif news or self._is_wanted(entry):
                 news.append(self._decode(entry))

@@ -5,6 +5,7 @@ apart until it has caught up with them.
 """
 
 import asyncio
+import bisect
 import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
@@ -94,7 +95,7 @@ class Feed:
 
     def put(self, entries: list[Entry]) -> None:
         """It may have had some from another reader."""
-        if new := entries[self.sequence + 1 - entries[0].sequence :]:
+        if new := entries[bisect.bisect(entries, self.sequence, key=lambda entry: entry.sequence) :]:
             self.sequence = new[-1].sequence
             self._waiting += new
             self._waiting_bytes += sum(len(entry.body) for entry in new)

@@ -30,6 +30,9 @@ from roost.services.supervisor.broker.manager import BrokerManager
 from roost.services.supervisor.broker.registrar import Registrar
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.health.monitor import Monitor
+from roost.services.supervisor.history.archive_folder import ArchiveFolder
+from roost.services.supervisor.history.archivist import Archivist
+from roost.services.supervisor.history.upkeep import Upkeep
 from roost.services.supervisor.housekeeping import Housekeeping
 from roost.services.supervisor.reloading import Reloader
 
@@ -113,6 +116,7 @@ class Supervisor:
             self._wait_for_other_heads()
         await self._broker.create_streams(self._settings, self._pause_unless_failing)
         await restoring.finish(self._home, self._head, self._broker.connection)
+        await self._open_history()
         await self._broker.look_at_log()
         await self._listen()
         for service in self._children:
@@ -123,8 +127,15 @@ class Supervisor:
         await self._broker.catch_up(self._pause_unless_failing)
         self._housekeeping.put_back()
 
+    async def _open_history(self) -> None:
+        head = self._head
+        archivist = Archivist(self._broker.connection, ArchiveFolder(self._home), head.number, head.replicas)
+        await archivist.start()
+        self._history = Upkeep(archivist)
+
     async def _watch(self) -> None:
         served_by = self._broker.child.pid
+        self._keeping_history = self._spawn(self._history.run())
         if self._home.restored_file.exists():
             hearing = self._monitor.watchdog.hearing
             self._spawn(former_heads.give_up(self._home, self._broker.connection, hearing))
@@ -149,6 +160,8 @@ class Supervisor:
         for service in self._children:
             if service.last_status == launch.LOG_DAMAGED:
                 service.last_status = None
+                if self._head.replicas == 1:
+                    await asyncio.to_thread(ArchiveFolder(self._home).require_whole)
                 await self._broker.look_at_log(is_suspect=True)
 
     def _log_was_cut(self, text: str) -> None:
@@ -158,6 +171,8 @@ class Supervisor:
 
     async def stop(self) -> None:
         await self._monitor.stop()
+        if self.has_started:
+            self._keeping_history.cancel()
         # The workers go first, while the others can still record their evictions.
         machines = (self._settings, *self._settings.machines.values())
         patience_s = max(each.shutdown_grace for each in machines) + STOP_PATIENCE_S
@@ -183,7 +198,10 @@ class Supervisor:
             await asyncio.sleep(WATCH_S)
 
         await self._broker.connection.close()
+        self._keeping_history.cancel()
         await self._broker.serve(pause)
+        await self._open_history()
+        self._keeping_history = self._spawn(self._history.run())
         await self._listen()
         for service in self._children:
             service.send_signal(signal.SIGKILL)
@@ -216,6 +234,7 @@ class Supervisor:
             requests.Join: registrar.join,
             requests.Revoke: registrar.revoke,
             requests.ListCredentials: registrar.credentials,
+            **self._history.handlers,
         }
         for kind, handler in handlers.items():
             # One head answers, and the broker prefers its own.

@@ -17,7 +17,7 @@ RETRY_PAUSE_S = 1.0
 
 
 async def has_commit(connection: Nats, commit: CommitId) -> bool:
-    return await log.agrees_with(connection, Cursor(sequence=commit[0], commit_id=commit[1]))
+    return await log.may_agree_with(connection, Cursor(sequence=commit[0], commit_id=commit[1]))
 
 
 async def stored_through(connection: Nats, position: Position) -> float | None:
@@ -25,7 +25,7 @@ async def stored_through(connection: Nats, position: Position) -> float | None:
     if position.machine is None:
         return 0.0
     last = await writer.last_commit(connection, f"worker.{position.machine}")
-    through = last.events[-1].occurred_at if last and last.events else 0.0
+    through = last.written.occurred_at if last else 0.0
     is_own = await has_commit(connection, position.commit) if position.commit else last is not None
     return through if is_own and through >= position.stored_through else None
 

@@ -101,8 +101,8 @@ def test_damaged_or_cut_backup_is_refused_and_changes_nothing(tmp_path):
         file.write_bytes(content)
         with pytest.raises(RoostError, match=r"damaged|cut short|not a backup"):
             restoring.prepare(home, file)
-    file.write_bytes(gzip.compress(b'{"format": "roost-backup", "version": 2}\n'))
-    with pytest.raises(RoostError, match="format version 2"):
+    file.write_bytes(gzip.compress(b'{"format": "roost-backup", "version": 3}\n'))
+    with pytest.raises(RoostError, match="format version 3"):
         restoring.prepare(home, file)
     assert not home.path.exists()
 

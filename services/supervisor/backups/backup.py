@@ -1,7 +1,7 @@
 """`roost backup`: copying a pool while it runs.
 
-First the log is read up to one commit, and then the Object Store. Nothing is deleted from the store
-meanwhile, so it holds every object that the pool needed as of that commit.
+First the archive's files are copied, then the log is read on up to one commit, and then the Object Store.
+Nothing is deleted from the store meanwhile, so it holds every object that the pool needed as of that commit.
 """
 
 import asyncio
@@ -17,8 +17,11 @@ from nats.js import JetStreamContext, api
 from nats.js.errors import ServiceUnavailableError
 
 from roost.events import log
-from roost.events.errors import NoPoolError, RoostError
+from roost.events.archive import catalog, reading
+from roost.events.archive.catalog import Catalog, File
+from roost.events.errors import ArchiveDamagedError, NoPoolError, RoostError
 from roost.events.retrying import RETRY_PAUSE_S, insist
+from roost.events.writer import LastCommit, last_commit
 from roost.protocol.addresses import read_address
 from roost.protocol.home import Home
 from roost.protocol.loop_transport import connect_once
@@ -70,6 +73,8 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
     head, streams, settings_file = read_head(home), connection.jetstream(), Sources.read(home).file
     await connection.subscribe(objects.BACKUP_SUBJECT, cb=say_so)
     await asyncio.sleep(SPREAD_S * (head.replicas > 1))
+    archive = await asyncio.wait_for(catalog.read(connection), PATIENCE_S)
+    fences = await _patiently(lambda: _archived_fences(connection, archive))
     end = await asyncio.wait_for(log.last_sequence(connection), PATIENCE_S)
     admitted = (await _patiently(lambda: roster.read(connection)))[0] if head.authority else None
     try:
@@ -78,29 +83,64 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
         raise RoostError(f"cannot read the settings in {settings_file}: {error.strerror}") from None
     header = Header(
         format="roost-backup",
-        version=backup_file.VERSION,
+        version=backup_file.VERSION if archive.files else 1,
         made_at=time.time(),
         settings=settings,
         head=head if head.authority else None,
         roster=admitted,
+        archive=archive,
     )
-    writer, commits, object_bytes = Writer(file, header), 0, 0
-    async for message in _messages(connection, log.STREAM, end):
-        commits += 1
-        if message.metadata.sequence.stream != commits:
-            raise log.LogDamagedError(commits)
-        stored_at = {log.STORED_AT_HEADER: repr(log.stored_at(message))}
-        writer.add(log.STREAM, message.subject, _lasting(message) | stored_at, message.data)
+    writer, object_bytes = Writer(file, header), 0
+    for listed in archive.files:
+        writer.add_file(listed.name, await _archive_file(connection, listed))
+    async for entry in _commits(connection, archive.end, end):
+        headers = {api.Header.MSG_ID.value: entry.commit_id} if entry.commit_id else {}
+        fences.pop(entry.writer, None)
+        headers[log.STORED_AT_HEADER] = repr(entry.stored_at)
+        writer.add(log.STREAM, log.SUBJECT_PREFIX + entry.writer, headers, entry.body)
+    for name, fence in fences.items():
+        body, headers = fence.renewal(name)
+        writer.add(log.STREAM, log.SUBJECT_PREFIX + name, _lasting(headers), body)
     for name in [each.config.name or "" for each in await _patiently(streams.streams_info)]:
         if name.startswith("OBJ_"):
             async for message in _messages(connection, name):
                 object_bytes += len(message.data)
-                headers = _lasting(message)
+                headers = _lasting(message.headers or {})
                 # An interrupted upload may have stored a chunk twice, and a restore would drop the second.
                 headers.pop(api.Header.MSG_ID, None)
                 writer.add(name, message.subject, headers, message.data)
     writer.finish()
-    return Copied(commits, object_bytes)
+    return Copied(sum(segment.commits for segment in archive.segments) + end - archive.end, object_bytes)
+
+
+async def _archived_fences(connection: Nats, archive: Catalog) -> dict[str, LastCommit]:
+    """The writers' last commits that are archived. A restored stream lacks them, and gets renewals."""
+    if not archive.end:
+        return {}
+    state = (await log.current_info(connection, log.STREAM, PATIENCE_S, log.SUBJECT_PREFIX + ">")).state
+    names = [subject.removeprefix(log.SUBJECT_PREFIX) for subject in state.subjects or ()]
+    found = {name: await last_commit(connection, name) for name in names}
+    return {name: last for name, last in found.items() if last and last.sequence <= archive.end}
+
+
+async def _archive_file(connection: Nats, file: File) -> bytes:
+    try:
+        return await asyncio.wait_for(reading.fetch(connection, file), PATIENCE_S)
+    except ArchiveDamagedError:
+        if file in (await catalog.read(connection)).files:
+            raise
+        raise RoostError("the archive was changed while it was being copied; try again") from None
+
+
+async def _commits(connection: Nats, after: int, end: int) -> AsyncIterator[log.Entry]:
+    reader = log.LogReader(connection, after)
+    async with contextlib.aclosing(reader.read()) as arrivals:
+        while reader.sequence < end:
+            async with asyncio.timeout(PATIENCE_S):
+                entries = await anext(arrivals)
+            for entry in entries:
+                if entry.sequence <= end:
+                    yield entry
 
 
 async def _patiently(ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -108,17 +148,17 @@ async def _patiently(ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
     return await asyncio.wait_for(insist(ask), PATIENCE_S)
 
 
-def _lasting(message: Msg) -> dict[str, str]:
+def _lasting(headers: dict[str, str]) -> dict[str, str]:
     """Without the conditions on which it was stored."""
-    return {key: value for key, value in (message.headers or {}).items() if "Nats-Expected" not in key}
+    return {key: value for key, value in headers.items() if "Nats-Expected" not in key}
 
 
-async def _messages(connection: Nats, stream: str, end: int | None = None) -> AsyncIterator[Msg]:
-    """What the stream holds up to the sequence `end`, or now."""
+async def _messages(connection: Nats, stream: str) -> AsyncIterator[Msg]:
+    """What the stream holds now."""
     streams = connection.jetstream(timeout=PATIENCE_S)
     state = (await _patiently(lambda: log.current_info(connection, stream, PATIENCE_S))).state
-    end = state.last_seq if end is None else end
-    if not end or (stream != log.STREAM and not state.messages):
+    end = state.last_seq
+    if not state.messages:
         return
     config = api.ConsumerConfig(
         ack_policy=api.AckPolicy.NONE, inactive_threshold=log.CONSUMER_IDLE_S, mem_storage=True
@@ -134,7 +174,7 @@ async def _messages(connection: Nats, stream: str, end: int | None = None) -> As
             if place.sequence.stream <= end:
                 yield message
             # An upload that fails takes its chunks away, and they may have been the last.
-            if place.sequence.stream >= end or (stream != log.STREAM and not place.num_pending):
+            if place.sequence.stream >= end or not place.num_pending:
                 return
 
 

@@ -13,12 +13,16 @@ from typing import BinaryIO, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
+from roost.events.archive.catalog import Catalog
+from roost.events.archive.reading import PIECE_BYTES
 from roost.events.errors import RoostError
 from roost.protocol.calls import MAX_MESSAGE_BYTES
 from roost.services.runtime.heads import Head
 from roost.services.runtime.roster import Roster
 
-FORMAT, VERSION = "roost-backup", 1
+FORMAT, VERSION = "roost-backup", 2
+# In place of a stream's name, on the pieces of the archive's files. They come first. The subject is the name.
+ARCHIVE = "archive"
 MAX_LINE_BYTES = 32 * 2**20
 
 M = TypeVar("M", bound=BaseModel)
@@ -35,6 +39,7 @@ class Header(Identity):
     """The text of the settings file."""
     head: Head | None
     roster: Roster | None
+    archive: Catalog = Catalog()
 
 
 class Envelope(BaseModel):
@@ -62,6 +67,10 @@ class Writer:
     def add(self, stream: str, subject: str, headers: dict[str, str], body: bytes) -> None:
         self._write(Envelope(stream=stream, subject=subject, headers=headers, size=len(body)), body)
         self._count += 1
+
+    def add_file(self, name: str, data: bytes) -> None:
+        for start in range(0, len(data), PIECE_BYTES):
+            self.add(ARCHIVE, name, {}, data[start : start + PIECE_BYTES])
 
     def finish(self) -> None:
         self._write(Trailer(messages=self._count))
@@ -102,4 +111,4 @@ def _parts(path: Path, name: object) -> Iterator[Header | Message]:
 
 
 def _parse(kind: type[M], line: bytes) -> M:
-    return kind.model_validate(json.loads(line))
+    return kind.model_validate(json.loads(line), strict=False)

@@ -18,6 +18,9 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
 
+from roost.events import log
+from roost.events.archive import catalog
+from roost.events.archive.catalog import Catalog
 from roost.events.errors import RoostError
 from roost.protocol.home import Home, write_private
 from roost.services.platform import syncing
@@ -27,6 +30,8 @@ from roost.services.supervisor import sharing
 from roost.services.supervisor.backups import backup_file
 from roost.services.supervisor.backups.backup_file import Header, Message
 from roost.services.supervisor.health import watchdog
+from roost.services.supervisor.history import trimming
+from roost.services.supervisor.history.archive_folder import ArchiveFolder
 
 DONE_KEY = "restored"
 MESSAGES_AT_ONCE = 64
@@ -108,6 +113,9 @@ async def _fill(home: Home, connection: Nats) -> None:
     streams, numbers = connection.jetstream(timeout=PATIENCE_S), Counter[str]()
     header, messages = backup_file.read(home.restore_file, home.restore_file)
     stored: dict[str, int] = {}
+    await _fill_archive(home, connection, header.archive)
+    numbers[log.STREAM] = header.archive.end
+    messages = (message for message in messages if message.envelope.stream != backup_file.ARCHIVE)
 
     async def publish(message: Message, after: int) -> None:
         headers = message.envelope.headers | {api.Header.EXPECTED_LAST_SEQUENCE.value: str(after)}
@@ -126,3 +134,18 @@ async def _fill(home: Home, connection: Nats) -> None:
                 raise result
     if header.roster:
         await streams.publish(f"$KV.{roster.BUCKET}.{roster.KEY}", header.roster.model_dump_json().encode())
+
+
+async def _fill_archive(home: Home, connection: Nats, archive: Catalog) -> None:
+    if not archive.files:
+        return
+    folder, files = ArchiveFolder(home), {file.name: file for file in archive.files}
+    _, messages = backup_file.read(home.restore_file, home.restore_file)
+    of_files = itertools.takewhile(lambda message: message.envelope.stream == backup_file.ARCHIVE, messages)
+    for name, pieces in itertools.groupby(of_files, lambda message: message.envelope.subject):
+        await asyncio.to_thread(folder.write, files[name], b"".join(piece.body for piece in pieces))
+    # The new stream has none of these commits, and this folder has never held a forgotten job.
+    changes = {"trimmed": archive.end, "spoilt": {}, "is_converting": False, "erasures": []}
+    folder.save(archive := archive.model_copy(update=changes))
+    await catalog.replace(connection, archive, 0)
+    await trimming.skip_to(connection, archive.end)

@@ -8,6 +8,8 @@ steer the broker's own replies into the log.
 import json
 from typing import Any
 
+from roost.events import log
+from roost.events.archive import catalog
 from roost.protocol.addresses import inbox_prefix
 from roost.protocol.calls import MAX_MESSAGE_BYTES, SUBJECT_PREFIX
 from roost.protocol.home import Home
@@ -24,6 +26,9 @@ HANDSHAKE_S = 10
 _REQUESTS = SUBJECT_PREFIX + ">"
 # A service answers to subjects that others choose, so none may be able to destroy a stream.
 _STREAM_ADMINISTRATION = [f"$JS.API.STREAM.{verb}.>" for verb in ("CREATE", "UPDATE", "DELETE", "RESTORE")]
+# Only a supervisor trims the log, and says what is archived.
+_STREAM_ADMINISTRATION += [f"$JS.API.STREAM.PURGE.{name}" for name in (log.STREAM, catalog.STREAM)]
+_STREAM_ADMINISTRATION += [f"$JS.API.STREAM.MSG.DELETE.{catalog.STREAM}", catalog.SUBJECT]
 
 
 def render(home: Home, head: Head, port: int, roster: Roster) -> bytes:

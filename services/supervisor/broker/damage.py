@@ -20,6 +20,7 @@ from roost.services.runtime import objects, run_store
 from roost.services.supervisor.broker import blocks
 from roost.services.supervisor.broker.blocks import Block
 from roost.services.supervisor.broker.find_broker import Broker
+from roost.services.supervisor.history.archive_folder import ArchiveFolder
 
 # Of each stream. More would make every start slower as the history grows.
 CHECKED_AT_START_BYTES = 24 * 2**20
@@ -112,10 +113,11 @@ async def find(
     others, last_blocks = [], {each[-1] for each in of_others if each}
     async for block in blocks.checked([*of_log, *(path for each in of_others for path in each)], broker):
         if blocks.stream_of(block.path) == log.STREAM:
-            reading.take(block)
+            # Read now: a broker that runs may have trimmed the block just before it was copied.
+            reading.take(block, ArchiveFolder(home).archived_through())
         elif block.is_damaged:
             others.append((block.path, block.path in last_blocks and block.next_record() is None))
-    return Found(reading.damage(), others)
+    return Found(reading.damage(ArchiveFolder(home).archived_through()), others)
 
 
 async def mend_before_start(home: Home, broker: Broker, replicas: int) -> tuple[Found, list[str]]:
@@ -168,12 +170,14 @@ class _LogReading:
         self._place = folder / "msgs/1.blk", 0
         self._is_broken = self._is_followed = False
 
-    def take(self, block: Block) -> None:
+    def take(self, block: Block, archived: int) -> None:
+        """Any commit through the sequence `archived` may be missing."""
         for record in block.records:
             self._last_known = max(self._last_known, record.sequence)
             if record.is_deletion:
                 continue
-            if self._is_broken or self._last not in (None, record.sequence - 1):
+            is_in_order = self._last in (None, record.sequence - 1) or record.sequence <= archived + 1
+            if self._is_broken or not is_in_order:
                 self._is_broken = self._is_followed = True
             else:
                 self._last, self._place = record.sequence, (block.path, record.end)
@@ -183,8 +187,8 @@ class _LogReading:
             if not self._is_broken:
                 self._is_broken, self._place = True, (block.path, block.whole_bytes)
 
-    def damage(self) -> LogDamage | None:
-        last = self._last or 0
+    def damage(self, archived: int) -> LogDamage | None:
+        last = max(self._last or 0, archived)
         if self._is_broken or last < self._last_known:
             return LogDamage(*self._place, last, self._last_known, self._is_followed)
         return None

@@ -17,6 +17,7 @@ from nats.aio.msg import Msg
 from nats.js.errors import BucketNotFoundError, KeyWrongLastSequenceError
 
 from roost.events import log
+from roost.events.archive import catalog
 from roost.protocol.home import Home, write_private
 from roost.protocol.operations import Level
 from roost.services.model.settings import Settings
@@ -31,6 +32,7 @@ from roost.services.supervisor.broker.find_broker import Broker
 from roost.services.supervisor.broker.own_copy import OwnCopy
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.health import watchdog
+from roost.services.supervisor.history.archive_folder import ArchiveFolder
 
 # A head that missed the news of a change, or a token's expiry, catches up within this time.
 READ_ROSTER_S = 10.0
@@ -54,6 +56,7 @@ class BrokerManager:
     def __init__(self, home: Home, head: Head, program: Broker) -> None:
         self._home = home
         self._head = head
+        self._archive = ArchiveFolder(home)
         self.program = program
         self._config_file = home.run / "broker.conf"
         self._port = broker_config.ANY_FREE_PORT
@@ -112,7 +115,7 @@ class BrokerManager:
         half_of_disk = (shutil.disk_usage(self._home.store).free + stored) // 2
         while True:
             try:
-                await log.create_stream(self.connection, replicas)
+                await self._create_log()
                 await objects.create_bucket(
                     self.connection, room and room * 2**20, max(stored, half_of_disk), replicas
                 )
@@ -165,7 +168,7 @@ class BrokerManager:
                 state = (await log.current_info(self.connection, log.STREAM, log.REQUEST_TIMEOUT_S)).state
             except nats.errors.Error:
                 return
-            is_suspect = is_suspect or state.messages != state.last_seq
+            is_suspect = is_suspect or state.messages < state.last_seq - self._archive.archived_through()
             has_lost_files = self._stored_bytes(log.STREAM) < state.bytes
             if not has_lost_files and not is_suspect and state.last_seq != self._noted_end:
                 with contextlib.suppress(OSError):
@@ -262,6 +265,14 @@ class BrokerManager:
             self._roster = known
         else:
             self.child.send_signal(signal.SIGHUP)
+
+    async def _create_log(self) -> None:
+        """A stream that is being replaced is away for a moment, and must not be made anew."""
+        await catalog.create_bucket(self.connection, self._head.replicas)
+        listed = await catalog.read(self.connection)
+        if not listed.is_converting:
+            archived = max(listed.end, self._archive.archived_through())
+            await log.create_stream(self.connection, self._head.replicas, archived)
 
     async def _create_bucket(self, name: str) -> None:
         try:

@@ -23,6 +23,7 @@ from roost.services.runtime import launch
 from roost.services.runtime.diagnostics import VERSION
 from roost.services.runtime.heads import read_head
 from roost.services.supervisor.broker import damage, find_broker
+from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.settings_sources import Sources
 
 Check = Literal[
@@ -115,6 +116,9 @@ async def _store(home: Home) -> list[Finding]:
         found = await damage.find(home, broker, other_bytes=CHECKED_OBJECT_BYTES)
     except RoostError as error:
         return [Finding("store", "fault", str(error), "put that right, and run `roost doctor` again")]
+    if errors := await asyncio.to_thread(list, ArchiveFolder(home).faults()):
+        copy = "while the pool is up, one of several heads copies it from another by itself"
+        return [Finding("store", "fault", str(error), copy) for error in errors]
     if faults := found.beyond_writes_under_way():
         return [Finding("store", "fault", text, fix) for text in faults]
     if (found.log or found.others) and not home.is_running():

@@ -1,0 +1,147 @@
+"""The catalog says which files are the archive. It is one key in the brokers, changed by compare-and-set.
+
+A file never changes. A new one is stored on most heads, and then one change of the catalog makes it count.
+"""
+
+import hashlib
+from typing import Annotated, Self
+
+from nats.aio.client import Client as Nats
+from nats.js import api
+from nats.js.errors import APIError, BucketNotFoundError, NotFoundError
+from pydantic import Field, ValidationError
+
+from roost.events.commits import Cursor, first_fault
+from roost.events.errors import RoostError
+from roost.events.models import Model, ProcRanges
+from roost.events.retrying import ANSWER_PATIENCE_S, NO_MESSAGE_CODE, insist
+
+BUCKET = "archive"
+STREAM, SUBJECT = f"KV_{BUCKET}", f"$KV.{BUCKET}.catalog"
+VERSION = 2
+# Its last sequence, the edition that it was made for, and the start of its checksum.
+FILE_NAME = r"^(\d{12,})-(\d+)-[0-9a-f]{16}\.(?:commits\.xz|state)$"
+WRONG_LAST_SEQUENCE_CODE = 10071
+
+
+class File(Model):
+    name: Annotated[str, Field(pattern=FILE_NAME)]
+    size_bytes: int
+    sha256: str
+
+    @classmethod
+    def of(cls, data: bytes, last: int, edition: int, suffix: str) -> Self:
+        digest = hashlib.sha256(data).hexdigest()
+        return cls(name=f"{last:012}-{edition}-{digest[:16]}.{suffix}", size_bytes=len(data), sha256=digest)
+
+    def matches(self, data: bytes) -> bool:
+        return hashlib.sha256(data).hexdigest() == self.sha256
+
+
+class Segment(Model):
+    """A file of the commits that follow those of the segment before, through the sequence `last`."""
+
+    file: File
+    last: int
+    commits: int
+    unpacked_bytes: int
+
+
+class Erasure(Model):
+    """Jobs that were forgotten. Each head clears its own folder of them, whenever it hears of this."""
+
+    edition: int
+    jobs: dict[int, ProcRanges]
+
+
+class Catalog(Model):
+    version: int = VERSION
+    generation: int = 0
+    """Rises with each change."""
+    edition: int = 0
+    """Rises with each prune and each erasure: what was folded from an earlier one is out of date."""
+    segments: list[Segment] = Field(default=[])
+    trimmed: int = 0
+    """Through this sequence, the stream holds only each writer's last commit."""
+    spoilt: dict[str, int] = Field(default={})
+    """For a writer, the last of its commits that the stream may still hold with a forgotten job's text."""
+    is_converting: bool = False
+    """Whether the stream is being replaced with one that can be trimmed."""
+    pruned: Cursor = Cursor()
+    """Of the commits through this one there are only remains."""
+    erasures: list[Erasure] = Field(default=[])
+    state: File | None = None
+    """Every service's as of the last prune or erasure. One that has no later snapshot starts from it."""
+
+    @property
+    def end(self) -> int:
+        return self.segments[-1].last if self.segments else 0
+
+    @property
+    def pruned_through(self) -> int:
+        return self.pruned.sequence
+
+    @property
+    def files(self) -> list[File]:
+        return [*filter(None, [self.state]), *(segment.file for segment in self.segments)]
+
+    def forgotten(self, cluster: int) -> ProcRanges:
+        return [procs for erasure in self.erasures for procs in erasure.jobs.get(cluster, ())]
+
+    def segment_with(self, sequence: int) -> Segment:
+        return next(segment for segment in self.segments if segment.last >= sequence)
+
+    def encode(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        try:
+            catalog = cls.model_validate_json(data)
+        except ValidationError as error:
+            raise RoostError(f"the archive's catalog cannot be read: {first_fault(error)}") from None
+        if catalog.version > VERSION:
+            raise RoostError(
+                f"the archive has format {catalog.version}, and this Roost reads {VERSION}; upgrade it"
+            )
+        return catalog
+
+
+async def create_bucket(connection: Nats, replicas: int) -> None:
+    try:
+        await connection.jetstream().key_value(BUCKET)
+    except BucketNotFoundError:
+        await connection.jetstream().create_key_value(bucket=BUCKET, replicas=replicas)
+
+
+async def read(connection: Nats) -> Catalog:
+    """Waits for the brokers if they are away."""
+    return (await read_for_change(connection))[0]
+
+
+async def read_for_change(connection: Nats) -> tuple[Catalog, int]:
+    """With the revision that `replace` needs."""
+
+    async def ask() -> tuple[Catalog, int]:
+        try:
+            stored = await connection.jetstream(timeout=ANSWER_PATIENCE_S).get_msg(STREAM, subject=SUBJECT)
+        except NotFoundError as error:
+            # A broker that is starting may not know the bucket yet.
+            if error.err_code != NO_MESSAGE_CODE:
+                raise
+            return Catalog(), 0
+        return Catalog.decode(stored.data or b""), stored.seq or 0
+
+    return await insist(ask)
+
+
+async def replace(connection: Nats, catalog: Catalog, revision: int) -> bool:
+    """False if it has changed since it was read. After an error it may or may not have been replaced."""
+    headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
+    try:
+        await connection.jetstream().publish(SUBJECT, catalog.encode(), headers=headers)
+    except APIError as error:
+        if error.err_code != WRONG_LAST_SEQUENCE_CODE:
+            raise
+        return False
+    return True

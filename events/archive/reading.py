@@ -1,0 +1,56 @@
+"""Reading the archive. A head's supervisor hands its files out, in pieces, and the reader checks them."""
+
+import asyncio
+from functools import partial
+
+from nats.aio.client import Client as Nats
+
+from roost.events.archive import catalog as catalogs
+from roost.events.archive import segments
+from roost.events.archive.catalog import Catalog, File
+from roost.events.commits import Entry
+from roost.events.errors import ArchiveDamagedError
+from roost.events.models import Model
+from roost.events.retrying import ANSWER_PATIENCE_S, insist
+
+# Any head answers on this, and one head on this with its number.
+READ_SUBJECT = "archive.read"
+PIECE_BYTES = 2**20
+
+
+class PieceAsked(Model):
+    """The answer is empty if the head has no sound copy."""
+
+    file: File
+    offset: int
+
+
+async def ask_piece(connection: Nats, subject: str, patience_s: float, asked: PieceAsked) -> bytes:
+    return (await connection.request(subject, asked.model_dump_json().encode(), patience_s)).data
+
+
+async def fetch(connection: Nats, file: File) -> bytes:
+    """Waits for the heads if they are away."""
+    ask, data = partial(ask_piece, connection, READ_SUBJECT, ANSWER_PATIENCE_S), b""
+    while len(data) < file.size_bytes:
+        if not (piece := await insist(partial(ask, PieceAsked(file=file, offset=len(data))))):
+            break
+        data += piece
+    if not file.matches(data):
+        raise ArchiveDamagedError(file.name)
+    return data
+
+
+async def entries_from(connection: Nats, sequence: int) -> tuple[Catalog, list[Entry]]:
+    """To the end of the segment that has that commit. There are none if it is not archived."""
+    catalog = await catalogs.read(connection)
+    while sequence <= catalog.end:
+        file = catalog.segment_with(sequence).file
+        try:
+            entries = await asyncio.to_thread(segments.unpack, await fetch(connection, file))
+            return catalog, [entry for entry in entries if entry.sequence >= sequence]
+        except ArchiveDamagedError:
+            # It may just have been replaced.
+            if file in (catalog := await catalogs.read(connection)).files:
+                raise
+    return catalog, []

@@ -1,0 +1,1 @@
+"""Archiving, pruning and forgetting. Each step is safe to repeat, so any can be cut short."""
