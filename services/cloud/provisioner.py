@@ -22,7 +22,8 @@ from roost.services.model.settings.clouds import CloudSettings
 
 PRICES_LAST_S = 300
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 1.0, 60.0
-MAX_DOUBLINGS = 5
+MAX_DOUBLINGS, MAX_PAID_DOUBLINGS = 5, 40
+LONGEST_BACK_OFF_S = 100 * 365 * 86400
 ASK_AGAIN_POLLS = 3
 # Scratch space beyond this is a guess, and is not recorded.
 MAX_KNOWN_DISK_KB = 2**40
@@ -105,6 +106,8 @@ class Provisioner:
         while self.wishes and now >= self._paused_until and self.next_step(now) is None:
             wish = self.wishes.popleft()
             if (kind := cloud.vm_type(wish.vm_type)) and not cloud.is_removed and not cloud.limit(kind, now):
+                if self._is_on_trial(kind.image):
+                    continue
                 # The salt keeps names apart even if the log loses its end.
                 vm, offer = f"{cloud.name}-{cloud.requested + 1}-{salt()}", cloud.machine(kind).offer
                 self._to_create[vm] = None
@@ -123,6 +126,12 @@ class Provisioner:
                     gpus=len(offer.gpus),
                     reason=wish.reason,
                 )
+
+    def _is_on_trial(self, image: str | None) -> bool:
+        """An image that has failed gets one VM at a time, until one joins."""
+        if not image or Scope(image=image) not in self.cloud.failures:
+            return False
+        return any(vm.is_coming and vm.asked.image == image for vm in self.cloud.vms.values())
 
     def look_by(self, at: float) -> None:
         self._look_at = min(self._look_at, at)
@@ -229,12 +238,16 @@ class Provisioner:
         )
 
     def back_off(self, vm: Vm | None, blame: Blame, reason: str, now: float) -> Iterator[ev.Event]:
-        """VMs that fail together count once."""
+        """VMs that fail together count once. Where each try is paid for, the pauses grow without end."""
         scope = Scope()
         if vm and blame != "cloud":
             scope = Scope(image=vm.asked.image) if blame == "image" else Scope(vm_type=vm.asked.vm_type)
         if scope not in self.cloud.back_offs or self.cloud.back_offs[scope].until <= now:
-            pause_s = self.settings.back_off * 2 ** min(self.cloud.failures.get(scope, 0), MAX_DOUBLINGS)
+            was_paid_for = blame == "image" and vm and vm.provider_id
+            doublings = min(
+                self.cloud.failures.get(scope, 0), MAX_PAID_DOUBLINGS if was_paid_for else MAX_DOUBLINGS
+            )
+            pause_s = min(self.settings.back_off * 2**doublings, LONGEST_BACK_OFF_S)
             yield ev.CloudBackedOff(
                 occurred_at=now, cloud=self.cloud.name, **scope._asdict(), until=now + pause_s, reason=reason
             )

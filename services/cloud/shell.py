@@ -37,6 +37,7 @@ LEAVING_MARGIN_S, DESTROYING_PATIENCE_S = 5, 60
 REVOKE_AGAIN_S = 5
 MAX_PRICE_HISTORY_S = 90 * 86400
 MAX_SCRIPT_BYTES = 16 * 1024
+CONSOLE_LINES = 200
 
 T = TypeVar("T")
 
@@ -58,6 +59,8 @@ class Cloud(Decider[State, Core]):
         self.threads = len(self.settings.clouds | saved_settings.read(self.home)) + 2
         self._tokens = Tokens(self.home, host.make_client)
         self._drivers: dict[str, Driver] = {}
+        self._unmoved: set[str] = set()
+        self._consoles_kept: set[str] = set()
         self._alarms: dict[str, asyncio.Event] = {}
         self._has_news, self._may_revoke, self._vm_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
         # Users' questions must not take the threads that VMs are destroyed on.
@@ -74,6 +77,7 @@ class Cloud(Decider[State, Core]):
         self._known = self.settings.clouds | saved_settings.read(self.home)
         saved_settings.write(self.home, self._known)
         await super().start()
+        await asyncio.gather(*map(self._follow_new_credentials, self.settings.clouds))
         for name in dict.fromkeys([*self._known, *self.core.fleet.clouds]):
             self._take_up(name)
         await self.writer.flush()
@@ -107,6 +111,7 @@ class Cloud(Decider[State, Core]):
             if isinstance(event, ev.VmJoined | ev.VmEnded):
                 self._may_revoke.set()
             if isinstance(event, ev.VmEnded):
+                self._consoles_kept.discard(event.vm)
                 self._vm_ended.set()
                 self._vm_ended.clear()
             elif isinstance(event, ev.CloudBackedOff):
@@ -114,13 +119,25 @@ class Cloud(Decider[State, Core]):
             elif isinstance(event, ev.StrayDestroyed):
                 logger.warning("destroyed %s, a stray VM of cloud %s", event.provider_id, event.cloud)
 
+    async def _follow_new_credentials(self, name: str) -> None:
+        """A cloud whose new settings still find its VMs has not moved, and the old key may be revoked."""
+        old, new, cloud = self._known[name], self.settings.clouds[name], self.core.fleet.clouds.get(name)
+        if not cloud or not cloud.vms or new.place == old.place or new.driver != old.driver:
+            return
+        driver = self.driver_class(new.driver)(Place(name, cloud.config.tag, new, self.home, self.settings))
+        with contextlib.suppress(CloudError):
+            found = {each.provider_id for each in await _call(driver, driver.find)}
+            if any(vm.provider_id in found for vm in cloud.vms.values()):
+                self._unmoved.add(name)
+
     def _take_up(self, name: str) -> None:
         """A cloud that has left the settings, or moved, keeps its old ones until its VMs are gone."""
         core = self.core
         old, new, cloud = self._known.get(name), self.settings.clouds.get(name), core.fleet.clouds.get(name)
         for each in (core.provisioners, self._drivers):
             each.pop(name, None)
-        if cloud and cloud.vms and old and (new is None or new.place != old.place):
+        has_moved = old and new and new.place != old.place and name not in self._unmoved
+        if cloud and cloud.vms and old and (new is None or has_moved):
             settings = old
             self.decide(Remove(name, self._terms(old)))
         elif new:
@@ -193,14 +210,32 @@ class Cloud(Decider[State, Core]):
         match step:
             case Look():
                 found = await _call(driver, driver.find)
+                for each in found:
+                    if each.state not in ("pending", "running"):
+                        await self._keep_console(each.vm, each.provider_id, driver)
                 return [each._replace(reason=scrubbed(each.reason, driver.settings)) for each in found]
             case Destroy():
+                await self._keep_console(step.vm, step.provider_id, driver)
                 return await _call(driver, functools.partial(driver.destroy, step.provider_id))
             case AskPrices():
                 return await _call(driver, lambda: driver.prices(step.types, self.system.time()))
             case Create(vm):
                 launch = await self._launch(vm, driver.settings)
                 return await _call(driver, lambda: driver.create(launch))
+
+    async def _keep_console(self, name: str, provider_id: str, driver: Driver) -> None:
+        """Why a VM never joined is only on its console, which goes with it."""
+        vm = self.core.fleet.vms.get(name)
+        is_unwanted = vm and vm.destroying and vm.destroying.cause in ("retired", "killed")
+        if not vm or vm.has_joined or is_unwanted or name in self._consoles_kept:
+            return
+        self._consoles_kept.add(name)
+        try:
+            lines = (await _call(driver, lambda: driver.console(provider_id))).splitlines()[-CONSOLE_LINES:]
+        except CloudError as error:
+            lines = [f"it cannot be read: {error}"]
+        for line in lines:
+            logger.info("console of %s: %s", name, scrubbed(line, driver.settings))
 
     async def _launch(self, vm: Vm, settings: CloudSettings) -> Launch:
         worker, script = catalogue.worker_settings(vm.asked.cloud, settings, vm.asked.vm_type, vm.id), ""

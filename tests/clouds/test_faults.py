@@ -100,7 +100,8 @@ def test_a_vm_that_never_comes_is_destroyed_and_the_back_off_doubles_until_one_d
     vars(pool.provider).update(trouble)
     job = pool.submit(4, {})
     pool.run(280)
-    assert (pool.endings(), pool.provider.live()) == ([cause] * 4, [])
+    # An image that has failed is tried on one VM.
+    assert (pool.endings(), pool.provider.live()) == ([cause] * (3 if image else 4), [])
     assert pauses(pool) == [(None, image, 60), (None, image, 120)]
     assert pool.why(job).reason.startswith("It is waiting for a cloud's back-off to end.")
     vars(pool.provider).update(boot_s=3, joins=True)
@@ -184,3 +185,18 @@ def test_any_mix_of_faults_ends_with_every_job_done_and_no_vm(seed):
     for provider in pool.providers.values():
         assert provider.live() == []
         assert max(Counter(each.vm for each in provider.instances.values()).values(), default=1) == 1
+
+
+def test_an_image_that_never_joins_gets_one_vm_at_a_time_and_ever_longer_pauses():
+    pool = CloudPool(west={"back_off": 1, "boot_timeout": 10})
+    pool.provider.joins = False
+    pool.submit(6, {})
+    pool.run(450)
+    lengths = [length for *_, length in pauses(pool)]
+    assert lengths[-3:] == [64, 128, 256]
+    # The first three VMs were asked for together, and count as one failure or, a second apart, as three.
+    assert len(pool.provider.instances) <= len(lengths) + 2
+    pool.provider.joins = True
+    pool.ask(clouds.EnableCloud("west", True))
+    pool.run(20)
+    assert len(pool.running()) == 6

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -109,6 +110,50 @@ def test_a_vm_whose_setup_fails_shuts_down(tmp_path):
 def test_a_providers_vm_powers_off_by_default():
     cloud = cloud_settings(driver="ec2", region="r", type="t", image="i", max_vms=1, cpus=1, memory=1)
     assert "\npoweroff\n}\ntrap finish EXIT\n" in catalogue.boot_script(cloud, "c-1-abcd", {}, "token")
+
+
+@pytest.mark.parametrize("spot", [True, False])
+def test_only_the_script_of_a_spot_instance_knows_of_the_metadata_service(spot):
+    cloud = cloud_settings(
+        driver="ec2", region="r", type="t", image="i", max_vms=1, cpus=1, memory=1, spot=spot
+    )
+    text = catalogue.boot_script(
+        cloud, "c-1-abcd", catalogue.worker_settings("c", cloud, "t", "c-1-abcd"), "x"
+    )
+    assert (catalogue.EC2_METADATA_URL in text, "meta-data" in text) == (spot, spot)
+
+
+def test_no_other_code_names_a_metadata_address():
+    root = Path(catalogue.__file__).resolve().parents[2]
+    files = [path for folder in (root / "roost").iterdir() for path in folder.resolve().rglob("*.py")]
+    assert [path.name for path in files if "169.254.169.254" in path.read_text()] == ["catalogue.py"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "printed"), [("cloud-final.service", "moved\n"), ("roost-vm.service", "ran\noff\n")]
+)
+def test_the_script_leaves_cloud_inits_unit_which_would_not_stop_it(tmp_path, unit, printed):
+    cloud = cloud_settings(**COMMAND | {"shutdown": "echo off"})
+    (tmp_path / "part-001").write_text(catalogue.boot_script(cloud, "c-1-abcd", {}, "token"))
+    for name, text in {
+        "cat": f"echo 0::/system.slice/{unit}",
+        "systemd-run": "echo moved",
+        "roost": "echo ran",
+    }.items():
+        script(tmp_path / name, text)
+    environment = {"PATH": f"{tmp_path}:{os.defpath}", "TMPDIR": str(tmp_path)}
+    assert subprocess.check_output(["sh", tmp_path / "part-001"], env=environment, text=True) == printed
+
+
+def test_a_new_credential_may_be_another_account_and_a_new_secret_is_not():
+    def place(**auth):
+        return cloud_settings(
+            **COMMAND | {"driver": "openstack", "command": [], "type": "t", "image": "i", "auth": auth}
+        ).place
+
+    first = place(application_credential_id="a", application_credential_secret="s")
+    assert first == place(application_credential_id="a", application_credential_secret="t")
+    assert first != place(application_credential_id="b", application_credential_secret="s")
 
 
 def test_a_providers_words_lose_their_secrets():

@@ -67,6 +67,10 @@ class Driver(ABC):
         """Those of the named ones that exist, and the account's others."""
         return [Image(name, None, "unknown") for name in named]
 
+    def console(self, provider_id: str) -> str:
+        """What the VM has written to its console, if the provider keeps that."""
+        return ""
+
     def prices(self, types: Sequence[str], since: float) -> list[Price]:
         """Spot prices, with the one in force at `since`."""
         return []

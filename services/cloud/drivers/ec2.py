@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
@@ -36,6 +37,11 @@ _OF_THE_TYPE = (
     "UnfulfillableCapacity",
     "Unsupported",
 )
+# These codes are for any argument, so only the message tells whether it is the type or the image.
+_OF_AN_ARGUMENT = ("InvalidParameter", "InvalidInstanceType", "UnsupportedOperation", "MissingParameter")
+_OF_THE_IMAGE = ("InvalidAMIID", "InvalidSnapshot", "InvalidBlockDeviceMapping", "OptInRequired")
+# The systems that have spot prices of their own, as an image's `PlatformDetails` begins.
+_PRODUCTS = ("Red Hat Enterprise Linux", "SUSE Linux", "Ubuntu Pro")
 _RECLAIMED = ("Server.SpotInstanceTermination", "Server.SpotInstanceShutdown")
 _FAILED_BOOTS: dict[str, Blame] = {
     "Server.InsufficientInstanceCapacity": "type",
@@ -80,9 +86,13 @@ class Ec2(Driver):
             spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
             spot |= {"MaxPrice": f"{kind.max_price:f}"} if kind.max_price else {}
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": spot}
+        if re.match(r"t\d", str(kind.type)):
+            # Under the default, a busy instance is charged more than its price.
+            request["CreditSpecification"] = {"CpuCredits": "standard"}
         with _faults():
-            request["BlockDeviceMappings"] = self._root_volume(str(kind.image), kind.disk)
-            request = {key: value for key, value in request.items() if value} | settings.options
+            request = _merged({key: value for key, value in request.items() if value}, settings.options)
+            if volumes := self._volumes(str(kind.image), kind.disk, request.get("BlockDeviceMappings", [])):
+                request["BlockDeviceMappings"] = volumes
             request |= {
                 "ImageId": kind.image,
                 "InstanceType": kind.type,
@@ -118,18 +128,30 @@ class Ec2(Driver):
             found = [*self._paged("describe_images", "Images[]", Owners=["self"]), *self._images(named)]
         return list({Image(each["ImageId"], each.get("Name"), each["State"]): None for each in found})
 
-    def prices(self, types: Sequence[str], since: float) -> list[Price]:
-        zone = {"AvailabilityZone": self.settings.zone} if self.settings.zone else {}
+    def console(self, provider_id: str) -> str:
+        # Only a running Nitro instance has the latest. The other kind comes a while after a boot or an end.
+        with contextlib.suppress(CloudError), _faults():
+            if latest := self._client.get_console_output(InstanceId=provider_id, Latest=True).get("Output"):
+                return str(latest)
         with _faults():
-            history = self._paged(
-                "describe_spot_price_history",
-                "SpotPriceHistory[]",
-                InstanceTypes=list(types),
-                ProductDescriptions=["Linux/UNIX"],
-                StartTime=datetime.fromtimestamp(since, UTC),
-                EndTime=datetime.now(UTC),
-                **zone,
-            )
+            return str(self._client.get_console_output(InstanceId=provider_id).get("Output", ""))
+
+    def prices(self, types: Sequence[str], since: float) -> list[Price]:
+        zone = self._zone()
+        with _faults():
+            history = [
+                each
+                for product, its_types in self._by_product(types).items()
+                for each in self._paged(
+                    "describe_spot_price_history",
+                    "SpotPriceHistory[]",
+                    InstanceTypes=its_types,
+                    ProductDescriptions=[product],
+                    StartTime=datetime.fromtimestamp(since, UTC),
+                    EndTime=datetime.now(UTC),
+                    **({"AvailabilityZone": zone} if zone else {}),
+                )
+            ]
             return [
                 Price(
                     each["InstanceType"],
@@ -139,6 +161,24 @@ class Ec2(Driver):
                 )
                 for each in history
             ]
+
+    def _zone(self) -> str | None:
+        """A subnet lies in one zone. An account that may not ask gets the prices of all."""
+        if self.settings.network and not self.settings.zone:
+            with _faults(unless="UnauthorizedOperation"):
+                [subnet] = self._client.describe_subnets(SubnetIds=[self.settings.network])["Subnets"]
+                return str(subnet["AvailabilityZone"])
+        return self.settings.zone
+
+    def _by_product(self, types: Sequence[str]) -> dict[str, list[str]]:
+        images = {str(kind.type): str(kind.image) for kind in self.settings.vm_types().values()}
+        described = self._images(sorted(set(images.values())))
+        platforms = {each["ImageId"]: each.get("PlatformDetails", "") for each in described}
+        found: dict[str, list[str]] = {}
+        for name in types:
+            platform = platforms.get(images.get(name), "")
+            found.setdefault(next(filter(platform.startswith, _PRODUCTS), "Linux/UNIX"), []).append(name)
+        return found
 
     def _client_token(self, vm: str) -> str:
         return f"{self.place.tag}-{vm}"
@@ -156,15 +196,21 @@ class Ec2(Driver):
             for kind, own in tags.items()
         ]
 
-    def _root_volume(self, image: str, more_mb: int | None) -> list[dict[str, Any]]:
-        """It goes with the instance, whatever the image says."""
+    def _volumes(self, image: str, more_mb: int | None, given: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Each goes with the instance, whatever the image says, unless `options` says to keep it."""
+        volumes: dict[str, dict[str, Any]] = {}
         for found in self._images([image]):
             for mapping in found.get("BlockDeviceMappings", ()):
-                if mapping["DeviceName"] == found.get("RootDeviceName") and "Ebs" in mapping:
-                    size = mapping["Ebs"]["VolumeSize"] + math.ceil((more_mb or 0) / 1024)
-                    volume = {"VolumeSize": size, "DeleteOnTermination": True}
-                    return [{"DeviceName": mapping["DeviceName"], "Ebs": volume}]
-        return []
+                if "Ebs" in mapping:
+                    device, volume = mapping["DeviceName"], {"DeleteOnTermination": True}
+                    if device == found.get("RootDeviceName"):
+                        volume["VolumeSize"] = mapping["Ebs"]["VolumeSize"] + math.ceil((more_mb or 0) / 1024)
+                    volumes[device] = {"DeviceName": device, "Ebs": volume}
+        for mapping in given:
+            device = mapping.get("DeviceName", "")
+            ours = volumes.get(device, {"Ebs": {"DeleteOnTermination": True}})
+            volumes[device] = _merged(ours, mapping) if "Ebs" in mapping else mapping
+        return list(volumes.values())
 
     def _images(self, ids: Sequence[str]) -> list[dict[str, Any]]:
         # By a filter, since one unknown id would fail the call.
@@ -174,6 +220,12 @@ class Ec2(Driver):
     def _paged(self, call: str, path: str, **request: Any) -> Iterator[dict[str, Any]]:
         pages = self._client.get_paginator(call).paginate(**request, PaginationConfig={"PageSize": PAGE_SIZE})
         return filter(None, pages.search(path))
+
+
+def _merged(ours: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Tables are merged at every depth, so that setting one key does not drop ours beside it."""
+    both = (key for key in given if isinstance(given[key], dict) and isinstance(ours.get(key), dict))
+    return ours | given | {key: _merged(ours[key], given[key]) for key in both}
 
 
 @contextlib.contextmanager
@@ -187,8 +239,14 @@ def _faults(unless: str | None = None) -> Iterator[None]:
             return
         if code in _THROTTLED:
             raise CloudError("throttled", said) from None
-        if code in _OF_THE_TYPE or code.startswith("InvalidAMIID"):
-            raise CloudError("type" if code in _OF_THE_TYPE else "image", said) from None
+        if code in _OF_THE_TYPE or (
+            code.startswith(_OF_AN_ARGUMENT) and re.search("(?i)instance ?type", said)
+        ):
+            raise CloudError("type", said) from None
+        if code.startswith(_OF_THE_IMAGE) or (
+            code.startswith(_OF_AN_ARGUMENT) and re.search("AMI|image", said)
+        ):
+            raise CloudError("image", said) from None
         # A mismatch means that the token has made an instance already, under other settings.
         is_unclear = error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500 or "Idempotent" in code
         raise CloudError("doubt" if is_unclear else "cloud", said) from None

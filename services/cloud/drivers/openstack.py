@@ -5,16 +5,18 @@ It has no client tokens, so a request whose answer is lost is never repeated: th
 
 import base64
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import openstack
 from keystoneauth1.exceptions import ClientException
-from openstack.exceptions import HttpException, NotFoundException, SDKException
+from openstack.exceptions import DuplicateResource, HttpException, NotFoundException, SDKException
+from openstack.utils import supports_microversion
 
 from roost.services.cloud.driver_results import Blame, CloudError, Found, State
-from roost.services.cloud.drivers import CALL_TIMEOUT_S, POOL_TAG, VM_TAG, Driver, Image, Launch
+from roost.services.cloud.drivers import CALL_TIMEOUT_S, POOL_TAG, VM_TAG, Driver, Image, Launch, nova_volumes
 
 # In any other status it runs, or will again: rebooting, migrating, paused, unknown.
 _STATES: dict[str, State] = {
@@ -22,6 +24,9 @@ _STATES: dict[str, State] = {
     **dict.fromkeys(("ERROR", "SHUTOFF", "SHELVED", "SHELVED_OFFLOADED"), "stopped"),
     **dict.fromkeys(("DELETED", "SOFT_DELETED"), "gone"),
 }
+# Before this, Nova knows no "auto", and picks the network if none is named.
+AUTO_NETWORKS_SINCE = "2.37"
+CONSOLE_LINES = 200
 
 
 class Openstack(Driver):
@@ -51,23 +56,22 @@ class Openstack(Driver):
     def create(self, launch: Launch) -> str:
         settings, kind = self.settings, launch.kind
         with _faults(asks_for_vm=False):
-            flavor = _found_by(self._cloud.compute.find_flavor, kind.type)
-            image = _found_by(self._cloud.image.find_image, kind.image)
-        if flavor is None:
-            raise CloudError("type", f"the cloud has no flavor {kind.type}")
-        if image is None:
-            raise CloudError("image", f"the cloud has no image {kind.image}")
+            flavor = _the_one(self._cloud.compute.find_flavor, kind.type, "flavor", "type")
+            image = _the_one(self._cloud.image.find_image, kind.image, "image", "image")
+            any_network = "auto" if supports_microversion(self._cloud.compute, AUTO_NETWORKS_SINCE) else None
+        if image.status != "active":
+            raise CloudError("image", f"the image {kind.image} is {image.status}, and not active")
         request: dict[str, Any] = {
             "key_name": settings.key_name,
             "availability_zone": settings.zone,
             "security_groups": [{"name": name} for name in settings.security_groups],
-            "networks": [{"uuid": settings.network}] if settings.network else "auto",
+            "networks": [{"uuid": settings.network}] if settings.network else any_network,
         }
         request = {key: value for key, value in request.items() if value} | settings.options
+        request |= nova_volumes.request_for(image, flavor, kind.disk, request.pop("block_device_mapping", []))
         request |= {
             "name": launch.vm,
             "flavor_id": flavor.id,
-            "image_id": image.id,
             "user_data": base64.b64encode(launch.script.encode()).decode(),
             "metadata": request.get("metadata", {}) | {POOL_TAG: self.place.tag, VM_TAG: launch.vm},
             "min_count": 1,
@@ -94,18 +98,35 @@ class Openstack(Driver):
         with _faults(asks_for_vm=False):
             return [Image(each.id, each.name, each.status) for each in self._cloud.image.images()]
 
+    def console(self, provider_id: str) -> str:
+        with _faults(asks_for_vm=False):
+            return str(
+                self._cloud.compute.get_server_console_output(provider_id, CONSOLE_LINES)["output"] or ""
+            )
 
-def _found_by(find: Callable[..., Any], name_or_id: str | None) -> Any:
-    with contextlib.suppress(NotFoundException):
+
+def _the_one(find: Callable[..., Any], name_or_id: str | None, noun: str, blame: Blame) -> Any:
+    try:
         return find(name_or_id, ignore_missing=False)
-    return None
+    except NotFoundException:
+        raise CloudError(blame, f"the cloud has no {noun} {name_or_id}") from None
+    except DuplicateResource:
+        raise CloudError(blame, f"more than one {noun} is called {name_or_id}; give its id") from None
+
+
+def _blame(said: str) -> Blame:
+    """Nova's refusals have no codes. A flavor that is too small for its image is the type's fault."""
+    if re.search("(?i)flavor|^No valid host", said):
+        return "type"
+    return "image" if re.search(r"(?i)\b(image|snapshot)\b", said) else "cloud"
 
 
 def _found(server: Any) -> Found:
     state = "going" if server.task_state == "deleting" else _STATES.get(server.status, "running")
     said = (server.fault or {}).get("message") or f"OpenStack says it is {server.status}"
-    blame: Blame = "type" if said.startswith("No valid host") else "cloud"
-    return Found(server.name, server.id, state, said, blame=blame if server.status == "ERROR" else None)
+    return Found(
+        server.name, server.id, state, said, blame=_blame(said) if server.status == "ERROR" else None
+    )
 
 
 @contextlib.contextmanager
@@ -117,11 +138,13 @@ def _faults(asks_for_vm: bool) -> Iterator[None]:
         status = getattr(error, "status_code" if is_answer else "http_status", None) or 0
         said = f"{status}: {error.details}" if isinstance(error, HttpException) else str(error)
         # Quotas are 403, and were 413, which is also an older way to throttle.
-        is_over_quota = status in (403, 413) and "quota" in said.lower()
+        is_over_quota = status in (403, 413) and re.search("(?i)quota|is over a limit for", said)
         if status == 429 or (status == 413 and not is_over_quota and "rate" in said.lower()):
             raise CloudError("throttled", said) from None
-        if is_over_quota and "instances" not in said:
+        if is_over_quota and not re.search("instances|Resource servers", said):
             # A smaller flavor may still fit.
             raise CloudError("type", said) from None
+        if asks_for_vm and status in (400, 403) and not is_over_quota:
+            raise CloudError(_blame(said), said) from None
         is_unclear = asks_for_vm and not 400 <= status < 500
         raise CloudError("doubt" if is_unclear else "cloud", said) from None

@@ -20,6 +20,7 @@ CloudName = Annotated[
     str, matching(r"[A-Za-z][A-Za-z0-9_-]{0,23}", "is not a name like `aws-west`, of 24 characters at most")
 ]
 TypeName = Annotated[str, matching(r"[ -~]{1,100}", "is not a name like `m7i.large`")]
+MetadataUrl = Annotated[str, matching(r"http://[]\w.:[-]+/?", "is not a URL like `http://[fd00:ec2::254]`")]
 Price = Annotated[float, Field(ge=0, lt=1e9)]
 
 _PACKAGES = {"ec2": "boto3", "openstack": "openstack"}
@@ -29,6 +30,7 @@ _DRIVERS_OF = {
     **dict.fromkeys(("region", "zone", "profile", "network", "security_groups"), _PROVIDERS),
     **dict.fromkeys(("key_name", "options"), _PROVIDERS),
     **dict.fromkeys(("endpoint", "access_key_id", "secret_access_key", "spot", "max_price"), ("ec2",)),
+    "metadata_url": ("ec2",),
     **dict.fromkeys(("image", "setup", "shutdown"), (*_PROVIDERS, "command")),
     "auth": ("openstack",),
     "command": ("command",),
@@ -46,7 +48,7 @@ class TypeSettings(Table):
         default=None, description="What a VM offers; leave some for its system. Required."
     )
     disk: Megabytes | None = Field(
-        default=None, description="Its scratch space. EC2's root volume grows by this. Default: what is free."
+        default=None, description="Its scratch space. A root volume grows by this. Default: what is free."
     )
     gpus: Annotated[int, Field(ge=0, le=1024)] | list[Attributes] | None = Field(
         default=None, description="A number of GPUs, or a table of properties for each."
@@ -82,9 +84,7 @@ class CloudSettings(TypeSettings):
     boot_after: DurationOrZero = Field(default=0, description="How long a job waits before a VM is started.")
     boot_timeout: Duration = Field(default=900, description="How long a VM has to boot and join.")
     idle_timeout: DurationOrZero = Field(default=300, description="A VM that is idle for this long retires.")
-    back_off: Duration = Field(
-        default=60, description="The pause after a failure. It doubles with each, up to 32 times this."
-    )
+    back_off: Duration = Field(default=60, description="The pause after a failure. It doubles with each.")
     poll: Duration | None = Field(
         default=None, description="How often it is asked about its VMs. Default: 20 s; 1 s for `local`."
     )
@@ -107,6 +107,9 @@ class CloudSettings(TypeSettings):
     )
     profile: Text | None = Field(default=None, description="An AWS profile, or an entry of `clouds.yaml`.")
     endpoint: Text | None = Field(default=None, description="EC2's URL. Default: that of the region.")
+    metadata_url: MetadataUrl | None = Field(
+        default=None, description="Where a spot instance asks for its notice. Default: EC2's IPv4 address."
+    )
     access_key_id: Text | None = Field(
         default=None, repr=False, description="Default: boto3's usual sources."
     )
@@ -115,8 +118,9 @@ class CloudSettings(TypeSettings):
 
     @property
     def place(self) -> tuple[object, ...]:
-        """Where its VMs are. Under other values, the driver would not find them."""
-        account = {key: value for key, value in self.auth.items() if re.search("url|project|tenant", key)}
+        """Where its VMs are. Under other values, the driver may not find them."""
+        account = {key: value for key, value in self.auth.items() if value not in self.secrets}
+        account |= {"key": self.access_key_id or ""}
         return self.driver, self.region, self.endpoint, self.profile, self.command[:1], account
 
     @property

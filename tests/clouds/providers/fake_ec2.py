@@ -39,6 +39,10 @@ class FakeEc2:
         self.image = next(ami.id for ami in self._backend.amis.values() if ami.root_device_type == "ebs")
         self.settings = {"driver": "ec2", "region": REGION, "endpoint": self.url, "type": "m5.large"}
         self.settings |= {"image": self.image, "access_key_id": KEY, "secret_access_key": SECRET}
+        self.settings["metadata_url"] = self.url
+        # Whether instances are told that they are to be reclaimed, and the access keys that see none.
+        self.gives_notice, self.other_accounts, self.revoked = False, set(), set()
+        self.forms = {}
 
     def stop(self):
         self._server.shutdown()
@@ -57,12 +61,17 @@ class FakeEc2:
 
     def _answer(self, request):
         request.get_data()
+        if request.path.startswith("/latest/"):
+            return self._metadata(request)
         form = request.form.to_dict()
-        action = form["Action"]
+        action, key = form["Action"], re.search(r"Credential=(\w+)", request.headers["Authorization"])[1]
         self.calls[action] += 1
+        self.forms[action] = form
+        if key in self.revoked:
+            return _error(401, "AuthFailure", "AWS was not able to validate the provided access credentials")
         if self.refusals[action]:
             return _error(*self.refusals[action].pop(0))
-        if action == "DescribeInstances" and self.lags:
+        if action == "DescribeInstances" and (self.lags or key in self.other_accounts):
             return Response("<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>")
         with self._lock:
             if earlier := action == "RunInstances" and self._by_token.get(form["ClientToken"]):
@@ -80,6 +89,18 @@ class FakeEc2:
         elif action == "TerminateInstances":
             self._guests.destroy(form["InstanceId.1"])
         return response
+
+    def _metadata(self, request):
+        """Version 2 of the service that an instance sees."""
+        if (request.method, request.path) == ("PUT", "/latest/api/token"):
+            return Response(
+                "a-token", 200 if "X-aws-ec2-metadata-token-ttl-seconds" in request.headers else 400
+            )
+        if request.headers.get("X-aws-ec2-metadata-token") != "a-token":
+            return Response("", 401)
+        self.calls[request.path] += 1
+        is_due = self.gives_notice and request.path == "/latest/meta-data/spot/instance-action"
+        return Response('{"action": "terminate", "time": "2030-01-01T00:00:00Z"}', 200 if is_due else 404)
 
 
 def _error(status, code, message):

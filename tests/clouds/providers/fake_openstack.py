@@ -18,6 +18,16 @@ IMAGES = [
     {"id": "70a599e0-0000-4000-8000-000000000001", "name": "worker", "status": "active"},
     {"id": "70a599e0-0000-4000-8000-000000000002", "name": "other", "status": "queued"},
 ]
+_MAPPING_KEYS = {
+    "boot_index",
+    "source_type",
+    "destination_type",
+    "uuid",
+    "device_name",
+    "device_type",
+    "disk_bus",
+}
+_MAPPING_KEYS |= {"guest_format", "volume_size", "volume_type", "delete_on_termination"}
 _FAULTS = {400: "badRequest", 401: "error", 403: "forbidden", 404: "itemNotFound", 429: "overLimit"}
 
 
@@ -31,6 +41,7 @@ class FakeOpenStack:
         # For each view's name, the status and message of its next answers.
         self.refusals, self.calls, self.requests = defaultdict(list), Counter(), []
         self.max_instances, self.after_creating = 10, lambda server: None
+        self.flavor, self.image_list, self.microversion = FLAVOR, IMAGES, "2.90"
         app = Flask(__name__)
         app.before_request(self._admit)
         for method, path, view in [
@@ -41,6 +52,7 @@ class FakeOpenStack:
             ("GET", "/compute/v2.1/servers/detail", self.list_servers),
             ("POST", "/compute/v2.1/servers", self.create),
             ("DELETE", "/compute/v2.1/servers/<name>", self.delete),
+            ("POST", "/compute/v2.1/servers/<name>/action", self.console),
             ("GET", "/image", self.image_versions),
             ("GET", "/image/v2/images", self.images),
         ]:
@@ -74,7 +86,9 @@ class FakeOpenStack:
         return {"version": self._version("v3.14", "/identity/v3/")}
 
     def compute_version(self):
-        return {"version": self._version("v2.1", "/compute/v2.1/", min_version="2.1", version="2.90")}
+        return {
+            "version": self._version("v2.1", "/compute/v2.1/", min_version="2.1", version=self.microversion)
+        }
 
     def image_versions(self):
         return {"versions": [self._version("v2.16", "/image/v2/")]}, 300
@@ -99,10 +113,12 @@ class FakeOpenStack:
         return {"token": body | {"methods": identity["methods"]}}, 201, {"X-Subject-Token": token}
 
     def flavors(self):
-        return {"flavors": [FLAVOR]}
+        return {"flavors": [self.flavor]}
 
     def images(self):
-        return {"images": [each for each in IMAGES if request.args.get("name") in (None, each["name"])]}
+        return {
+            "images": [each for each in self.image_list if request.args.get("name") in (None, each["name"])]
+        }
 
     def list_servers(self):
         found = [
@@ -123,8 +139,17 @@ class FakeOpenStack:
 
     def create(self):
         self.requests.append(asked := request.json["server"])
-        if not {"name", "flavorRef", "imageRef", "networks"} <= asked.keys() or None in asked.values():
+        minor = int(request.headers.get("OpenStack-API-Version", "compute 2.1").rpartition(".")[2])
+        has_networks = "networks" in asked if minor >= 37 else asked.get("networks") != "auto"
+        volumes = asked.get("block_device_mapping_v2", [])
+        if not {"name", "flavorRef"} <= asked.keys() or not has_networks or None in asked.values():
             return fault(400, "Invalid input for field/attribute server.")
+        if any(each.keys() - _MAPPING_KEYS or None in each.values() for each in volumes):
+            return fault(400, "Invalid input for field/attribute block_device_mapping_v2.")
+        if not asked.get("imageRef") and not volumes:
+            return fault(400, "Missing imageRef attribute")
+        if self.flavor["disk"] == 0 and not any(each.get("boot_index") == 0 for each in volumes):
+            return fault(403, "Only volume-backed servers are allowed for flavors with zero disk.")
         if len(self.servers) >= self.max_instances:
             used = f"already used {len(self.servers)} of {self.max_instances} instances"
             return fault(403, f"Quota exceeded for instances: Requested 1, but {used}")
@@ -135,6 +160,10 @@ class FakeOpenStack:
             script = base64.b64decode(asked["user_data"]).decode()
             self._guests.boot(server["id"], script, lambda: server.update(status="SHUTOFF"))
         return answer or ({"server": {"id": server["id"], "adminPass": "unused", "links": []}}, 202)
+
+    def console(self, name):
+        assert "os-getConsoleOutput" in request.json
+        return {"output": self._guests.console(name)} if name in self.servers else fault(404, "No instance.")
 
     def delete(self, name):
         self._guests.destroy(name)

@@ -26,9 +26,11 @@ class Guests:
     def __init__(self, folder):
         self.folder, self.processes, self.scripts = folder, {}, {}
         self.boots = True
+        script(folder / "bin/systemd-run", "exit 1")
 
     def boot(self, name, user_data, on_shutdown):
-        assert "poweroff" not in user_data
+        # It runs on this host, which it must not switch off, and whose own metadata it must not ask for.
+        assert "poweroff" not in user_data and "169.254." not in user_data
         self.scripts[name] = user_data
         if not self.boots:
             return
@@ -36,12 +38,20 @@ class Guests:
         with open(self.folder / f"{name}.console", "wb") as console:
             process = self.processes[name] = subprocess.Popen(
                 ["sh", self.folder / name],
-                env={"PATH": PATH, "TMPDIR": str(self.folder), "HOME": str(self.folder)},
+                env={
+                    "PATH": f"{self.folder}/bin:{PATH}",
+                    "TMPDIR": str(self.folder),
+                    "HOME": str(self.folder),
+                },
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 stderr=console,
             )
         threading.Thread(target=lambda: process.wait() >= 0 and on_shutdown(), daemon=True).start()
+
+    def console(self, name):
+        path = self.folder / f"{name}.console"
+        return path.read_text() if path.exists() else ""
 
     def destroy(self, name):
         """As when the power is cut."""

@@ -20,7 +20,7 @@ from tests.clouds.providers.guests import (
     submit_gated,
     until_running,
 )
-from tests.pools import until
+from tests.pools import read, script, until
 
 
 @pytest.fixture
@@ -89,6 +89,112 @@ def test_what_each_error_means(aws, driver, monkeypatch, status, code, fault, ca
     with pytest.raises(CloudError, match=code) as caught:
         driver.create(launch(driver))
     assert (caught.value.fault, aws.calls["RunInstances"]) == (fault, calls)
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "fault"),
+    [
+        (
+            "InvalidParameterValue",
+            "The architecture 'arm64' of the specified instance type does not match",
+            "type",
+        ),
+        ("InvalidParameterValue", "Invalid value 'm5.lrage' for InstanceType.", "type"),
+        ("InvalidBlockDeviceMapping", "Volume of size 8GB is smaller than snapshot", "image"),
+        ("InvalidParameterValue", "Value (x) for parameter iamInstanceProfile.name is invalid", "cloud"),
+    ],
+)
+def test_a_wrong_argument_is_blamed_on_the_type_or_image_that_it_names(aws, driver, code, message, fault):
+    aws.refusals["RunInstances"] = [(400, code, message)]
+    with pytest.raises(CloudError) as caught:
+        driver.create(launch(driver))
+    assert caught.value.fault == fault
+
+
+def test_options_add_to_our_guards_and_every_volume_goes_with_the_instance(aws, guests, monkeypatch):
+    kept = {"VolumeSize": 8, "DeleteOnTermination": False}
+    mappings = [{"DeviceName": name, "Ebs": kept} for name in ("/dev/sda1", "/dev/sdb")]
+    # moto's images have only one volume.
+    monkeypatch.setattr(
+        ec2.Ec2, "_images", lambda *_: [{"RootDeviceName": "/dev/sda1", "BlockDeviceMappings": mappings}]
+    )
+    given = [
+        {"DeviceName": "/dev/sda1", "Ebs": {"VolumeType": "gp3"}},
+        {"DeviceName": "/dev/sdc", "Ebs": {"VolumeSize": 5}},
+    ]
+    options = {"BlockDeviceMappings": given, "MetadataOptions": {"HttpPutResponseHopLimit": 2}}
+    aws.refusals["RunInstances"] = [(400, "DryRunOperation", "")]
+    driver = make_driver(SMALL | aws.settings | {"type": "t3.large", "disk": "2GB", "options": options})
+    with pytest.raises(CloudError):
+        driver.create(launch(driver))
+    assert {
+        **{f"BlockDeviceMapping.{number}.Ebs.DeleteOnTermination": "true" for number in (1, 2, 3)},
+        "BlockDeviceMapping.1.Ebs.VolumeSize": "10",
+        "BlockDeviceMapping.1.Ebs.VolumeType": "gp3",
+        "MetadataOptions.HttpTokens": "required",
+        "MetadataOptions.HttpPutResponseHopLimit": "2",
+        "CreditSpecification.CpuCredits": "standard",
+    }.items() <= aws.forms["RunInstances"].items()
+
+
+def test_the_spot_price_is_that_of_the_subnets_zone_and_the_images_system(aws, monkeypatch):
+    subnet = aws.client.describe_subnets()["Subnets"][2]
+    image = {"ImageId": aws.image, "PlatformDetails": "Red Hat Enterprise Linux with HA"}
+    monkeypatch.setattr(ec2.Ec2, "_images", lambda *_: [image])
+    driver = make_driver(SMALL | aws.settings | {"network": subnet["SubnetId"]})
+    driver.prices(["m5.large"], time.time())
+    asked = aws.forms["DescribeSpotPriceHistory"]
+    assert asked["AvailabilityZone"] == subnet["AvailabilityZone"]
+    assert asked["ProductDescription.1"] == "Red Hat Enterprise Linux"
+    aws.refusals["DescribeSubnets"] = [(403, "UnauthorizedOperation", "no")]
+    driver.prices(["m5.large"], time.time())
+    assert "AvailabilityZone" not in aws.forms["DescribeSpotPriceHistory"]
+
+
+def test_a_console_is_read_also_where_there_is_no_latest(aws, driver):
+    instance = driver.create(launch(driver))
+    aws.refusals["GetConsoleOutput"] = [(400, "UnsupportedOperation", "no")]
+    assert "Linux version" in driver.console(instance)
+
+
+def test_on_the_two_minute_notice_a_run_checkpoints_and_goes_on_elsewhere(aws, shared):
+    pool = shared(west=SMALL | aws.settings | {"spot": True, "idle_timeout": "1h"})
+    saves = "trap 'echo saved >state; exit 85' USR2; touch \"$1\"; while :; do sleep 0.1; done"
+    script("job.sh", f"[ -e state ] && exec cat state; {saves}")
+    cluster = pool.submit(
+        f"executable = job.sh\narguments = {os.getcwd()}/ready\noutput = out\ncheckpoint_exit_code = 85\n"
+        "checkpoint_signal = SIGUSR2\ntransfer_checkpoint_files = state\nshould_transfer_files = YES\nqueue"
+    )
+    until(lambda: os.path.exists("ready") and aws.calls["/latest/meta-data/spot/instance-action"])
+    [vm] = pool.client.clouds.vms()
+    aws.gives_notice = True
+    until(lambda: pool.client.runs(cluster)[0].outcome == "evicted")
+    aws.gives_notice = False
+    assert pool.client.runs(cluster)[0].checkpoints == 1 and aws.states()[vm.provider_id] == "running"
+    aws.end(vm.provider_id, "Server.SpotInstanceTermination")
+    assert pool.finish(cluster)[0].succeeded and read("out") == "saved\n"
+    until(lambda: endings(pool)[0] == "reclaimed")
+
+
+def test_a_new_key_keeps_the_vms_that_it_can_see_and_retires_the_others_under_the_old(aws, guests, shared):
+    guests.boots = False
+    pool = shared(west=SMALL | aws.settings | {"keep_on_down": True, "idle_timeout": "1h"})
+    submit_gated(pool, 1)
+    [vm] = until(lambda: [vm for vm in pool.client.clouds.vms() if vm.provider_id])
+
+    def change_key(key):
+        pool.down()
+        pool.settings["clouds"]["west"]["access_key_id"] = key
+        aws.revoked.add(KEY)
+        pool.up()
+        pool.client.clouds.enable("west")
+
+    change_key("AKIAROTATED")
+    assert list(pool.client.events(types=["cloud_removed"])) == []
+    aws.other_accounts.add("AKIAOTHER")
+    change_key("AKIAOTHER")
+    until(lambda: endings(pool)[0] == "retired")
+    assert aws.states()[vm.provider_id] == "terminated"
 
 
 def test_an_instance_that_is_not_known_yet_can_be_asked_to_end_and_prices_are_read(driver):

@@ -1,10 +1,11 @@
+import json
 import os
 import signal
 
 import pytest
 
 from roost.services.cloud.driver_results import CloudError
-from tests.clouds.providers.fake_openstack import PASSWORD, FakeOpenStack, fault
+from tests.clouds.providers.fake_openstack import FLAVOR, IMAGES, PASSWORD, FakeOpenStack, fault
 from tests.clouds.providers.guests import (
     SMALL,
     TAG,
@@ -67,6 +68,10 @@ def test_an_application_credential_and_the_other_settings_reach_the_server(stack
         (429, "This request was rate-limited.", "throttled"),
         (403, "Quota exceeded for cores: Requested 2, but already used 9 of 10 cores", "type"),
         (403, "Quota exceeded for instances: Requested 1, but already used 1 of 1 instances", "cloud"),
+        (403, "Project p is over a limit for .Resource class:VCPU is over limit of 10", "type"),
+        (403, "Project p is over a limit for .Resource servers is over limit of 10", "cloud"),
+        (400, "Flavor's disk is too small for requested image.", "type"),
+        (400, "Image 70a599e0 is not active.", "image"),
         (400, "Invalid key_name provided.", "cloud"),
         (504, "Gateway Timeout", "doubt"),
     ],
@@ -85,6 +90,66 @@ def test_a_wrong_setting_asks_for_no_server(stack, wrong, expected):
     with pytest.raises(CloudError) as caught:
         driver.create(launch(driver))
     assert (caught.value.fault, stack.requests) == (expected, [])
+
+
+@pytest.mark.parametrize(
+    ("images", "said"),
+    [
+        ([IMAGES[0], IMAGES[1] | {"name": "worker"}], "more than one"),
+        ([IMAGES[0] | {"status": "queued"}], "not active"),
+    ],
+)
+def test_an_image_that_cannot_be_used_is_blamed_and_not_its_cloud(stack, driver, images, said):
+    stack.image_list = images
+    with pytest.raises(CloudError, match=said) as caught:
+        driver.create(launch(driver))
+    assert (caught.value.fault, stack.requests) == ("image", [])
+
+
+@pytest.mark.parametrize(("microversion", "networks"), [("2.36", None), ("2.37", "auto")])
+def test_nova_chooses_the_network_at_any_microversion(stack, driver, microversion, networks):
+    stack.microversion = microversion
+    driver.create(launch(driver))
+    assert stack.requests[0].get("networks") == networks
+
+
+def test_a_flavor_with_no_disk_boots_from_a_volume_that_goes_with_the_server(stack, guests):
+    guests.boots, stack.flavor = False, FLAVOR | {"disk": 0}
+    stack.image_list = [IMAGES[0] | {"min_disk": 0, "size": 2**29, "virtual_size": 3 * 2**30}]
+    driver = make_driver(SMALL | stack.settings | {"disk": "50GB"})
+    driver.create(launch(driver))
+    [root] = stack.requests[0]["block_device_mapping_v2"]
+    assert (root["uuid"], root["volume_size"], root["delete_on_termination"]) == (IMAGES[0]["id"], 53, True)
+    assert not stack.requests[0].get("imageRef")
+
+
+def test_the_volumes_of_an_image_and_of_options_go_with_the_server_but_not_one_that_was_there(stack, guests):
+    kept = {"source_type": "snapshot", "destination_type": "volume", "delete_on_termination": False}
+    kept |= {"volume_size": 10, "volume_id": None, "no_device": None, "guest_format": None, "tag": None}
+    mappings = [
+        kept | {"device_name": "/dev/vda", "boot_index": 0, "snapshot_id": "s-1"},
+        kept | {"device_name": "/dev/vdb", "boot_index": None, "snapshot_id": "s-2"},
+    ]
+    guests.boots, stack.flavor = False, FLAVOR | {"disk": 0}
+    stack.image_list = [IMAGES[0] | {"bdm_v2": "True", "block_device_mapping": json.dumps(mappings)}]
+    given = [
+        {"source_type": "blank", "destination_type": "volume", "volume_size": 5},
+        {"source_type": "volume", "destination_type": "volume", "uuid": "data"},
+    ]
+    driver = make_driver(SMALL | stack.settings | {"options": {"block_device_mapping": given}})
+    driver.create(launch(driver))
+    asked = stack.requests[0]["block_device_mapping_v2"]
+    fates = {each.get("uuid"): each.get("delete_on_termination") for each in asked}
+    assert fates == {None: True, "data": None, "s-1": True, "s-2": True}
+
+
+def test_the_console_of_a_vm_that_never_joined_is_kept(stack, shared):
+    failing = {"setup": f"echo no venv for {PASSWORD}; false", "back_off": "1h"}
+    pool = shared(west=SMALL | stack.settings | failing)
+    submit_gated(pool, 1)
+    until(lambda: endings(pool) == ["never_joined"])
+    [vm] = pool.client.clouds.vms(ended=True)
+    assert f"console of {vm.id}: no venv for [hidden]" in (pool.home.logs / "cloud.log").read_text()
 
 
 def test_a_burst_survives_a_failed_build_a_lost_answer_a_crash_and_the_projects_quota(stack, shared):
