@@ -1,15 +1,20 @@
 """Putting files on disk, so that an event may vouch for them through a power cut."""
 
+import contextlib
 import ctypes
 import errno
+import fcntl
 import os
 import stat
+import struct
 from collections.abc import Iterable
+from pathlib import Path
 
 # Beyond this, one sync of the whole file system costs less than one for each file.
 MAX_SYNCED_SINGLY = 64
 # The file system has no such thing, or the file is a device or a pipe.
 _CANNOT_SYNC = (errno.EINVAL, errno.EROFS, errno.ENOTSUP)
+_XFS_MAGIC, _GET_FLAGS, _SET_FLAGS, _SYNC_FLAG = 0x58465342, 0x80086601, 0x40086602, 0x8
 
 
 def sync_descriptor(fd: int) -> None:
@@ -40,6 +45,25 @@ def sync(paths: Iterable[str]) -> None:
         finally:
             os.close(fd)
     return None
+
+
+def make_renames_safe(folders: Iterable[Path]) -> None:
+    """For a program that renames a new file over an old one without a sync.
+
+    ext4, btrfs and ZFS write the new file first. XFS does only if the folder has the flag of `chattr +S`,
+    which its new files inherit.
+    """
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                # Python's statvfs leaves out the type, with which the kernel's structure begins.
+                ctypes.CDLL(None).fstatfs(fd, status := (ctypes.c_long * 32)())
+                if status[0] == _XFS_MAGIC:
+                    [flags] = struct.unpack("i", fcntl.ioctl(fd, _GET_FLAGS, bytes(4)))
+                    fcntl.ioctl(fd, _SET_FLAGS, struct.pack("i", flags | _SYNC_FLAG))
+            finally:
+                os.close(fd)
 
 
 def sync_file_systems(folders: Iterable[str]) -> None:

@@ -159,9 +159,14 @@ class Objects:
         return await self._link.persist(partial(_describe, name)) is not None
 
     async def names(self) -> set[str]:
-        """Of every object, whole or not."""
-        state = (await self._link.persist(partial(_stream_info, f"$O.{BUCKET}.>"))).state
-        parts = (subject.split(".") for subject in state.subjects or ())
+        """Of every object, whole or not. Among very many, some may be missed while others are deleted."""
+        subjects: set[str] = set()
+        offset, total = 0, 1
+        while offset < total:
+            page, total = await self._link.persist(partial(_subjects, offset))
+            subjects.update(page)
+            offset = offset + len(page) if page else total
+        parts = (subject.split(".") for subject in subjects)
         named = (each[3] for each in parts if each[2] == "M" or len(each) == 5)
         return {base64.urlsafe_b64decode(token).decode() for token in named}
 
@@ -312,6 +317,18 @@ async def _backup_runs(connection: Nats) -> bool:
 
 async def _stream_info(subjects: str | None, connection: Nats) -> api.StreamInfo:
     return await current_info(connection, STREAM, 2 * MAX_PATIENCE_S, subjects)
+
+
+async def _subjects(offset: int, connection: Nats) -> tuple[list[str], int]:
+    """A page of the stream's subjects, and how many there are. nats-py can ask only for the first page."""
+    await _stream_info(None, connection)
+    request = json.dumps({"subjects_filter": f"$O.{BUCKET}.>", "offset": offset}).encode()
+    answer = json.loads(
+        (await connection.request(f"$JS.API.STREAM.INFO.{STREAM}", request, 2 * MAX_PATIENCE_S)).data
+    )
+    if "error" in answer:
+        raise ConnectionError(answer["error"])
+    return list(answer["state"].get("subjects") or ()), answer.get("total", 0)
 
 
 async def _last_message(subject: str, connection: Nats) -> api.RawStreamMsg | None:

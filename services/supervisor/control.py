@@ -73,7 +73,7 @@ def up(
         for machine in (wanted, *wanted.machines.values()):
             accounts.keeps_users_apart(machine, is_shared=bool(head.authority))
         require_reachable(wanted.clouds, len(head.places))
-        broker = find_broker.find(wanted.broker, say)
+        broker = find_broker.find(wanted.broker, say, has_several_heads=head.replicas > 1)
         if head.replicas > 1 and not broker.replicates_safely:
             raise RoostError(
                 f"{broker.path} is version {broker.version_text}. Several heads need 2.10.23 or later: older "

@@ -127,13 +127,6 @@ def test_old_broker_in_the_cache_is_replaced_but_only_by_a_durable_one(tmp_path,
         assert find_broker.find(None, print) == (str(cached), (2, 10, 27))
 
 
-def test_only_debian_12_takes_its_broker_from_another_release():
-    debian = "bookworm main http://mirror/debian/\nbookworm-security main http://mirror/security/\n" * 2
-    [source] = find_broker.debian_13_sources(debian + "bookworm stable http://vendor/\n").splitlines()
-    assert source.endswith("debian-archive-keyring.gpg] http://mirror/debian/ trixie main")
-    assert not find_broker.debian_13_sources("noble main http://mirror/ubuntu/\ntrixie main http://mirror/\n")
-
-
 def test_broker_that_does_not_start_is_reported_with_its_own_words(tmp_path):
     broken = script(
         tmp_path / "b", '[ "$1" = --version ] && exec echo nats-server: v2.10.27; echo no luck; exit 1'

@@ -20,9 +20,17 @@ OLDEST_VERSION = (2, 10, 0)
 # Debian installs it in /usr/sbin, which is not on a user's PATH.
 OTHER_FOLDERS = ("/usr/local/sbin", "/usr/sbin", "/usr/local/bin")
 APT_TIMEOUT_S = 600
-# Debian 12's own package is too old, and Debian 13's runs there.
-DEBIAN_12_SUITES, DEBIAN_13_SUITE = ("bookworm", "oldstable"), "trixie"
-DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+# Before this, crashes can make a cluster lose a stream.
+OLDEST_FOR_SEVERAL_HEADS = (2, 10, 23)
+# Releases whose own package is too old or missing: the suite and component to take one from, and its keys.
+_DEBIAN_13 = ("trixie main", "/usr/share/keyrings/debian-archive-keyring.gpg")
+_UBUNTU_26_04 = ("resolute universe", "/usr/share/keyrings/ubuntu-archive-keyring.gpg")
+NEWER_RELEASES = {
+    "bookworm": _DEBIAN_13,
+    "oldstable": _DEBIAN_13,
+    "jammy": _UBUNTU_26_04,
+    "noble": _UBUNTU_26_04,
+}
 INSTALL_COMMANDS = {
     "dnf": "sudo dnf install nats-server",
     "pacman": "sudo pacman -S nats-server",
@@ -38,8 +46,7 @@ class Broker(NamedTuple):
 
     @property
     def replicates_safely(self) -> bool:
-        """Before 2.10.23, crashes can make a cluster lose a stream."""
-        return self.version >= (2, 10, 23)
+        return self.version >= OLDEST_FOR_SEVERAL_HEADS
 
     @property
     def version_text(self) -> str:
@@ -47,25 +54,30 @@ class Broker(NamedTuple):
 
 
 def installed(chosen: Path | None) -> Broker | None:
-    """The chosen one, or else the first that will do."""
+    """The chosen one, or else the first that will do for several heads, or else the first for one."""
     if chosen:
         return _inspect(str(chosen))
+    first = None
     for folder in (*os.get_exec_path(), *OTHER_FOLDERS, str(_cache())):
         if path := shutil.which(NAME, path=folder):
             with contextlib.suppress(RoostError):
-                return _inspect(os.path.abspath(path))
-    return None
+                broker = _inspect(os.path.abspath(path))
+                if broker.replicates_safely:
+                    return broker
+                first = first or broker
+    return first
 
 
-def find(chosen: Path | None, say: Callable[[str], None]) -> Broker:
-    if broker := installed(chosen):
+def find(chosen: Path | None, say: Callable[[str], None], has_several_heads: bool = False) -> Broker:
+    oldest = OLDEST_FOR_SEVERAL_HEADS if has_several_heads else OLDEST_VERSION
+    if (broker := installed(chosen)) and (chosen or broker.version >= oldest):
         return broker
-    missing = f"{NAME} 2.10 or later is not installed"
+    missing = f"{NAME} {'.'.join(map(str, oldest)).removesuffix('.0')} or later is not installed"
     if not (shutil.which("apt-get") and shutil.which("dpkg")):
         raise RoostError(f"{missing}. {_how_to_install()}")
     say(f"{missing}; unpacking a package into {_cache()} (no root, no system service).")
     try:
-        _unpack_package(_cache())
+        _unpack_package(_cache(), oldest)
     except (OSError, RoostError) as error:
         raise RoostError(f"cannot get a {NAME} package: {error}\n{_how_to_install()}") from None
     return _inspect(str(_cache() / NAME))
@@ -92,14 +104,31 @@ def _inspect(path: str) -> Broker:
     return broker
 
 
-def _unpack_package(cache: Path) -> None:
+def _unpack_package(cache: Path, oldest: tuple[int, ...]) -> None:
     cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "download.lock").open("w") as lock, tempfile.TemporaryDirectory(dir=cache) as name:
+    with (cache / "download.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if installed(None):
+        if (broker := installed(None)) and broker.version >= oldest:
             return
+        fields = "$(RELEASE) $(COMPONENT) $(REPO_URI)"
+        known = _run(["apt-get", "indextargets", "--no-release-info", "--format", fields], cache).stdout
+        try:
+            _unpack_from(sources := newer_sources(known), cache)
+        except RoostError as error:
+            # A mirror may carry only the system's own release.
+            if not sources:
+                raise
+            try:
+                _unpack_from("", cache)
+            except RoostError:
+                raise error from None
+
+
+def _unpack_from(sources: str, cache: Path) -> None:
+    """With no `sources`, from the system's own."""
+    with tempfile.TemporaryDirectory(dir=cache) as name:
         work = Path(name)
-        options = _apt_options(work)
+        options = _apt_options(work, sources)
         # One unreachable source fails the update, yet the package may well be in another.
         update = _run(["apt-get", *options, "update"], work)
         download = _run(["apt-get", *options, "download", NAME], work)
@@ -112,15 +141,13 @@ def _unpack_package(cache: Path) -> None:
         program.replace(cache / NAME)
 
 
-def _apt_options(work: Path) -> list[str]:
+def _apt_options(work: Path, sources: str) -> list[str]:
     """Package lists of our own, and none of the system's hooks, which would change its files."""
     for folder in ("lists/partial", "cache/archives/partial"):
         (work / folder).mkdir(parents=True)
     (work / "apt.conf").write_text("#clear APT::Update;\n")
     values = {"Acquire::Languages": "none", "Dir::State::Lists": work / "lists", "Dir::Cache": work / "cache"}
-    fields = "$(RELEASE) $(COMPONENT) $(REPO_URI)"
-    known = _run(["apt-get", "indextargets", "--no-release-info", "--format", fields], work).stdout
-    if sources := debian_13_sources(known):
+    if sources:
         (work / "sources.list").write_text(sources)
         values["Dir::Etc::SourceList"] = work / "sources.list"
         # The system's pins and its default release are about other sources.
@@ -131,13 +158,15 @@ def _apt_options(work: Path) -> list[str]:
     return ["-qq", "-c", str(work / "apt.conf"), *(f"-o{key}={value}" for key, value in values.items())]
 
 
-def debian_13_sources(known: str) -> str:
-    """At each mirror from which apt takes Debian 12. `known` has lines of suite, component and mirror."""
+def newer_sources(known: str) -> str:
+    """At each mirror that serves apt an old release. `known` has lines of suite, component and mirror."""
     targets = [words for line in known.splitlines() if len(words := line.split()) == 3]
-    mirrors = {uri for suite, component, uri in targets if suite in DEBIAN_12_SUITES and component == "main"}
-    return "".join(
-        f"deb [signed-by={DEBIAN_KEYRING}] {uri} {DEBIAN_13_SUITE} main\n" for uri in sorted(mirrors)
-    )
+    newer = {
+        (uri, *NEWER_RELEASES[suite])
+        for suite, part, uri in targets
+        if suite in NEWER_RELEASES and part == "main"
+    }
+    return "".join(f"deb [signed-by={keys}] {uri} {release}\n" for uri, release, keys in sorted(newer))
 
 
 def _run(command: list[str], folder: Path) -> subprocess.CompletedProcess[str]:

@@ -117,7 +117,9 @@ def _of_views(clusters: list[Any], machines: list[Any], goodput: Any, position: 
     jobs: Counter[tuple[str, ...]] = Counter()
     for cluster in clusters:
         jobs.update({(cluster["owner"], status): cluster[status] for status in STATUSES})
-    yield _family("jobs", "Jobs in the queue.", "owner status", dict(jobs))
+    # With no series at all, a sum over owners would be missing rather than 0.
+    empty: Samples = {("", status): 0 for status in STATUSES}
+    yield _family("jobs", "Jobs in the queue.", "owner status", dict(jobs) or empty)
     for name, about, column, unit in (
         ("machine_present", "Whether it takes jobs.", "present", 1),
         ("machine_cpus", "Cpus that it offers.", "cpus", 1),
