@@ -6,6 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs surface bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
+.PHONY: test-gpus
 .PHONY: test-workflow-systems test-history
 .PHONY: test-science test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
 
@@ -72,6 +73,15 @@ test-workflow-systems: setup $(WORKFLOW_SYSTEMS:%=.venv-client-%/ready)
 # pandas, Polars, Arrow, scikit-learn, and real notebooks.
 test-science: .venv-science/ready
 	.venv-science/bin/pytest tests/science
+
+.venv-gpus/ready: pyproject.toml requirements-gpus.txt requirements-dev.txt
+	$(PYTHON) -m venv .venv-gpus
+	.venv-gpus/bin/pip install --quiet -c requirements-dev.txt -r requirements-gpus.txt pytest -e .
+	touch $@
+
+# examples/pytorch on this machine's NVIDIA GPUs.
+test-gpus: .venv-gpus/ready
+	.venv-gpus/bin/pytest -rs tests/gpus/real
 
 # Each driver in a real pool. EC2 is moto's server, and OpenStack a server of the tests', both on loopback.
 test-clouds: .venv-clouds/ready

@@ -1,9 +1,12 @@
 """Where brokers and their packages differ, and what a pool does about it."""
 
+import asyncio
 
+import nats
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from roost.protocol.addresses import read_address
 from roost.services.supervisor.broker import find_broker
 from tests.pools import script, until
 
@@ -45,6 +48,17 @@ def test_several_heads_fetch_a_newer_broker_than_the_installed_one(ubuntu, tmp_p
 
 def test_the_systems_own_package_serves_if_the_newer_one_cannot_be_had(ubuntu, tmp_path):
     assert find_broker.find(None, print).version == (2, 10, 7)
+
+
+def test_no_stream_is_left_to_the_brokers_default_limit_on_consumers(pool):
+    async def limit():
+        connection = await nats.connect(**read_address(pool.home.service_address_file).options())
+        try:
+            return (await connection.jetstream().account_info()).limits.max_consumers
+        finally:
+            await connection.close()
+
+    assert asyncio.run(limit()) >= 100_000
 
 
 def test_an_empty_queue_has_no_jobs_rather_than_no_metric(pool):

@@ -20,6 +20,8 @@ from roost.services.runtime.roster import Roster
 ANY_FREE_PORT = -1
 # The broker would otherwise size its store by the space free at each start, and refuse a bucket made earlier.
 MAX_STORE_BYTES = 2**60
+# Each download has one. From 2.15 on, a stream gets 1,000 unless it or its account has a limit of its own.
+MAX_CONSUMERS = 1_000_000
 TLS_FILES = {"cert_file": "broker.crt", "key_file": "broker.key", "ca_file": "authority.crt"}
 HANDSHAKE_S = 10
 
@@ -64,7 +66,11 @@ def _accounts(head: Head, roster: Roster) -> dict[str, Any]:
                 _caller(user, entry.password_hash, Join.subject if entry.role == "token" else _REQUESTS)
             )
     return {
-        "SERVICES": {"jetstream": "enabled", "users": trusted, "exports": [{"service": _REQUESTS}]},
+        "SERVICES": {
+            "jetstream": {"max_consumers": MAX_CONSUMERS},
+            "users": trusted,
+            "exports": [{"service": _REQUESTS}],
+        },
         "USERS": {
             "users": callers,
             "imports": [{"service": {"account": "SERVICES", "subject": _REQUESTS}, "share": True}],
