@@ -21,7 +21,7 @@ from roost.formats.errors import FormatError
 
 # For each heading of the help, its modules and their commands.
 GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
-    "Pool": {"pool.processes": ("up", "down", "services", "serve", "env", "version")},
+    "Pool": {"pool.processes": ("up", "down", "restart", "services", "serve", "env", "version")},
     "Keep it well": {
         "pool.operations": (
             "doctor",
@@ -49,6 +49,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "pool.top": ("top",),
         "jobs.why": ("why",),
         "jobs.goodput": ("goodput",),
+        "pool.usage": ("usage",),
         "jobs.advise": ("advise",),
         "jobs.tail": ("tail",),
         "jobs.shell": ("shell",),

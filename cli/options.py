@@ -13,6 +13,7 @@ from roost.cli.terminal import output
 from roost.client.pool import Client
 from roost.client.times import position_or_time as position_or_time
 from roost.client.times import seconds as seconds
+from roost.client.times import since_when
 from roost.client.views import Views
 from roost.events.errors import RoostError
 from roost.protocol.selection import JobRange
@@ -116,6 +117,10 @@ def listed(values: list[str] | None) -> list[str]:
 
 def moment(text: str | None) -> int | datetime | None:
     return None if text is None else position_or_time(text)
+
+
+def since(text: str | None) -> int | datetime | None:
+    return None if text is None else since_when(text)
 
 
 def timeout_s(text: str | None) -> float | None:

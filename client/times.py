@@ -30,6 +30,12 @@ def position_or_time(text: str) -> int | datetime:
         ) from None
 
 
+def since_when(text: str) -> int | datetime:
+    """As `position_or_time`, but a duration with a unit needs no `ago`."""
+    is_duration = re.fullmatch(r"[0-9.]+ *[a-z]+", text.strip().lower())
+    return position_or_time(f"{text} ago" if is_duration else text)
+
+
 def time_of_day(text: str) -> time:
     return time.fromisoformat(re.sub(r"^(\d:)", r"0\1", text))
 

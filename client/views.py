@@ -15,6 +15,7 @@ from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.files import replacing
 from roost.client.listings import Rows, SqlResult
 from roost.client.replay import AsyncReplay, Replay
+from roost.client.usage_views import AsyncUsageViews
 from roost.client.workflow_views import AsyncWorkflowViews
 from roost.events.errors import RefusedError, RoostError
 from roost.protocol import queries, waiting
@@ -42,7 +43,7 @@ class OwnConstraint(str):
     """One that Roost wrote, whose names need no check."""
 
 
-class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
+class AsyncViews(AsyncAppViews, AsyncUsageViews, AsyncWorkflowViews):
     """The views of a log. Each sees every command that was acknowledged before it was asked for.
 
     `jobs`, `owner` and `constraint` (a ClassAd expression) name jobs, which must meet all that are given.
@@ -205,11 +206,13 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         machine: str | None = None,
         live: bool = False,
         limit: int | None = None,
+        since: At = None,
         at: At = None,
     ) -> Rows[Run]:
-        """The jobs' runs, by job and number. `live` leaves out those that are closed."""
+        """The jobs' runs, by job and number. `live` leaves out the closed, and `since` those closed by then."""
+        selection = await self._select(jobs, owner, constraint)
         request = queries.ListRuns(
-            await self._select(jobs, owner, constraint), machine, live, limit, at=moment_or_now(at)
+            selection, machine, live, limit, moment_or_now(since), at=moment_or_now(at)
         )
         return await answers.collect(self._source, request, Run)
 
@@ -226,14 +229,17 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         machine: str | None = None,
         by: Grouping = "pool",
         weight: Weight = "time",
+        since: At = None,
         at: At = None,
     ) -> Rows[Goodput]:
         """Where the time of the jobs' runs went. By `pool` there is always exactly one row.
 
         With a `weight`, a run's time counts once for each of its cpus or GPUs. One with none is left out.
+        `since` leaves out the runs that had ended by then.
         """
+        selection = await self._select(jobs, owner, constraint)
         request = queries.SumGoodput(
-            await self._select(jobs, owner, constraint), machine, by, weight, at=moment_or_now(at)
+            selection, machine, by, weight, moment_or_now(since), at=moment_or_now(at)
         )
         return await answers.collect(self._source, request, Goodput)
 
@@ -419,6 +425,7 @@ class Views(Blocking[AsyncViews]):
     runs = blocking(AsyncViews.runs)
     machines = blocking(AsyncViews.machines)
     goodput = blocking(AsyncViews.goodput)
+    usage = blocking(AsyncViews.usage)
     workflows = blocking(AsyncViews.workflows)
     workflow = blocking(AsyncViews.workflow)
     nodes = blocking(AsyncViews.nodes)

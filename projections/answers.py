@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from roost.events.errors import RoostError
-from roost.projections import ads, apps, choosing, failures, workflows
+from roost.projections import ads, apps, choosing, failures, usage, workflows
 from roost.projections.snapshot import JobSegment, Needs, Snapshot
 from roost.projections.statements import identifier, literal, statement
 from roost.projections.tables import TABLES
@@ -29,6 +29,7 @@ from roost.protocol.rows import (
     Workflow,
 )
 from roost.protocol.selection import MAX_NUMBER, JobRange, Selection
+from roost.protocol.usage import SumUsage, Usage
 
 _EVENTS_AT_ONCE = 10_000
 _ROWS_AT_ONCE = 256
@@ -60,6 +61,7 @@ NEEDS: dict[type[calls.Request], Needs] = {
     **dict.fromkeys((queries.ListMachines, ListAppRows, ListCloudRows), Needs.ALL),
     **dict.fromkeys((queries.RunSql, queries.QueryResults, queries.ListTables), Needs.ALL),
     **dict.fromkeys((queries.ListEvents, queries.Seek, queries.AwaitEvents), Needs.WORKFLOWS),
+    SumUsage: Needs.RUNS,
     queries.Locate: Needs.NOTHING,
     GroupFailures: Needs.WORKFLOWS | Needs.JOBS,
 }
@@ -85,6 +87,8 @@ def answer(snapshot: Snapshot, request: calls.Request) -> Iterator[bytes]:
             yield from _rows(snapshot, Run, f"{runs} ORDER BY cluster, proc, run {_limit(request.limit)}")
         case queries.SumGoodput():
             yield from _goodput(snapshot, request)
+        case SumUsage():
+            yield from _rows(snapshot, Usage, usage.report(request))
         case GroupFailures():
             yield from _rows(snapshot, AlikeFailures, failures.groups(snapshot, request))
         case queries.ListMachines():
@@ -200,6 +204,8 @@ def _runs(snapshot: Snapshot, request: queries.ListRuns | queries.SumGoodput, li
     )
     if request.machine is not None:
         chosen += f" AND machine = {literal(request.machine)}"
+    if request.since is not None:
+        chosen += f" AND (closed_at IS NULL OR closed_at > {snapshot.time_of(request.since)})"
     runs = "live.runs WHERE outcome IS NULL AND" if live else "store.runs WHERE"
     return f"WITH folded AS (FROM {runs} {chosen}) FROM ({statement('timed_runs')})"
 

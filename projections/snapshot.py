@@ -106,6 +106,13 @@ class Snapshot:
             raise RoostError(f"there is no position {moment}: the log runs from 0 to {self.position}")
         return moment
 
+    def time_of(self, moment: Moment) -> str:
+        """The time that a moment names, in SQL."""
+        if isinstance(moment, str):
+            return _time(moment)
+        at = self.value(f'SELECT epoch_us("at") FROM store.events WHERE position = {self.locate(moment)}')
+        return f"make_timestamptz({at or 0})"
+
     def close(self) -> None:
         self.connection.close()
 

@@ -75,6 +75,8 @@ class ListRuns(Query):
     machine: str | None
     live: bool
     limit: int | None
+    since: Moment | None = None
+    """Only runs that had not ended by then."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class SumGoodput(Query):
     machine: str | None
     by: Grouping
     weight: Weight = "time"
+    since: Moment | None = None
+    """Only runs that had not ended by then."""
 
 
 @dataclass(frozen=True)

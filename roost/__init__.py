@@ -61,6 +61,7 @@ if TYPE_CHECKING:
         Workflow,
     )
     from roost.protocol.sharing import Account, MachineDetail, RunDetail, ShortReason
+    from roost.protocol.usage import Usage
 
 # Loaded at first use: every command and the keeper import this package, and most need few of these.
 _MODULES = {
@@ -109,6 +110,7 @@ _MODULES = {
         "Workflow",
     ),
     "protocol.sharing": ("Account", "MachineDetail", "RunDetail", "ShortReason"),
+    "protocol.usage": ("Usage",),
     "formats.errors": ("FormatError",),
 }
 
@@ -184,6 +186,7 @@ __all__ = [
     "Submitted",
     "SubmittedDag",
     "Summary",
+    "Usage",
     "UsageSample",
     "Views",
     "Vm",

@@ -39,12 +39,15 @@ def goodput(
     by: Annotated[Grouping, typer.Option(help="Give a row for each of these.")] = "pool",
     weight: Annotated[Weight, typer.Option(help="Count a run's time once, or for each cpu or GPU.")] = "time",
     runs: Annotated[bool, typer.Option("--runs", help="List the runs, as is done for one job.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Only runs that had not ended by then, such as 7d.")
+    ] = None,
     at: options.At = None,
     file: options.From = None,
     as_json: options.Json = False,
 ) -> None:
     """Show how much of the runs' time was work that was kept, and where the rest went."""
-    moment = options.moment(at)
+    moment, earliest = options.moment(at), options.since(since)
     if runs and by != "pool":
         raise RoostError("give --runs or --by, not both")
     if runs and weight != "time":
@@ -56,18 +59,27 @@ def goodput(
         if workflow:
             jobs = [str(source.workflow(workflow, at=moment).id)]
         rows = source.goodput(
-            jobs, owner=owner, constraint=constraint, machine=machine, by=by, weight=weight, at=moment
+            jobs,
+            owner=owner,
+            constraint=constraint,
+            machine=machine,
+            by=by,
+            weight=weight,
+            since=earliest,
+            at=moment,
         )
         is_empty = not any(row.runs for row in rows)
         if is_empty:
             options.require_known(source, jobs, moment)
         listed: list[Run] = []
         if runs or (by == "pool" and not as_json and options.names_one_job(jobs)):
-            listed = source.runs(jobs, owner=owner, constraint=constraint, machine=machine, at=moment)
+            listed = source.runs(
+                jobs, owner=owner, constraint=constraint, machine=machine, since=earliest, at=moment
+            )
     if as_json:
         output.json_array([listed if runs else rows])
     elif is_empty:
-        output.say("Nothing has run on a GPU." if weight == "gpus" else "Nothing has run.")
+        output.say(f"Nothing has run{' on a GPU' * (weight == 'gpus')}{' since then' * bool(since)}.")
     elif by != "pool":
         _compare(rows, by, weight)
     else:

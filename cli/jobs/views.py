@@ -1,6 +1,5 @@
 """`roost q` and `history`."""
 
-import re
 import sys
 from collections import Counter
 from datetime import UTC, datetime
@@ -64,7 +63,7 @@ def history(
     ] = None,
 ) -> None:
     """List the jobs that have left the queue, the latest first. A terminal gets 50 unless you ask."""
-    moment, earliest = options.moment(at), _since(since)
+    moment, earliest = options.moment(at), options.since(since)
     is_narrowed = jobs or owner or constraint or limit == 0 or failed or since
     if limit is None and not (as_json or jobs) and sys.stdout.isatty():
         limit = HISTORY_ROWS_ON_TERMINAL
@@ -90,12 +89,6 @@ def history(
             table.show(map(tables.history_row, batch))
             counted.update(_VERDICTS.get(job.succeeded, job.status) for job in batch)
     _sum_up(counted, limit, "No job in the history matches." if is_narrowed else "The history is empty.")
-
-
-def _since(text: str | None) -> int | datetime | None:
-    """A duration with a unit needs no `ago`."""
-    is_duration = text and re.fullmatch(r"[0-9.]+ *[a-z]+", text.strip().lower())
-    return options.moment(f"{text} ago" if is_duration else text)
 
 
 def shown_time(source: Views, moment: int | datetime | None, file: list[Path] | None) -> datetime:
