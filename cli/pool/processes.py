@@ -112,9 +112,20 @@ def down() -> None:
     from roost.services.supervisor import control
 
     home = Home()
+    if runs := control.runs_at_work(home):
+        output.note(f"Evicting {runs} run(s). To upgrade, `roost restart` lets jobs run on.")
     output.confirm(
         f"The pool in {home.path} is down." if control.down(home) else f"No pool runs in {home.path}."
     )
+
+
+def restart() -> None:
+    """Move this folder's services and workers to the installed version. Jobs run on."""
+    from roost.services.supervisor import restarting
+
+    for each in restarting.restart(Home(), output.note):
+        what = f"The worker of {each.machine}" if each.machine else f"The pool in {each.folder}"
+        output.confirm(f"{what} has restarted{'' if each.is_ready else ', and waits for the other heads'}.")
 
 
 def services(as_json: options.Json = False) -> None:

@@ -19,6 +19,13 @@ KEEPER_PATIENCE_S = 10
 KILL_PATIENCE_S = 60
 
 
+def count_runs(folder: Path) -> int:
+    """Those of a worker that have processes, be they a job's or its hooks'."""
+    family = tags.Family(folder)
+    members = family.members()
+    return len({members[pid] & ~tags.HOOKS for pid in processes.living(members)} - {family.keeper})
+
+
 def kill_jobs(folder: Path) -> bool:
     """Kill what a worker that is gone has left, with or without its keeper and folder. False if nothing."""
     if not (pids := processes.living((family := tags.Family(folder)).members())):

@@ -61,9 +61,9 @@ def up(
         raise RoostError(
             f"{home.path} is logged in to a shared pool. Run `roost logout`, or set another ROOST_HOME."
         )
-    with one_at_a_time(home), _claim(home) as claim:
+    with one_at_a_time(home), claim(home) as claimed:
         head = sharing.head_to_be(home, shared, head_token)
-        if claim is None:
+        if claimed is None:
             if head.places != read_head(home).places:
                 raise RoostError(
                     f"the pool in {home.path} is running; to change its address, run `roost down` first"
@@ -74,11 +74,7 @@ def up(
             accounts.keeps_users_apart(machine, is_shared=bool(head.authority))
         require_reachable(wanted.clouds, len(head.places))
         broker = find_broker.find(wanted.broker, say, has_several_heads=head.replicas > 1)
-        if head.replicas > 1 and not broker.replicates_safely:
-            raise RoostError(
-                f"{broker.path} is version {broker.version_text}. Several heads need 2.10.23 or later: older "
-                "brokers can lose the log when they crash. Name a newer one in `broker`."
-            )
+        require_broker_fits(head, broker)
         for folder in (home.store, home.worker, home.logs):
             folder.mkdir(0o700, exist_ok=True)
         syncing.sync([str(home.path), str(home.path.parent)])
@@ -86,8 +82,23 @@ def up(
             write_private(home.head_file, head.model_dump_json().encode())
         launch.use_settings(home, wanted)
         sources.save(home)
-        is_ready = _start_supervisor(home, broker, claim, say)
+        is_ready = start_supervisor(home, broker, claimed, say)
         return Started(wanted, sources.file, broker, head, is_ready, sources.to_remember())
+
+
+def require_broker_fits(head: Head, broker: Broker) -> None:
+    if head.replicas > 1 and not broker.replicates_safely:
+        raise RoostError(
+            f"{broker.path} is version {broker.version_text}. Several heads need 2.10.23 or later: older "
+            "brokers can lose the log when they crash. Name a newer one in `broker`."
+        )
+
+
+def runs_at_work(home: Home) -> int:
+    """How many runs have processes under this folder's workers, which `down` would evict."""
+    homes = [home, *map(Home, home.joined.glob("*")), *leftovers.local_vms(home)]
+    folders = [folder for each in homes for folder in (each.worker, *each.machines.glob("*"))]
+    return sum(leftovers.count_runs(folder) for folder in folders if folder.is_dir())
 
 
 def down(home: Home) -> bool:
@@ -96,7 +107,7 @@ def down(home: Home) -> bool:
     if home.run.is_dir() or home.worker.is_dir():
         # A `roost up` keeps its turn until the pool has started.
         ended.append(_end_holder(home.lock_file))
-        with one_at_a_time(home), _claim(home):
+        with one_at_a_time(home), claim(home):
             ended += [_end_holder(home.lock_file), end_keepers(home)]
             # The cloud service destroys them as it stops, unless it had died.
             for vm in leftovers.local_vms(home):
@@ -114,8 +125,8 @@ def repair(home: Home, say: Callable[[str], None]) -> list[str]:
         raise NoPoolError(f"{home.path} holds no pool")
     if (replicas := read_head(home).replicas) > 1:
         raise RoostError(f"one of several heads is repaired from the others. {damage.remedy(home, replicas)}")
-    with one_at_a_time(home), _claim(home) as claim:
-        if claim is None:
+    with one_at_a_time(home), claim(home) as claimed:
+        if claimed is None:
             raise RoostError(f"the pool in {home.path} is running; run `roost down` first")
         broker = find_broker.find(Sources.of(home, None, {}).remembering(home).load().broker, say)
         try:
@@ -172,17 +183,17 @@ def one_at_a_time(home: Home) -> Iterator[None]:
         ) from None
     with turn:
         other = f"another `roost` command in {home.path}"
-        if not _wait_for(other, lambda: _try_lock(turn.fileno()), TURN_PATIENCE_S):
+        if not wait_for(other, lambda: _try_lock(turn.fileno()), TURN_PATIENCE_S):
             raise RoostError(f"{other} has not ended in {TURN_PATIENCE_S} s; stop it, and try again")
         yield
 
 
 @contextlib.contextmanager
-def _claim(home: Home) -> Iterator[int | None]:
+def claim(home: Home) -> Iterator[int | None]:
     """A lock on the folder itself, which nobody can delete from it. None if the pool runs."""
     folder = os.open(home.path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        if not _wait_for("the supervisor", lambda: home.is_running() or _try_lock(folder), FOLDER_PATIENCE_S):
+        if not wait_for("the supervisor", lambda: home.is_running() or _try_lock(folder), FOLDER_PATIENCE_S):
             raise RoostError(f"a supervisor still runs in {home.path}, and does not answer; `kill -9` it")
         yield folder if _try_lock(folder) and not home.is_running() else None
     finally:
@@ -197,7 +208,7 @@ def _try_lock(fd: int) -> bool:
     return True
 
 
-def _wait_for(what: str, has_happened: Callable[[], bool], patience_s: float) -> bool:
+def wait_for(what: str, has_happened: Callable[[], bool], patience_s: float) -> bool:
     began, notes = time.monotonic(), 0
     while not has_happened():
         if (waited_s := time.monotonic() - began) > patience_s:
@@ -209,7 +220,22 @@ def _wait_for(what: str, has_happened: Callable[[], bool], patience_s: float) ->
     return True
 
 
-def _start_supervisor(home: Home, broker: Broker, claim: int, say: Callable[[str], None]) -> bool:
+def supervisor_command(home: Home, broker: Broker) -> list[str]:
+    module = "roost.services.supervisor.process"
+    return [sys.executable, "-P", "-m", module, str(home.path), broker.path, broker.version_text]
+
+
+def worker_command(home: Home) -> list[str]:
+    return [sys.executable, "-P", "-m", "roost.services.supervisor.joining", str(home.path)]
+
+
+def start_supervisor(
+    home: Home,
+    broker: Broker,
+    claimed: int,
+    say: Callable[[str], None],
+    environ: dict[str, str] | None = None,
+) -> bool:
     """Whether the pool is ready, as against waiting for other heads."""
     log_file = home.logs / "supervisor.log"
     for stale in (home.user_address_file, home.service_address_file, home.failure_file):
@@ -217,14 +243,14 @@ def _start_supervisor(home: Home, broker: Broker, claim: int, say: Callable[[str
     # The supervisor inherits the lock, which then says for as long as it lives that the pool runs.
     with home.lock_file.open("w") as lock, log_file.open("ab") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        module = "roost.services.supervisor.process"
         supervisor = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(home.path), broker.path, broker.version_text],
+            supervisor_command(home, broker),
+            env=environ,
             cwd=home.path,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
-            pass_fds=[lock.fileno(), claim],
+            pass_fds=[lock.fileno(), claimed],
             start_new_session=True,
         )
         lock.write(str(supervisor.pid))
@@ -233,7 +259,7 @@ def _start_supervisor(home: Home, broker: Broker, claim: int, say: Callable[[str
         outcome = start_progress.listen(supervisor.stdout.fileno(), say)
     kind, text = outcome or ("failed", f"the pool did not start; see {log_file}")
     if kind == "failed":
-        if not outcome or not _wait_for(
+        if not outcome or not wait_for(
             "the pool to stop", lambda: supervisor.poll() is not None, STOP_PATIENCE_S
         ):
             supervisor.kill()
@@ -249,7 +275,7 @@ def _end_holder(lock_file: Path) -> bool:
         return ""
 
     # It writes its number just after it has the lock.
-    _wait_for("a process to start", lambda: not is_locked(lock_file) or bool(holder()), FOLDER_PATIENCE_S)
+    wait_for("a process to start", lambda: not is_locked(lock_file) or bool(holder()), FOLDER_PATIENCE_S)
     if not is_locked(lock_file):
         return False
     if not (pid := holder()).isdecimal():
@@ -257,7 +283,7 @@ def _end_holder(lock_file: Path) -> bool:
     with contextlib.suppress(ProcessLookupError):
         os.kill(int(pid), signal.SIGTERM)
         os.kill(int(pid), signal.SIGCONT)
-    if not _wait_for(
+    if not wait_for(
         f"process {pid} to stop", lambda: not is_locked(lock_file) or holder() != pid, STOP_PATIENCE_S
     ):
         raise RoostError(f"process {pid} is still stopping; `roost down` again waits on")

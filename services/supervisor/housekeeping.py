@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import fcntl
+import itertools
 import logging
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,9 +14,10 @@ from roost.events.errors import RoostError
 from roost.protocol.home import Home, write_private
 from roost.services.model.settings import Settings
 from roost.services.runtime import launch, log_files
-from roost.services.supervisor.health import rotation
+from roost.services.supervisor.health import free_space, rotation
 
 LOOK_S = 2
+LOOKS_BETWEEN_SAMPLES = 300
 
 logger = logging.getLogger(__name__)
 
@@ -27,9 +30,13 @@ class Housekeeping:
 
     async def run(self, advice: str = "") -> None:
         """Raises, with the `advice`, once the folder is deleted as a whole."""
-        while self._home.path.exists():
+        for look in itertools.count():
+            if not self._home.path.exists():
+                break
             with contextlib.suppress(OSError):
                 self.put_back()
+                if look % LOOKS_BETWEEN_SAMPLES == 0:
+                    free_space.note(self._home, time.time())
             rotation.rotate(self._home.logs, self._settings().logs)
             await asyncio.sleep(LOOK_S)
         raise RoostError(f"{self._home.path} was deleted{advice}")
@@ -53,9 +60,10 @@ class Housekeeping:
             hold_lock(home)
 
 
-def hold_lock(home: Home) -> int:
+def hold_lock(home: Home) -> None:
     """Have this process be the one that runs in the folder, for as long as it lives."""
     lock = os.open(home.lock_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     os.write(lock, b"%d" % os.getpid())
     fcntl.flock(lock, fcntl.LOCK_EX)
-    return lock
+    # Also when it becomes another program.
+    os.set_inheritable(lock, True)

@@ -22,6 +22,7 @@ from roost.services.platform import accounts, cgroups, syncing
 from roost.services.runtime import launch, log_files
 from roost.services.supervisor import control
 from roost.services.supervisor.child import Child
+from roost.services.supervisor.handover import Handover, leave_runs_to_keeper
 from roost.services.supervisor.housekeeping import Housekeeping, hold_lock
 from roost.services.supervisor.reloading import Reloader
 from roost.services.supervisor.settings_sources import Sources
@@ -65,9 +66,9 @@ def work(
         # Until the next program is ready for it.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
         home.logs.mkdir(0o700, exist_ok=True)
-        os.set_inheritable(hold_lock(home), True)
+        hold_lock(home)
     # A new program, since every job could read the token in the arguments of this one.
-    os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, str(home.path)])
+    os.execv(sys.executable, control.worker_command(home))
 
 
 def _as_joined(home: Home, wanted: Settings) -> Settings:
@@ -115,9 +116,11 @@ async def _supervise(home: Home) -> int:
     stopped = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    handover = Handover(home, stopped)
     reloader = Reloader(home, [worker], heard=False, adjust=lambda new: _as_joined(home, new))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     worker.start()
+    _confirming = asyncio.create_task(handover.confirm_once_steady(worker))
     housekeeping = Housekeeping(home, lambda: reloader.settings).run(", so its runs are lost. Join again.")
     upkeep = [asyncio.create_task(each) for each in (reloader.run(), housekeeping)]
     print(
@@ -131,6 +134,9 @@ async def _supervise(home: Home) -> int:
     failure = next((task.exception() for task in upkeep if task.done()), None)
     for task in upkeep:
         task.cancel()
+    if handover.command:
+        await leave_runs_to_keeper(worker)
+        handover.become_successor()
     await worker.stop(0 if refusal.done() else reloader.settings.shutdown_grace + STOP_PATIENCE_S)
     await asyncio.to_thread(control.end_keepers, home)
     if failure:

@@ -29,6 +29,7 @@ from roost.services.supervisor.broker.find_broker import Broker
 from roost.services.supervisor.broker.manager import BrokerManager
 from roost.services.supervisor.broker.registrar import Registrar
 from roost.services.supervisor.child import Child
+from roost.services.supervisor.handover import Handover, leave_runs_to_keeper
 from roost.services.supervisor.health.monitor import Monitor
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.history.archivist import Archivist
@@ -181,6 +182,15 @@ class Supervisor:
         first = dict.fromkeys(launch.workers(self._settings), patience_s)
         first[launch.CLOUD] = patience_s + DESTROY_VMS_PATIENCE_S
         await asyncio.gather(*(each.stop(first[each.name]) for each in self._children if each.name in first))
+        await self._stop_services_and_broker()
+
+    async def stop_all_but_jobs(self) -> None:
+        await self._monitor.stop()
+        workers = launch.workers(self._settings)
+        await asyncio.gather(*(leave_runs_to_keeper(each) for each in self._children if each.name in workers))
+        await self._stop_services_and_broker()
+
+    async def _stop_services_and_broker(self) -> None:
         await asyncio.gather(*(service.stop(STOP_PATIENCE_S) for service in self._children))
         if self.has_started and self._broker.child.pid:
             with contextlib.suppress(RoostError):
@@ -258,14 +268,19 @@ async def supervise(home: Home, broker: Broker, children: list[Child]) -> None:
     stopped = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    handover = Handover(home, stopped)
     failure = await supervisor.run(stopped)
     # Not a normal exit, which would wait for nats-py's reconnecting task, and that can ignore cancellation.
     status = 1
     try:
         if failure:
             _tell_failure(home, failure)
+        elif handover.command:
+            handover.tell_progress_to_asker()
+            await supervisor.stop_all_but_jobs()
+            handover.become_successor()
         # After a failure, as after a crash, the keepers hold the jobs for the next start.
-        if not failure or not supervisor.has_started or not home.path.exists():
+        if not failure or not (supervisor.has_started or handover.is_successor) or not home.path.exists():
             await supervisor.stop()
         status = 1 if failure else 0
     except Exception:

@@ -24,14 +24,25 @@ from roost.services.runtime.diagnostics import VERSION
 from roost.services.runtime.heads import read_head
 from roost.services.supervisor.broker import damage, find_broker
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
+from roost.services.supervisor.health import disk_use, free_space
 from roost.services.supervisor.settings_sources import Sources
 
 Check = Literal[
-    "settings", "broker", "store", "services", "machines", "disk", "clocks", "credentials", "versions"
+    "settings",
+    "broker",
+    "store",
+    "services",
+    "machines",
+    "disk",
+    "space",
+    "clocks",
+    "credentials",
+    "versions",
 ]
 
 MAX_CLOCK_DIFFERENCE_S = 2.0
 SILENT_AFTER_S = 10
+FULL_SOON_DAYS = 14
 PATIENCE_S = 10
 CONNECT_PATIENCE_S = 5
 # An object has a checksum of its own, which is checked at each use.
@@ -93,7 +104,7 @@ def judge(pool: Examination, own_clock_ahead_s: float) -> Iterator[Finding]:
     for machine, version in sorted({(each.machine, each.version) for each in pool.vitals}):
         if version != VERSION:
             text = f"{machine} runs Roost {version}, and {VERSION} is installed here"
-            yield Finding("versions", "fault", text, "install one version everywhere, and restart the older")
+            yield Finding("versions", "warning", text, "upgrade the older, and run `roost restart` there")
     yield Finding("versions", "ok", f"Roost {VERSION} everywhere")
 
 
@@ -142,6 +153,8 @@ def _folder(outer: Home, home: Home, is_head: bool) -> Iterator[Finding]:
             settings = launch.settings_in_use(home)
     existing = next(folder for folder in (home.path, *home.path.parents) if folder.exists())
     yield _disk(settings.machine, disks.free_mb(existing), settings.disk_reserve)
+    if home.path.exists():
+        yield from _space(home, settings)
     if is_head:
         try:
             if broker := find_broker.installed(settings.broker):
@@ -151,6 +164,24 @@ def _folder(outer: Home, home: Home, is_head: bool) -> Iterator[Finding]:
                 yield Finding("broker", "warning", "nats-server 2.10 or later is not installed", fix)
         except RoostError as error:
             yield Finding("broker", "fault", str(error), "name a working nats-server in the `broker` setting")
+
+
+def _space(home: Home, settings: Settings) -> Iterator[Finding]:
+    parts = disk_use.by_part(home, Path(settings.scratch) if settings.scratch else None)
+    shown = ", ".join(f"{name} {size / 2**20:,.1f} MB" for name, size in parts)
+    yield Finding("space", "ok", f"{sum(size for _, size in parts) / 2**20:,.1f} MB in {home.path}: {shown}")
+    free_mb = disks.free_mb(home.path)
+    filling_mb = disk_use.filling_mb_a_day([*free_space.read(home), (time.time(), free_mb)])
+    if filling_mb is None or filling_mb < 1:
+        trend = "a forecast needs six hours of running" if filling_mb is None else "the disk is not filling"
+        yield Finding("space", "ok", f"{free_mb:,} MB are free; {trend}")
+        return
+    days = max(0, free_mb - settings.disk_reserve) / filling_mb
+    text = f"{free_mb:,} MB are free; at {filling_mb:,.0f} MB a day, the disk is full in {days:,.1f} days"
+    if days < FULL_SOON_DAYS:
+        yield Finding("disk", "warning", text, "make room, or drop old history with `roost prune`")
+    else:
+        yield Finding("space", "ok", text)
 
 
 def _secrets(home: Home, joined: list[Home]) -> Iterator[Finding]:

@@ -1,0 +1,32 @@
+"""Three heads are upgraded one at a time."""
+
+import pytest
+
+from tests.hosts.shared_pools import HeadPool, free_place
+from tests.pools import write
+from tests.upgrade.pools.jobs import assert_ends_in_one_run, started, waiting_job
+
+
+@pytest.mark.timeout(1800)
+def test_from_the_first_release_and_again(first_release, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ROOST_TRUST_USERS", "true")
+    heads = [HeadPool(tmp_path / f"head{number}") for number in (1, 2, 3)]
+    first = heads[0].home.path
+    try:
+        places = ",".join(free_place() for _ in heads)
+        first_release.roost(first, "up", "--shared", places, "--cpus", 1, ROOST_MACHINE="head1")
+        for number, head in enumerate(heads[1:], 2):
+            token = first_release.roost(first, "token", "--head", number).strip()
+            first_release.roost(
+                head.home.path, "up", "--join", token, "--cpus", 0, ROOST_MACHINE=f"head{number}"
+            )
+        first_release.roost(first, "submit", write("job.sub", waiting_job("long")))
+        started("long")
+        for head in (*heads, heads[0]):
+            assert "has restarted" in head.roost("restart", timeout=600).stdout
+            assert [job.status for job in head.client.queue()] == ["running"]
+        assert_ends_in_one_run(heads[2], 1, "long")
+    finally:
+        for head in heads:
+            head.down()
