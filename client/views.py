@@ -209,7 +209,7 @@ class AsyncViews(AsyncAppViews, AsyncUsageViews, AsyncWorkflowViews):
         since: At = None,
         at: At = None,
     ) -> Rows[Run]:
-        """The jobs' runs, by job and number. `live` leaves out the closed, and `since` those closed by then."""
+        """The jobs' runs, by job and number. `live` leaves out closed ones; `since`, those closed by then."""
         selection = await self._select(jobs, owner, constraint)
         request = queries.ListRuns(
             selection, machine, live, limit, moment_or_now(since), at=moment_or_now(at)

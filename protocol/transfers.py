@@ -61,6 +61,11 @@ class StoredInputs:
     """The reason, code and subcode, if they cannot be stored."""
     is_up_to_date: bool = False
 
+    def __post_init__(self) -> None:
+        # So that it is not sent. The first release's workers fail on a field that they do not know.
+        if not self.is_up_to_date:
+            del self.is_up_to_date
+
 
 @dataclass
 class WriteStream(AboutRun):

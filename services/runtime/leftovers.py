@@ -8,6 +8,8 @@ import signal
 import time
 from pathlib import Path
 
+import psutil
+
 from roost.events.errors import RoostError
 from roost.protocol.home import Home, is_locked
 from roost.services.platform import processes, tags
@@ -19,11 +21,20 @@ KEEPER_PATIENCE_S = 10
 KILL_PATIENCE_S = 60
 
 
+def keeper_locks(folder: Path) -> list[Path]:
+    """That of a worker's keeper, and then those of keepers from before an upgrade."""
+    return [folder / tags.KEEPER_LOCK_NAME, *folder.glob(f"*.{tags.KEEPER_LOCK_NAME}")]
+
+
 def count_runs(folder: Path) -> int:
-    """Those of a worker that have processes, be they a job's or its hooks'."""
-    family = tags.Family(folder)
-    members = family.members()
-    return len({members[pid] & ~tags.HOOKS for pid in processes.living(members)} - {family.keeper})
+    """Those of a worker whose programs run. Each has a tag of its own, as its limit on file locks."""
+    found = set()
+    for lock in filter(is_locked, keeper_locks(folder)):
+        with contextlib.suppress(OSError, ValueError, psutil.Error):
+            for child in psutil.Process(int(lock.read_text())).children():
+                with contextlib.suppress(psutil.Error):
+                    found.add(child.rlimit(psutil.RLIMIT_LOCKS)[0])
+    return len(found)
 
 
 def kill_jobs(folder: Path) -> bool:

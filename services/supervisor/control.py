@@ -16,7 +16,7 @@ from roost.events.errors import NoPoolError, RoostError
 from roost.protocol.home import Home, is_locked, write_private
 from roost.services.model.settings import Settings
 from roost.services.model.settings.clouds import require_reachable
-from roost.services.platform import accounts, syncing, tags
+from roost.services.platform import accounts, syncing
 from roost.services.runtime import launch, leftovers
 from roost.services.runtime.heads import Head, read_head
 from roost.services.supervisor import reloading, sharing, start_progress
@@ -155,7 +155,7 @@ def end_keepers(home: Home) -> bool:
     folders = {home.worker, *home.machines.glob("*")}
     with contextlib.suppress(OSError, ValueError):
         folders.update(home.machines / name for name in launch.settings_in_use(home).machines)
-    ended = [_end_holder(folder / tags.KEEPER_LOCK_NAME) for folder in folders]
+    ended = [_end_holder(lock) for folder in folders for lock in leftovers.keeper_locks(folder)]
     return any([*ended, *map(leftovers.kill_jobs, folders)])
 
 

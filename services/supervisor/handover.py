@@ -51,11 +51,12 @@ class Handover:
         with contextlib.suppress(OSError):
             os.dup2(os.open(progress_pipe(self._home), os.O_WRONLY | os.O_NONBLOCK), sys.stdout.fileno())
 
-    async def confirm_once_steady(self, worker: Child) -> None:
-        while self.is_successor and not worker.is_steady:
-            await asyncio.sleep(POLL_S)
-        if self.is_successor:
+    def confirm_once_steady(self, worker: Child) -> None:
+        """A joined worker's output is not the asker's to take, so it answers by deleting the request."""
+        if self.is_successor and worker.is_steady:
             request_file(self._home).unlink(missing_ok=True)
+        elif self.is_successor:
+            asyncio.get_running_loop().call_later(POLL_S, self.confirm_once_steady, worker)
 
     def become_successor(self) -> NoReturn:
         assert self.command

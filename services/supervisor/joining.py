@@ -120,7 +120,7 @@ async def _supervise(home: Home) -> int:
     reloader = Reloader(home, [worker], heard=False, adjust=lambda new: _as_joined(home, new))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     worker.start()
-    _confirming = asyncio.create_task(handover.confirm_once_steady(worker))
+    handover.confirm_once_steady(worker)
     housekeeping = Housekeeping(home, lambda: reloader.settings).run(", so its runs are lost. Join again.")
     upkeep = [asyncio.create_task(each) for each in (reloader.run(), housekeeping)]
     print(

@@ -139,13 +139,13 @@ def _hand_over(home: Home, supervisor: psutil.Process, say: Say) -> bool:
 
 
 def _end_first_release(home: Home, supervisor: psutil.Process) -> tuple[dict[str, str], str | None]:
-    """It cannot hand over, but its jobs outlive a crash. Returns its variables, and its unit if it has one."""
+    """It cannot hand over, but its jobs outlive a crash. Returns its variables and its unit."""
     environ, unit, children = supervisor.environ(), systemd.unit_of(supervisor.pid), supervisor.children()
     with contextlib.suppress(psutil.Error):
         if supervisor.pid == 1 or "--foreground" in psutil.Process(supervisor.ppid()).cmdline():
             raise RoostError(
-                "the first release runs here under `roost up --foreground`, which would end with it. Nothing was restarted. "
-                "Stop it and start it again; `roost machine drain` lets its jobs finish first."
+                "the first release runs here under `roost up --foreground`, which would end with it. "
+                "Nothing was restarted. Drain this machine, and then stop it and start it again."
             )
     supervisor.send_signal(signal.SIGKILL)
     pids = [each.pid for each in (supervisor, *children)]

@@ -25,7 +25,7 @@ from roost.services.worker.journal import JOURNAL_NAME, Journal
 from roost.services.worker.machine.local import LocalMachine
 from roost.services.worker.plan import IncompleteCheckpointError, RunError
 from roost.services.worker.process import hooks, orphans
-from roost.services.worker.process.keeper_link import KeeperLink
+from roost.services.worker.process.keepers import Keepers
 from roost.services.worker.process.sampler import Sampler
 from roost.services.worker.run_work import WORK, RunWork
 from roost.services.worker.runs.lease import Lease
@@ -65,7 +65,7 @@ class Worker(Service):
 
     name = "worker"
 
-    def __init__(self, host: Host, keepers: type[KeeperLink] = KeeperLink) -> None:
+    def __init__(self, host: Host, keepers: type[Keepers] = Keepers) -> None:
         machine, self._folder = host.settings.machine, host.home.worker
         if machine in host.settings.machines:
             self.name, self._folder = f"worker.{machine}", host.home.machines / machine
@@ -235,10 +235,10 @@ class Worker(Service):
 
     async def _recover(self, had_scratch: bool) -> None:
         tools, journal, recovery, keeper = self._tools, self._journal, self._recovery, self._keeper
-        lost = recovery.lost(keeper.identity, had_scratch)
+        told = {notice["tag"] for notice in keeper.earlier_notices}
+        lost = recovery.lost(keeper.identity, had_scratch, told)
         kept = {each.taken_up.tag for each in journal.runs.values() if each not in lost}
         known = {each.taken_up.tag for each in (*lost, *recovery.discarded)}
-        told = {notice["tag"] for notice in keeper.earlier_notices}
         await self._kill_orphans(known | told - kept, spared={tools.family.keeper, *kept})
         endings = recovery.endings(lost, keeper.identity)
         # Only now, since until its processes were gone the file had to name each run.

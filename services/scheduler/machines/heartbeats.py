@@ -4,6 +4,7 @@ import asyncio
 import itertools
 
 from roost.protocol.orders import Heartbeat
+from roost.services.scheduler.machines import older_workers
 
 TAKEN_AT_ONCE = 100
 
@@ -17,7 +18,7 @@ class Heartbeats:
         # That a worker stopped is news even after the next one has begun.
         key = heartbeat.machine, heartbeat.stopping
         self._waiting.pop(key, None)
-        self._waiting[key] = heartbeat
+        self._waiting[key] = older_workers.with_limits(heartbeat)
         self._arrival.set()
 
     async def take(self) -> list[Heartbeat]:

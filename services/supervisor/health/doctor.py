@@ -23,8 +23,8 @@ from roost.services.runtime import launch
 from roost.services.runtime.diagnostics import VERSION
 from roost.services.runtime.heads import read_head
 from roost.services.supervisor.broker import damage, find_broker
-from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.health import disk_use, free_space
+from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.settings_sources import Sources
 
 Check = Literal[

@@ -1,4 +1,4 @@
-"""An hourly record of the free space on a folder's disk, from which `roost doctor` says when it will be full."""
+"""An hourly record of the free space on a folder's disk, by which the doctor says when it will be full."""
 
 import contextlib
 import json

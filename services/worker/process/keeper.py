@@ -25,6 +25,8 @@ from roost.services.platform.spawning import SpawnError
 from roost.services.worker.process.metrics import MAX_LINE_BYTES, Metrics
 from roost.services.worker.sessions.sessions import Sessions
 
+# Rises when a worker needs what an earlier keeper cannot do. That one is then left with its own runs alone.
+VERSION = 2
 SOCKET_NAME = "keeper.socket"
 MARKS = (b"work", b"checkpoint")
 MAX_MARKS = 10_000
@@ -131,7 +133,7 @@ class Keeper:
         worker.setblocking(False)
         self._selector.register(worker, selectors.EVENT_READ, self._receive)
         notices = [notice for process in self._latest.values() for notice in process.notices]
-        self._tell({"identity": self._identity, "notices": notices})
+        self._tell({"identity": self._identity, "version": VERSION, "notices": notices})
 
     def _hang_up(self) -> None:
         if self._worker:

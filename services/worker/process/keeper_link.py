@@ -13,6 +13,7 @@ from roost.events.errors import RoostError
 from roost.protocol.home import is_locked
 from roost.services.platform import processes, tags
 from roost.services.platform.system import System
+from roost.services.runtime import leftovers
 from roost.services.worker.process import keeper
 from roost.services.worker.process.keeper import Message
 
@@ -36,29 +37,32 @@ class KeeperLink:
         self._writer = writer
         self._unsent: list[str] = []
         self.identity: str = greeting["identity"]
+        self.version: int = greeting.get("version", 1)
         self.earlier_notices: list[Message] = greeting["notices"]
 
     @staticmethod
     def is_there(folder: Path) -> bool:
         family = tags.Family(folder)
         keepers = (pid for pid, limit in family.members().items() if limit == family.keeper)
-        return is_locked(folder / tags.KEEPER_LOCK_NAME) or bool(processes.living(keepers))
+        return any(map(is_locked, leftovers.keeper_locks(folder))) or bool(processes.living(keepers))
 
     @classmethod
     async def connect(cls, folder: Path) -> "KeeperLink":
         """Find the keeper that an earlier worker left, or start one."""
         try:
             async with asyncio.timeout(START_PATIENCE_S):
-                if link := await cls._greet(folder):
+                if link := await cls.greet(folder):
                     return link
-                # One whose socket is gone can never be reached again.
+                # One whose socket is gone can never be reached again. A former one has its own.
                 system, family = System(), tags.Family(folder)
-                await system.kill_found(family.members)
+                own_lock, *former_locks = map(is_locked, leftovers.keeper_locks(folder))
+                if own_lock or not any(former_locks):
+                    await system.kill_found(family.members)
                 command = [sys.executable, "-P", "-m", keeper.__name__, str(folder.absolute())]
                 started = system.start(
                     command, family.keeper, stdin=subprocess.DEVNULL, start_new_session=True
                 )
-                while not (link := await cls._greet(folder)):
+                while not (link := await cls.greet(folder)):
                     if started.poll() is not None:
                         raise RoostError(f"the keeper ended as it started, with status {started.returncode}")
                     await asyncio.sleep(RETRY_PAUSE_S)
@@ -67,9 +71,9 @@ class KeeperLink:
             raise RoostError(f"the keeper of {folder} has not answered for {START_PATIENCE_S} s") from None
 
     @classmethod
-    async def _greet(cls, folder: Path) -> "KeeperLink | None":
+    async def greet(cls, folder: Path, name: str = keeper.SOCKET_NAME) -> "KeeperLink | None":
         try:
-            reader, writer = await connect_in(folder, keeper.SOCKET_NAME)
+            reader, writer = await connect_in(folder, name)
             return cls(reader, writer, json.loads(await reader.readuntil()))
         except (FileNotFoundError, ConnectionError, asyncio.IncompleteReadError):
             return None
@@ -79,6 +83,10 @@ class KeeperLink:
         if not self._unsent:
             asyncio.get_running_loop().call_soon(self._flush)
         self._unsent.append(json.dumps({"do": do, **details}) + "\n")
+
+    def close(self) -> None:
+        self._flush()
+        self._writer.close()
 
     def _flush(self) -> None:
         lines, self._unsent = self._unsent, []

@@ -1,6 +1,7 @@
 """What a worker makes of the records that an earlier one left."""
 
 import logging
+from collections.abc import Collection
 
 from roost.events import models as ev
 from roost.formats import holds
@@ -47,9 +48,15 @@ class Recovery:
             journal.stored(journal.position.machine or self._machine, stored_through)
         journal.stored(self._machine, own_through)
 
-    def lost(self, keeper: str, has_scratch: bool) -> dict[RunRecord, str]:
-        """The runs that cannot go on, each with the reason."""
-        return {each: why for each in self.unended() if (why := self._why_lost(each, keeper, has_scratch))}
+    def lost(self, keeper: str, has_scratch: bool, told_of: Collection[int] = ()) -> dict[RunRecord, str]:
+        """The runs that cannot go on, each with the reason. A former keeper holds the tags it told of."""
+        reasons = {
+            each: self._why_lost(
+                each, each.taken_up.keeper == keeper or each.taken_up.tag in told_of, has_scratch
+            )
+            for each in self.unended()
+        }
+        return {each: why for each, why in reasons.items() if why}
 
     def endings(self, lost: dict[RunRecord, str], keeper: str) -> dict[RunId, Ending]:
         """Ask once their processes are gone."""
@@ -66,8 +73,8 @@ class Recovery:
             for each, why in lost.items()
         }
 
-    def _why_lost(self, record: RunRecord, keeper: str, has_scratch: bool) -> str | None:
-        if record.taken_up.keeper != keeper:
+    def _why_lost(self, record: RunRecord, is_kept: bool, has_scratch: bool) -> str | None:
+        if not is_kept:
             return "the machine restarted or the worker's keeper died"
         if record.taken_up.order.match.machine != self._machine:
             return f"the machine was renamed to {self._machine}"

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from roost.events.errors import RoostError
 from roost.protocol.home import Home
 from roost.services.platform import systemd
 from roost.services.supervisor import control, restarting
@@ -38,9 +39,8 @@ def test_jobs_and_waiting_clients_notice_no_restart_not_even_one_that_fails(make
     (pool.home.snapshots / "access").write_text("damaged")
     pool.home.projections.rename("projections")
     pool.home.projections.write_text("in the projector's way")
-    pool.home.projections.chmod(0o400)
-    failed = pool.roost("restart", check=False, timeout=600)
-    assert failed.returncode == 1 and "Jobs run on" in failed.stderr
+    with pytest.raises(RoostError, match=r"(?s)does not start.*Jobs run on"):
+        list(restarting.restart(pool.home, print))
     until(lambda: not pool.home.is_running())
     pool.home.projections.unlink()
     pool.up()
@@ -82,14 +82,23 @@ def test_the_first_releases_head_under_systemd_and_then_its_worker(first_release
         assert [job.machine for job in head.finish(head.submit(f"{transfers}\nqueue"))] == ["node"]
         assert read("copy") == "input" and worker.poll() is None
 
+        # It needs what the first release lacks.
+        chirping = head.submit("executable=/bin/true\nwant_io_proxy=true\nqueue")
+        assert "WantIOProxy" in head.roost("why", chirping).stdout
+        assert [job.runs for job in head.client.jobs(chirping)] == [0]
+
         assert "runs in the background" in node.roost("restart").stderr
         assert worker.wait() == -signal.SIGKILL
         joined = Home(node.home.joined / "node")
         supervisor = supervisor_of(joined)
         assert "The worker of node has restarted" in node.roost("restart").stdout
         assert supervisor_of(joined) == supervisor and supervisor.cmdline()[0] != first_release.python
+        assert head.finish(chirping)[0].succeeded
+
+        # The first release's keeper has stayed for its one run.
+        [former] = [int(read(lock)) for lock in joined.worker.glob("*.keeper.lock")]
         assert_ends_in_one_run(head, 2, "second")
-        assert head.finish(head.submit(f"{transfers}\nqueue"))[0].succeeded
+        until(lambda: not is_alive(former))
     finally:
         control.down(node.home)
         worker.wait()
