@@ -32,6 +32,7 @@ USUAL = (
     "startup",
     "recipe",
     "growth",
+    "years",
     "waiting",
     "time_limit",
     "checkpoints",

@@ -9,16 +9,19 @@ the form that the event models give them.
 import contextlib
 import itertools
 import json
+import operator
 import random
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.measuring import JOB, SLOTS
 from benchmarks.pools import Pool, pool_in
 from roost.events import commits, log
 from roost.events import models as ev
+from roost.events.archive.catalog import Catalog
 from roost.events.commits import Message
 from roost.protocol.home import Home
 from roost.services.supervisor.backups import backup_file, restoring
@@ -61,10 +64,30 @@ Job = tuple[int, int]
 class MadeLog:
     """Each method yields the commits that follow those before."""
 
-    def __init__(self) -> None:
+    class Place(NamedTuple):
+        """How far it has come, or the difference between two such places."""
+
+        events: int
+        commits: int
+        clusters: int
+        now: float
+
+    def __init__(self, ago_s: float = 86400, round_s: float = ROUND_S) -> None:
         self.events = self._commits = self._clusters = 0
-        self._now = time.time() - 86400
+        self._now, self._round_s = time.time() - ago_s, round_s
         self._chance = random.Random(0)
+
+    def place(self) -> Place:
+        return self.Place(self.events, self._commits, self._clusters, self._now)
+
+    def since(self, before: Place) -> Place:
+        return self.Place(*map(operator.sub, self.place(), before))
+
+    def skip(self, length: Place) -> None:
+        self.events, self._commits, self._clusters, self._now = map(operator.add, self.place(), length)
+
+    def user_logs_written(self) -> Message:
+        return self._commit(f"access.{MACHINE}", [self._event(ev.UserLogsWritten, through=self.events)])
 
     def begin(self) -> Iterator[Message]:
         offer = ev.Offer(cpus=SLOTS, memory_mb=16384, disk_kb=10**8, attributes={"OpSys": "LINUX"})
@@ -85,8 +108,7 @@ class MadeLog:
             yield from self._round(running, matched)
             running = matched
             if round_number % ROUNDS_BETWEEN_USER_LOGS == 0 or not running:
-                written = self._event(ev.UserLogsWritten, through=self.events)
-                yield self._commit(f"access.{MACHINE}", [written])
+                yield self.user_logs_written()
             if not running:
                 return
 
@@ -156,29 +178,41 @@ class MadeLog:
         return commits.encode_event(kind(occurred_at=self._now, **fields)).decode()
 
     def _commit(self, writer: str, events: list[str]) -> Message:
-        self._now += ROUND_S * (0.25 + self._chance.random() / 2)
+        self._now += self._round_s * (0.25 + self._chance.random() / 2)
         self._commits += 1
         self.events += len(events)
         body = commits.encode_commit(f"{self._commits:016x}", writer, 1, [each.encode() for each in events])
         return Message(self._commits, round(self._now, 6), writer, body)
 
 
+def commit_id_of(message: Message) -> str:
+    return json.loads(message.body.partition(b',"writer"')[0] + b"}")["id"]
+
+
+def restore(home: Home, messages: Iterable[Message], archive: Catalog) -> None:
+    """Make the folder that of a pool which is restored from a backup of these commits, after that archive."""
+    with tempfile.NamedTemporaryFile() as file:
+        nothing_else = dict.fromkeys(("settings", "head", "roster"))
+        header = backup_file.Header(
+            format=backup_file.FORMAT,
+            version=backup_file.VERSION,
+            made_at=time.time(),
+            archive=archive,
+            **nothing_else,
+        )
+        writer = backup_file.Writer(file, header)
+        for message in messages:
+            headers = {"Nats-Msg-Id": commit_id_of(message), log.STORED_AT_HEADER: repr(message.stored_at)}
+            writer.add(log.STREAM, log.SUBJECT_PREFIX + message.writer, headers, message.body)
+        writer.finish()
+        file.flush()
+        restoring.prepare(home, Path(file.name))
+
+
 @contextlib.contextmanager
 def pool_with(messages: Iterable[Message]) -> Iterator[Pool]:
     """A pool that is restored from a backup of this log."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        with (folder / "backup").open("wb") as file:
-            nothing_else = dict.fromkeys(("settings", "head", "roster"))
-            header = backup_file.Header(
-                format=backup_file.FORMAT, version=backup_file.VERSION, made_at=time.time(), **nothing_else
-            )
-            writer = backup_file.Writer(file, header)
-            for message in messages:
-                commit_id = json.loads(message.body.partition(b',"writer"')[0] + b"}")["id"]
-                headers = {"Nats-Msg-Id": commit_id, log.STORED_AT_HEADER: repr(message.stored_at)}
-                writer.add(log.STREAM, log.SUBJECT_PREFIX + message.writer, headers, message.body)
-            writer.finish()
-        restoring.prepare(Home(folder / "pool"), folder / "backup")
-        with pool_in(folder) as pool:
+        restore(Home(Path(name, "pool")), messages, Catalog())
+        with pool_in(Path(name)) as pool:
             yield pool

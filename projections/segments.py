@@ -40,7 +40,7 @@ class Merge(NamedTuple):
         source = parquet(self.path.with_name(part.name) for part in self.parts)
         if self.table == "usage":
             source = f"({statement('summed_usage', rows=source)})"
-        group_rows = max(LEAST_ROWS_IN_A_GROUP, sum(part.rows for part in self.parts) // GROUPS_IN_A_FILE)
+        group_rows = rows_in_a_group(sum(part.rows for part in self.parts))
         rows = write_table(connection, source, self.path, group_rows)
         return describe(connection, self.table, self.path, rows, self.parts[0].level + 1)
 
@@ -68,6 +68,10 @@ def describe(connection: DuckDBPyConnection, table: str, path: Path, rows: int, 
             f"SELECT min(cluster), max(cluster) FROM {parquet([path])}"
         ).fetchall()
     return Segment(path.name, rows, level, clusters, checksum(path), stamp_of(path))
+
+
+def rows_in_a_group(rows: int) -> int:
+    return max(LEAST_ROWS_IN_A_GROUP, rows // GROUPS_IN_A_FILE)
 
 
 def next_to_merge(segments: list[Segment]) -> list[Segment]:
