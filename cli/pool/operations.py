@@ -1,6 +1,7 @@
 """Keeping a pool well: `roost doctor`, `problems`, `trace`, `reload`, `metrics`, `backup` and the like."""
 
 import asyncio
+import contextlib
 import os
 from datetime import UTC, datetime
 from pathlib import Path
@@ -94,23 +95,36 @@ def metrics() -> None:
         output.write(output.safe(client.operations.metrics(), keep="\n"))
 
 
-def backup(target: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it.")]) -> None:
+def backup(
+    target: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it.")],
+    incremental: Annotated[
+        bool,
+        typer.Option("--incremental", help="FILE is a folder of backups, which share archived history."),
+    ] = False,
+) -> None:
     """Copy a running pool into one file: its log, stored files, users, secrets and settings."""
     from roost.services.platform import syncing
     from roost.services.supervisor.backups.backup import write
+    from roost.services.supervisor.backups.incremental import BackupFolder
 
-    with replacing(target, 0o600) as file:
-        commits, object_bytes = asyncio.run(write(Home(), file))
-        file.flush()
-        os.fsync(file.fileno())
-    syncing.sync([str(target.resolve().parent)])
+    folder = BackupFolder(target) if incremental else None
+    with folder.adding() if folder else contextlib.nullcontext(target) as target:
+        with replacing(target, 0o600) as file:
+            commits, object_bytes = asyncio.run(write(Home(), file, folder))
+            file.flush()
+            os.fsync(file.fileno())
+        syncing.sync(map(str, target.resolve().parents[: 1 + incremental]))
     files = words.size(object_bytes / 1024, "KB")
     output.confirm(
         f"Wrote {commits} commits and {files} of files to {target}. It holds secrets: keep it private."
     )
 
 
-def restore(source: Annotated[Path, typer.Argument(metavar="FILE", help="From `roost backup`.")]) -> None:
+def restore(
+    source: Annotated[
+        Path, typer.Argument(metavar="FILE", help="From `roost backup`. Of a folder, the latest.")
+    ],
+) -> None:
     """Make an empty folder the pool of a backup, for `roost up` to start.
 
     To change the address or the number of heads, follow it with `roost up --shared A` or `--shared A,B,C`.

@@ -69,9 +69,18 @@ def views(log):
 def test_hours_waits_and_cost_by_owner(views):
     other, ann = views.usage()
     assert vars(ann) == {
-        "name": "ann.lee", "runs": 1, "waiting_hours": 1, "cpu_hours": 8, "used_cpu_hours": 4,
-        "goodput_cpu_hours": 8, "badput_cpu_hours": 0, "gpu_hours": 4, "used_gpu_hours": 0,
-        "memory_gb_hours": 8, "used_memory_gb_hours": 2, "cloud_cost": 0,
+        "name": "ann.lee",
+        "runs": 1,
+        "waiting_hours": 1,
+        "cpu_hours": 8,
+        "used_cpu_hours": 4,
+        "goodput_cpu_hours": 8,
+        "badput_cpu_hours": 0,
+        "gpu_hours": 4,
+        "used_gpu_hours": 0,
+        "memory_gb_hours": 8,
+        "used_memory_gb_hours": 2,
+        "cloud_cost": 0,
     }
     # Being held is no waiting.
     assert (other.runs, other.waiting_hours, other.cloud_cost) == (2, 2, 2)

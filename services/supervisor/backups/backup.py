@@ -29,6 +29,7 @@ from roost.services.runtime import launch, objects, roster
 from roost.services.runtime.heads import read_head
 from roost.services.supervisor.backups import backup_file
 from roost.services.supervisor.backups.backup_file import Header, Writer
+from roost.services.supervisor.backups.incremental import BackupFolder
 from roost.services.supervisor.broker import damage, find_broker
 from roost.services.supervisor.settings_sources import Sources
 
@@ -45,13 +46,14 @@ class Copied(NamedTuple):
     object_bytes: int
 
 
-async def write(home: Home, file: BinaryIO) -> Copied:
+async def write(home: Home, file: BinaryIO, folder: BackupFolder | None = None) -> Copied:
+    """With a `folder`, the archive's files go there, unless it has them."""
     if not home.is_running() or not home.supervisor_address_file.exists():
         raise NoPoolError(f"{home.why_not_running()} A backup is made on a head, while it is up.")
     await _require_whole(home)
     _, connection = await connect_once(read_address(home.supervisor_address_file))
     try:
-        return await _write(home, connection, file)
+        return await _write(home, connection, file, folder)
     except (nats.errors.Error, TimeoutError) as error:
         raise RoostError(f"the broker did not see the backup through ({error!r}); try again") from None
     finally:
@@ -66,7 +68,7 @@ async def _require_whole(home: Home) -> None:
         raise RoostError(f"{'; '.join(faults)}. {damage.remedy(home, read_head(home).replicas)}")
 
 
-async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
+async def _write(home: Home, connection: Nats, file: BinaryIO, folder: BackupFolder | None) -> Copied:
     async def say_so(message: Msg) -> None:
         await connection.publish(message.reply)
 
@@ -89,10 +91,14 @@ async def _write(home: Home, connection: Nats, file: BinaryIO) -> Copied:
         head=head if head.authority else None,
         roster=admitted,
         archive=archive,
+        is_incremental=folder is not None,
     )
     writer, object_bytes = Writer(file, header), 0
     for listed in archive.files:
-        writer.add_file(listed.name, await _archive_file(connection, listed))
+        if folder is None:
+            writer.add_file(listed.name, await _archive_file(connection, listed))
+        elif not await asyncio.to_thread(folder.has, listed):
+            folder.keep(listed, await _archive_file(connection, listed))
     async for entry in _commits(connection, archive.end, end):
         headers = {api.Header.MSG_ID.value: entry.commit_id} if entry.commit_id else {}
         fences.pop(entry.writer, None)

@@ -9,7 +9,7 @@ import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple, TypeVar
+from typing import IO, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -40,6 +40,8 @@ class Header(Identity):
     head: Head | None
     roster: Roster | None
     archive: Catalog = Catalog()
+    is_incremental: bool = False
+    """Whether the archive's files are beside it, and not in it."""
 
 
 class Envelope(BaseModel):
@@ -59,7 +61,7 @@ class Message(NamedTuple):
 
 
 class Writer:
-    def __init__(self, file: BinaryIO, header: Header) -> None:
+    def __init__(self, file: IO[bytes], header: Header) -> None:
         self._file = gzip.GzipFile("", "wb", 1, file)
         self._count = 0
         self._write(header)

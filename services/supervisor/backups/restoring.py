@@ -9,7 +9,6 @@ import contextlib
 import itertools
 import logging
 import os
-import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -27,7 +26,7 @@ from roost.services.platform import syncing
 from roost.services.runtime import objects, roster
 from roost.services.runtime.heads import Head
 from roost.services.supervisor import sharing
-from roost.services.supervisor.backups import backup_file
+from roost.services.supervisor.backups import backup_file, incremental
 from roost.services.supervisor.backups.backup_file import Header, Message
 from roost.services.supervisor.health import watchdog
 from roost.services.supervisor.history import trimming
@@ -46,13 +45,14 @@ def prepare(home: Home, source: Path) -> Header:
     """Nothing is changed unless the whole backup is sound."""
     _require_empty(home)
     try:
+        source = incremental.BackupFolder(source).latest() if source.is_dir() else source
         header, messages = backup_file.read(source, source)
         sum(1 for _ in messages)
     except OSError as error:
         raise RoostError(f"cannot read {source}: {error.strerror}") from None
     home.path.mkdir(0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=home.path, prefix=".restoring-") as copy, source.open("rb") as whole:
-        shutil.copyfileobj(whole, copy)
+    with tempfile.NamedTemporaryFile(dir=home.path, prefix=".restoring-") as copy:
+        incremental.copy_whole(source, copy)
         copy.flush()
         os.fsync(copy.fileno())
         _require_empty(home)
