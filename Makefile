@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs surface bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
 .PHONY: test-gpus
-.PHONY: test-workflow-systems test-history
+.PHONY: test-workflow-systems test-history test-guest
 .PHONY: test-science test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
@@ -102,9 +102,16 @@ screenshot: setup
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels --channel conda-forge $*
 	touch $@
 
-# Runs jobs in real Apptainer containers.
+# Runs jobs in real Apptainer and Podman containers. It needs root, and Debian's podman, crun, catatonit and slirp4netns.
 test-containers: setup .venv-apptainer/conda-ready
-	PATH="$(CURDIR)/.venv-apptainer/bin:$$PATH" $(BIN)/pytest tests/containers/apptainer
+	PATH="$(CURDIR)/.venv-apptainer/bin:$$PATH" tests/containers/runtimes/apart.sh $(BIN)/pytest tests/containers/runtimes
+
+.venv-guest/ready: tests/guest/build.sh requirements-dev.txt | setup
+	tests/guest/build.sh $(@D)
+
+# Boots Debian 13, with systemd, cgroup v2 and Docker. It needs root, and Debian's debootstrap and qemu-system-x86.
+test-guest: .venv-guest/ready
+	$(BIN)/pytest --exitfirst -v tests/guest
 
 .venv-criu/ready: tests/criu/unpack_criu.py | setup
 	$(BIN)/python $< $(@D)

@@ -125,7 +125,7 @@ async def serve(home: Home, count: int, fleet: Fleet) -> None:
     connection = await nats.connect(**address.options())
     settings = Settings(cpus=CPUS, memory="64GB", gpus=[], attributes={ATTRIBUTE: True})
     offer, live = (
-        make_offer(settings, Path.cwd(), address.domain, False),
+        make_offer(settings, Path.cwd(), address.domain),
         Sensors(settings, System()).read([]),
     )
     names = (f"simulated{number}" for number in range(count))

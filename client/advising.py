@@ -133,7 +133,7 @@ def advice_from(facts: dict[str, Any], gpus_were_busy: bool, machines: list[Mach
     """`facts` is a row of the query above."""
     notes, retry_mb = [], None
     if facts["in_engine"]:
-        notes.append("Cpus and memory are left alone, since they are not measured under Docker or Podman.")
+        notes.append("Cpus and memory are left alone, since under Docker or Podman they are only sampled.")
         facts = facts | {"cpus_used": None, "memory_used": None}
     wanted = {
         "cpus": _cpus(facts),

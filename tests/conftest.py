@@ -1,8 +1,13 @@
 """Real pools for tests: `pool` is shared by a test process, and `make_pool` starts one of a test's own."""
 
+import os
+
 import pytest
 
 from tests.pools import Pool
+
+# Each of hundreds of pools would start a trial container with whatever this machine has installed.
+os.environ["ROOST_CONTAINER_RUNTIMES"] = "[]"
 
 
 @pytest.fixture(scope="session")

@@ -92,11 +92,11 @@ def worker_settings(cloud: str, settings: CloudSettings, type_name: str, vm: str
     return defaults | settings.worker | own | ({"disk": kind.disk} if kind.disk else {})
 
 
-def vm_types(cloud: str, settings: CloudSettings, domain: str, with_engines: bool) -> list[ev.VmType]:
+def vm_types(cloud: str, settings: CloudSettings, domain: str, with_docker: bool) -> list[ev.VmType]:
     return [
         ev.VmType(
             name=name,
-            offer=_expected_offer(cloud, settings, name, kind, domain, with_engines),
+            offer=_expected_offer(cloud, settings, name, kind, domain, with_docker),
             image=kind.image,
             price=float(kind.price or 0),
             spot=bool(kind.spot),
@@ -128,16 +128,20 @@ def boot_script(settings: CloudSettings, vm: str, worker: dict[str, Any], token:
 
 
 def _expected_offer(
-    cloud: str, settings: CloudSettings, name: str, kind: TypeSettings, domain: str, with_engines: bool
+    cloud: str, settings: CloudSettings, name: str, kind: TypeSettings, domain: str, with_docker: bool
 ) -> ev.Offer:
     """Of a VM elsewhere, only the architecture is taken to be this host's."""
     vm = f"{cloud}-new"
     worker = {"disk": UNKNOWN_DISK_MB, "machine": vm} | worker_settings(cloud, settings, name, vm)
     is_this_host = settings.driver == "local"
-    offer = make_offer(Settings.model_validate(worker), Path("/"), domain, with_engines, is_this_host)
+    offered = Settings.model_validate(worker)
+    installed = container_runtimes.installed(offered.container_runtimes, with_docker) if is_this_host else []
+    offer = make_offer(
+        offered, Path("/"), domain, container_runtimes.Runtimes.first_of(installed), is_this_host
+    )
     if is_this_host:
         return offer
-    unknown = {*_OF_THIS_HOST, *hardware.attributes(Path("/")), *container_runtimes.attributes(with_engines)}
+    unknown = {*_OF_THIS_HOST, *hardware.attributes(Path("/"))}
     known = {
         key: value for key, value in offer.attributes.items() if key not in unknown or key in kind.attributes
     }

@@ -93,6 +93,16 @@ class Policy(NamedTuple):
         raise OSError(errno.EUSERS, "the machine's `spare_uids` are all taken")
 
 
+def passwd_with(spare: Account, home: str) -> bytes:
+    """/etc/passwd, and an entry for a spare uid. `whoami`, ssh and the container runtimes need one."""
+    name = spare.name
+    # `sudo` and `newgrp` go by the name, and would give this uid the rights of the machine's own account.
+    with contextlib.suppress(KeyError):
+        name = f"roost-{pwd.getpwnam(name).pw_name}"
+    entry = f"{name}:x:{spare.uid}:{spare.gid}::{home}:/bin/sh\n"
+    return b"%s\n%s" % (Path("/etc/passwd").read_bytes().rstrip(), os.fsencode(entry))
+
+
 def release(number: int) -> None:
     (CLAIMS / str(number)).unlink(missing_ok=True)
 

@@ -1,7 +1,7 @@
 """Memory cgroups (version 2) for runs.
 
-They are made only inside a cgroup that the pool has to itself. One that it may write, but shares with other
-programs, belongs to whoever manages those.
+They are made only inside a cgroup that was delegated to the pool, and that it has to itself. Any other
+belongs to whoever made it, even if the pool may write it.
 """
 
 import contextlib
@@ -13,6 +13,8 @@ from roost.services.platform import tags
 # A cgroup whose children have limits may hold no process itself, so the pool's go here.
 SERVICES_GROUP = "roost-services"
 _SELF = Path("/proc/self")
+# systemd sets one of these to 1 on a unit with `Delegate=yes`.
+_DELEGATION_MARKS = ("user.delegate", "trusted.delegate")
 
 
 class Cgroup:
@@ -45,9 +47,9 @@ class Cgroup:
             self.path.rmdir()
 
 
-def step_aside(proc: Path = _SELF) -> None:
-    """Make this process's cgroup usable, if it holds only this process and the one that started it."""
-    own = _own(proc)
+def step_aside() -> None:
+    """Make a delegated cgroup usable, if it holds only this process and the one that started it."""
+    own = _own()
     if own is None:
         return
     with contextlib.suppress(OSError):
@@ -57,16 +59,16 @@ def step_aside(proc: Path = _SELF) -> None:
             return
         pids = set((own / "cgroup.procs").read_text().split())
         has_memory = "memory" in (own / "cgroup.controllers").read_text().split()
-        if has_memory and pids <= {str(os.getpid()), str(os.getppid())}:
+        if has_memory and _is_delegated(own) and pids <= {str(os.getpid()), str(os.getppid())}:
             (own / SERVICES_GROUP).mkdir(exist_ok=True)
             for pid in pids:
                 (own / SERVICES_GROUP / "cgroup.procs").write_text(pid)
             (own / "cgroup.subtree_control").write_text("+memory")
 
 
-def usable_parent(proc: Path = _SELF) -> str | None:
+def usable_parent() -> str | None:
     """The cgroup in which this process may make those of runs, if there is one."""
-    own = _own(proc)
+    own = _own()
     if own is None or own.name != SERVICES_GROUP:
         return None
     trial = Cgroup(str(own.parent), tags.new_tag())
@@ -79,10 +81,17 @@ def usable_parent(proc: Path = _SELF) -> str | None:
     return str(own.parent)
 
 
-def _own(proc: Path) -> Path | None:
+def _is_delegated(cgroup: Path) -> bool:
+    for mark in _DELEGATION_MARKS:
+        with contextlib.suppress(OSError):
+            return os.getxattr(cgroup, mark) == b"1"
+    return False
+
+
+def _own() -> Path | None:
     try:
-        memberships = (proc / "cgroup").read_text().splitlines()
-        mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
+        memberships = (_SELF / "cgroup").read_text().splitlines()
+        mounts = [line.split() for line in (_SELF / "mountinfo").read_text().splitlines()]
     except OSError:
         return None
     for path in (Path(line.removeprefix("0::")) for line in memberships if line.startswith("0::")):

@@ -135,6 +135,9 @@ def under_init(order: Order, marks: int) -> tuple[subprocess.Popen[bytes], int]:
 def take_account(order: Order) -> None:
     if "passwd" in order:
         switch_user.see_as_passwd(order["passwd"])
+        if order.get("leaves_namespace"):
+            # Apptainer finds its files by its own path, which is lost if the namespace that it leaves ends.
+            os.set_inheritable(os.open("/proc/self/ns/mnt", os.O_RDONLY), True)
     with step("account"):
         uid, gid, groups = order["account"]
         switch_user.become(uid, gid, groups, order["tag"], tags.limit_under(tags.own_limit(), order["tag"]))

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from roost.services.platform import disks, network, processes, short_links, syncing, tags
+from roost.services.platform import container_runtimes, disks, network, processes, short_links, syncing, tags
 
 KILL_AGAIN_S = 0.01
 WARN_AFTER_S = 30
@@ -41,6 +41,7 @@ class System:
     short_link = staticmethod(short_links.make)
     sync_file_systems = staticmethod(syncing.sync_file_systems)
     sync_disks = staticmethod(disks.sync_all)
+    runtimes = staticmethod(container_runtimes.installed)
     family = tags.Family
     find = staticmethod(tags.find)
     living = staticmethod(processes.living)

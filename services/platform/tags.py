@@ -70,6 +70,11 @@ def is_group(tag: int) -> bool:
     return tag < _FIRST_LIMIT
 
 
+def take(tag: int) -> None:
+    """For a child that a thread forks, where `inherited_by_children` would mark other threads' too."""
+    resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
 @contextlib.contextmanager
 def inherited_by_children(tag: int) -> Iterator[None]:
     soft, hard = resource.getrlimit(_RLIMIT_LOCKS)

@@ -1,7 +1,10 @@
 """What processes use, and what the host has left."""
 
 import contextlib
+import ctypes
 import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -50,8 +53,45 @@ def memory_counted_once_kb(pids: list[int]) -> int:
     total_kb = 0
     for pid in pids:
         with contextlib.suppress(OSError):
-            total_kb += _sum_fields(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
+            total_kb += _share_kb(pid)
     return total_kb
+
+
+def in_containers(pids: list[int]) -> list[int]:
+    """Those that are in a pid namespace below this process's, which an engine's own helpers are not."""
+    found, own_depth = [], _namespace_depth("self")
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            if _namespace_depth(str(pid)) > own_depth:
+                found.append(pid)
+    return found
+
+
+def _namespace_depth(pid: str) -> int:
+    with open(f"/proc/{pid}/status", "rb") as status:
+        return len(status.read().partition(b"\nNSpid:")[2].partition(b"\n")[0].split())
+
+
+def _share_kb(pid: int) -> int:
+    def walk() -> int:
+        return _sum_fields(f"/proc/{pid}/smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
+
+    with contextlib.suppress(PermissionError):
+        return walk()
+    # In most containers root lacks CAP_SYS_PTRACE, and may read this only as the process's own user.
+    owner = os.stat(f"/proc/{pid}")
+    with contextlib.suppress(PermissionError), ThreadPoolExecutor(1) as thread:
+        return thread.submit(_reading_as, owner.st_uid, owner.st_gid, walk).result()
+    # A process can hide its pages from everyone. Then it answers for all that it has.
+    return _sum_fields(f"/proc/{pid}/status", b"RssAnon:", b"RssShmem:")
+
+
+def _reading_as(uid: int, gid: int, read: Callable[[], int]) -> int:
+    """For a thread of its own, which keeps these ids, and loses any signal set for its parent's death."""
+    libc = ctypes.CDLL(None)
+    libc.setfsgid(gid)
+    libc.setfsuid(uid)
+    return read()
 
 
 def _sum_fields(path: str, *labels: bytes) -> int:

@@ -10,7 +10,8 @@ from roost.formats import version
 from roost.formats.classad import ClassAd, Stored, parse, to_stored
 from roost.protocol.orders import LIVE_LISTS
 from roost.services.model.settings import Settings
-from roost.services.platform import container_runtimes, gpus, hardware
+from roost.services.platform import gpus, hardware
+from roost.services.platform.container_runtimes import NONE, Runtimes
 
 FIRST_PORT, PORTS_EACH, PORT_RANGES = 20000, 1000, 45
 _ARCHITECTURES = {"x86_64": "X86_64", "i686": "INTEL"}
@@ -18,7 +19,7 @@ _SYSTEM_NAMES = {"rhel": "RedHat", "almalinux": "AlmaLinux", "centos": "CentOS",
 
 
 def make_offer(
-    settings: Settings, scratch: Path, domain: str, with_engines: bool = True, is_this_host: bool = True
+    settings: Settings, scratch: Path, domain: str, runtimes: Runtimes = NONE, is_this_host: bool = True
 ) -> Offer:
     disk_kb = settings.disk * 1024 if settings.disk else shutil.disk_usage(scratch).free // 1024
     declared = None if settings.gpus is None else [gpus.Gpu(each) for each in settings.gpus]
@@ -52,7 +53,7 @@ def make_offer(
         "HasJobDeferral": True,
         "HasSelfCheckpointTransfers": True,
         "HasJava": shutil.which("java") is not None,
-        **container_runtimes.attributes(with_engines),
+        **runtimes.attributes(),
         **ClassAd(gpus.attributes(devices)).to_stored(),
         "Ports": ports[1] - ports[0] + 1,
         **settings.attributes,

@@ -181,11 +181,14 @@ class Plan:
     def _cwd_inside(self) -> str:
         return self._scratch_inside if self.transfers else self.cwd
 
-    @property
-    def may_be_unmeasured(self) -> bool:
-        """Under Docker or Podman, the job's processes are the engine's."""
-        wants_engine = self.flag("WantDocker") or self.flag("WantContainer")
-        return bool(self.image.startswith("docker://") and wants_engine and self._machine.get("HasDocker"))
+    @cached_property
+    def uses_engine(self) -> bool:
+        """Whether it runs under Podman or Docker. Its main process is then the engine's client."""
+        if not self.image.startswith("docker://"):
+            return False
+        return self.flag("WantDocker") or (
+            self.flag("WantContainer") and bool(self._machine.get("HasDocker"))
+        )
 
     @property
     def wants_chirp(self) -> bool:

@@ -14,6 +14,9 @@ from roost.protocol.sessions import ATTACHED_ATTRIBUTE, MAIN
 from roost.services.platform.cgroups import Cgroup
 from roost.services.runtime import run_store, tracing
 from roost.services.runtime.objects import ObjectError
+from roost.services.worker.containers import stores
+from roost.services.worker.containers.container import Bounds
+from roost.services.worker.containers.engine import HELPERS_MB
 from roost.services.worker.files import tail
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.files.run_files import RunFiles
@@ -41,6 +44,7 @@ class RunWork:
         self._cancelled: list[asyncio.Task[None]] = []
         self._own_address = ""
         self._has_handed_scratch_on = False
+        self._is_reaped = False
 
     def cancel(self, work: Work) -> None:
         if task := self.tasks.pop(work, None):
@@ -62,6 +66,8 @@ class RunWork:
             return None
         await self._stored_environment()
         await space.admit(plan.owner, plan.scratch)
+        if plan.image:
+            await self._open_store()
         plan.copies_executable = await self._briefly(starting.make_scratch, plan, space.take_spare())
         if plan.has_chirp_config and (config := await self._tools.chirp.config(self._run)):
             await self._briefly(starting.write_chirp_config, plan, config)
@@ -71,8 +77,9 @@ class RunWork:
 
     async def spawn_order(self) -> dict[str, Any]:
         run = self._run
+        bounds, self._is_reaped = Bounds(run.tag, run.memory_limit_mb), False
         order = await self._briefly(
-            starting.spawn_order, self.plan, await self._inherited(), run.attempt == 1
+            starting.spawn_order, self.plan, await self._inherited(), run.attempt == 1, bounds
         )
         if ATTACHED_ATTRIBUTE in run.order.job:
             order["session"] = orders.session(run.id, MAIN, run.owner, orders.terminal_size(run.order))
@@ -106,9 +113,11 @@ class RunWork:
         if account := await tools.deputies.account_of(run.owner):
             order["account"] = account.ids
             order |= {"passwd": tools.scratch_space.passwd_for(account)} if account.is_spare else {}
+            order["leaves_namespace"] = bool(self.plan.image) and not self.plan.uses_engine
         if run.cgroup_parent:
+            room_mb = HELPERS_MB if self.plan.uses_engine else 0
             try:
-                (cgroup := Cgroup(run.cgroup_parent, run.tag)).make(run.memory_limit_mb)
+                (cgroup := Cgroup(run.cgroup_parent, run.tag)).make(run.memory_limit_mb + room_mb)
                 order["cgroup"] = cgroup.doors
             except OSError as error:
                 logger.warning("run %s is sampled, for want of a cgroup: %s", run.id, error)
@@ -116,9 +125,14 @@ class RunWork:
 
     async def reap(self) -> bool:
         """Returns whether the kernel killed it at its memory limit."""
-        if self.plan.image:
-            await self._tools.deputies.call(self.plan.owner, starting.remove_container, self.plan)
-        return sampler.killed_at_limit(self._run)
+        run = self._run
+        was_killed = sampler.killed_at_limit(run)
+        if self.plan.uses_engine:
+            was_stopped = was_killed or (run.stopping and run.stopping.asked_at <= run.exit["time"])
+            given = self.plan, run.attempt, None if was_stopped else run.exit["status"]
+            was_killed |= await self._tools.deputies.call(run.owner, starting.judge_engines_exit, *given)
+            self._is_reaped = True
+        return was_killed
 
     async def keep_tails(self) -> None:
         run, tools = self._run, self._tools
@@ -187,6 +201,7 @@ class RunWork:
         run, tools, space = self._run, self._tools, self._tools.scratch_space
         scratch = space.scratch_of(run.owner, run.id)
         tracing.note(*run.id[:2], "closes run %d, and deletes %s", run.match.run, scratch.path)
+        await self._remove_container()
         if run.cgroup_parent:
             Cgroup(run.cgroup_parent, run.tag).remove()
         tools.deputies.release_tag(run.tag)
@@ -198,6 +213,22 @@ class RunWork:
                 await space.delete(run.owner, scratch)
         if not are_runs_queued:
             await space.delete_spares()
+
+    async def _open_store(self) -> None:
+        if account := await self._tools.deputies.account_of(self._run.owner):
+            stores.make(self._tools.scratch_space.path, account)
+
+    async def _remove_container(self) -> None:
+        """That of a run which was lost or failed, and so was not reaped."""
+        run = self._run
+        if (
+            run.record.count(ev.RunStarted)
+            and self.plan.image.startswith("docker://")
+            and not self._is_reaped
+        ):
+            with contextlib.suppress(OSError):
+                await self._open_store()
+                await self._tools.deputies.call(run.owner, starting.remove_container, self.plan)
 
     async def _inherited(self) -> dict[str, str]:
         return await self._stored_environment() | self._tools.job_relay.variables(self._run)

@@ -125,6 +125,7 @@ class Worker(Service):
             self.spawn(work)
         self.spawn(self._tools.kept.sweep(self._promised_kb))
         self.spawn(self._tools.run_store.run())
+        self._trying = self.spawn(self._machine.try_runtimes(self._has_news.set))
         await self._in_contact.wait()
 
     async def stop(self) -> None:
@@ -137,7 +138,7 @@ class Worker(Service):
                 await self._writer.flush()
         self._has_ended = True
         unclosed = (task for run in self._core.runs.values() for task in self._work_of(run).tasks.values())
-        for task in (self._listening, self._feeding, *unclosed):
+        for task in (self._listening, self._feeding, self._trying, *unclosed):
             task.cancel()
         await self.system.kill_all({self._machine.script.tag, *map(hooks.tag_for, self._core.live_runs())})
         self._keeper.send("quit")

@@ -33,7 +33,7 @@ def install(nvml_library, tmp_path, monkeypatch):
 
 @pytest.fixture
 def offer(tmp_path):
-    return lambda **given: make_offer(settings.load(None, given), tmp_path, "here", with_engines=False)
+    return lambda **given: make_offer(settings.load(None, given), tmp_path, "here")
 
 
 def ids(offer):
@@ -126,7 +126,7 @@ def test_the_heads_allotment_says_nothing_of_a_vm(monkeypatch):
     cloud = CloudSettings.model_validate(
         {"driver": "command", "command": ["x"], "max_vms": 1, "cpus": 1, "memory": 100, "gpus": 2}
     )
-    [kind] = catalogue.vm_types("sky", cloud, "here", with_engines=False)
+    [kind] = catalogue.vm_types("sky", cloud, "here", with_docker=False)
     assert ids(kind.offer) == ["0", "1"]
 
 

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from roost.events import models as ev
 from roost.protocol.transfers import Source
-from roost.services.platform import container_runtimes as runtimes
 from roost.services.runtime.transfer import sources
 from roost.services.worker.files import inputs
-from roost.services.worker.process import containers
+from roost.services.worker.files.local_plan import LocalPlan
 from tests.plans import plan_of
 from tests.pools import read, write
 
@@ -31,13 +30,11 @@ def deliver(folder, text, **given):
 
 
 def test_image_arrives_beside_the_scratch_folder_with_its_links(tmp_path, monkeypatch):
-    apptainer = runtimes.Runtime("apptainer", "/bin/true", [])
-    monkeypatch.setattr(runtimes, "find", lambda: (apptainer, None))
-    monkeypatch.setattr(containers.Apptainer, "prepare", lambda *_: None)
+    monkeypatch.setattr(LocalPlan, "container", None)
     write(tmp_path / "user/root/bin/busybox", "program")
     os.symlink("/bin/busybox", tmp_path / "user/root/bin/sh")
     plan = deliver(tmp_path, "container_image = root/")
-    image = Path(plan.container.wish.image)
+    image = Path(plan.wish.image)
     assert (read(image / "bin/busybox"), os.readlink(image / "bin/sh")) == ("program", "/bin/busybox")
     assert plan.scratch.size_bytes() == 0
 

@@ -45,6 +45,9 @@ class PretendedSystem(System):
     def free_mb(self, folder):
         return 2**20
 
+    def runtimes(self, *_):
+        return []
+
     def short_link(self, folder):
         return None
 

@@ -54,7 +54,8 @@ def test_checkpoints_streams_and_odd_names_pass_through_deputies(link, alice):
 @pytest.mark.parametrize("getenv", ["false", "true"])
 def test_far_job_has_a_name_and_a_home(link, alice, getenv):
     shell = 'echo "$USER $(whoami)"; mkdir ~/.cache && echo c >~/.cache/c && echo written'
-    assert alice.output_of(shell, getenv=getenv, **FAR).split()[1:] == ["daemon", "written"]
+    # Not the name of the machine's own account, whose rights `sudo` would then give it.
+    assert alice.output_of(shell, getenv=getenv, **FAR).split()[1:] == ["roost-daemon", "written"]
     assert (alice.folder / "out").read_text().split()[0] in ("daemon", os.environ.get("USER"))
     assert sorted(os.listdir(alice.folder)) == ["err", "job.sh", "out"]
 

@@ -8,7 +8,7 @@ from roost.services.worker.core import Done, Sampled
 from roost.services.worker.runs.meter import Sample
 from roost.services.worker.runs.run import StoreSeries
 from roost.services.worker.runs.series import MAX_INTERVALS, Series
-from tests.worker.harness import Bench, Machine, order, said
+from tests.worker.harness import Bench, order, said
 
 STREAMS = {"Err": "err"}
 
@@ -95,13 +95,8 @@ def test_the_streams_are_looked_at_where_the_kernel_hides_writes():
     assert bench.run.stopping
 
 
-@pytest.mark.parametrize(
-    "job", [{"RoostAppInstance": 1}, {"DockerImage": "debian", "WantDocker": True, "MaxStallTime": 5}]
-)
-def test_a_server_and_a_run_that_cannot_be_measured_never_stall(job):
-    machine = Machine(Bench().settings)
-    machine.ad["HasDocker"] = True
-    bench = Bench(machine).start(job)
+def test_a_server_never_stalls():
+    bench = Bench().start({"RoostAppInstance": 1})
     watch(bench, 700)
     assert bench.run.in_use["stalled_s"] == 0 and not bench.run.stopping
 

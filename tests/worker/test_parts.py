@@ -1,4 +1,4 @@
-"""Parts of the worker that need no pool, and those for which stand-ins play the kernel and the driver."""
+"""Parts of the worker that need no pool."""
 
 import asyncio
 import getpass
@@ -8,25 +8,15 @@ import time
 import pytest
 
 from roost.events.models import JobMatched, Offer
-from roost.protocol.addresses import Address
-from roost.protocol.home import Home
 from roost.services.model import settings
-from roost.services.platform import cgroups, tags
+from roost.services.platform import tags
 from roost.services.platform.system import System
-from roost.services.runtime.host import Host
-from roost.services.worker.core import Done, Resumed
 from roost.services.worker.files.kept_files import KeptFiles
 from roost.services.worker.machine import admission
 from roost.services.worker.machine.attribute_script import AttributeScript
-from roost.services.worker.machine.local import LocalMachine
 from roost.services.worker.machine.sensors import Sensors
 from roost.services.worker.process import programs
-from roost.services.worker.process.keeper_link import KeeperLink
-from roost.services.worker.run_work import WORK, RunWork
-from roost.services.worker.runs.run import Do, ToKeeper
-from roost.services.worker.tools import Tools
-from tests.pools import is_alive, read, script, write
-from tests.worker.harness import Bench, order
+from tests.pools import is_alive, read, write
 
 OFFER = Offer(
     cpus=4, memory_mb=1000, disk_kb=1000, attributes={}, gpus=[{"Id": "0"}], resources={"cameras": 1}
@@ -88,65 +78,6 @@ def test_the_last_good_output_of_the_attribute_script_stands(tmp_path):
         write(tmp_path / "ad", text)
         asyncio.run(AttributeScript(chosen, tmp_path, System()).refresh())
         assert dict(AttributeScript(chosen, tmp_path, System()).attributes) == {"Heat": 70}
-
-
-@pytest.mark.parametrize("shared", [False, True])
-def test_cgroups_are_made_only_in_one_that_the_pool_has_to_itself(tmp_path, shared):
-    proc, scope = tmp_path / "proc", tmp_path / "fs" / "pool.scope"
-    write(proc / "mountinfo", f"35 24 0:30 / {scope.parent} rw shared:9 - cgroup2 cgroup2 rw\n")
-    write(proc / "cgroup", "0::/pool.scope\n")
-    write(scope / "cgroup.controllers", "cpu memory\n")
-    write(scope / "cgroup.procs", f"{os.getpid()}\n" + f"{os.getpid() + 1}\n" * shared)
-    cgroups.step_aside(proc)
-    assert read(scope / "cgroup.subtree_control") == (None if shared else "+memory")
-    if not shared:
-        write(proc / "cgroup", f"0::/pool.scope/{cgroups.SERVICES_GROUP}\n")
-    assert cgroups.usable_parent(proc) == (None if shared else str(scope))
-
-
-def test_memory_is_switched_on_above_the_subgroup_that_systemd_made(tmp_path):
-    write(tmp_path / "mountinfo", f"35 24 0:30 / {tmp_path} rw shared:9 - cgroup2 cgroup2 rw\n")
-    write(tmp_path / "cgroup", f"0::/roost.service/{cgroups.SERVICES_GROUP}\n")
-    control = write(tmp_path / "roost.service" / "cgroup.subtree_control", "")
-    cgroups.step_aside(tmp_path)
-    assert read(control) == "+memory"
-
-
-async def run_in_cgroup(folder, command):
-    """Carry out one run with a real keeper and no broker, and return its last report."""
-    tools = Tools(Host(Home(folder), settings.load(None, {}), Address("nats://unused", "", "")), folder)
-    tools.scratch_space.make()
-    keeper = await KeeperLink.connect(folder)
-    bench = Bench(LocalMachine(tools, tools.settings), resumed=Resumed(keeper.identity, [], {}, str(folder)))
-    notices, effects = (
-        keeper.notices(),
-        bench.obey(order(job={"Cmd": command, "Iwd": str(folder)}, memory_mb=200)),
-    )
-    try:
-        while not bench.run.record.has_ended:
-            match effects.pop(0) if effects else None:
-                case None:
-                    effects += bench.handle(await anext(notices))
-                case ToKeeper(told):
-                    keeper.send(**told)
-                case Do(run, work, arguments) if not work.endswith("timer"):
-                    effects += bench.handle(
-                        Done(run, work, await WORK[work](RunWork(tools, run), *arguments))
-                    )
-    finally:
-        keeper.send("quit")
-    return bench.run.record.reports[-1]
-
-
-@pytest.mark.parametrize(("oom", "exceeded"), [(1, "memory"), (0, None)])
-def test_only_a_kill_at_the_runs_own_cgroup_limit_is_its_fault(tmp_path, oom, exceeded):
-    way_back = write(tmp_path / cgroups.SERVICES_GROUP / "cgroup.procs", "")
-    kernel = f"cd roost-[0-9a-f]*/; printf 'oom {oom}\\noom_kill 1\\n' > memory.events; kill -9 $$"
-    last = asyncio.run(run_in_cgroup(tmp_path, str(script(tmp_path / "job.sh", kernel))))
-    assert (last.type, getattr(last, "exceeded", None)) == ("run_failed" if oom else "run_exited", exceeded)
-    [limit] = tmp_path.glob("*/memory.max")
-    assert read(limit) == str(256 * 2**20)
-    assert read(limit.with_name("cgroup.procs")) == read(way_back) == read(tmp_path / "keeper.lock")
 
 
 async def test_kept_files_that_expired_before_their_pruning_are_no_error(tmp_path):

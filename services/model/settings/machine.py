@@ -89,6 +89,10 @@ class MachineSettings(BaseModel):
     limits: Literal["auto", "sampling", "off"] = Field(
         "auto", description="How limits are enforced: `auto` (by cgroups if it can), `sampling` or `off`."
     )
+    container_runtimes: list[Literal["apptainer", "podman", "docker"]] = Field(
+        ["apptainer", "podman", "docker"],
+        description="Those that it tries. Of Podman and Docker it uses the first that works.",
+    )
     limit_defaults: bool = Field(
         False, description="Whether memory and disk are also limited for a job that did not request them."
     )

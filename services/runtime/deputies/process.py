@@ -6,10 +6,11 @@ import json
 import logging
 import os
 import socket
+import tempfile
 import threading
 
 from roost.services.platform import switch_user
-from roost.services.platform.accounts import Account
+from roost.services.platform.accounts import Account, passwd_with
 from roost.services.runtime.deputies import wire
 
 LATE_IMPORTS = (
@@ -33,6 +34,7 @@ LATE_IMPORTS = (
 )
 MAX_GREETING_BYTES = 1 << 20
 MAX_WARNINGS = 100
+NO_HOME = "/nonexistent"
 
 _call = threading.local()
 
@@ -57,10 +59,17 @@ def main() -> None:
 
 
 def _become(account: Account) -> None:
+    if account.is_spare:
+        # The mount outlasts the file's name.
+        with contextlib.suppress(OSError), tempfile.NamedTemporaryFile() as passwd:
+            passwd.write(passwd_with(account, NO_HOME))
+            passwd.flush()
+            os.chmod(passwd.name, 0o644)
+            switch_user.see_as_passwd(passwd.name)
     switch_user.become(*account.ids)
     logging.root.addHandler(_Warnings())
     os.umask(0o022)
-    os.environ.update(HOME=account.home or "/nonexistent", USER=account.name, LOGNAME=account.name)
+    os.environ.update(HOME=account.home or NO_HOME, USER=account.name, LOGNAME=account.name)
 
 
 def _serve(channel: socket.socket) -> None:

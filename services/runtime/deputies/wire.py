@@ -25,6 +25,7 @@ from roost.services.platform.accounts import Account
 INHERITED = (
     *("PATH", "PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "TZ", "SSL_CERT_"),
     *("http_proxy", "https_proxy", "no_proxy", "APPTAINER_BIND", "SINGULARITY_BIND"),
+    *("CONTAINERS_CONF", "CONTAINERS_REGISTRIES_CONF"),
 )
 MAX_FILES = 32
 READ_BYTES = 64 * 1024

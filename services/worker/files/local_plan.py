@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import zlib
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ from roost.formats import submit
 from roost.formats.classad import ClassAd
 from roost.protocol.executors import RELAY_VARIABLE
 from roost.services.model.settings.machine import MachineSettings
+from roost.services.platform import container_runtimes
 from roost.services.platform.processes import DEFAULT_PATH
+from roost.services.worker.containers import stores
+from roost.services.worker.containers.choosing import container_for
+from roost.services.worker.containers.container import Bounds, Container, Wish
 from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.plan import CHIRP_PROGRAMS, HOME, RELAY_SUFFIX, SCRATCH_STREAMS, TEMPORARY, Plan
-from roost.services.worker.process.containers import Container, Wish, container_for
 from roost.services.worker.sessions.orders import terminal_size
 
 _THREAD_VARIABLES = (
@@ -50,6 +54,8 @@ _PICKLED_MACHINE = _PickledMachine()
 
 
 class LocalPlan(Plan):
+    runtimes = container_runtimes.NONE
+
     @cached_property
     def scratch(self) -> Scratch:
         return Scratch(self.scratch_path)
@@ -61,7 +67,7 @@ class LocalPlan(Plan):
     def _pickled_parts(self) -> bytes:
         """A deputy works the plan out again."""
         machine = _PICKLED_MACHINE.of(self._machine, self.settings)
-        return pickle.dumps((self._order, machine, self.scratch_path, self._short_path))
+        return pickle.dumps((self._order, machine, self.scratch_path, self._short_path, self.runtimes))
 
     @cached_property
     def copies_executable(self) -> bool:
@@ -113,8 +119,10 @@ class LocalPlan(Plan):
     @cached_property
     def container(self) -> Container | None:
         """Ask only once the inputs are in place, as the image may be among them."""
-        if not self.image:
-            return None
+        return container_for(self.wish, self.runtimes, self.uses_engine) if self.image else None
+
+    @cached_property
+    def wish(self) -> Wish:
         image, scratch, match = self.image.removeprefix("file://"), self.scratch.path, self.match
         if "://" not in image:
             places = [os.path.join(self.cwd, image), self.in_iwd(image)]
@@ -128,30 +136,26 @@ class LocalPlan(Plan):
         # A scratch folder may be in a folder of its owner's.
         relays = (f"{Path(scratch).parents[up]}{RELAY_SUFFIX}" for up in (1, 0))
         folders += [(relay, relay) for relay in relays if os.path.isdir(relay)][:1]
-        otherwise = "any" if self.flag("WantContainer") else "apptainer"
-        wish = Wish(
+        # Other pools on the host, and earlier ones in this folder, have runs of the same number.
+        serial = zlib.crc32(os.fsencode(f"{scratch} {match.occurred_at}"))
+        is_apart = bool(self._machine.get("KeepsUsersApart"))
+        return Wish(
             image=image,
-            runtime="engine" if self.flag("WantDocker") else otherwise,
-            may_use_engine=bool(self._machine.get("HasDocker")),
+            name=f"roost-{os.path.basename(scratch)}-{serial:x}",
             scratch=scratch,
             spare_folder=self.scratch.unpacked_image,
             mounts=list(dict.fromkeys(folders)),
             cwd=self._start_folder(self._cwd_inside),
-            gpus=match.gpus or [],
-            ports=match.ports or [],
+            store=stores.path_of(Path(scratch).parents[1], self.owner, os.getuid()) if is_apart else None,
+            search_path=(self.settings.environment | self._variables).get("PATH", ""),
+            gpus=tuple(match.gpus or ()),
+            ports=tuple(match.ports or ()),
             cpus=match.cpus,
-            memory_limit_mb=match.memory_mb if self._limits_memory else None,
             network=self.text("DockerNetworkType") or ("host" if match.hosts else ""),
             pull_policy=self.text("DockerPullPolicy"),
             overrides_entrypoint=self.flag("DockerOverrideEntrypoint"),
             has_terminal=terminal_size(self._order) is not None,
         )
-        return container_for(wish)
-
-    @property
-    def _limits_memory(self) -> bool:
-        is_stated = "RequestMemory" not in self.text("DefaultRequests")
-        return self.settings.limits != "off" and (is_stated or self.settings.limit_defaults)
 
     def made(self) -> dict[str, os.stat_result]:
         """What the job made or changed in its scratch folder, but for its streams."""
@@ -163,15 +167,18 @@ class LocalPlan(Plan):
         """The same, by the names at the top of the folder."""
         return sorted({name.partition("/")[0] for name in self.made()})
 
-    def spawn_order(self, inherited: dict[str, str], first_start: bool) -> dict[str, Any]:
+    def spawn_order(
+        self, inherited: dict[str, str], first_start: bool, bounds: Bounds | None = None
+    ) -> dict[str, Any]:
         """What the keeper needs. A resumed run keeps the output that its checkpoint had."""
         kept = list(self._checkpointed_bytes)
         if self.first_checkpoint:
             kept = [self.stream_bytes(each) if self.is_transferred(each) else 0 for each in ("Out", "Err")]
         argv, variables = self._argv(), self._environment(inherited)
         if self.container:
-            argv, variables = self.container.command(self.program_inside, argv[1:], variables)
+            argv, variables = self.container.command(self.program_inside, argv[1:], variables, bounds)
         return {
+            **({"has_strays": True} if self.uses_engine else {}),
             "argv": argv,
             "env": variables,
             "cwd": self.cwd if self.container else self._start_folder(self.cwd),
@@ -245,9 +252,11 @@ class LocalPlan(Plan):
 # Each step of a run is a call of its own, and working the plan out costs more than most steps do.
 @lru_cache(maxsize=64)
 def _plan_again(pickled_parts: bytes) -> LocalPlan:
-    order, pickled_machine, scratch, short_path = pickle.loads(pickled_parts)
+    order, pickled_machine, scratch, short_path, runtimes = pickle.loads(pickled_parts)
     machine, settings = _machine_again(pickled_machine)
-    return LocalPlan(order, machine, scratch, settings, short_path)
+    plan = LocalPlan(order, machine, scratch, settings, short_path)
+    plan.runtimes = runtimes
+    return plan
 
 
 @lru_cache(maxsize=1)

@@ -16,10 +16,11 @@ from pathlib import Path
 from roost.events.errors import RoostError
 from roost.protocol.home import write_private
 from roost.protocol.orders import RunId
-from roost.services.platform.accounts import DEFAULT_SCRATCH, Account
+from roost.services.platform.accounts import DEFAULT_SCRATCH, Account, passwd_with
 from roost.services.platform.system import System
 from roost.services.runtime.batching import Batcher
 from roost.services.runtime.deputies import Deputies
+from roost.services.worker.containers import stores
 from roost.services.worker.files.scratch import Scratch, delete_each
 
 # With `.roost-tmp` after it, this leaves the 32 bytes that Python's multiprocessing adds for its sockets.
@@ -60,6 +61,8 @@ class ScratchSpace:
         if self._link:
             with contextlib.suppress(OSError):
                 os.unlink(self._link)
+        if self._deputies.are_processes:
+            stores.close_all(self.path)
         for folder in (*self.path.iterdir(), self.path) if self._is_outside else ():
             with contextlib.suppress(OSError):
                 folder.rmdir()
@@ -87,10 +90,9 @@ class ScratchSpace:
             os.chown(self.path / owner, account.uid, account.gid)
 
     def passwd_for(self, account: Account) -> str:
-        """A copy of /etc/passwd that gives a spare uid its owner's name, which `whoami` and ssh need."""
+        """The file that a job of a spare uid sees as /etc/passwd."""
         path = self._worker_folder / f"passwd.{account.uid}"
-        entry = f"{account.name}:x:{account.uid}:{account.gid}::{self.path / account.name}:/bin/sh\n"
-        text = b"%s\n%s" % (Path("/etc/passwd").read_bytes().rstrip(), os.fsencode(entry))
+        text = passwd_with(account, str(self.path / account.name))
         if not path.exists() or path.read_bytes() != text:
             write_private(path, text)
             path.chmod(0o644)

@@ -13,6 +13,7 @@ from roost.services.platform.criu import trial
 from roost.services.runtime.offer import make_offer, with_attributes
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.machine.attribute_script import AttributeScript
+from roost.services.worker.machine.runtimes import ProvenRuntimes
 from roost.services.worker.machine.sensors import Sensors
 from roost.services.worker.runs.run import Live, Run
 from roost.services.worker.tools import Tools
@@ -35,14 +36,17 @@ class LocalMachine:
         self._loads: Live = dict.fromkeys(_LOADS, 0.0)
         self.port_user, self.catches = tools.system.port_user, tools.system.catches
         self.explained = tools.deputies.explained
+        self._runtimes = ProvenRuntimes(tools)
         self._make_offer()
 
     def plan(self, order: Start) -> LocalPlan:
         space = self._tools.scratch_space
         scratch = space.scratch_of(str(order.job.get("Owner", "")), order.match.run_id)
-        return LocalPlan(
+        plan = LocalPlan(
             order, self._ad_for_jobs, scratch.path, self._tools.settings, space.short_path(scratch)
         )
+        plan.runtimes = self._runtimes.known
+        return plan
 
     def new_tag(self, taken: Collection[int]) -> int:
         keeper = self._tools.family.keeper
@@ -58,6 +62,13 @@ class LocalMachine:
             self._update_offer()
             on_news()
             await asyncio.sleep(self._settings.attribute_script_every)
+
+    async def try_runtimes(self, on_news: Callable[[], None]) -> None:
+        def offer_them() -> None:
+            self._make_offer()
+            on_news()
+
+        await self._runtimes.prove(offer_them)
 
     def sense(self, runs: list[Run]) -> None:
         """What the owner's script or settings say stands, so that a better KeyboardIdle can be fed in."""
@@ -83,9 +94,7 @@ class LocalMachine:
         return "its disk is full" if short else None
 
     def _make_offer(self) -> None:
-        # An engine's containers are made by root, or are out of the reach of the run's tag.
-        with_engines = not self._tools.deputies.are_processes
-        offer = make_offer(self._settings, self._scratch, self._tools.address.domain, with_engines)
+        offer = make_offer(self._settings, self._scratch, self._tools.address.domain, self._runtimes.found)
         apart = {"KeepsUsersApart": True} if self._tools.deputies.are_processes else {}
         criu = trial.attributes(for_others=self._tools.deputies.are_processes)
         self._plain_offer = with_attributes(offer, ClassAd({**apart, **criu}))

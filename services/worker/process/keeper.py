@@ -58,6 +58,8 @@ class Process:
         self.metrics: Metrics | None = None
         self.notices: list[Message] = []
         self.leftovers: set[int] = set()
+        # Whether some of its processes are another's children, as those of Docker's containers are.
+        self.has_strays = False
         self.exit: Message = {
             "user_cpu_s": 0.0,
             "system_cpu_s": 0.0,
@@ -178,6 +180,7 @@ class Keeper:
         earlier = self._latest.get(order["tag"])
         process = self._latest[order["tag"]] = Process(order["tag"], order["attempt"])
         process.metrics = earlier.metrics if earlier else None
+        process.has_strays = order.get("has_strays", False)
         if self._expired:
             self._notice(process, "failed", step="lease", errno=0)
             return
@@ -301,6 +304,8 @@ class Keeper:
 
     def _may_have_orphans(self) -> bool:
         """Whatever a run leaves behind is now below one of our children, so mostly no search is needed."""
+        if any(process.has_strays for process in self._ending):
+            return True
         return (pids := children.pids()) is None or bool(pids.difference(self._by_pid, self._sessions.guests))
 
     def _notice(self, process: Process, kind: str, **details: Any) -> None:

@@ -23,6 +23,9 @@ class Sampler:
         if not runs:
             return Sampled({}, 0)
         pids, spare_mb = self._system.find({run.tag for run in runs}), usage.host_spare_mb()
+        for run in runs:
+            if run.plan.uses_engine and run.tag in pids:
+                pids[run.tag] = usage.in_containers(pids[run.tag])
         rough = {run: Sample(*usage.measure(pids[run.tag])) for run in runs if run.tag in pids}
         used_mb = {run: math.ceil(sample.memory_kb / 1024) for run, sample in rough.items()}
         is_short = spare_mb < 0 or sum(used_mb.values()) > offered_mb

@@ -12,9 +12,11 @@ from typing import Any
 from roost.formats import holds
 from roost.protocol.chirp import wire
 from roost.protocol.home import write_private
+from roost.services.worker.containers.choosing import container_of
+from roost.services.worker.containers.container import Bounds
+from roost.services.worker.containers.engine import Engine
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.plan import RunError
-from roost.services.worker.process.containers import Engine
 
 _NO_ACCOUNT = "Cannot take on the job's account, whose ids may be outside those that this machine can use"
 _STEPS = {
@@ -42,17 +44,23 @@ def write_chirp_config(plan: LocalPlan, text: str) -> None:
     write_private(Path(plan.scratch / wire.CONFIG_NAME), text.encode(), sync=False)
 
 
-def spawn_order(plan: LocalPlan, inherited: dict[str, str], first_start: bool) -> dict[str, Any]:
-    order = plan.spawn_order(inherited, first_start)
+def spawn_order(
+    plan: LocalPlan, inherited: dict[str, str], first_start: bool, bounds: Bounds | None = None
+) -> dict[str, Any]:
+    order = plan.spawn_order(inherited, first_start, bounds)
     if first_start:
         _check_script(plan, order)
     return order
 
 
+def judge_engines_exit(plan: LocalPlan, attempt: int, status: int | None) -> bool:
+    assert isinstance(plan.container, Engine)
+    return plan.container.judge_exit(attempt, status, plan.stream_path("Err"))
+
+
 def remove_container(plan: LocalPlan) -> None:
-    # The keeper has found all of Apptainer's by the run's tag.
-    if isinstance(plan.container, Engine):
-        plan.container.remove()
+    if plan.runtimes.engine and isinstance(engine := container_of(plan.runtimes.engine, plan.wish), Engine):
+        engine.remove()
 
 
 def _check_script(plan: LocalPlan, order: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ class Activity:
         self.sampled_s = self.stored_s = self._active_s = self._looked_s = running_s
         self.gpu_use: dict[str, float] = {}
         # An app's instance and a terminal wait for callers, so they are watched only if they ask for it.
-        self._is_watched = not plan.may_be_unmeasured and (self.limit_s > 0 or not plan.waits_for_callers)
+        self._is_watched = self.limit_s > 0 or not plan.waits_for_callers
         self._is_first = True
         self._signs: dict[str, object] = {}
 

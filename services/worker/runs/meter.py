@@ -90,7 +90,14 @@ class Meter:
     def memory_counted_once_kb(self) -> int:
         return min(self.memory_kb, self._counted_once_kb) if self._may_share_pages else self.memory_kb
 
-    def exited(self, notice: dict[str, Any]) -> None:
+    def exited(self, notice: dict[str, Any], is_of_engine: bool = False) -> None:
+        if is_of_engine:
+            # The totals are those of its client, which may never have waited for the job.
+            notice = {
+                "user_cpu_s": max(notice["user_cpu_s"], self._live_cpu_s[0]),
+                "system_cpu_s": max(notice["system_cpu_s"], self._live_cpu_s[1]),
+                "peak_memory_kb": 0,
+            }
         user_s, system_s = self._ended_cpu_s
         # What dies with its pid namespace is reaped by nobody, so the last sample may know of more.
         told = max((notice["user_cpu_s"], notice["system_cpu_s"]), self._live_cpu_s, key=sum)

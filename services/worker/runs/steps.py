@@ -155,11 +155,12 @@ def _report_if_new(run: Run, kind: type[ev.Report], moment: float) -> None:
 def _exited(run: Run, notice: Notice) -> None:
     run.exit = notice
     run.cancel("image", "last_image")
-    run.meter.exited(notice)
+    run.meter.exited(notice, run.plan.uses_engine)
     if run.activity:
         run.activity.restart()
     run.trace("process %s and all its children are gone: status %d", run.pid, notice["status"])
-    if "leftovers" in notice and not run.was_killed:
+    # A container's processes all end with it, so what is left of such a run is the engine's.
+    if "leftovers" in notice and not run.was_killed and not run.plan.uses_engine:
         last = run.record.last(ev.RunStarted, ev.RunRestarted, ev.LeftoversKilled)
         if not isinstance(last, ev.LeftoversKilled):
             run.report(ev.LeftoversKilled, notice["time"], **notice["leftovers"])

@@ -1,7 +1,6 @@
 """Jobs in real Apptainer containers, on an image made of a few of this machine's programs."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,37 +10,9 @@ import psutil
 import pytest
 
 import roost
+from tests.containers.runtimes.images import copy_libraries
 from tests.pools import PATIENCE_S, Pool, is_alive, read, script, until, write
 from tests.terminals import ROOST, Terminal
-
-PROGRAMS = ("sh", "bash", "cat", "sleep", "setsid")
-
-
-@pytest.fixture(scope="session")
-def shared_pool(tmp_path_factory):
-    assert shutil.which("apptainer"), "run these tests with `make test-containers`"
-    with Pool(tmp_path_factory.mktemp("pool")) as pool:
-        yield pool
-
-
-def copy_libraries(folder, *programs):
-    listed = subprocess.check_output(["ldd", *programs], text=True)
-    for library in set(re.findall(r"(/\S+) \(0x", listed)):
-        (folder / library[1:]).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(library, folder / library[1:])
-
-
-@pytest.fixture(scope="session")
-def image(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("image")
-    (folder / "bin").mkdir()
-    for program in map(shutil.which, PROGRAMS):
-        shutil.copy(program, folder / "bin")
-        copy_libraries(folder, program)
-    write(folder / "greeting", "from the image\n")
-    script(folder / "bin/greet", "cat /greeting")
-    script(folder / ".singularity.d/runscript", 'echo "its own command, with $1"')
-    return folder
 
 
 @pytest.fixture(scope="session")
@@ -152,9 +123,11 @@ def test_an_image_file_among_the_inputs(pool, submit, image):
         ("container_image = absent.sif", "absent.sif with apptainer: there is no such file"),
         ("container_image = job.sub", "image format not recognized"),
         ("executable = /bin/absent", "it has no program /bin/absent"),
+        ("executable = job.py", "it has no program /usr/bin/python3, which is to start"),
     ],
 )
 def test_a_fault_of_the_image_holds_the_job(pool, submit, line, words):
+    write("job.py", "#!/usr/bin/python3\n").chmod(0o755)
     [job] = pool.finish(submit("true", line))
     assert (job.status, job.hold_code, job.starts) == ("held", 45, 0)
     assert words in job.hold_reason
@@ -253,7 +226,7 @@ def test_chirp_and_sockets_work_however_long_the_pools_path_is(image_with_python
     chirp = '"${ROOST_RELAY%/*}/bin/condor_chirp"'
     script("job.sh", f'python3 -c "{binding}" && {chirp} set_job_attr Bound true')
     (far := tmp_path / ("far" * 40)).mkdir()
-    with Pool(far) as pool:
+    with Pool(far, container_runtimes=["apptainer"]) as pool:
         cluster = pool.submit(f"""
             container_image = {image_with_python}
             executable = job.sh

@@ -1,0 +1,1 @@
+"""Running jobs in containers, through Apptainer or through an engine: Podman or Docker."""
