@@ -2,31 +2,41 @@
 
 import asyncio
 import base64
+import json
+import subprocess
 
 import nats
 
-from roost.protocol.addresses import read_address
+from roost.protocol.addresses import Address
 from roost.services.runtime import objects
+from roost.services.supervisor.broker import find_broker
+from tests.pools import read, until
 
-COUNT = 100_500
+NAMES = {f"object/{number}" for number in range(100_500)}
 
 
-def test_every_object_is_listed(make_pool):
-    address = read_address(make_pool().home.service_address_file)
-    wanted = {f"unknown-to-the-pool/{number}" for number in range(COUNT)}
+async def store_and_list(address):
+    connection, store = await nats.connect(**address.options()), objects.Objects(address)
+    try:
+        await connection.jetstream(timeout=60).create_object_store(objects.BUCKET, storage="memory")
+        for count, name in enumerate(NAMES, 1):
+            subject = f"$O.{objects.BUCKET}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
+            if count % 500:
+                await connection.publish(subject, b"{}")
+            else:
+                await connection.request(subject, b"{}", timeout=60)
+        return await store.names()
+    finally:
+        await store.close()
+        await connection.close()
 
-    async def listed():
-        connection, store = await nats.connect(**address.options()), objects.Objects(address)
+
+def test_every_object_is_listed(tmp_path):
+    """With a bare broker, since a pool's would sync each of them."""
+    options = ["-js", "-a", "127.0.0.1", "-p", "-1", "-sd", tmp_path, "--ports_file_dir", tmp_path]
+    with subprocess.Popen([find_broker.find(None, print).path, *options]) as broker:
         try:
-            for count, name in enumerate(wanted, 1):
-                subject = f"$O.{objects.BUCKET}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
-                if count % 500:
-                    await connection.publish(subject, b"{}")
-                else:
-                    await connection.request(subject, b"{}", timeout=120)
-            return await store.names()
+            [url] = json.loads(until(lambda: read(next(tmp_path.glob("*.ports"), "none"))))["nats"]
+            assert asyncio.run(store_and_list(Address(url, "test", "test"))) == NAMES
         finally:
-            await store.close()
-            await connection.close()
-
-    assert asyncio.run(listed()) >= wanted
+            broker.terminate()
