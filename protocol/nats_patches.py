@@ -4,20 +4,32 @@ They tell a broker that is gone from one that is only slow to reach, and read sa
 """
 
 import asyncio
+import re
 import ssl
+from typing import Any
 from urllib.parse import ParseResult
 
 import nats.aio.client
 import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.transport import TcpTransport
+from nats.js.api import Header
+from nats.protocol import parser
 
 from roost.protocol import calls
 from roost.protocol.addresses import BROKER_NAME
 
 CLOSE_PATIENCE_S = 0.1
 _INFO = calls.INFO_HEADER.encode()
-_parse_trusted = Nats._process_headers
+# The last two are for the gate.
+_WANTED = (
+    calls.ID_HEADER,
+    calls.PAGE_HEADER,
+    calls.INFO_HEADER,
+    Header.MSG_ID,
+    Header.EXPECTED_LAST_SUBJECT_SEQUENCE,
+)
+_parse_trusted, _build_message = Nats._process_headers, Nats._build_message
 
 
 class _Transport(TcpTransport):
@@ -71,8 +83,7 @@ def headers_of_user(block: bytes) -> dict[str, str]:
     if block.count(_INFO) != 1 or not last.startswith(_INFO + b":"):
         return {}
     pairs = (line.decode(errors="replace").partition(":") for line in (*lines, last))
-    wanted = (calls.ID_HEADER, calls.PAGE_HEADER, calls.INFO_HEADER)
-    return {name: value.strip() for name, _, value in pairs if name in wanted}
+    return {name: value.strip() for name, _, value in pairs if name in _WANTED}
 
 
 def distrust_users_headers() -> None:
@@ -81,6 +92,17 @@ def distrust_users_headers() -> None:
     async def parse(connection: Nats, block: bytes | None) -> dict[str, str] | None:
         if block and _INFO in block:
             return headers_of_user(bytes(block))
-        return await _parse_trusted(connection, block)
+        try:
+            return await _parse_trusted(connection, block)
+        except (IndexError, ValueError):
+            return None  # A machine's answer carries no header of the broker's.
+
+    def build(connection: Nats, sid: int, subject: bytes, *rest: Any) -> Any:
+        return _build_message(connection, sid, subject.decode(errors="replace").encode(), *rest)
 
     Nats._process_headers = parse  # type: ignore[method-assign, assignment]
+    # A machine chooses the ends of some subjects. The broker lets through bytes that are not UTF-8, and
+    # blanks such as a form feed, and nats-py would stop reading at either.
+    Nats._build_message = build  # type: ignore[method-assign, assignment]
+    for name in ("MSG_RE", "HMSG_RE"):
+        setattr(parser, name, re.compile(getattr(parser, name).pattern.replace(rb"[^\s]", rb"[^ \t\r\n]")))

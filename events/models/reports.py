@@ -126,6 +126,9 @@ class FinalReport(Report):
     outbox: str | None = Field(
         default=None, description="The path or object where its outputs wait; none if there are none."
     )
+    joined: bool | None = Field(
+        default=None, description="Added by the gate: its outputs may land only where the job's ad says."
+    )
 
 
 class RunDeclined(FinalReport):
@@ -174,6 +177,15 @@ class RunExited(FinalReport):
     exit_signal: Code | None = None
     packing_s: Seconds = Field(default=0.0, description="From the exit until the outputs were ready to land.")
     skipped: bool | None = Field(default=None, description="It never started, as `skip_if_dataflow` allowed.")
+
+
+class ReportsRefused(Event):
+    """The gate took these out of a joined machine's commit: they were faulty, or about runs not its own."""
+
+    written_by = "worker"
+    type: Literal["reports_refused"] = "reports_refused"
+    count: Count
+    problem: str = Field(description="Of the first.")
 
 
 class InputsStored(RunEvent):

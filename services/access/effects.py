@@ -41,6 +41,15 @@ class NotLanded(NamedTuple):
     passing: Literal["deputy lost", "disk full"] | None = None
 
 
+class OutputPlaces(NamedTuple):
+    files: list[str]
+    trees: list[str]
+    """Each with all that is below it."""
+    flat_folder: str | None
+    """It takes files of any name, and no folders."""
+    replaced_folder: str | None
+
+
 @dataclass
 class Land(Effect[Landed | NotLanded]):
     user: str
@@ -50,6 +59,8 @@ class Land(Effect[Landed | NotLanded]):
     exit_signal: int | None
     again: bool
     """An earlier try may have left temporary files."""
+    places: OutputPlaces | None = None
+    """Where they may land, if their machine's word on that is not taken."""
 
 
 @dataclass

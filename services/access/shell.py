@@ -10,6 +10,7 @@ from roost.events.commits import Batch, Cursor
 from roost.protocol import calls, commands, job_requests, transfers
 from roost.services.access.agenda import Effect, Now
 from roost.services.access.core import Core, Done, Input, SyncAsked, TookLead
+from roost.services.access.gate.server import Gate
 from roost.services.access.spools import calls as spool_calls
 from roost.services.access.state import State
 from roost.services.access.work import Work
@@ -42,7 +43,7 @@ class Access(FollowingService):
     async def start(self) -> None:
         saved = await self.snapshots.load(self.connection)
         self.state: State = saved.state if saved else State()
-        self._work: Work = Work(self, self.state.pool)
+        self._work: Work = Work(self, self.state.matched)
         sync = partial(self._sync, commands.SyncUserLogs())
         self._spools = spool_calls.Spools(self, self.state.pool, self._work.deputies, sync)
         self._core = Core(self.state, self.settings.notify, self._work.deputies.are_processes)
@@ -50,6 +51,8 @@ class Access(FollowingService):
         self._handle(TookLead())
         self.spawn(self._work.transfers.inputs.sweep())
         self.spawn(self._spools.sweep())
+        if self.address.authority:
+            self.spawn(Gate(self, self.state.matched).serve())
 
     async def stop(self) -> None:
         with contextlib.suppress(TimeoutError):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor
 from roost.formats.classad import Stored
+from roost.services.access.matched_runs import MatchedRuns
 from roost.services.access.notifications.notices import Notices
 from roost.services.access.user_logs.late_logs import LateLogs
 from roost.services.access.user_logs.records import Recorder
@@ -25,6 +26,7 @@ class State:
     def __init__(self) -> None:
         self.cursor = Cursor()
         self.pool = Pool()
+        self.matched = MatchedRuns(self.pool)
         self.workflows = Workflows()
         self.managers: dict[int, ManagerJob] = {}
         self.recorder = Recorder(self.pool, self.workflows)
@@ -46,6 +48,7 @@ class State:
             self.recorder.backlog += self._job_states.before(event, position, at)
             self.notices.before(self.pool, event, position, at)
             self.pool.apply(event, at)
+            self.matched.after(event)
             for workflow in self.workflows.apply(event, at):
                 concerned.add(workflow.number)
             if isinstance(event, ev.ManagerStarted) and event.cluster in self.workflows.live:

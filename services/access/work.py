@@ -11,6 +11,7 @@ from roost.events.errors import RefusedError, RoostError
 from roost.formats.submit import dataflow
 from roost.services.access import effects
 from roost.services.access.agenda import Effect, Pause
+from roost.services.access.matched_runs import MatchedRuns
 from roost.services.access.notifications import channels
 from roost.services.access.spools import folders
 from roost.services.access.transfers import job_files, landing
@@ -19,7 +20,6 @@ from roost.services.access.user_logs import appending
 from roost.services.access.workflows import files, loading
 from roost.services.access.workflows.manager import Manager
 from roost.services.access.workflows.scripts import Scripts
-from roost.services.model.pool import Pool
 from roost.services.platform import processes, system
 from roost.services.runtime.batching import Batcher
 from roost.services.runtime.deputies import Deputies
@@ -33,10 +33,10 @@ logger = logging.getLogger(__name__)
 
 
 class Work:
-    def __init__(self, service: FollowingService, pool: Pool) -> None:
+    def __init__(self, service: FollowingService, matched: MatchedRuns) -> None:
         self._service, self._objects = service, service.host.make_objects(service.address)
         self.deputies = Deputies(service.settings, service.address, work=DEPUTIES_WORK)
-        self.transfers = Transfers(service, pool, self.deputies, self._objects)
+        self.transfers = Transfers(service, matched, self.deputies, self._objects)
         self._scripts = Scripts(service, self.deputies)
         self._expansions = Batcher[tuple[str, int], effects.Expand, object](
             lambda key, asked: self._explaining(key[0], loading.expand_each, asked)

@@ -16,6 +16,9 @@ from roost.services.platform import disks
 from roost.services.runtime import problems, tracing
 
 VITALS_SUBJECT = "diagnostics.vitals"
+# Answers go to subjects that say what they hold, so that the gate can check a joined machine's.
+ANSWER_PREFIX = "diagnostics.answer."
+VITALS_ANSWER_PREFIX, TRACE_ANSWER_PREFIX = f"{ANSWER_PREFIX}vitals.", f"{ANSWER_PREFIX}trace."
 # Read now: by the time anyone asks, an upgrade may have replaced the files.
 VERSION = metadata.version("roost")
 

@@ -31,6 +31,8 @@ class Entry(BaseModel):
     added_at: float
     expires_at: float | None = None
     only_machine: str | None = None
+    is_used: bool = False
+    """A token for one machine works once."""
 
     @property
     def has_expired(self) -> bool:

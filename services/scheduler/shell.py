@@ -30,6 +30,7 @@ from roost.services.scheduler.commands import additions, administration, dispatc
 from roost.services.scheduler.core import CarryOn, ClockStep, Core, Roster, TakeOver, Tick
 from roost.services.scheduler.executors.shell import ExecutorCalls
 from roost.services.scheduler.machines.heartbeats import Heartbeats
+from roost.services.scheduler.machines.joined import JoinedHeartbeats
 from roost.services.scheduler.queries import explaining, inspecting, waiting
 from roost.services.scheduler.queries.current_use import current_use
 
@@ -112,6 +113,7 @@ class Scheduler(Decider[State, Core]):
         await self.writer.flush()
         await self.start_listening()
         if self.address.authority:
+            await JoinedHeartbeats().listen(self.connection, self._heartbeat_arrived)
             self.spawn(self._follow_roster())
         self.on_reconnect.append(self._call_the_roll)
         self._call_the_roll()

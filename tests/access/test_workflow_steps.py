@@ -14,11 +14,13 @@ import pytest
 from roost.events import models as ev
 from roost.protocol.addresses import Address
 from roost.services.access.effects import RunScript
+from roost.services.access.matched_runs import MatchedRuns
 from roost.services.access.state import ManagerJob
 from roost.services.access.work import Work
 from roost.services.access.workflows import watchdog
 from roost.services.access.workflows.steps import WorkflowSteps
 from roost.services.model import settings
+from roost.services.model.pool import Pool
 from roost.services.platform import tags
 from roost.services.platform.system import System
 from roost.services.workflow import advancing
@@ -35,7 +37,7 @@ class Host:
         self.core = Core(State())
         self.state = self.core.state
         self.story, self.steps = [], None
-        self.driver = Driver(Part(), Work(self, None).do, lambda events: self.report(events))
+        self.driver = Driver(Part(), Work(self, MatchedRuns(Pool())).do, lambda events: self.report(events))
         self.lease_s, self.is_leading = math.inf, asyncio.Event()
         self.is_leading.set()
 

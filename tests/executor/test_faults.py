@@ -219,7 +219,7 @@ def test_a_job_has_children_which_go_with_it(anywhere):
     )
     job = {"executable": sys.executable, "transfer_executable": False, "arguments": "parent.py"}
     job |= {"transfer_input_files": "parent.py", "error": "parent.err"}
-    job |= {"requirements": 'TARGET.Machine == "far"'} if anywhere.is_far else {}
+    job |= {"requirements": 'TARGET.Machine == "far"', "+WantExecutors": "true"} if anywhere.is_far else {}
     parent = anywhere.client.submit(job).cluster
     until(lambda: (anywhere.shared / "began").exists() or read("parent.err"))
     assert not read("parent.err")

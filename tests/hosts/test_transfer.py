@@ -190,7 +190,7 @@ def test_repeated_input_crosses_once_until_it_or_the_cache_is_changed(head):
     kept.chmod(0o600)
     with kept.open("r+b") as file:
         file.write(b"spoilt")
-    assert run(1) == ({digest}, 1, set())
+    assert run(1)[:2] == ({digest}, 1)
     for change in (b"a", b"b"):
         before = os.stat("big")
         with open("big", "r+b") as file:

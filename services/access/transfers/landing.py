@@ -21,6 +21,7 @@ from roost.protocol import replaced_files
 from roost.protocol.orders import RunId
 from roost.protocol.outbox import Outbox
 from roost.services.access.effects import Land, Landed, NotLanded
+from roost.services.access.transfers.output_places import PlaceCheck
 from roost.services.platform import syncing
 from roost.services.runtime.transfer import bundles
 from roost.services.runtime.transfer.bundles import Bundle, Content
@@ -29,6 +30,7 @@ MAX_MISSING_NAMED = 5
 _UNSENDABLE = {
     errno.EINVAL: bundles.NOT_PLAIN,
     errno.EPROTONOSUPPORT: "outputs can go to paths and file:// URLs only",
+    errno.ENOLINK: "a link from a joined machine must lead to one of the job's outputs",
 }
 
 logger = logging.getLogger(__name__)
@@ -121,12 +123,18 @@ def _land(
     except (OSError, ValueError, TypeError) as error:
         reason, number = f"The job's outputs are gone from the worker: {error}", getattr(error, "errno", 0)
         return NotLanded(reason, number, "kept" if isinstance(error, PermissionError) else "gone")
+    places = PlaceCheck(asked.places) if asked.places else None
+    if places and (stray := places.first_stray(outbox)) is not None:
+        reason = (
+            f"Its machine sent {stray[:1000]!r}, which is not one of the job's outputs. Nothing has landed"
+        )
+        return NotLanded(reason, errno.EPERM, "incomplete")
     # An access that was paused and replaced may still be writing a temporary file of its own.
     stem = ".roost-{}.{}.{}-".format(*asked.run_id)
     if asked.again:
         _remove_temporaries(outbox, stem)
     try:
-        output_bytes = yield from _Landing(outbox, files, stem + unique).carry_out()
+        output_bytes = yield from _Landing(outbox, files, stem + unique, places).carry_out()
     except _TargetError as error:
         target, fault = error.args
         return NotLanded(f"Cannot write the output {target}: {fault.strerror or fault}", fault.errno, "kept")
@@ -134,7 +142,7 @@ def _land(
         return NotLanded(_missing_reason(asked, outbox), errno.ENOENT, "incomplete")
     for target, number in outbox.unsendable:
         problem = _UNSENDABLE.get(number) or os.strerror(number)
-        return NotLanded(f"Cannot send the output {target}: {problem}", number, "incomplete")
+        return NotLanded(f"Cannot send the output {target}: {problem}", int(number), "incomplete")
     return Landed(len(outbox.files), output_bytes, tuple(filter(os.path.lexists, outbox.kept_as.values())))
 
 
@@ -143,8 +151,10 @@ def discard(outbox: str) -> None:
 
 
 class _Landing:
-    def __init__(self, outbox: Outbox, files: _OnThisHost | _InBundle, stem: str) -> None:
-        self._outbox, self._files, self._stem = outbox, files, stem
+    def __init__(
+        self, outbox: Outbox, files: _OnThisHost | _InBundle, stem: str, places: PlaceCheck | None
+    ) -> None:
+        self._outbox, self._files, self._stem, self._places = outbox, files, stem, places
         self._made_folders: list[str] = []
         self._known_folders: set[str] = set()
         self._copies: list[str] = []
@@ -177,9 +187,7 @@ class _Landing:
         for text, target in self._outbox.links:
             with _blaming(target):
                 self._make_folder(os.path.dirname(target))
-                if not os.path.islink(target):
-                    _require_no_folder(target)
-                os.symlink(text, self._temporary_for(target))
+                self._prepare_link(text, target)
         with _blaming(self._targets[self._copies[0]] if self._copies else ""):
             yield self._copies
         for source, target in self._devices:
@@ -204,6 +212,18 @@ class _Landing:
         if is_taken and os.path.exists(target):
             _take_the_place_of(target, temporary, self._outbox.folder_mode & 0o666)
 
+    def _prepare_link(self, text: str, target: str) -> None:
+        if self._places:
+            # Made where it was judged, even if another landing changes a link on the way there.
+            folder = os.path.realpath(os.path.dirname(target))
+            if not self._places.holds_link(text, folder):
+                self._outbox.unsendable.append((target, errno.ENOLINK))
+                return
+            target = os.path.join(folder, os.path.basename(target))
+        if not os.path.islink(target):
+            _require_no_folder(target)
+        os.symlink(text, self._temporary_for(target))
+
     def _put_in_place(self) -> Iterator[list[str]]:
         kept: list[str] = []
         with replaced_files.in_turn(self._targets[temporary] for temporary in self._kept_as):
@@ -218,7 +238,7 @@ class _Landing:
         for folder in reversed(self._made_folders):
             if (mode := self._outbox.folder_modes.get(folder)) is not None:
                 with _blaming(folder):
-                    os.chmod(folder, mode | os.stat(folder).st_mode & stat.S_ISGID)
+                    os.chmod(folder, mode & 0o777 | os.stat(folder).st_mode & stat.S_ISGID)
         changed = [os.path.dirname(path.rstrip("/")) for path in (*self._targets, *self._made_folders)]
         with _blaming(changed[0] if changed else ""):
             yield changed + kept
@@ -246,9 +266,9 @@ class _Landing:
             path = os.path.dirname(path.rstrip("/"))
         for folder in reversed(absent):
             # Each gets the mode that the job's umask gives, not ours.
-            os.makedirs(folder, self._outbox.folder_mode, exist_ok=True)
+            os.makedirs(folder, mode := self._outbox.folder_mode & 0o777, exist_ok=True)
             self._made_folders.append(folder)
-            os.chmod(folder, self._outbox.folder_mode | os.stat(folder).st_mode & stat.S_ISGID)
+            os.chmod(folder, mode | os.stat(folder).st_mode & stat.S_ISGID)
 
 
 def _take_the_place_of(target: str, temporary: str, new_file_mode: int) -> None:

@@ -5,6 +5,7 @@ import errno
 import io
 import logging
 import threading
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,20 +21,30 @@ from roost.protocol.commands import MAX_REASON_CHARS
 from roost.protocol.job_requests import UseFile
 from roost.protocol.object_names import outputs_name, sources_name
 from roost.protocol.orders import SMALL_SCRATCH_KB
-from roost.protocol.transfers import AboutRun, MakeRoom, Source, StoredInputs, StoreInputs, WriteStream
+from roost.protocol.transfers import (
+    AboutRun,
+    MakeRoom,
+    Source,
+    StoredInputs,
+    StoreInputs,
+    Stream,
+    WriteStream,
+)
 from roost.services.access.effects import DiscardOutbox, Land, Landed, NotLanded
+from roost.services.access.matched_runs import MatchedRuns
 from roost.services.access.transfers import landing
 from roost.services.access.transfers.deliveries import about
 from roost.services.access.transfers.input_store import InputStore, prefix_for
 from roost.services.access.transfers.job_file_calls import JobFileCalls
+from roost.services.access.transfers.job_paths import JobPaths
 from roost.services.access.transfers.temporary_files import FULL, TemporaryFiles
-from roost.services.model.pool import Pool
 from roost.services.model.run import Run
 from roost.services.runtime import tracing
 from roost.services.runtime.batching import Batcher
 from roost.services.runtime.deputies import Deputies, DeputyLostError
 from roost.services.runtime.following import FollowingService
 from roost.services.runtime.objects import ObjectError, Objects
+from roost.services.runtime.roster import broker_user
 from roost.services.runtime.transfer import streams
 from roost.services.runtime.transfer.bundles import Bundle
 from roost.services.runtime.transfer.sources import TransferError
@@ -42,7 +53,10 @@ logger = logging.getLogger(__name__)
 
 
 class Transfers:
-    def __init__(self, service: FollowingService, pool: Pool, deputies: Deputies, objects: Objects) -> None:
+    def __init__(
+        self, service: FollowingService, matched: MatchedRuns, deputies: Deputies, objects: Objects
+    ) -> None:
+        self._matched, pool = matched, matched.pool
         self._service, self._pool, self._deputies, self._objects = service, pool, deputies, objects
         self._system = system = service.system
         self._files = TemporaryFiles(system, service.home.path, service.settings.disk_reserve)
@@ -63,6 +77,8 @@ class Transfers:
                 if name.startswith(prefix_for(run.owner)):
                     await self.inputs.discard_if_damaged(name)
             sources = await self._stored_sources(run) if request.sources is None else request.sources
+            if not caller.is_service:
+                self._check_named(run, sources, request.streams)
             # A live stream is cut back, which must wait until it is sure that the run still goes on.
             is_live = any(each.is_live for each in request.streams)
             parcels = await self._deputies.call(
@@ -90,15 +106,20 @@ class Transfers:
         return calls.encode(StoredInputs(hold=(self._deputies.explained(run.owner, reason), code, subcode)))
 
     async def write_stream(self, request: WriteStream, caller: Caller) -> bytes:
-        owner, data = (await self._run_of(request, caller)).owner, base64.b64decode(request.base64)
+        run, data = await self._run_of(request, caller), base64.b64decode(request.base64)
+        if not caller.is_service:
+            JobPaths(self._matched, run).check_streams([request.stream])
         try:
-            await self._deputies.call(owner, streams.write, request.stream, request.offset, data)
+            await self._deputies.call(run.owner, streams.write, request.stream, request.offset, data)
         except OSError as error:
             raise RefusedError(f"cannot write {request.stream.path}: {error.strerror}") from None
         return b"{}"
 
     async def use_file(self, request: UseFile, caller: Caller) -> bytes:
-        return await self._job_files.answer(request, await self._run_of(request, caller))
+        run = await self._run_of(request, caller)
+        if not caller.is_service:
+            JobPaths(self._matched, run).check_chirp(request)
+        return await self._job_files.answer(request, run)
 
     async def make_room(self, request: MakeRoom, caller: Caller) -> bytes:
         run = await self._run_of(request, caller)
@@ -114,6 +135,8 @@ class Transfers:
             outcome = await self._land(asked)
         except ObjectError as error:
             outcome = NotLanded(f"Cannot fetch the job's outputs: {error}", errno.EIO, "gone")
+        except RefusedError as error:
+            outcome = NotLanded(f"Cannot land the outputs: {error}", errno.EPERM, "incomplete")
         except DeputyLostError as error:
             return NotLanded(f"Cannot land the outputs: {error.strerror}", error.errno, "kept", "deputy lost")
         except Exception as error:
@@ -136,8 +159,10 @@ class Transfers:
         with self._files.for_download() as bundle:
             await self._objects.get(asked.outbox, bundle)
             await self._service.still_leading()
-            if self._pool.run_with_outputs(*asked.run_id) is None:
+            if (run := self._pool.run_with_outputs(*asked.run_id)) is None:
                 return NotLanded("The run was closed first", errno.ECANCELED, "gone")
+            if run.final_report and run.final_report.joined:
+                asked = replace(asked, places=JobPaths(self._matched, run).output_places())
             return await self._landings.do(self._batch_of(asked), (asked, bundle))
 
     def _batch_of(self, asked: Land) -> tuple[str, object]:
@@ -154,16 +179,28 @@ class Transfers:
         return await self._deputies.call(key[0], landing.land, asked, unique, threading.Event())
 
     async def _run_of(self, request: AboutRun, caller: Caller) -> Run:
-        if not caller.is_service:
+        """A worker that is not one of the services is a joined machine's, and the broker has named it."""
+        if not caller.is_service and not caller.user.startswith(broker_user("machine", "")):
             raise RefusedError("only a worker may ask that")
         cluster, proc, number = request.run_id
         for is_last_look in (False, True):
             await self._service.still_leading()
             if (run := self._pool.runs.get((cluster, proc))) and run.match.run == number:
-                return run
+                if caller.is_service:
+                    return run
+                return self._matched.live(caller.user.partition(":")[2], request.run_id)
             if not is_last_look:
                 await self._settle()
         raise RefusedError("the run is closed")
+
+    def _check_named(self, run: Run, sources: list[Source], its_streams: list[Stream]) -> None:
+        try:
+            paths = JobPaths(self._matched, run)
+            paths.check_inputs(sources)
+            paths.check_streams(its_streams)
+        except RefusedError as error:
+            reason = f"Cannot transfer the inputs to {run.match.machine}: {error}"
+            raise TransferError(reason, holds.TRANSFER_INPUT_ERROR, errno.EPERM) from None
 
     async def _stored_sources(self, run: Run) -> list[Source]:
         await self._objects.get(sources_name(*run.match.run_id), text := io.BytesIO())

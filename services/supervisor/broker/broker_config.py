@@ -1,8 +1,8 @@
 """The broker's configuration.
 
-There are two accounts. JetStream, the services and the workers are in one. Users are in the other, and reach
-the services only by request and reply, with the broker saying who they are: inside one account, a user could
-steer the broker's own replies into the log.
+JetStream, the services and the heads' own workers are in one account. Users are in another, and reach the
+services only by request and reply, with the broker saying who they are: inside one account, a user could
+steer the broker's own replies into the log. Each joined machine has an account of its own.
 """
 
 import json
@@ -16,6 +16,7 @@ from roost.protocol.home import Home
 from roost.protocol.roster import Join
 from roost.services.runtime.heads import SERVICE_USER, SUPERVISOR_USER, Head, join_place
 from roost.services.runtime.roster import Roster
+from roost.services.supervisor.broker import machine_accounts
 
 ANY_FREE_PORT = -1
 # The broker would otherwise size its store by the space free at each start, and refuse a bucket made earlier.
@@ -58,19 +59,25 @@ def _accounts(head: Head, roster: Roster) -> dict[str, Any]:
         _trusted(SERVICE_USER, head.password(SERVICE_USER), _STREAM_ADMINISTRATION),
     ]
     callers = [_caller(head.administrator_user, head.password(head.administrator_user), _REQUESTS)]
+    machines = {}
     for user, entry in roster.entries.items():
         if entry.role == "machine":
-            trusted.append(_trusted(user, entry.password_hash, [*_STREAM_ADMINISTRATION, "$KV.>"]))
+            machines[user.partition(":")[2]] = entry.password_hash
         else:
             callers.append(
                 _caller(user, entry.password_hash, Join.subject if entry.role == "token" else _REQUESTS)
             )
+    services: dict[str, Any] = {
+        "jetstream": {"max_consumers": MAX_CONSUMERS},
+        "users": trusted,
+        "exports": [{"service": _REQUESTS}],
+    }
+    if head.authority:
+        services["exports"] += machine_accounts.SERVICES_EXPORTS
+        services["imports"] = machine_accounts.SERVICES_IMPORTS
     return {
-        "SERVICES": {
-            "jetstream": {"max_consumers": MAX_CONSUMERS},
-            "users": trusted,
-            "exports": [{"service": _REQUESTS}],
-        },
+        **(machine_accounts.accounts(machines) if head.authority else {}),
+        "SERVICES": services,
         "USERS": {
             "users": callers,
             "imports": [{"service": {"account": "SERVICES", "subject": _REQUESTS}, "share": True}],

@@ -43,6 +43,8 @@ ROOM_TO_RESTART_MB = 8
 HUNG_AFTER_LOOKS = 12
 
 _COMPLAINT = re.compile(r"\[(WRN|ERR|FTL)\] (.*)")
+# The passwords are random, and in a private file. A machine may have joined while this head was away.
+_HARMLESS = re.compile(r'Plaintext passwords|Unknown account "MACHINE_')
 _OUT_OF_SPACE = re.compile(r"no space left|quota exceeded|will be DISABLED")
 
 logger = logging.getLogger(__name__)
@@ -76,7 +78,7 @@ class BrokerManager:
         # The last broker's process of which each was true.
         self._ran_out_of_space: int | None = None
         self._has_served: int | None = None
-        self._failed_looks = 0
+        self._failed_looks = self._reloads_to_come = 0
         self._own_copy = OwnCopy(home, head)
         self.connection = Nats()
 
@@ -250,10 +252,13 @@ class BrokerManager:
         return sum(blocks.sizes(folder).values()) if folder else 0
 
     def _heard(self, line: str) -> None:
+        if self._reloads_to_come and "Reloaded server configuration" in line:
+            self._reloads_to_come -= 1
+            if self._reloads_to_come:
+                self.child.send_signal(signal.SIGHUP)
         if _OUT_OF_SPACE.search(line):
             self._ran_out_of_space = self.child.pid
-        # The passwords that it warns of are random, and in a private file.
-        if (found := _COMPLAINT.search(line)) and "Plaintext passwords" not in line:
+        if (found := _COMPLAINT.search(line)) and not _HARMLESS.search(line):
             kind = re.sub(r"[^A-Za-z]", "", found[2])[:24]
             self.on_problem(kind, "warning" if found[1] == "WRN" else "error", found[2], "broker")
 
@@ -266,6 +271,12 @@ class BrokerManager:
             logger.warning("cannot tell the broker yet who may connect: %s", error)
             self._roster = known
         else:
+            # The imports of a new account work from its second reload on. One under way does not count.
+            is_new = any(
+                current.entries[each].role == "machine" for each in current.entries.keys() - known.entries
+            )
+            wanted = (2 if is_new else 1) + bool(self._reloads_to_come)
+            self._reloads_to_come = max(self._reloads_to_come, wanted)
             self.child.send_signal(signal.SIGHUP)
 
     async def _create_log(self) -> None:

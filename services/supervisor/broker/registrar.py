@@ -77,9 +77,12 @@ class Registrar:
                 known = entries.get(user := broker_user("machine", name))
                 if known and bcrypt.checkpw(request.password.encode(), known.password_hash.encode()):
                     break
+                if only and (known or entries[caller.user].is_used):
+                    raise RefusedError("this token works once, and has been used")
                 # Only a name that was asked for is taken from a machine that is away.
                 if not (known and request.may_rename) and not await self._is_in_use(name):
                     entries[user] = entry
+                    entries[caller.user].is_used = bool(only)
                     break
                 if not request.may_rename:
                     raise RefusedError(f"a machine named {name} is in the pool now; choose another name")

@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import replace
+from secrets import token_hex
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -57,7 +58,7 @@ class PoolDiagnostics:
 
     async def trace(self, request: operations.Trace, caller: Caller) -> AsyncGenerator[bytes, None]:
         await self._require_owner(request, caller)
-        async with self._listening(self._connection.new_inbox()) as (inbox, news):
+        async with self._listening(diagnostics.TRACE_ANSWER_PREFIX + token_hex(12)) as (inbox, news):
             await self._connection.publish(tracing.SUBJECT, encode(request.jobs), inbox)
             arrived, asked_at = [each async for each in self._from_everyone(news)], time.monotonic()
             while True:
@@ -75,7 +76,7 @@ class PoolDiagnostics:
 
     async def examination(self) -> Examination:
         vitals, asked_at, roll = [], time.time(), None
-        async with self._listening(self._connection.new_inbox()) as (inbox, news):
+        async with self._listening(diagnostics.VITALS_ANSWER_PREFIX + token_hex(12)) as (inbox, news):
             await self._connection.publish(diagnostics.VITALS_SUBJECT, b"", inbox)
             async for message in self._from_everyone(news):
                 said = json.loads(message.data)

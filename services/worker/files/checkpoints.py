@@ -58,12 +58,22 @@ def unpack(plan: LocalPlan, archive: io.BufferedIOBase, sha256: str | None) -> N
         raise ObjectError("its checksum is wrong")
     archive.seek(0)
     with plan.scratch.filling(), tarfile.open(fileobj=archive) as tar:
-        # The archive is our own, and the job gets its files back exactly, links and modes included.
-        tar.extraction_filter = lambda member, _: member
-        for member in tar:
-            if not member.isdir():
-                Path(plan.scratch / member.name).unlink(missing_ok=True)
-        tar.extractall(plan.scratch.path)
+        tar.extraction_filter = _make_way
+        tar.extractall(os.path.realpath(plan.scratch.path))
+
+
+def _make_way(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+    """The job gets its files back exactly, links and modes included. But another machine made the archive."""
+    target = Path(folder, member.name)
+    reached = [target if member.isdir() else target.parent]
+    reached += [Path(folder, member.linkname)] if member.islnk() else []
+    is_outside = not all(Path(os.path.realpath(path)).is_relative_to(folder) for path in reached)
+    if is_outside or not is_inside(member.name) or member.ischr() or member.isblk():
+        raise ObjectError(f"{member.name} in it is a device, or leads outside the job's scratch folder")
+    if not member.isdir():
+        target.unlink(missing_ok=True)
+    # A folder's mode is set last, when a link in its place may lead elsewhere.
+    return None if target.is_symlink() else member
 
 
 def unpack_first(plan: LocalPlan, path: str) -> None:
