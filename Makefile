@@ -149,6 +149,16 @@ test-chaos:
 chaos:
 	CHAOS_JOBS=10000 $(BIN)/pytest -s tests/chaos
 
+.PHONY: test-sites test-slurm
+
+# Two pools that flock, laptops and joined machines, each in namespaces of its own. It needs root.
+test-sites: setup
+	$(BIN)/pytest tests/sites
+
+# It needs root, and Debian's slurmctld, slurmd, slurm-client, munge, openssh-server and openssh-client.
+test-slurm: setup
+	$(BIN)/pytest tests/slurm
+
 # A shared pool whose jobs run as other accounts, so it needs root.
 test-users: setup
 	$(BIN)/pytest tests/users

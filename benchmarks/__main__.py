@@ -19,6 +19,7 @@ USUAL = (
     "throughput",
     "transfers",
     "joined",
+    "flocked",
     "crowded",
     "latency",
     "bulk",

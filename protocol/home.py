@@ -43,6 +43,8 @@ class Home:
     worker = _place("worker")
     # The same for each further machine, in a folder of its name.
     machines = _place("machines")
+    # The same for each link to another pool or to Slurm.
+    links = _place("links")
     # A home for each VM of a `local` cloud, and the settings of the clouds that may have VMs.
     local_vms = _place("vms")
     clouds_file = _place("clouds.json")

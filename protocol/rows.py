@@ -80,6 +80,7 @@ class Job:
         hashed=False,
     )
     rerun_of: str | None = column("If roost rerun made it, the id of its first attempt.")
+    pool: str | None = column("The other pool, or the Slurm cluster, of its last run; NULL if that was here.")
 
     @property
     def id(self) -> str:
@@ -159,6 +160,8 @@ class Run:
     gpu_s: float = column("The GPU time that it held: held_gpus times wall_s.")
     gpu_busy_s: float | None = column("The GPU time in which it kept one busy; NULL if not measured.")
     peak_gpu_memory_kb: int | None = column("The most GPU memory that it used; NULL if not measured.")
+    pool: str | None = column("The other pool, or the Slurm cluster, that it went to; NULL if it is here.")
+    far_job: str | None = column("The id that it last had there.")
 
 
 @dataclass(frozen=True)
@@ -188,6 +191,7 @@ class Machine:
         "Those in force. One with no owner and no cluster is for everyone."
     )
     trusted: bool = column("Whether the pool is forbidden to quarantine it.")
+    pool: str | None = column("For a link, where it leads. Its memory and disk are only what its runs hold.")
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def show_runs(runs: Iterable[Run]) -> None:
         [
             f"{run.cluster}.{run.proc}",
             str(run.run),
-            words.known(run.machine),
+            f"in {run.pool}" if run.pool else words.known(run.machine),
             *map(words.duration, (run.wall_s, run.goodput_s, run.badput_s)),
             words.known(run.checkpoints),
             _outcome(run),
@@ -56,13 +56,21 @@ def show_machines(machines: Sequence[Machine]) -> None:
             machine.machine,
             words.known(machine.live_runs),
             f"{words.known(machine.free_cpus)}/{words.known(machine.cpus)}",
-            f"{words.size(machine.free_memory_mb, 'MB')}/{words.size(machine.memory_mb, 'MB')}",
-            f"{words.size(machine.free_disk_kb, 'KB')}/{words.size(machine.disk_kb, 'KB')}",
+            *_room(machine),
             *[f"{machine.free_gpus or 0:g}/{machine.gpus}"] * has_gpus,
             machine_state(machine),
         ]
         for machine in machines
     )
+
+
+def _room(machine: Machine) -> list[str]:
+    """Of a link's, only its far end knows."""
+    amounts = (machine.free_memory_mb, machine.memory_mb, "MB"), (machine.free_disk_kb, machine.disk_kb, "KB")
+    return [
+        "-" if machine.pool else f"{words.size(free, unit)}/{words.size(total, unit)}"
+        for free, total, unit in amounts
+    ]
 
 
 def _job_row(
@@ -79,6 +87,8 @@ def _job_row(
         command = f"[{job.batch_name}] {command}"
     if reason := waits or words.reason(job):
         command += f"  <- {reason}"
+    elif job.pool and job.status != "idle":
+        command += f"  <- in {job.pool}"
     run_time = "-" if job.runs == 0 else words.duration(run_time_s)
     return [job.id, words.known(job.owner), words.clock(moment), words.state(job), run_time, command]
 

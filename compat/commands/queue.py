@@ -53,7 +53,7 @@ _OPTIONS = {
     "j|obads FILE": "the jobs of this file of ads, in place of the queue",
     "io": "jobs that have run, and the bytes that they moved",
     "go|odput": "how much of each job's time was kept",
-    "gr|id": "grid jobs, of which there are none",
+    "gr|id": "grid jobs, with their ids in Slurm or in another pool",
     "au|tocluster": "a row for each set of jobs that ask for the same",
     "fact|ory": "clusters that let their jobs in a few at a time",
     "hold-|codes": "a row for each reason for which jobs are held",

@@ -134,6 +134,7 @@ RENDERERS: dict[str, Renderer] = {
     "STRINGS_FROM_LIST": _of_list(",".join),
     "TIME": _of_number(lambda seconds, _: _time(seconds)),
     "UNIQUE": _of_list(lambda items: ",".join(dict.fromkeys(items))),
-    # There are no grid jobs.
-    **dict.fromkeys(("GRID_JOB_ID", "GRID_RESOURCE", "GRID_STATUS"), _of_ad(lambda _: None)),
+    "GRID_JOB_ID": _of_ad(lambda ad: ad.get("GridJobId")),
+    "GRID_RESOURCE": _of_ad(lambda ad: ad.get("GridResource")),
+    "GRID_STATUS": _of_ad(lambda _: None),
 }

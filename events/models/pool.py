@@ -49,7 +49,7 @@ class CommandAnswered(Event):
     outcome: dict[str, Any]
 
 
-class Offer(Model):
+class Capacity(Model):
     """All that a machine has, held or free."""
 
     cpus: int
@@ -59,6 +59,23 @@ class Offer(Model):
     gpus: list[dict[str, Stored]] = Field(default=[], description="Each one's properties, with its `Id`.")
     ports: tuple[int, int] | None = Field(default=None, description="The range from which any port is given.")
     resources: dict[str, int] = Field(default={}, description="Custom resources, by name in lower case.")
+
+
+class Link(Model):
+    """What is at the far end of a machine that stands for another pool, or for Slurm."""
+
+    name: str
+    machines: dict[str, Capacity] = Field(default={}, description="The other pool's, or one of each kind.")
+    after_s: float = Field(default=0.0, description="How long a job waits before it may go there.")
+    outlives_lease_s: float | None = Field(
+        default=None, description="How long a run may go on there after its lease. None: until it is ended."
+    )
+
+
+class Offer(Capacity):
+    """What a machine offers."""
+
+    link: Link | None = Field(default=None, description="Set if it passes its runs on to another system.")
 
 
 class MachineJoined(Event):

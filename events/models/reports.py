@@ -36,6 +36,14 @@ class RunStaged(Report):
     input_bytes: Count = 0
 
 
+class RunForwarded(Report):
+    """A link has queued the run's program in another pool or in Slurm, or has news of its wait there."""
+
+    type: Literal["run_forwarded"] = "run_forwarded"
+    far_job: str | None = Field(default=None, description="Its id there, once it has one.")
+    reason: str | None = Field(default=None, description="Why it has not started.")
+
+
 class RunStarted(Report):
     """Time D: the checkpoint, if any, is restored and the job's process has started."""
 

@@ -32,6 +32,7 @@ class JobMatched(RunEvent):
     hosts: list[str] | None = Field(
         default=None, description="For a parallel job, each rank's machine. The rank is the proc."
     )
+    pool: str | None = Field(default=None, description="Where it runs, if its machine is a link.")
     early: bool | None = Field(
         default=None, description="It waits behind other runs of its slot. It holds nothing, and stays idle."
     )

@@ -32,7 +32,7 @@ from roost.formats.submit.values import (
     unquoted,
 )
 
-VANILLA, SCHEDULER, JAVA, PARALLEL, LOCAL = 5, 7, 10, 11, 12
+VANILLA, SCHEDULER, GRID, JAVA, PARALLEL, LOCAL = 5, 7, 9, 10, 11, 12
 
 
 class Command(NamedTuple):
@@ -189,6 +189,13 @@ HONOURED = {
     "stack_size": Command("StackSize", expression),
     "image_size": Command("ImageSize", quantity(2**10)),
     "disk_usage": Command("DiskUsage", quantity(2**10)),
+    "want_flocking": Command("WantFlocking", expression),
+    "flock_environment": Command("FlockEnvironment", boolean),
+    "grid_resource": Command("GridResource"),
+    "batch_queue": Command("BatchQueue", unquoted),
+    "batch_project": Command("BatchProject", unquoted),
+    "batch_runtime": Command("BatchRuntime", duration),
+    "batch_extra_submit_args": Command("BatchExtraSubmitArgs"),
     "want_io_proxy": Command("WantIOProxy", boolean),
     "job_ad_information_attrs": Command("JobAdInformationAttrs"),
     "job_machine_attrs": Command("JobMachineAttrs"),
@@ -219,13 +226,12 @@ WITHOUT_EFFECT = {
     "max_job_retirement_time": Command("MaxJobRetirementTime", expression),
     "keep_claim_idle": Command("KeepClaimIdle", expression),
     "jobset": Command("JobSetName", unquoted),
-    "grid_resource": Command("GridResource"),
     **dict.fromkeys(
         """
         memory_usage use_scitokens use_scitoken delegate_job_gsi_credentials_lifetime
         aws_access_key_id_file aws_secret_access_key_file s3_access_key_id_file s3_secret_access_key_file
-        gs_access_key_id_file gs_secret_access_key_file rendezvousdir batch_extra_submit_args batch_project
-        batch_queue batch_runtime interactive_executable interactive_args file_remaps fetch_files
+        gs_access_key_id_file gs_secret_access_key_file rendezvousdir
+        interactive_executable interactive_args file_remaps fetch_files
         compress_files append_files local_files buffer_files buffer_size buffer_block_size
         submit_warn_duplicate_matches allow_arguments_v1 allow_environment_v1 wantnametag
         """.split(),  # noqa: SIM905

@@ -9,7 +9,7 @@ from roost.formats.classad import Stored
 from roost.formats.errors import FormatError, show
 from roost.formats.submit import mirror
 from roost.formats.submit.columns import combinations
-from roost.formats.submit.commands import JAVA, LOCAL, PARALLEL, SCHEDULER, VANILLA
+from roost.formats.submit.commands import GRID, JAVA, LOCAL, PARALLEL, SCHEDULER, VANILLA
 from roost.formats.submit.containers import add_container
 from roost.formats.submit.context import Context
 from roost.formats.submit.destinations import add_destinations
@@ -42,10 +42,11 @@ _DEFAULTS: dict[str, Stored] = {
 _UNIVERSES = {
     **dict.fromkeys(("vanilla", "standard", "docker", "container"), VANILLA),
     "scheduler": SCHEDULER,
+    "grid": GRID,
     "java": JAVA,
     "parallel": PARALLEL,
     "local": LOCAL,
-    **{str(number): number for number in (VANILLA, SCHEDULER, JAVA, PARALLEL, LOCAL)},
+    **{str(number): number for number in (VANILLA, SCHEDULER, GRID, JAVA, PARALLEL, LOCAL)},
 }
 _START_TIMES = ("DeferralTime", "CronMinute", "CronHour", "CronDayOfMonth", "CronMonth", "CronDayOfWeek")
 
@@ -59,6 +60,7 @@ def complete(draft: Draft, context: Context) -> None:
     draft.default("FileSystemDomain", context.host)
     _universe(draft)
     add_container(draft)
+    _grid(draft)
     _program(draft, context)
     _manager(draft)
     _proxy(draft, context)
@@ -109,11 +111,19 @@ def _universe(draft: Draft) -> None:
         if found is None or found not in _UNIVERSES.values():
             raise FormatError(
                 f"Roost does not run the universe {show(str(name if forced is None else forced))}. "
-                "It runs vanilla, standard, container, docker, parallel, local, scheduler and java"
+                "It runs vanilla, standard, container, docker, parallel, local, scheduler, java and grid"
             )
         return found
 
     draft.derive("JobUniverse", number, "JobUniverse", "universe")
+
+
+def _grid(draft: Draft) -> None:
+    if draft["JobUniverse"] == GRID or isinstance(draft["JobUniverse"], list):
+        # Imported late, since most jobs are not, and a submit must start quickly.
+        from roost.formats.submit.grid_checks import check_grid
+
+        check_grid(draft)
 
 
 def _program(draft: Draft, context: Context) -> None:

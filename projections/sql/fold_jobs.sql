@@ -38,7 +38,7 @@ WITH turns AS (
 ), totals AS (
     SELECT cluster, proc, count(*) AS runs, count(CASE WHEN started THEN 1 END) AS starts, sum(checkpoints) AS checkpoints,
         arg_max(machine, run) AS machine, arg_max(slot, run) AS slot,
-        arg_max(account, run) AS account, arg_max_null(gpus, run) AS gpus,
+        arg_max(account, run) AS account, arg_max_null(gpus, run) AS gpus, arg_max_null(pool, run) AS pool,
         bool_or(owner IS NULL AND accepted_at IS NULL AND started) AS began_before_log,
         min(matched_at) AS first_matched_at, max(matched_at) AS matched_at,
         arg_max_null(started_at, run) AS started_at,
@@ -71,7 +71,7 @@ SELECT cluster, proc, owner, status, exit_code, exit_signal,
     coalesce(suspended_us, 0) / 1e6 AS suspended_s,
     coalesce(user_cpu_us, unstated) / 1e6 AS user_cpu_s, coalesce(system_cpu_us, unstated) / 1e6 AS system_cpu_s,
     coalesce(peak_memory_kb, unstated) AS peak_memory_kb, coalesce(peak_disk_kb, unstated) AS peak_disk_kb,
-    workflow, dagnodename AS node, account, gpus, params, rerunof AS rerun_of,
+    workflow, dagnodename AS node, account, gpus, params, rerunof AS rerun_of, pool,
     description, attributes,
     submitted_position, left_position
 FROM joined

@@ -9,6 +9,7 @@ WITH facts AS (
         min(event_account) AS account, any_value(event_gpus) AS gpus, any_value(event_ports) AS ports,
         coalesce(min(event_gpu_share), max(len(event_gpus)), 0) AS held_gpus,
         min(event_borrowed_cpus) AS borrowed_cpus, any_value(event_lenders) AS lenders,
+        min(event_pool) AS pool, arg_max(event_far_job, position) AS far_job,
         min(event_outcome) AS outcome,
         coalesce(bool_or(event_started), bool_or(type = 'run_started')) AS started,
         min(CASE WHEN type = 'run_closed' THEN reason END) AS reason,

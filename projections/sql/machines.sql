@@ -3,7 +3,8 @@ WITH latest AS (
     SELECT machine, arg_max(type, position) = 'machine_joined' AS present, max("at") AS since,
         arg_max_null(reason, position) AS absent_reason, arg_max(cpus, position) AS cpus,
         arg_max(memory_mb, position) AS memory_mb, arg_max(disk_kb, position) AS disk_kb,
-        arg_max(gpus, position) AS gpus, arg_max(attributes, position) AS attributes
+        arg_max(gpus, position) AS gpus, arg_max(attributes, position) AS attributes,
+        CASE WHEN starts_with(machine, 'link.') THEN arg_max(attributes, position) ->> 'LinkedPool' END AS pool
     FROM live.machine_events
     WHERE type IN ('machine_joined', 'machine_absent', 'machine_left')
     GROUP BY machine
@@ -40,16 +41,18 @@ WITH latest AS (
     GROUP BY machine
 )
 SELECT machine, present, since, absent_reason, coalesce(held.runs, 0) AS live_runs,
-    latest.cpus, latest.memory_mb, latest.disk_kb,
+    -- A link sets no limit of its own on memory or disk, and must not swell the pool's totals.
+    latest.cpus, if(pool IS NULL, latest.memory_mb, coalesce(held.memory_mb, 0))::BIGINT AS memory_mb,
+    if(pool IS NULL, latest.disk_kb, coalesce(held.disk_kb, 0))::BIGINT AS disk_kb,
     (coalesce(held.cpus, 0) - coalesce(lent.cpus, 0))::BIGINT AS held_cpus,
     coalesce(held.memory_mb, 0)::BIGINT AS held_memory_mb,
     coalesce(held.disk_kb, 0)::BIGINT AS held_disk_kb,
     latest.cpus - held_cpus AS free_cpus,
-    latest.memory_mb - held_memory_mb AS free_memory_mb,
-    latest.disk_kb - held_disk_kb AS free_disk_kb,
+    if(pool IS NULL, latest.memory_mb - held_memory_mb, 0) AS free_memory_mb,
+    if(pool IS NULL, latest.disk_kb - held_disk_kb, 0) AS free_disk_kb,
     attributes, latest.gpus, coalesce(held.gpus, 0)::DOUBLE AS held_gpus,
     (latest.gpus - coalesce(held.gpus, 0))::DOUBLE AS free_gpus,
-    drain_reason, coalesce(quarantines, []) AS quarantines, coalesce(trusted, false) AS trusted
+    drain_reason, coalesce(quarantines, []) AS quarantines, coalesce(trusted, false) AS trusted, pool
 FROM latest
 JOIN ruled USING (machine)
 LEFT JOIN quarantined USING (machine)

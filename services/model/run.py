@@ -10,6 +10,7 @@ from roost.events.details import RunFacts
 from roost.events.facts import slot_name
 from roost.events.lifecycle import RUN, RunStatus
 from roost.formats.classad import ClassAd
+from roost.protocol import links
 from roost.protocol.orders import QUICKEST_HEARTBEAT_S, RunId
 from roost.services.model import gpu_shares
 from roost.services.model.gpu_shares import MILLIGPUS
@@ -50,6 +51,9 @@ class Run:
     # The objects that it has yet to fetch, and why its transfer waits, if it does.
     inputs: Sequence[str] = ()
     delay: str | None = None
+    # Of a run on a link: the last news of it, and whether that is later than its last start.
+    forwarded: ev.RunForwarded | None = None
+    waits_afar: bool = False
     checkpoint_to_accept: ev.CheckpointSaved | None = None
     final_report: ev.FinalReport | None = None
     landing: ev.OutputsLanded | ev.OutputsFailed | None = None
@@ -177,6 +181,17 @@ class Machine:
     def ad(self) -> ClassAd:
         """The whole machine, whatever its runs hold."""
         return ClassAd.from_stored({**self.offer.attributes, **self.live_attributes})
+
+    @cached_property
+    def link(self) -> ev.Link | None:
+        """No machine can join under the name of one of the pool's links, and so claim its jobs."""
+        link = self.offer.link
+        return link if link and self.name == links.PREFIX + link.name else None
+
+    @cached_property
+    def far_machines(self) -> list["Machine"]:
+        described = self.link.machines if self.link else {}
+        return [Machine(name, ev.Offer(**dict(each))) for name, each in described.items()]
 
     @cached_property
     def total(self) -> Amounts:

@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING, NoReturn
 
 from roost.events.errors import RoostError
+from roost.protocol import links
 from roost.protocol.addresses import read_address
 from roost.protocol.home import Home, write_private
 from roost.services.model.settings import Settings
@@ -32,6 +33,11 @@ SWITCH_THREADS_S = 0.0005
 def workers(settings: Settings) -> list[str]:
     """The names of the pool's workers as services."""
     return ["worker", *(f"worker.{machine}" for machine in settings.machines)]
+
+
+def link_names(settings: Settings) -> list[str]:
+    """Those of the first head's links as services. The one to Slurm runs only while it has work."""
+    return [links.PREFIX + name for name in (*settings.flock, links.SLURM)]
 
 
 def processes(settings: Settings, is_shared: bool) -> list[list[str]]:
@@ -60,6 +66,9 @@ def use_settings(home: Home, settings: Settings) -> None:
 
 
 def service_class(name: str) -> "type[Service]":
+    if name.startswith(links.PREFIX):
+        link: type[Service] = importlib.import_module("roost.services.worker.link.shell").Link
+        return link
     if name not in (known := (*SERVICES, CLOUD)):
         raise RoostError(f"there is no service {name!r}; there are {', '.join(known)}")
     found: type[Service] = getattr(importlib.import_module(f"roost.services.{name}.shell"), name.capitalize())
@@ -114,7 +123,9 @@ def _run(kinds: "list[type[Service]]", names: list[str], home: Home) -> NoReturn
     from roost.services.runtime.host import Host
 
     settings = settings_in_use(home)
-    if machine := names[0].partition(".")[2]:
+    if names[0].startswith(links.PREFIX):
+        settings = settings.for_link(names[0])
+    elif machine := names[0].partition(".")[2]:
         if machine not in settings.machines:
             raise RoostError(f"the pool's settings have no table [machines.{machine}]")
         settings = settings.for_machine(machine)

@@ -57,6 +57,14 @@ ROLL_CALLS = Topic(
     lambda _: [b""],
     bytes,
 )
+SLURM_NEEDED = Topic(
+    "SlurmNeeded",
+    "link.needed",
+    bytes,
+    "The scheduler has jobs for Slurm, so the first head's supervisor is to keep that link running.",
+    lambda _: [b""],
+    bytes,
+)
 ROSTER_CHANGES = Topic(
     "RosterChange",
     roster.HEED_SUBJECT,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from roost.events import models as ev
 from roost.events.commits import Batch
-from roost.protocol import commands
+from roost.protocol import commands, links
 from roost.protocol.calls import Caller, Request
 from roost.protocol.orders import Forwarded, Heartbeat
 from roost.protocol.selection import MAX_NUMBER
@@ -121,7 +121,15 @@ class Core(core.Core[State]):
             now,
             passed_on,
             *(outcomes.advance(self.world, run, now) for run in self.pool.runs.values()),
+            # Before any machine is heard, so that no job starts whose time ran out meanwhile.
+            self._apply_policies(now),
         )
+
+    @property
+    def needs_slurm(self) -> bool:
+        """Whether there is work for the link to Slurm, which runs only while there is."""
+        machine = self.pool.machines.get(links.SLURM_MACHINE)
+        return bool(self.matcher.backlog.for_slurm or (machine and machine.runs))
 
     def observe(self, batches: Iterable[Batch], now: float) -> Decision:
         """Take in what workers, access and workflows have written."""

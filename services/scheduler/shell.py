@@ -13,7 +13,7 @@ from typing import Any
 from roost.events import models as ev
 from roost.events.errors import RefusedError
 from roost.events.retrying import wait_while
-from roost.protocol import commands, orders, sharing
+from roost.protocol import commands, links, orders, sharing
 from roost.protocol.calls import PAGE_BYTES, Caller, Request, encode
 from roost.protocol.diagnosis import ListCurrentUse, Why
 from roost.protocol.object_names import environment_name
@@ -31,7 +31,7 @@ from roost.services.scheduler.core import CarryOn, ClockStep, Core, Roster, Take
 from roost.services.scheduler.executors.shell import ExecutorCalls
 from roost.services.scheduler.machines.heartbeats import Heartbeats
 from roost.services.scheduler.machines.joined import JoinedHeartbeats
-from roost.services.scheduler.queries import explaining, inspecting, waiting
+from roost.services.scheduler.queries import explaining, inspecting, terms, waiting
 from roost.services.scheduler.queries.current_use import current_use
 
 TICK_S = 1.0
@@ -81,6 +81,8 @@ class Scheduler(Decider[State, Core]):
         self.answer(sharing.InspectMachines, self._machines)
         self.answer(sharing.ListReservations, self._reservations)
         self.answer(sharing.ReadCheckpoint, self._read_checkpoint)
+        self.answer(links.ReadTerms, self._terms)
+        self._ask_for_slurm = self.emit(topics.SLURM_NEEDED)
         self.listen(topics.HEARTBEATS, self._heartbeat_arrived)
         self.listen(topics.ROSTER_CHANGES, self._roster_changed)
         self._order, self._ask_for_heartbeats = self.emit(topics.ORDERS), self.emit(topics.ROLL_CALLS)
@@ -236,6 +238,9 @@ class Scheduler(Decider[State, Core]):
             [*map(administration.describe, self.core.world.claims.reservations.values())]
         )
 
+    async def _terms(self, request: links.ReadTerms, caller: Caller) -> bytes:
+        return encode(terms.terms(self.core.world, self.settings.lease, self.now()))
+
     async def _read_checkpoint(
         self, request: sharing.ReadCheckpoint, caller: Caller
     ) -> AsyncGenerator[bytes, None]:
@@ -303,6 +308,8 @@ class Scheduler(Decider[State, Core]):
                 # The time at which this is stored tells whether the broker's clock moved too.
                 self.decide(ClockStep(0.0))
             self.decide(Tick(self._silence_s))
+            if self.core.needs_slurm:
+                self.spawn(self._ask_for_slurm(b""))
             pause_s = max(TICK_S, (self.system.monotonic() - began) / TICK_SHARE)
 
     async def _sweep(self) -> None:

@@ -12,6 +12,7 @@ from roost.protocol.home import Home
 from roost.services.platform import cgroups
 from roost.services.runtime import launch, log_files
 from roost.services.runtime.heads import read_head
+from roost.services.supervisor import links
 from roost.services.supervisor.child import Child
 
 
@@ -27,6 +28,7 @@ def main(home: Home, broker_path: str, broker_version: str) -> None:
             child.retired.set()
         else:
             child.fork(functools.partial(launch.serve_when_told, names, home))
+    children += links.lacking(home, settings, children)
 
     from roost.services.supervisor.broker.find_broker import Broker
     from roost.services.supervisor.supervision import supervise

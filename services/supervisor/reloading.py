@@ -13,9 +13,11 @@ from pydantic import BaseModel
 
 from roost.events.errors import RoostError
 from roost.protocol.home import Home, write_private
+from roost.protocol.links import PREFIX, SLURM_MACHINE
 from roost.services.model.settings import Settings
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.runtime import launch
+from roost.services.supervisor import links
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.settings_sources import Sources
 
@@ -40,7 +42,8 @@ READERS = {
     "spool": ("access",),
     "sql_timeout": ("projector",),
     "sql_memory": ("projector",),
-    **dict.fromkeys(("alerts", "logs", "metrics", "machines"), ()),
+    **dict.fromkeys(("alerts", "logs", "metrics", "machines", "flock"), ()),
+    "slurm": (SLURM_MACHINE,),
 }
 START_PATIENCE_S = 120
 MAX_FAILED_STARTS = 3
@@ -66,9 +69,13 @@ def plan(old: Settings, wanted: Settings) -> tuple[Settings, Outcome]:
         its_kept = _kept(old.machines[name], wanted.machines[name])
         later += [f"machines.{name}.{key}" for key in its_kept if key not in kept]
         machines[name] = wanted.machines[name].model_copy(update=its_kept)
-    new = wanted.model_copy(update=kept | {"machines": machines})
+    # A link that is no longer wanted still has to bring its runs home.
+    dropped = {name: each.model_copy(update={"cpus": 0}) for name, each in old.flock.items()}
+    later += [f"flock.{name}" for name in sorted(old.flock.keys() - wanted.flock.keys())]
+    new = wanted.model_copy(update=kept | {"machines": machines, "flock": dropped | wanted.flock})
     changed = [key for key in Settings.model_fields if getattr(old, key) != getattr(new, key)]
     concerned = {f"worker.{name}" for name in machines if machines[name] != old.machines[name]}
+    concerned |= {PREFIX + name for name in old.flock if new.flock[name] != old.flock[name]}
     for key in changed:
         if key in MachineSettings.model_fields:
             concerned.add("worker")
@@ -142,12 +149,16 @@ class Reloader:
         self.settings = new
         # Told to stop, a worker would evict its runs. Killed, it leaves them to the keeper.
         await asyncio.gather(
-            *(child.restart(gently=not child.name.startswith("worker")) for child in concerned)
+            *(child.restart(gently=not child.name.startswith(("worker", PREFIX))) for child in concerned)
         )
         for child in self._children:
             if new.clouds and child.name == launch.CLOUD and child.retired.is_set():
                 child.revive()
                 concerned = [*concerned, child]
+        for child in links.lacking(self._home, new, self._children) if self._heard else ():
+            self._children.append(child)
+            child.start()
+            concerned = [*concerned, child]
         restarts = {child: child.restarts for child in concerned}
         deadline = time.monotonic() + START_PATIENCE_S
         while self._heard and time.monotonic() < deadline:

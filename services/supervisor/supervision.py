@@ -22,7 +22,7 @@ from roost.services.runtime import launch, topics
 from roost.services.runtime.answering import Answer
 from roost.services.runtime.heads import read_head, supervisor_id
 from roost.services.runtime.tasks import Tasks
-from roost.services.supervisor import start_progress
+from roost.services.supervisor import links, start_progress
 from roost.services.supervisor.backups import former_heads, restoring
 from roost.services.supervisor.broker import damage
 from roost.services.supervisor.broker.find_broker import Broker
@@ -180,6 +180,7 @@ class Supervisor:
         with contextlib.suppress(OSError):
             self._home.stopping_file.touch()
         first = dict.fromkeys(launch.workers(self._settings), patience_s)
+        first |= {each.name: patience_s for each in links.among(self._children)}
         first[launch.CLOUD] = patience_s + DESTROY_VMS_PATIENCE_S
         await asyncio.gather(*(each.stop(first[each.name]) for each in self._children if each.name in first))
         await self._stop_services_and_broker()
@@ -232,8 +233,10 @@ class Supervisor:
             topics.BEATS, monitor.table.heard_service, supervisor=supervisor_id(self._home)
         ).start()
         await bus.listen(topics.HEADS, monitor.table.heard_head).start()
+        await bus.listen(topics.SLURM_NEEDED, self._slurm_needed).start()
         self._tell_heads = bus.emit(topics.HEADS)
-        registrar = Registrar(bus.connection, self._head, [self._settings.machine, *self._settings.machines])
+        own_machines = [self._settings.machine, *self._settings.machines, *launch.link_names(self._settings)]
+        registrar = Registrar(bus.connection, self._head, own_machines)
         handlers: dict[type[calls.Request], Callable[[Any, calls.Caller], Answer]] = {
             ListServices: self._list_services,
             operations.ReadProblems: monitor.pool.read_problems,
@@ -251,6 +254,10 @@ class Supervisor:
             await bus.answer(kind, handler, queue="supervisors", needs_log=False).start()
         if self._head.authority:
             self._spawn(self._broker.follow_roster())
+
+    async def _slurm_needed(self, _: bytes) -> None:
+        if self.has_started and not self._home.stopping_file.exists():
+            links.keep_slurm_running(self._children)
 
     async def _pause_unless_failing(self) -> None:
         await self._check_store()

@@ -48,6 +48,12 @@ class Sampled(NamedTuple):
     disk_spare_mb: int = 0
 
 
+class Timed(NamedTuple):
+    """It comes each second on a link, in place of samples, for the runs that have started at its far end."""
+
+    runs: list[Run]
+
+
 class HeartbeatDue(NamedTuple):
     unfit: str | None
 
@@ -60,7 +66,7 @@ class Entered(NamedTuple):
     has_terminal: bool
 
 
-Input = Resumed | Order | Notice | Done | Sampled | HeartbeatDue | Entered | Literal["stop"]
+Input = Resumed | Order | Notice | Done | Sampled | Timed | HeartbeatDue | Entered | Literal["stop"]
 
 
 class Core:
@@ -87,6 +93,9 @@ class Core:
                     self._pass_slot_on_if_left(run)
             case Sampled():
                 self._look(given)
+            case Timed(runs):
+                for run in runs:
+                    stopping.ask_for_checkpoint_if_due(run)
             case HeartbeatDue():
                 self._beat(given.unfit)
             case Entered():
@@ -103,6 +112,9 @@ class Core:
 
     def live_runs(self) -> list[Run]:
         return [run for run in self.runs.values() if not run.record.has_ended]
+
+    def run_with(self, tag: int) -> Run | None:
+        return self._by_tag.get(tag)
 
     def _resume(self, resumed: Resumed) -> None:
         self._keeper, self._cgroup_parent = resumed.keeper, resumed.cgroup_parent

@@ -100,14 +100,14 @@ class Journal(Records):
 
     def append_report(self, report: Report) -> bytes:
         """Returns it encoded, as the log needs it too."""
-        self._append(_sealed(_REPORTED % (text := encode_event(report))))
+        self._append(sealed(_REPORTED % (text := encode_event(report))))
         return text
 
     def _read(self) -> None:
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
                 try:
-                    self.apply(_ENTRY.validate_json(_unsealed(line)))
+                    self.apply(_ENTRY.validate_json(unsealed(line)))
                 except ValueError:
                     # A crash can leave half a line at the end, or zeros. The log has heard of neither.
                     if line.endswith(b"\n"):
@@ -142,7 +142,7 @@ class Journal(Records):
             if record.suspended_by_machine
         ]
         entries += filter(None, (self.position, self.alive, self.early_losses))
-        report_lines = (_sealed(_REPORTED % encode_event(reports[time])) for time in sorted(reports))
+        report_lines = (sealed(_REPORTED % encode_event(reports[time])) for time in sorted(reports))
         totals = (_line(record.totals()) for record in runs)
         write_private(self._path, b"".join([*map(_line, entries), *report_lines, *totals]))
         # The folder may be new too.
@@ -158,15 +158,15 @@ def holds_runs(folder: Path) -> bool:
 
 
 def _line(entry: Entry) -> bytes:
-    return _sealed(entry.__pydantic_serializer__.to_json(entry, exclude_none=True))
+    return sealed(entry.__pydantic_serializer__.to_json(entry, exclude_none=True))
 
 
-def _sealed(text: bytes) -> bytes:
+def sealed(text: bytes) -> bytes:
     """A changed digit would still be JSON, and could turn a job's failure into a success."""
     return b"%s%s%d}\n" % (text[:-1], _CHECKSUM, zlib.crc32(text))
 
 
-def _unsealed(line: bytes) -> bytes:
+def unsealed(line: bytes) -> bytes:
     """The first release's lines have no checksum."""
     start, _, checksum = line.rstrip(b"}\n").rpartition(_CHECKSUM)
     if not start:

@@ -255,7 +255,7 @@ class RunWork:
 WORK: dict[Work, Callable[..., Awaitable[Any]]] = {
     "staging": RunWork.stage,
     "restoring": RunWork.restore,
-    "starting": RunWork.spawn_order,
+    "starting": lambda self: self.spawn_order(),
     "explaining": RunWork.explain,
     "reaping": RunWork.reap,
     "finding_state": lambda self: self._files.has_state(),

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from roost.events.commits import encode_event
@@ -13,6 +15,7 @@ from roost.protocol import commands, orders, sessions
 from roost.protocol.calls import Caller, encode
 from roost.protocol.diagnosis import ReadLiveSamples
 from roost.protocol.kept import ListKept, ReadKept
+from roost.services.model.settings import Settings
 from roost.services.platform import cgroups
 from roost.services.runtime import run_store, topics, tracing
 from roost.services.runtime.host import Host
@@ -25,6 +28,7 @@ from roost.services.worker.journal import JOURNAL_NAME, Journal
 from roost.services.worker.machine.local import LocalMachine
 from roost.services.worker.plan import IncompleteCheckpointError, RunError
 from roost.services.worker.process import hooks, orphans
+from roost.services.worker.process.keeper_link import KeeperFinder
 from roost.services.worker.process.keepers import Keepers
 from roost.services.worker.process.sampler import Sampler
 from roost.services.worker.run_work import WORK, RunWork
@@ -64,9 +68,12 @@ class Worker(Service):
     """Runs the jobs matched to one machine, and reports what happens to each run."""
 
     name = "worker"
+    # A link to another pool or to Slurm has its own.
+    new_machine: Callable[[Tools, Settings], LocalMachine] = LocalMachine
+    new_work: Callable[[Tools, Run], RunWork] = RunWork
 
-    def __init__(self, host: Host, keepers: type[Keepers] = Keepers) -> None:
-        machine, self._folder = host.settings.machine, host.home.worker
+    def __init__(self, host: Host, keepers: KeeperFinder = Keepers, folder: Path | None = None) -> None:
+        machine, self._folder = host.settings.machine, folder or host.home.worker
         if machine in host.settings.machines:
             self.name, self._folder = f"worker.{machine}", host.home.machines / machine
         super().__init__(host)
@@ -108,7 +115,7 @@ class Worker(Service):
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         had_scratch = space.path.is_dir()
         space.make()
-        self._machine = LocalMachine(self._tools, self.settings)
+        self._machine = self.new_machine(self._tools, self.settings)
         await self._open_log()
         self._keeper = await self._keepers.connect(self._folder)
         await self._tools.job_relay.open(lambda: self._core.live_runs())
@@ -213,7 +220,7 @@ class Worker(Service):
             self._handle(done)
 
     def _work_of(self, run: Run) -> RunWork:
-        return self._work.get(run) or self._work.setdefault(run, RunWork(self._tools, run))
+        return self._work.get(run) or self._work.setdefault(run, self.new_work(self._tools, run))
 
     def _now(self) -> Now:
         return Now(self.system.time(), self.system.monotonic())

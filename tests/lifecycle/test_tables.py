@@ -62,7 +62,7 @@ TAKEN_BY = {
         attribute_extended files_kept delivery_asked clock_checked machine_left run_accepted run_restarted
         work_begun checkpoint_begun checkpoint_saved checkpoint_failed leftovers_killed inputs_stored
         transfer_delayed outputs_failed checkpoint_accepted checkpoint_discarded run_cleared ranks_ended
-        dependencies_ended run_entered metrics_reported
+        dependencies_ended run_entered metrics_reported run_forwarded
     """,
     "user_log": "user_logs_written note_added",
     "workflows": """

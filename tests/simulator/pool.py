@@ -22,9 +22,10 @@ from roost.services.model.settings import Settings
 from roost.services.runtime import heads
 from roost.services.runtime.host import Host as ServiceHost
 from roost.services.scheduler.shell import Scheduler
+from roost.services.worker.link.shell import Link
 from roost.services.worker.shell import Worker
 from roost.services.workflow.shell import Workflow
-from tests.simulator import clouds, preemption, programs
+from tests.simulator import clouds, links, preemption, programs
 from tests.simulator.broker import Broker, ObjectStore
 from tests.simulator.kernel import Host, Process
 from tests.simulator.outside import PretendedBroker, PretendedClient, PretendedSystem
@@ -101,10 +102,14 @@ class Pool:
         self.keepers = programs.Keepers(kernel, system, lambda job: self.referee.job_started(job))
         cloud = functools.partial(clouds.PretendedCloud, provider=self.provider)
         worker = functools.partial(Worker, keepers=self.keepers)
-        self.kinds = KINDS | {"cloud": cloud, "worker": worker, **scenario.services}
+        link = functools.partial(
+            Link, make_end=functools.partial(scenario.far_end or links.PretendedEnd, self)
+        )
+        self.kinds = KINDS | {"cloud": cloud, "worker": worker, "link": link, **scenario.services}
         self.broker, self.referee = Broker(kernel, scenario.fences), Referee(kernel, self)
         self.broker.network.on_answer = self.referee.answered
         self.services, self.workers, self.hosts = [], {}, []
+        self.far = None
         self.has_standbys = random.choice(scenario.standbys)
         self.lease_s = random.choice(scenario.leases_s)
         self.is_together = random.choice(scenario.together)
@@ -135,7 +140,7 @@ class Pool:
         cloud = {clouds.NAME: clouds.SETTINGS} if "cloud" in self.workloads else {}
         rank = preemption.RANK if "contest" in self.workloads else None
         settings = self.settings = Settings(
-            lease=self.lease_s, scheduler=scheduler, clouds=cloud, rank=rank, **MACHINE
+            lease=self.lease_s, scheduler=scheduler, clouds=cloud, rank=rank, **MACHINE, **links.SETTINGS
         )
         # The services of apps and clouds are left out where they have no work, to save time.
         processes = [["scheduler"], ["access"], ["workflow"] + ["apps"] * ("app" in self.workloads)]
@@ -145,6 +150,14 @@ class Pool:
         for name, cpus in self.machines.items():
             own = {"machine": name, "cpus": cpus, "shared_files": name not in self.remote}
             self._add_worker(name, settings.model_copy(update=own))
+        for name in filter(None, map(links.NAMES.get, self.workloads)):
+            self._add_link(name, settings)
+
+    def _add_link(self, name, settings):
+        self.far = self.workers[f"link.{name}"] = links.FarSystem(self, name)
+        self._add("gateway", [["link"]], settings.for_link(self.far.machine))
+        if self.far.has_leases and self.lease_s == SHORT_LEASE_S:
+            self.referee.may_lose_runs.add(self.far.machine)
 
     def add_vm(self, name, settings, on_exit):
         self.remote.add(name)

@@ -16,7 +16,7 @@ class Scenario(NamedTuple):
     machine_counts: Sequence[int] = (1, 2, 2)
     workloads: Sequence[str] = (
         *("jobs", "jobs", "jobs jobs", "dag", "dag", "dag"),
-        *("blocked", "contest", "contest", "app", "cloud"),
+        *("blocked", "contest", "contest", "app", "cloud", "flock", "grid"),
     )
     job_lengths_s: Sequence[float] = (0.001, 0.05, 0.5, 0.5, 2, 2, 4, 30)
     command_counts: Sequence[int] = (0, 1, 1, 2, 3)
@@ -41,6 +41,8 @@ class Scenario(NamedTuple):
         *("no list", "no boot", "reclaim"),
     )
     cloud_failure_share: float = 0.3
+    link_failures: Sequence[str] = (*("lost request", "lost answer", "late") * 2, "outage")
+    link_failure_share: float = 0.08
     faults: Sequence[str] = (
         *["crash"] * 4,
         *["pause", "partition", "storm"] * 2,
@@ -54,6 +56,7 @@ class Scenario(NamedTuple):
     # For planting faults: services to use in place of the real ones, and whether writers are fenced.
     services: Mapping[str, type] = {}
     fences: bool = True
+    far_end: type | None = None
 
 
 # Enough short jobs to be matched early.

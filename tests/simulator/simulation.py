@@ -85,6 +85,8 @@ class _Simulation:
             return "a VM"
         if any(host.programs for host in self._pool.hosts):
             return "a process"
+        if self._pool.far and self._pool.far.has_leftovers:
+            return "the deleting of far jobs"
         if not self._referee.replay.check_user_logs():
             return "a user log"
         if left := [each.name for each in self._pool.folder.glob("*/worker/runs/*") if not _is_kept(each)]:

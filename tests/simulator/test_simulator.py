@@ -12,6 +12,7 @@ from roost.services.access.effects import Append
 from roost.services.access.shell import Access
 from roost.services.model.pool import Pool
 from roost.services.scheduler.shell import Scheduler
+from tests.simulator.links import PretendedEnd
 from tests.simulator.scenario import LONG, MANY_SHORT, MEDIUM, SHORT_LEASE_S
 from tests.simulator.simulation import simulate
 
@@ -65,6 +66,8 @@ AIMS = {
     "delivery by a release": {"workloads": ["blocked"]},
     "app_update_begun, instance stopped, app_deleted": {"workloads": ["app"], "app_changes": ["update"]},
     "app_update_stalled, instance failed": {"workloads": ["app"], "app_changes": ["break"]},
+    "run_forwarded, link late, link lost answer, run declined": {"workloads": ["flock"]},
+    "run_forwarded, link lost request, checkpoint_accepted": {"workloads": ["grid"]},
     "vm_joined, vm retired": {"workloads": ["cloud"]},
     **{
         counted: {"workloads": ["cloud"], "cloud_failures": [failure], "cloud_failure_share": 1}
@@ -126,6 +129,20 @@ def test_it_finds_user_logs_that_are_not_asked_what_they_hold():
     crash = {"victim": "access", "after": "run_exited", "faults": ["crash"]}
     failure = first_failure(range(20), crash | {"services": {"access": AccessWithNoDoubts}})
     assert "has an event twice" in failure.violation
+
+
+class HastyEnd(PretendedEnd):
+    """It takes a job for gone when its lease ends, though its machine there may still be running it."""
+
+    async def survey(self):
+        found = await super().survey()
+        return found._replace(link=found.link.model_copy(update={"outlives_lease_s": 0.0}))
+
+
+def test_it_finds_a_link_that_gives_a_run_up_too_soon():
+    cut = {"workloads": ["flock"], "job_lengths_s": [30], "job_counts": (3, 3), "link_failures": ["outage"]}
+    assert first_failure(range(3), cut) is None
+    assert "a process outlives run" in first_failure(range(20), cut | {"far_end": HastyEnd}).violation
 
 
 # Each with the seeds to try, which are how many steps its victim takes before the fault.

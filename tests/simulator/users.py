@@ -21,6 +21,7 @@ from tests.simulator.referee import FORCED
 
 ENVIRONMENT = {"PATH": "/bin"}
 COMMON = "executable = program\noutput = out.$(Cluster).$(Process)\nlog = jobs.log\n"
+FLOCKS = "flock_environment = true\n"
 UNDONE_BY = {"hold": "release", "suspend": "continue"}
 TRAITS = {
     "plain": "",
@@ -85,14 +86,15 @@ class Users:
         lines += ["getenv = PATH"] * (random.random() < 0.2)
         return "\n".join([*lines, ""])
 
-    async def _jobs(self):
+    async def _jobs(self, afar=""):
         random = self._random
         await asyncio.sleep(random.expovariate(3))
         habit, count = (
             random.choice(("", "", "flaky", "stubborn")),
             random.randint(*self._scenario.job_counts),
         )
-        text = self._job_lines(habit) + "max_retries = 2\n" * (habit == "flaky") + f"queue {count}\n"
+        text = self._job_lines(habit, transfers=bool(afar)) + afar
+        text += "max_retries = 2\n" * (habit == "flaky") + f"queue {count}\n"
         cluster = (await self._submit(Description.from_text(text))).cluster
         is_logged = f"000 ({cluster:03}.{count - 1:03}.000)" in (self._folder / "jobs.log").read_text()
         self._kernel.require(is_logged, f"cluster {cluster} is submitted, and not in its user log")
@@ -101,6 +103,13 @@ class Users:
             jobs = random.choice((str(cluster), f"{cluster}.{random.randrange(count)}"))
             action = random.choice(("hold", "hold", "vacate", "vacate", "suspend", "remove", "edit", "drain"))
             await self._interfere(action, jobs, force=random.random() < 0.3)
+
+    async def _flock(self):
+        """Some may also run at home, where a second run would soon begin."""
+        await self._jobs(self._random.choice(('requirements = TARGET.LinkedPool =?= "far"\n', "\n")) + FLOCKS)
+
+    async def _grid(self):
+        await self._jobs("universe = grid\ngrid_resource = batch slurm\n")
 
     async def _blocked(self):
         """A folder is in the way of an output, and may still be at the first release."""

@@ -53,7 +53,7 @@ DOUBLING = "\n".join(["m0 = xxxxxxxx", *(f"m{n + 1} = $(m{n})$(m{n})" for n in r
         ("kill_sig = SIGNOPE", 2, "not a signal"),
         ("cron_minute = 75", 2, "0 to 59"),
         ("max_idle = 0", 2, "never queue"),
-        ("universe = grid", 2, "does not run the universe 'grid'"),
+        ("universe = vm", 2, "does not run the universe 'vm'"),
         ("universe = local\ndocker_image = debian", 2, "cannot run in a container"),
         ("universe = java", 2, "class"),
         ("transfer_output_remaps = a", 2, "name = newname"),

@@ -39,12 +39,14 @@ def _note_progress(run: Run, report: ev.RunEvent, at: float) -> None:
             run.staged, run.input_bytes, run.inputs = True, report.input_bytes, ()
         case ev.RunStarted():
             run.started_at = run.executing_since = at
-            run.started_elapsed_s = report.elapsed_s
+            run.started_elapsed_s, run.waits_afar = report.elapsed_s, False
+        case ev.RunForwarded():
+            run.forwarded, run.waits_afar = report, True
         case ev.FinalReport():
             run.final_report, run.usage, run.delay = report, report.usage, None
             run.ended_at, run.measured_elapsed_s = at, report.elapsed_s
         case ev.RunRestarted():
-            run.executing_since = at
+            run.executing_since, run.waits_afar = at, False
         case ev.CheckpointSaved():
             run.checkpoint_to_accept = report
         case ev.RunSuspended():

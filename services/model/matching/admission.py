@@ -12,7 +12,7 @@ from roost.formats.classad import ClassAd, parse
 from roost.services.model import gpu_shares
 from roost.services.model.health import FEW_MACHINES, name_jobs
 from roost.services.model.job_families import family_of
-from roost.services.model.matching import fair_share, fit, spreading
+from roost.services.model.matching import fair_share, fit, links, spreading
 from roost.services.model.matching.fit import Fit, Obstacle
 from roost.services.model.run import Amounts, Job, Machine, Run
 from roost.services.model.world import World
@@ -136,6 +136,13 @@ def policy_obstacle(world: World, applicant: Applicant, machine: Machine, now: f
             when = f"from {_time(reservation.start)} to {_time(reservation.end)}"
             reason = f"it is reserved for {reservation.holder} {when}"
             return Obstacle("reservation", reason, True, cause=("reservation", reservation.reservation))
+    if machine.link and not (demand.avoids or links.is_grid(demand.ad)):
+        since = world.pool.clusters[applicant.job[0]].facts(applicant.job[1]).status_since
+        if now < (due := since + machine.link.after_s):
+            reason = (
+                f"the job may go to pool {machine.link.name} once it has waited {math.ceil(due - now)} s more"
+            )
+            return Obstacle("its turn to flock", reason, True, cause="flocking", needs=(due,))
     if demand.is_of_app and (instance := world.pool.clusters[applicant.job[0]].instance):
         return spreading.obstacle(world.pool, instance, machine)
     return None

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from roost.formats.classad import ClassAd
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import JobSpan, Sample, sample, spans, split
-from roost.services.model.matching import admission
+from roost.services.model.matching import admission, links
 from roost.services.model.matching.candidates import Openings, Places
 from roost.services.model.matching.fit import Interests
 from roost.services.model.matching.lanes import Lanes
@@ -38,6 +38,7 @@ class Backlog:
         # A shape is in one of these two unless it is known to fit no machine.
         self.lanes, self.slotless = Lanes(self._world), Tree[Shape]()
         self.urgent: Shapes = {}
+        self.for_slurm: Shapes = {}
         self._shapes: Shapes = {}
         self._volatile: Shapes = {}
         self._avoiding: Shapes = {}
@@ -164,6 +165,7 @@ class Backlog:
             (self._volatile, shape.sample.volatile),
             (self._avoiding, shape.demand.avoids),
             (self.urgent, shape.sample.ad.get("Urgent") is True),
+            (self.for_slurm, links.is_for_slurm(shape.sample.ad)),
         )
         return [self._shapes, self._by_reads[shape.sample.reads], *(index for index, has in special if has)]
 

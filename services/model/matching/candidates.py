@@ -6,6 +6,7 @@ a shape is set aside until it is noted among the `Openings` again.
 
 import bisect
 import itertools
+import math
 from collections import OrderedDict
 from collections.abc import Iterator
 
@@ -81,10 +82,12 @@ class Places:
         return ((machine, share) for machine in self._machines.values() if (share := self.on(machine, now)))
 
     def best_first(self, now: float) -> list[Place]:
-        return sorted(self.every(now), key=lambda place: -place[1].rank)
+        """Without links, since room at their far ends can be neither made nor held from here."""
+        own = (place for place in self.every(now) if not place[0].link)
+        return sorted(own, key=lambda place: -place[1].rank)
 
     def with_room(self, now: float) -> Iterator[Place]:
-        """As `best_first`, without machines that are closed or plainly too full."""
+        """As `best_first` and then links, without machines that are closed or plainly too full."""
         if not self._takes_slot:
             yield from self.every(now)
             return
@@ -118,6 +121,8 @@ class Places:
         self._last_note = self._openings.last_note
 
     def _entry(self, machine: Machine, now: float) -> tuple[float, int, str]:
+        if machine.link:
+            return math.inf, self._openings.seniority[machine.name], machine.name
         share = self.on(machine, now) if self._is_ranked else None
         return -share.rank if share else 0.0, self._openings.seniority[machine.name], machine.name
 

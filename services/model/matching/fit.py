@@ -5,10 +5,12 @@ import re
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from roost.events.models import Link
 from roost.formats.classad import ClassAd, Expr, Value, parse, unparse
 from roost.services.model import gpu_shares
 from roost.services.model.cluster import SCHEDULER_UNIVERSE
 from roost.services.model.gpu_shares import MILLIGPUS, WHOLE
+from roost.services.model.matching import links
 from roost.services.model.run import Amounts, Machine
 
 # The attributes of a job that the matcher reads, besides custom requests and those that machines refer to.
@@ -18,7 +20,7 @@ JUDGED = frozenset(
     concurrencylimits jobuniverse filesystemdomain deferraltime deferralpreptime jobprio owner acctgroup
     acctgroupuser niceuser urgent allowedjobduration allowedexecuteduration maxwalltime avoidmachines
     checkpointedinplace transfercheckpoint roostapp roostappversion wantprocesscheckpoints
-    lastcheckpointplatform
+    lastcheckpointplatform gridresource
     """.split()  # noqa: SIM905
 )
 MAX_CLAUSE_CHARS = 300
@@ -99,6 +101,7 @@ class Interests:
         references = [each for expression in expressions for each in expression.references()]
         self.roots |= {name for scope, name in references if scope != "my"}
         self.roots |= {f"request{name}" for name in machine.offer.resources}
+        self.roots |= links.JUDGED if machine.link else frozenset()
         self.reads.update(name for _, name in references)
         self.are_volatile |= any(expression.volatile for expression in expressions)
         self.rank_jobs |= "Rank" in machine.ad
@@ -118,6 +121,39 @@ def judge(job: ClassAd, machine: Machine, now: float) -> Fit | Obstacle:
 
 def verdicts(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obstacle]:
     """Every obstacle, in the order of the tests, and last what the job would hold."""
+    if machine.link:
+        return _verdicts_of_link(job, machine, machine.link, now)
+    if links.is_grid(job):
+        return iter([Obstacle("universe", "a grid job runs only where its grid_resource says"), Fit({})])
+    return _verdicts_of_machine(job, machine, now)
+
+
+def _verdicts_of_link(job: ClassAd, machine: Machine, link: Link, now: float) -> Iterator[Fit | Obstacle]:
+    """Only cpus, memory and disk are counted here. The far end gives out all else."""
+    if not takes_slot(job):
+        yield Obstacle("the submit host", "it is not the host the job was submitted from")
+    for test, reason, fix in links.refusals(job, link, now):
+        yield Obstacle(test, reason, fix=fix)
+    for clause, value in _failing_clauses(machine.ad, job, now):
+        yield Obstacle("the link's start", f"the link requires {_brief(clause)}, which is {value}")
+    amounts: Amounts = {}
+    if links.is_for_slurm(job):
+        yield from (each for each in _amounts(job, machine, amounts, now) if each.lacks in (None, "cpus"))
+    elif not machine.far_machines:
+        reason = machine.absent_reason or f"pool {link.name} has no machines"
+        yield Obstacle("the other pool", reason)
+    else:
+        judged = ((far.name, list(_verdicts_of_machine(job, far, now))) for far in machine.far_machines)
+        name, (*obstacles, share) = min(judged, key=lambda pair: len(pair[1]))
+        for obstacle in obstacles:
+            assert isinstance(obstacle, Obstacle)
+            yield obstacle._replace(reason=f"in pool {link.name}, on {name}: {obstacle.reason}")
+        assert isinstance(share, Fit)
+        amounts = share.amounts
+    yield Fit({name: amounts[name] for name in ("cpus", "memory_mb", "disk_kb") if name in amounts})
+
+
+def _verdicts_of_machine(job: ClassAd, machine: Machine, now: float) -> Iterator[Fit | Obstacle]:
     if not takes_slot(job):
         if job.get("FileSystemDomain") != machine.ad.get("FileSystemDomain"):
             yield Obstacle("the submit host", "it is not the host the job was submitted from")

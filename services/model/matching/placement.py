@@ -9,7 +9,7 @@ from roost.services.model import gpu_shares
 from roost.services.model.cluster import Cluster
 from roost.services.model.fleet import IDENTITY
 from roost.services.model.gpu_shares import MILLIGPUS, WHOLE
-from roost.services.model.matching import admission, fit, spreading, unlike_ranks
+from roost.services.model.matching import admission, fit, links, spreading, unlike_ranks
 from roost.services.model.matching.admission import Applicant
 from roost.services.model.matching.candidates import Place
 from roost.services.model.matching.fit import Fit
@@ -113,6 +113,7 @@ def start(
             borrowed_cpus=min(cpus, sum(run.match.cpus for run in lenders)) or None,
             lenders=[run.job for run in lenders] or None,
             hosts=hosts,
+            pool=links.pool_name(machine.link, demand.ad) if machine.link else None,
         )
 
 

@@ -22,6 +22,7 @@ from roost.formats.errors import FormatError
 from roost.formats.text import read_text
 from roost.formats.units import Duration, Megabytes
 from roost.services.model.settings.clouds import CloudName, CloudSettings, TypeSettings
+from roost.services.model.settings.links import FlockName, FlockSettings, SlurmSettings
 from roost.services.model.settings.machine import MachineName, MachineSettings
 from roost.services.model.settings.operations import AlertSettings, LogSettings, MetricsSettings
 from roost.services.model.settings.scheduler import SchedulerSettings
@@ -91,6 +92,11 @@ class Settings(BaseSettings, MachineSettings):
     clouds: dict[CloudName, CloudSettings] = Field(
         {}, description="A table for each [cloud](clouds.md#settings) on which VMs may be started."
     )
+    flock: dict[FlockName, FlockSettings] = Field(
+        {},
+        description="A table for each pool to [flock](flocking.md) to. See also [`[slurm]`](slurm.md).",
+    )
+    slurm: SlurmSettings = SlurmSettings()
 
     @field_validator("machines", mode="before")
     @classmethod
@@ -109,6 +115,13 @@ class Settings(BaseSettings, MachineSettings):
     def for_machine(self, name: str) -> "Settings":
         """As the worker of one of `machines` sees them."""
         return self.model_copy(update=dict(self.machines[name]))
+
+    def for_link(self, machine: str) -> "Settings":
+        """As a link sees them. It runs no program, so it has only the first machine's files and graces."""
+        kept = ("scratch", "shared_files", "trust_users", "spare_uids", "input_cache", "keep_files")
+        graces = ("kill_grace", "checkpoint_grace", "shutdown_grace")
+        own = MachineSettings.model_validate({"machine": machine, "limits": "off", "gpus": 0})
+        return self.model_copy(update={key: value for key, value in own if key not in (*kept, *graces)})
 
     @classmethod
     def settings_customise_sources(
@@ -191,6 +204,8 @@ def _describe(fault: Any, sources: dict[str, dict[str, Any]]) -> str:
     if fault["type"] != "extra_forbidden":
         return f"bad setting `{name}` in {source}: {fault['msg'].removeprefix('Value error, ')}"
     known = every_key(MachineSettings, f"machines.{path[1]}.") if table == "machines" else every_key()
+    if table == "flock":
+        known = every_key(FlockSettings, f"flock.{path[1]}.")
     if table == "clouds":
         owner = TypeSettings if len(path) > 3 else CloudSettings
         known = every_key(owner, ".".join(path[:-1]) + ".")

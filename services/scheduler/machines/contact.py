@@ -1,5 +1,6 @@
 """Keeping the scheduler and each worker in step, through heartbeats and orders."""
 
+import math
 from collections.abc import Iterator
 
 from roost.events import models as ev
@@ -73,9 +74,16 @@ def not_heard(
             silent=True,
             heard_at=machine.heard_at or None,
         )
-    if silence_s > lease_s + LEASE_MARGIN_S:
+    if silence_s > lease_s + LEASE_MARGIN_S + (0 if revocation else _outlives_lease_s(machine)):
         reason = f"{machine.name} was silent for longer than the lease of {lease_s:g} s"
         yield from give_up_runs(pool, machine, f"{reason}: {revocation}" if revocation else reason, now)
+
+
+def _outlives_lease_s(machine: Machine) -> float:
+    """Nothing but its link ends a Slurm job, and no other machine could take it."""
+    if machine.link is None:
+        return 0.0
+    return math.inf if machine.link.outlives_lease_s is None else machine.link.outlives_lease_s
 
 
 def give_up_runs(

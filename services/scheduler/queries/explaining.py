@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from roost.events.facts import JobStatus
 from roost.protocol.diagnosis import Explanation, FunnelStep
+from roost.protocol.links import SLURM_MACHINE
 from roost.protocol.selection import JobRange
 from roost.protocol.sharing import ShortReason
 from roost.services.model.cluster import Cluster
 from roost.services.model.job_spans import spans, split
-from roost.services.model.matching import admission, fair_share, fit, placement, unlike_ranks
+from roost.services.model.matching import admission, fair_share, fit, links, placement, unlike_ranks
 from roost.services.model.matching.admission import Applicant, Demand
 from roost.services.model.matching.fit import Fit, Obstacle
 from roost.services.model.matching.shapes import places_for
@@ -18,6 +19,7 @@ from roost.services.model.run import Machine, Run
 from roost.services.model.world import World
 from roost.services.scheduler.jobs import noops
 from roost.services.scheduler.machines import clouds
+from roost.services.scheduler.queries import far_runs
 from roost.services.scheduler.runs import outcomes
 
 MAX_HOLDERS_NAMED = 10
@@ -75,7 +77,7 @@ def explain_job(world: World, cluster: Cluster, proc: int, now: float) -> Explan
         reason += f"\nIt asks for the {used_mb} MB of memory that it used when its machine ran short."
         if not can_run and any(each.test == "request_memory" for each in obstacles.values()):
             suggestion = "Make it use less memory, or add a machine that has more."
-    reason = "\n".join([reason, *outlook.lines])
+    reason = "\n".join([reason, *outlook.lines, *far_runs.last_try(cluster, proc)])
     return Explanation(
         job,
         status,
@@ -120,7 +122,7 @@ def hopeless(
     ):
         if len(seen) >= MAX_KINDS_WARNED_OF or len(warnings) >= MAX_WARNINGS:
             break
-        if noops.is_noop(sample.ad, now):
+        if noops.is_noop(sample.ad, now) or links.is_for_slurm(sample.ad):
             continue
         if sample.signature not in seen and (cluster.number, alike.first) not in world.pool.runs:
             seen.add(sample.signature)
@@ -317,6 +319,8 @@ def _other_than_machines(world: World, cluster: Cluster, proc: int, now: float) 
             if any(each.has_unended(*jobs[2:]) for each in pool.clusters_in(jobs))
         )
         return f"It is to run after {', '.join(map(str, left))}, not yet ended."
+    if SLURM_MACHINE not in pool.machines and links.is_for_slurm(cluster.ad(proc)):
+        return "It is waiting for the link to Slurm to start."
     if not placement.is_whole(world, cluster):
         return "It is waiting for another rank, which is held or stopping."
     return None
@@ -324,6 +328,8 @@ def _other_than_machines(world: World, cluster: Cluster, proc: int, now: float) 
 
 def _explain_run(run: Run, status: JobStatus, machine: Machine) -> str:
     where, borrower = f"Run {run.match.run} on {machine.name}", machine.borrower_of(run)
+    if afar := far_runs.explain(run, machine):
+        return afar
     if machine.is_silent and not run.final_report:
         return (
             f"{where} is out of reach: {machine.absent_reason}.\n"

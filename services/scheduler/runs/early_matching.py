@@ -97,6 +97,9 @@ class EarlyMatcher:
 
     def _may_be_followed(self, ahead: Run, machine: Machine) -> bool:
         match, pool, health = ahead.match, self._world.pool, self._world.healths.of(machine.name)
+        # A link keeps its own line, at its far end.
+        if machine.link:
+            return False
         # A line would hand a black hole dozens of jobs at once.
         if (
             health.failing

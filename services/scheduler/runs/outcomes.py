@@ -7,6 +7,7 @@ from roost.events.actors import BY_POLICY, BY_POOL
 from roost.events.lifecycle import ACTIVE
 from roost.formats import holds
 from roost.formats.classad import Stored
+from roost.formats.submit.commands import GRID
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.protocol.selection import merge_ranges
 from roost.services.model.matching import fit, unlike_ranks
@@ -29,6 +30,8 @@ def advance(world: World, run: Run, now: float) -> Iterator[ev.Event]:
         yield ev.CheckpointAccepted(
             **about_run(run, now), checkpoint=saved.checkpoint, elapsed_s=saved.elapsed_s
         )
+    if run.forwarded:
+        yield from _name_grid_job(pool, run, run.forwarded.far_job, now)
     if report is None:
         yield from _follow_machine(pool, run, now)
     if report is None or run.awaits_landing:
@@ -99,6 +102,14 @@ def _ask_for_delivery(run: Run, now: float) -> ev.DeliveryAsked | None:
     if run.final_report and (outbox := run.final_report.outbox) and run.outbox is None:
         return ev.DeliveryAsked(**about_run(run, now), outbox=outbox)
     return None
+
+
+def _name_grid_job(pool: Pool, run: Run, far_job: str | None, now: float) -> Iterator[ev.Event]:
+    cluster, proc = pool.clusters[run.match.cluster], run.match.proc
+    if far_job and run.match.pool and cluster.value(proc, "JobUniverse") == GRID:
+        name = f"{cluster.value(proc, 'GridResource')} {far_job}"
+        if cluster.value(proc, "GridJobId") != name:
+            yield changes.edit(cluster.number, [(proc, proc)], BY_POOL, {"GridJobId": name}, now)
 
 
 def _follow_machine(pool: Pool, run: Run, now: float) -> Iterator[ev.Event]:

@@ -91,9 +91,9 @@ class Monitor:
             await asyncio.sleep(LOOK_S)
             if not self.has_started:
                 continue
-            # A worker is watched as a machine.
+            # A worker or a link is watched as a machine.
             kept = [name for child in self._children if child.is_kept for name in child.services]
-            watched = [name for name in kept if not name.startswith("worker")]
+            watched = [name for name in kept if not name.startswith(("worker", "link."))]
             with contextlib.suppress(OSError):
                 log_answers = await self.watchdog.look_at_own(
                     self._broker.connection, self._broker.child.is_steady, watched

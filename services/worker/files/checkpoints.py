@@ -87,7 +87,7 @@ def unpack_first(plan: LocalPlan, path: str) -> None:
             if sum(member.size for member in members) > shutil.disk_usage(plan.scratch.path).free:
                 raise ValueError("it is larger than the free scratch space")
             for member in members:
-                _extract(tar, member, Path(plan.scratch.path).resolve())
+                extract(tar, member, Path(plan.scratch.path).resolve())
     except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error, lzma.LZMAError) as error:
         problem = getattr(error, "strerror", None) or error
         if isinstance(error, tarfile.ReadError):
@@ -103,7 +103,7 @@ def _check_end(tar: tarfile.TarFile) -> None:
         raise tarfile.ReadError
 
 
-def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
+def extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
     """A link may point anywhere, as a virtual environment's do, but nothing is written through one."""
     target = _place(folder, member.name)
     if target == folder or target.relative_to(folder).parts[0] in (JOB_AD, MACHINE_AD, HOSTFILE):

@@ -98,6 +98,10 @@ class Scratch:
         found = _below(self.path, _NOT_THE_JOBS, unlocks=True)
         return {name: status for name, status in found if baseline.get(name) != _fingerprint(status)}
 
+    def contents(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Inputs and all. A folder comes before what is in it."""
+        return _below(self.path, _NOT_THE_JOBS)
+
     def made_at_home(self) -> dict[str, os.stat_result]:
         """What the job put in the home that it was lent. Hidden names there are programs' own caches."""
         return {f"{HOME}/{name}": status for name, status in _below(self / HOME) if not name.startswith(".")}

@@ -86,6 +86,9 @@ class LocalMachine:
         # A worker that started on a full disk would otherwise offer none for ever.
         if not self._settings.disk and self._system.free_mb(self._scratch) * 1024 > 2 * self.offer.disk_kb:
             self._make_offer()
+        return self._lack_of_disk()
+
+    def _lack_of_disk(self) -> str | None:
         folders, reserve_mb = (self._tools.folder, self._scratch), self._settings.disk_reserve
         short = next(filter(None, (self._system.disk_shortage(each, reserve_mb) for each in folders)), None)
         if short and not self._disk_is_full:

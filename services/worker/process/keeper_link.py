@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from roost.events.errors import RoostError
 from roost.protocol.home import is_locked
@@ -29,6 +29,21 @@ async def connect_in(folder: Path, name: str) -> tuple[asyncio.StreamReader, asy
         return await asyncio.open_unix_connection(f"/proc/self/fd/{folder_fd}/{name}", limit=MAX_LINE_BYTES)
     finally:
         os.close(folder_fd)
+
+
+class Keeper(Protocol):
+    """What starts a worker's programs, and remembers what became of them."""
+
+    identity: str
+    earlier_notices: list[Message]
+
+    def send(self, do: str, **details: Any) -> None: ...
+    def notices(self) -> AsyncIterator[Message]: ...
+
+
+class KeeperFinder(Protocol):
+    def is_there(self, folder: Path) -> bool: ...
+    async def connect(self, folder: Path) -> Keeper: ...
 
 
 class KeeperLink:

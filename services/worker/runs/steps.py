@@ -131,11 +131,25 @@ def hear(run: Run, notice: Notice) -> None:
         stopping.settle(run)
     elif notice["kind"] == "exited":
         _exited(run, notice)
+    elif notice["kind"] == "forwarded":
+        run.report(ev.RunForwarded, **notice["fields"])
+    elif notice["kind"] == "ended":
+        _ended_afar(run, notice)
     elif notice["kind"] == "metrics":
         if notice["number"] > run.record.count(ev.MetricsReported):
             run.report(ev.MetricsReported, notice["time"], **notice["report"])
     else:
         _report_if_new(run, ev.WorkBegun if notice["kind"] == "work" else ev.CheckpointBegun, notice["time"])
+
+
+def _ended_afar(run: Run, notice: Notice) -> None:
+    """A link's program is gone, or never began, and has no exit of its own."""
+    kind = notice["report"]
+    if run.stopping:
+        _stopped(run)
+    else:
+        has_started = kind is ev.RunDeclined and run.record.count(ev.RunStarted)
+        _conclude(run, Ending(ev.RunEvicted if has_started else kind, dict(notice["fields"])))
 
 
 def _report_if_new(run: Run, kind: type[ev.Report], moment: float) -> None:
@@ -144,6 +158,7 @@ def _report_if_new(run: Run, kind: type[ev.Report], moment: float) -> None:
         ev.MetricsReported,
         ev.LeftoversKilled,
         ev.RunEntered,
+        ev.RunForwarded,
         ev.RunHealthy,
         ev.RunUnhealthy,
     )

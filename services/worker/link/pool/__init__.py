@@ -1,0 +1,1 @@
+"""Another Roost pool as a link's far end."""
