@@ -23,6 +23,8 @@ HEARTBEAT_SUBJECT = "heartbeat.machine"
 ROLL_CALL_SUBJECT = "rollcall"
 # In the offer of a VM's machine, and of no other.
 VM_ATTRIBUTE = "CloudVm"
+# In that of a worker in a Slurm allocation: when its runs must have ended, in seconds since 1970.
+ENDS_ATTRIBUTE = "EndsAt"
 # A heartbeat carries no lists, so an offer has these, which make them from the heartbeat's text.
 LIVE_LISTS = {
     "ChildRemoteOwner": 'split(RemoteOwners, ",")',

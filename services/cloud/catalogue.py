@@ -9,7 +9,7 @@ from typing import Any
 
 from roost.events import models as ev
 from roost.protocol.orders import VM_ATTRIBUTE
-from roost.services.cloud import spot_notice
+from roost.services.cloud import allocations, spot_notice
 from roost.services.model.settings import Settings
 from roost.services.model.settings.clouds import CloudSettings, TypeSettings
 from roost.services.platform import container_runtimes, hardware
@@ -89,7 +89,8 @@ def worker_settings(cloud: str, settings: CloudSettings, type_name: str, vm: str
     defaults: dict[str, Any] = {"leave_after": LEAVE_AFTER_S}
     defaults |= {} if settings.driver == "local" else {"shared_files": False}
     defaults |= {"shutdown_grace": SPOT_GRACE_S} if kind.spot else {}
-    return defaults | settings.worker | own | ({"disk": kind.disk} if kind.disk else {})
+    given = allocations.worker_settings(settings) if settings.driver == "slurm" else settings.worker
+    return defaults | given | own | ({"disk": kind.disk} if kind.disk else {})
 
 
 def vm_types(cloud: str, settings: CloudSettings, domain: str, with_docker: bool) -> list[ev.VmType]:
@@ -108,7 +109,7 @@ def vm_types(cloud: str, settings: CloudSettings, domain: str, with_docker: bool
 
 def boot_script(settings: CloudSettings, vm: str, worker: dict[str, Any], token: str) -> str:
     """cloud-init runs it once, as root. Whatever ends the worker, or keeps it from starting, ends the VM."""
-    default = "" if settings.driver == "command" else "poweroff"
+    default = "" if settings.driver in ("command", "slurm") else "poweroff"
     watch = ""
     if worker.get("attributes", {}).get("CloudSpot"):
         watch = _WATCH_FOR_NOTICE.format(

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from roost.events import models as ev
-from roost.protocol.orders import VM_ATTRIBUTE
+from roost.protocol.orders import ENDS_ATTRIBUTE, VM_ATTRIBUTE
 from roost.services.model.run import Machine
 
 MAX_ENDINGS_KEPT = 2000
 # What differs between two VMs of one type.
-IDENTITY = ("Machine", "Name", "UtsnameNodename", "FileSystemDomain", VM_ATTRIBUTE)
+IDENTITY = ("Machine", "Name", "UtsnameNodename", "FileSystemDomain", VM_ATTRIBUTE, ENDS_ATTRIBUTE)
 
 
 class Scope(NamedTuple):

@@ -31,7 +31,9 @@ _DRIVERS_OF = {
     **dict.fromkeys(("key_name", "options"), _PROVIDERS),
     **dict.fromkeys(("endpoint", "access_key_id", "secret_access_key", "spot", "max_price"), ("ec2",)),
     "metadata_url": ("ec2",),
-    **dict.fromkeys(("image", "setup", "shutdown"), (*_PROVIDERS, "command")),
+    "image": (*_PROVIDERS, "command"),
+    **dict.fromkeys(("setup", "shutdown"), (*_PROVIDERS, "command", "slurm")),
+    **dict.fromkeys(("time_limit", "assumed_run_time", "sbatch", "user"), ("slurm",)),
     "auth": ("openstack",),
     "command": ("command",),
 }
@@ -65,8 +67,8 @@ class TypeSettings(Table):
 
 
 class CloudSettings(TypeSettings):
-    driver: Literal["local", "command", "ec2", "openstack"] = Field(
-        description="`local`, `command`, `ec2` or `openstack`. Required."
+    driver: Literal["local", "command", "slurm", "ec2", "openstack"] = Field(
+        description="`local`, `command`, `slurm`, `ec2` or `openstack`. Required."
     )
     max_vms: int = Field(ge=0, le=MAX_VMS, description="The quota. Required.")
     max_cpus: int | None = Field(default=None, ge=0, lt=2**40, description="A quota on all its VMs' cpus.")
@@ -82,7 +84,9 @@ class CloudSettings(TypeSettings):
         default={}, repr=False, description="A table of further settings for each VM's worker."
     )
     boot_after: DurationOrZero = Field(default=0, description="How long a job waits before a VM is started.")
-    boot_timeout: Duration = Field(default=900, description="How long a VM has to boot and join.")
+    boot_timeout: Duration = Field(
+        default=900, description="How long a VM has to boot and join. A day for `slurm`."
+    )
     idle_timeout: DurationOrZero = Field(default=300, description="A VM that is idle for this long retires.")
     back_off: Duration = Field(default=60, description="The pause after a failure. It doubles with each.")
     poll: Duration | None = Field(
@@ -92,9 +96,16 @@ class CloudSettings(TypeSettings):
     setup: Text = Field(default="", repr=False, description="Shell lines that a VM runs before its worker.")
     shutdown: Text | None = Field(
         default=None,
-        description="A shell line for when that has ended. Default: `poweroff`, but for `command`.",
+        description="A shell line for when that has ended. Default: `poweroff` on EC2 and OpenStack.",
     )
     command: list[Text] = Field(default=[], description="The program that starts, lists and stops VMs.")
+    time_limit: Duration | None = Field(default=None, description="Of each Slurm job. Default: a day.")
+    assumed_run_time: Duration | None = Field(
+        default=None,
+        description="What [a job with no limit](slurm.md#the-end-of-an-allocation) needs.",
+    )
+    sbatch: list[Text] = Field(default=[], description="Further options of `sbatch`.")
+    user: Text | None = Field(default=None, description="Whose Slurm jobs they are. Required of root.")
     region: Text | None = Field(default=None, description="Required for EC2.")
     zone: Text | None = Field(
         default=None, description="The availability zone. Default: the provider's choice."
@@ -120,7 +131,7 @@ class CloudSettings(TypeSettings):
     def place(self) -> tuple[object, ...]:
         """Where its VMs are. Under other values, the driver may not find them."""
         account = {key: value for key, value in self.auth.items() if value not in self.secrets}
-        account |= {"key": self.access_key_id or ""}
+        account |= {"key": self.access_key_id or "", "user": self.user or ""}
         return self.driver, self.region, self.endpoint, self.profile, self.command[:1], account
 
     @property
@@ -142,6 +153,12 @@ class CloudSettings(TypeSettings):
             )
             for name, own in (self.types or {self.type or "default": TypeSettings()}).items()
         }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_for_slurms_queue(cls, table: Any) -> Any:
+        is_slurm = isinstance(table, dict) and table.get("driver") == "slurm"
+        return {"boot_timeout": "1d"} | table if is_slurm else table
 
     @field_validator("driver")
     @classmethod

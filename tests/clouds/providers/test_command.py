@@ -1,7 +1,6 @@
-"""The `command` driver, and examples/clouds/slurm-driver with stand-ins for Slurm's commands."""
+"""The `command` driver, and a script for it with stand-ins for Slurm's commands."""
 
 import os
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -21,6 +20,7 @@ from tests.clouds.providers.guests import (
 from tests.pools import is_alive, script, until
 
 EXAMPLES = Path(__file__).parents[3] / "examples/clouds"
+DRIVER = str(Path(__file__).with_name("slurm-driver"))
 
 
 def driver_of(folder, text):
@@ -89,9 +89,8 @@ def slurm(tmp_path_factory, monkeypatch):
 
 
 def test_workers_run_as_slurm_jobs(slurm, shared):
-    example = tomllib.loads((EXAMPLES / "slurm.toml").read_text())["clouds"]["cluster"]
-    example["command"][0] = str(EXAMPLES / "slurm-driver")
-    pool = shared(cluster=example | {"cpus": 2, "max_vms": 2, "idle_timeout": 2, "poll": 0.3})
+    table = {"driver": "command", "command": [DRIVER], "worker": {"trust_users": True, "shared_files": True}}
+    pool = shared(cluster=table | {"cpus": 2, "memory": "8GB", "max_vms": 2, "idle_timeout": 2, "poll": 0.3})
     cluster = submit_gated(pool, 6)
     until_running(pool, 4)
     assert sorted(slurm()) == sorted(vm.provider_id for vm in pool.client.clouds.vms())
@@ -101,7 +100,7 @@ def test_workers_run_as_slurm_jobs(slurm, shared):
 
 def test_a_vm_that_is_kept_on_down_ends_by_itself_when_the_pool_stays_away(slurm, shared, tmp_path):
     worker = {"trust_users": True, "leave_after": 10, "shutdown_grace": 1}
-    table = {"driver": "command", "command": [str(EXAMPLES / "slurm-driver")], "keep_on_down": True}
+    table = {"driver": "command", "command": [DRIVER], "keep_on_down": True}
     pool = shared(cluster=SMALL | table | {"worker": worker, "idle_timeout": "1h"})
     pool.home.settings_file.write_text('lease = "10s"')
     pool.roost("reload")
