@@ -65,6 +65,9 @@ _BY_WORDS_OF_REASON = {
     "Cannot restore the job's checkpoint": "Its checkpoint is lost, so a release starts it afresh.",
     "Cannot fetch the inherited environment": "The variables of its `getenv` are lost, so submit it again, "
     "and remove this one with `roost rm {job}`. A release helps only if the Object Store has been mended.",
+    "Cannot submit the job to Slurm": "See that its owner can run `sbatch` there, with no question from ssh. "
+    "Correct `GridResource`, `BatchQueue` or `BatchProject` with `roost edit`.",
+    "Slurm stopped the job at its time": "Give it more time with `roost edit {job} BatchRuntime=SECONDS`.",
     "The keeper of": "See whether the job kills processes that are not its own, or exhausts its machine.",
     "Object Store is full": "An administrator must raise the `object_store` setting, or let other jobs end.",
 }

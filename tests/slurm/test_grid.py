@@ -87,12 +87,12 @@ def test_a_signal_is_told_from_an_exit_code_and_a_job_that_cannot_start_is_held(
     write("odd.sh", "#!/no/such/interpreter\n")
     endings = submit(pool, HERE, 3, arguments="$(Process)")
     odd, astray = submit(pool, THERE, executable="odd.sh"), submit(pool, HERE, batch_queue="nowhere")
-    stranger = submit(pool, "batch slurm nobody@cluster")
+    stranger = submit(pool, "batch slurm stranger@cluster")
     found = [(job.exit_code, job.exit_signal) for job in pool.finish(endings)]
     assert found == [(139, None), (None, signal.SIGSEGV), (None, signal.SIGKILL)]
     assert "Cannot start the job on Slurm's node" in pool.finish(odd)[0].hold_reason
     assert "invalid partition" in pool.finish(astray)[0].hold_reason
-    assert "nobody@cluster" in pool.finish(stranger)[0].hold_reason
+    assert "Permission denied" in pool.finish(stranger)[0].hold_reason
 
 
 def test_why_has_slurms_reason_and_removal_leaves_nothing_there(pool, slurm):
@@ -151,11 +151,12 @@ def test_jobs_outlive_the_link_the_pool_ssh_and_slurms_controller_and_run_once(p
     slurm.start("slurmctld")
     pool.up()
     write("go", "")
-    until(lambda: not slurm.jobs())
+    until(lambda: not slurm.jobs(states="R,CG"))
     assert {job.status for job in pool.client.jobs(cluster)} == {"running"}
     slurm.start("sshd")
     assert [(job.exit_code, job.runs) for job in pool.finish(cluster)] == [(0, 1)] * 6
     assert sorted(read("starts").split()) == [read(f"made.{n}").strip() for n in range(6)]
+    until(lambda: not slurm.jobs())
 
 
 def test_in_a_shared_pool_the_slurm_job_is_its_owners(slurm):
