@@ -5,6 +5,7 @@ import pytest
 from roost.events import models as ev
 from roost.protocol.orders import Heartbeat
 from roost.services.scheduler.queries.terms import MAX_MACHINES, terms
+from roost.services.worker.link.pool.capacities import checked
 from tests.scheduler.simulation import Simulation
 
 SLURM_JOB = {"JobUniverse": 9, "GridResource": "batch slurm ada@login"}
@@ -90,7 +91,9 @@ def test_a_pool_shows_its_own_machines_without_their_policy_and_a_large_one_thei
     pool.join("picky", 2, Requirements={"expr": "KeyboardIdle > 60"})
     shown = terms(pool.core.world, 100, pool.now)
     assert (shown.machines.keys(), shown.free_cpus) == ({"own", "picky"}, 3)
-    assert "Requirements" not in shown.machines["picky"]["attributes"]
+    assert "Requirements" not in checked(shown.machines, "far")["picky"].attributes
+    with pytest.raises(ValueError, match="unsound"):
+        checked({"odd": shown.machines["own"] | {"cpus": -1}}, "far")
     for number in range(MAX_MACHINES):
         join(pool, f"node{number}", offer(4, Machine=f"node{number}", Cpus=4))
     assert "node0" in (shown := terms(pool.core.world, 100, pool.now)).machines and len(shown.machines) < 4

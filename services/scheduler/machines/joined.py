@@ -84,7 +84,8 @@ def _checked(offer: Offer, machine: str) -> Offer:
     if not all(isinstance(each, str) for each in ids) or len(set(ids)) < len(ids):
         raise RefusedError("each of its GPUs needs an Id of its own")
     others = {name: value for name, value in offer.attributes.items() if name.lower() not in _NAMING}
-    return offer.model_copy(update={"attributes": {"Machine": machine, "Name": f"slot1@{machine}", **others}})
+    named = {"Machine": machine, "Name": f"slot1@{machine}", **others}
+    return offer.model_copy(update={"attributes": named, "link": None})
 
 
 def _check_attributes(named: dict[str, Stored]) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from roost.events.models import Offer
 from roost.protocol.links import Terms
 from roost.services.model.run import Machine
 from roost.services.model.world import World
@@ -26,7 +25,7 @@ def terms(world: World, lease_s: float, now: float) -> Terms:
         now,
         lease_s,
         free_cpus=sum(max(0, machine.free("cpus")) for machine in own),
-        machines={machine.name: _lasting(machine.offer).model_dump(mode="json") for machine in shown},
+        machines={machine.name: machine.offer.model_dump(mode="json") for machine in shown},
     )
 
 
@@ -37,10 +36,3 @@ def _one_of_each_kind(machines: list[Machine]) -> Iterator[Machine]:
         if kind not in seen:
             seen.add(kind)
             yield machine
-
-
-def _lasting(offer: Offer) -> Offer:
-    """Its policy depends on the moment and on who asks, so only this pool can judge that."""
-    plain = {name: value for name, value in offer.attributes.items() if not isinstance(value, dict)}
-    plain.pop("Requirements", None)
-    return offer.model_copy(update={"attributes": plain})

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from roost.events.models import Model
+from roost.events.models import Code, Count, Model, Seconds
 from roost.services.worker.runs.records import Exceeded
 
 Action = Literal["send", "release", "look", "signal", "withdraw", "cancel", "renew", "fetch", "discard"]
@@ -18,16 +18,16 @@ class State(Model):
     kind: Literal["held", "waiting", "running", "exited", "evicted", "failed", "recalled", "lost"]
     reason: str | None = None
     # None if it has not started.
-    ran_s: float | None = None
-    ended_ago_s: float = 0.0
+    ran_s: Seconds | None = None
+    ended_ago_s: Seconds = 0.0
     # Of an exit. Negative for a signal.
-    status: int = 0
-    user_cpu_s: float = 0.0
-    system_cpu_s: float = 0.0
-    peak_memory_kb: int = 0
+    status: Code = 0
+    user_cpu_s: Seconds = 0.0
+    system_cpu_s: Seconds = 0.0
+    peak_memory_kb: Count = 0
     # Of a failure.
-    code: int = 0
-    subcode: int = 0
+    code: Code = 0
+    subcode: Code = 0
     exceeded: Exceeded | None = None
 
     @property

@@ -12,7 +12,7 @@ from io import BufferedRandom
 from typing import Any
 
 from roost.events.errors import RefusedError, RoostError
-from roost.events.models import Capacity, Link
+from roost.events.models import Link
 from roost.formats import holds
 from roost.formats.submit.paths import SPOOL_ID_ATTRIBUTE
 from roost.formats.submit.submission import JobGroup, Submission, merge_small
@@ -26,10 +26,11 @@ from roost.protocol.spool import bringing
 from roost.protocol.spool.requests import DropSpool, Entry, SpoolGoneError
 from roost.services.worker.link.far_end import Cargo, FarEnd, Survey, UnreachableError, trouble
 from roost.services.worker.link.far_jobs import Delay, Pace, Record, Results, Route, State
-from roost.services.worker.link.pool import ads, packing, states, transfers
+from roost.services.worker.link.pool import ads, capacities, packing, states, transfers
 from roost.services.worker.tools import Tools
 
 PATIENCE_S = 10
+MAX_NUMBER = 1e11
 # Beyond the other pool's own lease: for its scheduler's tick, its order, and the kill.
 MARGIN_S = 15
 # So many cpus' worth of jobs wait in a full pool, where they earn the link its share.
@@ -52,10 +53,12 @@ class PoolEnd(FarEnd):
         self._reasons: dict[Route, dict[str, tuple[float, str | None]]] = {}
 
     async def survey(self) -> Survey:
-        terms = links.Terms(**await self._ask(links.ReadTerms()))
-        self._clock_ahead_s = terms.now - self._now()
         with self._reaching():
-            machines = {name: self._seen_from_here(offer) for name, offer in terms.machines.items()}
+            terms = links.Terms(**await self._ask(links.ReadTerms()))
+            if not all(0 <= each < MAX_NUMBER for each in (terms.now, terms.lease_s, terms.free_cpus)):
+                raise ValueError("a number in its answer is out of range")
+            self._clock_ahead_s = terms.now - self._now()
+            machines = capacities.checked(terms.machines, self._name)
             after_s = self._tools.settings.flock[self._name].after
             link = Link(
                 name=self._name, machines=machines, after_s=after_s, outlives_lease_s=terms.lease_s + MARGIN_S
@@ -63,12 +66,6 @@ class PoolEnd(FarEnd):
         return Survey(
             link, terms.free_cpus, max([LEAST_QUEUED_CPUS, *(each.cpus for each in machines.values())])
         )
-
-    def _seen_from_here(self, fields: dict[str, Any]) -> Capacity:
-        """No machine there sees this pool's folders, whatever its domain is called."""
-        offer = Capacity.model_validate_json(json.dumps(fields))
-        attributes = offer.attributes | {"FileSystemDomain": f"{self._name}.alone", "LinkedPool": self._name}
-        return offer.model_copy(update={"attributes": attributes})
 
     async def send(self, route: Route, cargoes: list[Cargo], lease_ends: float) -> Results:
         """A batch shares a spool and a cluster. One that fails is halved, until the job at fault is alone."""

@@ -33,7 +33,7 @@ class _Files(NamedTuple):
 
 
 def read(text: str, places: Iterable[Place]) -> dict[str, State]:
-    """Raises `ValueError` for a text that is cut short."""
+    """Raises `ValueError` for a text that is cut short, or has a number out of range."""
     queue: dict[tuple[str, str], tuple[str | None, str]] = {}
     files, now = {}, 0.0
     for line in text.split("\n"):
@@ -74,7 +74,7 @@ def _state(in_slurm: str | None, reason: str, files: _Files, now: float) -> Stat
         minutes_and_seconds = list(map(float, ending.groups()[2:]))
         times["user_cpu_s"] = minutes_and_seconds[0] * 60 + minutes_and_seconds[1]
         times["system_cpu_s"] = minutes_and_seconds[2] * 60 + minutes_and_seconds[3]
-    return _end(in_slurm, ending and ending[1], files).model_copy(update=times)
+    return State.model_validate(dict(_end(in_slurm, ending and ending[1], files)) | times)
 
 
 def _end(in_slurm: str | None, status: str | None, files: _Files) -> State:
