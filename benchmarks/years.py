@@ -51,13 +51,13 @@ def run(pool: Pool, *arguments: str, **variables: str) -> str:
     )
 
 
-def start_s(pool: Pool, release: Path) -> float:
+def start_s(bench: Bench, pool: Pool, release: Path) -> float:
     def start(number: int) -> float:
         control.down(pool.home)
         variables = {} if number % 2 else {"PYTHONPATH": str(release)}
         return seconds(lambda: (run(pool, "up", **variables), pool.client.queue(limit=1)))
 
-    return statistics.median(map(start, range(STARTS)))
+    return statistics.median(map(start, range(bench.size(STARTS))))
 
 
 def look_up_s(pool: Pool, jobs: int, block_jobs: int) -> float:
@@ -69,14 +69,14 @@ def look_up_s(pool: Pool, jobs: int, block_jobs: int) -> float:
     return statistics.median(map(look_up, ids))
 
 
-def store_mb(pool: Pool) -> float:
+def store_mb(bench: Bench, pool: Pool) -> float:
     def size_bytes() -> int:
         return sum(
             file.stat().st_size for file in (pool.home.store / "jetstream").rglob("*") if file.is_file()
         )
 
     wait_until(lambda: size_bytes() < 2 * MAX_STREAM_BYTES, poll_s=1)
-    time.sleep(SETTLE_S)
+    time.sleep(bench.size(SETTLE_S))
     pool.rest()
     return size_bytes() / 2**20
 
@@ -89,20 +89,24 @@ def measure(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         release = other_release(Path(name))
         with temporary_pool() as pool:
-            empty_s = start_s(pool, release)
+            empty_s = start_s(bench, pool, release)
         with pool_with_blocks(1, block_jobs, blocks) as pool:
-            few_mb, few_s = store_mb(pool), look_up_s(pool, block_jobs, block_jobs)
+            few_mb, few_s = store_mb(bench, pool), look_up_s(pool, block_jobs, block_jobs)
         with pool_with_blocks(blocks, block_jobs, blocks) as pool:
             of = f"{jobs:,} finished jobs (synthetic)"
             yield Row(
-                f"The broker's store, {of}", store_mb(pool), "MB", {few: few_mb}, (Target("at most", 1, few),)
+                f"The broker's store, {of}",
+                store_mb(bench, pool),
+                "MB",
+                {few: few_mb},
+                (Target("at most", 1, few),),
             )
             taken_s = look_up_s(pool, jobs, block_jobs)
             yield Row(f"Look up one job among {of}", taken_s, "s", {few: few_s}, (Target("at most", 2, few),))
             expect("runs in the report", sum(row.runs for row in pool.client.usage()), jobs)
-            taken_s = median_seconds(lambda: run(pool, "usage", "--since", "365d"), REPORTS)
+            taken_s = median_seconds(lambda: run(pool, "usage", "--since", "365d"), bench.size(REPORTS))
             target = Target("faster", 10, "HTCondor")
             yield Row(f"A year's usage report, {of}", taken_s, "s", {"HTCondor": theirs_s}, (target,))
-            taken_s, target = start_s(pool, release), Target("at most", 2, "empty pool")
+            taken_s, target = start_s(bench, pool, release), Target("at most", 2, "empty pool")
             yield Row(f"Start after an upgrade, {of}", taken_s, "s", {"empty pool": empty_s}, (target,))
             expect("runs after the upgrades", sum(row.runs for row in pool.client.usage()), jobs)

@@ -182,8 +182,10 @@ class Projection:
 
     def is_intact(self) -> bool:
         """Whether the files that answers depend on are still as they were written."""
+        # May be called from any thread, so it holds on to the files that a merge could take meanwhile.
+        _readers, copy = self._readers, self._copy
         try:
-            copy_is_whole = self._copy is None or self._copy.is_whole()
+            copy_is_whole = copy is None or copy.is_whole()
             unchanged = all(stamp_of(path) == stamp for path, stamp in self._stamps.items())
             return self.folder.is_dir() and copy_is_whole and unchanged and not self._is_damaged
         except OSError:

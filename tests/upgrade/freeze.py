@@ -7,6 +7,7 @@ import base64
 import json
 import lzma
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -17,7 +18,7 @@ import roost
 from roost.events import export
 from roost.events.commits import Message, decode
 from roost.services.runtime.checkpoints.states import States
-from tests.pools import Pool, script, write
+from tests.pools import Pool, script, until, write
 from tests.simulator.referee import Referee
 from tests.simulator.scenario import Scenario
 from tests.simulator.simulation import simulate
@@ -52,10 +53,18 @@ def real_log():
         os.chdir(folder)
         with roost.Executor(home=pool.home.path, max_workers=1) as executor:
             assert list(executor.map(abs, [-1, -2])) == [1, 2]
-        pool.submit("executable=/bin/echo\narguments=$(Process)\nhold=true\nlog=missing/../job.log\nqueue 70")
+        pool.submit("executable=/bin/echo\narguments=$(Process)\nhold=true\nlog=job.log\nqueue 70")
         told = "notification=always\nnotify_user=nobody@example.org\n"
         pool.finish(pool.submit(f'executable=/bin/false\n{told}+NotifyScope="cluster"\nqueue 2'))
         pool.finish(pool.submit(f"executable=/bin/false\n{told}queue"))
+        pool.client.quarantine("head", owner="nobody")
+        Path("gone").mkdir()
+        late = pool.submit("executable=/bin/true\nhold=true\nlog=gone/job.log\nqueue")
+        shutil.rmtree("gone")
+        pool.client.remove(late)
+        until(
+            lambda: any(each.data.get("problem") for each in pool.client.events(types=["user_logs_written"]))
+        )
         script("pre.sh", "true")
         dag = """
             JOB a {
