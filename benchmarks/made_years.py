@@ -39,7 +39,8 @@ _POSITIONS = ("position", "description", "submitted_position", "left_position")
 def pool_with_blocks(blocks: int, block_jobs: int, blocks_in_a_year: int) -> Iterator[Pool]:
     """With one block or at least three. It has taken in and archived all that is due."""
     block_s = YEAR_S / blocks_in_a_year
-    log = MadeLog(ago_s=blocks * block_s * 1.02, round_s=block_s / (block_jobs / SLOTS))
+    # Submissions and user logs take a twentieth of the time, and no job may end in the future.
+    log = MadeLog(ago_s=blocks * block_s, round_s=0.94 * block_s / (block_jobs / SLOTS))
     with tempfile.TemporaryDirectory() as name:
         home, made = Home(Path(name, "pool")), Home(Path(name, "made"))
         made.path.mkdir()

@@ -24,13 +24,14 @@ from benchmarks.made_years import CLUSTER_SIZE, pool_with_blocks
 from benchmarks.measuring import Bench, Row, Target, expect, median_seconds, seconds, wait_until
 from benchmarks.pools import Pool, temporary_pool
 from roost.services.supervisor import control
+from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.history.archivist import MAX_STREAM_BYTES
 
 BLOCK_JOBS, BLOCKS = 100_000, 100
 HTCONDORS_JOBS = 200_000
 STARTS, LOOK_UPS, REPORTS = 4, 41, 5
-# The archivist and the merging of the projections' files look for work this often, at least.
-SETTLE_S = 12
+# The archivist looks for work twice in this time.
+SETTLE_S = 25
 CHANGED = ("events/log.py", "services/model/pool.py", "protocol/rows.py", "projections/answers.py")
 
 
@@ -75,8 +76,12 @@ def store_mb(bench: Bench, pool: Pool) -> float:
             file.stat().st_size for file in (pool.home.store / "jetstream").rglob("*") if file.is_file()
         )
 
-    wait_until(lambda: size_bytes() < 2 * MAX_STREAM_BYTES, poll_s=1)
-    time.sleep(bench.size(SETTLE_S))
+    def has_settled() -> bool:
+        before = ArchiveFolder(pool.home).catalog()
+        time.sleep(bench.size(SETTLE_S))
+        return size_bytes() < 2 * MAX_STREAM_BYTES and ArchiveFolder(pool.home).catalog() == before
+
+    wait_until(has_settled)
     pool.rest()
     return size_bytes() / 2**20
 
