@@ -9,7 +9,6 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test-gpus
 .PHONY: test-workflow-systems test-history test-guest
 .PHONY: test-upgrade test-upgrade-heads
-.PHONY: test-workflow-systems test-history
 .PHONY: test-science test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready

@@ -2,13 +2,31 @@
 
 import pytest
 
+from tests.hosts import shared_pools
 from tests.hosts.shared_pools import HeadPool, free_place
 from tests.pools import write
 from tests.upgrade.pools.jobs import assert_ends_in_one_run, started, waiting_job
 
 
-@pytest.mark.timeout(1800)
-def test_from_the_first_release_and_again(first_release, tmp_path, monkeypatch):
+pytestmark = pytest.mark.timeout(1800)
+
+
+def restart_each(heads):
+    started("long")
+    for head in heads:
+        assert "has restarted" in head.roost("restart", timeout=600).stdout
+        assert [job.status for job in head.client.queue()] == ["running"]
+    assert_ends_in_one_run(heads[2], 1, "long")
+
+
+def test_of_todays_release(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with shared_pools.heads(tmp_path, 3, cpus=1) as heads:
+        heads[0].submit(waiting_job("long"))
+        restart_each(heads)
+
+
+def test_of_the_first_release(first_release, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ROOST_TRUST_USERS", "true")
     heads = [HeadPool(tmp_path / f"head{number}") for number in (1, 2, 3)]
@@ -22,11 +40,7 @@ def test_from_the_first_release_and_again(first_release, tmp_path, monkeypatch):
                 head.home.path, "up", "--join", token, "--cpus", 0, ROOST_MACHINE=f"head{number}"
             )
         first_release.roost(first, "submit", write("job.sub", waiting_job("long")))
-        started("long")
-        for head in (*heads, heads[0]):
-            assert "has restarted" in head.roost("restart", timeout=600).stdout
-            assert [job.status for job in head.client.queue()] == ["running"]
-        assert_ends_in_one_run(heads[2], 1, "long")
+        restart_each(heads)
     finally:
         for head in heads:
             head.down()
