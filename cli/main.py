@@ -81,7 +81,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Apps": {"apps.steer": ("app",)},
     "The log": {
         "history.log": ("log", "export", "rebuild"),
-        "history.archive": ("archive",),
+        "history.archive": ("archive", "prune", "forget"),
         "history.replay": ("replay",),
         "history.sql": ("sql",),
     },

@@ -81,6 +81,16 @@ class AsyncOperations:
         answer = await self._connection.ask(history.Archive(before.timestamp() if before else None))
         return history.Archived(**json.loads(answer))
 
+    async def prune(self, before: datetime | None, *, trial: bool = False) -> history.Pruned:
+        """Delete for good what had ended by a time, or with None by now. A `trial` only counts it."""
+        answer = await self._connection.ask(history.Prune(before.timestamp() if before else None, trial))
+        return history.Pruned(**json.loads(answer))
+
+    async def forget(self, job: str | int, *, trial: bool = False) -> history.Forgotten:
+        """Erase the text of ended jobs from the pool's folder, for good. A `trial` only checks and counts."""
+        answer = await self._connection.ask(history.Forget(JobRange.parse(str(job)), trial))
+        return history.Forgotten(**json.loads(answer))
+
     async def _follow(
         self, jobs: JobRange, position: int, lines: AsyncIterator[list[LogLine]]
     ) -> AsyncIterator[LoggedEvent | LogLine]:
@@ -137,3 +147,5 @@ class Operations(Blocking[AsyncOperations]):
     trace = blocking_iterator(AsyncOperations.trace)
     metrics = blocking(AsyncOperations.metrics)
     archive = blocking(AsyncOperations.archive)
+    prune = blocking(AsyncOperations.prune)
+    forget = blocking(AsyncOperations.forget)

@@ -35,6 +35,7 @@ WRITERS = {
     "workflow": "The workflow service",
     "apps": "The apps service",
     "cloud": "The cloud service",
+    "archive": "A prune",
 }
 
 

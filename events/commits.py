@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 MAX_COMMIT_BYTES = 512 * 1024
 MAX_EVENTS_BYTES = MAX_COMMIT_BYTES - 1024
 UNREADABLE_EXCERPT_CHARS = 1000
+# The writers of what the archivist adds to the log, and of what stands for its pruned commits.
+ARCHIVE_WRITER, REMAINS_WRITER = "archive", "remains"
 
 TaggedEvent = Annotated[StoredEvent, Field(discriminator="type")]
 
@@ -49,6 +51,40 @@ class Message(NamedTuple):
     stored_at: float
     writer: str
     body: bytes
+
+
+class Place(NamedTuple):
+    """Where an event was in the log."""
+
+    position: int
+    at: float
+    writer: str
+
+
+class Remains(Model):
+    """Stands for pruned commits, with those of their events that are still needed."""
+
+    v: Literal[2]
+    id: str
+    after: int = Field(
+        description="The position before those that it stands for. Its last event has the last."
+    )
+    events: list[TaggedEvent]
+    places: list[Place]
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        try:
+            remains = cls.model_validate_json(message.body)
+        except ValidationError as error:
+            raise _cannot_read(message, first_fault(error)) from None
+        positions = [remains.after, *(place.position for place in remains.places)]
+        if not 0 < len(remains.events) == len(remains.places) or positions != sorted(set(positions)):
+            raise _cannot_read(message, "its events do not fit their places")
+        return remains
+
+    def encode(self) -> bytes:
+        return self.model_dump_json(exclude_none=True).encode()
 
 
 class Cursor(NamedTuple):
@@ -111,6 +147,8 @@ def encode_commit(commit_id: str, writer: str, epoch: int, events: Sequence[byte
 
 def decode(message: Message, after: Cursor) -> Batch:
     """Read the commit that follows `after`."""
+    if message.writer == REMAINS_WRITER:
+        return _decode_remains(message, after)
     role = message.writer.partition(".")[0]
     events: Sequence[Event]
     try:
@@ -118,15 +156,26 @@ def decode(message: Message, after: Cursor) -> Batch:
         commit_id, epoch, events = commit.id, commit.epoch, commit.events
     except ValidationError as error:
         if role != "worker":
-            raise RoostError(
-                f"commit {message.sequence} of the log, from {message.writer}, cannot be read: "
-                f"{first_fault(error)}. If a newer Roost wrote it, upgrade."
-            ) from None
+            raise _cannot_read(message, first_fault(error)) from None
         commit_id, epoch, events = "", 0, _salvage(message)
     if role == "worker":
         events = [_from_worker(event) for event in events]
     end = Cursor(message.sequence, after.position + len(events), max(after.at, message.stored_at), commit_id)
     return Batch(message.writer, epoch, events, end)
+
+
+def _decode_remains(message: Message, after: Cursor) -> Batch:
+    remains = Remains.of(message)
+    position = after.position + remains.places[-1].position - remains.after
+    end = Cursor(message.sequence, position, max(after.at, message.stored_at), remains.id)
+    return Batch(message.writer, 0, remains.events, end)
+
+
+def _cannot_read(message: Message, fault: str) -> RoostError:
+    return RoostError(
+        f"commit {message.sequence} of the log, from {message.writer}, cannot be read: "
+        f"{fault}. If a newer Roost wrote it, upgrade."
+    )
 
 
 def renewal_in(message: Message) -> Renewal | None:

@@ -16,7 +16,8 @@ from roost.events.commits import MAX_COMMIT_BYTES, Message
 from roost.events.errors import RoostError
 
 FORMAT = "roost-log"
-VERSION = 1
+# Only a pruned log needs it, and any other is written as version 1.
+VERSION = 2
 
 _MAX_HEADER_BYTES = 4096
 # No message is larger than the broker's 16 commits' worth, and JSON spends at most six bytes on one.
@@ -24,8 +25,10 @@ _MAX_LINE_BYTES = 16 * 6 * MAX_COMMIT_BYTES + 4096
 _LAST_TIME = 1e11
 
 
-def header(commits: int, events: int) -> bytes:
-    return _encode({"format": FORMAT, "version": VERSION, "commits": commits, "events": events})
+def header(commits: int, events: int, is_pruned: bool = False) -> bytes:
+    return _encode(
+        {"format": FORMAT, "version": VERSION if is_pruned else 1, "commits": commits, "events": events}
+    )
 
 
 def line(message: Message) -> bytes:

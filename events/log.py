@@ -191,7 +191,7 @@ class LogReader:
     sets the pace, checks each sequence itself, and makes a new consumer at any doubt. It raises
     `LogDamagedError` at a commit that neither the archive nor the broker can give.
 
-    A reader from the start of a pruned log first gets its remains, whose sequences have gaps.
+    A reader from the start of a pruned log first gets its remains, which do not begin at sequence 1.
     """
 
     def __init__(self, connection: Nats, after_sequence: int = 0) -> None:

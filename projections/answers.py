@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 from roost.events.errors import RoostError
-from roost.projections import ads, apps, choosing, failures, usage, workflows
+from roost.projections import ads, apps, choosing, failures, pruned, usage, workflows
 from roost.projections.snapshot import JobSegment, Needs, Snapshot
 from roost.projections.statements import identifier, literal, statement
 from roost.projections.tables import TABLES
@@ -326,7 +326,8 @@ def _seek(snapshot: Snapshot, request: queries.Seek) -> bytes:
         before, total = snapshot.value(
             f"SELECT (count(*) FILTER (position <= {before}), count(*)) FROM story"
         )
-    position = count = max(0, min(before + request.steps, total))
+    first = 0 if request.ranges else pruned.first_position(snapshot)
+    position = count = max(first, min(before + request.steps, total))
     if request.ranges and count:
         position = snapshot.value(f"FROM story ORDER BY position LIMIT 1 OFFSET {count - 1}")
     event = snapshot.value(f"SELECT {_as_json(LoggedEvent)} FROM store.events WHERE position = {position}")

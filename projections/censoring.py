@@ -9,7 +9,7 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from roost.events.commits import Message
+from roost.events.commits import REMAINS_WRITER, Message
 from roost.projections.statements import identifier, literal
 from roost.protocol import privacy
 from roost.protocol.privacy import ATTRIBUTE_RULES, REASON_RULES, RULES_BY_EVENT_TYPE, Rule
@@ -123,7 +123,10 @@ class LogCensor:
         """A commit that has nothing to hide stays as it is, byte for byte."""
         try:
             commit = json.loads(message.body)
-            events = [self._shown(event, message.writer) for event in commit["events"]]
+            writers = [message.writer] * len(commit["events"])
+            if message.writer == REMAINS_WRITER:
+                writers = [writer for *_, writer in commit["places"]]
+            events = list(map(self._shown, commit["events"], writers))
         except (ValueError, LookupError, TypeError, RecursionError):
             # A worker's commit may be anything.
             text = privacy.censor_event("", message.body.decode(errors="surrogateescape"))

@@ -47,23 +47,32 @@ class Arrivals(NamedTuple):
 
     lines: list[str]
     end: Cursor
+    pruned_events: int = 0
+    """They are gone, and their positions are passed over."""
 
     @classmethod
     def of_messages(cls, messages: Sequence[Message], at: float) -> "Arrivals":
         """`at` is the time of the commit before. This can be done while that one is being stored."""
-        lines, start = [], Cursor()
+        lines, start, pruned = [], Cursor(), 0
         for message in messages:
             at = max(at, message.stored_at)
-            commit = message.body if _is_ordinary(message) else _commit(commits.decode(message, start))
-            lines.append(_line(at, message.writer, commit))
+            if message.writer == commits.REMAINS_WRITER:
+                remains = commits.Remains.of(message)
+                for count, (place, event) in enumerate(zip(remains.places, remains.events, strict=True), 1):
+                    gone = pruned + place.position - remains.after - count
+                    lines.append(_line(place.at, place.writer, _commit([event]), gone))
+                pruned = gone
+                continue
+            commit = message.body if _is_ordinary(message) else _commit(commits.decode(message, start).events)
+            lines.append(_line(at, message.writer, commit, pruned))
         end = commits.decode(messages[-1], start).end._replace(at=at) if messages else start
-        return cls(lines, end)
+        return cls(lines, end, pruned)
 
     @classmethod
     def of_batches(cls, batches: Iterable[Batch]) -> "Arrivals":
         lines, end = [], Cursor()
         for batch in batches:
-            lines.append(_line(batch.end.at, batch.writer, _commit(batch)))
+            lines.append(_line(batch.end.at, batch.writer, _commit(batch.events)))
             end = batch.end
         return cls(lines, end)
 
@@ -101,9 +110,16 @@ def store(connection: DuckDBPyConnection, arrivals: Arrivals, after_position: in
     if has(ev.WorkflowCounted):
         _run(connection, "add_counts")
         _run(connection, "drop_old_counts")
+    if has(ev.UsageCarried):
+        _add_carried_usage(connection)
     touches_jobs = has(ev.JobEvent, ev.WorkflowCounted, *_IN_BULK)
     return Stored(
-        sum(counts.values()), counts, submitted_jobs, touches_jobs, has(ev.RunEvent), has(*_OF_WORKFLOWS)
+        sum(counts.values()) + arrivals.pruned_events,
+        counts,
+        submitted_jobs,
+        touches_jobs,
+        has(ev.RunEvent),
+        has(*_OF_WORKFLOWS),
     )
 
 
@@ -126,6 +142,14 @@ def _add_described(connection: DuckDBPyConnection) -> None:
     connection.execute(parsed(statement("add_described", members=", ".join(members) or "NULL")))
     if has_params:
         _run(connection, "add_params")
+
+
+def _add_carried_usage(connection: DuckDBPyConnection) -> None:
+    columns = connection.execute("DESCRIBE live.usage").fetchall()
+    sums = [
+        f"coalesce((it ->> '{name}')::BIGINT, 0) AS {name}" for name, kind, *_ in columns if kind == "BIGINT"
+    ]
+    connection.execute(statement("add_carried_usage", sums=", ".join(sums)))
 
 
 def _drop_described(connection: DuckDBPyConnection, submitted_jobs: int) -> None:
@@ -169,12 +193,12 @@ def _is_ordinary(message: Message) -> bool:
     return message.writer == "scheduler" and body.startswith(_COMMIT_BEGINS) and not _OTHER_TYPE.search(body)
 
 
-def _commit(batch: Batch) -> bytes:
-    return b'{"events":[%s]}' % b",".join(map(commits.encode_event, batch.events))
+def _commit(events: Sequence[ev.Event]) -> bytes:
+    return b'{"events":[%s]}' % b",".join(map(commits.encode_event, events))
 
 
-def _line(at: float, writer: str, commit: bytes) -> str:
-    return f'{{"at_us":{round(at * 1e6)},{_writer(writer)},"commit":{commit.decode()}}}'
+def _line(at: float, writer: str, commit: bytes, pruned: int = 0) -> str:
+    return f'{{"at_us":{round(at * 1e6)},"pruned":{pruned},{_writer(writer)},"commit":{commit.decode()}}}'
 
 
 @lru_cache(maxsize=8192)

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
@@ -14,7 +15,7 @@ from pathlib import Path
 from roost.events import commits, export
 from roost.events.commits import Cursor, Message
 from roost.events.errors import RoostError
-from roost.projections import answers, paging, userlog
+from roost.projections import answers, paging, pruned, userlog
 from roost.projections.log_files import htcondor_files
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Sandbox, Task
@@ -104,7 +105,7 @@ class LogFile:
 
     async def _in_sandbox(self, request: queries.Query) -> AsyncGenerator[bytes]:
         with contextlib.closing(self._projection.snapshot(0)) as snapshot:
-            position = snapshot.locate(request.at)
+            position = pruned.locate_kept(snapshot, request.at)
         copy = self._projection.copy()
         with tempfile.TemporaryDirectory(dir=self._root) as folder:
             task = Task(request, await asyncio.to_thread(copy.files), position, None, Path(folder, "answer"))
@@ -119,6 +120,9 @@ class LogFile:
         yield calls.encode(RebuildProgress(cursor.sequence, cursor.sequence, cursor.position)) + b"\n"
 
     async def _export(self) -> AsyncGenerator[bytes]:
-        yield export.header(sum(1 for _ in self._messages()), self._projection.cursor.position)
+        writers = Counter(message.writer for message in self._messages())
+        yield export.header(
+            writers.total(), self._projection.cursor.position, commits.REMAINS_WRITER in writers
+        )
         for page in paging.to_pages(map(export.line, self._messages())):
             yield page

@@ -10,6 +10,7 @@ from roost.events.models.base import *
 from roost.events.models.base import Event as Event
 from roost.events.models.clouds import *
 from roost.events.models.executors import *
+from roost.events.models.history import *
 from roost.events.models.jobs import *
 from roost.events.models.outputs import *
 from roost.events.models.pool import *

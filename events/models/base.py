@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Role = Literal["scheduler", "worker", "access", "workflow", "apps", "cloud"]
+Role = Literal["scheduler", "worker", "access", "workflow", "apps", "cloud", "archive"]
 # pydantic tries them in this order, so the commonest come first.
 Stored = str | int | bool | float | dict[str, str]
 Count = Annotated[int, Field(ge=0, lt=2**63)]

@@ -2,7 +2,7 @@
 INSERT INTO kept.parsed_events
 WITH commits AS (
     SELECT from_json(line, '{
-        "at_us": "BIGINT", "writer": "VARCHAR", "reporter": "VARCHAR", "commit": {"events": ["JSON"]}
+        "at_us": "BIGINT", "pruned": "BIGINT", "writer": "VARCHAR", "reporter": "VARCHAR", "commit": {"events": ["JSON"]}
     }') AS it
     FROM unnest($lines::VARCHAR[]) AS lines(line)
 ), events AS (
@@ -10,9 +10,9 @@ WITH commits AS (
         "type": "VARCHAR", "occurred_at": "DOUBLE", "cluster": "INTEGER", "proc": "INTEGER", "run": "INTEGER",
         "procs": [["BIGINT"]], "machine": "VARCHAR", "reason": "VARCHAR", {parsed_shape}
     }') AS event
-    FROM (SELECT it.at_us, it.writer, it.reporter, unnest(it.commit.events) AS data FROM commits)
+    FROM (SELECT it.at_us, it.pruned, it.writer, it.reporter, unnest(it.commit.events) AS data FROM commits)
 ), parsed AS MATERIALIZED (
-    SELECT getvariable('arrived_after') + row_number() OVER () AS position, at_us, writer, reporter, data, event,
+    SELECT getvariable('arrived_after') + pruned + row_number() OVER () AS position, at_us, writer, reporter, data, event,
         event.type, event.occurred_at, event.cluster, event.proc, event.run, event.procs, event.machine, event.reason
     FROM events
 ), bounds AS MATERIALIZED (

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import tempfile
 from collections.abc import AsyncGenerator
@@ -10,9 +11,10 @@ from pathlib import Path
 import duckdb
 
 from roost.events import export, log
-from roost.events.commits import Cursor, Message
-from roost.events.errors import RoostError
-from roost.projections import answers, paging
+from roost.events.archive import catalog
+from roost.events.commits import REMAINS_WRITER, Cursor, Message
+from roost.events.errors import PrunedError, RoostError
+from roost.projections import answers, editions, paging, pruned
 from roost.projections.censoring import LogCensor
 from roost.projections.projection import Projection
 from roost.projections.sandbox import Task
@@ -24,6 +26,7 @@ from roost.services.projector import run_store_answers
 from roost.services.projector.children import Children
 from roost.services.projector.turns import Turns
 from roost.services.projector.updater import Updater
+from roost.services.runtime import topics
 from roost.services.runtime.host import Host
 from roost.services.runtime.service import Service
 
@@ -55,17 +58,21 @@ class Projector(Service):
                 self.answer(kind, self._query)
         self.answer(queries.AwaitEvents, self._await_events)
         self.answer(queries.Rebuild, self._rebuild_with_progress)
+        self.listen(topics.EDITIONS, self._hear_of_edition)
         self.answer(queries.ExportLog, self._export)
         self.answer(diagnosis.ReadTails, lambda *call: run_store_answers.pages(self.connection, *call))
         self.answer(diagnosis.ReadSamples, lambda *call: run_store_answers.pages(self.connection, *call))
 
     async def start(self) -> None:
         projection = await asyncio.to_thread(Projection.resume, self.home.projections)
-        if not await self._log_agrees_with(projection.cursor):
+        if not projection.cursor.sequence:
+            await self._mark_edition(projection)
+        elif not await self._can_go_on_from(projection):
             projection.discard()
-            projection = await asyncio.to_thread(Projection, self.home.projections)
+            projection = await self._new_projection()
         self._updater = Updater(self, projection)
         self.on_reconnect.append(self._broker_returned)
+        await self.start_listening()
         await self.take_lead()
 
     async def stop(self) -> None:
@@ -121,7 +128,7 @@ class Projector(Service):
             async with self._copying:
                 files = await asyncio.to_thread(copy.files)
             position = await paging.interruptible(
-                lambda: snapshot.locate(request.at), snapshot.connection.interrupt
+                lambda: pruned.locate_kept(snapshot, request.at), snapshot.connection.interrupt
             )
         with tempfile.TemporaryDirectory(prefix="answer-", dir=self.home.projections) as folder:
             now = snapshot.now if request.at is None else None
@@ -142,12 +149,18 @@ class Projector(Service):
 
     async def _export(self, request: queries.ExportLog, caller: Caller) -> AsyncGenerator[bytes]:
         end = (await self._caught_up()).projection.cursor
-        yield export.header(end.sequence, end.position)
         if end.sequence == 0:
+            yield export.header(0, 0)
             return
+        has_begun = False
         censor = None if (viewer := self._viewer(caller)) is None else LogCensor(viewer)
         async with contextlib.aclosing(log.LogReader(self.connection).read()) as arrivals:
             async for messages in arrivals:
+                if not has_begun:
+                    first, has_begun = messages[0], True
+                    if (is_pruned := first.writer == REMAINS_WRITER) and not await self._log_agrees_with(end):
+                        raise PrunedError
+                    yield export.header(end.sequence - first.sequence + 1, end.position, is_pruned)
                 shown: list[Message] = [message for message in messages if message.sequence <= end.sequence]
                 if censor:
                     shown = await asyncio.to_thread(list, map(censor.censor, shown))
@@ -187,15 +200,35 @@ class Projector(Service):
         return self._rebuilding
 
     async def _replace_projection(self) -> None:
-        successor = self._successor = Updater(
-            self, await asyncio.to_thread(Projection, self.home.projections)
-        )
+        successor = self._successor = Updater(self, await self._new_projection())
         await successor.catch_up(await log.last_sequence(self.connection))
         await successor.call(Projection.save)
         old, self._updater, self._successor = self._updater, successor, None
         old.close()
         old.projection.discard()
         logger.info("rebuilt the projections from %d events", successor.projection.cursor.position)
+
+    async def _new_projection(self) -> Projection:
+        await self._mark_edition(projection := await asyncio.to_thread(Projection, self.home.projections))
+        return projection
+
+    async def _mark_edition(self, projection: Projection) -> None:
+        """Before it reads anything."""
+        editions.mark(projection.folder, (await catalog.read(self.connection)).edition)
+
+    async def _can_go_on_from(self, projection: Projection) -> bool:
+        """One of several heads may have been down while jobs were forgotten, and must not show them again."""
+        erasures = (await catalog.read(self.connection)).erasures
+        if self.address.other_urls and erasures and erasures[-1].edition > editions.of(projection.folder):
+            return False
+        return await self._log_agrees_with(projection.cursor)
+
+    async def _hear_of_edition(self, edition: int) -> None:
+        if edition > editions.of(self._updater.projection.folder):
+            self._rebuild()
+        else:
+            # The files of a discarded projection go when nothing refers to it.
+            gc.collect()
 
     def _broker_returned(self) -> None:
         self._verifying = self.spawn(self._verify(self._updater.received, self._verifying))

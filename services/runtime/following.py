@@ -4,7 +4,8 @@ import asyncio
 from abc import abstractmethod
 
 from roost.events import log
-from roost.events.commits import Cursor
+from roost.events.commits import REMAINS_WRITER, Cursor
+from roost.events.errors import PrunedError
 from roost.services.runtime.follower import Feed
 from roost.services.runtime.host import Host
 from roost.services.runtime.service import Service
@@ -65,6 +66,9 @@ class FollowingService(Service):
         await self._arrival.wait()
 
     async def _arrived(self, entries: list[log.Entry]) -> None:
+        if entries[0].writer == REMAINS_WRITER:
+            # The next process starts from the state that the prune has left.
+            raise PrunedError
         self.take_in(entries)
         self._arrival.set()
         self._arrival.clear()

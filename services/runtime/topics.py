@@ -38,6 +38,12 @@ class Beat:
 
 BEATS = Topic("Beat", "heartbeat.service.{supervisor}", Beat, "A service tells its supervisor that it lives.")
 HEADS = Topic("Head", "heartbeat.head", list[ServiceInfo], "A supervisor tells the others of its processes.")
+EDITIONS = Topic(
+    "Edition",
+    "archive.edition",
+    int,
+    "A supervisor tells the projectors that history was pruned or forgotten.",
+)
 HEARTBEATS = Topic(
     "Heartbeat", orders.HEARTBEAT_SUBJECT, orders.Heartbeat, "A worker tells the scheduler of its runs."
 )

@@ -42,7 +42,7 @@ READERS = {
     "spool": ("access",),
     "sql_timeout": ("projector",),
     "sql_memory": ("projector",),
-    **dict.fromkeys(("alerts", "logs", "metrics", "machines", "flock"), ()),
+    **dict.fromkeys(("alerts", "logs", "metrics", "machines", "flock", "retention"), ()),
     "slurm": (SLURM_MACHINE,),
 }
 START_PATIENCE_S = 120

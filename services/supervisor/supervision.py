@@ -33,6 +33,9 @@ from roost.services.supervisor.handover import Handover, leave_runs_to_keeper
 from roost.services.supervisor.health.monitor import Monitor
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.history.archivist import Archivist
+from roost.services.supervisor.history.clearing import Clearing
+from roost.services.supervisor.history.commands import Commands
+from roost.services.supervisor.history.editions import rewrite_apart
 from roost.services.supervisor.history.upkeep import Upkeep
 from roost.services.supervisor.housekeeping import Housekeeping
 from roost.services.supervisor.reloading import Reloader
@@ -132,7 +135,9 @@ class Supervisor:
         head = self._head
         archivist = Archivist(self._broker.connection, ArchiveFolder(self._home), head.number, head.replicas)
         await archivist.start()
-        self._history = Upkeep(archivist)
+        clearing = Clearing(self._home, self._broker, self._children, lambda: self._settings)
+        self._history = Upkeep(archivist, clearing, lambda: self._settings.retention_s, rewrite_apart)
+        self._history_commands = Commands(archivist)
 
     async def _watch(self) -> None:
         served_by = self._broker.child.pid
@@ -247,7 +252,7 @@ class Supervisor:
             requests.Join: registrar.join,
             requests.Revoke: registrar.revoke,
             requests.ListCredentials: registrar.credentials,
-            **self._history.handlers,
+            **self._history_commands.handlers,
         }
         for kind, handler in handlers.items():
             # One head answers, and the broker prefers its own.

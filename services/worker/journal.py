@@ -81,6 +81,12 @@ class Journal(Records):
         except OSError as error:
             raise self._cannot_write(error) from None
 
+    async def drop_ended_runs(self) -> None:
+        """Their lines otherwise stay until the file is next written anew."""
+        self._path.with_suffix(".damaged").unlink(missing_ok=True)
+        self._bytes_since_compaction = COMPACT_AFTER_BYTES + 1
+        await self.sync()
+
     def require_in_place(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(os.fstat(self._fd), os.stat(self._path)):

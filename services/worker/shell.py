@@ -14,6 +14,7 @@ from roost.formats.errors import FormatError
 from roost.protocol import commands, orders, sessions
 from roost.protocol.calls import Caller, encode
 from roost.protocol.diagnosis import ReadLiveSamples
+from roost.protocol.history import DropJobs
 from roost.protocol.kept import ListKept, ReadKept
 from roost.services.model.settings import Settings
 from roost.services.platform import cgroups
@@ -85,6 +86,7 @@ class Worker(Service):
         self.listen(topics.ROLL_CALLS, self._answer_roll_call)
         self.answer(commands.Tail.at(machine), self._tail)
         self.answer(ReadLiveSamples.at(machine), self._samples)
+        self.answer(DropJobs.at(machine), self._drop_jobs)
         self.answer(ListKept.at(machine), self._tools.kept.listing)
         self.answer(ReadKept.at(machine), self._tools.kept.read)
         calls = SessionCalls(self._folder, lambda: self._core.live_runs(), self._work_of, self._record_entry)
@@ -362,6 +364,12 @@ class Worker(Service):
     async def _samples(self, request: ReadLiveSamples, caller: Caller) -> bytes:
         run = self._core.runs.get(request.run_id)
         return encode(run.activity.series.samples() if run and run.activity else [])
+
+    async def _drop_jobs(self, request: DropJobs, caller: Caller) -> bytes:
+        caller.require_administrator()
+        await self._tools.kept.drop(request.jobs)
+        await self._journal.drop_ended_runs()
+        return b""
 
     async def _tail(self, request: commands.Tail, caller: Caller) -> bytes:
         for run in self._core.live_runs():

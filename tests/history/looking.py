@@ -1,9 +1,15 @@
 """What the tests of history look at: a pool's answers, its stream, and every byte of its folder."""
 
 import asyncio
+import base64
+import contextlib
+import lzma
+import re
 import shutil
+import zlib
 from pathlib import Path
 
+import duckdb
 import nats
 
 from roost.events import log
@@ -11,7 +17,7 @@ from roost.protocol.addresses import read_address
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
 
 TABLES = ("events", "jobs", "machines", "workflows", "nodes")
-FORMAT_1_STORE = Path(__file__).parents[1] / "operations/store-2.9.10.tar.gz"
+ZLIB_OR_GZIP = re.compile(rb"\x78[\x01\x5e\x9c\xda]|\x1f\x8b\x08")
 
 
 def answers(views, at):
@@ -50,3 +56,27 @@ def start_without_caches(pool):
     for folder in (pool.home.snapshots, pool.home.projections):
         shutil.rmtree(folder, ignore_errors=True)
     pool.up()
+
+
+def files_with(folder, secret):
+    """Those that have it in their bytes, or in anything that can be unpacked from them."""
+    found, forms = [], [secret.encode()]
+    forms += [base64.b64encode(bytes(shift) + forms[0])[4:-4] for shift in range(3)]
+    for path in sorted(folder.rglob("*")):
+        with contextlib.suppress(FileNotFoundError):
+            if path.is_file() and any(form in data for data in _readings(path) for form in forms):
+                found.append(str(path.relative_to(folder)))
+    return found
+
+
+def _readings(path):
+    yield (data := path.read_bytes())
+    if data.startswith(b"\xfd7zXZ"):
+        yield lzma.LZMADecompressor().decompress(data)
+    elif data.startswith(b"PAR1"):
+        with contextlib.suppress(duckdb.Error):
+            rows = duckdb.connect().execute("SELECT to_json(row) FROM read_parquet(?) AS row", [str(path)])
+            yield repr(rows.fetchall()).encode()
+    for start in ZLIB_OR_GZIP.finditer(data):
+        with contextlib.suppress(zlib.error):
+            yield zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(memoryview(data)[start.start() :])

@@ -76,6 +76,7 @@ TAKEN_BY = {
         scheduler_took_over notification_sent signal_asked factor_set usage_reset room_held room_released
         machines_reserved reservation_ended run_doubted machine_quarantined quarantine_lifted
         machine_trusted files_replaced reports_refused
+        history_pruned usage_carried
         executor_opened executor_resized executor_dropped executor_workers_added
         executor_worker_ended calls_submitted calls_started calls_requeued calls_ended calls_forgotten
     """,

@@ -25,6 +25,7 @@ from roost.services.model.settings.clouds import CloudName, CloudSettings, TypeS
 from roost.services.model.settings.links import FlockName, FlockSettings, SlurmSettings
 from roost.services.model.settings.machine import MachineName, MachineSettings
 from roost.services.model.settings.operations import AlertSettings, LogSettings, MetricsSettings
+from roost.services.model.settings.retention import Retention, retention_seconds
 from roost.services.model.settings.scheduler import SchedulerSettings
 from roost.services.model.settings.spool import SpoolSettings
 from roost.services.model.settings.table import AbsolutePath, Table
@@ -69,6 +70,10 @@ class Settings(BaseSettings, MachineSettings):
         None,
         description="Room for checkpoints and transfers. Default: half of what is first found free.",
     )
+    retention: Retention | None = Field(
+        None,
+        description="History older than this is [deleted for good](history.md#pruning). Default: none is.",
+    )
     sql_timeout: Duration = Field(120, description="The longest that a query may run.")
     sql_memory: Megabytes = Field(2048, description="The most memory that a query may take.")
     broker: AbsolutePath | None = Field(
@@ -111,6 +116,10 @@ class Settings(BaseSettings, MachineSettings):
             if table.get("machine", name) != name:
                 raise ValueError(f"the name of machine {name} is that of its table; remove `machine`")
         return {name: _override(first | {"machine": name}, table) for name, table in tables.items()}
+
+    @property
+    def retention_s(self) -> float | None:
+        return retention_seconds(self.retention) if self.retention else None
 
     def for_machine(self, name: str) -> "Settings":
         """As the worker of one of `machines` sees them."""

@@ -64,6 +64,10 @@ class Block(NamedTuple):
     def is_damaged(self) -> bool:
         return self.whole_bytes < len(self.data)
 
+    def subject(self, record: Record) -> str:
+        start, size_bytes = record.start + _HEAD.size, _HEAD.unpack_from(self.data, record.start)[-1]
+        return self.data[start : start + size_bytes].decode(errors="replace")
+
     def next_record(self) -> int | None:
         """Where a record seems to begin again after the first bad one."""
         for found in _SUBJECT.finditer(self.data, self.whole_bytes + _HEAD.size + 1):

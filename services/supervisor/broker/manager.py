@@ -70,7 +70,8 @@ class BrokerManager:
             )
         self.child = Child(["broker"], [program.path, "-c", str(self._config_file)], home.logs, self._heard)
         self.on_problem: Callable[[object, Level, str, str], None] = lambda *_: None
-        self.child.prepare = self._mend_store
+        self.child.prepare = self._prepare
+        self._while_stopped: list[tuple[Callable[[], None], asyncio.Future[None]]] = []
         # Called while no broker runs, when sequences that the services have seen may be given out again.
         self.on_log_cut: Callable[[str], None] = lambda text: None
         self._has_streams = self._may_lack_roster = False
@@ -227,6 +228,22 @@ class BrokerManager:
                 "the broker %s, so it is started again", "hangs" if hangs else "has met a full disk"
             )
             self.child.send_signal(signal.SIGKILL)
+
+    async def restart_around(self, work: Callable[[], None]) -> None:
+        """Stop the broker cleanly, do work on its files, and start it again."""
+        self._while_stopped.append((work, done := asyncio.Future[None]()))
+        await self.child.restart(gently=True)
+        await asyncio.shield(done)
+
+    async def _prepare(self) -> None:
+        await self._mend_store()
+        while self._while_stopped:
+            work, done = self._while_stopped.pop()
+            try:
+                await asyncio.to_thread(work)
+                done.set_result(None)
+            except Exception as error:
+                done.set_exception(error)
 
     async def _mend_store(self) -> None:
         home, self._noted_end = self._home, 0

@@ -17,6 +17,7 @@ class ArchiveFolder:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.path = home.store / "archive"
+        self.scratch = self.path / "scratch"
         self._catalog_file = self.path / "catalog.json"
         # Outside the folder, so that the gaps in the stream are not taken for damage if that is lost.
         self._end_file = home.store / "archived"

@@ -40,6 +40,7 @@ class Status(Model):
     cleared: int
     """The last edition of whose pruned and forgotten history the head's folder is clear."""
     has_files: bool
+    trouble: str | None
 
 
 class Copies:
@@ -47,6 +48,7 @@ class Copies:
         self._connection, self._folder = connection, folder
         self.number, self.heads = number, heads
         self.generation = self.cleared = 0
+        self.trouble: str | None = None
         self.has_news = asyncio.Event()
         self._adopting, self._fetching = asyncio.Lock(), asyncio.Lock()
         self._tasks = Tasks(lambda error: logger.warning("cannot copy a file of the archive: %s", error))
@@ -82,6 +84,8 @@ class Copies:
             if catalog.generation != self.generation:
                 await asyncio.to_thread(self._folder.sweep, catalog)
                 self.generation = catalog.generation
+                if catalog.edition != self.cleared:
+                    self.has_news.set()
             return catalog
 
     async def note_catalog(self) -> Catalog:
@@ -188,6 +192,9 @@ class Copies:
         if lacking and not is_busy:
             self._tasks.spawn(self.ensure(lacking[0]))
         status = Status(
-            generation=self.generation, cleared=self.cleared, has_files=not lacking and not is_busy
+            generation=self.generation,
+            cleared=self.cleared,
+            has_files=not lacking and not is_busy,
+            trouble=self.trouble,
         )
         return status.model_dump_json().encode()

@@ -79,6 +79,14 @@ class KeptFiles:
         if self._kept.pop(run_id, None):
             self._note(run_id).unlink(missing_ok=True)
 
+    async def drop(self, jobs: list[tuple[int, int, int]]) -> None:
+        """Each is a cluster, with its first and last proc."""
+        for kept in list(self._kept.values()):
+            cluster, proc, _ = kept.run_id
+            if any(cluster == each and first <= proc <= last for each, first, last in jobs):
+                await self._space.delete(kept.owner, self._scratch(kept))
+                self.forget(kept.run_id)
+
     async def sweep(self, promised_kb: Callable[[], int]) -> None:
         """What is kept may take as much disk as is free, less the reserve and what runs were promised."""
         while True:
