@@ -1,5 +1,6 @@
 """A prune deletes what had ended, and nothing that is live or is counted."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import pytest
 
 import roost
 from roost import RoostError
+from roost.protocol.connection import Connection
+from roost.protocol.usage import SumUsage
 from roost.services.model.settings import Settings
 from roost.services.supervisor.backups import restoring
 from tests.history.looking import catalog_of
@@ -20,11 +23,18 @@ def live_rows(views, clusters, at):
 
 
 def usage(pool):
-    return pool.roost("usage", "--by", "machine", "--csv").stdout
+    async def ask():
+        connection = Connection(pool.home)
+        try:
+            return await connection.ask(SumUsage(by="machine", since=None, until=None))
+        finally:
+            await connection.close()
+
+    return asyncio.run(ask())
 
 
 def shares(pool):
-    return [(each.account, round(each.cpu_hours, 6)) for each in pool.client.sharing.accounts()]
+    return [(each.account, round(each.cpu_hours, 6)) for each in pool.client.accounts()]
 
 
 def test_what_had_ended_goes_and_the_rest_carries_on(make_pool):
@@ -57,7 +67,8 @@ def test_what_had_ended_goes_and_the_rest_carries_on(make_pool):
         with pytest.raises(RoostError, match=f"history now begins at position {begins}"):
             views.jobs(at=begins - 1)
 
-    assert (begins := catalog_of(pool).pruned.position) >= at
+    begins = catalog_of(pool).pruned.position
+    assert begins >= at
     check(pool.client)
     pool.client.export("log.jsonl")
     check(roost.open_log("log.jsonl"))

@@ -45,9 +45,10 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--stories", action="store_true", help="print all that happens in each")
     parser.add_argument("--workload", choices=dict.fromkeys(Scenario().workloads), help="for every seed")
+    parser.add_argument("--history", action="store_true", help="archive, prune and forget meanwhile")
     if os.environ.get("PYTHONHASHSEED") != "0":
         # Or a set of names would have another order in each process.
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONHASHSEED": "0"})
     given = parser.parse_args()
     fixed = {"workloads": [given.workload]} if given.workload else {}
-    sys.exit(try_seeds(given.first, given.seeds, given.stories, **fixed))
+    sys.exit(try_seeds(given.first, given.seeds, given.stories, keeps_history=given.history, **fixed))

@@ -24,6 +24,8 @@ class Broker:
         self.kernel, self.network, self._fences = kernel, Network(kernel), fences
         self.log, self.consumers, self.objects = [], {}, {}
         self.on_commit = lambda commit, process: None
+        self.on_purge = lambda commit: None
+        self._purged = set()
         self._last_by_subject, self._by_id, self._other_messages = {}, {}, 0
         # Versions of the broker differ in which check they make first.
         self._fences_first = kernel.random.random() < 0.5
@@ -53,6 +55,7 @@ class Broker:
         if subject.startswith(log.SUBJECT_PREFIX):
             self.log.append(stored)
             stored.seq, stored.at = len(self.log), START + self.kernel.now
+            stored.time = datetime.fromtimestamp(stored.at, UTC)
             self._by_id[headers[api.Header.MSG_ID]] = stored
             self.on_commit(
                 Message(stored.seq, stored.at, subject.removeprefix(log.SUBJECT_PREFIX), body), process
@@ -69,15 +72,29 @@ class Broker:
                 return found
         elif subject in self._last_by_subject:
             return self._last_by_subject[subject]
-        elif sequence and sequence <= len(self.log):
+        elif sequence and sequence <= len(self.log) and sequence not in self._purged:
             return self.log[sequence - 1]
         raise NotFoundError(err_code=log.NO_MESSAGE_CODE)
+
+    def last_message(self, subject):
+        return self._last_by_subject.get(subject)
+
+    def stream(self):
+        return [each for each in self.log if each.seq not in self._purged]
+
+    def purge(self, before, subject):
+        for each in self.stream():
+            if each.subject == subject and (each.seq < before or before <= 1):
+                self.on_purge(each)
+                self._purged.add(each.seq)
+                if each is self._last_by_subject[subject]:
+                    del self._last_by_subject[subject]
 
     def describe_log(self, subject):
         subjects = {subject: 1} if subject in self._last_by_subject else None
         return SimpleNamespace(
-            state=SimpleNamespace(last_seq=len(self.log), subjects=subjects),
-            config=SimpleNamespace(num_replicas=1),
+            state=SimpleNamespace(last_seq=len(self.log), subjects=subjects, messages=0, bytes=0),
+            config=SimpleNamespace(num_replicas=1, deny_purge=False),
         )
 
     def tell_time(self):
@@ -93,6 +110,8 @@ class Broker:
         while consumer.pulls and consumer.sequence < len(self.log):
             pull, stored = consumer.pulls[0], self.log[consumer.sequence]
             consumer.sequence += 1
+            if stored.seq in self._purged:
+                continue
             pull.left -= 1
             if not pull.left:
                 consumer.pulls.pop(0).expiry.cancel()
@@ -129,6 +148,9 @@ class Streams:
 
     def stream_info(self, stream, subjects=None):
         return self.call(self.broker.describe_log, subjects)
+
+    def purge_stream(self, stream, seq, subject):
+        return self.call(self.broker.purge, seq, subject)
 
     def add_consumer(self, stream, opt_start_seq, **_):
         return self.call(self.broker.add_consumer, opt_start_seq)

@@ -170,7 +170,7 @@ class Link:
             if not self.network.route(sent):
                 self.carry(DOWN, _settle, answer, nats.errors.NoRespondersError())
 
-        self.carry(UP, route, message(subject, payload, inbox.subject, headers | named))
+        self.carry(UP, route, message(subject, payload, inbox.subject, (headers or {}) | named))
         try:
             reply = await self._within(timeout, answer)
         finally:

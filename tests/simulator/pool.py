@@ -11,7 +11,7 @@ import warnings
 
 import nats.errors
 
-from roost.events.errors import RoostError
+from roost.events.errors import PrunedError, RoostError
 from roost.events.lifecycle import IllegalMove
 from roost.events.writer import FencedError
 from roost.protocol.addresses import Address
@@ -83,7 +83,7 @@ class Supervised:
             self.on_exit()
         except Exception as error:
             self._kernel.tell(f"{process.name} exits: {error}")
-            is_foreseen = isinstance(error, FencedError | nats.errors.Error)
+            is_foreseen = isinstance(error, FencedError | PrunedError | nats.errors.Error)
             if not is_foreseen and not (isinstance(error, RoostError) and "keeper" in str(error)):
                 self._kernel.violated(f"{process.name} failed\n{traceback.format_exc()}")
         process.kill()

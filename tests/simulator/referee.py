@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from roost.events import models as ev
-from roost.events.commits import decode
+from roost.events.commits import decode, renewal_in
 from roost.formats import holds
 from roost.protocol import calls, commands, steering
 from roost.protocol.apps import ChangeApp
@@ -63,6 +63,10 @@ class Referee:
 
     def committed(self, commit, process):
         batch = decode(commit, self.replay.state.cursor)
+        if renewal_in(commit):
+            self.counts["renewal"] += 1
+            self.replay.apply(batch)
+            return
         epoch, holder = self._writers.get(batch.writer, (0, None))
         self._writers[batch.writer] = batch.epoch, process
         self._deposed |= {holder} - {process}

@@ -53,6 +53,8 @@ class Scenario(NamedTuple):
     # service's Nth step since the first such event.
     victim: str | None = None
     after: str | None = None
+    # Whether the heads archive, prune and forget meanwhile.
+    keeps_history: bool = False
     # For planting faults: services to use in place of the real ones, and whether writers are fenced.
     services: Mapping[str, type] = {}
     fences: bool = True

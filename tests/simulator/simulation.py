@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.simulator.faults import Faults
+from tests.simulator.history import History
 from tests.simulator.kernel import Kernel
 from tests.simulator.pool import Pool
 from tests.simulator.scenario import Scenario
@@ -53,6 +54,7 @@ class _Simulation:
         self._pool, self._faults, self._kernel, self._referee = pool, faults, pool.kernel, pool.referee
         pool.broker.on_commit, self._kernel.after_step = self._committed, self._stepped
         pool.start()
+        self._history = History(pool) if pool.scenario.keeps_history else None
         self._users = Users(pool)
         self._kernel.after(LOOK_S, self._look)
 
@@ -66,6 +68,8 @@ class _Simulation:
             for service in supervised.services:
                 self._referee.stepped(process, service)
         self._faults.stepped()
+        if self._history:
+            self._history.stepped()
 
     def _look(self):
         calm_s = self._kernel.now - self._faults.calm_at
@@ -89,11 +93,15 @@ class _Simulation:
             return "the deleting of far jobs"
         if not self._referee.replay.check_user_logs():
             return "a user log"
+        if self._history and not self._history.is_settled():
+            return "the archive"
         if left := [each.name for each in self._pool.folder.glob("*/worker/runs/*") if not _is_kept(each)]:
             return f"the deleting of the scratch folders {sorted(left)}"
         return None
 
     def _judge_the_end(self):
+        if self._history:
+            self._history.judge()
         users, instances = self._users, self._referee.apps.clusters
         history = {job: story for job, story in self._referee.history.items() if job[0] not in instances}
         lost = users.acknowledged - history.keys()
