@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from roost.client.executor.executor import Executor
     from roost.client.executor.futures import BrokenExecutorError, CallError, WorkerEnd
     from roost.client.fetching import LeftBehind
+    from roost.client.laptop.results import Spool
     from roost.client.job_output import OutputEnd
     from roost.client.job_reruns import RerunResult
-    from roost.client.laptop.results import Spool
     from roost.client.listings import Rows, SqlResult
     from roost.client.operations import AsyncOperations, LogLine, Operations
     from roost.client.pool import AsyncClient, Client
@@ -133,6 +133,10 @@ __all__ = [
     "BrokenExecutorError",
     "Call",
     "CallError",
+    "Executor",
+    "ExecutorInfo",
+    "WorkerEnd",
+    "joblib_backend",
     "CheckedDag",
     "Client",
     "Cloud",
@@ -144,8 +148,6 @@ __all__ = [
     "DagClient",
     "Edges",
     "Endpoint",
-    "Executor",
-    "ExecutorInfo",
     "Explanation",
     "Failure",
     "FormatError",
@@ -176,11 +178,11 @@ __all__ = [
     "RunDetail",
     "ServiceInfo",
     "ShortReason",
-    "Spool",
     "SpotPrice",
     "SqlResult",
     "State",
     "Step",
+    "Spool",
     "Submitted",
     "SubmittedDag",
     "Summary",
@@ -189,11 +191,9 @@ __all__ = [
     "Views",
     "Vm",
     "WaitTimeoutError",
-    "WorkerEnd",
     "Workflow",
     "WorkflowResult",
     "check_dag",
-    "joblib_backend",
     "open_log",
     "open_log_async",
     "report",

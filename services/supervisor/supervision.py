@@ -59,6 +59,7 @@ class Supervisor:
         self._reloader = Reloader(home, children, heard=True, adopt=self._adopt)
         self._monitor = Monitor(home, self._head, self._settings, self._broker, children)
         self._housekeeping = Housekeeping(home, lambda: self._settings)
+        self._keeping_history: list[asyncio.Task[None]] = []
         home.stopping_file.unlink(missing_ok=True)
         # While `roost up` waits, a process that does not start is an error; after that it is tried for ever.
         self._is_awaited = True
@@ -141,7 +142,7 @@ class Supervisor:
 
     async def _watch(self) -> None:
         served_by = self._broker.child.pid
-        self._keeping_history = self._spawn(self._history.run())
+        self._keeping_history = [self._spawn(self._history.run())]
         if self._home.restored_file.exists():
             hearing = self._monitor.watchdog.hearing
             self._spawn(former_heads.give_up(self._home, self._broker.connection, hearing))
@@ -177,8 +178,7 @@ class Supervisor:
 
     async def stop(self) -> None:
         await self._monitor.stop()
-        if self.has_started:
-            self._keeping_history.cancel()
+        await end_tasks(self._keeping_history)
         # The workers go first, while the others can still record their evictions.
         machines = (self._settings, *self._settings.machines.values())
         patience_s = max(each.shutdown_grace for each in machines) + STOP_PATIENCE_S
@@ -192,6 +192,7 @@ class Supervisor:
 
     async def stop_all_but_jobs(self) -> None:
         await self._monitor.stop()
+        await end_tasks(self._keeping_history)
         workers = launch.workers(self._settings)
         await asyncio.gather(*(leave_runs_to_keeper(each) for each in self._children if each.name in workers))
         await self._stop_services_and_broker()
@@ -214,10 +215,10 @@ class Supervisor:
             await asyncio.sleep(WATCH_S)
 
         await self._broker.connection.close()
-        self._keeping_history.cancel()
+        await end_tasks(self._keeping_history)
         await self._broker.serve(pause)
         await self._open_history()
-        self._keeping_history = self._spawn(self._history.run())
+        self._keeping_history = [self._spawn(self._history.run())]
         await self._listen()
         for service in self._children:
             service.send_signal(signal.SIGKILL)

@@ -1,6 +1,5 @@
 """A prune deletes what had ended, and nothing that is live or is counted."""
 
-import asyncio
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -8,8 +7,6 @@ import pytest
 
 import roost
 from roost import RoostError
-from roost.protocol.connection import Connection
-from roost.protocol.usage import SumUsage
 from roost.services.model.settings import Settings
 from roost.services.supervisor.backups import restoring
 from tests.history.looking import catalog_of
@@ -23,14 +20,7 @@ def live_rows(views, clusters, at):
 
 
 def usage(pool):
-    async def ask():
-        connection = Connection(pool.home)
-        try:
-            return await connection.ask(SumUsage(by="machine", since=None, until=None))
-        finally:
-            await connection.close()
-
-    return asyncio.run(ask())
+    return list(pool.client.usage(by="machine"))
 
 
 def shares(pool):

@@ -1,4 +1,4 @@
-"""Real archivists, which archive, prune and forget at random moments and are killed or paused at random steps.
+"""Real archivists, which archive, prune and forget at random, and are killed or paused at random steps.
 
 The broker remembers every commit that it was ever given, and the archive is held to that.
 """

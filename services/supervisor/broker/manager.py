@@ -145,8 +145,8 @@ class BrokerManager:
         folders = [
             each for stream in blocks.streams(self._home.store).values() for each in (stream / "msgs", stream)
         ]
-        # Nor does it sync a block that it rewrites to free the room of deleted objects.
-        syncing.make_renames_safe(each for each in folders if objects.STREAM in each.parts)
+        # Nor does it sync a block that it rewrites to free the room of deleted objects and commits.
+        syncing.make_renames_safe(each for each in folders if {objects.STREAM, log.STREAM} & {*each.parts})
         folders += [
             self._home.store / each
             for each in ("jetstream/SERVICES/streams", "jetstream/SERVICES", "jetstream", "")

@@ -92,7 +92,7 @@ class ArchiveFolder:
                 last, edition = map(int, named.groups())
                 if edition < catalog.edition or (edition == catalog.edition and last <= catalog.end):
                     path.unlink(missing_ok=True)
-        syncing.sync([str(self.path)])
+                    syncing.sync([str(self.path)])
 
     def faults(self) -> Iterator[RoostError]:
         """Reads every file. A supervisor may be replacing some meanwhile."""

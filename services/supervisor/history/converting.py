@@ -124,3 +124,4 @@ def _sync_stream(store: Path) -> None:
     """The broker does not sync what it restores."""
     if stream := blocks.streams(store).get(log.STREAM):
         syncing.sync(map(str, [*stream.rglob("*"), stream, stream.parent]))
+        syncing.make_renames_safe([stream / "msgs", stream])

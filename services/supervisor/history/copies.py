@@ -81,8 +81,8 @@ class Copies:
                 self.generation = 0
             for file in lacking:
                 await self.ensure(file)
+            await asyncio.to_thread(self._folder.sweep, catalog)
             if catalog.generation != self.generation:
-                await asyncio.to_thread(self._folder.sweep, catalog)
                 self.generation = catalog.generation
                 if catalog.edition != self.cleared:
                     self.has_news.set()
