@@ -96,7 +96,7 @@ def _confirm(question: str, yes: bool) -> None:
 
 
 def _tell_of_remains(done: Forgotten) -> None:
-    places = ["backups and exports", "the job's own files, its submit file, and mail that was sent"]
+    places = ["backups and exports", "the job's own files, spooled ones too, and mail that was sent"]
     places.append(f"user logs: {', '.join(done.user_logs)}" if done.user_logs else "user logs")
     for cluster in done.shared_clusters:
         places.append(f"what all jobs of cluster {cluster} have in common, until `roost forget {cluster}`")

@@ -64,13 +64,7 @@ class Projector(Service):
         self.answer(diagnosis.ReadSamples, lambda *call: run_store_answers.pages(self.connection, *call))
 
     async def start(self) -> None:
-        projection = await asyncio.to_thread(Projection.resume, self.home.projections)
-        if not projection.cursor.sequence:
-            await self._mark_edition(projection)
-        elif not await self._can_go_on_from(projection):
-            projection.discard()
-            projection = await self._new_projection()
-        self._updater = Updater(self, projection)
+        self._updater = Updater(self, await self._resume())
         self.on_reconnect.append(self._broker_returned)
         await self.start_listening()
         await self.take_lead()
@@ -207,6 +201,15 @@ class Projector(Service):
         old.close()
         old.projection.discard()
         logger.info("rebuilt the projections from %d events", successor.projection.cursor.position)
+
+    async def _resume(self) -> Projection:
+        projection = await asyncio.to_thread(Projection.resume, self.home.projections)
+        if not projection.cursor.sequence:
+            await self._mark_edition(projection)
+        elif not await self._can_go_on_from(projection):
+            projection.discard()
+            return await self._new_projection()
+        return projection
 
     async def _new_projection(self) -> Projection:
         await self._mark_edition(projection := await asyncio.to_thread(Projection, self.home.projections))

@@ -52,8 +52,8 @@ def test_what_had_ended_goes_and_the_rest_carries_on(make_pool):
 
     def check(views):
         assert views.jobs([old, last]) == []
-        assert live_rows(views, live, begins)[1:] == before[1:]
-        assert set(before[0]) <= set(live_rows(views, live, begins)[0])
+        events, *tables = live_rows(views, live, begins)
+        assert [events[: len(before[0])], *tables] == before
         with pytest.raises(RoostError, match=f"history now begins at position {begins}"):
             views.jobs(at=begins - 1)
 

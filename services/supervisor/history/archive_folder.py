@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import re
+import threading
 from collections.abc import Iterator
 
 from roost.events.archive import segments
@@ -17,6 +18,7 @@ class ArchiveFolder:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.path = home.store / "archive"
+        self._writing = threading.Lock()
         self.scratch = self.path / "scratch"
         self._catalog_file = self.path / "catalog.json"
         # Outside the folder, so that the gaps in the stream are not taken for damage if that is lost.
@@ -47,7 +49,14 @@ class ArchiveFolder:
     def write(self, file: File, data: bytes) -> None:
         """It is on disk when this returns."""
         self._make()
-        write_private(self.path / file.name, data)
+        try:
+            # Two heads may make the same file at once, and each then also fetches the other's.
+            with self._writing:
+                write_private(self.path / file.name, data)
+        except OSError:
+            # It would take the last of a full disk.
+            (self.path / f"{file.name}.new").unlink(missing_ok=True)
+            raise
 
     def write_segment(self, entries: list[Entry], edition: int) -> Segment:
         """It is read back, since the commits will be deleted on the strength of it."""

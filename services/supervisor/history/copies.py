@@ -75,7 +75,7 @@ class Copies:
     async def adopt(self) -> Catalog:
         """Bring this head's folder up to the catalog."""
         async with self._adopting:
-            catalog = await self.note_catalog()
+            catalog = await self._note_catalog()
             lacking = await asyncio.to_thread(list, (f for f in catalog.files if not self._folder.has(f)))
             if lacking:
                 self.generation = 0
@@ -90,6 +90,10 @@ class Copies:
 
     async def note_catalog(self) -> Catalog:
         """Take as much of it as the services need to start."""
+        async with self._adopting:
+            return await self._note_catalog()
+
+    async def _note_catalog(self) -> Catalog:
         catalog, _ = await self.read_catalog()
         if catalog.generation > (await asyncio.to_thread(self._folder.catalog)).generation:
             await asyncio.to_thread(self._folder.save, catalog)
@@ -106,10 +110,10 @@ class Copies:
         async with self._fetching:
             if await asyncio.to_thread(self._folder.is_sound, file):
                 return None
-            path = self._folder.path / file.name
+            was_there = (path := self._folder.path / file.name).exists()
             for other in self._numbers - {self.number}:
                 if data := await self._fetch(file, other):
-                    if path.exists():
+                    if was_there:
                         logger.warning("%s was damaged, and is copied from head %d", path, other)
                     return await asyncio.to_thread(self._folder.write, file, data)
             raise ArchiveDamagedError(path)

@@ -43,7 +43,7 @@ class Upkeep:
         self._archivist, self._copies, self._clearing = archivist, archivist.copies, clearing
         self._retention_s, self._rewrite = retention_s, rewrite
         self._looks = itertools.count()
-        self._pruned_at = -math.inf
+        self._looked_at = self._pruned_at = -math.inf
         self._turn_ends: float | None = None
 
     async def run(self) -> None:
@@ -68,11 +68,14 @@ class Upkeep:
     async def _look(self) -> bool:
         """False while this head has more to do."""
         catalog = await self._copies.adopt()
-        if not await self._clear(catalog):
+        is_clear, now = await self._clear(catalog), asyncio.get_running_loop().time()
+        if not is_clear and now < self._looked_at + LOOK_S:
             return False
+        self._looked_at = now
         if await self._leads(catalog):
             await self._archivist.archive_what_is_due(catalog)
-            await self._prune_what_is_due(catalog)
+            if is_clear:
+                await self._prune_what_is_due(catalog)
         # One file at each look, so that one which has rotted is found before it is needed.
         if files := (catalog := await self._copies.adopt()).files:
             await self._copies.ensure(files[next(self._looks) % len(files)])
