@@ -1,5 +1,6 @@
 """Calls to a pool's services, carried across restarts of a service or of the broker."""
 
+import math
 import os
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
@@ -27,6 +28,7 @@ TELL_OF_SILENCE_S, TELL_OF_WORK_S = 5.0, 15.0
 MAX_WORK_S, MAX_QUERY_S = 300.0, 3600.0
 
 _WAITS_FOR_NEWS = ("projector.follow", "supervisor.problems", "supervisor.trace")
+_READS_ALL_HISTORY = ("supervisor.archive", "supervisor.prune", "supervisor.forget")
 # The requests that change something, by the command that shows whether they did.
 _SHOWN_BY = {
     "`roost q` and `roost history`": "scheduler.whole scheduler.submit scheduler.add",
@@ -149,6 +151,7 @@ class Connection:
     async def _page(self, call: _Call, page: int) -> Reply:
         headers = {calls.ID_HEADER: call.id, calls.PAGE_HEADER: str(page), **self._headers}
         began, limit_s = waiting.now(), MAX_QUERY_S if call.service == "projector" else MAX_WORK_S
+        limit_s = math.inf if call.name in _READS_ALL_HISTORY else limit_s
         while True:
             reply = await self._exchange(call, headers)
             if reply[0] != Status.PENDING:
