@@ -143,11 +143,14 @@ def take_account(order: Order) -> None:
         switch_user.become(uid, gid, groups, order["tag"], tags.limit_under(tags.own_limit(), order["tag"]))
 
 
-def outcome(fd: int) -> SpawnError | None:
+def outcome(fd: int, is_under_init: bool = False) -> SpawnError | None:
     """None if the program has started. Ask once the pipe can be read."""
     match os.read(fd, 100).decode().split():
         case [name, number]:
             return SpawnError(name, int(number))
+        case [] if is_under_init:
+            # It says when the job has started, so that its own death is not taken for the job's.
+            return SpawnError("init", 0)
     return None
 
 

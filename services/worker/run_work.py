@@ -96,7 +96,7 @@ class RunWork:
             await self._files.restore_checkpoint()
 
     async def explain(self, step: str, number: int) -> None:
-        if step in ("namespaces", "restore"):
+        if step in ("init", "namespaces", "restore"):
             await images.explain(self._tools, self.plan, step, number)
         await self._briefly(starting.explain, self.plan, step, number)
 

@@ -5,14 +5,13 @@ import os
 import re
 import shutil
 import signal
-import stat
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from roost.services.platform.criu import images, namespaces
+from roost.services.platform.criu import holdings, images, namespaces
 from roost.services.platform.criu.control import IMAGES, CriuError, Notes
 from roost.services.platform.spawning import MARK_FD
 
@@ -28,9 +27,6 @@ _OPTIONS = ("--unprivileged", "--no-default-config", "--manage-cgroups=ignore", 
 # An open file that was deleted goes in the image, whatever its size.
 _DUMP_OPTIONS = ("--leave-running", f"--action-script={_HOOK}", "--ghost-limit=2047M")
 _RESTORE_OPTIONS = ("--restore-detached", "--skip-file-rwx-check")
-_NOT_OUTSIDE = tuple(f"{each}/" for each in (namespaces.SCRATCH, namespaces.OWN, "/proc", "/sys"))
-# /dev/null, /dev/urandom and the like.
-_MEMORY_DEVICES = 1
 
 
 class Criu:
@@ -46,15 +42,16 @@ class Criu:
         (self._folder / IMAGES).mkdir(0o700)
         with self._start("dump", f"--tree={pid}", *_DUMP_OPTIONS, streams=subprocess.PIPE) as criu:
             assert criu.stdout
-            if b"dumped\n" not in criu.stdout:
-                criu.wait()
-                shutil.rmtree(self._folder / IMAGES)
-                raise CriuError(_open_device() or self._errors())
-            pids = _tree(pid)
-            if strays := set(psutil.pids()) - {1, *pids, *_tree(criu.pid)}:
+            is_dumped, pids = b"dumped\n" in criu.stdout, holdings.tree(pid)
+            if obstacle := next(holdings.obstacles(pids), None):
+                raise CriuError(obstacle)
+            if not is_dumped:
+                raise CriuError(self._errors())
+            if strays := set(psutil.pids()) - {1, *pids, *holdings.tree(criu.pid)}:
                 raise CriuError(f"its process {psutil.Process(min(strays)).name()} has lost its parent")
             clocks, marks = namespaces.clocks_ns(), os.fstat(MARK_FD).st_ino
-            Notes(pid, os.getuid(), os.getgid(), clocks, marks, _written(pids)).write(self._folder)
+            written = holdings.written_outside(pids)
+            Notes(pid, os.getuid(), os.getgid(), clocks, marks, written).write(self._folder)
             yield
 
     def restore(self, notes: Notes) -> None:
@@ -90,30 +87,3 @@ class Criu:
 def _before_criu() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     namespaces.pass_capabilities_on()
-
-
-def _tree(pid: int) -> list[int]:
-    return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
-
-
-def _open_device() -> str | None:
-    for link in Path("/proc").glob("[0-9]*/fd/*"):
-        with contextlib.suppress(OSError):
-            if stat.S_ISCHR((status := link.stat()).st_mode) and os.major(status.st_rdev) != _MEMORY_DEVICES:
-                return f"it has the device {link.readlink()} open"
-    return None
-
-
-def _written(pids: list[int]) -> dict[str, bool]:
-    found: dict[str, bool] = {}
-    for pid in pids:
-        with contextlib.suppress(psutil.ZombieProcess, psutil.AccessDenied):
-            for file in psutil.Process(pid).open_files():
-                if file.flags & os.O_ACCMODE != os.O_RDONLY:
-                    found[file.path] = found.get(file.path, False) or bool(file.flags & os.O_APPEND)
-        for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).splitlines():
-            match line.split(maxsplit=5):
-                case [_, "rw-s" | "rwxs", _, _, _, path]:
-                    found.setdefault(path, False)
-    is_outside = {path: not path.startswith(_NOT_OUTSIDE) and os.path.isfile(path) for path in found}
-    return {path: appends for path, appends in found.items() if is_outside[path]}

@@ -70,6 +70,8 @@ def frozen(folder: Path, for_good: bool) -> Iterator[Notes]:
 
 def explained(folder: Path, step: str, number: int) -> str:
     """Why a job's first process has failed at that step."""
+    if step == "init":
+        return "the process that starts it was killed, as for want of memory, or cannot run"
     if step == "restore":
         with contextlib.suppress(OSError):
             return (folder / PROBLEM).read_text(errors="replace")

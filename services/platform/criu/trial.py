@@ -85,7 +85,7 @@ def started(order: spawning.Order) -> Iterator[subprocess.Popen[bytes]]:
         stack.callback(process.kill)
         if not select.select([outcome_fd], [], [], PATIENCE_S)[0]:
             raise CriuError(f"CRIU has not answered for {PATIENCE_S} s")
-        if error := spawning.outcome(outcome_fd):
+        if error := spawning.outcome(outcome_fd, is_under_init=True):
             raise CriuError(control.explained(Path(order["criu"]["folder"]), error.step, error.number))
         yield process
 

@@ -53,6 +53,7 @@ class Process:
         self.began = time.monotonic()
         # Until it is known whether its program could be started.
         self.outcome_fd: int | None = None
+        self.is_under_init = False
         self.marks_fd: int | None = None
         self.unfinished_mark = b""
         self.metrics: Metrics | None = None
@@ -196,6 +197,7 @@ class Keeper:
                 init, process.outcome_fd = spawning.under_init(order, marks)
                 # The keeper reaps it, which `subprocess` would otherwise try to do first.
                 process.pid, init.returncode = init.pid, 0
+                process.is_under_init = True
                 # A restore takes long, and a worker that connects meanwhile must not stage the run again.
                 self._notice(process, "spawned")
             elif "account" in order:
@@ -216,7 +218,7 @@ class Keeper:
     def _settle(self, process: Process) -> None:
         if process.outcome_fd is None or process.pid is None:
             return
-        error = spawning.outcome(process.outcome_fd)
+        error = spawning.outcome(process.outcome_fd, process.is_under_init)
         self._selector.unregister(process.outcome_fd)
         os.close(process.outcome_fd)
         process.outcome_fd = None

@@ -71,7 +71,11 @@ def pack(
                 tar.add(folder / _CONTENTS, _CONTENTS)
                 tar.add(plan.scratch.path, _SCRATCH, filter=if_needed)
             tar.add(folder / IMAGES, IMAGES, filter=unless_cancelled)
+    except CriuError:
+        shutil.rmtree(folder / IMAGES, ignore_errors=True)
+        raise
     finally:
+        # A worker that restarts asks for the last one again.
         if not is_last:
             shutil.rmtree(folder / IMAGES, ignore_errors=True)
     sent = [plan.is_transferred(each) or plan.destination(each) == os.devnull for each in ("Out", "Err")]

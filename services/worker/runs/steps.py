@@ -120,6 +120,8 @@ def hear(run: Run, notice: Notice) -> None:
     if notice.get("step") == "lease" or notice.get("lease_ended"):
         reason = "the scheduler was silent for longer than the lease"
         _conclude(run, Ending(ev.RunLost, {"reason": reason}, notice.get("time")))
+    elif notice.get("step") == "init" and run.stopping:
+        _stopped(run)
     elif notice["kind"] == "failed":
         run.enter("explaining", notice["step"], notice["errno"])
     elif notice["kind"] == "started":

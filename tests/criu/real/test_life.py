@@ -46,7 +46,7 @@ def save_and_run_on(pool, cluster):
 
 
 def reasons(pool, cluster, kind):
-    return [each.event.reason for each in pool.client.events(cluster, types=[kind])]
+    return [each.data["reason"] for each in pool.client.events(cluster, types=[kind])]
 
 
 def processes_of_the_job():
@@ -136,11 +136,17 @@ def test_job_whose_open_file_was_rewritten_is_held(pool):
     assert read("written") == "ONE\nand more\n"
 
 
+def holding(things):
+    return f'/usr/bin/python3 -c "import mmap, multiprocessing, os, time; it = {things}; time.sleep(600)" & :'
+
+
 @pytest.mark.parametrize(
     ("obstacle", "reason"),
     [
-        ("exec 7<>/dev/tcp/127.0.0.1/{port}", "Connected TCP socket"),
+        ("exec 7<>/dev/tcp/127.0.0.1/{port}", "a connection to 127.0.0.1"),
         ("exec 7<>/dev/ptmx", "the device /dev/ptmx"),
+        (holding("multiprocessing.Lock()"), "a POSIX semaphore"),
+        (holding("os.write(fd := os.memfd_create('m'), b'x'), mmap.mmap(fd, 1)"), "it has mapped /memfd:m"),
         ("(sleep 600 &)", "its process sleep has lost its parent"),
     ],
 )
@@ -148,7 +154,7 @@ def test_what_cannot_be_saved_fails_the_checkpoint_and_the_job_runs_on(pool, obs
     with socket.create_server(("127.0.0.1", 0)) as server:
         obstacle = obstacle.format(port=server.getsockname()[1])
         cluster = submit(pool, f"{obstacle}; at a; echo done", checkpoint_interval="1")
-        assert reason in until(lambda: reasons(pool, cluster, "checkpoint_failed"))[0]
+        until(lambda: any(reason in each for each in reasons(pool, cluster, "checkpoint_failed")))
         Path("gate.a").touch()
         assert pool.finish(cluster)[0].succeeded
     assert read("out") == "done\n" and len(pool.client.runs(cluster)) == 1
@@ -220,6 +226,18 @@ def test_signals_reach_a_restored_job_and_its_end_is_its_own(pool):
     save_and_run_on(pool, cluster)
     pool.client.signal(cluster, signal.SIGUSR1)
     assert pool.finish(cluster)[0].exit_signal == signal.SIGABRT and read("out") == "caught\n"
+
+
+def test_clocks_of_a_job_go_on_from_its_checkpoint(pool):
+    cluster = submit(
+        pool,
+        "cut -d' ' -f1 /proc/uptime; at a; cut -d' ' -f1 /proc/uptime; grep boot /proc/self/timens_offsets",
+    )
+    reach("a")
+    hold(pool, cluster)
+    assert go_on(pool, cluster, "a").succeeded
+    before, after, _, offset_s, _ = read("out").split()
+    assert float(before) < float(after) and int(offset_s) < 0
 
 
 def test_job_that_has_succeeded_begins_anew_when_it_is_run_again(pool):
