@@ -31,7 +31,7 @@ def undisturbed(rounds: int) -> str:
     return subprocess.check_output([sys.executable, "program.py", str(rounds)], text=True)
 
 
-def evicted(pool: Pool, rounds: int, checkpoint: str, most_evictions: int) -> int:
+def evicted(pool: Pool, rounds: int, universe: str, most_evictions: int) -> int:
     """Returns the job's cluster once it has left the queue."""
     job = {
         "executable": sys.executable,
@@ -41,7 +41,7 @@ def evicted(pool: Pool, rounds: int, checkpoint: str, most_evictions: int) -> in
         "should_transfer_files": "yes",
         "output": "out",
         "request_memory": f"{4 * MEMORY_MB}MB",
-        "checkpoint": checkpoint,
+        "universe": universe,
     }
     cluster, began = pool.client.submit(job).cluster, time.monotonic()
     for number in range(1, most_evictions + 1):
@@ -63,9 +63,9 @@ def measure(bench: Bench) -> Iterator[Row]:
         trial_s = seconds(lambda: undisturbed(TRIAL_ROUNDS)) - seconds(lambda: undisturbed(0))
         rounds = round(TRIAL_ROUNDS * work_s / trial_s)
         answer = undisturbed(rounds)
-        [saved] = pool.client.goodput(evicted(pool, rounds, "process", 10 * work_s // EVERY_S))
+        [saved] = pool.client.goodput(evicted(pool, rounds, "standard", 10 * work_s // EVERY_S))
         expect("the program's answer", Path("out").read_text(), answer)
-        [plain] = pool.client.goodput(evicted(pool, rounds, "none", saved.runs - 1))
+        [plain] = pool.client.goodput(evicted(pool, rounds, "vanilla", saved.runs - 1))
     others: dict[str, float | None] = {"without": 100 * plain.goodput_s / plain.wall_s, "all": 100}
     each_s = (saved.wall_s - saved.goodput_s) / (saved.runs - 1)
     note = f"{saved.runs - 1} evictions, which cost {each_s:.2f} s each"

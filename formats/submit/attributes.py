@@ -40,7 +40,7 @@ _OTHERS = """
     ExecutableSize_RAW InitialWaitDuration JobFinishedHookDone NumInputTransferStarts NumOutputTransferStarts
     NumVacatesPreExecution NumVacatesByReasonPreExecution TransferInStarted TransferInFinished
     TransferOutStarted TransferOutFinished MachineAttrCpus0 MachineAttrSlotWeight0
-    WantRemoteUpdates WantDelayedUpdates WantIOProxy StageOutFinish GridJobId
+    WantRemoteUpdates WantDelayedUpdates WantIOProxy StageOutFinish GridJobId WantProcessCheckpoints
 """
 
 # HTCondor's daemons set these and Roost does not, so a policy that names one would never fire.

@@ -125,7 +125,6 @@ HONOURED = {
     "preserve_relative_paths": Command("PreserveRelativePaths", boolean),
     "transfer_checkpoint_files": Command("TransferCheckpoint", unquoted),
     "erase_output_and_error_on_restart": Command("EraseOutputAndErrorOnRestart", boolean),
-    "checkpoint": Command("WantProcessCheckpoints", one_of({"process": True, "none": False})),
     "checkpoint_exit_code": Command("SuccessCheckpointExitCode", integer),
     "checkpoint_signal": Command("CheckpointSig", signal_name),
     "checkpoint_interval": Command("CheckpointInterval", duration),

@@ -30,6 +30,7 @@ Values: TypeAlias = Column[Stored | None]
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _RESOURCE = re.compile(r"request_(?!(?:cpu|gpu)$)[a-z][a-z0-9_]+")
 UNDEFINED = {"expr": "undefined"}
+PROCESS_CHECKPOINTS = "WantProcessCheckpoints"
 
 # What a worker reads without evaluating it, so that +Name must give it as a literal.
 _LITERAL_TYPES: dict[str, type] = {
@@ -108,6 +109,11 @@ class Draft:
                 self._read_command(SPELLINGS[name], assignment, macros)
             elif _RESOURCE.fullmatch(name):
                 self._read_resource(assignment, macros)
+            # With any other value it is a macro, as in many files that name a model's checkpoint.
+            elif name == "checkpoint" and assignment.value.strip().lower() == "process":
+                macros.value(assignment.name, assignment.place)  # It then counts as used.
+                self.attributes[PROCESS_CHECKPOINTS] = True
+                self._places[PROCESS_CHECKPOINTS] = assignment.place
         for assignment in assignments:
             if assignment.name[:3].lower() == "my.":
                 self._read_attribute(assignment, macros)

@@ -33,6 +33,7 @@ _JOB_MACROS = ("Process", "ProcId", "Cluster", "ClusterId", "ItemIndex")
 
 # Common mistakes whose nearest spelling is not the command that was meant.
 _HABITS = {
+    "checkpoint": "checkpoint = process",
     "num_retries": "max_retries",
     "retries": "max_retries",
     "when_to_transfer_files": "when_to_transfer_output",

@@ -3,9 +3,8 @@
 from roost.formats.classad import Stored
 from roost.formats.errors import FormatError
 from roost.formats.submit.commands import JAVA, VANILLA
-from roost.formats.submit.draft import Draft
+from roost.formats.submit.draft import PROCESS_CHECKPOINTS, Draft
 
-WANTED = "WantProcessCheckpoints"
 _OWN_CHECKPOINTS = {
     "SuccessCheckpointExitCode": "checkpoint_exit_code",
     "CheckpointSig": "checkpoint_signal",
@@ -14,11 +13,16 @@ _OWN_CHECKPOINTS = {
 
 
 def add_process_checkpoints(draft: Draft) -> None:
-    if draft[WANTED] is None and draft["universe"] is None:
+    if draft[PROCESS_CHECKPOINTS] is None and draft["universe"] is None:
         return
-    draft.derive(WANTED, lambda asked, name: True if name == "standard" else asked, WANTED, "universe")
+    draft.derive(
+        PROCESS_CHECKPOINTS,
+        lambda asked, name: True if name == "standard" else asked,
+        PROCESS_CHECKPOINTS,
+        "universe",
+    )
     inputs = ("JobUniverse", "runtime_clause", "WhenToTransferOutput", *_OWN_CHECKPOINTS)
-    draft.compute(_check, WANTED, *inputs)
+    draft.compute(_check, PROCESS_CHECKPOINTS, *inputs)
 
 
 def _check(
@@ -27,7 +31,7 @@ def _check(
     if not wanted:
         return
     if wanted is not True:
-        raise FormatError(f"{WANTED} must be true or false. Write checkpoint = process")
+        raise FormatError(f"{PROCESS_CHECKPOINTS} must be true or false. Write checkpoint = process")
     if runtime:
         raise FormatError("a job in a container cannot have process checkpoints. Remove one or the other")
     if universe not in (VANILLA, JAVA):

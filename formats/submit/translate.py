@@ -13,10 +13,10 @@ from roost.formats.submit.commands import GRID, JAVA, LOCAL, PARALLEL, SCHEDULER
 from roost.formats.submit.containers import add_container
 from roost.formats.submit.context import Context
 from roost.formats.submit.destinations import add_destinations
-from roost.formats.submit.draft import Draft
+from roost.formats.submit.draft import PROCESS_CHECKPOINTS, Draft
 from roost.formats.submit.errors import closest
 from roost.formats.submit.paths import SEES_SPOOLS_ATTRIBUTE, absolute
-from roost.formats.submit.process_checkpoints import WANTED, add_process_checkpoints
+from roost.formats.submit.process_checkpoints import add_process_checkpoints
 from roost.formats.submit.quoting import join_words, new_arguments, old_arguments
 from roost.formats.submit.requirements import add_requirements
 from roost.formats.submit.resources import add_resources
@@ -245,7 +245,9 @@ def _checkpoints(draft: Draft) -> None:
             raise FormatError("start_from_checkpoint needs file transfer. Set should_transfer_files to YES")
         return "YES" if file else should
 
-    draft.compute(check, "CheckpointSig", "CheckpointInterval", "SuccessCheckpointExitCode", WANTED)
+    draft.compute(
+        check, "CheckpointSig", "CheckpointInterval", "SuccessCheckpointExitCode", PROCESS_CHECKPOINTS
+    )
     if draft["SuccessCheckpointExitCode"] is not None:
         draft.default("WantFTOnCheckpoint", True)
     if draft["StartFromCheckpoint"] is not None:

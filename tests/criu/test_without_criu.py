@@ -21,8 +21,7 @@ def test_either_way_of_asking_allows_an_interval(job, line):
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
-        ("checkpoint = yes", "not one of process, none"),
-        ("checkpoint = none; checkpoint_interval = 1h", "or checkpoint = process"),
+        ("checkpoint_interval = 1h", "or checkpoint = process"),
         ("checkpoint = process; docker_image = debian", "in a container"),
         ("checkpoint = process; universe = local", "cannot have process checkpoints"),
         ("checkpoint = process; universe = parallel; machine_count = 2", "cannot have process checkpoints"),
@@ -33,6 +32,13 @@ def test_either_way_of_asking_allows_an_interval(job, line):
 def test_what_cannot_have_them_is_refused(expand, lines, cause):
     with pytest.raises(SubmitError, match=cause):
         expand(*lines.split("; "), "queue")
+
+
+def test_with_any_other_value_it_is_a_macro(expand, job):
+    ad = job("checkpoint = model.pt", "arguments = $(checkpoint)")
+    assert ad["Args"] == "model.pt" and "WantProcessCheckpoints" not in ad
+    assert "checkpoint = process" in expand("checkpoint = true", "queue").warnings[0]
+    assert not expand("checkpoint = process", "queue").warnings
 
 
 def test_job_waits_for_a_machine_with_criu_and_is_told_so(pool):

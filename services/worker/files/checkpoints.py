@@ -91,7 +91,7 @@ def unpack_first(plan: LocalPlan, path: str) -> None:
     except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error, lzma.LZMAError) as error:
         problem = getattr(error, "strerror", None) or error
         if isinstance(error, tarfile.ReadError):
-            problem = "it is damaged, or not a tar file"
+            problem = "it is damaged, or not a tar file. A process checkpoint serves only its own job"
         reason = f"Cannot start from the checkpoint {plan.first_checkpoint}: {problem}"
         raise RunError(reason, holds.TRANSFER_INPUT_ERROR, getattr(error, "errno", 0)) from None
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,11 @@ import pytest
 from tests.hosts.far_machines import far_machine
 from tests.pools import until
 
+pytestmark = pytest.mark.timeout(1800)
 PROGRAMS = Path(__file__).with_name("programs")
 STEPS, PATIENCE_S = 4, 600
+# Queries that came any faster would take the cpu from the move.
+LOOK_S = 0.5
 MACHINES = ("head1", "far")
 
 
@@ -55,6 +59,7 @@ def test_moved_program_gives_what_an_undisturbed_one_does(far, alice, place, nam
     )
 
     def has_run(number):
+        time.sleep(LOOK_S)
         assert (found := client.jobs(cluster)[0]).status != "held", found.hold_reason
         runs = client.runs(cluster)
         return len(runs) == number and runs[-1].started_at
