@@ -24,6 +24,7 @@ from roost.services.platform import process_limits, switch_user, tags
 MARK_FD = 3
 STREAMS = ("stdin", "stdout", "stderr")
 FAULT_FD = MARK_FD + 1
+STARTED = b"started"
 _PYTHON_VARIABLES = ("PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH")
 _IGNORED_SIGNALS = [int(each) for each in signal.valid_signals() if signal.getsignal(each) == signal.SIG_IGN]
 
@@ -144,14 +145,17 @@ def take_account(order: Order) -> None:
 
 
 def outcome(fd: int, is_under_init: bool = False) -> SpawnError | None:
-    """None if the program has started. Ask once the pipe can be read."""
-    match os.read(fd, 100).decode().split():
-        case [name, number]:
-            return SpawnError(name, int(number))
-        case [] if is_under_init:
-            # It says when the job has started, so that its own death is not taken for the job's.
-            return SpawnError("init", 0)
-    return None
+    """None if the program has started. Ask once the pipe can be read, or the child has ended."""
+    told = b""
+    # Under `criu.init` the job's owner can reach the pipe, to hold it open or to write anything.
+    os.set_blocking(fd, False)
+    with contextlib.suppress(BlockingIOError):
+        told = os.read(fd, 100)
+    match told.split():
+        case [name, number] if name.isalpha() and number.isdigit() and len(number) < 5:
+            return SpawnError(name.decode(), int(number))
+    # `criu.init` says when the job has started, so that its own death is not taken for the job's.
+    return SpawnError("init", 0) if is_under_init and told != STARTED else None
 
 
 def _turn_into_job(order: Order, marks: int, fault_fd: int, streams: Sequence[int]) -> NoReturn:

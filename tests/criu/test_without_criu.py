@@ -7,6 +7,7 @@ import resource
 import pytest
 
 from roost.formats.submit import SubmitError
+from roost.services.platform import spawning
 from roost.services.platform.criu import images, trial
 from tests.pools import script
 from tests.submit.conftest import context, expand, job  # noqa: F401
@@ -54,6 +55,17 @@ def test_machine_whose_criu_fails_its_trial_offers_nothing(tmp_path, monkeypatch
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     assert trial.attributes.__wrapped__(for_others=False) == {}
     assert "offers no process checkpoints" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("told", "step"),
+    [(b"started", None), (b"restore 22", "restore"), (b"", "init"), (b"cwd x", "init"), (b"\xff 1", "init")],
+)
+def test_keeper_neither_waits_on_nor_trips_over_a_pipe_that_the_jobs_owner_can_reach(told, step):
+    ours, theirs = os.pipe()
+    with open(ours), open(theirs, "w"):
+        os.write(theirs, told)
+        assert getattr(spawning.outcome(ours, is_under_init=True), "step", None) == step
 
 
 def varint(value):

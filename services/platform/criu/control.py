@@ -50,7 +50,7 @@ def socket_path(folder: Path) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def frozen(folder: Path, for_good: bool) -> Iterator[Notes]:
+def frozen(folder: Path, for_good: bool, patience_s: float | None = None) -> Iterator[Notes]:
     """Within this, `IMAGES` has the job's image, and the job stands still.
 
     It goes on afterwards, also if this process dies. Only if all has gone well does `for_good` count.
@@ -58,6 +58,7 @@ def frozen(folder: Path, for_good: bool) -> Iterator[Notes]:
     for pause_s in PAUSES_S:
         time.sleep(pause_s)
         with socket.socket(socket.AF_UNIX) as line, line.makefile(encoding="utf-8") as answers:
+            line.settimeout(patience_s)
             with socket_path(folder) as path:
                 line.connect(path)
             if (answer := answers.readline()) == FROZEN:

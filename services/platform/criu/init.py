@@ -77,7 +77,7 @@ def _be_init(order: Order, folder: Path, notes: Notes | None) -> int:
             with _restoring(folder):
                 criu.restore(notes)
         job = notes.pid if notes else _start(order)
-    os.write(FAULT_FD, b"started")
+    os.write(FAULT_FD, spawning.STARTED)
     os.close(FAULT_FD)
     while (status := _reap(job)) is None:
         if (number := signal.sigwait(_SIGNALS)) == signal.SIGIO:

@@ -62,7 +62,7 @@ def _dump_and_restore(criu: str, scratch: str, for_others: bool) -> None:
         os.chown(scratch, NOBODY, NOBODY)
         order["account"] = NOBODY, NOBODY, []
     how = {**job, "program": criu, "folder": str(folder), "scratch": scratch}
-    with started(order | {"criu": how | {"restores": False}}), control.frozen(folder, True):
+    with started(order | {"criu": how | {"restores": False}}), control.frozen(folder, True, PATIENCE_S):
         pass
     with started(order | {"criu": how | {"restores": True}}) as restored:
         # A process that was restored amiss dies as soon as it runs.

@@ -224,6 +224,8 @@ class Keeper:
         process.outcome_fd = None
         if error:
             del self._by_pid[process.pid]
+            if process.is_under_init:
+                self._kill(self._find([process.tag]).get(process.tag, []), signal.SIGKILL)
             self._fail(process, error)
         else:
             self._note_start(process)

@@ -26,7 +26,9 @@ def sampled(run: Run, sample: Sample) -> None:
     _follow_activity(run, sample, running_s)
     if usage := meter.news(run.elapsed_s()):
         run.report(ev.RunMeasured, usage=usage)
-    if run.worker.settings.limits != "off" and (breach := _breach(run, sample)):
+    # A job that stays frozen while its last image is stored has not stalled.
+    is_watched = run.worker.settings.limits != "off" and "last_image" not in run.pending
+    if is_watched and (breach := _breach(run, sample)):
         stopping.kill_for(run, *breach)
     stopping.ask_for_checkpoint_if_due(run)
     if now >= meter.next_scratch_walk and "scratch_walk" not in run.pending:
