@@ -282,11 +282,14 @@ async def test_of_the_log_it_reads_only_ids_and_its_own_last_commit(rogue):
 
 async def test_heartbeat_speaks_only_for_itself_and_cannot_poison_the_log(head, rogue, other):
     await other.start()
+    said = (log_file := head.home.logs / "scheduler.log").read_text().count("was refused")
     offer = rogue.offer.model_dump()
     for changes in (
         {"machine": "other", "stopping": True},
         {"machine": "invented"},
         {"every_s": float("nan")},
+        {"used": [[[1, 0, 1], {"stalled_s": 1.0}]]},
+        {"used": [[[1, 0, 1], {"cpus": 1e308, "memory_mb": 1.0}]]},
         {"offer": offer | {"cpus": 2**70}},
         {"offer": offer | {"gpus": [{}]}},
         {"offer": offer | {"attributes": {"Start": {"expr": "(("}}}},
@@ -298,7 +301,7 @@ async def test_heartbeat_speaks_only_for_itself_and_cannot_poison_the_log(head, 
     until(lambda: [each for each in head.client.machines() if each.attributes.get("Lies")])
     found = {each.machine: (each.present, each.attributes["Machine"]) for each in head.client.machines()}
     assert {name: found.pop(name) for name in NAMES} == {name: (True, name) for name in NAMES}
-    assert "invented" not in found
+    assert "invented" not in found and log_file.read_text().count("was refused") == said + 9
 
 
 async def test_reads_only_what_its_live_runs_start_from(head, rogue, other):

@@ -3,17 +3,16 @@
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.hosts.shared_pools import HeadPool, free_place, heads
 from tests.pools import PATIENCE_S, read, script, until
+from tests.upgrade.releases import Release
 
 pytestmark = pytest.mark.timeout(10 * PATIENCE_S)
 
-FIRST_RELEASE = "47b3d4c"
 JOB = {"executable": "job.sh", "transfer_input_files": "given", "output": "out", "stream_output": "true"}
 JOB |= {"getenv": "INHERITED", "checkpoint_exit_code": 85, "transfer_output_files": "made"}
 
@@ -45,29 +44,16 @@ def end_job(head, cluster, go):
 
 
 def test_machine_of_the_first_release_works_on_before_and_after_its_own_upgrade(tmp_path, monkeypatch):
-    (release := tmp_path / "release").mkdir()
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE], cwd=Path(__file__).parents[2])
-    subprocess.run(["tar", "-x", "-C", release], input=archive, check=True)
     monkeypatch.chdir(tmp_path)
-
-    def old(home, *arguments):
-        command = [
-            sys.executable,
-            "-P",
-            "-c",
-            "from roost.cli.main import main; main()",
-            *map(str, arguments),
-        ]
-        variables = {"PYTHONPATH": str(release), "ROOST_HOME": str(home), "ROOST_TRUST_USERS": "true"}
-        return {"args": command, "env": os.environ | variables, "text": True, "stdout": subprocess.PIPE}
-
-    head, machine, go = HeadPool(tmp_path / "head", cpus=0), tmp_path / "machine", tmp_path / "go"
+    monkeypatch.setenv("ROOST_TRUST_USERS", "true")
+    old, head = Release(tmp_path), HeadPool(tmp_path / "head", cpus=0)
+    machine, go = tmp_path / "machine", tmp_path / "go"
     try:
-        subprocess.run(**old(head.home.path, "up", "--shared", free_place(), "--cpus", 0), check=True)
-        token = subprocess.run(**old(head.home.path, "token"), check=True).stdout
-        head.workers.append(subprocess.Popen(**old(machine, "worker", "--join", token, "--name", "old")))
-        until(lambda: "old" in subprocess.run(**old(head.home.path, "status")).stdout)
-        subprocess.run(**old(head.home.path, "down"), check=True)
+        old.roost(head.home.path, "up", "--shared", free_place(), "--cpus", 0)
+        joining = old.command("worker", "--join", old.roost(head.home.path, "token"), "--name", "old")
+        head.workers.append(subprocess.Popen(joining, env=os.environ | {"ROOST_HOME": str(machine)}))
+        until(lambda: "\nold " in old.roost(head.home.path, "status"))
+        old.roost(head.home.path, "down")
 
         head.up()
         cluster = begin_job(head.client, monkeypatch, go)

@@ -1,7 +1,6 @@
 """Checking the heartbeats of joined machines, whose offers go into the log and are replayed for ever."""
 
 import logging
-import math
 from collections.abc import Awaitable, Callable
 
 from nats.aio.client import Client as Nats
@@ -20,8 +19,10 @@ from roost.services.runtime.machine_subjects import HEARTBEAT_PREFIX, machine_of
 MAX_HEARTBEAT_BYTES = 2**20
 MAX_OFFER_BYTES = 256 * 1024
 MAX_AMOUNT, MAX_DISK_KB = 2**31, 2**50
+MAX_ID_CHARS = 200
 MAX_PAUSE_S = 3600
 MAX_REMEMBERED = 20_000
+_ALWAYS_MEASURED = {"cpus", "memory_mb"}
 _NAMING = ("machine", "name")
 
 logger = logging.getLogger(__name__)
@@ -51,8 +52,10 @@ class JoinedHeartbeats:
         if beat.machine != machine:
             raise RefusedError(f"it speaks for {beat.machine[:80]!r}")
         amounts = [beat.sent_at, *(amount for _, used in beat.used for amount in used.values())]
-        if not 0 < beat.every_s <= MAX_PAUSE_S or not all(map(math.isfinite, amounts)):
+        if not 0 < beat.every_s <= MAX_PAUSE_S or not all(abs(each) < MAX_DISK_KB for each in amounts):
             raise RefusedError("a number in it is out of range")
+        if not all(used.keys() >= _ALWAYS_MEASURED for _, used in beat.used):
+            raise RefusedError("it must say what each run uses of cpus and memory")
         live = {name: value for name, value in beat.live_attributes.items() if name.lower() not in _NAMING}
         _check_attributes({**live})
         if machine not in self._offers or self._offers[machine][0] != beat.offer:
@@ -81,8 +84,10 @@ def _checked(offer: Offer, machine: str) -> Offer:
     for each in (offer.attributes, *offer.gpus):
         _check_attributes(each)
     ids = [gpu.get("Id") for gpu in offer.gpus]
-    if not all(isinstance(each, str) for each in ids) or len(set(ids)) < len(ids):
-        raise RefusedError("each of its GPUs needs an Id of its own")
+    if not all(isinstance(each, str) and len(each) <= MAX_ID_CHARS for each in ids) or len(set(ids)) < len(
+        ids
+    ):
+        raise RefusedError("each of its GPUs needs a short Id of its own")
     others = {name: value for name, value in offer.attributes.items() if name.lower() not in _NAMING}
     named = {"Machine": machine, "Name": f"slot1@{machine}", **others}
     return offer.model_copy(update={"attributes": named, "link": None})
