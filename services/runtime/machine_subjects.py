@@ -7,6 +7,7 @@ checked, and so brings them to the gate in access.
 from roost.events import log
 from roost.protocol import commands, diagnosis, executors, job_requests, kept, orders, queries, transfers
 from roost.protocol.calls import Request
+from roost.protocol.history import DropJobs
 from roost.protocol.sharing import ListReservations
 from roost.services.runtime import diagnostics, objects, problems, run_store, tracing
 
@@ -71,7 +72,7 @@ def led_to_gate(machine: str) -> list[str]:
 
 def answered_by(machine: str) -> list[str]:
     """Users' calls. No wildcard comes earlier, as a machine named `read.b` would then hear b's sessions."""
-    kinds = commands.Tail, diagnosis.ReadLiveSamples, kept.ListKept, kept.ReadKept
+    kinds = commands.Tail, diagnosis.ReadLiveSamples, kept.ListKept, kept.ReadKept, DropJobs
     return [*(f"{kind.subject}.{machine}" for kind in kinds), f"roost.worker.session.*.{machine}"]
 
 
