@@ -78,6 +78,7 @@ class CloudBackedOff(CloudEvent):
     vm_type: str | None = None
     image: str | None = None
     until: float = Field(description="In seconds since 1970.")
+    failures: int | None = Field(default=None, description="In a row, with this one.")
     reason: str
 
 

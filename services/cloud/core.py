@@ -242,13 +242,17 @@ class Core(core.Core[State]):
 
     def _retire_if_idle(self, vm: Vm, plan: Plan, now: float) -> Iterator[ev.Event]:
         provisioner, machine = self._provisioner_of(vm.id), self._pool.machines.get(vm.id)
-        if provisioner is None or vm.is_leaving or vm.id in plan.needed or (machine and machine.all_runs()):
+        is_needed = vm.id in plan.needed
+        if provisioner is None or vm.is_leaving or (machine.all_runs() if machine else is_needed):
             self._idle_since.pop(vm.id, None)
             return
         timeout_s = provisioner.settings.idle_timeout
+        if is_needed:
+            # A parallel job may wait for its other VMs. But a plan sees no live attributes, so may err.
+            timeout_s += provisioner.settings.boot_timeout
         if not self._is_before(self._idle_since.setdefault(vm.id, now) + timeout_s, now):
             reason = f"it was idle for {timeout_s:g} s" if machine else "no job needs it any more"
-        elif machine and vm.asked.cloud in plan.starved:
+        elif machine and not is_needed and vm.asked.cloud in plan.starved:
             reason = "it is idle, and jobs that it cannot run wait for its place in the quota"
         else:
             return
@@ -258,7 +262,7 @@ class Core(core.Core[State]):
             # Its successor would fare no better.
             if machine.absent_reason:
                 yield from provisioner.back_off(vm, "image", f"{vm.id} ran no job: {reason}", now)
-            elif (vm.asked.cloud, vm.asked.vm_type) in plan.considered:
+            elif is_needed or (vm.asked.cloud, vm.asked.vm_type) in plan.considered:
                 yield from provisioner.back_off(
                     vm, "type", f"{vm.id} took none of the jobs that fit its type", now
                 )

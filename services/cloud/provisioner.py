@@ -243,13 +243,19 @@ class Provisioner:
         if vm and blame != "cloud":
             scope = Scope(image=vm.asked.image) if blame == "image" else Scope(vm_type=vm.asked.vm_type)
         if scope not in self.cloud.back_offs or self.cloud.back_offs[scope].until <= now:
+            failures = self.cloud.failures.get(scope, 0)
             was_paid_for = blame == "image" and vm and vm.provider_id
-            doublings = min(
-                self.cloud.failures.get(scope, 0), MAX_PAID_DOUBLINGS if was_paid_for else MAX_DOUBLINGS
-            )
+            if vm and vm.has_joined and vm.id not in self.have_worked:
+                failures, was_paid_for = max(failures, vm.earlier_failures.get(scope, 0)), True
+            doublings = min(failures, MAX_PAID_DOUBLINGS if was_paid_for else MAX_DOUBLINGS)
             pause_s = min(self.settings.back_off * 2**doublings, LONGEST_BACK_OFF_S)
             yield ev.CloudBackedOff(
-                occurred_at=now, cloud=self.cloud.name, **scope._asdict(), until=now + pause_s, reason=reason
+                occurred_at=now,
+                cloud=self.cloud.name,
+                **scope._asdict(),
+                until=now + pause_s,
+                failures=failures + 1,
+                reason=reason,
             )
 
     def _seen(self, vm: Vm, found: Found, now: float) -> Iterator[ev.Event]:

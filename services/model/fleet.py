@@ -37,6 +37,8 @@ class Vm:
     has_joined: bool = False
     retiring: ev.VmRetiring | None = None
     destroying: ev.VmDestroying | None = None
+    # Those that its joining ended. They count again if it turns out to run no job.
+    earlier_failures: dict[Scope, int] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -145,7 +147,8 @@ class Cloud:
                 self.quota = event.max_vms
             case ev.CloudBackedOff():
                 scope = Scope(event.vm_type, event.image)
-                self.back_offs[scope], self.failures[scope] = event, self.failures.get(scope, 0) + 1
+                self.back_offs[scope] = event
+                self.failures[scope] = event.failures or self.failures.get(scope, 0) + 1
             case ev.CloudPriced():
                 self.prices |= event.prices
             case ev.VmRequested():
@@ -163,7 +166,7 @@ class Cloud:
             case ev.VmJoined():
                 vm.has_joined = True
                 for scope in scopes(vm.asked.vm_type, vm.asked.image):
-                    self.failures.pop(scope, None)
+                    vm.earlier_failures[scope] = self.failures.pop(scope, 0)
                 if event.offer:
                     self.learned[vm.asked.vm_type] = event.offer
                     self._machines.pop(vm.asked.vm_type, None)

@@ -45,6 +45,7 @@ class Provider:
         self.faults = {Create: [], Destroy: [], Look: [], AskPrices: []}
         self.lag_s, self.boot_s, self.joins = 0, 3, True
         self.real_offer = lambda offer: offer
+        self.live_attributes = {}
 
     def live(self):
         return [each for each in self.instances.values() if each.state != "gone"]
@@ -184,7 +185,9 @@ class CloudPool(Simulation):
                 if each.state == "running" and provider.joins and each.offer:
                     own = each.offer.attributes | {"Machine": each.vm, VM_ATTRIBUTE: each.vm}
                     offer = each.offer.model_copy(update={"attributes": own})
-                    beat = Heartbeat(machine=each.vm, offer=offer, runs=[])
+                    beat = Heartbeat(
+                        machine=each.vm, offer=offer, runs=[], live_attributes=provider.live_attributes
+                    )
                     self.record(answer := self.core.heartbeat(beat, self.now))
                     if any(getattr(order, "stop", False) for _, order in answer.effects):
                         each.state = "stopped"

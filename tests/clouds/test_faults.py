@@ -200,3 +200,11 @@ def test_an_image_that_never_joins_gets_one_vm_at_a_time_and_ever_longer_pauses(
     pool.ask(clouds.EnableCloud("west", True))
     pool.run(20)
     assert len(pool.running()) == 6
+
+
+def test_vms_that_join_and_run_no_job_get_ever_longer_pauses():
+    pool = CloudPool(west={"back_off": 1, "idle_timeout": 2, "boot_timeout": 10})
+    pool.provider.live_attributes = {"IsBroken": True}
+    pool.submit(1, {"Requirements": {"expr": "TARGET.IsBroken =!= true"}})
+    pool.run(450)
+    assert [length for *_, length in pauses(pool)][-3:] == [64, 128, 256]
