@@ -95,6 +95,11 @@ test-gpus: .venv-gpus/ready
 test-clouds: .venv-clouds/ready
 	.venv-clouds/bin/pytest -n 2 tests/clouds/providers
 
+# Inputs and outputs by URL, with moto's server as S3. It needs root. HTCONDOR_PLUGINS names a folder of real plug-ins.
+.PHONY: test-urls
+test-urls: .venv-clouds/ready
+	.venv-clouds/bin/pytest tests/urls
+
 # The dashboard in Chromium, which must be on PATH.
 test-web: setup
 	$(BIN)/pip install --quiet -r requirements-web.txt

@@ -62,6 +62,8 @@ _BY_WORDS_OF_REASON = {
     "with `roost edit {job} 'TransferOutput=\"FILES\"'`. A release runs the job again.",
     "Cannot restore the job's processes": "Its checkpoint is kept, so put back what it lacks, and a release "
     "tries again. To start from the beginning, use `roost rm {job}` and then `roost rerun {job}`.",
+    "Cannot upload the output": "Mend what the reason names, or bring them with `roost fetch {job}`. "
+    "A release runs the job again.",
     "Cannot restore the job's checkpoint": "Its checkpoint is lost, so a release starts it afresh.",
     "Cannot fetch the inherited environment": "The variables of its `getenv` are lost, so submit it again, "
     "and remove this one with `roost rm {job}`. A release helps only if the Object Store has been mended.",

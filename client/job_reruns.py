@@ -13,9 +13,10 @@ from roost.client.submitting import NothingToSubmitError
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.formats.classad import Stored
-from roost.formats.submit import Submission, canonical_name
+from roost.formats.submit import Submission, canonical_name, urls
 from roost.formats.submit.attributes import FROM_MATCHES, GETENV_ATTRIBUTE, RERUN_OF_ATTRIBUTE
 from roost.formats.submit.commands import PARALLEL
+from roost.formats.submit.paths import SECRETS_ATTRIBUTE
 from roost.formats.submit.submission import JobGroup, make_group
 from roost.formats.submit.translate import inherited
 from roost.protocol import queries
@@ -95,7 +96,8 @@ async def rerun(
     _check_kinds(attempts, ads)
     for attempt, ad in zip(attempts, ads, strict=True):
         _renew(ad, attempt, changes)
-    groups = list(_groups(attempts, ads, os.environ if environ is None else environ))
+    plain = _groups(attempts, ads, os.environ if environ is None else environ)
+    groups = [each for group in plain for each in urls.concealed(group)]
     if any(attempt.inherits for attempt in attempts):
         warnings.append("the jobs use getenv, so they get your variables as they are now")
     most, most_idle = (ads[0].get(name) for name in ("JobMaterializeLimit", "JobMaterializeMaxIdle"))
@@ -215,6 +217,8 @@ def _check_kinds(attempts: list[_Attempt], ads: list[dict[str, Any]]) -> None:
             raise RefusedError(
                 f"job {attempt.id} is a worker of an executor, which starts its own. Run its program again"
             )
+        if ad.get(SECRETS_ATTRIBUTE):
+            raise RefusedError(f"the pool has not kept the credentials of job {attempt.id}. Submit it again")
         if ATTACHED_ATTRIBUTE in ad:
             raise RefusedError(f"job {attempt.id} was attached to a terminal or pipe. Run its command again")
         if ad.get("JobUniverse") == PARALLEL and not (is_one_cluster and len(attempts) == ad.get("MaxHosts")):

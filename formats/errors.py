@@ -7,6 +7,10 @@ class FormatError(ValueError):
 
 def show(text: str) -> str:
     """A user's text, cut to fit in a message."""
+    if "://" in text:
+        from roost.formats.url_secrets import redacted
+
+        text = redacted(text)
     return f"'{text}'" if len(text) <= 200 else f"'{text[:120]} ... {text[-60:]}'"
 
 

@@ -82,7 +82,11 @@ async def spools_of(
 
 
 async def fetch(
-    connection: Connection, spools: Mapping[str, Origin], to: Path | None, overwrite: bool
+    connection: Connection,
+    spools: Mapping[str, Origin],
+    to: Path | None,
+    overwrite: bool,
+    is_asked_for: bool = True,
 ) -> list[Path]:
     """All that can come does, before any problem is raised."""
     paths, problems = list[Path](), list[str]()
@@ -97,7 +101,11 @@ async def fetch(
             try:
                 brought = await bringing.bring(connection, own, None, target, overwrite, folder)
             except SpoolGoneError:
-                problems.append(f"the pool no longer keeps the files of cluster {cluster}")
+                gone = f"the pool no longer keeps the files of cluster {cluster}"
+                if is_asked_for:
+                    problems.append(gone)
+                else:
+                    answers.warn(gone)
             else:
                 answers.warn(*brought.notes)
                 paths += map(Path, brought.paths)
@@ -123,7 +131,13 @@ async def after_wait(connection: Connection, jobs: JobIds | None) -> None:
         spools = {
             spool: each for spool, each in spools.items() if spool in states and not states[spool].is_fetched
         }
-    await fetch(connection, {spool: each for spool, each in spools.items() if spool in own}, None, False)
+    await fetch(
+        connection,
+        {spool: each for spool, each in spools.items() if spool in own},
+        None,
+        False,
+        is_asked_for=False,
+    )
 
 
 async def bring_logs(connection: Connection, spool: str) -> None:

@@ -9,6 +9,7 @@ from roost.formats.app.keys import ANY_PORT, Keys
 from roost.formats.classad import Stored
 from roost.formats.errors import FormatError
 from roost.formats.submit import Context, Description, sizes
+from roost.formats.submit.paths import HIDDEN_PREFIX
 from roost.formats.submit.quoting import join_words, literal
 
 # The rest would let a job's own policy, or its end, work against the app's.
@@ -105,6 +106,8 @@ def _expand(lines: dict[str, dict[str, object]], context: Context) -> tuple[dict
             except FormatError as fault:
                 raise KeyFaultError(key, str(fault).removeprefix("<description>: ")) from None
         raise
+    if any(name.startswith(HIDDEN_PREFIX) for name in submission.groups[0].inherited):
+        raise KeyFaultError("submit", "an app's description is public, so its URLs cannot hold credentials")
     # A file that has grown makes no new version.
     job = {name: value for name, value in submission.groups[0].shared.items() if name not in sizes.ATTRIBUTES}
     return job, [each.removeprefix("<description>: ") for each in submission.warnings]

@@ -16,6 +16,7 @@ from roost.formats.submit import Context, Submission
 from roost.formats.submit.errors import Place
 from roost.formats.submit.syntax import COMMENT
 from roost.formats.text import read_text
+from roost.formats.url_secrets import secrets_in
 
 # What lies in the files around a description, which may change before its node starts.
 _PASSING = re.compile(
@@ -91,6 +92,7 @@ def check_nodes(
         trial = replace(context, cluster=_FIRST_CLUSTER + tried + repeats, cwd=node.directory)
         try:
             if submission := rehearse(node, settings, trial)[0]:
+                _check_credentials(node, submission, place, report)
                 lasting = [one for one in submission.warnings if not (may_change and _PASSING.search(one))]
                 parents = (parent for number in edges_to.get(index, ()) for parent in edges[number][0])
                 report.relay(warnings.of(node.name, parents, replace(submission, warnings=lasting)))
@@ -111,6 +113,15 @@ def _may_pass(node: Node, fault: str, may_change: bool, has_parents: bool) -> bo
         return may_change or has_parents or node.post is not None or node.kind == "service"
     # An inline description is fixed once the workflow begins, but not the files that it reads.
     return may_change and (node.inline is None or bool(_READS_FILE.search(node.inline.text)))
+
+
+def _check_credentials(node: Node, submission: Submission, place: Place, report: Report) -> None:
+    """A DAG's own text goes in the log, unlike a submit file's."""
+    texts = [*node.vars.values(), *node.append_vars.values(), node.inline.text if node.inline else ""]
+    written = {secret for text in texts for secret in secrets_in(text)}
+    if written and any(not written.isdisjoint(group.inherited.values()) for group in submission.groups):
+        advice = "Put it in the node's submit file, or write $ENV(NAME) there and ENV GET NAME here"
+        report.fault(place, f"node {node.name}: a URL holds credentials, which would enter the log. {advice}")
 
 
 def _check_program(path: str, place: Place, report: Report) -> None:

@@ -14,7 +14,8 @@ from roost.formats.dag.options import Options
 from roost.formats.dag.rescue import save_folder
 from roost.formats.errors import FormatError
 from roost.formats.submit import mirror
-from roost.formats.submit.needs import Needs
+from roost.formats.submit.needs import Needs, rows
+from roost.formats.submit.urls import KEY_FILES
 
 # No path has it by chance.
 _STAND_IN = 1_987_654_321
@@ -98,6 +99,8 @@ class _Survey:
         self._read(node.directory, *files_read)
         for group in submission.groups if submission else ():
             self._needs.add(group, str(_STAND_IN))
+            for folder, *key_files in rows(group, "Iwd", *KEY_FILES):
+                self._read(folder, *key_files)
 
     def _read(self, folder: str, *names: str | None) -> None:
         paths = (mirror.resolved(os.path.join(folder, name)) for name in names if name)

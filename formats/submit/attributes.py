@@ -41,6 +41,7 @@ _OTHERS = """
     NumVacatesPreExecution NumVacatesByReasonPreExecution TransferInStarted TransferInFinished
     TransferOutStarted TransferOutFinished MachineAttrCpus0 MachineAttrSlotWeight0
     WantRemoteUpdates WantDelayedUpdates WantIOProxy StageOutFinish GridJobId WantProcessCheckpoints
+    WantTransferPluginMethods HasHiddenCredentials
 """
 
 # HTCondor's daemons set these and Roost does not, so a policy that names one would never fire.

@@ -167,6 +167,9 @@ HONOURED = {
     "skip_if_dataflow": Command("SkipIfDataflow", boolean),
     "copy_to_spool": Command("CopyToSpool", boolean),
     "spool_files": Command("SpoolFiles", boolean),
+    "aws_region": Command("AWSRegion"),
+    "aws_access_key_id_file": Command("EC2AccessKeyId", aliases=("s3_access_key_id_file",)),
+    "aws_secret_access_key_file": Command("EC2SecretAccessKey", aliases=("s3_secret_access_key_file",)),
     "output_destination": Command("OutputDestination", unquoted),
     "output_directory": Command("OutputDirectory", unquoted),
     "max_transfer_input_mb": Command("MaxTransferInputMB", expression),
@@ -213,7 +216,6 @@ WITHOUT_EFFECT = {
     "job_lease_duration": Command("JobLeaseDuration", amount),
     "container_is_common": Command("ContainerIsCommon", boolean),
     "scitokens_file": Command("ScitokensFile"),
-    "aws_region": Command("AWSRegion"),
     "run_as_owner": Command("RunAsOwner", boolean),
     "load_profile": Command("LoadProfile", boolean),
     "starter_debug": Command("JobStarterDebug", unquoted),
@@ -228,7 +230,6 @@ WITHOUT_EFFECT = {
     **dict.fromkeys(
         """
         memory_usage use_scitokens use_scitoken delegate_job_gsi_credentials_lifetime
-        aws_access_key_id_file aws_secret_access_key_file s3_access_key_id_file s3_secret_access_key_file
         gs_access_key_id_file gs_secret_access_key_file rendezvousdir
         interactive_executable interactive_args file_remaps fetch_files
         compress_files append_files local_files buffer_files buffer_size buffer_block_size

@@ -6,7 +6,7 @@ from functools import partial
 from roost.formats.errors import FormatError, show
 from roost.formats.submit.commands import LOCAL, SCHEDULER
 from roost.formats.submit.draft import Draft
-from roost.formats.submit.paths import absolute, is_url, local_path
+from roost.formats.submit.paths import absolute, is_remote_url, is_url, local_path
 from roost.formats.submit.values import remaps
 
 _STREAMS = {"Out": "StreamOut", "Err": "StreamErr"}
@@ -51,7 +51,7 @@ def _transfers(url: str | None, folder: str | None, should: str | None, universe
         raise FormatError("output_destination cannot go with output_directory. Remove one of them")
     if url and not is_url(url):
         raise FormatError(f"output_destination is {show(url)}, which is no URL. Use output_directory")
-    _without_scheme(url)
+    _check_target(url)
     command = "output_destination" if url else "output_directory"
     if universe in (LOCAL, SCHEDULER):
         raise FormatError(f"a local or scheduler job transfers no files, so {command} would do nothing")
@@ -71,8 +71,8 @@ def _without_scheme(target: str | None) -> str | None:
         return target
     if not target.startswith("file:///"):
         raise FormatError(
-            f"Roost cannot send an output to {show(target)}. "
-            "Use a path or a file:/// URL, or have the job upload it"
+            f"Roost cannot send an output to {show(target)}. Use a path or a file:/// URL. "
+            "Other URLs are for output_destination and transfer_output_remaps"
         )
     return local_path(target)
 
@@ -80,4 +80,9 @@ def _without_scheme(target: str | None) -> str | None:
 def _check_remaps(text: str | None) -> None:
     if text and "://" in text:
         for target in remaps(text).values():
-            _without_scheme(target)
+            _check_target(target)
+
+
+def _check_target(target: str | None) -> None:
+    if target and not is_remote_url(target):
+        _without_scheme(target)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from roost.formats.submit import lint, parallel
+from roost.formats.submit import lint, parallel, urls
 from roost.formats.submit.attributes import GETENV_ATTRIBUTE
 from roost.formats.submit.columns import cells
 from roost.formats.submit.draft import Draft
@@ -17,6 +17,7 @@ from roost.formats.submit.overwrites import Overwrites
 from roost.formats.submit.submission import JobGroup, Params, Submission, make_group, merge_small
 from roost.formats.submit.syntax import Assignment
 from roost.formats.submit.translate import complete, inherited
+from roost.formats.url_secrets import redacted
 
 
 class Batch(NamedTuple):
@@ -100,6 +101,7 @@ class Expansion:
             self._read_limits(draft)
         lint.undefined_attributes(draft)
         complete(draft, context)
+        urls.add_schemes(draft)
         self._manages |= bool(draft["manages_workflow"])
         if self._manages and (self._groups or items.jobs > 1):
             raise batch.place.error("a workflow's manager is one job. Give it a submission of its own")
@@ -118,9 +120,8 @@ class Expansion:
     def finish(self) -> Submission:
         cluster, warnings = self._session.context.cluster, self._warnings.messages()
         limits = self._max_materialize, self._max_idle
-        return Submission(
-            cluster, merge_small(self._groups), warnings, *limits, list(self._files.log_folders)
-        )
+        groups = [each for group in merge_small(self._groups) for each in urls.concealed(group)]
+        return Submission(cluster, groups, warnings, *limits, list(self._files.log_folders))
 
     def _read_limits(self, draft: Draft) -> None:
         """They hold for the whole cluster, so the first job's values decide."""
@@ -140,6 +141,8 @@ class Expansion:
             used = macros.as_used(name, texts)
             values = used if isinstance(used, list) else [used] * items.jobs
             if max(map(len, values)) > MAX_PARAM_CHARS:
+                # What is left of a URL that is cut may no longer look like credentials.
+                values = [redacted(text) if len(text) > MAX_PARAM_CHARS else text for text in values]
                 values = [
                     text if len(text) <= MAX_PARAM_CHARS else text[:MAX_PARAM_CHARS] + "..."
                     for text in values

@@ -8,12 +8,11 @@ from roost.formats.errors import show
 from roost.formats.submit.columns import combinations, each
 from roost.formats.submit.draft import Draft
 from roost.formats.submit.errors import Place, Warnings
-from roost.formats.submit.paths import URL, absolute
+from roost.formats.submit.paths import absolute, is_url
 from roost.formats.submit.sizes import Sizes
 from roost.formats.submit.values import file_list
 
 _LISTS = ("TransferInput", "JarFiles")
-_SCHEMES = ("file", "http", "https")
 
 
 class FileChecks:
@@ -112,10 +111,7 @@ class FileChecks:
 
     def _check_input(self, name: str, start: str, place: Place) -> None:
         """An input may yet appear before its job starts, so a missing one is only a warning."""
-        if url := URL.match(name):
-            if url[1].lower() not in _SCHEMES:
-                self._warnings.add(place, f"Roost does not fetch {url[0]} inputs, so the job will be held")
-        elif isinstance(fault := self._stat(path := absolute(start, name)), str):
+        if not is_url(name) and isinstance(fault := self._stat(path := absolute(start, name)), str):
             message = f"input {show(path)}: {fault}. A job that starts without its input is held"
             self._warnings.add(place, message, topic="missing input")
 

@@ -7,6 +7,10 @@ URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 SPOOL_ID_ATTRIBUTE = "RoostSpool"
 # False for a machine that sees the users' folders, but not the head's spools.
 SEES_SPOOLS_ATTRIBUTE = "SeesSpools"
+# The schemes of a job's URLs, but for file://. Every machine has the built-in ones.
+SCHEMES_ATTRIBUTE, BUILT_IN_SCHEMES = "WantTransferPluginMethods", ("file", "http", "https")
+# True for a job whose credentials were taken out of its attributes, and how their variables' names begin.
+SECRETS_ATTRIBUTE, HIDDEN_PREFIX = "HasHiddenCredentials", "ROOST_HIDDEN_"
 
 
 def absolute(folder: str, path: str) -> str:
@@ -20,6 +24,15 @@ def absolute(folder: str, path: str) -> str:
 
 def is_url(name: str) -> bool:
     return URL.match(name) is not None
+
+
+def scheme_of(url: str) -> str:
+    """In HTCondor, `token+https://` is an https URL that uses the credential `token`."""
+    return url.partition("://")[0].rpartition("+")[2].lower()
+
+
+def is_remote_url(name: str) -> bool:
+    return is_url(name) and scheme_of(name) != "file"
 
 
 def local_path(name: str) -> str:

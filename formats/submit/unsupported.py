@@ -22,7 +22,9 @@ UNSUPPORTED = {
         "DockerSendCredentials", "Log in to the registry on the machines, and remove this line"
     ),
     "container_service_names": Unsupported("ContainerServiceNames", "Use request_ports or host_ports"),
-    "transfer_plugins": Unsupported("TransferPlugins", "Have the job fetch and send those files itself"),
+    "transfer_plugins": Unsupported(
+        "TransferPlugins", "Name the plug-in in the machines' setting of that name"
+    ),
     "checkpoint_destination": Unsupported(
         "CheckpointDestination", "Remove this line, and the pool stores the checkpoints"
     ),

@@ -8,10 +8,12 @@ from pathlib import Path
 from roost.events.models import Offer
 from roost.formats import version
 from roost.formats.classad import ClassAd, Stored, parse, to_stored
+from roost.formats.submit.paths import BUILT_IN_SCHEMES
 from roost.protocol.orders import LIVE_LISTS
 from roost.services.model.settings import Settings
 from roost.services.platform import gpus, hardware
 from roost.services.platform.container_runtimes import NONE, Runtimes
+from roost.services.runtime.transfer import schemes
 
 FIRST_PORT, PORTS_EACH, PORT_RANGES = 20000, 1000, 45
 _ARCHITECTURES = {"x86_64": "X86_64", "i686": "INTEL"}
@@ -27,6 +29,7 @@ def make_offer(
     ports = settings.ports or _default_ports(settings)
     amounts = {"Cpus": settings.cpus, "Memory": settings.memory, "Disk": disk_kb, "GPUs": len(devices)}
     amounts |= settings.resources
+    methods = schemes.handlers(tuple(settings.transfer_plugins)) if is_this_host else BUILT_IN_SCHEMES
     attributes: dict[str, Stored] = {
         "MyType": "Machine",
         "TargetType": "Job",
@@ -48,7 +51,7 @@ def make_offer(
         "UidDomain": domain,
         "UtsnameNodename": platform.node(),
         "HasFileTransfer": True,
-        "HasFileTransferPluginMethods": "file,http,https",
+        "HasFileTransferPluginMethods": ",".join(methods),
         "HasIOProxy": True,
         "HasJobDeferral": True,
         "HasSelfCheckpointTransfers": True,

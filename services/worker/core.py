@@ -72,7 +72,7 @@ Input = Resumed | Order | Notice | Done | Sampled | Timed | HeartbeatDue | Enter
 class Core:
     def __init__(self, worker: Context, lease: Lease) -> None:
         self._worker, self._queues, self._machine = worker, worker.queues, worker.machine
-        self.lease = lease
+        self.lease = worker.lease = lease
         self.policy = OwnerPolicy(worker.settings)
         self.runs: dict[RunId, Run] = {}
         self.last_commit: CommitId | None = worker.records.position.commit

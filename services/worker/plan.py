@@ -9,7 +9,7 @@ from typing import Literal
 from roost.events.details import provisioned
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.submit import launch
-from roost.formats.submit.paths import SEES_SPOOLS_ATTRIBUTE, SPOOL_ID_ATTRIBUTE
+from roost.formats.submit.paths import SCHEMES_ATTRIBUTE, SEES_SPOOLS_ATTRIBUTE, SPOOL_ID_ATTRIBUTE
 from roost.formats.submit.values import signal_number
 from roost.protocol.chirp import wire
 from roost.protocol.orders import Start
@@ -103,7 +103,7 @@ class Plan:
         mode = self.text("ShouldTransferFiles").upper()
         shares_files = self.job.get("FileSystemDomain") == machine.get("FileSystemDomain")
         misses_spool = SPOOL_ID_ATTRIBUTE in order.job and machine.get(SEES_SPOOLS_ATTRIBUTE) is False
-        shares_files &= not misses_spool
+        shares_files &= not (misses_spool or SCHEMES_ATTRIBUTE in order.job)
         self.saves_process = bool(match.checkpoint and match.checkpoint.process) or (
             self.job.get("WantProcessCheckpoints") is True and self._can_be_frozen()
         )

@@ -17,7 +17,7 @@ from roost.services.runtime.objects import ObjectError
 from roost.services.worker.containers import stores
 from roost.services.worker.containers.container import Bounds
 from roost.services.worker.containers.engine import HELPERS_MB
-from roost.services.worker.files import tail
+from roost.services.worker.files import inputs, outputs, tail
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.files.run_files import RunFiles
 from roost.services.worker.files.scratch import Scratch
@@ -28,6 +28,7 @@ from roost.services.worker.runs.phases import Work
 from roost.services.worker.runs.run import Ending, Keeping, Run, Sent
 from roost.services.worker.sessions import orders
 from roost.services.worker.tools import Tools
+from roost.services.worker.urls.moving import UrlFiles
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -72,6 +73,8 @@ class RunWork:
         if plan.has_chirp_config and (config := await self._tools.chirp.config(self._run)):
             await self._briefly(starting.write_chirp_config, plan, config)
         input_bytes = await self._files.bring_inputs() if plan.needs_staging else 0
+        if plan.transfers and inputs.urls_of(plan):
+            input_bytes = await (await self._url_files()).download()
         await hooks.call(self._tools, self._run, "before_run")
         return input_bytes
 
@@ -144,6 +147,8 @@ class RunWork:
         return [UsageSample(**each) for each in stored or ()]
 
     async def send_outputs(self, status: int) -> Sent | None:
+        if outputs.urls_of(self.plan):
+            await (await self._url_files()).upload(status)
         return await self._files.send_outputs(
             status, lambda: bool(self._run.stopping and self._run.stopping.removed)
         )
@@ -229,6 +234,9 @@ class RunWork:
             with contextlib.suppress(OSError):
                 await self._open_store()
                 await self._tools.deputies.call(run.owner, starting.remove_container, self.plan)
+
+    async def _url_files(self) -> UrlFiles:
+        return UrlFiles(self._tools, self._run, self.plan, await self._stored_environment())
 
     async def _inherited(self) -> dict[str, str]:
         return await self._stored_environment() | self._tools.job_relay.variables(self._run)

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from roost import Client, RefusedError, RoostError
+from roost import Client, Executor, RefusedError, RoostError
 from roost.client.credentials import log_in
 from roost.protocol.home import Home
 from tests.hosts.namespaces import eventually
@@ -95,6 +95,7 @@ def test_the_laptop_can_be_shut_and_fetching_can_be_repeated(site):
     assert site.client.drop_spools(cluster) == 1
     with pytest.raises(RoostError, match="no longer keeps"):
         site.client.fetch(cluster)
+    assert site.client.wait(cluster).settled
 
 
 def test_no_file_of_the_users_is_lost_to_a_result(site):
@@ -252,6 +253,13 @@ def test_htcondors_commands_and_roost_run(site):
         roost run -- sh -c 'cat "$0" >copy' in.txt"""
     )
     assert read("first") == read("out") == read("copy") == "mine\n" and "Nothing was changed" in said
+
+
+def test_an_executors_workers_get_the_laptops_files(site):
+    write("in.txt", "mine\n")
+    given = {"python": "/usr/bin/python3", "transfer_input_files": "in.txt"}
+    with Executor(1, home=site.laptop.home.path, **given) as executor:
+        assert executor.submit(Path.read_text, Path("in.txt")).result(2 * PATIENCE_S) == "mine\n"
 
 
 def test_a_transfer_outlasts_a_cut_link_and_the_death_of_either_side(site):

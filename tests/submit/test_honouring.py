@@ -28,14 +28,14 @@ def test_what_changes_nothing_is_silent(expand):
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
-        ("output_destination = s3://bucket/x", "cannot send an output to 's3://bucket/x'"),
+        ("output_destination = file://host/x", "cannot send an output to 'file://host/x'"),
         ("output_destination = results", "Use output_directory"),
         ("output_destination = file:///a; output_directory = b", "cannot go with"),
         ("output_directory = b; should_transfer_files = NO", "needs file transfer"),
         ("output_directory = b; universe = local", "transfers no files"),
         ("output_directory = b; output = $(output_directory)/x; should_transfer_files = YES", "another name"),
         ("output = osdf:///x/out", "cannot send an output"),
-        ('transfer_output_remaps = "a = https://host/a"', "cannot send an output"),
+        ('transfer_output_remaps = "a = file://host/a"', "cannot send an output"),
         ("x509userproxy = absent", "the proxy"),
         ("executable = /usr/bin/condor_dagman", "only with universe = scheduler"),
         ("executable = condor_dagman; universe = scheduler; queue", "is one job"),

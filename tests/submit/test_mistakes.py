@@ -135,7 +135,6 @@ def test_bytes_that_are_not_text_are_inherited_but_never_reach_an_attribute(cont
         ("manifest = true\nqueue 2", "manifest is an HTCondor command that Roost does not honour"),
         ("machine_count = 2", "Add universe = parallel"),
         ("gpus_minimum_memory = 8GB", "Add request_gpus = 1"),
-        ("transfer_input_files = osdf://a/b", "does not fetch osdf://"),
         ("transfer_input_files = a, b", "without its input is held"),
         ("hold = true\noutput = absent/out", "the folder for output"),
         ("queue matching *.absent", "matches nothing"),

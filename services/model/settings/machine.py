@@ -82,6 +82,9 @@ class MachineSettings(BaseModel):
     keep_files: Duration = Field(
         default=7 * 86400, description="How long it keeps files that a job made and did not send back."
     )
+    transfer_plugins: list[AbsolutePath] = Field(
+        [], description="HTCondor's file transfer plug-ins, for more kinds of [URL](urls.md)."
+    )
     attributes: Attributes = Field({}, description="A table of further attributes for the machine's ad.")
     attribute_script: list[Text] = Field([], description="A command that prints more, as `Name = value`.")
     attribute_script_every: Duration = Field(60, description="How often it runs, and how long it may take.")

@@ -15,7 +15,7 @@ from roost.protocol.commands import MAX_PART_BYTES
 from roost.services.model.cluster import PARALLEL_UNIVERSE, Cluster
 from roost.services.model.pool import Pool
 from roost.services.model.world import World
-from roost.services.scheduler.commands import submissions
+from roost.services.scheduler.commands import submissions, urls
 
 # Beyond a request's own size, for the pool's default requests and the events' other fields.
 _SLACK_BYTES = 64 * 1024
@@ -46,6 +46,7 @@ def add(world: World, command: commands.AddJobs, user: str, now: float) -> Itera
     for number, part in enumerate(command.parts, cluster.parts_received):
         if PARALLEL_UNIVERSE in (part.shared.get("JobUniverse"), *part.columns.get("JobUniverse", ())):
             raise RefusedError("a parallel job needs a cluster of its own")
+        urls.check_schemes(world, part)
         numbered = replace(part, cluster=cluster.number, part=number)
         events.append(submissions.described(pool, numbered, first, world.settings, user, now))
         first += part.count

@@ -9,7 +9,7 @@ from roost.protocol import commands
 from roost.protocol.calls import Caller
 from roost.protocol.commands import MAX_SMALL_JOBS
 from roost.services.model.world import World
-from roost.services.scheduler.commands import submissions
+from roost.services.scheduler.commands import submissions, urls
 
 
 def submit(
@@ -47,5 +47,6 @@ def _checked(world: World, small: commands.SmallSubmission, caller: Caller, now:
         raise RefusedError(f"a submission in one call has at most {MAX_SMALL_JOBS:,} jobs")
     if submissions.reserve(world.pool, small.reserve, caller, now)[1] is None:
         return None
+    urls.check_schemes(world, describe)
     submissions.first_admitted(small.submit, describe.count)
     return submissions.described(world.pool, describe, 0, world.settings, caller.user, now)

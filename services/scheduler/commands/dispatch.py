@@ -13,7 +13,7 @@ from roost.protocol.selection import JobRange
 from roost.services.model.cluster import Cluster
 from roost.services.model.run import Job
 from roost.services.model.world import World
-from roost.services.scheduler.commands import administration, control, submissions
+from roost.services.scheduler.commands import administration, control, submissions, urls
 from roost.services.scheduler.runs import early_matching, preemption
 
 ADMINISTRATIVE = (
@@ -55,6 +55,7 @@ def carry_out(
             events, cluster = submissions.reserve(pool, request, caller, now)
             return events, vars(commands.Reserved(cluster))
         case commands.Describe():
+            urls.check_schemes(world, request)
             return submissions.describe(pool, request, world.settings, user, now), None
         case commands.Extend():
             return submissions.extend(pool, request, user, now), None
@@ -69,6 +70,7 @@ def carry_out(
             targets = control.Targets(pool, request, may_change, now)
             return control.send_signal(pool, request, targets, user, now), vars(targets.result)
         case commands.Edit():
+            urls.check_edit(request.attributes)
             targets = control.Targets(pool, request, may_change, now)
             taken_back = (early_matching.take_back(pool, jobs, user, now) for jobs in targets.jobs.values())
             edited = control.edit(request, targets, user, now)

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from roost.formats import holds, submit
-from roost.formats.submit.paths import arrival_name
+from roost.formats.submit.paths import arrival_name, is_remote_url
 from roost.protocol.transfers import Source
 from roost.services.runtime.transfer import sources as reading
 from roost.services.runtime.transfer import streams
@@ -19,8 +19,6 @@ from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.files.scratch import Scratch
 from roost.services.worker.plan import HOSTFILE, TEMPORARY, RunError
 
-URL_TIMEOUT_S = 60
-CHUNK_BYTES = 1024 * 1024
 # These two are used in place on a machine that sees them. Elsewhere they arrive here, and are moved away.
 ARRIVED_IMAGE, ARRIVED_CHECKPOINT = ".roost-image", ".roost-checkpoint"
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
@@ -55,15 +53,26 @@ def copy_in(plan: LocalPlan, cancelled: threading.Event, bundles: Sequence[io.Bu
 
 
 def _copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
-    folder = Path(plan.scratch.path)
     streams.begin([] if plan.is_remote else list(plan.streams().values()))
     for source in [] if plan.is_remote else sources_of(plan):
         reading.copy(source, plan.scratch.path, cancelled)
     _check_size(plan)
-    for url in _listed(plan):
-        if _URL.match(url) and not url.lower().startswith("file://"):
-            with reading.blaming(Source("", "", url=url)):
-                _download(url, folder, cancelled)
+    return 0 if urls_of(plan) else _finish(plan, cancelled)
+
+
+def urls_of(plan: LocalPlan) -> list[str]:
+    """The inputs that the machine fetches itself, between `copy_in` and `finish`."""
+    listed = f"{plan.text('TransferInput')},{plan.text('JarFiles')}" if plan.transfers else ""
+    return [*dict.fromkeys(filter(is_remote_url, submit.file_list(listed)))] if "://" in listed else []
+
+
+def finish(plan: LocalPlan, cancelled: threading.Event) -> int:
+    with plan.scratch.filling():
+        return _finish(plan, cancelled)
+
+
+def _finish(plan: LocalPlan, cancelled: threading.Event) -> int:
+    folder = Path(plan.scratch.path)
     if cancelled.is_set():
         return 0
     # A program that came among the inputs, as from a URL, must be runnable too.
@@ -143,26 +152,3 @@ def _otherwise_in_place(plan: LocalPlan, arriving: set[str]) -> list[Source]:
     if image and "://" not in image and not is_everywhere and os.path.normpath(image) not in arriving:
         found.append(Source(plan.in_iwd(image), ARRIVED_IMAGE, "image"))
     return found
-
-
-def _download(url: str, folder: Path, cancelled: threading.Event) -> None:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https"):
-        raise ValueError(f"Roost fetches file, http and https URLs, not {parts.scheme}")
-    import http.client
-    import urllib.request
-
-    name = arrival_name(unquote(parts.path), False)
-    if name == ".":
-        raise ValueError("the URL does not end in a file's name")
-    try:
-        with (
-            urllib.request.urlopen(url, timeout=URL_TIMEOUT_S) as response,
-            (folder / name).open("wb") as file,
-        ):
-            while not cancelled.is_set() and (chunk := response.read(CHUNK_BYTES)):
-                file.write(chunk)
-            if response.length and not cancelled.is_set():
-                raise ValueError(f"the server stopped {response.length} bytes short")
-    except http.client.HTTPException as error:
-        raise ValueError(repr(error)) from None

@@ -10,6 +10,7 @@ from typing import Any
 
 from roost.formats import submit
 from roost.formats.classad import ClassAd
+from roost.formats.submit import urls
 from roost.protocol.executors import RELAY_VARIABLE
 from roost.services.model.settings.machine import MachineSettings
 from roost.services.platform import container_runtimes
@@ -234,7 +235,7 @@ class LocalPlan(Plan):
             **dict.fromkeys(("USER", "LOGNAME") if self.owner else (), self.owner),
             **threads,
             **self.settings.environment,
-            **inherited,
+            **urls.for_program(inherited),
         }
         # The submitter's home, or the account's, may not exist on this machine.
         if not self.image and not os.access(found["HOME"], os.W_OK):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import stat
 import threading
 import time
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from roost.formats import holds, submit
-from roost.formats.submit.paths import arrival_name, local_path
+from roost.formats.submit.paths import arrival_name, is_remote_url, local_path
 from roost.protocol.outbox import REPLACED_FOLDER, Outbox, last_words
 from roost.services.runtime.transfer import bundles, trees
 from roost.services.worker.files.local_plan import LocalPlan
@@ -46,7 +47,7 @@ def pack(
     listing = _Listing(plan, status, streams_only, cancelled)
     outbox = listing.outbox
     if not streams_only:
-        _check_size(plan, outbox)
+        _check_size(plan, outbox.files)
     outbox.files += unstreamed
     plan.scratch.note_left_behind(list(left := listing.left_behind()))
     if not outbox.is_empty and bundle is None:
@@ -55,6 +56,27 @@ def pack(
         contents = {source: _content(bundle, source, cancelled) for source in dict(outbox.files)}
         bundles.seal(bundle, [vars(outbox), contents])
     return Packed(not outbox.is_empty, _summary(left), scratch_bytes)
+
+
+def urls_of(plan: LocalPlan) -> list[str]:
+    """The destination, or the remaps' targets, to which the machine sends outputs itself."""
+    if destination := plan.text("OutputDestination"):
+        return [destination] if is_remote_url(destination) else []
+    text = plan.text("TransferOutputRemaps")
+    return [*filter(is_remote_url, submit.remaps(text).values())] if "://" in text else []
+
+
+def uploads(plan: LocalPlan, status: int, cancelled: threading.Event) -> list[tuple[str, str, str]]:
+    """For each output that goes to one of those: that URL, its file, and what is added to the URL's path."""
+    listing, found = _Listing(plan, status, False, cancelled), []
+    _check_size(plan, listing.outbox.files + listing.uploads)
+    urls = sorted(urls_of(plan), key=len, reverse=True)
+    for source, target in listing.uploads:
+        url = next(each for each in urls if target.startswith(each))
+        below = re.sub(r"(^|/)(\./)+", r"\1", target.removeprefix(url))
+        has_slash = url.partition("?")[0].endswith("/")
+        found.append((url, source, below.removeprefix("/") if has_slash else below))
+    return found
 
 
 def leave_all(plan: LocalPlan) -> LeftBehind:
@@ -68,10 +90,10 @@ def leave_all(plan: LocalPlan) -> LeftBehind:
     return _summary(made)
 
 
-def _check_size(plan: LocalPlan, outbox: Outbox) -> None:
+def _check_size(plan: LocalPlan, files: list[tuple[str, str]]) -> None:
     if (most_mb := plan.number("MaxTransferOutputMB")) is None or most_mb < 0:
         return
-    if (size_mb := sum(os.path.getsize(source) for source, _ in outbox.files) / 2**20) > most_mb:
+    if (size_mb := sum(os.path.getsize(source) for source, _ in files) / 2**20) > most_mb:
         reason = (
             f"The job's outputs have {size_mb:,.1f} MB, more than its max_transfer_output_mb of {most_mb:,}"
         )
@@ -109,6 +131,9 @@ class _Listing:
         self._remaps = {} if destination else submit.remaps(plan.text("TransferOutputRemaps"))
         self._folder = local_path(destination) or plan.text("OutputDirectory")
         self._sent: set[str] = set()
+        # Only a run that has exited uploads, and it does so before it packs the rest.
+        self.uploads: list[tuple[str, str]] = []
+        self._has_exited = status is not None
         self.outbox = outbox = Outbox(folder_mode=0o777 & ~plan.umask)
         is_failure = status != (plan.number("JobSuccessExitCode") or 0)
         if streams_only:
@@ -148,7 +173,8 @@ class _Listing:
                 else:
                     kind: Literal["folder", "file"] = "folder" if stat.S_ISDIR(status.st_mode) else "file"
                     self._add(trees.Entry(kind, path, name, status), arrival)
-                self._sent.add(path)
+                if not is_remote_url(arrival):
+                    self._sent.add(path)
         match = self._plan.match
         day, run = time.strftime("%F", time.gmtime(match.occurred_at)), "{}.{}.{}".format(*match.run_id)
         folder = self._plan.in_iwd(f"{REPLACED_FOLDER}/{day}/{run}")
@@ -183,6 +209,9 @@ class _Listing:
 
     def _add(self, entry: trees.Entry, arrival: str) -> None:
         outbox, target = self.outbox, self._target(arrival)
+        if is_remote_url(target):
+            self._add_upload(entry, target)
+            return
         if not os.path.isabs(target):
             raise OSError(errno.EPROTONOSUPPORT, "it is a URL")
         if entry.kind == "folder":
@@ -198,6 +227,14 @@ class _Listing:
             name = os.path.basename(entry.path) if target.endswith("/") else ""
             outbox.files.append((entry.path, target + name))
         self._sent.add(entry.path)
+
+    def _add_upload(self, entry: trees.Entry, target: str) -> None:
+        """A URL takes only files. A link to a folder, or to nothing, stays behind."""
+        if self._has_exited and entry.kind != "folder" and os.path.isfile(entry.path):
+            is_folder = target.endswith("/") or re.search(r"/\?[^/]*$", target)
+            name = os.path.basename(entry.path) if is_folder else ""
+            self.uploads.append((entry.path, target + name))
+            self._sent.add(entry.path)
 
     def _remapped(self, name: str, done: str = "") -> str:
         """A remap of a folder also moves what is in it. The beginning that is `done` has been remapped."""

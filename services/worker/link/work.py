@@ -6,6 +6,8 @@ from typing import Any
 from roost.events.errors import RefusedError
 from roost.formats import submit
 from roost.formats.classad import ClassAd, Stored
+from roost.formats.submit import urls
+from roost.formats.submit.paths import SECRETS_ATTRIBUTE
 from roost.protocol.orders import Start
 from roost.services.model.matching import links
 from roost.services.worker.link.far_end import Cargo
@@ -34,8 +36,9 @@ class LinkWork(RunWork):
 
     async def cargo(self, job: Record, with_environment: bool) -> Cargo:
         may_leave = links.is_for_slurm(self.plan.job) or links.sends_environment(self.plan.job)
-        inherited = await self._stored_environment() if with_environment and may_leave else {}
-        return Cargo(job, self.plan, self._run.order.job, inherited)
+        is_needed = with_environment and (may_leave or SECRETS_ATTRIBUTE in self.plan.job)
+        stored = await self._stored_environment() if is_needed else {}
+        return Cargo(job, self.plan, self._run.order.job, urls.for_program(stored, only_own=not may_leave))
 
 
 def for_staging(order: Start) -> Start:

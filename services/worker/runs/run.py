@@ -15,6 +15,7 @@ from roost.services.model.run import NO_USAGE
 from roost.services.model.settings import Settings
 from roost.services.worker.plan import Plan
 from roost.services.worker.runs.activity import Activity
+from roost.services.worker.runs.lease import Lease
 from roost.services.worker.runs.meter import Meter
 from roost.services.worker.runs.phases import MOVES, WORKING, IllegalMoveError, Phase, Work
 from roost.services.worker.runs.records import Entry, Records, RunRecord, Stopping, Times
@@ -117,6 +118,8 @@ class Machine(Protocol):
 
 class Context:
     """What a worker's runs share. `now` and `effects` are those of the input at hand."""
+
+    lease: Lease
 
     def __init__(self, settings: Settings, machine: Machine, records: Records, now: Now) -> None:
         self.settings, self.machine, self.records, self.now = settings, machine, records, now

@@ -1,0 +1,1 @@
+"""Fetching a run's inputs from URLs, and sending its outputs to them."""
