@@ -193,8 +193,8 @@ class Supervisor:
     async def stop_all_but_jobs(self) -> None:
         await self._monitor.stop()
         await end_tasks(self._keeping_history)
-        workers = launch.workers(self._settings)
-        await asyncio.gather(*(leave_runs_to_keeper(each) for each in self._children if each.name in workers))
+        workers = [each for each in self._children if each.name in launch.workers(self._settings)]
+        await asyncio.gather(*map(leave_runs_to_keeper, (*workers, *links.among(self._children))))
         await self._stop_services_and_broker()
 
     async def _stop_services_and_broker(self) -> None:
