@@ -7,7 +7,6 @@ import base64
 import json
 import lzma
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -16,9 +15,10 @@ from unittest import mock
 
 import roost
 from roost.events import export
-from roost.events.commits import Message, decode
+from roost.events import models as ev
+from roost.events.commits import Message, decode, encode_commit, encode_event
 from roost.services.runtime.checkpoints.states import States
-from tests.pools import Pool, script, until, write
+from tests.pools import Pool, script, write
 from tests.simulator.referee import Referee
 from tests.simulator.scenario import Scenario
 from tests.simulator.simulation import simulate
@@ -58,13 +58,6 @@ def real_log():
         pool.finish(pool.submit(f'executable=/bin/false\n{told}+NotifyScope="cluster"\nqueue 2'))
         pool.finish(pool.submit(f"executable=/bin/false\n{told}queue"))
         pool.client.quarantine("head", owner="nobody")
-        Path("gone").mkdir()
-        late = pool.submit("executable=/bin/true\nhold=true\nlog=gone/job.log\nqueue")
-        shutil.rmtree("gone")
-        pool.client.remove(late)
-        until(
-            lambda: any(each.data.get("problem") for each in pool.client.events(types=["user_logs_written"]))
-        )
         script("pre.sh", "true")
         dag = """
             JOB a {
@@ -78,7 +71,11 @@ def real_log():
             """
         pool.finish(pool.client.dag.submit(write("flow.dag", dag)).workflow)
         pool.roost("export", "log.jsonl")
-        return list(export.read(Path("log.jsonl")))
+        log = list(export.read(Path("log.jsonl")))
+    # As access would say of a user log on a full disk.
+    late = ev.UserLogsWritten(occurred_at=time.time(), through=0, user_log="/job.log", problem="no room")
+    body = encode_commit("late", "access.head", 1, [encode_event(late)])
+    return [*log, Message(len(log) + 1, late.occurred_at, "access.head", body)]
 
 
 def freeze(logs):

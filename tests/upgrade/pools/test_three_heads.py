@@ -7,7 +7,6 @@ from tests.hosts.shared_pools import HeadPool, free_place
 from tests.pools import write
 from tests.upgrade.pools.jobs import assert_ends_in_one_run, started, waiting_job
 
-
 pytestmark = pytest.mark.timeout(1800)
 
 
