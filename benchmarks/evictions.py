@@ -10,10 +10,11 @@ import contextlib
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measuring import Bench, Row, Target, expect, seconds
+from benchmarks.measuring import Bench, Row, Target, expect
 from benchmarks.pools import Pool, temporary_pool
 from roost import RefusedError
 from roost.protocol.rows import Goodput
@@ -22,7 +23,7 @@ from roost.services.platform.criu import trial
 EVERY_S, WORK_S, EVICTIONS_WITHOUT = 20, 100, 3
 # The target is for the first.
 SIZES_MB = (25, 100)
-LOOK_S, TRIAL_MB = 0.5, 5000
+LOOK_S, TRIAL_MB = 0.5, 1000
 
 PROGRAM = """
 import random, sys, zlib
@@ -37,9 +38,11 @@ def undisturbed(size_mb: int, rounds: int) -> int:
 
 
 def rounds_for(work_s: float, size_mb: int) -> int:
-    rounds = TRIAL_MB // size_mb
-    trial_s = seconds(lambda: undisturbed(size_mb, rounds)) - seconds(lambda: undisturbed(size_mb, 0))
-    return round(rounds * work_s / trial_s)
+    """By cpu time, so that a busy moment cannot make the job too short."""
+    block, began_s = bytes(2**20), time.thread_time()
+    for _ in range(TRIAL_MB):
+        zlib.crc32(block)
+    return round(work_s / (time.thread_time() - began_s) * TRIAL_MB / size_mb)
 
 
 def evicted(pool: Pool, universe: str, size_mb: int, rounds: int, most_evictions: int) -> Goodput:
@@ -75,6 +78,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         Path("program.py").write_text(PROGRAM)
         rounds = {size_mb: rounds_for(work_s, size_mb) for size_mb in SIZES_MB}
         plain = evicted(pool, "vanilla", SIZES_MB[0], rounds[SIZES_MB[0]], EVICTIONS_WITHOUT)
+        expect("runs without checkpoints", plain.runs, EVICTIONS_WITHOUT)
         others: dict[str, float | None] = {"without": 100 * plain.goodput_s / plain.wall_s, "all": 100}
         for size_mb in SIZES_MB:
             saved = evicted(pool, "standard", size_mb, rounds[size_mb], 10 * work_s // EVERY_S)
