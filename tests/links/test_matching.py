@@ -96,4 +96,4 @@ def test_a_pool_shows_its_own_machines_without_their_policy_and_a_large_one_thei
         checked({"odd": shown.machines["own"] | {"cpus": -1}}, "far")
     for number in range(MAX_MACHINES):
         join(pool, f"node{number}", offer(4, Machine=f"node{number}", Cpus=4))
-    assert "node0" in (shown := terms(pool.core.world, 100, pool.now)).machines and len(shown.machines) < 4
+    assert [*terms(pool.core.world, 100, pool.now).machines] == ["node0", "picky", "own"]

@@ -37,8 +37,10 @@ DELAY_S = 5.0
 RENEWAL_SHARE = 0.25
 # The pause between looks is this part of the time since anything happened.
 LOOK_SHARE = 0.25
+# It is also at least this many times what the last look took, which is work for the far end.
+LOOK_REST = 3
 REASON_EVERY_S = 30.0
-RECENT_S = 3.0
+RECENT_S = 8.0
 
 
 class Signal(NamedTuple):
@@ -81,6 +83,7 @@ class _Way:
     problem: str | None = None
     failures: int = 0
     retry_at: float = -math.inf
+    look_began_at: float = 0.0
     looked_at: float = -math.inf
     changed_at: float = -math.inf
 
@@ -185,6 +188,8 @@ class Core:
                 size = len(jobs)
             while jobs and way.calls[action] < (self._pace.transfers_at_once if is_transfer else 1):
                 way.calls[action] += 1
+                if action == "look":
+                    way.look_began_at = self._now
                 for job in jobs[:size]:
                     job.is_busy |= action not in ("look", "renew")
                     if action in ("send", "renew"):
@@ -194,7 +199,8 @@ class Core:
 
     def _wishes(self, job: FarJob, way: _Way) -> Iterator[tuple[Action, float]]:
         if _may_be_alive(job):
-            pause_s = (way.looked_at - way.changed_at) * LOOK_SHARE
+            quiet_s, took_s = way.looked_at - way.changed_at, way.looked_at - way.look_began_at
+            pause_s = max(quiet_s * LOOK_SHARE, took_s * LOOK_REST)
             if self._now >= way.looked_at + min(
                 max(pause_s, self._pace.least_look_s), self._pace.most_look_s
             ):

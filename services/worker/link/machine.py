@@ -20,7 +20,7 @@ from roost.services.worker.tools import Tools
 # So much for each cpu that only cpus ever limit what a link takes. The far end judges the rest.
 MEMORY_MB_PER_CPU, DISK_KB_PER_CPU = 2**22, 2**34
 # For each job that has just started there, so many more are kept on their way, as short jobs need.
-AHEAD_PER_START = 4
+AHEAD_PER_START = 2
 
 
 class LinkMachine(LocalMachine):
