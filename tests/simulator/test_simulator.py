@@ -141,8 +141,10 @@ class HastyEnd(PretendedEnd):
 
 def test_it_finds_a_link_that_gives_a_run_up_too_soon():
     cut = {"workloads": ["flock"], "job_lengths_s": [30], "job_counts": (3, 3), "link_failures": ["outage"]}
-    assert first_failure(range(3), cut) is None
-    assert "a process outlives run" in first_failure(range(20), cut | {"far_end": HastyEnd}).violation
+    cut |= {"faults": ["loss"]}
+    failure = first_failure(range(20), cut | {"far_end": HastyEnd})
+    assert "a process outlives run" in failure.violation
+    assert first_failure([failure.seed], cut) is None
 
 
 # Each with the seeds to try, which are how many steps its victim takes before the fault.
