@@ -150,6 +150,7 @@ class Worker(Service):
         for task in (self._listening, self._feeding, self._trying, *unclosed):
             task.cancel()
         await self.system.kill_all({self._machine.script.tag, *map(hooks.tag_for, self._core.live_runs())})
+        await asyncio.wait([self._trying], timeout=CLOSE_PATIENCE_S)
         self._keeper.send("quit")
         self._tools.chirp.close()
         self._tools.job_relay.close()

@@ -49,6 +49,8 @@ def try_out(runtime: Runtime, place: str, store: str | None, cancelled: threadin
         try:
             with _image_for(container_of(runtime, wish)) as image:
                 for options in _ways(runtime, are_users_apart=store is not None):
+                    if cancelled.is_set():
+                        break
                     tried = runtime._replace(options=options)
                     try:
                         _start(container_of(tried, dataclasses.replace(wish, image=image)), cancelled)

@@ -70,7 +70,15 @@ class ProvenRuntimes:
         tools, cancelled = self._tools, threading.Event()
         space = tools.scratch_space.path
         if (account := await tools.deputies.account_of(TRIAL_USER)) is None:
-            return await tools.deputies.call(TRIAL_USER, trial.try_out, runtime, str(space), None, cancelled)
+            call = asyncio.ensure_future(
+                asyncio.to_thread(trial.try_out, runtime, str(space), None, cancelled)
+            )
+            try:
+                return await asyncio.shield(call)
+            finally:
+                # The image and the container are in the user's own store, so a stop waits for their removal.
+                cancelled.set()
+                await asyncio.wait([call])
         store = stores.make(space, account)
         try:
             return await tools.deputies.call(TRIAL_USER, trial.try_out, runtime, store, store, cancelled)

@@ -193,3 +193,11 @@ def test_a_machine_offers_no_runtime_that_cannot_start_a_container(make_pool, mo
     )
     assert pool.client.machines() and not offering(pool, "HasContainer")
     assert not [name for name in podman("images", "--format={{.Repository}}") if "trial" in name]
+
+
+def test_a_pool_that_is_stopped_during_its_trial_leaves_nothing_in_the_users_store(make_pool):
+    pool = make_pool(container_runtimes=["podman"])
+    until(lambda: list(pool.home.worker.glob("runs/trial-*/image.tar")) or offering(pool, "HasDocker"))
+    pool.down()
+    assert not [name for name in podman("images", "--format={{.Repository}}") if "trial" in name]
+    assert podman("ps", "--all", "--quiet") == []
