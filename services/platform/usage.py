@@ -42,6 +42,11 @@ def written_bytes(pids: list[int]) -> int | None:
     return sum(counts) if counts else None
 
 
+def out_of_memory_kills() -> int:
+    """On the whole host since it booted, those at a cgroup's limit included."""
+    return _sum_fields("/proc/vmstat", b"oom_kill ")
+
+
 def host_spare_mb() -> int:
     """What the host has available beyond its reserve. Less than 0 if it is about to run out."""
     memory = psutil.virtual_memory()

@@ -32,4 +32,7 @@ User=carrier
 StateDirectory=roost-worker
 END
 
+# pasta, which gives rootless containers their network, fails on a host that has no network card.
+printf '[containers]\nnetns = "host"\n' >/etc/containers/containers.conf
+
 docker import --change 'ENV PATH=/bin' /opt/image.tar tools

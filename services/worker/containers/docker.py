@@ -1,7 +1,12 @@
 """Docker's containers are its daemon's children, in cgroups of their own, and inherit nothing."""
 
+import contextlib
 import os
+import signal
+from pathlib import Path
+from typing import Any
 
+from roost.services.platform import usage
 from roost.services.worker.containers.container import Bounds, csv_line
 from roost.services.worker.containers.engine import Engine
 
@@ -34,4 +39,19 @@ class Docker(Engine):
             options.append(f"--ulimit=locks={bounds.tag}:-1")  # See `tags`.
         if bounds and bounds.memory_limit_mb:
             options += [f"--memory={bounds.memory_limit_mb}m", f"--memory-swap={bounds.memory_limit_mb}m"]
+            with contextlib.suppress(OSError):
+                self._kills_note.write_text(str(usage.out_of_memory_kills()))
         return options
+
+    def _ran_out_of_memory(self, state: dict[str, Any]) -> bool:
+        """Docker misses such a kill if the container ends at once, so the kernel's count is asked too."""
+        with contextlib.suppress(OSError, ValueError):
+            has_risen = usage.out_of_memory_kills() > int(self._kills_note.read_text())
+            if has_risen and state.get("ExitCode") == 128 + signal.SIGKILL:
+                return True
+        return super()._ran_out_of_memory(state)
+
+    @property
+    def _kills_note(self) -> Path:
+        """The count as the container started, if it has a memory limit."""
+        return Path(self.wish.spare_folder, "out-of-memory-kills")

@@ -108,7 +108,7 @@ class Engine(Container):
             verdict = Verdict(*json.loads(note.read_text()))
         except (FileNotFoundError, ValueError):
             state = self._state()
-            verdict = Verdict(_fault_in(state, status, error_file), bool(state.get("OOMKilled")))
+            verdict = Verdict(_fault_in(state, status, error_file), self._ran_out_of_memory(state))
             with contextlib.suppress(OSError):
                 note.write_text(json.dumps(verdict))
         self.remove()
@@ -144,6 +144,9 @@ class Engine(Container):
     @abstractmethod
     def _run_options(self, variables: dict[str, str], bounds: Bounds | None) -> list[str]:
         """For the job's container, and not for the trial's."""
+
+    def _ran_out_of_memory(self, state: dict[str, Any]) -> bool:
+        return bool(state.get("OOMKilled"))
 
     def _passed(self, variables: dict[str, str]) -> dict[str, str]:
         # A container is shown its own GPUs alone, numbered anew, and the engine says which they are.

@@ -221,7 +221,8 @@ def test_a_mount_under_scratch_is_writable_and_does_not_come_back(pool, submit):
     assert (read("out"), read("x")) == ("kept\n", None)
 
 
-def test_chirp_and_sockets_work_however_long_the_pools_path_is(image_with_python, tmp_path):
+def test_chirp_and_sockets_work_however_long_the_pools_path_is(image_with_python, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     binding = "import os, socket; socket.socket(socket.AF_UNIX).bind(os.environ['TMPDIR'] + '/' + 'x' * 32)"
     chirp = '"${ROOST_RELAY%/*}/bin/condor_chirp"'
     script("job.sh", f'python3 -c "{binding}" && {chirp} set_job_attr Bound true')
