@@ -108,3 +108,16 @@ def test_owner_forgets_a_node_and_one_job_of_a_live_cluster_after_a_prune(tmp_pa
         ]
         ada.close()
         ben.close()
+
+
+def test_joined_machine_deletes_what_it_keeps_and_works_on(tmp_path, monkeypatch):
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
+    with heads(tmp_path, cpus=0) as [pool]:
+        pool.join(tmp_path / "far", "far", "--cpus", 1)
+        cluster = submit_with_secret(pool)
+        assert files_with(tmp_path / "far", SECRET)
+        assert pool.client.operations.forget(cluster).machines == []
+        assert files_with(tmp_path / "far", SECRET) == files_with(pool.home.path, SECRET) == []
+        [job] = pool.finish(pool.submit("executable = /bin/true\nshould_transfer_files = YES\nqueue"))
+        assert (job.succeeded, job.machine) == (True, "far")

@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
@@ -30,9 +31,11 @@ from roost.services.platform import syncing
 from roost.services.runtime import objects, problems, run_store
 from roost.services.supervisor.broker import blocks
 from roost.services.supervisor.broker.blocks import Block, Record
+from roost.services.supervisor.history import raft_logs
 from roost.services.supervisor.history.mentions import Mentions
 
 COPY_PATIENCE_S, LOOK_S = 60, 0.2
+SNAPSHOT_PATIENCE_S, NUDGE_S = 600, 2
 
 _OBJECTS = f"$O.{objects.BUCKET}"
 # A stream's last record says where its sequences have come to, so it must be one that can stay.
@@ -52,6 +55,7 @@ class Scrubber:
         self._streams = connection.jetstream(timeout=ANSWER_PATIENCE_S)
         self._fences: set[int] = set()
         self._trimmed = 0
+        self._mark = f"filler-{secrets.token_hex(8)}"
         self._fillers: dict[str, int] = {}
         self._object_blocks: list[Path] = []
 
@@ -67,27 +71,22 @@ class Scrubber:
             if last := await log.stored_message(self._connection, subject=subject):
                 self._fences.add(last.seq or 0)
         for stream, subject in _FILLERS.items():
-            self._fillers[stream] = await self._publish_filler(stream, subject)
+            self._fillers[stream] = await self._publish_filler(stream, subject, f"{self._mark}-{stream}")
         async with asyncio.timeout(COPY_PATIENCE_S):
             while not await asyncio.to_thread(self._has_fillers):
                 await asyncio.sleep(LOOK_S)
+        await self._await_snapshots()
         # They can be many, and the broker is not kept waiting for those that have nothing.
         self._object_blocks = await asyncio.to_thread(self._find_object_blocks)
 
     def cut_records(self) -> None:
-        """While the broker is stopped, as it was told to."""
+        """While the broker is stopped."""
         for name, folder in blocks.streams(self._store).items():
             if name in _FILLERS:
                 paths = self._object_blocks if name == objects.STREAM else list(blocks.sizes(folder))
                 _cut(folder, paths, self._is_dead)
-        # A broker that stops takes a snapshot of each group, and then needs none of the earlier entries.
-        for group in self._store.glob("jetstream/$SYS/_js_/S-*"):
-            taken = [
-                int(path.suffix[1:])
-                for path in group.glob("snapshots/snap.*.*")
-                if path.suffix[1:].isdecimal()
-            ]
-            _cut_through(group, max(taken, default=0))
+        for group in raft_logs.groups(self._store):
+            _cut_through(group, raft_logs.snapshot_at(group))
 
     async def _subjects(self, stream: str, pattern: str) -> list[str]:
         found: list[str] = []
@@ -109,13 +108,24 @@ class Scrubber:
                 ):
                     await self._streams.delete_msg(problems.STREAM, sequence)
 
-    async def _publish_filler(self, stream: str, subject: str) -> int:
-        commit_id = f"filler-{secrets.token_hex(8)}"
+    async def _await_snapshots(self) -> None:
+        """Each broker takes one every three minutes or so, and version 2.10 also after a refused message."""
+        async with asyncio.timeout(SNAPSHOT_PATIENCE_S):
+            while await asyncio.to_thread(raft_logs.needs_entry_with, self._store, self._mark.encode()):
+                for stream, subject in _FILLERS.items():
+                    with contextlib.suppress(nats.errors.Error):
+                        await self._publish_filler(stream, subject, secrets.token_hex(8), after_id="never")
+                await asyncio.sleep(NUDGE_S)
+
+    async def _publish_filler(self, stream: str, subject: str, commit_id: str, after_id: str = "") -> int:
         body = {
             log.STREAM: commits.encode_commit(commit_id, commits.ARCHIVE_WRITER, 1, []),
             problems.STREAM: encode(Line(time.time(), "info", "supervisor", "", None, "jobs were forgotten")),
         }.get(stream, zlib.compress(b"null"))
-        return (await self._streams.publish(subject, body, headers={api.Header.MSG_ID.value: commit_id})).seq
+        headers = {api.Header.MSG_ID.value: commit_id}
+        if after_id:
+            headers[api.Header.EXPECTED_LAST_MSG_ID.value] = after_id
+        return (await self._streams.publish(subject, body, headers=headers)).seq
 
     def _has_fillers(self) -> bool:
         """A head that is catching up may yet be sent what is to go."""
