@@ -369,6 +369,8 @@ class Worker(Service):
     async def _drop_jobs(self, request: DropJobs, caller: Caller) -> bytes:
         caller.require_administrator()
         await self._tools.kept.drop(request.jobs)
+        # Nothing says which bundles have the job's program.
+        self._tools.remote.cache.clear()
         await self._journal.drop_ended_runs()
         return b""
 

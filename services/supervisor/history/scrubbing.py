@@ -57,6 +57,7 @@ class Scrubber:
         self._trimmed = 0
         self._mark = f"filler-{secrets.token_hex(8)}"
         self._fillers: dict[str, int] = {}
+        self._live_objects: set[str] = set()
         self._object_blocks: list[Path] = []
 
     async def delete_messages(self, catalog: Catalog) -> None:
@@ -75,6 +76,7 @@ class Scrubber:
         async with asyncio.timeout(COPY_PATIENCE_S):
             while not await asyncio.to_thread(self._has_fillers):
                 await asyncio.sleep(LOOK_S)
+        self._live_objects = set(await self._subjects(objects.STREAM, f"{_OBJECTS}.>"))
         await self._await_snapshots()
         # They can be many, and the broker is not kept waiting for those that have nothing.
         self._object_blocks = await asyncio.to_thread(self._find_object_blocks)
@@ -150,20 +152,29 @@ class Scrubber:
             return record.sequence <= self._trimmed and record.sequence not in self._fences
         if stream == problems.STREAM:
             return self._mentions.are_in(block.data[record.start : record.end])
-        return self._is_of_forgotten(block.subject(record))
+        if _object_name(subject := block.subject(record)).startswith("input/"):
+            # Jobs share these, and nothing says whose a deleted one was.
+            return subject not in self._live_objects
+        return self._is_of_forgotten(subject)
 
     def _is_of_forgotten(self, subject: str) -> bool:
         match subject.split("."):
             case ["tails", cluster, proc, _] if cluster.isdecimal() and proc.isdecimal():
                 return self._mentions.has_job(int(cluster), int(proc))
-            case ["$O", _, _, token, *_]:
-                with contextlib.suppress(ValueError):
-                    match object_names.parse_name(base64.urlsafe_b64decode(token).decode()):
-                        case "environment", [number, _]:
-                            return self._mentions.has_cluster(number)
-                        case "checkpoint" | "outputs" | "sources", [number, job, *_]:
-                            return self._mentions.has_job(number, job)
+        match object_names.parse_name(_object_name(subject)):
+            case "environment", [number, _]:
+                return self._mentions.has_cluster(number)
+            case "checkpoint" | "outputs" | "sources", [number, job, *_]:
+                return self._mentions.has_job(number, job)
         return False
+
+
+def _object_name(subject: str) -> str:
+    """Empty if the subject is not that of an object's part."""
+    with contextlib.suppress(ValueError):
+        if subject.startswith(_OBJECTS):
+            return base64.urlsafe_b64decode(subject.split(".")[3]).decode()
+    return ""
 
 
 def _last_sequence(stream: Path) -> int:

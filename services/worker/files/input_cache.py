@@ -54,6 +54,10 @@ class InputCache:
         with bundle:
             yield bundle
 
+    def clear(self) -> None:
+        for name in list(self._kept):
+            self._drop(name)
+
     def _is_intact(self, name: str, owner: str) -> bool:
         """A job that has the worker's account could write to a bundle, but that changes its time."""
         with contextlib.suppress(OSError):

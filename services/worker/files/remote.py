@@ -38,7 +38,7 @@ class RemoteFiles:
         is_joined = address.user.startswith("machine:")
         self.carries_outputs = bool(address.other_urls) or is_joined or settings.shared_files is False
         self._access = host.make_client(host.home, settings.machine, address)
-        self._cache = InputCache(folder / "inputs", settings.input_cache * 2**20, self.objects)
+        self.cache = InputCache(folder / "inputs", settings.input_cache * 2**20, self.objects)
         self._deputies = deputies
 
     async def ask(self, request: AboutRun) -> bytes:
@@ -58,7 +58,7 @@ class RemoteFiles:
         run_id, owner, listed = plan.match.run_id, plan.owner, calls.encode(sources)
         if is_long := len(listed) > MAX_LISTED_BYTES:
             await self.put(plan, sources_name(*run_id), io.BytesIO(listed), "the list of inputs")
-        cached, damaged = self._cache.worth_offering(owner), list[str]()
+        cached, damaged = self.cache.worth_offering(owner), list[str]()
         tries_left = FETCH_TRIES
         while True:
             tries_left -= 1
@@ -76,7 +76,7 @@ class RemoteFiles:
                             )
                             await held.aclose()
                             bundles = []
-                        bundles.append(await held.enter_async_context(self._cache.opened(name, owner)))
+                        bundles.append(await held.enter_async_context(self.cache.opened(name, owner)))
                     return await self._deputies.call(owner, inputs.copy_in, plan, threading.Event(), bundles)
             except ObjectError as error:
                 # It may only have left the cache since it was offered, or been lost in a failover.
