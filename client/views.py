@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import AsyncIterator, Iterable
-from datetime import datetime
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,6 @@ from roost.client.blocking import Blocking, blocking, blocking_iterator
 from roost.client.files import replacing
 from roost.client.listings import Rows, SqlResult
 from roost.client.replay import AsyncReplay, Replay
-from roost.client.usage_views import AsyncUsageViews
 from roost.client.workflow_views import AsyncWorkflowViews
 from roost.events.errors import RefusedError, RoostError
 from roost.protocol import queries, waiting
@@ -35,6 +34,7 @@ from roost.protocol.selection import JobIds, Selection
 
 if TYPE_CHECKING:
     from roost.formats.classad import ClassAd
+    from roost.protocol.usage import Usage, UsageGrouping
 
 LOOK_FOR_NAMES_S = 5
 
@@ -43,7 +43,7 @@ class OwnConstraint(str):
     """One that Roost wrote, whose names need no check."""
 
 
-class AsyncViews(AsyncAppViews, AsyncUsageViews, AsyncWorkflowViews):
+class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
     """The views of a log. Each sees every command that was acknowledged before it was asked for.
 
     `jobs`, `owner` and `constraint` (a ClassAd expression) name jobs, which must meet all that are given.
@@ -243,6 +243,21 @@ class AsyncViews(AsyncAppViews, AsyncUsageViews, AsyncWorkflowViews):
         )
         return await answers.collect(self._source, request, Goodput)
 
+    async def usage(
+        self, *, since: date | None = None, until: date | None = None, by: "UsageGrouping" = "owner"
+    ) -> "Rows[Usage]":
+        """A row for each owner, group, machine, month or day, or one for the pool. Pruned history counts too.
+
+        It covers whole days in UTC, from `since` to the one before `until`. A time stands for its day.
+        """
+        # Here, so that other commands start no later for it.
+        from roost.protocol.usage import SumUsage, Usage
+
+        first, end = _day(since), _day(until)
+        if first and end and first >= end:
+            raise RoostError(f"there is no day from {first} until before {end}")
+        return await answers.collect(self._source, SumUsage(by, first, end), Usage)
+
     async def events(
         self,
         jobs: JobIds | None = None,
@@ -392,6 +407,12 @@ class AsyncViews(AsyncAppViews, AsyncUsageViews, AsyncWorkflowViews):
         head, *records = await answers.all_lines(self._source, request)
         columns = [Column(**column) for column in head]
         return SqlResult(columns, answers.to_sql_rows(columns, records))
+
+
+def _day(day: date | None) -> str | None:
+    if isinstance(day, datetime):
+        day = day.astimezone(UTC).date()
+    return None if day is None else day.isoformat()
 
 
 def _results(

@@ -1,4 +1,4 @@
-"""A folder that the first release wrote is upgraded, archived, reported on, cleared of a secret and pruned."""
+"""A folder that the first release wrote is upgraded, archived, reported on, rid of a secret and pruned."""
 
 import csv
 import lzma
