@@ -55,7 +55,10 @@ def real_log():
             assert list(executor.map(abs, [-1, -2])) == [1, 2]
         pool.submit("executable=/bin/echo\narguments=$(Process)\nhold=true\nlog=job.log\nqueue 70")
         told = "notification=always\nnotify_user=nobody@example.org\n"
-        pool.finish(pool.submit(f'executable=/bin/false\n{told}+NotifyScope="cluster"\nqueue 2'))
+        half = pool.submit(
+            f'executable=/bin/false\n{told}+NotifyScope="cluster"\nrequirements=MY.ProcId==0\nqueue 2'
+        )
+        pool.finish(f"{half}.0")
         pool.finish(pool.submit(f"executable=/bin/false\n{told}queue"))
         pool.client.quarantine("head", owner="nobody")
         script("pre.sh", "true")
