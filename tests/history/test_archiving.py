@@ -102,7 +102,7 @@ def test_commits_are_archived_by_size_and_by_age(make_pool):
     async def fill(broker):
         writer = writer_on(broker, "worker.wordy")
         running = asyncio.create_task(writer.run())
-        writer.append([report("x" * 400_000)] * 100)
+        writer.append([report("x" * 400_000)] * 140)
         await writer.flush()
         running.cancel()
 

@@ -24,7 +24,7 @@ from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.history.copies import LOOK_S, Copies
 
 # With more than this in the stream, or a commit this old, commits are archived. Age spares the last hour.
-MAX_STREAM_BYTES = 2 * segments.FULL_BYTES
+MAX_STREAM_BYTES = 3 * segments.FULL_BYTES
 MAX_AGE_S, KEPT_S = 86400.0, 3600.0
 # A smaller segment is written anew with the next commits, so that there are few files.
 SMALL_BYTES = 2**20
