@@ -244,7 +244,7 @@ class Provisioner:
             scope = Scope(image=vm.asked.image) if blame == "image" else Scope(vm_type=vm.asked.vm_type)
         if scope not in self.cloud.back_offs or self.cloud.back_offs[scope].until <= now:
             failures = self.cloud.failures.get(scope, 0)
-            was_paid_for = blame == "image" and vm and vm.provider_id
+            was_paid_for = blame == "image" and bool(vm and vm.provider_id)
             if vm and vm.has_joined and vm.id not in self.have_worked:
                 failures, was_paid_for = max(failures, vm.earlier_failures.get(scope, 0)), True
             doublings = min(failures, MAX_PAID_DOUBLINGS if was_paid_for else MAX_DOUBLINGS)
