@@ -2,29 +2,26 @@
 
 import contextlib
 import re
-from collections import defaultdict
 
-from roost.client import answers, hold_advice, job_output, usage, words
+from roost.client import hold_advice, job_output, usage, words
+from roost.client.failures import VARYING
 from roost.client.views import AsyncViews
+from roost.client.words import how_it_ended
 from roost.events.errors import NotNowError, RefusedError
 from roost.formats.lazy_dataclasses import replace
 from roost.protocol.connection import Connection
-from roost.protocol.diagnosis import TAIL_BYTES, AlikeFailures, Explanation, Failure, GroupFailures, RunId
+from roost.protocol.diagnosis import TAIL_BYTES, Explanation, Failure
 from roost.protocol.rows import Job
-from roost.protocol.selection import JobRange, Selection
-
-MAX_TAILS_COMPARED = 1000
-MAX_EXAMPLES = 5
-MAX_LINE_CHARS = 200
-
-_VARYING = re.compile(r"""(?<!\w)('[^']*'|"[^"]*")|\S*[/0-9]\S*""")
+from roost.protocol.selection import Selection
 
 
-def how_it_ended(exit_code: int | None, exit_signal: int | None) -> str:
-    if exit_signal is None:
-        return f"exited with code {exit_code}"
-    name = words.signal_name(exit_signal)
-    return f"was killed by signal {exit_signal}" + (f" ({name})" if name.startswith("SIG") else "")
+def last_exit(job: Job) -> list[str]:
+    """For a held job. A policy such as `on_exit_hold` gives no exit code in its reason."""
+    is_said = re.search("The job (exited|was killed)", job.hold_reason or "")
+    if is_said or (job.exit_code is None and job.exit_signal is None):
+        return []
+    when = "In its last run" if job.exits == job.runs else "The last time that it ended by itself,"
+    return [f"{when} it {how_it_ended(job.exit_code, job.exit_signal)}."]
 
 
 async def with_details(
@@ -35,6 +32,7 @@ async def with_details(
         [ad] = await views.ads(job.id, scope="all")
         alike = sum(each.jobs for each in found.failures if _is_alike(each, job))
         found = replace(found, suggestion=hold_advice.advice(job, ad, alike))
+        notes += last_exit(job)
     elif job.status == "completed" and job.in_queue:
         notes.append(f"It {how_it_ended(job.exit_code, job.exit_signal)}.")
     if job.starts:
@@ -61,44 +59,6 @@ async def with_details(
 
 
 def _is_alike(failure: Failure, job: Job) -> bool:
-    return failure.status == "held" and _VARYING.sub("", failure.cause) == _VARYING.sub(
+    return failure.status == "held" and VARYING.sub("", failure.cause) == VARYING.sub(
         "", job.hold_reason or ""
     )
-
-
-async def failures(connection: Connection, named: JobRange) -> list[Failure]:
-    """The failed jobs among these by cause, the commonest first."""
-    groups = await answers.collect(connection, GroupFailures(Selection((named,))), AlikeFailures)
-    found = []
-    for group in groups:
-        found += await _by_last_line(connection, group, MAX_TAILS_COMPARED // len(groups))
-    return sorted(found, key=lambda each: (not each.is_compared, -each.jobs))
-
-
-async def _by_last_line(connection: Connection, group: AlikeFailures, most: int) -> list[Failure]:
-    cause = group.reason or how_it_ended(group.exit_code, group.exit_signal)
-
-    def failure(last_line: str | None, count: int, runs: list[RunId], is_compared: bool = True) -> Failure:
-        examples = [f"{cluster}.{proc}" for cluster, proc, _ in runs[:MAX_EXAMPLES]]
-        return Failure(group.status, cause, last_line, count, examples, is_compared)
-
-    # Where a job happened to be when it was stopped is no cause.
-    if group.reason and not re.search("The job (exited|was killed)|OnExitHold", group.reason):
-        return [failure(None, group.jobs, group.last_runs)]
-    cause = re.sub(r", and its stderr ends: .*(?=\. It did not make )", "", cause)
-    runs = [(cluster, proc, run) for cluster, proc, run in group.last_runs[:most]]
-    ends = {}
-    with contextlib.suppress(NotNowError):
-        ends = await job_output.kept_ends(connection, runs, "stderr")
-    if not ends:
-        return [failure(None, group.jobs, runs)]
-    lines = {run: _last_line(end.text) for run, end in ends.items()}
-    alike = defaultdict(list)
-    for run in runs:
-        alike[_VARYING.sub("#", lines.get(run) or "")].append(run)
-    found = [failure(lines.get(some[0]), len(some), some) for some in alike.values()]
-    return found + [failure(None, group.jobs - len(runs), [], False)] * (group.jobs > len(runs))
-
-
-def _last_line(text: str) -> str | None:
-    return text.rstrip().rpartition("\n")[2].strip()[:MAX_LINE_CHARS] or None

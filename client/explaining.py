@@ -3,7 +3,7 @@
 import contextlib
 import json
 
-from roost.client import app_explaining, diagnosing, fetching
+from roost.client import app_explaining, diagnosing, fetching, words
 from roost.client.answers import Source
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
@@ -37,7 +37,7 @@ async def why(source: Connection, views: AsyncViews, subject: str) -> Explanatio
     found = await _job(source, views, named)
     cluster, proc = map(int, found.job.split("."))
     if proc == 0 and found.status not in ("idle", "held") and await views.workflows(cluster):
-        reason, failures = await _workflow(source, views, cluster), await diagnosing.failures(source, named)
+        reason, failures = await _workflow(source, views, cluster), await views.failures(named)
         reason = "\n".join([reason, *await _notes_on_spool(source, found.job)])
         return replace(found, reason=reason, failures=failures)
     # The scheduler's word on a queued job must not wait for the views.
@@ -67,7 +67,7 @@ async def _with_failures(
     source: Connection, views: AsyncViews, found: Explanation, named: JobRange
 ) -> Explanation:
     """Once all have ended, the commonest failure is what people ask about."""
-    failures = await diagnosing.failures(source, named)
+    failures = await views.failures(named)
     if failures and found.status in ("completed", "removed"):
         found = await _job(source, views, JobRange.parse(failures[0].examples[0]))
     is_all_said = [(each.jobs, each.examples) for each in failures] == [(1, [found.job])]
@@ -87,7 +87,7 @@ async def _job(source: Connection, views: AsyncViews, named: JobRange) -> Explan
         if ended.status == "removed":
             reason = f"It was removed: {ended.remove_reason}"
         else:
-            how = diagnosing.how_it_ended(ended.exit_code, ended.exit_signal)
+            how = words.how_it_ended(ended.exit_code, ended.exit_signal)
             skipped = None if ended.starts else await _why_skipped(views, ended.id)
             reason = (
                 f"It did not run, as {skipped}. It counts as one that {how}." if skipped else f"It {how}."

@@ -2,11 +2,11 @@
 
 import os
 import pwd
-import re
 import stat
 from collections.abc import Sequence
 
 from roost.client import answers
+from roost.client.output_text import as_text
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
 from roost.formats.lazy_dataclasses import dataclass, replace
@@ -18,8 +18,6 @@ from roost.protocol.selection import JobRange
 from roost.protocol.sessions import ATTACHED_ATTRIBUTE
 
 STREAMS = {"stdout": ("Out", "output"), "stderr": ("Err", "error")}
-
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 @dataclass(frozen=True)
@@ -37,15 +35,6 @@ class OutputEnd:
     @property
     def text(self) -> str:
         return as_text(self.data, is_cut=len(self.data) < self.size_bytes)
-
-
-def as_text(data: bytes, is_cut: bool) -> str:
-    """Safe to print: no colours, control characters as escapes, and only the last state of a progress bar."""
-    lines = _COLOUR.sub("", data.decode(errors="replace")).split("\n")
-    if is_cut and any(lines[1:]):
-        del lines[0]
-    text = "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
-    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 
 async def kept_ends(connection: Connection, runs: Sequence[RunId], stream: str) -> dict[RunId, OutputEnd]:

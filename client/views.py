@@ -30,10 +30,11 @@ from roost.protocol.rows import (
     Summary,
     Table,
 )
-from roost.protocol.selection import JobIds, Selection
+from roost.protocol.selection import JobIds, JobRange, Selection
 
 if TYPE_CHECKING:
     from roost.formats.classad import ClassAd
+    from roost.protocol.diagnosis import Failure
     from roost.protocol.usage import Usage, UsageGrouping
 
 LOOK_FOR_NAMES_S = 5
@@ -347,6 +348,12 @@ class AsyncViews(AsyncAppViews, AsyncWorkflowViews):
         async for page in self._source.pages(_results(selection, where, sort, format, limit, at)):
             yield page
 
+    async def failures(self, jobs: str | int | JobRange, *, at: At = None) -> Rows["Failure"]:
+        """The failed jobs of a cluster, a workflow or a range by cause, the commonest first."""
+        from roost.client import failures
+
+        return Rows(await failures.by_cause(self._source, JobRange.parse(str(jobs)), at))
+
     async def tables(self) -> Rows[Table]:
         """The tables that SQL can read, and their columns."""
         return Rows(
@@ -464,6 +471,7 @@ class Views(Blocking[AsyncViews]):
     stream_sql = blocking_iterator(AsyncViews.stream_sql)
     results = blocking(AsyncViews.results)
     stream_results = blocking_iterator(AsyncViews.stream_results)
+    failures = blocking(AsyncViews.failures)
     tables = blocking(AsyncViews.tables)
     rebuild = blocking_iterator(AsyncViews.rebuild)
     export = blocking(AsyncViews.export)

@@ -1,10 +1,20 @@
-"""Amounts and reasons as people read them, in a terminal or a page."""
+"""Amounts, states, commands and reasons as people read them, in a terminal or a page."""
 
+import os
+import re
 import signal
+from datetime import datetime
 
+from roost.protocol.commands import MANAGER_COMMAND
 from roost.protocol.rows import Job
 
 UNKNOWN = "?"
+# DuckDB reads this pattern too.
+DAG_FILE = r"(?i)(?:^| )-Dag ((?:[^ ']|'[^']*')+)"
+
+# An ad quotes only the spaces and quotes of an argument, as in `a' 'b`.
+_QUOTED = r"'((?:\s|'')++)'"
+_WITH_QUOTES = rf"(?<![^ ])(?=[^ ']*+')(?:[^ ']|{_QUOTED})++(?![^ ])"
 
 
 def duration(seconds: float | None) -> str:
@@ -44,6 +54,62 @@ def scope(owner: str | None, cluster: int | None) -> str:
     return f"cluster {cluster}" if cluster else owner or "everyone"
 
 
+def exit_status(code: int | None, number: int | None) -> str:
+    """An exit code, or else the signal of that number."""
+    return signal_name(number) if number is not None else f"exit {UNKNOWN if code is None else code}"
+
+
+def how_it_ended(exit_code: int | None, exit_signal: int | None) -> str:
+    if exit_signal is None:
+        return f"exited with code {exit_code}"
+    name = signal_name(exit_signal)
+    return f"was killed by signal {exit_signal}" + (f" ({name})" if name.startswith("SIG") else "")
+
+
+def verdict(job: Job) -> str:
+    """Its status or, once it has completed, `succeeded` or `failed`."""
+    return job.status if job.status != "completed" else "succeeded" if job.succeeded else "failed"
+
+
+def state(job: Job) -> str:
+    """The job's status or, once it has completed, how that went."""
+    if job.status != "completed":
+        return job.status
+    if job.succeeded and not job.exit_code:
+        return "ok"
+    is_known = job.exit_code is not None or job.exit_signal is not None
+    word = "ok" if job.succeeded else "FAILED" if is_known else "completed"
+    return f"{word} ({exit_status(job.exit_code, job.exit_signal)})"
+
+
+def command(job: Job) -> str:
+    """The program's name, and its arguments as people would type them."""
+    name, arguments = os.path.basename(job.command or UNKNOWN), job.arguments or ""
+    if "'" in arguments:
+        arguments = re.sub(_WITH_QUOTES, _requoted, arguments)
+    if name == MANAGER_COMMAND:
+        return " ".join(["workflow", *re.findall(DAG_FILE, arguments)])
+    return f"{name} {arguments}" if arguments else name
+
+
+def _requoted(word: re.Match[str]) -> str:
+    text = re.sub(_QUOTED, lambda group: group[1].replace("''", "'"), word[0])
+    if "'" in text and not set(text) & set('"$`\\!'):
+        return f'"{text}"'
+    return "'{}'".format(text.replace("'", r"'\''"))
+
+
 def reason(job: Job) -> str | None:
     """Why a job is held or was removed."""
     return {"held": job.hold_reason, "removed": job.remove_reason}.get(job.status)
+
+
+def run_time_s(job: Job, now: datetime) -> float | None:
+    """That of all its runs, the live one included."""
+    if job.status in ("running", "suspended") and job.matched_at:
+        return (job.run_time_s or 0) + max(0, (now - job.matched_at).total_seconds())
+    return job.run_time_s
+
+
+def drain_state(live_runs: int) -> str:
+    return "draining" if live_runs else "drained"

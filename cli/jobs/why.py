@@ -6,6 +6,7 @@ from collections import defaultdict
 from roost.cli import options
 from roost.cli.terminal import output, usage, words
 from roost.cli.terminal.output import Styled, Table, Text
+from roost.client.failures import cause
 from roost.client.pool import Client
 from roost.events.errors import RoostError
 from roost.protocol.diagnosis import Explanation, Failure, FunnelStep
@@ -89,12 +90,7 @@ def _show_failures(failures: list[Failure]) -> None:
 
 
 def _failure_row(failure: Failure) -> list[str]:
-    cause = failure.cause if failure.status == "completed" else f"{failure.status}: {failure.cause}"
-    if failure.last_line:
-        cause += f": {failure.last_line}"
-    elif not failure.is_compared:
-        cause += " (the rest, whose stderr was not compared)"
-    return [f"{failure.jobs:,}", " ".join(failure.examples[:MAX_NAMED]), cause]
+    return [f"{failure.jobs:,}", " ".join(failure.examples[:MAX_NAMED]), cause(failure)]
 
 
 def _funnel_row(step: FunnelStep) -> list[Text]:

@@ -2,10 +2,8 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +11,7 @@ import typer
 
 from roost.cli.terminal import output
 from roost.cli.terminal.output import Styled, Table, Text
+from roost.client import sql_words
 from roost.client.files import replacing
 from roost.client.listings import SqlResult
 from roost.events.errors import RoostError
@@ -25,7 +24,6 @@ Target = Annotated[
 ]
 
 _SUFFIXES: dict[str, SqlFormat] = {".json": "json", ".csv": "csv", ".parquet": "parquet"}
-_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)")
 
 
 def chosen_format(format: Format | None, as_json: bool) -> Format | None:
@@ -61,7 +59,7 @@ def deliver(
 
 
 def _show(result: SqlResult, null: str) -> None:
-    numeric = [number for number, column in enumerate(result.columns) if _NUMERIC.fullmatch(column.type)]
+    numeric = [number for number, column in enumerate(result.columns) if sql_words.is_numeric(column)]
     names = [column.name for column in result.columns]
     Table(*names, right=numeric).show([_cell(value, null) for value in row] for row in result.rows)
     if not result.rows:
@@ -71,17 +69,7 @@ def _show(result: SqlResult, null: str) -> None:
 
 
 def _cell(value: object, null: str) -> Text:
-    match value:
-        case None:
-            return Styled(null, "dim")
-        case bool() | list() | dict():
-            return json.dumps(value, ensure_ascii=False)
-        case float():
-            # Enough to hide the noise of adding binary fractions.
-            return repr(float(f"{value:.15g}"))
-        case datetime() if value.tzinfo and 1 < value.year < 9999:
-            return str(value.astimezone())
-    return str(value)
+    return Styled(null, "dim") if value is None else sql_words.cell(value)
 
 
 def _file_format(target: Path, format: Format | None) -> SqlFormat:

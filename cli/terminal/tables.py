@@ -1,16 +1,12 @@
 """The tables of jobs, runs and machines, which the views and the replay share."""
 
-import os
-import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from roost.cli.terminal import words
 from roost.cli.terminal.output import Styled, Table, Text
-from roost.protocol.commands import MANAGER_COMMAND
 from roost.protocol.rows import Job, Machine, Run
 
-_GROUPED = re.compile(r"(?<![^ ])[^ ']+(?:' +'[^ ']+)+(?![^ ])")
 _OUTCOME_COLOURS = {"completed": "green", "lost": "red", "held": "red"}
 
 
@@ -19,10 +15,7 @@ def queue_table() -> Table:
 
 
 def queue_row(job: Job, now: datetime, waits: str | None = None) -> list[Text]:
-    run_time_s = job.run_time_s
-    if job.status in ("running", "suspended") and job.matched_at:
-        run_time_s = (run_time_s or 0) + max(0, (now - job.matched_at).total_seconds())
-    return _job_row(job, job.submitted_at, run_time_s, waits)
+    return _job_row(job, job.submitted_at, words.run_time_s(job, now), waits)
 
 
 def history_table() -> Table:
@@ -76,11 +69,7 @@ def _room(machine: Machine) -> list[str]:
 def _job_row(
     job: Job, moment: datetime | None, run_time_s: float | None, waits: str | None = None
 ) -> list[Text]:
-    command = " ".join(filter(None, [os.path.basename(job.command or words.UNKNOWN), _arguments(job)]))
-    if os.path.basename(job.command or "") == MANAGER_COMMAND:
-        command = " ".join(
-            ["workflow", *re.findall(r"(?i)(?<!\S)-Dag ((?:[^ ']|'[^']*')+)", _arguments(job) or "")]
-        )
+    command = words.command(job)
     if job.node:
         command = f"[{job.workflow}:{job.node}] {command}" if job.workflow else f"[{job.node}] {command}"
     elif job.batch_name:
@@ -91,11 +80,6 @@ def _job_row(
         command += f"  <- in {job.pool}"
     run_time = "-" if job.runs == 0 else words.duration(run_time_s)
     return [job.id, words.known(job.owner), words.clock(moment), words.state(job), run_time, command]
-
-
-def _arguments(job: Job) -> str | None:
-    """An ad writes two words in one argument as `a' 'b`, which people know as `'a b'`."""
-    return job.arguments and _GROUPED.sub(lambda word: "'" + word[0].replace("'", "") + "'", job.arguments)
 
 
 def _outcome(run: Run) -> Styled:
@@ -118,7 +102,7 @@ def machine_state(machine: Machine) -> Styled:
         f"quarantined for {words.scope(each['owner'], each['cluster'])}" for each in machine.quarantines
     ]
     if machine.drain_reason is not None:
-        closed.append(f"{'draining' if machine.live_runs else 'drained'}: {machine.drain_reason}")
+        closed.append(f"{words.drain_state(machine.live_runs)}: {machine.drain_reason}")
     if closed:
         return Styled("; ".join(closed), "yellow")
     return Styled("busy", "cyan") if machine.live_runs else Styled("idle", "green")

@@ -4,9 +4,13 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from roost.cli.terminal.output import Styled
+from roost.client import words
 from roost.client.words import UNKNOWN as UNKNOWN
+from roost.client.words import command as command
+from roost.client.words import drain_state as drain_state
 from roost.client.words import duration as duration
 from roost.client.words import reason as reason
+from roost.client.words import run_time_s as run_time_s
 from roost.client.words import scope as scope
 from roost.client.words import signal_name as signal_name
 from roost.client.words import size as size
@@ -69,13 +73,5 @@ def status(name: str) -> Styled:
 
 
 def state(job: Job) -> Styled:
-    """The job's status or, once it has completed, how that went."""
-    if job.status != "completed":
-        return status(job.status)
-    if job.succeeded:
-        return Styled("ok" + (f" (exit {job.exit_code})" if job.exit_code else ""), "green")
-    if job.exit_signal is not None:
-        return Styled(f"FAILED ({signal_name(job.exit_signal)})", "red")
-    if job.exit_code is not None:
-        return Styled(f"FAILED (exit {job.exit_code})", "red")
-    return Styled(f"completed (exit {UNKNOWN})", "dim")
+    is_unknown = job.status == "completed" and job.exit_code is None and job.exit_signal is None
+    return Styled(words.state(job), "dim" if is_unknown else COLOURS[words.verdict(job)])
