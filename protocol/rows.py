@@ -162,6 +162,7 @@ class Run:
     peak_gpu_memory_kb: int | None = column("The most GPU memory that it used; NULL if not measured.")
     pool: str | None = column("The other pool, or the Slurm cluster, that it went to; NULL if it is here.")
     far_job: str | None = column("The id that it last had there.")
+    holds_room: bool = column("Whether it has been given its room; false while an early match waits in line.")
 
 
 @dataclass(frozen=True)

@@ -75,11 +75,11 @@ def _as_typed(amounts: Amounts) -> dict[str, int | float]:
 
 
 def _notes(world: World, machine: Machine) -> list[str]:
-    notes = [
-        f"{what}: {why}"
-        for what, why in (("absent", machine.absent_reason), ("drained", machine.drain_reason))
-        if why
-    ]
+    closed = {
+        "absent": machine.absent_reason,
+        "draining" if machine.runs else "drained": machine.drain_reason,
+    }
+    notes = [f"{what}: {why}" for what, why in closed.items() if why]
     health = world.healths.of(machine.name)
     notes += ["trusted: never quarantined by the pool"] * health.trusted
     for scope, quarantine in health.quarantines.items():
