@@ -1,7 +1,8 @@
-"""Makes dashboard.png: runs three users' jobs on a throwaway pool for two minutes, and looks at it."""
+"""Makes the dashboard's pictures: runs three users' jobs on a throwaway pool for two minutes."""
 
 import asyncio
 import contextlib
+import itertools
 import random
 import tempfile
 import time
@@ -19,6 +20,15 @@ CHECKPOINTING = """
     step=$(($(cat step 2>/dev/null || echo 0) + 1))
     sleep 9; echo "finished epoch $step"; echo $step > step
     [ $step -ge 9 ] || exit 85
+"""
+TRAINING = """
+    [ $1 = 1.0 ] && [ $3 != adam ] && { echo "FloatingPointError: the loss is nan at step $2$2" >&2; exit 1; }
+    [ $2 = 512 ] && [ $1 = 0.0001 ] && { echo "TimeoutError: no answer from the data server" >&2; exit 2; }
+    awk -v rate=$1 -v width=$2 -v method=$3 'BEGIN {
+        best = method == "adam" ? -2.8 : method == "sgd" ? -1.3 : -2
+        miss = (log(rate) / log(10) - best) ^ 2
+        printf "metric accuracy=%.3f loss=%.3f\\n", 0.96 / (1 + miss / 14) - 2 / width, 0.1 + miss / 9 + 4 / width
+    }' >&$ROOST_MARK_FD
 """
 
 
@@ -79,6 +89,20 @@ def busy_pool() -> Iterator[Pool]:
             pool.down()
 
 
+def run_sweep(pool: Pool) -> int:
+    rates = ["0.0001", "0.0003", "0.001", "0.003", "0.01", "0.03", "0.1", "0.3", "1.0"]
+    grid = itertools.product(rates, [64, 512], ["adam", "momentum", "sgd"])
+    commands = {
+        "executable": script("train.sh", TRAINING),
+        "arguments": "$(rate) $(width) $(method)",
+        "error": "$(Process).err",
+    }
+    items = [{"rate": rate, "width": width, "method": method} for rate, width, method in grid]
+    cluster = submit(pool, "grace", commands, items)
+    pool.finish(cluster)
+    return cluster
+
+
 def main() -> None:
     target = Path(__file__).resolve().with_name("dashboard.png")
     with busy_pool() as pool, dashboards.of_pool(pool.home.path) as site, dashboards.chromium() as browser:
@@ -88,6 +112,9 @@ def main() -> None:
         page.goto(f"{site.url}&at={event.position}")
         page.wait_for_selector("#ends .main-svg")
         page.screenshot(path=target)
+        page.goto(f"{site.origin}/results/{run_sweep(pool)}?sort=-accuracy&colour=method")
+        page.wait_for_selector("#plot .point")
+        page.screenshot(path=target.with_name("dashboard-sweep.png"))
 
 
 if __name__ == "__main__":

@@ -22,12 +22,13 @@ from starlette.responses import (
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from roost.client import answers
 from roost.client.pool import AsyncClient
 from roost.client.views import AsyncViews
 from roost.events.errors import NoPoolError, RoostError
 from roost.web.guard import LOOPBACK_NAMES, Guard
 from roost.web.look import Look, NotFoundError
-from roost.web.pages import apps, clouds, job, listing, machines, pool, sql, workflows
+from roost.web.pages import apps, clouds, job, listing, machines, pool, results, sql, usage, workflows
 from roost.web.rendering import render
 
 # The client would wait a minute for a service that is silent, and the page should say so sooner.
@@ -43,10 +44,13 @@ PAGES: dict[str, tuple[str, Page]] = {
     "/queue": ("listing", listing.queue),
     "/history": ("listing", listing.history),
     "/jobs/{job}": ("job", job.job),
+    "/results": ("submissions", results.submissions),
+    "/results/{jobs}": ("results", results.results),
     "/machines": ("machines", machines.machines),
     "/machines/{name:path}": ("machine", machines.machine),
     "/workflows": ("workflows", workflows.workflows),
     "/workflows/{number:int}": ("workflow", workflows.workflow),
+    "/usage": ("usage", usage.usage),
     "/clouds": ("clouds", clouds.clouds),
     "/apps": ("apps", apps.apps),
     "/apps/{name}": ("app", apps.app),
@@ -54,18 +58,31 @@ PAGES: dict[str, tuple[str, Page]] = {
 }
 
 
+class _Outage:
+    """Says in the terminal, once, that the pool is away. The pages go on asking."""
+
+    def __init__(self) -> None:
+        self._is_on = False
+
+    def note(self, error: RoostError | None) -> None:
+        if isinstance(error, NoPoolError) and not self._is_on:
+            answers.tell(f"The pool is unreachable: {error}")
+        self._is_on = isinstance(error, NoPoolError)
+
+
 def make_app(views: AsyncViews, token: str) -> Starlette:
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[dict[str, Any]]:
         async with views if isinstance(views, AsyncClient) else contextlib.nullcontext():
-            yield {"views": views}
+            yield {"views": views, "outage": _Outage()}
 
     return Starlette(
         routes=[
             Route("/static/plotly.js", _plotly),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
             Route("/position", _data(_position)),
-            Route("/sql.csv", _data(_csv)),
+            Route("/sql.csv", _data(_sql_csv)),
+            Route("/results.csv", _data(_results_csv)),
             *(Route(path, _page(*page)) for path, page in PAGES.items()),
             Route("/{anything:path}", _page("base", _no_page)),
         ],
@@ -84,8 +101,10 @@ def _page(template: str, fill: Page) -> Endpoint:
             return HTMLResponse(render("base", look, is_shell=True))
         try:
             values = await _while_heard(look, lambda: fill(look, **request.path_params))
+            request.state.outage.note(None)
             return HTMLResponse(render(template, look, **values))
         except RoostError as error:
+            request.state.outage.note(error)
             page = render(template, look, problem=str(error), is_unreachable=isinstance(error, NoPoolError))
             return HTMLResponse(page, _status(error))
 
@@ -145,6 +164,8 @@ async def _first(*rivals: Awaitable[Result]) -> Result:
     finally:
         for task in tasks:
             task.cancel()
+        # When the pool stops, both may fail. An error that nobody takes is printed with its traceback.
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _look(request: Request) -> Look:
@@ -163,8 +184,15 @@ async def _position(look: Look) -> Response:
     return JSONResponse(look.last)
 
 
-async def _csv(look: Look) -> Response:
-    pages = look.views.stream_sql(look.get("q"), "csv", at=look.at)
+async def _sql_csv(look: Look) -> Response:
+    return await _csv(look.views.stream_sql(look.get("q"), "csv", at=look.at))
+
+
+async def _results_csv(look: Look) -> Response:
+    return await _csv(look.views.stream_results(look.get("jobs"), "csv", at=look.at, **results.asked(look)))
+
+
+async def _csv(pages: AsyncIterator[bytes]) -> Response:
     # A faulty query fails here, while the status can still say so.
     first = await anext(pages, b"")
 

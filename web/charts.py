@@ -27,6 +27,8 @@ async def chosen_axis(look: Look) -> tuple[str, Axis]:
     """The range's name, and its axis, which ends at the page's moment."""
     end = look.now.timestamp()
     began = min([event.at.timestamp() async for event in look.views.events(limit=1)], default=end)
+    if look.beginning:
+        began = look.beginning.at.timestamp()
     name = look.choice("range", RANGES, "all" if end - began < RANGES_S["1d"] else "1d")
     return name, Axis.over(end - RANGES_S.get(name, max(SHORTEST_S, end - began)), end)
 

@@ -1,12 +1,13 @@
 """Laying out a workflow's graph, from left to right.
 
 A small graph has a box for each node. A large one is folded until a person can read it: a wide layer gets a
-box for each family of names, such as `fit_1` to `fit_900`, and a long graph a box for several layers.
+box for each family of names in each splice, such as `fit_1` to `fit_900`, and a long graph a box for several
+layers. Nodes in trouble are never folded in with the others.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import fmean
@@ -15,9 +16,12 @@ from roost.protocol.rows import Edges, Node
 
 MAX_COLUMNS = 40
 MAX_ROWS = 12
-MAX_FAMILIES = 6
+MAX_FAMILIES = 16
+MAX_TROUBLED_ALONE = 4
+# The worst comes first.
+TROUBLES = ("failed", "failing", "held")
 # In pixels.
-WIDTH, HEIGHT, ACROSS, DOWN, LANE, MARGIN = 136, 42, 48, 12, 10, 8
+WIDTH, HEIGHT, ACROSS, DOWN, LANE, MARGIN = 164, 54, 36, 10, 10, 8
 _SWEEPS = 4
 
 
@@ -28,6 +32,7 @@ class Box:
     column: int
     nodes: list[Node] = field(default_factory=list)
     is_critical: bool = False
+    statuses: Counter[str] = field(default_factory=Counter)
     y: float = 0
 
     @property
@@ -35,15 +40,24 @@ class Box:
         return MARGIN + self.column * (WIDTH + ACROSS)
 
     @property
-    def label(self) -> str:
-        if len(self.nodes) == 1:
-            return self.nodes[0].name
-        families = {_family(node.name) for node in self.nodes}
-        return families.pop() if len(families) == 1 else f"{self.nodes[0].name}, …"
+    def splice(self) -> str:
+        """The splices that its nodes are in, which their names begin with."""
+        splices = {_splice(node) for node in self.nodes}
+        return splices.pop() if len(splices) == 1 else f"{len(splices):,} splices"
 
     @property
-    def statuses(self) -> dict[str, int]:
-        return Counter(node.status for node in self.nodes)
+    def label(self) -> str:
+        first = self.nodes[0].name.rpartition("+")[2]
+        if len(self.nodes) == 1:
+            return first
+        families = set(map(_family, self.nodes))
+        return families.pop() if len(families) == 1 else f"{first}, …"
+
+    @property
+    def status(self) -> str:
+        """That of its worst node, or of all its nodes."""
+        troubles = [status for status in TROUBLES if self.statuses[status]]
+        return troubles[0] if troubles else next(iter(self.statuses)) if len(self.statuses) == 1 else "mixed"
 
 
 @dataclass(frozen=True)
@@ -55,9 +69,11 @@ class Drawing:
     height: float
 
 
-def draw(nodes: Sequence[Node], edges: Sequence[Edges], critical: Sequence[int]) -> Drawing:
-    """`nodes` are in order of number, and `critical` are the numbers along the critical path."""
-    boxes = _fold(nodes, _layers(nodes, edges), set(critical))
+def draw(
+    nodes: Sequence[Node], edges: Sequence[Edges], critical: Sequence[int], states: Sequence[str]
+) -> Drawing:
+    """`nodes` and their `states` are in order of number. `critical` has the critical path's numbers."""
+    boxes = _fold(nodes, _layers(nodes, edges), set(critical), states)
     box_of = {node.number: box for box in boxes for node in box.nodes}
     pairs = {
         (tail, head): False
@@ -104,33 +120,47 @@ def _layers(nodes: Sequence[Node], edges: Sequence[Edges]) -> list[int]:
     return [after_all if node.kind == "final" else layers[node.number] for node in nodes]
 
 
-def _fold(nodes: Sequence[Node], layers: list[int], critical: set[int]) -> list[Box]:
+def _fold(nodes: Sequence[Node], layers: list[int], critical: set[int], states: Sequence[str]) -> list[Box]:
     layers_each = max(layers, default=0) // MAX_COLUMNS + 1
     columns = defaultdict(list)
     for node in nodes:
         columns[layers[node.number] // layers_each].append(node)
     boxes = []
     for column, members in sorted(columns.items()):
+        troubled = [node for node in members if states[node.number] in TROUBLES]
+        rest = [node for node in members if states[node.number] not in TROUBLES]
+        groups = [[node] for node in troubled] if len(troubled) <= MAX_TROUBLED_ALONE else _by_name(troubled)
         if layers_each > 1:
-            groups = [members]
+            groups.append(rest)
         elif len(members) <= MAX_ROWS:
             groups = [[node] for node in members]
         else:
-            groups = [[node] for node in members if node.number in critical]
-            groups += _by_family([node for node in members if node.number not in critical])
-        boxes += [Box(column, group, any(node.number in critical for node in group)) for group in groups]
+            groups += [[node] for node in rest if node.number in critical]
+            groups += _by_name([node for node in rest if node.number not in critical])
+        for group in filter(None, groups):
+            is_critical = any(node.number in critical for node in group)
+            boxes.append(Box(column, group, is_critical, Counter(states[node.number] for node in group)))
     return boxes
 
 
-def _by_family(nodes: list[Node]) -> list[list[Node]]:
-    families = defaultdict(list)
-    for node in nodes:
-        families[_family(node.name)].append(node)
-    return list(families.values()) if len(families) <= MAX_FAMILIES else [nodes]
+def _by_name(nodes: list[Node]) -> list[list[Node]]:
+    """The finest grouping that gives few enough boxes."""
+    keys: list[Callable[[Node], object]] = [lambda node: (_splice(node), _family(node)), _family, _splice]
+    for key in keys:
+        groups = defaultdict(list)
+        for node in nodes:
+            groups[key(node)].append(node)
+        if len(groups) <= MAX_FAMILIES:
+            return list(groups.values())
+    return [nodes]
 
 
-def _family(name: str) -> str:
-    return re.sub("[0-9]+", "*", name)
+def _splice(node: Node) -> str:
+    return node.name.rpartition("+")[0]
+
+
+def _family(node: Node) -> str:
+    return re.sub("[0-9]+", "*", node.name.rpartition("+")[2])
 
 
 def _place(boxes: list[Box], hops: list[tuple[Box, Box]]) -> float:

@@ -8,11 +8,14 @@ from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from roost.client import answers
 from roost.client.pool import AsyncClient
 from roost.client.times import position_or_time
 from roost.client.views import AsyncViews
 from roost.events.errors import RoostError
-from roost.protocol.rows import LoggedEvent
+from roost.formats.lazy_dataclasses import field_types
+from roost.protocol.rows import Job, LoggedEvent
+from roost.web.shared_reasons import SharedReasons
 
 ROWS_A_PAGE = 50
 
@@ -48,20 +51,32 @@ class Look:
         """The position that the page is rewound to; None for the present."""
         self.last: int | None = None
         self.event: LoggedEvent | None = None
+        self.beginning: LoggedEvent | None = None
+        """If history has been pruned, the first event to which the page can be rewound."""
+        self.is_pruned = False
+        """Whether the address names a moment before that."""
+        self.saw: SharedReasons | None = None
+        """What the sender of the link was told, if it is about this moment."""
         self.now = datetime.now(UTC)
 
     async def locate(self) -> None:
-        """Find the end of the log, and the event at which the page stands."""
+        """Find the ends of the log, and the event at which the page stands."""
+        saw = self.query.pop("saw", "")
         replay = self.views.replay()
+        self.beginning = (await replay.current()).event
         step = await replay.forward(2**62)
         self.last, self.event = step.total, step.event
         # A moment that is refused stays out of the page's links.
         if moment := self.query.pop("at", "").strip():
-            step = await replay.goto(position_or_time(moment))
+            step = await replay.goto(wanted := position_or_time(moment))
+            if first := self.beginning:
+                self.is_pruned = wanted < first.position if isinstance(wanted, int) else wanted < first.at
             self.at, self.event = step.position, step.event
             self.query["at"] = str(self.at)
         if self.event:
             self.now = max(self.now, self.event.at) if self.live else self.event.at
+        if saw and (reasons := SharedReasons.unpack(saw)).position == self.at:
+            self.saw = reasons
 
     @property
     def client(self) -> AsyncClient | None:
@@ -94,9 +109,10 @@ class Look:
         return Pages(self.number("page", 1), rows)
 
     def missing(self, thing: str) -> NotFoundError:
-        return NotFoundError(
-            f"there is no {thing}" if self.at is None else f"there was no {thing} at this event"
-        )
+        text = f"there is no {thing}" if self.at is None else f"there was no {thing} at this event"
+        if self.beginning:
+            text += f"; what had ended by {self.beginning.at:%Y-%m-%d %H:%M} UTC has been pruned"
+        return NotFoundError(text)
 
     def counted(self, counts: Mapping[str, int], states: Collection[str], chosen: str) -> dict[str, Any]:
         """The `counts` and `pages` of rows that can be narrowed to one state."""
@@ -127,6 +143,11 @@ class Look:
         )
         [found] = (await self.views.sql(f"SELECT {', '.join(lists)}", at=self.at)).rows
         return {name: rows or [] for name, rows in zip(queries, found, strict=True)}
+
+
+def as_job(row: Row) -> Job:
+    """From some of the columns of `jobs`. The others are None."""
+    return answers.to_row(Job, dict.fromkeys(field_types(Job)) | row)
 
 
 def quoted(text: str) -> str:

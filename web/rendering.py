@@ -1,25 +1,36 @@
 """Templates, and the filters that put values into words. Whatever they print is escaped."""
 
 import json
+import re
 from datetime import UTC, datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from roost.client import event_words, words
-from roost.web.look import Look
+from roost.client import event_words, failures, sql_words, words
+from roost.web.look import Look, as_job
 
 # A job can write megabytes where a few words are expected.
 MAX_CHARS = 2000
 
 
 def render(template: str, look: Look, **values: object) -> bytes:
-    given = {"look": look, "problem": None, "is_shell": False, "is_unreachable": False, **values}
+    given = {"look": look, "problem": None, "is_shell": False, "is_unreachable": False, "shared": ""} | values
     return _TEMPLATES.get_template(f"{template}.html").render(given).encode(errors="backslashreplace")
 
 
 def as_time(value: datetime | str) -> datetime:
     return datetime.fromisoformat(value) if isinstance(value, str) else value
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+
+
+def _with_code(text: str) -> Markup:
+    """The terminal's words have commands between backticks."""
+    pieces = re.split("`([^`\n]+)`", text)
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(pieces))
 
 
 def _when(value: datetime | str | None, form: str = "short") -> Markup:
@@ -50,6 +61,11 @@ def _number(value: float | None) -> str:
 def _clip(value: object, most: int = MAX_CHARS) -> str:
     text = "" if value is None else str(value)
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _shorten(text: str, most: int) -> str:
+    """Names that are alike differ at one end or the other."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"
 
 
 def _attribute(stored: object) -> str:
@@ -83,8 +99,21 @@ _TEMPLATES.filters |= {
     "share": _share,
     "duration": words.duration,
     "size": words.size,
-    "signal": words.signal_name,
+    "shorten": _shorten,
+    "with_code": _with_code,
+    "as_job": as_job,
+    "verdict": words.verdict,
+    "state": words.state,
+    "command": words.command,
+    "reason": words.reason,
+    "run_time_s": words.run_time_s,
+    "exit_status": words.exit_status,
+    "drain_state": words.drain_state,
+    "cause": failures.cause,
+    "cell": sql_words.cell,
     "scope": words.scope,
     "subject": event_words.subject,
     "details": event_words.details,
 }
+# Advice sets the commands to type in from its words.
+_TEMPLATES.tests["command_line"] = lambda line: line.startswith("  ")

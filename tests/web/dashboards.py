@@ -53,6 +53,15 @@ def words(page):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", content)).split())
 
 
+def ids(page):
+    """The jobs of a listing."""
+    return [f"{cluster}.{proc}" for cluster, proc in re.findall(r'<tr id="(?:job|result)-(\d+)-(\d+)"', page)]
+
+
+def figure(page):
+    return json.loads(re.search("data-figure='(.*?)'", page)[1])
+
+
 def charts(page):
     """Each chart's figure, by the id of its section, with its series by name."""
     found = re.findall(r"""<section id="(\w+)" class="card">.*?data-figure='(.*?)'""", page, re.DOTALL)
@@ -77,11 +86,11 @@ def of_log(log):
 
 
 @contextlib.contextmanager
-def of_pool(home, *arguments):
+def of_pool(home, *arguments, **options):
     """`roost web`. Its `process` is ended on leaving."""
     command = [Path(sys.executable).with_name("roost"), "web", "--port", "0", *arguments]
     environment = os.environ | {"ROOST_HOME": str(home)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             site = Site(process.stdout.readline().strip())
             site.process = process

@@ -9,7 +9,7 @@ MARKUP = """"'></textarea></script></title><img src=x onerror=alert(1)><a href="
 FORMULA = '=HYPERLINK("x")'
 # One address for each kind of page.
 PAGES = ["/", "/queue", "/history", "/jobs/6.0", "/machines", "/machines/m1", "/workflows", "/workflows/1"]
-PAGES += ["/clouds", "/apps", "/apps/site", "/sql"]
+PAGES += ["/clouds", "/apps", "/apps/site", "/sql", "/results", "/results/6", "/usage"]
 
 
 def eventful():

@@ -2,12 +2,13 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
 from tests.pools import script, until
 from tests.web import dashboards
-from tests.web.dashboards import words
+from tests.web.dashboards import ids, words
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,8 @@ def test_the_scheduler_says_why_a_job_waits(pool, live):
     until(lambda: all(map(words(live.get(f"/jobs/{cluster}.0")).__contains__, said)))
     [short] = pool.client.reasons(cluster)
     until(lambda: short.reason in words(live.get("/queue", jobs=cluster)))
+    other = pool.client.submit({"executable": "/bin/true", "hold": True}).cluster
+    until(lambda: ids(live.get("/queue", text=short.reason, jobs=f"{cluster} {other}")) == [f"{cluster}.0"])
 
 
 def test_the_end_of_the_output_while_a_job_runs_and_afterwards(pool, live, tmp_path):
@@ -39,8 +42,11 @@ def test_the_end_of_the_output_while_a_job_runs_and_afterwards(pool, live, tmp_p
     (tmp_path / "go").touch()
     pool.finish(cluster)
     text = words(live.get(page))
-    assert "last words" in text and " 90000 " not in text and "stderr The job does not keep it" in text
+    assert "last words" in text and " 90000 " not in text and "stderr run 1 The job does not keep it" in text
     assert "cannot be rewound" in words(live.get(page, at=running))
+    Path("out").write_text("another job's words")
+    text = words(live.get(page))
+    assert "has been written since this run ended" in text and "another job" not in text
     os.unlink("out")
     assert "No such file" in words(live.get(page))
     os.mkfifo("out")
@@ -56,3 +62,4 @@ def test_with_no_pool_it_says_so_and_logs_no_token(tmp_path, capfd):
         assert site.process.communicate()[0] == ""
     logged = capfd.readouterr().err
     assert site.token not in logged and "Traceback" not in logged
+    assert logged.count("The pool is unreachable") == 1

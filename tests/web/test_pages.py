@@ -11,12 +11,8 @@ import pytest
 from roost.events.errors import RoostError
 from roost.web.pages.sql import SAMPLES
 from tests.web import dashboards
-from tests.web.dashboards import words
+from tests.web.dashboards import ids, words
 from tests.web.logs import FORMULA, MARKUP, PAGES
-
-
-def ids(page):
-    return [f"{cluster}.{proc}" for cluster, proc in re.findall(r'<tr id="job-(\d+)-(\d+)"', page)]
 
 
 def test_the_queue_comes_a_page_at_a_time(site):
@@ -48,6 +44,12 @@ def test_filters_and_orders(site, path, query, expected):
         ("/queue", {"jobs": "x"}, 400, "'x' is not a job"),
         ("/queue", {"state": "asleep"}, 400, "it can be idle, running"),
         ("/queue", {"sort": "1; FROM events"}, 400, "sort cannot be"),
+        ("/queue", {"exit": "soon"}, 400, "neither an exit code nor a signal"),
+        ("/queue", {"saw": "abc"}, 400, "this link is damaged"),
+        ("/results/77", {}, 404, "there is no job 77"),
+        ("/results/6", {"where": "nothing > 1"}, 400, "nothing"),
+        ("/results/6", {"y": "job"}, 400, "y cannot be 'job'"),
+        ("/usage", {"month": "2030-13"}, 400, "is not a month"),
         ("/queue", {"page": "0"}, 400, "page must be a number from 1"),
         ("/queue", {"owner": "a\0"}, 400, "NUL"),
         ("/", {"at": "soon"}, 400, "neither a position nor a time"),
@@ -67,11 +69,11 @@ def test_a_mistake_is_named(site, path, query, status, complaint):
 def test_a_job_has_its_runs_in_phases_and_its_events(site):
     page = site.get("/jobs/5.0")
     first, second = re.findall(r'<svg class="timeline lettered".*?</svg>', page, re.DOTALL)
-    assert "".join(re.findall(r">(\w)</text>", first)) == "ABCDEFD"
-    assert "".join(re.findall(r">(\w)</text>", second)) == "ABCD"
+    broad = [svg.partition("</g>")[0] for svg in (first, second)]
+    assert ["".join(re.findall(r">(\w)</text>", each)) for each in broad] == ["ABCDEFD", "ABCD"]
     assert re.search(r'class="goodput" x="10.0%" y="16" width="56.667%"', first)
     for said in (
-        "failed exit 3",
+        "FAILED (exit 3)",
         "badput (D\u2013) 7.00s",
         "checkpoint (E\u2013F) 2.00s",
         "checkpoint_accepted",
@@ -85,13 +87,13 @@ def test_a_job_has_its_parameters_and_last_metrics(site):
 
 def test_a_rewound_job_knows_nothing_of_what_came_later(site):
     text = words(site.get("/jobs/5.0", at=site.at["evicted"]))
-    assert "It became idle again: the owner came back" in text and "1 of 1 present machine(s)" in text
+    assert "It became idle again: the owner came back" in text and "reasons for this wait are not in" in text
     assert "job_requeued" in text and "job_completed" not in text and "Run 2" not in text
 
 
 def test_machines_show_what_runs_hold_and_who_is_away(site):
     page = site.get("/machines")
-    assert "present 2 absent 1 drained 0 quarantined 1" in words(page)
+    assert "present 2 absent 1 draining 0 drained 0 quarantined 1" in words(page)
     assert f"6.1 of {MARKUP}: 2 cpu(s), 128MB" in words(page) and 'x="0.0%" width="25.0%"' in page
     assert re.findall(r'<tr id="machine-(\w+)"', site.get("/machines", state="absent")) == ["m2"]
     text = words(site.get("/machines/m1"))
@@ -154,7 +156,7 @@ def test_a_formula_stays_text_in_the_csv(site):
 
 
 def test_the_pages_of_an_empty_log(site):
-    for path in ("/", "/queue", "/history", "/machines", "/workflows", "/clouds", "/apps"):
+    for path in ("/", "/queue", "/history", "/machines", "/workflows", "/clouds", "/apps", "/results"):
         assert "Before the first event" in site.get(path, at=0)
 
 
@@ -163,3 +165,4 @@ def test_a_user_log_shows_what_it_knows():
         assert "unknown" in words(site.get("/"))
         jobs = ids(site.get("/queue")) + ids(site.get("/history"))
         assert jobs and all("Timeline" in site.get(f"/jobs/{job}") for job in jobs[:3])
+        assert "Cluster" in words(site.get("/results")) and ids(site.get(f"/results/{jobs[0]}"))

@@ -11,11 +11,14 @@ from roost.web.look import Look, quoted
 STATES = {
     "present": "present",
     "absent": "NOT present",
-    "drained": "drain_reason IS NOT NULL",
+    "draining": "drain_reason IS NOT NULL AND live_runs > 0",
+    "drained": "drain_reason IS NOT NULL AND live_runs = 0",
     "quarantined": "len(quarantines) > 0",
 }
 MAX_RUNS_DRAWN = 256
 DETAIL_PATIENCE_S = 1
+# The runs that a machine's own totals count.
+_HOLDING = "FROM runs WHERE outcome IS NULL AND holds_room"
 
 
 async def machines(look: Look) -> dict[str, Any]:
@@ -27,7 +30,7 @@ async def machines(look: Look) -> dict[str, Any]:
         counts=f"SELECT count(*) AS machines, {counts} {named}",
         machines=f"SELECT * EXCLUDE (attributes) {shown}",
         runs=f"""
-            SELECT machine, cluster, proc, owner, cpus, memory_mb, phase {_live_runs(look)}
+            SELECT machine, cluster, proc, owner, cpus, memory_mb, phase {_HOLDING}
                 AND machine IN (SELECT machine {shown})
             QUALIFY row_number() OVER (PARTITION BY machine ORDER BY slot) <= {MAX_RUNS_DRAWN}
             ORDER BY slot
@@ -52,10 +55,11 @@ async def machine(look: Look, name: str) -> dict[str, Any]:
     found = await look.tables(
         machine=f"FROM machines WHERE {here}",
         joined=f"SELECT position FROM events WHERE {here} AND type = 'machine_joined' LIMIT 1",
-        live=f"{_live_runs(look)} AND {here} ORDER BY slot, cluster, proc",
+        live=f"{_HOLDING} AND {here} ORDER BY slot, cluster, proc",
+        in_line=f"SELECT count(*) AS runs FROM runs WHERE outcome IS NULL AND NOT holds_room AND {here}",
         closed=f"""
             SELECT cluster, proc, run, owner, outcome, reason, exit_code, exit_signal, closed_at, wall_s,
-                goodput_s, cpus, memory_mb, peak_memory_kb
+                goodput_s, cpus, memory_mb, peak_memory_kb, failed, far_job
             {closed} ORDER BY closed_at DESC, cluster DESC, proc DESC, run DESC {look.one_page()}
         """,
         total=f"SELECT count(*) AS runs, sum(goodput_s) AS goodput_s, sum(wall_s) AS wall_s {closed}",
@@ -68,18 +72,13 @@ async def machine(look: Look, name: str) -> dict[str, Any]:
         "name": name,
         "machine": next(iter(found["machine"]), None),
         "live": found["live"],
+        "in_line": found["in_line"][0]["runs"],
         "closed": found["closed"],
         "total": found["total"][0],
         "pages": look.pages(found["total"][0]["runs"]),
         "used": {run.job: run.used for run in detail.runs} if detail else {},
         "notes": detail.notes if detail else None,
     }
-
-
-def _live_runs(look: Look) -> str:
-    """A run that was matched early holds nothing, and takes no time, until its turn comes."""
-    is_new = f"epoch(matched_at) >= {look.now.timestamp()}"
-    return f"FROM runs WHERE outcome IS NULL AND (wall_s > 0 OR phase <> 'dispatch' OR {is_new})"
 
 
 async def _detail(look: Look, name: str) -> MachineDetail | None:

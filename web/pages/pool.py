@@ -58,6 +58,7 @@ async def pool(look: Look) -> dict[str, Any]:
         "owners": owners,
         "colours": colours,
         "total": total,
+        "afar": found["afar"],
         "machines": found["machines"][0],
     }
 
@@ -76,6 +77,10 @@ async def _ask(look: Look, axis: Axis, resource: str) -> dict[str, list[Row]]:
             FROM jobs
             WHERE {chosen} AND status IN ('completed', 'removed') AND epoch(status_since) >= {axis.start}
             GROUP BY ALL
+        """,
+        afar=f"""
+            SELECT pool, count(*) AS jobs FROM jobs
+            WHERE {chosen} AND status = 'running' AND pool IS NOT NULL GROUP BY pool ORDER BY pool
         """,
         queue=f"SELECT owner, status, count(*) AS jobs FROM jobs WHERE {chosen} AND in_queue GROUP BY ALL",
         machines="""

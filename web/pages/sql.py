@@ -1,9 +1,8 @@
 """The SQL box."""
 
-import json
-import re
 from typing import Any
 
+from roost.client import sql_words
 from roost.events.errors import NoPoolError, RoostError
 from roost.web.look import Look
 
@@ -48,20 +47,7 @@ async def sql(look: Look) -> dict[str, Any]:
         return found | {"fault": str(error)}
     return found | {
         "columns": result.columns,
-        "numeric": [
-            bool(re.fullmatch(r".*INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*\)", c.type)) for c in result.columns
-        ],
-        "rows": [list(map(_cell, row)) for row in result.rows[:MAX_ROWS]],
+        "numeric": list(map(sql_words.is_numeric, result.columns)),
+        "rows": result.rows[:MAX_ROWS],
         "has_more": len(result.rows) > MAX_ROWS,
     }
-
-
-def _cell(value: object) -> str | None:
-    match value:
-        case None:
-            return None
-        case bool() | list() | dict():
-            return json.dumps(value, ensure_ascii=False)
-        case float():
-            return f"{value:.10g}"
-    return str(value)

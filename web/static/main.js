@@ -1,20 +1,13 @@
 // What the links, the forms, the slider and the keys do.
 
-import { ask, complain, go, log, redraw, rewindTo, start } from "./pages.js";
+import { ask, atThisMoment, go, log, redraw, rewindTo, start } from "./pages.js";
 
 const $ = (id) => document.getElementById(id);
 const root = document.documentElement;
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 
-function atThisMoment(path, fields = []) {
-  const url = new URL(path, location);
-  for (const [name, value] of fields) if (value.trim()) url.searchParams.set(name, value.replaceAll("\r\n", "\n"));
-  if (log.at !== null) url.searchParams.set("at", log.at);
-  return url;
-}
-
 function step(events) {
-  const position = Math.max(0, (log.at ?? log.last) + events);
+  const position = Math.max(log.first, (log.at ?? log.last) + events);
   rewindTo(position > log.last ? "" : position);
 }
 
@@ -29,26 +22,45 @@ function switchTheme() {
 async function share() {
   const url = new URL(location);
   url.searchParams.set("at", log.at ?? log.last);
+  // The scheduler's reasons are not in the log, so the link takes them along.
+  if (log.at === null && $("main").dataset.shared) url.searchParams.set("saw", $("main").dataset.shared);
   await navigator.clipboard.writeText(url.href);
   $("share").textContent = "Copied";
   setTimeout(() => ($("share").textContent = "Copy link"), 1500);
 }
 
 async function download(form, button) {
-  const fields = [...new FormData(form)];
+  const label = button.textContent;
+  const fault = form.querySelector("[data-download-fault]");
+  const say = (text) => Object.assign(fault, { textContent: text, hidden: !text });
   button.textContent = "Downloading…";
+  say("");
   try {
-    const response = await ask(atThisMoment("/sql.csv", fields));
-    // The page says what is wrong with the query.
-    if (!response.ok) return await go(atThisMoment("/sql", fields));
+    const response = await ask(atThisMoment(button.formAction, new FormData(form, button)));
+    if (!response.ok) return say(`Nothing was saved: ${await response.text()}`);
     const href = URL.createObjectURL(await response.blob());
     Object.assign(document.createElement("a"), { href, download: "roost.csv" }).click();
     URL.revokeObjectURL(href);
   } catch {
-    complain("The download was cut short, and nothing was saved.");
+    say("The download was cut short, and nothing was saved.");
   } finally {
-    button.textContent = "Download CSV";
+    button.textContent = label;
   }
+}
+
+// A position or a time as the page prints them. A time is in the browser's zone, which need not be the server's.
+function typedMoment(text) {
+  if (/^\d[\d, ]*$/.test(text)) return text.replace(/\D/g, "");
+  const [, year, day, clock, fraction] = /^(?:(?:(\d{4})-)?(\d\d-\d\d)[T ]+)?(\d\d?:\d\d(?::\d\d)?)(\.\d{1,3})?$/.exec(text) ?? [];
+  if (!clock) return text.replace(/ UTC$/, "Z");
+  // With no day, it is the one that the page shows.
+  const shown = new Date(document.querySelector("#moment time")?.dateTime ?? Date.now());
+  const shownDay = [shown.getMonth() + 1, shown.getDate()].map((n) => String(n).padStart(2, "0")).join("-");
+  const date = `${year ?? (day ? new Date() : shown).getFullYear()}-${day ?? shownDay}`;
+  const time = new Date(`${date}T${clock.replace(/^\d:/, "0$&")}`).toJSON();
+  if (!time) return text;
+  // A printed time is cut short, so the event that it is of lies anywhere in its last digit.
+  return /:.*:/.test(clock) ? `${time.slice(0, 19)}${(fraction ?? ".").padEnd(7, "9")}Z` : time;
 }
 
 const BUTTONS = { back: () => step(-1), forward: () => step(1), live: () => rewindTo(""), theme: switchTheme, share };
@@ -71,8 +83,13 @@ document.addEventListener("click", (event) => {
   const href = event.target.closest("a")?.getAttribute("href");
   if (!href || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  href === "#main" ? $("main").focus() : go(new URL(href, location));
+  if (href === "#main") return $("main").focus();
+  const url = new URL(href, location);
+  // A link was made for the moment that is shown, and the slider may have moved on.
+  go((url.searchParams.get("at") ?? "") === $("main").dataset.at ? atThisMoment(url) : url);
 });
+
+document.addEventListener("change", ({ target }) => target.matches("main select") && target.form.requestSubmit());
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
@@ -81,12 +98,10 @@ document.addEventListener("submit", (event) => {
     go(atThisMoment(`/jobs/${encodeURIComponent(form.elements.job.value.trim())}`));
     form.reset();
   } else if (form.id === "goto") {
-    const text = $("position").value.trim();
-    // A time is in the browser's zone, which need not be the server's.
-    const time = /^\d{4}-\d\d-\d\d[T ]\d/.test(text) && new Date(text.replace(" ", "T")).toJSON();
+    const moment = typedMoment($("position").value.trim());
     $("slider").focus();
-    rewindTo(time || text);
-  } else if (event.submitter?.name === "csv") {
+    rewindTo(moment);
+  } else if (event.submitter?.matches("[data-download]")) {
     download(form, event.submitter);
   } else {
     go(atThisMoment(form.action, new FormData(form)));
@@ -94,7 +109,7 @@ document.addEventListener("submit", (event) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  const field = event.target.closest("textarea, input:not([type=range])");
+  const field = event.target.closest("textarea, select, input:not([type=range])");
   if (field) {
     if (event.key === "Escape") $("main").focus({ preventScroll: true });
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) field.form.requestSubmit();
@@ -102,7 +117,7 @@ document.addEventListener("keydown", (event) => {
   }
   // AltGr, which makes brackets on many keyboards, may arrive as Ctrl and Alt together.
   if (event.metaKey || (/\w/.test(event.key) && (event.ctrlKey || event.altKey)) || (event.ctrlKey && !event.altKey)) return;
-  const page = /^[1-9]$/.test(event.key) && $("nav").querySelectorAll("a")[event.key - 1];
+  const page = /^[0-9]$/.test(event.key) && [...$("nav").querySelectorAll("a")].at(event.key - 1);
   const action = page ? () => go(atThisMoment(page.pathname)) : KEYS[event.key];
   if (action) {
     event.preventDefault();

@@ -10,8 +10,8 @@ const REST_FACTOR = 4;
 const $ = (id) => document.getElementById(id);
 const mark = (name, isOn) => document.body.classList.toggle(name, isOn);
 
-export const log = { last: 0, at: null };
-let request, timer, isRewinding, isShown;
+export const log = { first: 0, last: 0, at: null };
+let request, timer, isRewinding, isShown, isMoving;
 // The moment that the slider is at, while the page has yet to follow it. "" is the present.
 let wanted = null;
 
@@ -34,6 +34,18 @@ export function ask(url, signal) {
   return fetch(url, { signal, headers: { Authorization: `Bearer ${localStorage.getItem("token")}` } });
 }
 
+// The moment that the page shows or, while it loads another, is about to show. "" is the present.
+export function moment() {
+  return wanted ?? (isMoving ? (new URL(location).searchParams.get("at") ?? "") : $("main").dataset.at);
+}
+
+export function atThisMoment(path, fields = []) {
+  const url = new URL(path, location);
+  for (const [name, value] of fields) if (value.trim()) url.searchParams.set(name, value.replaceAll("\r\n", "\n"));
+  moment() ? url.searchParams.set("at", moment()) : url.searchParams.delete("at");
+  return url;
+}
+
 export function go(url) {
   const isElsewhere = url.pathname !== location.pathname;
   if (url.href !== location.href) history.pushState(null, "", url);
@@ -50,6 +62,7 @@ export async function rewindTo(moment) {
   while (wanted !== null) {
     const url = new URL(location);
     wanted === "" ? url.searchParams.delete("at") : url.searchParams.set("at", wanted);
+    url.searchParams.delete("saw");
     history.replaceState(null, "", url);
     wanted = null;
     // Browsers refuse to change the address many times a second.
@@ -58,7 +71,7 @@ export async function rewindTo(moment) {
   isRewinding = false;
 }
 
-export const redraw = () => drawCharts(rewindTo);
+export const redraw = () => drawCharts({ rewindTo, open: (path) => go(atThisMoment(path)) });
 
 function refresh() {
   if (document.hidden) return;
@@ -72,7 +85,8 @@ async function load({ isNew, isElsewhere, isQuiet, isStill } = {}) {
   clearTimeout(timer);
   const own = (request = new AbortController());
   const began = performance.now();
-  mark("busy", !isQuiet);
+  isMoving = !isQuiet;
+  mark("busy", isMoving);
   if (!isStill) isShown = false;
   let response, text;
   try {
@@ -95,6 +109,7 @@ async function load({ isNew, isElsewhere, isQuiet, isStill } = {}) {
   } else {
     complain(`${response.status === 503 ? "The pool is unreachable" : "The dashboard failed"}: ${text}`);
   }
+  isMoving = false;
   mark("busy", false);
   request = null;
   timer = setTimeout(refresh, Math.max(REFRESH_MS, response?.ok ? REST_FACTOR * (performance.now() - began) : 0));
@@ -113,6 +128,7 @@ function show(page, isNew, isElsewhere) {
   settle();
   if (!isNew) return;
   for (const form of $("main").querySelectorAll("form")) form.reset();
+  for (const fault of $("main").querySelectorAll("[data-download-fault]")) fault.hidden = true;
   if (isElsewhere) scrollTo(0, 0);
   const target = $(location.hash.slice(1));
   if (target) target.focus();
@@ -120,8 +136,8 @@ function show(page, isNew, isElsewhere) {
 }
 
 function settle() {
-  const { at, last } = $("main").dataset;
-  if (last) log.last = Number(last);
+  const { at, first, last } = $("main").dataset;
+  if (last) Object.assign(log, { first: Number(first), last: Number(last) });
   if (wanted === null) showPosition(at ? Number(at) : null);
   const url = new URL(location);
   if (at && url.searchParams.get("at") !== at) {
@@ -134,7 +150,7 @@ function settle() {
 function showPosition(at) {
   log.at = at;
   const position = at ?? log.last;
-  Object.assign($("slider"), { max: log.last, value: position });
+  Object.assign($("slider"), { min: log.first, max: log.last, value: position });
   $("slider").ariaValueText = at === null ? "The present" : `Event ${at} of ${log.last}`;
   if (document.activeElement !== $("position")) $("position").value = position;
   $("last").textContent = `of ${log.last.toLocaleString("en")}`;

@@ -11,6 +11,8 @@ export function patch(old, fresh) {
     old.dataset.figure = fresh.dataset.figure;
     return;
   }
+  // What went wrong with a download stays until the next one.
+  if (old.matches("[data-download-fault]")) return;
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   }

@@ -1,9 +1,11 @@
 """Chromium, watched: a test fails if its pages reach elsewhere, give the token away or meet an error."""
 
+import subprocess
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.pools import PATIENCE_S
+from tests.pools import PATIENCE_S, Pool
 from tests.web import dashboards
 
 expect.set_options(timeout=1000 * PATIENCE_S)
@@ -57,3 +59,19 @@ def visit(browser):
     for window in windows:
         window.context.close()
         window.check()
+
+
+@pytest.fixture(scope="session")
+def own_pool(tmp_path_factory):
+    pool = Pool(tmp_path_factory.mktemp("pool"))
+    pool.roost("up", "--cpus", 2)
+    yield pool
+    pool.roost("down")
+    pool.client.close()
+
+
+@pytest.fixture
+def live(own_pool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with dashboards.of_pool(own_pool.home.path, stderr=subprocess.PIPE) as site:
+        yield site

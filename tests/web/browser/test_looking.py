@@ -85,7 +85,7 @@ def test_a_shared_link_holds_the_view_and_no_token(site, visit, browser):
     assert site.token not in page.content() + str(page.context.cookies())
     other_tab = page.context.new_page()
     other_tab.goto(link)
-    expect(other_tab.locator("#job-5-0")).to_contain_text("failed")
+    expect(other_tab.locator("#job-5-0")).to_contain_text("FAILED")
     stranger = browser.new_page()
     assert stranger.goto(link).status == 401
     stranger.close()
@@ -136,7 +136,7 @@ def test_all_of_it_from_the_keyboard(site, visit):
     keys.type("5.0\n")
     expect(page.locator("#run-2")).to_be_visible()
     keys.press("Escape")
-    keys.press("8")
+    keys.press("0")
     expect(page.locator("textarea")).to_be_visible()
     keys.press("/")
     keys.type("SELECT 6 * 7")
@@ -156,7 +156,7 @@ def test_each_page_is_legible_and_keeps_a_jobs_text_as_text(site, visit, scheme)
         assert page.evaluate("document.documentElement.scrollWidth") <= 1280, address
         assert page.locator("main img, a[href*='//example']").count() == 0, address
     page.goto(f"{site.origin}/jobs/6.0")
-    expect(page.locator("#why .text")).to_have_text(MARKUP)
+    expect(page.locator("#why .reason")).to_contain_text(MARKUP)
 
 
 def test_an_owners_name_stays_text_in_a_chart(site, visit):

@@ -4,29 +4,11 @@ import contextlib
 import os
 import signal
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.pools import Pool, script
-from tests.web import dashboards
+from tests.pools import script
 
 UNMATCHABLE = {"executable": "/bin/true", "request_cpus": 64}
-
-
-@pytest.fixture(scope="module")
-def own_pool(tmp_path_factory):
-    pool = Pool(tmp_path_factory.mktemp("pool"))
-    pool.roost("up", "--cpus", 2)
-    yield pool
-    pool.roost("down")
-    pool.client.close()
-
-
-@pytest.fixture
-def live(own_pool, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with dashboards.of_pool(own_pool.home.path) as site:
-        yield site
 
 
 def test_a_page_follows_the_pool_and_keeps_the_focus_and_what_is_typed(own_pool, live, visit, tmp_path):
@@ -53,7 +35,7 @@ def test_a_page_follows_the_pool_and_keeps_the_focus_and_what_is_typed(own_pool,
     page.wait_for_function("ended => Number(document.getElementById('slider').max) >= ended", arg=ended)
     expect(page.locator("h1")).to_contain_text("running")
     page.get_by_role("button", name="Live").click()
-    expect(page.locator("h1")).to_contain_text("succeeded")
+    expect(page.locator("h1")).to_have_text(f"Job {third}.0 ok")
     expect(page.locator("#stdout pre")).to_have_text("begun ended")
 
 
@@ -84,3 +66,5 @@ def test_it_says_when_the_pool_is_unreachable_and_finds_it_again(own_pool, live,
 
     live.process.terminate()
     expect(banner).to_contain_text("`roost web` has stopped")
+    said = live.process.stderr.read().splitlines()[1:]
+    assert said and all(line.startswith("The pool is unreachable: ") for line in said), said
