@@ -21,7 +21,7 @@ MAX_TROUBLED_ALONE = 4
 # The worst comes first.
 TROUBLES = ("failed", "failing", "held")
 # In pixels.
-WIDTH, HEIGHT, ACROSS, DOWN, LANE, MARGIN = 164, 54, 36, 10, 10, 8
+WIDTH, HEIGHT, ACROSS, DOWN, LANE, MARGIN = 164, 54, 48, 10, 10, 8
 _SWEEPS = 4
 
 

@@ -63,16 +63,25 @@ function named(figure, colourOf) {
   };
 }
 
+// Plotly's own ticks between the powers of ten run into each other. A sweep's few values are the best ones.
+function logTicks(values) {
+  const distinct = [...new Set(values)].sort((a, b) => a - b);
+  const decades = Math.log10(distinct.at(-1) / distinct[0]);
+  const areApart = distinct.slice(1).every((value, n) => Math.log10(value / distinct[n]) > decades / 14);
+  if (areApart && distinct.every((value) => String(value).length < 8)) return { tickvals: distinct, ticktext: distinct.map(String) };
+  return decades > 1.5 ? { dtick: Math.ceil(decades / 8) } : {};
+}
+
 function points({ x, y, scales, series }, colourOf) {
   const shown = (value) => (typeof value === "string" ? asText(value) : value);
-  const axis = (name, scale) => ({
+  const axis = (name, scale, index) => ({
     type: scale ?? "linear",
     title: { text: asText(name), standoff: 8 },
     automargin: true,
     showgrid: true,
     nticks: scale === "category" ? 30 : 8,
-    minorloglabels: "complete",
     exponentformat: "power",
+    ...(scale === "log" && logTicks(series.flatMap(([, , rows]) => rows.map((row) => row[index])))),
   });
   const trace = ([name, colour, rows]) => ({
     name: asText(name),
@@ -86,8 +95,8 @@ function points({ x, y, scales, series }, colourOf) {
   });
   return {
     traces: series.map(trace),
-    x: axis(x, scales.x),
-    y: axis(y, scales.y),
+    x: axis(x, scales.x, 0),
+    y: axis(y, scales.y, 1),
     hovermode: "closest",
     click: ({ customdata }, { open }) => open(`/jobs/${customdata}`),
   };
