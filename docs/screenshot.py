@@ -12,9 +12,10 @@ from pathlib import Path
 from roost.client import submitting
 from roost.formats.submit import Description
 from roost.protocol.connection import Connection
-from tests.pools import Pool, script
+from tests.pools import PATIENCE_S, Pool, script
 from tests.web import dashboards
 
+FOLDER = Path(__file__).resolve().parent
 MACHINES = {"machine": "alder", "cpus": 12, "memory": "48GB", "machines": {"birch": {"cpus": 8}}}
 CHECKPOINTING = """
     step=$(($(cat step 2>/dev/null || echo 0) + 1))
@@ -27,7 +28,8 @@ TRAINING = """
     awk -v rate=$1 -v width=$2 -v method=$3 'BEGIN {
         best = method == "adam" ? -2.8 : method == "sgd" ? -1.3 : -2
         miss = (log(rate) / log(10) - best) ^ 2
-        printf "metric accuracy=%.3f loss=%.3f\\n", 0.96 / (1 + miss / 14) - 2 / width, 0.1 + miss / 9 + 4 / width
+        accuracy = 0.96 / (1 + miss / 14) - 2 / width
+        printf "metric accuracy=%.3f loss=%.3f\\n", accuracy, 0.1 + miss / 9 + 4 / width
     }' >&$ROOST_MARK_FD
 """
 
@@ -103,18 +105,26 @@ def run_sweep(pool: Pool) -> int:
     return cluster
 
 
-def main() -> None:
-    target = Path(__file__).resolve().with_name("dashboard.png")
-    with busy_pool() as pool, dashboards.of_pool(pool.home.path) as site, dashboards.chromium() as browser:
+def take(pool: Pool, name: str, path: str, query: str, drawn: str) -> None:
+    with dashboards.of_pool(pool.home.path) as site, dashboards.chromium() as browser:
         page = browser.new_page(viewport={"width": 1280, "height": 992}, timezone_id="UTC")
+        page.set_default_timeout(2000 * PATIENCE_S)
+        page.goto(f"{site.origin}{path}?{query}&token={site.token}")
+        page.wait_for_selector(drawn)
+        page.screenshot(path=FOLDER / name)
+
+
+def take_sweep(pool: Pool) -> None:
+    path = f"/results/{run_sweep(pool)}"
+    take(pool, "dashboard-sweep.png", path, "sort=-accuracy&colour=method", "#plot .point")
+
+
+def main() -> None:
+    with busy_pool() as pool:
         # The line beside the slider shows an event, and this kind names no path.
         event, *_ = pool.client.events(types=["job_completed"], last=25)
-        page.goto(f"{site.url}&at={event.position}")
-        page.wait_for_selector("#ends .main-svg")
-        page.screenshot(path=target)
-        page.goto(f"{site.origin}/results/{run_sweep(pool)}?sort=-accuracy&colour=method")
-        page.wait_for_selector("#plot .point")
-        page.screenshot(path=target.with_name("dashboard-sweep.png"))
+        take(pool, "dashboard.png", "/", f"at={event.position}", "#ends .main-svg")
+        take_sweep(pool)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from typing import Any
 
 from roost.client import sql_words
 from roost.client.listings import SqlResult
-from roost.protocol.commands import MANAGER_COMMAND
 from roost.protocol.selection import JobRange
 from roost.web import charts
 from roost.web.look import Look, quoted
@@ -47,10 +46,7 @@ async def results(look: Look, jobs: str) -> dict[str, Any]:
     chosen = f"FROM jobs WHERE ({in_ranges([named])} OR {of_nodes})"
     found = await look.tables(
         first=f"SELECT owner, command, arguments, batch_name {chosen} ORDER BY cluster, proc LIMIT 1",
-        counts=f"""
-            SELECT {_COUNTS}, count(*) FILTER ({of_nodes}) AS of_nodes
-            {chosen} AND ends_with(command, '{MANAGER_COMMAND}') IS NOT true
-        """,
+        counts=f"SELECT {_COUNTS}, count(*) FILTER ({of_nodes}) AS of_nodes {chosen}",
         params=f"SELECT DISTINCT lower(unnest(json_keys(params::JSON))) AS name {chosen}",
     )
     if not found["first"]:

@@ -57,7 +57,7 @@ def test_a_runs_use_is_drawn_beside_its_request(own_pool, live, visit):
     cluster = own_pool.client.submit({"executable": program, "request_memory": "300MB"}).cluster
     until(lambda: own_pool.client.samples(f"{cluster}.0"))
     page = visit(live, f"/jobs/{cluster}.0")
-    expect(page.locator("#memory_mb h2")).to_contain_text("of the 300MB requested")
+    expect(page.locator("#memory_mb h2")).to_contain_text("and requested 300MB")
     expect(page.locator("#use .scatterlayer .trace")).to_have_count(4)
     used, requested = page.locator("#memory_mb .chart").evaluate("chart => chart.data.map(trace => trace.y)")
     assert 0 < max(used) < 300 and set(requested) == {300}
