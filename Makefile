@@ -58,6 +58,11 @@ test-upgrade-heads: setup
 test-install: setup
 	$(BIN)/pytest tests/install
 
+# Types in the commands of each guide in docs/guides.
+.PHONY: test-guides
+test-guides: setup
+	$(BIN)/pytest -n 2 tests/guides
+
 # Runs dask-jobqueue, Parsl, Snakemake and ezdag, unmodified, on a Roost pool.
 test-clients: .venv-clients/ready
 	.venv-clients/bin/pytest tests/clients

@@ -12,7 +12,7 @@ import roost
 from tests.docs import surface
 
 PROJECT = Path(__file__).parents[2]
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
 
 
 def test_generated_pages_are_current():
@@ -20,7 +20,7 @@ def test_generated_pages_are_current():
         assert path.read_text() == text, f"{path.name} is out of date; run `make docs`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):

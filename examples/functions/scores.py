@@ -1,0 +1,12 @@
+import sys
+
+import roost
+
+
+def score(rate):
+    return round(1 / rate, 2)
+
+
+rates = [float(word) for word in sys.argv[1:]]
+with roost.Executor(memory="200MB", name="scores") as pool:
+    print(list(pool.map(score, rates)))
