@@ -76,10 +76,10 @@ TABLES = {
     "clouds": _described(
         "Every cloud that the settings have had, with the sums of its VMs.",
         clouds.Cloud,
-        cpu_hours="Those, times each VM's cpus: what was paid for.",
-        runs="The runs that were matched to them.",
-        goodput_s="Of those runs.",
-        badput_s="Of those runs.",
+        cpu_hours="Each VM's hours times its cpus: what was paid for.",
+        runs="The runs that were matched to its VMs.",
+        goodput_s="The goodput of those runs.",
+        badput_s="The badput of those runs.",
         goodput_cpu_hours="Each run's goodput times its cpus: "
         "the part of cpu_hours that did work that was kept.",
     ),
@@ -87,8 +87,8 @@ TABLES = {
         "Every VM that was asked for, live or ended.",
         clouds.Vm,
         runs="The runs that were matched to it.",
-        goodput_s="Of its runs.",
-        badput_s="Of its runs.",
+        goodput_s="The goodput of its runs.",
+        badput_s="The badput of its runs.",
         goodput_cpu_hours="Each run's goodput times its cpus.",
     ),
     "calls": _described(
@@ -96,7 +96,7 @@ TABLES = {
     ),
     "apps": _described("Every app. Of those that had one name in turn, the last.", apps.App),
     "app_versions": _described(
-        "Every version of each app.", apps.AppVersion, spec="All that it is, as in app_version_added."
+        "Every version of each app.", apps.AppVersion, spec="Its description, as in app_version_added."
     ),
     "app_instances": _described("Every instance of each app.", apps.Instance),
     "app_endpoints": _described("One row for each port of each healthy instance.", apps.Endpoint),

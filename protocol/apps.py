@@ -64,8 +64,8 @@ class App:
     command: str = column("That of the wanted version.")
     wanted: int = column("How many instances it is to have.")
     live: int = column("Its instances that have not ended.")
-    healthy: int = column("Those that are healthy.")
-    up_to_date: int = column("Those that are healthy and of the wanted version.")
+    healthy: int = column("Its instances that are healthy.")
+    up_to_date: int = column("Its instances that are healthy and of the wanted version.")
     failures: int = column("How many of its instances have ever failed.")
     last_failure: str | None = column("How the last of them failed.")
     retry_at: datetime | None = column("When the next back-off ends; NULL if there is none.")
@@ -85,7 +85,7 @@ class AppVersion:
     )
     command: str = column("What its instances run.")
     added_by: str = column("Who added it.")
-    added_at: datetime = column("When.")
+    added_at: datetime = column("When it was added.")
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ class Job:
     proc: int = column("Its number in the cluster, from 0.")
     owner: str = column("Who submitted it.")
     status: JobStatus = column("idle, running, suspended, held, completed or removed.")
-    exit_code: int | None = column("Of its last accepted exit; NULL if there was none or a signal ended it.")
+    exit_code: int | None = column(
+        "The code of its last accepted exit; NULL if there was none or a signal ended it."
+    )
     exit_signal: int | None = column("The signal that ended its last accepted exit.")
     succeeded: bool | None = column(
         "Whether it completed with its success exit code, by default 0; NULL unless it is completed."
@@ -101,30 +103,28 @@ class Run:
         "completed, evicted, lost, retried, held, removed or declined; NULL while it is live."
     )
     reason: str | None = column("More about the outcome.")
-    phase: str | None = column("What a live run is doing, as in phases.")
+    phase: str | None = column("What a live run is doing: one of the phases in the table phases.")
     started: bool = column("Whether it reached user code.")
     resumed: bool = column("Whether it was given a checkpoint to resume from.")
     wall_s: float = column("The sum of the next nine columns.")
-    dispatch_s: float = column("From the match (A) until the worker took it up (B).")
-    transfer_in_s: float = column("From B until the executable and the inputs were in place (C).")
+    dispatch_s: float = column("From the match until the worker accepted the run.")
+    transfer_in_s: float = column("From its acceptance until the executable and inputs were in place.")
     restart_s: float = column(
-        "From C, and from the end of each checkpoint (F), until user code began to work (D)."
+        "From when the inputs were in place, and from the end of each checkpoint, until work began."
     )
     goodput_s: float = column("Work kept by an accepted checkpoint or by the job's completion.")
     badput_s: float = column("Work that was lost.")
-    checkpoint_s: float = column(
-        "From the start of each checkpoint (E) until it was saved or had failed (F)."
-    )
+    checkpoint_s: float = column("From the start of each checkpoint until it was saved or had failed.")
     transfer_out_s: float = column("From the exit until the outputs had landed.")
     suspended_s: float = column("Time for which its processes were frozen.")
     at_risk_s: float = column("A live run's work since its last accepted checkpoint.")
     badput_cause: str | None = column(
         "checkpoint failed, doubted, or else the outcome; NULL if no work was lost."
     )
-    matched_at: datetime = column("Time A.")
-    accepted_at: datetime | None = column("When the broker stored the report of time B.")
-    staged_at: datetime | None = column("The same for time C.")
-    started_at: datetime | None = column("The same for the start of the job's process.")
+    matched_at: datetime = column("When the scheduler matched it to its machine.")
+    accepted_at: datetime | None = column("When the log recorded that the worker had accepted it.")
+    staged_at: datetime | None = column("When the log recorded that its inputs were in place.")
+    started_at: datetime | None = column("When the log recorded the start of the job's process.")
     closed_at: datetime | None = column("When the scheduler closed it.")
     checkpoints: int = column("How many of its checkpoints were accepted.")
     failed_checkpoints: int = column("How many could not be saved.")
@@ -180,13 +180,13 @@ class Machine:
     held_cpus: int = column("Cpus that its live runs hold. Those that a suspended run has lent count once.")
     held_memory_mb: int = column("Memory that its live runs hold.")
     held_disk_kb: int = column("Disk that its live runs hold.")
-    free_cpus: int = column("Cpus that they do not.")
-    free_memory_mb: int = column("Memory that they do not.")
-    free_disk_kb: int = column("Disk that they do not.")
+    free_cpus: int = column("Cpus that no run holds.")
+    free_memory_mb: int = column("Memory that no run holds.")
+    free_disk_kb: int = column("Disk that no run holds.")
     attributes: dict[str, Stored] = column("Its ad; an expression is an object with the key expr.")
     gpus: int = column("How many GPUs it offers.")
     held_gpus: float = column("GPUs that its live runs hold, shares included.")
-    free_gpus: float = column("GPUs that they do not.")
+    free_gpus: float = column("GPUs that no run holds.")
     drain_reason: str | None = column("Why it is drained; NULL unless it is.")
     quarantines: list[dict[str, Any]] = column(
         "Those in force. One with no owner and no cluster is for everyone."
@@ -272,14 +272,14 @@ class PathNode:
 class LoggedEvent:
     """A row of `events`."""
 
-    position: int = column("The event's number in the whole log, from 1, with no gaps.")
+    position: int = column("The event's number in the whole log, from 1. Only pruning leaves gaps.")
     at: datetime = column("When the broker stored it. It never decreases.")
     type: str = column("What happened, such as job_matched.")
     cluster: int | None = column("The cluster that it is about.")
     proc: int | None = column("The job that it is about; NULL if it names several or none.")
     run: int | None = column("The run that it is about.")
     machine: str | None = column("The machine that wrote it, that it is about, or that has its run.")
-    writer: str = column("scheduler, worker.MACHINE or access.HOST.")
+    writer: str = column("The service that wrote it, such as scheduler, worker.MACHINE or access.HOST.")
     occurred_at: datetime = column("The writer's own clock.")
     valid: bool = column("False for a worker's event that could not be read, whose type is unreadable.")
     data: dict[str, Any] = column("All of the event's fields.")

@@ -24,13 +24,13 @@ class Report(RunEvent):
 
 
 class RunAccepted(Report):
-    """Time B: the worker took the run up."""
+    """The worker accepted the run."""
 
     type: Literal["run_accepted"] = "run_accepted"
 
 
 class RunStaged(Report):
-    """Time C: the executable and the inputs are in place."""
+    """The executable and the inputs are in place."""
 
     type: Literal["run_staged"] = "run_staged"
     input_bytes: Count = 0
@@ -45,38 +45,38 @@ class RunForwarded(Report):
 
 
 class RunStarted(Report):
-    """Time D: the checkpoint, if any, is restored and the job's process has started."""
+    """The checkpoint, if any, is restored and the job's process has started."""
 
     type: Literal["run_started"] = "run_started"
 
 
 class RunRestarted(Report):
-    """Time D again: the job's process was started anew after its checkpoint exit, or thawed."""
+    """The job's work went on after a checkpoint: its process was started anew, or was unfrozen."""
 
     type: Literal["run_restarted"] = "run_restarted"
 
 
 class WorkBegun(Report):
-    """The job itself marked time D. Straight after a start, it makes the time between a restart."""
+    """The job marked the start of its work. The time since its process started counts as a restart."""
 
     type: Literal["work_begun"] = "work_begun"
 
 
 class CheckpointBegun(Report):
-    """Time E: the job marked the start of a checkpoint, or exited to have one taken."""
+    """The job marked the start of a checkpoint, or exited to have one taken."""
 
     type: Literal["checkpoint_begun"] = "checkpoint_begun"
 
 
 class CheckpointSaved(Report):
-    """Time F: the checkpoint is stored."""
+    """The checkpoint is stored."""
 
     type: Literal["checkpoint_saved"] = "checkpoint_saved"
     checkpoint: Checkpoint
 
 
 class CheckpointFailed(Report):
-    """Time F: the checkpoint could not be stored. The last good one stands."""
+    """The checkpoint could not be stored. The last good one stands."""
 
     type: Literal["checkpoint_failed"] = "checkpoint_failed"
     reason: str

@@ -12,7 +12,7 @@ Outcome = Literal["completed", "evicted", "lost", "retried", "held", "removed", 
 
 
 class JobMatched(RunEvent):
-    """Time A: a job got a share of a machine and became running."""
+    """A job got a share of a machine and became running."""
 
     type: Literal["job_matched"] = "job_matched"
     machine: str
@@ -39,7 +39,7 @@ class JobMatched(RunEvent):
 
 
 class SlotTaken(RunEvent):
-    """Time A of an early match: the runs ahead are closed, so it holds their room and its job is running."""
+    """The runs ahead of an early match are closed, so it holds their room and its job became running."""
 
     type: Literal["slot_taken"] = "slot_taken"
     stopping: bool | None = Field(default=None, description="It is being evicted, so its job stays as it is.")

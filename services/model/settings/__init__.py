@@ -41,9 +41,9 @@ class NotifySettings(Table):
         description='A command that reads the message on its standard input: `["sendmail", "-t"]`.',
     )
     smtp_host: str | None = Field(default=None, description="A mail server to send through.")
-    smtp_port: int = Field(default=25, gt=0, lt=65536, description="Its port.")
+    smtp_port: int = Field(default=25, gt=0, lt=65536, description="The mail server's port.")
     smtp_starttls: bool = Field(default=False, description="Whether to require STARTTLS.")
-    smtp_user: str | None = Field(default=None, description="Who to log in as.")
+    smtp_user: str | None = Field(default=None, description="The user name for the mail server.")
     smtp_password: str = Field(default="", repr=False, description="That user's password.")
     sender: str | None = Field(
         default=None, description="The From address. Default: `roost@` and the domain."

@@ -45,12 +45,13 @@ class TypeSettings(Table):
     type: TypeName | None = Field(
         default=None, description="The provider's instance type or flavor. Default: the table's name."
     )
-    cpus: int | None = Field(default=None, ge=1, le=1_000_000, description="What a VM offers. Required.")
+    cpus: int | None = Field(default=None, ge=1, le=1_000_000, description="A VM's cpus. Required.")
     memory: Megabytes | None = Field(
-        default=None, description="What a VM offers; leave some for its system. Required."
+        default=None, description="The memory that a VM offers to jobs; leave some for its system. Required."
     )
     disk: Megabytes | None = Field(
-        default=None, description="Its scratch space. A root volume grows by this. Default: what is free."
+        default=None,
+        description="A VM's scratch space. Its root volume grows by this. Default: what is free.",
     )
     gpus: Annotated[int, Field(ge=0, le=1024)] | list[Attributes] | None = Field(
         default=None, description="A number of GPUs, or a table of properties for each."
@@ -70,7 +71,7 @@ class CloudSettings(TypeSettings):
     driver: Literal["local", "command", "slurm", "ec2", "openstack"] = Field(
         description="`local`, `command`, `slurm`, `ec2` or `openstack`. Required."
     )
-    max_vms: int = Field(ge=0, le=MAX_VMS, description="The quota. Required.")
+    max_vms: int = Field(ge=0, le=MAX_VMS, description="The most VMs at a time. Required.")
     max_cpus: int | None = Field(default=None, ge=0, lt=2**40, description="A quota on all its VMs' cpus.")
     max_memory: Megabytes | None = Field(default=None, description="A quota on all its VMs' memory.")
     priority: int = Field(default=0, gt=-(2**31), lt=2**31, description="Clouds with a lower one come first.")
@@ -96,16 +97,20 @@ class CloudSettings(TypeSettings):
     setup: Text = Field(default="", repr=False, description="Shell lines that a VM runs before its worker.")
     shutdown: Text | None = Field(
         default=None,
-        description="A shell line for when that has ended. Default: `poweroff` on EC2 and OpenStack.",
+        description="A shell line to run when its worker ends. Default: `poweroff` on EC2 and OpenStack.",
     )
     command: list[Text] = Field(default=[], description="The program that starts, lists and stops VMs.")
-    time_limit: Duration | None = Field(default=None, description="Of each Slurm job. Default: a day.")
+    time_limit: Duration | None = Field(
+        default=None, description="The time limit of each Slurm job. Default: a day."
+    )
     assumed_run_time: Duration | None = Field(
         default=None,
-        description="What [a job with no limit](slurm.md#the-end-of-an-allocation) needs.",
+        description="How long [a job with no limit](slurm.md#the-end-of-an-allocation) is assumed to run.",
     )
     sbatch: list[Text] = Field(default=[], description="Further options of `sbatch`.")
-    user: Text | None = Field(default=None, description="Whose Slurm jobs they are. Required of root.")
+    user: Text | None = Field(
+        default=None, description="The account that submits to Slurm. Required if the pool runs as root."
+    )
     region: Text | None = Field(default=None, description="Required for EC2.")
     zone: Text | None = Field(
         default=None, description="The availability zone. Default: the provider's choice."
@@ -124,7 +129,9 @@ class CloudSettings(TypeSettings):
     access_key_id: Text | None = Field(
         default=None, repr=False, description="Default: boto3's usual sources."
     )
-    secret_access_key: Text | None = Field(default=None, repr=False, description="Goes with it.")
+    secret_access_key: Text | None = Field(
+        default=None, repr=False, description="The secret of that access key."
+    )
     auth: dict[str, Text] = Field(default={}, repr=False, description="A table as `auth` in `clouds.yaml`.")
 
     @property

@@ -27,8 +27,10 @@ Uid = Annotated[int, Field(gt=0, lt=2**31)]
 
 class HookSettings(Table):
     before_run: list[Text] = Field(default=[], description="A command to run before each run starts.")
-    after_run: list[Text] = Field(default=[], description="One to run when its processes are gone.")
-    before_eviction: list[Text] = Field(default=[], description="One to run before its soft signal.")
+    after_run: list[Text] = Field(default=[], description="A command to run when a run's processes are gone.")
+    before_eviction: list[Text] = Field(
+        default=[], description="A command to run before a run's soft signal."
+    )
     timeout: Duration = Field(default=60, description="How long a hook may take.")
 
 
@@ -50,7 +52,8 @@ class MachineSettings(BaseModel):
         description="Scratch space to offer. Default: what is free at the start, or once that doubles.",
     )
     scratch: AbsolutePath | None = Field(
-        None, description="Where it is. Default: the pool's folder; `/var/lib/roost-scratch` if shared."
+        None,
+        description="Where runs work. Default: the pool's folder; `/var/lib/roost-scratch` if shared.",
     )
     gpus: list[Attributes] | None = Field(
         None, description="A number of GPUs, or a table of properties for each. Default: what NVML finds."
@@ -66,7 +69,7 @@ class MachineSettings(BaseModel):
     )
     shared_files: bool | None = Field(
         None,
-        description="Whether it sees the users' folders. Default: a head's workers do, joined ones do not.",
+        description="Whether the machine sees the users' folders. Default: only on a head.",
     )
     trust_users: bool = Field(
         False, description="In a shared pool: run everyone's work as the account that runs Roost."
@@ -77,24 +80,28 @@ class MachineSettings(BaseModel):
     )
     input_cache: Megabytes = Field(
         default=10240,
-        description="Room for the inputs that it keeps for later jobs, if it does not see those folders.",
+        description="Room for inputs that are kept for later jobs, on a machine without `shared_files`.",
     )
     keep_files: Duration = Field(
-        default=7 * 86400, description="How long it keeps files that a job made and did not send back."
+        default=7 * 86400, description="How long a machine keeps files that a job made and did not send back."
     )
     transfer_plugins: list[AbsolutePath] = Field(
         [], description="HTCondor's file transfer plug-ins, for more kinds of [URL](urls.md)."
     )
     attributes: Attributes = Field({}, description="A table of further attributes for the machine's ad.")
-    attribute_script: list[Text] = Field([], description="A command that prints more, as `Name = value`.")
-    attribute_script_every: Duration = Field(60, description="How often it runs, and how long it may take.")
+    attribute_script: list[Text] = Field(
+        [], description="A command that prints machine attributes, as `Name = value`."
+    )
+    attribute_script_every: Duration = Field(
+        60, description="How often that command runs, and how long it may take."
+    )
     environment: dict[VariableName, Text] = Field({}, description="A table of variables for every job.")
     limits: Literal["auto", "sampling", "off"] = Field(
         "auto", description="How limits are enforced: `auto` (by cgroups if it can), `sampling` or `off`."
     )
     container_runtimes: list[Literal["apptainer", "podman", "docker"]] = Field(
         ["apptainer", "podman", "docker"],
-        description="Those that it tries. Of Podman and Docker it uses the first that works.",
+        description="The runtimes to try. Of Podman and Docker, the first that works is used.",
     )
     limit_defaults: bool = Field(
         False, description="Whether memory and disk are also limited for a job that did not request them."
@@ -102,12 +109,16 @@ class MachineSettings(BaseModel):
     start: Expression = Field(
         "true", description="The machine's requirements of a job, as a ClassAd expression."
     )
-    suspend: Expression | None = Field(None, description="When the machine suspends a run.")
+    suspend: Expression | None = Field(None, description="An expression that says when to suspend a run.")
     continue_: Expression | None = Field(
-        None, alias="continue", description="When it lets one go on. Default: once `suspend` is not true."
+        None,
+        alias="continue",
+        description="When to let a suspended run go on. Default: once `suspend` is not true.",
     )
-    preempt: Expression | None = Field(None, description="When it evicts a run.")
-    rank: Expression | None = Field(None, description="Which jobs it prefers. A higher rank evicts a lower.")
+    preempt: Expression | None = Field(None, description="An expression that says when to evict a run.")
+    rank: Expression | None = Field(
+        None, description="Which jobs the machine prefers. A higher rank evicts a lower."
+    )
     console_devices: list[Text] = Field(
         ["/dev/console", "/dev/tty[0-9]*"], description="Input on these resets ConsoleIdle and KeyboardIdle."
     )
@@ -115,9 +126,9 @@ class MachineSettings(BaseModel):
         ["/dev/pts/[0-9]*"], description="Input on these resets KeyboardIdle."
     )
     ignored_users: list[str] = Field([], description="Devices that belong to these users do not count.")
-    kill_grace: Duration = Field(10, description="From the soft signal to the kill.")
+    kill_grace: Duration = Field(10, description="The time from a job's soft signal until it is killed.")
     checkpoint_grace: Duration = Field(
-        10 * 60, description="The same for a job that checkpoints, unless it is being removed."
+        10 * 60, description="That time for a job that checkpoints, unless it is being removed."
     )
     shutdown_grace: Duration = Field(30, description="The most that `roost down` lets any job take to stop.")
     leave_after: Duration | None = Field(

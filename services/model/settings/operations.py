@@ -13,7 +13,7 @@ class AlertSettings(Table):
     command: list[Text] = Field(
         default=[], description="A command that reads each alert, as JSON, on its standard input."
     )
-    webhook: str | None = Field(default=None, repr=False, description="A URL to which each is posted.")
+    webhook: str | None = Field(default=None, repr=False, description="A URL to which each alert is posted.")
     after: Duration = Field(
         default=30, ge=5, description="How long a machine or service is silent before it is missing."
     )
@@ -29,7 +29,7 @@ class AlertSettings(Table):
 
 class LogSettings(Table):
     max_size: Megabytes = Field(default=10, description="A file in `logs/` is rotated at this size.")
-    keep: int = Field(default=3, ge=1, le=100, description="How many older files of each are kept.")
+    keep: int = Field(default=3, ge=1, le=100, description="How many rotated files of each log are kept.")
 
 
 class MetricsSettings(Table):

@@ -11,23 +11,25 @@ Factor = Annotated[float, Field(gt=0, le=1e12)]
 
 
 class GroupSettings(Table):
-    quota: int | None = Field(default=None, ge=0, description="Cpus that the group gets first, and at most.")
+    quota: int | None = Field(
+        default=None, ge=0, description="Cpus that the group gets first. Without `surplus`, also its limit."
+    )
     surplus: bool = Field(default=False, description="Whether it may also use cpus that nobody else wants.")
     factor: Factor = Field(default=1, description="Multiplies the factors of its members.")
     members: list[str] = Field(default=[], description="In a shared pool: who may name it. Default: anyone.")
 
 
 class SchedulerSettings(Table):
-    request_cpus: int = Field(default=1, ge=1, description="For a job that does not say.")
-    request_memory: Megabytes = Field(default=128, description="For a job that does not say.")
-    request_disk: Megabytes = Field(default=1, description="For a job that does not say.")
+    request_cpus: int = Field(default=1, ge=1, description="The cpus of a job that requests none.")
+    request_memory: Megabytes = Field(default=128, description="The memory of a job that requests none.")
+    request_disk: Megabytes = Field(default=1, description="The disk of a job that requests none.")
     concurrency_limits: dict[str, Annotated[float, Field(ge=0)]] = Field(
         default={}, description="A table of how many of each licence the pool has. Others have no limit."
     )
     max_jobs_per_user: int = Field(
         default=5_000_000, ge=1, description="Jobs that one user may have queued, withheld ones included."
     )
-    half_life: Duration = Field(default=86400, description="In this time, past usage counts half as much.")
+    half_life: Duration = Field(default=86400, description="Past usage counts half as much after this time.")
     factors: dict[str, Factor] = Field(
         default={}, description="A table of priority factors by account. Default: 1."
     )
@@ -51,6 +53,8 @@ class SchedulerSettings(Table):
         default=10, description="A failure that comes sooner may be the machine's fault. 0 turns that off."
     )
     quarantine_after: int = Field(
-        default=3, ge=1, description="Quick failures on one machine of jobs that succeed elsewhere."
+        default=3,
+        ge=1,
+        description="A machine is quarantined after quickly failing this many jobs that succeed elsewhere.",
     )
     probe_every: Duration = Field(default=300, description="How often a quarantined machine gets one job.")

@@ -15,5 +15,5 @@ class SpoolSettings(Table):
     )
     folder: AbsolutePath | None = Field(
         default=None,
-        description="Where they are. Default: `/var/lib/roost-spool`. Several heads need one that all see.",
+        description="Where spools are. Default: `/var/lib/roost-spool`. Several heads need one that all see.",
     )
