@@ -143,4 +143,5 @@ async def _ended_node(source: Connection, views: AsyncViews, node: Node) -> str:
         return "It never ran, since an ancestor failed."
     if node.status == "waiting":
         return f"It never ran. {await _workflow(source, views, node.workflow)}"
-    return f"It is {node.status}" + (f": {node.reason}" if node.reason else ".")
+    state = "It failed" if node.status == "failed" else f"It is {node.status}"
+    return state + (f": {node.reason}" if node.reason else ".")

@@ -147,7 +147,8 @@ def rerun(
         output.warn(*result.warnings)
         done = f"{result.nodes} node(s) will run again."
         if result.workflow != workflow:
-            done = f"Workflow {result.workflow} submitted, to rerun {result.nodes} node(s) of {workflow}."
+            nodes = f"{result.nodes} node(s) of workflow {workflow}"
+            done = f"Workflow {result.workflow} submitted, to rerun {nodes}."
         output.confirm(done, result if as_json else None)
         if wait:
             _wait_for(client, result.workflow, quiet=as_json)
