@@ -14,7 +14,7 @@ from roost.services.worker.machine import admission
 from roost.services.worker.machine.admission import Refusal
 from roost.services.worker.machine.owner_policy import OwnerPolicy
 from roost.services.worker.plan import Plan
-from roost.services.worker.runs import disk, limits, memory, steps, stopping
+from roost.services.worker.runs import disk, limits, memory, steps, stopping, unrecorded
 from roost.services.worker.runs.lease import Lease
 from roost.services.worker.runs.meter import Sample
 from roost.services.worker.runs.phases import Work
@@ -175,6 +175,8 @@ class Core:
         # Outside the lease, the scheduler may have given the run up. If not, it will say so again.
         if is_known or self.lease.ends <= self._worker.now.monotonic:
             return
+        if order.accepted_before and unrecorded.must_wait(self._worker):
+            return
         if self._queues.must_wait(order.match) and not (order.accepted_before or self._is_stopping):
             self._queues.add(order, self._plan_ahead(order))
         else:
@@ -218,7 +220,7 @@ class Core:
         if plan:
             run.plan = plan
         if order.accepted_before:
-            ending = Ending(ev.RunLost, {"reason": "the worker has no record of the run"})
+            ending = unrecorded.ending(worker)
         elif refusal:
             run.owes_after_run, ending = False, Ending(ev.RunDeclined, refusal._asdict())
         self._begin(run, ending)

@@ -11,6 +11,8 @@ from roost.services.worker.journal import COMPACT_AFTER_BYTES, sealed, unsealed
 from roost.services.worker.link.far_jobs import Record
 
 NAME = "far-jobs.journal"
+# It is read as a damaged line.
+DAMAGE_MARK = b"damaged\n"
 
 
 class FarJournal:
@@ -18,7 +20,7 @@ class FarJournal:
         self._path = folder / NAME
         self.records: dict[str, Record] = {}
         # If so, a far job may be missing here, or be further on than its record says.
-        self.is_damaged = False
+        self.is_damaged = not self._path.exists()
         self._unwritten: list[bytes] = []
         self._turn = asyncio.Lock()
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as lines:
@@ -33,6 +35,13 @@ class FarJournal:
     def forget(self, key: str) -> None:
         del self.records[key]
         self._unwritten.append(sealed(json.dumps({"forgotten": key}).encode()))
+
+    async def note_repaired(self) -> None:
+        """No run depends any longer on what is missing. Until now, a restart must find the damage again."""
+        async with self._turn:
+            if self.is_damaged:
+                self.is_damaged = False
+                self._rewrite()
 
     async def sync(self) -> None:
         async with self._turn:
@@ -58,7 +67,8 @@ class FarJournal:
             self.is_damaged |= line.endswith(b"\n")
 
     def _rewrite(self) -> None:
-        write_private(self._path, b"".join(map(_line, self.records.values())))
+        mark = DAMAGE_MARK if self.is_damaged else b""
+        write_private(self._path, b"".join([mark, *map(_line, self.records.values())]))
         self._appended_bytes = 0
 
 

@@ -81,7 +81,11 @@ class Link(Worker):
         for record in self._journal.runs.values():
             self._anchor(record)
         # A run whose far job is missing would be sent a second time.
-        await super()._recover(had_scratch and not self._far.journal.is_damaged)
+        if self._far.journal.is_damaged and self._recovery.unended():
+            logger.warning("the record of the far jobs is missing or damaged, so their runs cannot go on")
+            self._recovery.discard_unended()
+        await super()._recover(had_scratch)
+        await self._far.journal.note_repaired()
         self._has_recovered.set()
 
     def _anchor(self, record: RunRecord) -> None:

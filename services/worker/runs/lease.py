@@ -11,7 +11,7 @@ SILENT_AFTER_HEARTBEATS = 3
 class Lease:
     def __init__(self, length_s: float, now: float) -> None:
         self.heartbeat_s, self.length_s = QUICKEST_HEARTBEAT_S, length_s
-        self._worker_began = self.contact_at = now
+        self.worker_began = self.contact_at = now
         self._began = self.ends = 0.0
 
     @property
@@ -20,7 +20,7 @@ class Lease:
 
     def renew(self, contact: Contact, now: float) -> bool:
         """False if it answers an earlier worker, as may the orders that follow it."""
-        if not self._worker_began <= contact.heartbeat_sent_at <= now:
+        if not self.worker_began <= contact.heartbeat_sent_at <= now:
             return False
         self._began = max(self._began, contact.heartbeat_sent_at)
         self.ends = self._began + contact.lease_s

@@ -98,6 +98,9 @@ class Recovery:
         noted = alive.monotonic_s if alive and alive.keeper == taken_up.keeper else 0.0
         return max(taken_up.monotonic_s, noted, self.seen_at.get(taken_up.tag, 0.0))
 
+    def discard_unended(self) -> None:
+        self._discard({each.id for each in self.unended()})
+
     def _discard(self, run_ids: set[RunId]) -> None:
         self.discarded += [record for run_id, record in self._journal.runs.items() if run_id in run_ids]
         self._journal.discard(run_ids)
