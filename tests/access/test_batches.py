@@ -104,3 +104,10 @@ def test_landings_on_two_threads_each_keep_the_file_that_they_replace(tmp_path, 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(land, range(2)))
     assert sorted(path.read_text() for path in tmp_path.rglob("rows")) == ["0", "1", "header"]
+
+
+def test_outputs_are_kept_on_a_head_that_lacks_their_spool(land, tmp_path):
+    (tmp_path / f"user/{'a' * 16}/spooled").mkdir(parents=True)
+    present, absent = land(*(f"{letter * 16}/spooled/home/out" for letter in "ab"))
+    assert isinstance(present, Landed) and os.listdir(tmp_path / "user") == ["a" * 16]
+    assert absent.outputs == "kept" and "spool.folder" in absent.reason

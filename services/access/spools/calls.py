@@ -147,7 +147,7 @@ class Spools:
             raise RefusedError(
                 f"these files take {size_bytes / 2**20:,.1f} MB, and {user} has {used_bytes / 2**20:,.1f} MB "
                 f"spooled of the {self._settings.limit:,} MB that the pool's `spool.limit` allows. "
-                "`roost spool` lists them; fetching a submission's results frees its room"
+                "`roost spool list` shows them; fetching a submission's results frees its room"
             )
         if size_bytes > (service.system.free_mb(self._base) - service.settings.disk_reserve) * 2**20:
             raise RefusedError(

@@ -17,6 +17,7 @@ import threading
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from roost.formats.submit import mirror
 from roost.protocol import replaced_files
 from roost.protocol.orders import RunId
 from roost.protocol.outbox import Outbox
@@ -264,6 +265,11 @@ class _Landing:
                 os.stat(path)
             absent.append(path)
             path = os.path.dirname(path.rstrip("/"))
+        # Made anew, it would pass for the whole spool with only these results in it.
+        if absent and mirror.root_of(absent[0]) in absent:
+            raise OSError(
+                errno.ENOENT, "the job's spool is not on this head. All heads must see `spool.folder`"
+            )
         for folder in reversed(absent):
             # Each gets the mode that the job's umask gives, not ours.
             os.makedirs(folder, mode := self._outbox.folder_mode & 0o777, exist_ok=True)
