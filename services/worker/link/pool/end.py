@@ -110,10 +110,7 @@ class PoolEnd(FarEnd):
             return cluster
 
     async def release(self, route: Route, jobs: list[Record]) -> None:
-        held = (
-            f"HoldReasonCode == {holds.SUBMITTED_ON_HOLD} || HoldReasonCode == {holds.TRANSFER_OUTPUT_ERROR}"
-        )
-        await self._ask(commands.Act("release", _selection(jobs, held)))
+        await self._ask(commands.Act("release", _selection(jobs, states.MAY_BE_RELEASED)))
 
     async def look(self, route: Route, jobs: list[Record]) -> dict[str, State]:
         request = queries.ListJobs(Selection(_selection(jobs).ranges), "all", "id", None)

@@ -12,6 +12,13 @@ from roost.services.worker.runs.records import Exceeded
 MAX_MACHINES_QUOTED = 3
 _EXCEEDED: dict[int, Exceeded] = {holds.OUT_OF_MEMORY: "memory", holds.OUT_OF_DISK: "disk"}
 
+_KEPT = "outputs are kept"
+# A release may come late, and must not reach a job that has since been held for good.
+MAY_BE_RELEASED = (
+    f"HoldReasonCode == {holds.SUBMITTED_ON_HOLD} || "
+    f'HoldReasonCode == {holds.TRANSFER_OUTPUT_ERROR} && regexp("{_KEPT}", HoldReason)'
+)
+
 Row = dict[str, Any]
 
 
@@ -19,12 +26,12 @@ def is_spent(row: Row) -> bool:
     """Whether it is in the queue and will not run again, so that it is to be removed."""
     if row["status"] == "held":
         return row["hold_code"] != holds.SUBMITTED_ON_HOLD and not _awaits_delivery(row)
-    is_delivering = row["exits"] and row["last_status"] == "held"
+    is_delivering = row["last_status"] == "held" and _awaits_delivery(row)
     return bool(row["status"] == "idle" and row["starts"] and not is_delivering)
 
 
 def _awaits_delivery(row: Row) -> bool:
-    return bool(row["hold_code"] == holds.TRANSFER_OUTPUT_ERROR and "outputs are kept" in row["hold_reason"])
+    return bool(row["hold_code"] == holds.TRANSFER_OUTPUT_ERROR and _KEPT in row["hold_reason"])
 
 
 def state(row: Row | None, pool: str, now: float) -> State:
