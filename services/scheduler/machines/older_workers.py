@@ -3,13 +3,16 @@
 from functools import lru_cache
 
 from roost.formats.classad import ClassAd, Stored, parse, to_stored, unparse
-from roost.formats.submit.paths import SPOOL_ID_ATTRIBUTE
+from roost.formats.submit.paths import SECRETS_ATTRIBUTE, SPOOL_ID_ATTRIBUTE
 from roost.protocol.orders import Heartbeat
 from roost.protocol.sessions import ATTACHED_ATTRIBUTE
 
 _UNKNOWN_TO_IT = (
     *(ATTACHED_ATTRIBUTE, SPOOL_ID_ATTRIBUTE, "InteractiveJob", "RoostExecutor"),
-    *("MaxStallTime", "SkipIfDataflow", "WantIOProxy", "WantProcessCheckpoints"),
+    *("MaxStallTime", "SkipIfDataflow", "WantIOProxy", "WantProcessCheckpoints", SECRETS_ATTRIBUTE),
+)
+_HAS_NO_UPLOADS = (
+    '!regexp("https?://", strcat(TARGET.OutputDestination ?: "", TARGET.TransferOutputRemaps ?: ""), "i")'
 )
 
 
@@ -26,4 +29,4 @@ def with_limits(heartbeat: Heartbeat) -> Heartbeat:
 @lru_cache(maxsize=256)
 def _narrowed(requirements: str) -> Stored:
     clauses = (f"(TARGET.{name} ?: false) =?= false" for name in _UNKNOWN_TO_IT)
-    return to_stored(parse(" && ".join((f"({requirements})", *clauses))))
+    return to_stored(parse(" && ".join((f"({requirements})", *clauses, _HAS_NO_UPLOADS))))
