@@ -9,6 +9,8 @@ SPOOL_ID_ATTRIBUTE = "RoostSpool"
 SEES_SPOOLS_ATTRIBUTE = "SeesSpools"
 # The schemes of a job's URLs, but for file://. Every machine has the built-in ones.
 SCHEMES_ATTRIBUTE, BUILT_IN_SCHEMES = "WantTransferPluginMethods", ("file", "http", "https")
+# Lists the schemes that a machine has.
+METHODS_ATTRIBUTE = "HasFileTransferPluginMethods"
 # True for a job whose credentials were taken out of its attributes, and how their variables' names begin.
 SECRETS_ATTRIBUTE, HIDDEN_PREFIX = "HasHiddenCredentials", "ROOST_HIDDEN_"
 

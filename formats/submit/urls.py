@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from roost.formats import url_secrets
-from roost.formats.classad import Stored
+from roost.formats.classad import ClassAd, Stored
 from roost.formats.errors import FormatError
 from roost.formats.submit.columns import combinations, each
 from roost.formats.submit.commands import LOCAL, SCHEDULER
@@ -20,6 +20,7 @@ from roost.formats.submit.mirror import as_seen_from, remap_text
 from roost.formats.submit.paths import (
     BUILT_IN_SCHEMES,
     HIDDEN_PREFIX,
+    METHODS_ATTRIBUTE,
     SCHEMES_ATTRIBUTE,
     SECRETS_ATTRIBUTE,
     is_remote_url,
@@ -57,6 +58,24 @@ def add_schemes(draft: Draft) -> None:
     draft.derive(SCHEMES_ATTRIBUTE, _schemes, *ATTRIBUTES)
     draft.compute(_check_transfers, SCHEMES_ATTRIBUTE, "ShouldTransferFiles", "JobUniverse")
     draft.derive("Requirements", _with_clauses, "Requirements", SCHEMES_ATTRIBUTE)
+
+
+def of_outputs(destination: str, remapped: str) -> list[str]:
+    """The destination, or the remaps' targets, to which a machine sends outputs itself."""
+    if destination:
+        return [destination] if is_remote_url(destination) else []
+    return [*filter(is_remote_url, remaps(remapped).values())] if "://" in remapped else []
+
+
+def has_uploads(job: ClassAd) -> bool:
+    return bool(of_outputs(str(job.get("OutputDestination", "")), str(job.get("TransferOutputRemaps", ""))))
+
+
+def without_clauses(requirements: str, schemes: str) -> str:
+    """For a job whose URLs are seen to by another machine than the one that runs it."""
+    for scheme in file_list(schemes):
+        requirements = requirements.replace(source(composed(_clause(scheme))), "true")
+    return requirements
 
 
 def concealed(group: JobGroup) -> Iterator[JobGroup]:
@@ -118,7 +137,11 @@ def _with_clauses(own: Stored, schemes: str | None) -> Stored:
 @lru_cache(maxsize=16)
 def _clauses(schemes: str) -> str:
     wanted = (scheme for scheme in file_list(schemes) if scheme not in BUILT_IN_SCHEMES)
-    return " && ".join(f'stringListIMember("{each}", TARGET.HasFileTransferPluginMethods)' for each in wanted)
+    return " && ".join(map(_clause, wanted))
+
+
+def _clause(scheme: str) -> str:
+    return f'stringListIMember("{scheme}", TARGET.{METHODS_ATTRIBUTE})'
 
 
 def _conceal(group: JobGroup) -> JobGroup:

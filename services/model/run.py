@@ -10,6 +10,7 @@ from roost.events.details import RunFacts
 from roost.events.facts import slot_name
 from roost.events.lifecycle import RUN, RunStatus
 from roost.formats.classad import ClassAd
+from roost.formats.submit.paths import METHODS_ATTRIBUTE
 from roost.protocol import links
 from roost.protocol.orders import QUICKEST_HEARTBEAT_S, RunId
 from roost.services.model import gpu_shares
@@ -190,8 +191,13 @@ class Machine:
 
     @cached_property
     def far_machines(self) -> list["Machine"]:
+        """They have the link's URL schemes, since it is the link that makes a job's transfers."""
         described = self.link.machines if self.link else {}
-        return [Machine(name, ev.Offer(**dict(each))) for name, each in described.items()]
+        own = {METHODS_ATTRIBUTE: self.offer.attributes.get(METHODS_ATTRIBUTE, "")}
+        return [
+            Machine(name, ev.Offer(**dict(each, attributes=each.attributes | own)))
+            for name, each in described.items()
+        ]
 
     @cached_property
     def total(self) -> Amounts:

@@ -8,7 +8,7 @@ from pathlib import Path
 from roost.events.models import Offer
 from roost.formats import version
 from roost.formats.classad import ClassAd, Stored, parse, to_stored
-from roost.formats.submit.paths import BUILT_IN_SCHEMES
+from roost.formats.submit.paths import BUILT_IN_SCHEMES, METHODS_ATTRIBUTE
 from roost.protocol.orders import LIVE_LISTS
 from roost.services.model.settings import Settings
 from roost.services.platform import gpus, hardware
@@ -51,7 +51,7 @@ def make_offer(
         "UidDomain": domain,
         "UtsnameNodename": platform.node(),
         "HasFileTransfer": True,
-        "HasFileTransferPluginMethods": ",".join(methods),
+        METHODS_ATTRIBUTE: ",".join(methods),
         "HasIOProxy": True,
         "HasJobDeferral": True,
         "HasSelfCheckpointTransfers": True,

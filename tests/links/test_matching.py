@@ -3,6 +3,7 @@
 import pytest
 
 from roost.events import models as ev
+from roost.events.errors import RefusedError
 from roost.protocol.orders import Heartbeat
 from roost.services.scheduler.queries.terms import MAX_MACHINES, terms
 from roost.services.worker.link.pool.capacities import checked
@@ -69,6 +70,30 @@ def test_a_grid_job_goes_at_once_and_only_where_it_says(pool):
     pool.submit(1, SLURM_JOB | {"RequestGPUs": 4})
     pool.submit(1, {"JobUniverse": 9, "GridResource": "condor schedd far"})
     assert places(pool) == {"1.0": "slurm ada@login", "2.0": "far"}
+
+
+@pytest.mark.parametrize(("scheme", "goes"), [("osdf", True), ("s3", False)])
+def test_a_job_needs_its_url_schemes_on_the_head_and_not_at_the_far_end(scheme, goes):
+    pool, of_head = Simulation(machines=[]), {"HasFileTransferPluginMethods": "http,osdf"}
+    far = ev.Link(name="far", machines={"node": offer(2, HasFileTransferPluginMethods="http,s3")})
+    join(pool, "link.far", offer(64, far, **of_head))
+    join(pool, "link.slurm", offer(64, ev.Link(name="slurm"), **of_head))
+    join(pool, "own", offer(1, HasFileTransferPluginMethods="s3", Requirements=False))
+    clause = f'stringListIMember("{scheme}", TARGET.HasFileTransferPluginMethods)'
+    job = {"WantTransferPluginMethods": scheme, "Requirements": {"expr": clause}}
+    pool.submit(1, job)
+    pool.submit(1, job | SLURM_JOB)
+    assert len(places(pool)) == 2 * goes
+    assert goes or "has nothing for s3://" in pool.why("2.0").machines["link.slurm"]
+
+
+def test_a_head_with_no_slots_serves_the_urls_of_grid_jobs():
+    pool, job = Simulation(machines=[]), {"WantTransferPluginMethods": "s3"}
+    join(pool, "head", offer(0, HasFileTransferPluginMethods="s3"))
+    with pytest.raises(RefusedError, match="no machine can transfer s3"):
+        pool.submit(1, job)
+    pool.submit(1, job | SLURM_JOB)
+    assert pool.core.needs_slurm
 
 
 def test_a_machine_that_only_claims_to_be_a_link_is_none():

@@ -30,6 +30,13 @@ def test_a_fault_is_named(tables, words):
         load(**tables)
 
 
+def test_a_link_has_the_heads_plugins_and_s3_service_but_none_of_its_other_variables():
+    service = {"AWS_ENDPOINT_URL": "https://s3.example.org"}
+    given = {"transfer_plugins": ["/bin/plugin"], "environment": service | {"AWS_SECRET_ACCESS_KEY": "heads"}}
+    link = settings.load(None, given).for_link("link.a")
+    assert (list(map(str, link.transfer_plugins)), link.environment) == (["/bin/plugin"], service)
+
+
 def test_a_link_whose_table_is_removed_stays_to_bring_its_jobs_home_and_sends_no_more():
     new, outcome = plan(load(a={"token": TOKEN}, b={"token": TOKEN}), load(b={"token": TOKEN}))
     assert (new.flock["a"].cpus, outcome.restarted, outcome.need_restart) == (0, ["link.a"], ["flock.a"])

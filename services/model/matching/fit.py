@@ -134,6 +134,10 @@ def _verdicts_of_link(job: ClassAd, machine: Machine, link: Link, now: float) ->
         yield Obstacle("the submit host", "it is not the host the job was submitted from")
     for test, reason, fix in links.refusals(job, link, now):
         yield Obstacle(test, reason, fix=fix)
+    for scheme in links.schemes_lacking(job, machine.ad):
+        yield Obstacle(
+            "its URLs", f"the head would make the job's transfers, and has nothing for {scheme}://"
+        )
     for clause, value in _failing_clauses(machine.ad, job, now):
         yield Obstacle("the link's start", f"the link requires {_brief(clause)}, which is {value}")
     amounts: Amounts = {}

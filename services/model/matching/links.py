@@ -8,6 +8,7 @@ from roost.formats.errors import FormatError
 from roost.formats.submit import grid
 from roost.formats.submit.attributes import GETENV_ATTRIBUTE
 from roost.formats.submit.commands import GRID, PARALLEL
+from roost.formats.submit.paths import BUILT_IN_SCHEMES, METHODS_ATTRIBUTE, SCHEMES_ATTRIBUTE
 from roost.protocol.links import SLURM
 from roost.protocol.sessions import ATTACHED_ATTRIBUTE
 
@@ -23,7 +24,7 @@ _NEEDS_THE_POOL = {
 }
 _STREAMED = ("StreamIn", "StreamOut", "StreamErr")
 _IN_PLACE = ("TransferIn", "TransferOut", "TransferErr")
-_ABOUT_LEAVING = ("WantFlocking", "FlockEnvironment", GETENV_ATTRIBUTE, "X509UserProxy")
+_ABOUT_LEAVING = ("WantFlocking", "FlockEnvironment", GETENV_ATTRIBUTE, "X509UserProxy", SCHEMES_ATTRIBUTE)
 # The attributes of a job that are read here, besides those that the matcher always reads.
 JUDGED = frozenset(map(str.lower, (*_NEEDS_THE_POOL, *_STREAMED, *_IN_PLACE, *_ABOUT_LEAVING)))
 
@@ -53,6 +54,11 @@ def pool_name(link: Link, job: ClassAd) -> str:
 
 def sends_environment(job: ClassAd) -> bool:
     return job.get("FlockEnvironment") is True
+
+
+def schemes_lacking(job: ClassAd, link: ClassAd) -> list[str]:
+    had = {"", *BUILT_IN_SCHEMES, *str(link.get(METHODS_ATTRIBUTE, "")).split(",")}
+    return [each for each in str(job.get(SCHEMES_ATTRIBUTE, "")).split(",") if each not in had]
 
 
 def refusals(job: ClassAd, link: Link, now: float) -> Iterator[tuple[str, str, str | None]]:

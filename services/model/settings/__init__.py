@@ -127,10 +127,15 @@ class Settings(BaseSettings, MachineSettings):
 
     def for_link(self, machine: str) -> "Settings":
         """As a link sees them. It runs no program, so it has only the first machine's files and graces."""
-        kept = ("scratch", "shared_files", "trust_users", "spare_uids", "input_cache", "keep_files")
-        graces = ("kill_grace", "checkpoint_grace", "shutdown_grace")
-        own = MachineSettings.model_validate({"machine": machine, "limits": "off", "gpus": 0})
-        return self.model_copy(update={key: value for key, value in own if key not in (*kept, *graces)})
+        files = ("scratch", "shared_files", "input_cache", "keep_files", "transfer_plugins")
+        kept = (*files, "trust_users", "spare_uids", "kill_grace", "checkpoint_grace", "shutdown_grace")
+        # Without these, s3:// would mean another service. The other variables may be the head's credentials.
+        of_s3 = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+        environment = {name: value for name, value in self.environment.items() if name in of_s3}
+        own = MachineSettings.model_validate(
+            {"machine": machine, "limits": "off", "gpus": 0, "environment": environment}
+        )
+        return self.model_copy(update={key: value for key, value in own if key not in kept})
 
     @classmethod
     def settings_customise_sources(

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from roost.events.errors import RefusedError
 from roost.formats import url_secrets
-from roost.formats.submit.paths import BUILT_IN_SCHEMES, SCHEMES_ATTRIBUTE
+from roost.formats.submit.commands import GRID
+from roost.formats.submit.paths import BUILT_IN_SCHEMES, METHODS_ATTRIBUTE, SCHEMES_ATTRIBUTE
 from roost.protocol import commands
 from roost.services.model.world import World
 
@@ -19,7 +20,10 @@ def check_schemes(world: World, part: commands.Describe) -> None:
         return
     offers = [machine.offer for machine in world.pool.machines.values()]
     offers += [kind.offer for _, kind in world.fleet.types()]
-    had = _words(str(each.attributes.get("HasFileTransferPluginMethods", "")) for each in offers if each.cpus)
+    # The head makes a grid job's transfers, even if it has no slots, and its link may not have started yet.
+    if part.shared.get("JobUniverse") != GRID:
+        offers = [each for each in offers if each.cpus]
+    had = _words(str(each.attributes.get(METHODS_ATTRIBUTE, "")) for each in offers)
     if missing := sorted(wanted - had):
         raise RefusedError(
             f"no machine can transfer {missing[0][:40]}:// URLs; the pool has "

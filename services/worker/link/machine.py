@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 from roost.events.models import Link, Offer
 from roost.formats.classad import ClassAd, Stored, parse, to_stored
-from roost.formats.submit.paths import SEES_SPOOLS_ATTRIBUTE
+from roost.formats.submit.paths import METHODS_ATTRIBUTE, SEES_SPOOLS_ATTRIBUTE
 from roost.protocol.home import write_private
 from roost.protocol.links import PREFIX, SLURM
 from roost.protocol.orders import Start
 from roost.services.model.settings import Settings
+from roost.services.runtime.transfer import schemes
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.link.far_end import Survey
 from roost.services.worker.link.work import for_staging
@@ -83,6 +84,7 @@ class LinkMachine(LocalMachine):
             **{f"Total{name}": amount for name, amount in amounts.items()},
             "TotalGPUs": 0,
             SEES_SPOOLS_ATTRIBUTE: True,
+            METHODS_ATTRIBUTE: ",".join(schemes.handlers(tuple(self._settings.transfer_plugins))),
             "FileSystemDomain": self._tools.address.domain,
             "LinkedPool": link.name,
             "Requirements": to_stored(parse(self._start)),

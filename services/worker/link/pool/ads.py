@@ -1,13 +1,15 @@
 """The job that a link submits to another pool for one start of a run's program."""
 
 import os
+import re
 
 from roost.formats import submit
 from roost.formats.classad import ClassAd, Stored, to_stored
+from roost.formats.submit import urls
 from roost.formats.submit.attributes import FROM_MATCHES, WELL_KNOWN
 from roost.formats.submit.commands import GRID, VANILLA
 from roost.formats.submit.mirror import id_of
-from roost.formats.submit.paths import SPOOL_ID_ATTRIBUTE
+from roost.formats.submit.paths import SCHEMES_ATTRIBUTE, SPOOL_ID_ATTRIBUTE
 from roost.formats.submit.values import source
 from roost.protocol import attributes
 from roost.protocol.spool.sending import DOMAIN
@@ -72,10 +74,11 @@ def far_ad(cargo: Cargo, packed: Packed, root: str, lease_ends: int) -> dict[str
         "RequestCpus": match.cpus,
         "RequestMemory": match.memory_mb,
         "RequestDisk": match.disk_kb,
-        "Requirements": {"expr": f"({source(cargo.ad.get('Requirements', True))}) && {_MAY_START}"},
+        "Requirements": {"expr": f"({_requirements(cargo)}) && {_MAY_START}"},
         "JobBatchName": batch_name(id_of(root)),
         "FlockedJob": f"{match.cluster}.{match.proc}",
         "FlockedOwner": plan.owner,
+        "LinkedPool": match.pool or "",
         SPOOL_ID_ATTRIBUTE: id_of(root),
         LEASE_ATTRIBUTE: lease_ends,
     }
@@ -86,6 +89,12 @@ def far_ad(cargo: Cargo, packed: Packed, root: str, lease_ends: int) -> dict[str
         if paths := [shared[each] for each in names if each in shared]:
             ad[name] = ",".join(paths)
     return ad
+
+
+def _requirements(cargo: Cargo) -> str:
+    """No machine there has the link's URL schemes, or its `LinkedPool`. The far job itself has the latter."""
+    own = re.sub(r"(?i)\bTARGET\.(?=LinkedPool\b)", "MY.", source(cargo.ad.get("Requirements", True)))
+    return urls.without_clauses(own, cargo.plan.text(SCHEMES_ATTRIBUTE))
 
 
 def _is_passed_on(name: str) -> bool:
