@@ -62,13 +62,15 @@ _BY_WORDS_OF_REASON = {
     "with `roost edit {job} 'TransferOutput=\"FILES\"'`. A release runs the job again.",
     "Cannot restore the job's processes": "Its checkpoint is kept, so put back what it lacks, and a release "
     "tries again. To start from the beginning, use `roost rm {job}` and then `roost rerun {job}`.",
-    "Cannot upload the output": "Mend what the reason names, or bring them with `roost fetch {job}`. "
-    "A release runs the job again.",
+    "Cannot upload the output": "Mend what the reason names, or bring the outputs with `roost fetch {job}`. "
+    "To send them elsewhere, edit its `OutputDestination` or `TransferOutputRemaps`.",
     "Cannot restore the job's checkpoint": "Its checkpoint is lost, so a release starts it afresh.",
     "Cannot fetch the inherited environment": "The variables of its `getenv` are lost, so submit it again, "
     "and remove this one with `roost rm {job}`. A release helps only if the Object Store has been mended.",
     "Cannot submit the job to Slurm": "See that its owner can run `sbatch` there, with no question from ssh. "
     "Correct `GridResource`, `BatchQueue` or `BatchProject` with `roost edit`.",
+    "The link to Slurm has lost": "Find its Slurm job with `squeue`: the name begins with roost-{job}. "
+    "Cancel that or let it end before a release, which runs the job again.",
     "Slurm stopped the job at its time": "Give it more time with `roost edit {job} BatchRuntime=SECONDS`.",
     "The keeper of": "See whether the job kills processes that are not its own, or exhausts its machine.",
     "Object Store is full": "An administrator must raise the `object_store` setting, or let other jobs end.",

@@ -79,3 +79,7 @@ class Checkpoint(Model):
     stdout_bytes: Count = Field(default=0, description="How much standard output a resumed run keeps.")
     stderr_bytes: Count = 0
     process: ProcessImage | None = None
+    exit_status: Code | None = Field(
+        default=None,
+        description="Set if the program has exited, and only its upload is left. Negative for a signal.",
+    )

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from roost.events.details import provisioned
+from roost.events.models import Checkpoint
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.submit import launch
 from roost.formats.submit.paths import SCHEMES_ATTRIBUTE, SEES_SPOOLS_ATTRIBUTE, SPOOL_ID_ATTRIBUTE
@@ -48,6 +49,12 @@ class RunError(Exception):
         self.code = code
         self.subcode = subcode or 0
         self.checkpoint_unusable = checkpoint_unusable
+
+
+class UploadError(RunError):
+    """With a checkpoint of all that the program made, the job's next run only uploads."""
+
+    checkpoint: Checkpoint | None = None
 
 
 class IncompleteCheckpointError(Exception):

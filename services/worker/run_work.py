@@ -21,7 +21,7 @@ from roost.services.worker.files import inputs, outputs, tail
 from roost.services.worker.files.local_plan import LocalPlan
 from roost.services.worker.files.run_files import RunFiles
 from roost.services.worker.files.scratch import Scratch
-from roost.services.worker.plan import RunError
+from roost.services.worker.plan import RunError, UploadError
 from roost.services.worker.process import health_checks, hooks, sampler, starting
 from roost.services.worker.process_checkpoints import work as images
 from roost.services.worker.runs.phases import Work
@@ -32,6 +32,8 @@ from roost.services.worker.urls.moving import UrlFiles
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+UPLOAD_IS_LEFT = "A release tries the upload again, and does not run the program"
 
 logger = logging.getLogger(__name__)
 
@@ -148,10 +150,30 @@ class RunWork:
 
     async def send_outputs(self, status: int) -> Sent | None:
         if outputs.urls_of(self.plan):
-            await (await self._url_files()).upload(status)
+            await self._upload(status)
         return await self._files.send_outputs(
             status, lambda: bool(self._run.stopping and self._run.stopping.removed)
         )
+
+    async def _upload(self, status: int) -> None:
+        """If that fails, the results are stored in the pool, so that the program need not run again."""
+        run = self._run
+        try:
+            await (await self._url_files()).upload(status)
+        except UploadError as error:
+            saved = None
+            if run.match.hosts:
+                fate = "A release runs the parallel job again"
+            elif run.earlier_exit_status is not None:
+                fate = UPLOAD_IS_LEFT
+            else:
+                number = run.record.count(ev.CheckpointSaved, ev.CheckpointFailed) + 1
+                outcome = await self._files.save_checkpoint(number, status)
+                saved = None if isinstance(outcome, str) else outcome
+                fate = UPLOAD_IS_LEFT if saved else f"A release runs the job again, as the pool {outcome}"
+            failure = UploadError(f"{error}. {fate}", error.code, error.subcode)
+            failure.checkpoint = saved
+            raise failure from None
 
     async def put_on_disk(self, linger_s: float) -> None:
         """It lingers if runs are queued, and the next may then have its scratch folder."""

@@ -5,6 +5,7 @@ Jobs note what they do in `board`, which all hosts see.
 """
 
 import contextlib
+import json
 import os
 import signal
 import tempfile
@@ -15,6 +16,7 @@ from roost.protocol.home import Home, write_private
 from roost.services.runtime.heads import DEFAULT_PORT, read_head
 from tests.hosts import namespaces
 from tests.hosts.namespaces import eventually
+from tests.urls import servers
 
 LEASE_S, FAR_LEASE_S, RECALL_S = 16, 6, 8
 
@@ -35,6 +37,7 @@ class Flock:
             host.environment |= {"ROOST_TRUST_USERS": "true", "ROOST_SPLIT_SERVICES": "false"}
             host.environment |= {"ROOST_SCHEDULER__QUICK_FAILURE": "0", "ROOST_MEMORY": "8GB"}
         self.home.environment |= {"ROOST_CPUS": "1", "ROOST_LEASE": str(LEASE_S)}
+        self.home.environment["ROOST_TRANSFER_PLUGINS"] = json.dumps(servers.plugins(network.folder))
         self.partner.environment |= {"ROOST_CPUS": "0", "ROOST_LEASE": str(FAR_LEASE_S)}
         self.node.environment |= {"ROOST_ATTRIBUTES__TELESCOPE": "big", "ROOST_CPUS": "8"}
         for head in (self.home, self.partner):

@@ -148,15 +148,29 @@ def test_a_limit_that_the_other_pool_enforces_holds_the_job_here(sites):
     assert job.hold_reason.startswith("In pool partner: The job ran for") and read("out") == "begun\n"
 
 
+def test_the_head_serves_a_scheme_that_the_other_pool_lacks_and_a_failed_upload_reruns_nothing(sites):
+    write("store/in", "given\n")
+    write("store/up", "in the way")
+    script("job.sh", f"hostname >> {sites.board}/ran; cp in made; echo broken >&2; exit 3")
+    urls = {"transfer_input_files": "store://in", "output_destination": "store://up"}
+    cluster = submit(sites, environment={"STORE": os.path.abspath("store")}, error="err", **urls, **AFAR)
+    assert [job.hold_code for job in finish(sites, cluster)] == [12]
+    os.unlink("store/up")
+    sites.here.release(cluster)
+    assert [job.exit_code for job in finish(sites, cluster)] == [3]
+    assert (read("store/up/made"), read("err"), sites.noted("ran")) == ("given\n", "broken\n", ["node"])
+    assert "broken" in str(sites.here.why(cluster))
+
+
 def test_a_laptops_job_flocks_and_its_outputs_come_home(sites):
     write(sites.laptop_files / "input", "from the laptop\n")
     write(
         sites.laptop_files / "job.sub",
-        f"""
+        """
         shell = cat input; hostname
         transfer_input_files = input
         output = out
-        requirements = {AFAR["requirements"]}
+        requirements = LinkedPool =?= "partner" && TARGET.LinkedPool =!= undefined
         queue
         """,
     )

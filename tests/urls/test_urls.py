@@ -166,6 +166,26 @@ def test_outputs_that_cannot_be_uploaded_are_kept(run, client, web):
         client.edit(job.id, {"OutputDestination": f"http://{web.place}/up?sig={PASSWORD}"})
 
 
+def test_a_release_after_a_failed_upload_uploads_and_does_not_run_the_program(run, client):
+    write("store/blocked", "a file").parent.chmod(0o777)
+    write("data/input", "given\n")
+    job = run(
+        "echo ran >>$STORE/runs; echo made >data/a; ln -s $STORE/blocked link; echo said; exit 3",
+        environment=f"STORE={os.path.abspath('store')}",
+        transfer_input_files="data",
+        output_destination="store://blocked",
+    )
+    for destination in ("store://blocked/still", "store://up"):
+        assert job.hold_code == 12 and job.hold_reason.endswith("does not run the program")
+        client.edit(job.id, {"OutputDestination": destination})
+        client.release(job.id)
+        client.wait(job.id, timeout_s=2 * PATIENCE_S)
+        [job] = client.jobs(job.id)
+    assert (job.status, job.exit_code, read("store/runs"), read("out")) == ("completed", 3, "ran\n", "said\n")
+    assert (read("store/up/data/a"), read("store/up/link")) == ("made\n", "a file")
+    assert read("store/up/data/input") is None
+
+
 @pytest.mark.parametrize("scheme", ["store", "single"])
 def test_a_plugin_moves_files_as_the_owner_with_the_jobs_variables(run, scheme):
     write("store/in", "given\n").parent.chmod(0o777)

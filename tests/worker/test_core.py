@@ -8,7 +8,7 @@ import pytest
 from roost.events import models as ev
 from roost.protocol.orders import SMALL_SCRATCH_KB
 from roost.services.worker.core import Done, Sampled
-from roost.services.worker.plan import IncompleteCheckpointError
+from roost.services.worker.plan import IncompleteCheckpointError, UploadError
 from roost.services.worker.run_work import WORK
 from roost.services.worker.runs import phases
 from roost.services.worker.runs.meter import Sample
@@ -99,6 +99,21 @@ def test_outputs_that_cannot_be_sent_are_kept_and_named():
         "run_failed",
     ]
     assert bench.close("held") == ["keep", "forget", "journal closed", "do closed"]
+
+
+def test_after_a_failed_upload_neither_the_next_run_nor_a_restarted_worker_starts_the_program():
+    bench, error = Bench().start(TRANSFERS), UploadError("refused", 12)
+    error.checkpoint = ev.Checkpoint(object="results", exit_status=3)
+    bench.exit(3)
+    assert bench.done("sending", error=error) == ["checkpoint_begun", "checkpoint_saved", "do salvaging"]
+    assert bench.restarted().at_start == ["do sending"]
+    later = Bench()
+    later.obey(order(job=TRANSFERS, checkpoint=error.checkpoint))
+    assert later.done("staging", 0) + later.done("restoring") == [
+        *("run_staged", "do restoring", "run_started", "do sending")
+    ]
+    later.done("sending", ALL_SENT)
+    assert later.done("syncing") == ["run_exited"] and later.run.record.reports[-1].exit_code == 3
 
 
 def test_only_a_removal_cuts_the_sending_of_outputs_short():

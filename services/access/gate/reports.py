@@ -13,6 +13,7 @@ from roost.events import models as ev
 from roost.events.commits import MAX_COMMIT_BYTES, Cursor, Message, decode, encode_commit, encode_event
 from roost.events.errors import RefusedError
 from roost.events.log import SUBJECT_PREFIX
+from roost.formats.submit import urls
 from roost.protocol.calls import encode
 from roost.protocol.commands import MAX_REASON_CHARS
 from roost.protocol.object_names import checkpoint_name, outputs_name, parse_name
@@ -126,5 +127,6 @@ def _check_checkpoint(runs: MatchedRuns, saved: ev.CheckpointSaved) -> None:
         job = runs.ad_at_match(run)
         on_eviction = str(job.evaluate("WhenToTransferOutput")).upper() == "ON_EXIT_OR_EVICT"
         takes_files = on_eviction or "SuccessCheckpointExitCode" in job
+        takes_files |= checkpoint.exit_status is not None and urls.has_uploads(job)
         if not ("WantProcessCheckpoints" in job or (takes_files and not checkpoint.process)):
             raise RefusedError("the job takes no such checkpoints")

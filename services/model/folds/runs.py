@@ -65,6 +65,11 @@ def _image(pool: PoolState, event: ev.JobEvent) -> ev.Checkpoint | None:
     return checkpoint if checkpoint and checkpoint.process else None
 
 
+def _awaits_upload(pool: PoolState, event: ev.JobEvent) -> bool:
+    checkpoint = pool.clusters[event.cluster].queued_record(event.proc).checkpoint
+    return checkpoint is not None and checkpoint.exit_status is not None
+
+
 def _set_checkpoint(
     pool: PoolState, event: ev.JobEvent, checkpoint: ev.Checkpoint | None, spare: ev.Checkpoint | None = None
 ) -> None:
@@ -132,7 +137,7 @@ def _exit_accepted(pool: PoolState, event: ev.ExitAccepted, at: float) -> None:
     exits = pool.clusters[event.cluster].facts(event.proc).exits + 1 + (event.earlier_exits or 0)
     change(pool, event, at, exits=exits, exit_code=event.exit_code, exit_signal=event.exit_signal)
     # A program that has done its work begins at its beginning, if its policy runs it again.
-    if event.exit_code == 0 and _image(pool, event):
+    if (event.exit_code == 0 and _image(pool, event)) or _awaits_upload(pool, event):
         _set_checkpoint(pool, event, None)
 
 

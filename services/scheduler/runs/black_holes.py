@@ -50,6 +50,9 @@ def doubt(world: World, run: Run, report: ev.FinalReport) -> Doubt | None:
             return Doubt(report.reason, True)
     if not isinstance(report, ev.RunExited) or report.skipped:
         return None
+    # It only uploaded what an earlier run had made.
+    if run.match.checkpoint and run.match.checkpoint.exit_status is not None:
+        return None
     ran_s, least_s = report.elapsed_s - run.started_elapsed_s, cluster.value(proc, "MinRuntime")
     how = how_it_ended(report.exit_code, report.exit_signal)
     # A resumed run may rightly have little left to do.

@@ -45,10 +45,37 @@ def pack(plan: LocalPlan, number: int, archive: io.BufferedIOBase) -> Checkpoint
             raise IncompleteCheckpointError(f"the checkpoint file {name} is outside the job's scratch folder")
         if not os.path.lexists(plan.scratch / name):
             raise IncompleteCheckpointError(f"the checkpoint file {name} does not exist")
-    streams = {plan.stream_path(each) for each in ("Out", "Err") if plan.is_transferred(each)}
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for name in names + [os.path.basename(path) for path in sorted(streams) if os.path.exists(path)]:
+        for name in names + _streams(plan):
             tar.add(plan.scratch / name, arcname=name)
+    return _described(plan, number, archive)
+
+
+def pack_results(plan: LocalPlan, number: int, archive: io.BufferedIOBase) -> Checkpoint:
+    """All that a program has made by its exit. A link out of the folder becomes the file that it reaches."""
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name in [*plan.made(), *_streams(plan)]:
+            if not _leads_out(plan, name):
+                tar.add(plan.scratch / name, name, recursive=False)
+            elif os.path.isfile(plan.scratch / name):
+                tar.add(os.path.realpath(plan.scratch / name), name)
+    return _described(plan, number, archive)
+
+
+def _leads_out(plan: LocalPlan, name: str) -> bool:
+    path = Path(plan.scratch / name)
+    return path.is_symlink() and (
+        path.readlink().is_absolute()
+        or not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(plan.scratch.path))
+    )
+
+
+def _streams(plan: LocalPlan) -> list[str]:
+    paths = {plan.stream_path(each) for each in ("Out", "Err") if plan.is_transferred(each)}
+    return [os.path.basename(path) for path in sorted(paths) if os.path.exists(path)]
+
+
+def _described(plan: LocalPlan, number: int, archive: io.BufferedIOBase) -> Checkpoint:
     stored = {"object": checkpoint_name(*plan.match.run_id, number), "size_bytes": archive.tell()}
     return note_in_place(plan).model_copy(update={**stored, "sha256": sha256_of(archive).hex()})
 
@@ -60,6 +87,10 @@ def unpack(plan: LocalPlan, archive: io.BufferedIOBase, sha256: str | None) -> N
     with plan.scratch.filling(), tarfile.open(fileobj=archive) as tar:
         tar.extraction_filter = _make_way
         tar.extractall(os.path.realpath(plan.scratch.path))
+        # An upload follows links, so another machine could have this one send its owner's files.
+        is_of_results = plan.match.checkpoint and plan.match.checkpoint.exit_status is not None
+        if is_of_results and any(_leads_out(plan, name) for name in tar.getnames()):
+            raise ObjectError("a link in it leads outside the job's scratch folder")
 
 
 def _make_way(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:

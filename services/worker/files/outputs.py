@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from roost.formats import holds, submit
+from roost.formats.submit import urls
 from roost.formats.submit.paths import arrival_name, is_remote_url, local_path
 from roost.protocol.outbox import REPLACED_FOLDER, Outbox, last_words
 from roost.services.runtime.transfer import bundles, trees
@@ -59,20 +60,16 @@ def pack(
 
 
 def urls_of(plan: LocalPlan) -> list[str]:
-    """The destination, or the remaps' targets, to which the machine sends outputs itself."""
-    if destination := plan.text("OutputDestination"):
-        return [destination] if is_remote_url(destination) else []
-    text = plan.text("TransferOutputRemaps")
-    return [*filter(is_remote_url, submit.remaps(text).values())] if "://" in text else []
+    return urls.of_outputs(plan.text("OutputDestination"), plan.text("TransferOutputRemaps"))
 
 
 def uploads(plan: LocalPlan, status: int, cancelled: threading.Event) -> list[tuple[str, str, str]]:
     """For each output that goes to one of those: that URL, its file, and what is added to the URL's path."""
     listing, found = _Listing(plan, status, False, cancelled), []
     _check_size(plan, listing.outbox.files + listing.uploads)
-    urls = sorted(urls_of(plan), key=len, reverse=True)
+    longest_first = sorted(urls_of(plan), key=len, reverse=True)
     for source, target in listing.uploads:
-        url = next(each for each in urls if target.startswith(each))
+        url = next(each for each in longest_first if target.startswith(each))
         below = re.sub(r"(^|/)(\./)+", r"\1", target.removeprefix(url))
         has_slash = url.partition("?")[0].endswith("/")
         found.append((url, source, below.removeprefix("/") if has_slash else below))

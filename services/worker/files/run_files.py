@@ -62,21 +62,22 @@ class RunFiles:
             return True
         return bool(await self._call(self._owner, checkpoints.state_files, self._plan))
 
-    async def save_checkpoint(self, number: int) -> Checkpoint | str:
-        """A string says why it could not be stored."""
+    async def save_checkpoint(self, number: int, exit_status: int | None = None) -> Checkpoint | str:
+        """A string says why it could not be stored. With `exit_status`, it is of the program's results."""
         try:
-            return await self._save_checkpoint(number)
+            pack = checkpoints.pack if exit_status is None else checkpoints.pack_results
+            return (await self._save_checkpoint(number, pack)).model_copy(update={"exit_status": exit_status})
         except (ObjectError, OSError) as error:
             return f"cannot store the checkpoint: {error}"
 
-    async def _save_checkpoint(self, number: int) -> Checkpoint:
+    async def _save_checkpoint(self, number: int, pack: Callable[..., Checkpoint]) -> Checkpoint:
         plan = self._plan
         if not plan.transfers:
             await self.put_on_disk()
             return await self._call(self._owner, checkpoints.note_in_place, plan)
         await self.secure_streams()
         with self._spool() as archive:
-            checkpoint = await self._call(self._owner, checkpoints.pack, plan, number, archive)
+            checkpoint = await self._call(self._owner, pack, plan, number, archive)
             assert checkpoint.object
             await self._remote.put(plan, checkpoint.object, archive, "a checkpoint", gives_up=lambda: True)
         return checkpoint

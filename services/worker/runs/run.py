@@ -288,6 +288,13 @@ class Run:
         return 1 if checkpoints and self.plan.saves_process else checkpoints + 1
 
     @property
+    def earlier_exit_status(self) -> int | None:
+        """Of a program that has exited already, and whose outputs could not be uploaded."""
+        saved = self.record.last(ev.CheckpointSaved)
+        checkpoint = saved.checkpoint if saved else self.match.checkpoint
+        return checkpoint.exit_status if checkpoint else None
+
+    @property
     def keeps_its_slot(self) -> bool:
         """Large outputs take the slot's disk until they have landed."""
         return not self.has_left_its_slot and (not self.record.has_ended or self.record.has_outbox)

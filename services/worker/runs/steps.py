@@ -7,7 +7,7 @@ from typing import Any
 from roost.events import models as ev
 from roost.formats import holds
 from roost.protocol.orders import SMALL_SCRATCH_KB
-from roost.services.worker.plan import IncompleteCheckpointError, RunError
+from roost.services.worker.plan import IncompleteCheckpointError, RunError, UploadError
 from roost.services.worker.runs import health, limits, stopping
 from roost.services.worker.runs.phases import PREPARING, Work
 from roost.services.worker.runs.records import Closed
@@ -32,8 +32,12 @@ def begin(run: Run, notices: Iterable[Notice] = ()) -> None:
         hear(run, notice)
     health.withdraw(run)
     heed_stop(run)
-    if run.phase == "taken_up":
-        run.enter("staging" if run.attempt == 1 else "starting")
+    if run.phase == "taken_up" and run.attempt == 1:
+        run.enter("staging")
+    elif run.phase == "taken_up" and run.earlier_exit_status is None:
+        run.enter("starting")
+    elif run.phase == "taken_up":
+        _exit_as_before(run)
 
 
 def done(run: Run, work: Work, result: Any, error: Exception | None) -> None:
@@ -79,6 +83,22 @@ def _staged(run: Run, input_bytes: int | None) -> None:
         run.enter("restoring")
     else:
         _start_when_due(run)
+
+
+def _restored(run: Run, _: None) -> None:
+    if run.earlier_exit_status is None:
+        _start_when_due(run)
+    else:
+        _exit_as_before(run)
+
+
+def _exit_as_before(run: Run) -> None:
+    """Only its upload is left, so the run ends as the program did, with no process."""
+    run.enter("executing")
+    if not run.record.count(ev.RunStarted):
+        run.report(ev.RunStarted)
+    run.exit = {"status": run.earlier_exit_status, "time": run.worker.now.monotonic}
+    _conclude_exit(run)
 
 
 def _start_when_due(run: Run, _: None = None) -> None:
@@ -324,6 +344,9 @@ def _outputs_sent(run: Run, sent: Sent | None) -> None:
 
 
 def _sending_failed(run: Run, error: Exception) -> None:
+    if isinstance(error, UploadError) and error.checkpoint:
+        _report_if_new(run, ev.CheckpointBegun, run.exit["time"])
+        run.report(ev.CheckpointSaved, checkpoint=error.checkpoint)
     _fail_exit(run, "Cannot collect the job's outputs", error)
     run.enter("salvaging", ("streams",))
 
@@ -443,7 +466,7 @@ def _end_the_worker(run: Run, error: Exception) -> None:
 
 _AFTER: dict[Work, Callable[[Run, Any], None]] = {
     "staging": _staged,
-    "restoring": _start_when_due,
+    "restoring": _restored,
     "deferred": _start_when_due,
     "starting": _spawn,
     "reaping": _judge_exit,

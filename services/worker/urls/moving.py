@@ -16,7 +16,7 @@ from roost.services.platform.processes import DEFAULT_PATH
 from roost.services.runtime.transfer import schemes
 from roost.services.worker.files import inputs, outputs
 from roost.services.worker.files.local_plan import LocalPlan
-from roost.services.worker.plan import JOB_AD, MACHINE_AD, RunError
+from roost.services.worker.plan import JOB_AD, MACHINE_AD, RunError, UploadError
 from roost.services.worker.process import hooks, programs
 from roost.services.worker.runs.run import Run
 from roost.services.worker.tools import Tools
@@ -148,6 +148,6 @@ class UrlFiles:
             problem = problem.replace(piece, "(hidden)") if len(piece) >= MIN_SECRET_CHARS else problem
         url = url_secrets.redacted(transfer.url) + transfer.below
         if is_upload:
-            reason = f"Cannot upload the output to {url}: {problem.rstrip('.')}. `roost fetch` brings it"
-            return RunError(reason, holds.TRANSFER_OUTPUT_ERROR, status)
+            reason = f"Cannot upload the output to {url}: {problem.rstrip('.')}"
+            return UploadError(reason, holds.TRANSFER_OUTPUT_ERROR, status)
         return RunError(f"Cannot transfer the input {url}: {problem}", holds.TRANSFER_INPUT_ERROR, status)
