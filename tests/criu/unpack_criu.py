@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from roost.services.supervisor.broker.find_broker import _apt_options
+from roost.services.supervisor.broker.find_broker import _apt_options, newer_sources
 
 WRAPPER = """#!/bin/sh
 root=${{0%/*}}/..
@@ -18,11 +18,14 @@ exec "$root/{loader}" --library-path "$root/{loader.parent}" "$root/usr/sbin/cri
 
 
 def main(folder):
+    fields = "$(RELEASE) $(COMPONENT) $(REPO_URI)"
+    known = subprocess.getoutput(f"apt-get indextargets --no-release-info --format '{fields}'")
+    sources = newer_sources(known)
     with tempfile.TemporaryDirectory() as work:
         os.chmod(work, 0o755)
         Path(work, "status").touch()
         # As if nothing were installed, so that the C library comes too.
-        apt = ["apt-get", *_apt_options(Path(work)), f"-oDir::State::status={work}/status"]
+        apt = ["apt-get", *_apt_options(Path(work), sources), f"-oDir::State::status={work}/status"]
         subprocess.run([*apt, "update"])
         subprocess.run([*apt, "install", "--download-only", "--no-install-recommends", "criu"], check=True)
         for package in Path(work).glob("cache/archives/*.deb"):
