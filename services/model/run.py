@@ -195,7 +195,7 @@ class Machine:
         described = self.link.machines if self.link else {}
         own = {METHODS_ATTRIBUTE: self.offer.attributes.get(METHODS_ATTRIBUTE, "")}
         return [
-            Machine(name, ev.Offer(**dict(each, attributes=each.attributes | own)))
+            Machine(name, ev.Offer(**dict(each)).model_copy(update={"attributes": each.attributes | own}))
             for name, each in described.items()
         ]
 

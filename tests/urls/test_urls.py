@@ -173,6 +173,7 @@ def test_a_release_after_a_failed_upload_uploads_and_does_not_run_the_program(ru
         "echo ran >>$STORE/runs; echo made >data/a; ln -s $STORE/blocked link; echo said; exit 3",
         environment=f"STORE={os.path.abspath('store')}",
         transfer_input_files="data",
+        transfer_output_files="data, link",
         output_destination="store://blocked",
     )
     for destination in ("store://blocked/still", "store://up"):
@@ -183,7 +184,7 @@ def test_a_release_after_a_failed_upload_uploads_and_does_not_run_the_program(ru
         [job] = client.jobs(job.id)
     assert (job.status, job.exit_code, read("store/runs"), read("out")) == ("completed", 3, "ran\n", "said\n")
     assert (read("store/up/data/a"), read("store/up/link")) == ("made\n", "a file")
-    assert read("store/up/data/input") is None
+    assert read("store/up/data/input") == "given\n"
 
 
 @pytest.mark.parametrize("scheme", ["store", "single"])
