@@ -15,7 +15,7 @@ from roost.events.commits import Commit, encode_commit
 from roost.events.writer import last_commit
 from roost.services.supervisor.backups import restoring
 from roost.services.supervisor.health import doctor
-from roost.services.supervisor.history import archivist
+from roost.services.supervisor.history import archivist, converting
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from tests.history.looking import (
     answers,
@@ -94,6 +94,40 @@ def test_pool_of_format_1_is_converted_while_a_job_runs(make_pool):
     assert pids(pool) == processes
     start_without_caches(pool)
     assert (answers(pool.client, at), exported(pool)[: len(lines)], faults(pool)) == (before, lines, [])
+
+
+def test_conversion_that_lacks_room_leaves_the_log_open_and_the_pool_able_to_start(make_pool, monkeypatch):
+    pool = make_pool(start=False)
+    unpack(pool.home)
+    pool.up()
+    folder = ArchiveFolder(pool.home)
+
+    async def fill_the_disk(connection, snapshot):
+        snapshot.with_suffix(".new").write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    async def archive_all():
+        return 0
+
+    def assert_put_off(cause):
+        with pytest.raises(converting.PutOffError, match=cause):
+            as_supervisor(pool, lambda broker: converting.convert(broker, folder, 1, archive_all))
+        assert stream_info(pool).config.subjects == ["log.>"] and not list(folder.path.iterdir())
+
+    folder.path.mkdir()
+    monkeypatch.setattr(converting, "_save", fill_the_disk)
+    assert_put_off("No space left")
+    monkeypatch.setattr(converting.disks, "free_mb", lambda path: 3)
+    assert_put_off("MB free in .* which has 3")
+
+    async def start_while_converting(broker):
+        starting = archivist.Archivist(broker, folder, 1, 1)
+        await starting.change(lambda latest: latest.model_copy(update={"is_converting": True}))
+        await starting.start()
+
+    as_supervisor(pool, start_while_converting)
+    assert not catalog_of(pool).is_converting
+    assert pool.finish(pool.submit("executable = /bin/true\nqueue"))[0].succeeded
 
 
 def test_commits_are_archived_by_size_and_by_age(make_pool):

@@ -54,6 +54,9 @@ class Archivist:
                 else:
                     await trimming.skip_to(self.connection, catalog.end)
                 return
+            except converting.PutOffError:
+                # The old stream serves, and the upkeep tries again.
+                return
             except FORESEEN as error:
                 if self.copies.heads == 1 and not isinstance(error, nats.errors.Error):
                     raise
@@ -185,10 +188,18 @@ class Archivist:
                 if not await converting.is_needed(self.connection):
                     return
                 await self.seal(math.inf, await log.last_sequence(self.connection))
-                await self.change(lambda latest: latest.model_copy(update={"is_converting": True}))
+                await self._note_converting(True)
             logger.info("commits wait while the log's stream is replaced with one that can be trimmed")
-            await converting.convert(self.connection, self.folder, self.copies.heads, self._archive_all)
-            await self.change(lambda latest: latest.model_copy(update={"is_converting": False}))
+            try:
+                await converting.convert(self.connection, self.folder, self.copies.heads, self._archive_all)
+            except converting.PutOffError:
+                await self._note_converting(False)
+                raise
+            await self._note_converting(False)
+
+    async def _note_converting(self, is_converting: bool) -> None:
+        await self.change(lambda latest: latest.model_copy(update={"is_converting": is_converting}))
+        await self.copies.adopt()
 
     async def _archive_all(self) -> int:
         catalog = await self.seal(math.inf, await log.last_sequence(self.connection))
@@ -197,4 +208,4 @@ class Archivist:
                 if all(status.generation >= catalog.generation for status in statuses.values()):
                     return catalog.end
                 await asyncio.sleep(LOOK_S)
-        raise RoostError("the log's stream cannot be replaced while a head is down")
+        raise RoostError("a head is down")

@@ -18,7 +18,7 @@ from nats.js.errors import APIError, NotFoundError
 
 from roost.events import log
 from roost.events.errors import RoostError
-from roost.services.platform import syncing
+from roost.services.platform import disks, syncing
 from roost.services.supervisor.broker import blocks
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
 
@@ -26,7 +26,12 @@ from roost.services.supervisor.history.archive_folder import ArchiveFolder
 CLOSED = "closed-log"
 SNAPSHOT_NAME = "stream.snapshot"
 CHUNK_BYTES = 2**19
+SPARE_MB = 16
 PATIENCE_S, RESTORE_PATIENCE_S = 30, 3600
+
+
+class PutOffError(RoostError):
+    """The stream is as it was, and takes commits."""
 
 
 async def is_needed(connection: Nats) -> bool:
@@ -51,19 +56,37 @@ async def convert(
             # The restore was cut short.
             await streams.delete_stream(log.STREAM)
             continue
-        await streams.update_stream(_closed(info.config))
         try:
+            _delete(snapshot)
+            _require_room(folder, info.state.bytes)
+            await streams.update_stream(_closed(info.config))
             archived = await archive_all()
             await _save(connection, snapshot)
-        except Exception:
+        except Exception as error:
+            # First, since it may have filled the disk.
+            _delete(snapshot)
             await streams.update_stream(_opened(info.config))
-            raise
+            raise PutOffError(
+                f"the log's stream cannot be replaced yet: {str(error) or repr(error)}"
+            ) from None
         # A commit that was on its way among the brokers may have been stored after all.
         if await log.last_sequence(connection) == archived:
             await streams.delete_stream(log.STREAM)
     await asyncio.to_thread(_sync_stream, folder.home.store)
     await streams.update_stream(_opened(info.config))
-    snapshot.unlink(missing_ok=True)
+    _delete(snapshot)
+
+
+def _require_room(folder: ArchiveFolder, stream_bytes: int) -> None:
+    """For the snapshot and the broker's own copy of it, each of which is compressed to less than half."""
+    needed_mb = stream_bytes // 2**20 + SPARE_MB
+    if (free_mb := disks.free_mb(folder.home.store)) < needed_mb:
+        raise RoostError(f"that needs {needed_mb:,} MB free in {folder.home.store}, which has {free_mb:,}")
+
+
+def _delete(snapshot: Path) -> None:
+    for path in (snapshot, snapshot.with_suffix(".new")):
+        path.unlink(missing_ok=True)
 
 
 def _closed(config: api.StreamConfig) -> api.StreamConfig:
