@@ -176,7 +176,7 @@ def one_at_a_time(home: Home) -> Iterator[None]:
     try:
         home.path.mkdir(0o700, parents=True, exist_ok=True)
         home.run.mkdir(0o700, exist_ok=True)
-        turn = (home.run / "turn.lock").open("wb")
+        turn = (home.run / "command.lock").open("wb")
     except OSError as error:
         raise RoostError(
             f"cannot use {home.path} for a pool: {error.strerror}. Set ROOST_HOME to another."

@@ -80,6 +80,14 @@ class ArchiveFolder:
         write_private(self._end_file, b"%d\n" % catalog.end)
         write_private(self._catalog_file, b"%s\n%s" % (data, _checksum(data)))
 
+    def keep_out_first_release(self) -> None:
+        """It knows no archive and checks no format, but starts nothing unless it can open this as a file."""
+        lock = self.home.run / "turn.lock"
+        with contextlib.suppress(OSError):
+            if not lock.is_dir():
+                lock.unlink(missing_ok=True)
+                lock.mkdir(0o700)
+
     def archived_through(self) -> int:
         """The last sequence that the stream may lack."""
         with contextlib.suppress(OSError, ValueError):

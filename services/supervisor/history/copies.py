@@ -97,6 +97,8 @@ class Copies:
         catalog, _ = await self.read_catalog()
         if catalog.generation > (await asyncio.to_thread(self._folder.catalog)).generation:
             await asyncio.to_thread(self._folder.save, catalog)
+        if catalog.end:
+            await asyncio.to_thread(self._folder.keep_out_first_release)
         is_new = catalog.generation != self.generation or not self._folder.home.beginning_file.exists()
         if catalog.state and is_new:
             await self.ensure(catalog.state)

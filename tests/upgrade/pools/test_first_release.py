@@ -97,6 +97,8 @@ def test_through_an_upgrade_archiving_reports_forgetting_and_pruning(first_relea
     assert read("steps.out") == "resumed from saved\n" and runs_by_month(pool) == 28
     pool.down()
     assert files_with_secret(pool.home.path) == []
+    with pytest.raises(AssertionError, match=r"cannot use .* for a pool"):
+        first_release.roost(pool.home.path, "up")
 
     restored = Pool(tmp_path / "restored")
     restored.roost("restore", "backups")
