@@ -127,9 +127,10 @@ class Supervisor:
         for service in self._children:
             if not service.retired.is_set():
                 service.start()
+        # First: it restarts a broker whose copy is stuck, from which a service may be trying to read.
+        await self._broker.catch_up(self._pause_unless_failing)
         while not all(each.is_heard or each.retired.is_set() for each in self._children):
             await self._pause_unless_failing()
-        await self._broker.catch_up(self._pause_unless_failing)
         self._housekeeping.put_back()
 
     async def _open_history(self) -> None:
