@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from roost.client.answers import from_service
@@ -88,8 +88,23 @@ class AsyncOperations:
 
     async def forget(self, job: str | int, *, trial: bool = False) -> history.Forgotten:
         """Erase the text of ended jobs from the pool's folder, for good. A `trial` only checks and counts."""
-        answer = await self._connection.ask(history.Forget(JobRange.parse(str(job)), trial))
-        return history.Forgotten(**json.loads(answer))
+        from roost.client import spool
+
+        async def ask(is_trial: bool) -> history.Forgotten:
+            answer = await self._connection.ask(history.Forget(JobRange.parse(str(job)), is_trial))
+            return history.Forgotten(**json.loads(answer))
+
+        home, planned = self._connection.home.folder, await ask(True)
+        own = [name for name in planned.spools if spool.is_own_copy(home, name)]
+        elsewhere = [name for name in planned.spools if "/" in name and name not in own]
+        if not trial:
+            # First, since a forgotten job no longer names its folder.
+            await spool.delete_copies(own)
+        return replace(
+            planned if trial else await ask(False),
+            spools=[name for name in planned.spools if name not in elsewhere],
+            kept_spools=planned.kept_spools + elsewhere,
+        )
 
     async def _follow(
         self, jobs: JobRange, position: int, lines: AsyncIterator[list[LogLine]]

@@ -79,6 +79,20 @@ async def _collect_sent(connection: Connection, jobs: JobIds | None, constraint:
     return sum(row.jobs for row in rows)
 
 
+def is_own_copy(home: str, folder: str) -> bool:
+    """Not the copy of a program alone, which a submission that is under way may be about to share."""
+    top, name = os.path.split(folder)
+    return top == spooling.spool_of(home) and name.startswith("files-")
+
+
+async def delete_copies(folders: list[str]) -> None:
+    for folder in filter(os.path.lexists, folders):
+        try:
+            await waiting.to_thread(shutil.rmtree, folder)
+        except OSError as error:
+            raise RefusedError(f"cannot delete the spooled files in {folder}: {error.strerror}") from None
+
+
 async def _sweep(connection: Connection) -> None:
     """Tidying up must not fail the command that it goes with."""
     with suppress(RoostError, OSError):

@@ -75,6 +75,12 @@ class Forgotten:
     """Those that ran them and could not be told."""
     heads_down: list[int]
     """These erase their copies when they are back."""
+    spools: list[str]
+    """Those that are deleted, with any results in them: each is an id, or a folder of the caller's."""
+    kept_spools: list[str]
+    """Other jobs have files in these too, or they are in the folder of another user or computer."""
+    pools: list[str]
+    """Other pools that ran them, and have histories of their own."""
 
 
 @dataclass(frozen=True)

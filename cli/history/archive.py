@@ -69,6 +69,8 @@ def forget(
             f"This erases for good the command, arguments, environment, parameters, attributes and "
             f"kept output of {trial.jobs:,} job(s). Their ids, times and usage stay."
         )
+        if trial.spools:
+            output.say("It also deletes their spooled files, with any results that you have not fetched.")
         _confirm("Forget?", yes)
         done = client.operations.forget(job)
     with output.confirming(said := f"Forgot {done.jobs:,} job(s)."):
@@ -96,10 +98,12 @@ def _confirm(question: str, yes: bool) -> None:
 
 
 def _tell_of_remains(done: Forgotten) -> None:
-    places = ["backups and exports", "the job's own files, spooled ones too, and mail that was sent"]
+    places = ["backups and exports", "the job's own files, its reruns, and mail that was sent"]
     places.append(f"user logs: {', '.join(done.user_logs)}" if done.user_logs else "user logs")
     for cluster in done.shared_clusters:
         places.append(f"what all jobs of cluster {cluster} have in common, until `roost forget {cluster}`")
+    places += [f"the spool {name}, which other jobs share or is elsewhere" for name in done.kept_spools]
+    places += [f"the history of {name}, which ran it" for name in done.pools]
     places += [f"the app or executor that made cluster {cluster}" for cluster in done.served_clusters]
     places += [f"{folder}, which `roost repair` set aside" for folder in done.set_aside]
     places += [

@@ -52,6 +52,9 @@ class Erasure(Model):
 
     edition: int
     jobs: dict[int, ProcRanges]
+    by: str | None = None
+    """Who asked, unless it was an administrator."""
+    at: float = 0.0
 
 
 class Catalog(Model):

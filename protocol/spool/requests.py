@@ -107,6 +107,8 @@ class DropSpool(Request):
 
     subject: ClassVar[str] = "roost.access.spool.drop"
     spool: str
+    owner: str | None = None
+    """An administrator may name another than the caller."""
 
 
 @dataclass

@@ -174,7 +174,8 @@ class Cluster:
         if record is not None and name in record.edits:
             return record.edits[name]
         part = self.part(proc)
-        return part.columns[name][proc - part.first_proc] if name in part.columns else part.shared.get(name)
+        own = part.columns[name][proc - part.first_proc] if name in part.columns else None
+        return part.shared.get(name) if own is None else own
 
     def is_success(self, proc: int, exit_code: int | None) -> bool:
         return exit_code == (self.value(proc, "JobSuccessExitCode") or 0)

@@ -3,7 +3,8 @@
 import pytest
 
 from roost import RoostError
-from tests.history.looking import files_with, start_without_caches
+from roost.client.laptop import probing
+from tests.history.looking import catalog_of, files_with, start_without_caches
 from tests.hosts.shared_pools import heads
 from tests.pools import script, until, write
 
@@ -101,13 +102,45 @@ def test_owner_forgets_a_node_and_one_job_of_a_live_cluster_after_a_prune(tmp_pa
         assert ada.operations.forget(f"{cluster}.0").shared_clusters == [cluster]
         assert ada.operations.forget(node.cluster).shared_clusters == []
         assert files_with(pool.home.path, SECRET) == []
+        assert [job.command for job in ada.jobs(cluster)] == ["(forgotten)", "/bin/true"]
         ada.release(f"{cluster}.1")
         assert [(job.succeeded, job.arguments) for job in pool.finish(cluster)] == [
             (True, None),
             (True, "innocent"),
         ]
+
+        assert ada.operations.forget(cluster).shared_clusters == []
+        with pytest.raises(RoostError, match=r"3 times a day.* in 24 hour"):
+            ada.operations.forget(workflow)
+        assert ada.operations.forget(cluster).jobs == 2 and len(catalog_of(pool).erasures) == 3
+        assert pool.client.operations.forget(workflow, trial=True).jobs == 2
         ada.close()
         ben.close()
+
+
+def test_spooled_files_go_with_the_last_job_that_has_them(tmp_path, monkeypatch):
+    async def never(*_):
+        return False
+
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
+    with heads(tmp_path, cpus=2) as [pool], pool.log_in("ada", tmp_path / "ada") as ada:
+        job = {"executable": "/bin/cat", "input": str(write("in", SECRET)), "output": "out.$(Process)"}
+        copied = pool.submit("executable = /bin/cat\ninput = in\nspool_files = true\nhold = true\nqueue")
+        pool.client.remove(copied)
+        monkeypatch.setattr(probing, "sees_files", never)
+        sent = ada.submit(job, items=[{"n": "0"}, {"n": "1"}]).cluster
+        pool.finish([copied, sent])
+        assert {"spool", "spools"} <= {name.split("/")[0] for name in files_with(pool.home.path, SECRET)}
+
+        [spool] = (pool.home.path / "spools/ada").iterdir()
+        with pytest.raises(RoostError, match="administrator"):
+            ada.operations.forget(copied)
+        one = ada.operations.forget(f"{sent}.0", trial=True)
+        assert (one.spools, one.kept_spools) == ([], [spool.name])
+        done = pool.client.operations.forget(f"{copied}-{sent}")
+        assert (len(done.spools), done.kept_spools) == (2, [])
+        assert files_with(pool.home.path, SECRET) == []
 
 
 def test_joined_machine_deletes_what_it_keeps_and_works_on(tmp_path, monkeypatch):

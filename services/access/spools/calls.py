@@ -68,7 +68,7 @@ class Spools:
         return calls.encode(await self._call(caller.user, folders.is_same_file, path, request.stamp))
 
     async def put(self, request: requests.PutInSpool, caller: Caller) -> bytes:
-        user, folder = caller.user, await self._folder(caller, request.spool)
+        user, folder = caller.user, await self._folder(caller.user, request.spool)
         size_bytes = sum(len(data) * 3 // 4 + (0 if at else ENTRY_BYTES) for _, at, data in request.parts)
         async with self._turns[user]:
             await self._require_room(user, request.spool, max(size_bytes, request.left_bytes))
@@ -77,7 +77,7 @@ class Spools:
         return calls.encode(Stored(f"{folder}/{mirror.ROOT_NAME}", self._settings.keep, is_new, passed_over))
 
     async def results(self, request: requests.ListResults, caller: Caller) -> AsyncGenerator[bytes, None]:
-        folder = await self._folder(caller, request.spool)
+        folder = await self._folder(caller.user, request.spool)
         # Asked first, so that whatever its jobs made is in the list if they have ended.
         is_in_use = request.spool in await self._in_use(caller.user)
         if not is_in_use:
@@ -92,19 +92,21 @@ class Spools:
         lengths = [length for *_, length in request.parts]
         if min(lengths, default=0) < 0 or sum(lengths) > MAX_PART_BYTES:
             raise RefusedError(f"one request may read {MAX_PART_BYTES:,} bytes")
-        folder = await self._folder(caller, request.spool)
+        folder = await self._folder(caller.user, request.spool)
         return bytes(await self._call(caller.user, folders.read, folder, request.parts))
 
     async def mark_fetched(self, request: requests.MarkFetched, caller: Caller) -> bytes:
-        folder = await self._folder(caller, request.spool)
+        folder = await self._folder(caller.user, request.spool)
         await self._call(caller.user, folders.mark_fetched, folder, request.digest[:64])
         return b"{}"
 
     async def drop(self, request: requests.DropSpool, caller: Caller) -> bytes:
-        folder = await self._folder(caller, request.spool)
-        if request.spool in await self._in_use(caller.user):
+        if (user := request.owner or caller.user) != caller.user:
+            caller.require_administrator()
+        folder = await self._folder(user, request.spool)
+        if request.spool in await self._in_use(user):
             raise RefusedError("jobs in the queue still need those files. Wait for them, or remove them")
-        await self._call(caller.user, folders.delete, folder)
+        await self._call(user, folders.delete, folder)
         return b"{}"
 
     async def list_all(self, request: requests.ListSpools, caller: Caller) -> bytes:
@@ -172,10 +174,10 @@ class Spools:
         own = (cluster for cluster in self._pool.clusters.values() if cluster.owner == user)
         return {spool for cluster in own for spool in _spools_of(cluster)}
 
-    async def _folder(self, caller: Caller, spool: str) -> str:
+    async def _folder(self, user: str, spool: str) -> str:
         if not re.fullmatch(mirror.SPOOL_ID, spool):
             raise RefusedError(f"{spool[:80]!r} is not the id of a spool")
-        return f"{await self._top(caller.user)}/{spool}"
+        return f"{await self._top(user)}/{spool}"
 
     async def _top(self, user: str) -> str:
         address = self._service.address

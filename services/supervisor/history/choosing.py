@@ -1,12 +1,16 @@
 """Which jobs `roost forget` names, and whether its caller may have them forgotten. The projector knows."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from roost.events.archive.catalog import Catalog
 from roost.events.errors import RefusedError
 from roost.events.models import ProcRanges
+from roost.formats.submit import mirror
+from roost.formats.submit.paths import SPOOL_ID_ATTRIBUTE
+from roost.formats.submit.spooling import FOLDER_ATTRIBUTE
 from roost.protocol import queries
 from roost.protocol.calls import Caller
 from roost.protocol.connection import Connection
@@ -24,6 +28,15 @@ _CLUSTERS = """
 _MACHINES = """
     SELECT machine, present FROM machines WHERE machine IN (SELECT machine FROM runs WHERE cluster IN ({}))
 """
+_POOLS = "SELECT DISTINCT pool FROM runs WHERE pool IS NOT NULL AND cluster IN ({}) ORDER BY pool"
+_SPOOLED = f"""
+    SELECT owner, coalesce(ad ->> '{SPOOL_ID_ATTRIBUTE}', ad ->> '{FOLDER_ATTRIBUTE}') AS spool, cluster, proc
+    FROM jobs WHERE spool IS NOT NULL
+"""
+_SPOOLS_USERS = """
+    SELECT owner, spool, cluster, min(proc), max(proc) FROM ({all}) SEMI JOIN ({named}) USING (owner, spool)
+    GROUP BY ALL ORDER BY ALL
+"""
 
 
 class _Cluster(NamedTuple):
@@ -38,6 +51,18 @@ class _Cluster(NamedTuple):
     user_logs: list[str] | None
 
 
+class Spool(NamedTuple):
+    owner: str
+    name: str
+    """The id of one that was sent to the pool, or the folder of copies that were made at submit."""
+    is_shared: bool
+    """Whether a job that is not forgotten has files in it too."""
+
+    @property
+    def is_sent(self) -> bool:
+        return bool(re.fullmatch(mirror.SPOOL_ID, self.name))
+
+
 class Chosen(NamedTuple):
     jobs: dict[int, ProcRanges]
     """All procs, to the highest number, stand for a cluster that has no other job left."""
@@ -45,6 +70,9 @@ class Chosen(NamedTuple):
     user_logs: list[str]
     machines: dict[str, bool]
     """Those on which jobs of these clusters ran, and whether each is present."""
+    pools: list[str]
+    """The other pools that ran jobs of these clusters."""
+    spools: list[Spool]
 
 
 async def choose(pool: Connection, catalog: Catalog, named: JobRange, caller: Caller) -> Chosen:
@@ -59,12 +87,30 @@ async def choose(pool: Connection, catalog: Catalog, named: JobRange, caller: Ca
     while nodes := await _clusters(pool, f"workflow IN ({_listed(each.number for each in nodes)})", "true"):
         clusters = list({each.number: each for each in (*clusters, *nodes)}.values())
     await _require_allowed(pool, clusters, caller)
+    jobs = {each.number: _procs(each, catalog) for each in clusters}
     return Chosen(
-        {each.number: _procs(each, catalog) for each in clusters},
+        jobs,
         sum(each.last_named - each.first_named + 1 for each in clusters),
         sorted({path for each in clusters for path in each.user_logs or ()})[:MAX_NAMED_LOGS],
-        dict(await _rows(pool, _MACHINES.format(_listed(each.number for each in clusters)))),
+        dict(await _rows(pool, _MACHINES.format(_listed(jobs)))),
+        [name for (name,) in await _rows(pool, _POOLS.format(_listed(jobs)))],
+        await _spools(pool, catalog, jobs),
     )
+
+
+async def _spools(pool: Connection, catalog: Catalog, jobs: dict[int, ProcRanges]) -> list[Spool]:
+    named = f"{_SPOOLED} AND cluster IN ({_listed(jobs)})"
+    # The second query reads every job.
+    if not await _rows(pool, f"{named} LIMIT 1"):
+        return []
+    is_shared: dict[tuple[str, str], bool] = {}
+    for owner, name, cluster, first, last in await _rows(
+        pool, _SPOOLS_USERS.format(all=_SPOOLED, named=named)
+    ):
+        gone = merge_ranges(jobs.get(cluster, []) + catalog.forgotten(cluster))
+        stays = not any(low <= first and last <= high for low, high in gone)
+        is_shared[owner, name] = stays or is_shared.get((owner, name), False)
+    return [Spool(*key, shared) for key, shared in is_shared.items()]
 
 
 async def _require_allowed(pool: Connection, clusters: list[_Cluster], caller: Caller) -> None:

@@ -16,8 +16,10 @@ from roost.projections import editions
 from roost.protocol import history
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home, write_private
+from roost.protocol.links import SLURM
 from roost.services.model.settings import Settings
 from roost.services.runtime import topics
+from roost.services.supervisor import links
 from roost.services.supervisor.broker.manager import BrokerManager
 from roost.services.supervisor.child import Child
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
@@ -29,7 +31,7 @@ WORKER_PATIENCE_S = 20
 
 class Clearing:
     def __init__(
-        self, home: Home, broker: BrokerManager, children: Sequence[Child], settings: Callable[[], Settings]
+        self, home: Home, broker: BrokerManager, children: list[Child], settings: Callable[[], Settings]
     ) -> None:
         self._home, self._broker, self._children, self._settings = home, broker, children, settings
         self._tell_projectors = broker.bus.emit(topics.EDITIONS)
@@ -78,6 +80,10 @@ class Clearing:
     async def _tell_workers(self, mentions: Mentions) -> None:
         settings = self._settings()
         machines = {"worker": settings.machine} | {f"worker.{name}": name for name in settings.machines}
+        # The link to Slurm runs only while it is needed, and its journal stays.
+        if (self._home.links / SLURM).exists():
+            links.keep_slurm_running(self._children)
+        machines |= {each.name: each.name for each in links.among(self._children)}
         running = [machines[each.name] for each in self._children if each.is_kept and each.name in machines]
         if missed := await tell_machines(self._home, running, mentions.jobs):
             raise RoostError(f"the worker of {missed[0]} does not answer")

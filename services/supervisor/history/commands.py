@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import nats.errors
 
 from roost.events import log
-from roost.events.archive.catalog import Catalog
 from roost.events.errors import RefusedError, RoostError
 from roost.protocol import calls, history
 from roost.protocol.calls import Caller
 from roost.protocol.connection import Connection
-from roost.protocol.selection import MAX_NUMBER, merge_ranges
+from roost.protocol.selection import MAX_NUMBER
+from roost.protocol.spool.requests import DropSpool
 from roost.services.runtime.answering import Answer
 from roost.services.supervisor.history import choosing, clearing, editions
 from roost.services.supervisor.history.archivist import RETRY_PAUSE_S, Archivist
@@ -76,16 +76,30 @@ class Commands:
         catalog, pool = await _persist(self._copies.adopt), Connection(self._home)
         try:
             chosen = await choosing.choose(pool, catalog, request.jobs, caller)
+            now = await log.time_now(self._archivist.connection)
+            order = Order(jobs=chosen.jobs, by=None if caller.is_administrator else caller.user, at=now)
+            if not order.is_done(catalog):
+                order.require_allowed(catalog)
+            # First, since a forgotten job no longer names its spool.
+            for spool in chosen.spools if not request.is_trial else ():
+                if spool.is_sent and not spool.is_shared:
+                    await pool.ask(DropSpool(spool.name, spool.owner))
         finally:
             await pool.close()
         draft, heads_down = Draft(), []
         unreached = [machine for machine, is_present in chosen.machines.items() if not is_present]
         if not request.is_trial:
-            if not _has_forgotten(catalog, chosen):
-                draft = await self._issue(Order(jobs=chosen.jobs))
+            if not order.is_done(catalog):
+                draft = await self._issue(order)
             heads_down = await self._until_cleared()
             present = [machine for machine, is_present in chosen.machines.items() if is_present]
             unreached += await clearing.tell_machines(self._home, present, chosen.jobs)
+        # Copies that were made at submit are in their owner's folder, where only their client may delete.
+        going = [
+            each
+            for each in chosen.spools
+            if not each.is_shared and (each.is_sent or each.owner == caller.user)
+        ]
         forgotten = history.Forgotten(
             jobs=chosen.total,
             shared_clusters=[cluster for cluster, procs in chosen.jobs.items() if procs != [(0, MAX_NUMBER)]],
@@ -94,6 +108,9 @@ class Commands:
             set_aside=sorted(map(str, self._home.store.glob("cut-*"))),
             machines=sorted(unreached),
             heads_down=heads_down,
+            spools=[each.name for each in going],
+            kept_spools=[each.name for each in chosen.spools if each not in going],
+            pools=chosen.pools,
         )
         return calls.encode(forgotten)
 
@@ -117,13 +134,6 @@ class Commands:
                     heard_at[number] = now()
             await asyncio.sleep(LOOK_S)
         return sorted(heard_at)
-
-
-def _has_forgotten(catalog: Catalog, chosen: choosing.Chosen) -> bool:
-    return all(
-        merge_ranges(catalog.forgotten(cluster) + procs) == merge_ranges(catalog.forgotten(cluster))
-        for cluster, procs in chosen.jobs.items()
-    )
 
 
 async def _persist(step: Callable[[], Awaitable[T]]) -> T:

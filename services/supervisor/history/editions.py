@@ -15,11 +15,17 @@ from pydantic import Field
 from roost.events import log
 from roost.events.archive.catalog import Catalog
 from roost.events.commits import Cursor
-from roost.events.errors import RoostError
+from roost.events.errors import RefusedError, RoostError
 from roost.events.models import Model, ProcRanges
+from roost.protocol.calls import MAX_MESSAGE_BYTES
+from roost.protocol.selection import merge_ranges
 from roost.services.platform import forking
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.history.archivist import Archivist
+
+ERASURES_A_DAY, DAY_S = 3, 86400
+# The catalog is one message, and must keep room for the segments to come.
+MAX_CATALOG_BYTES = MAX_MESSAGE_BYTES // 2
 
 
 class Order(Model):
@@ -29,6 +35,23 @@ class Order(Model):
     before: float | None = None
     is_trial: bool = False
     jobs: dict[int, ProcRanges] = Field(default={})
+    by: str | None = None
+    """The owner who asks to forget them `at` a time. None for an administrator."""
+    at: float = 0.0
+
+    def is_done(self, catalog: Catalog) -> bool:
+        return bool(self.jobs) and all(
+            has_forgotten(catalog, cluster, procs) for cluster, procs in self.jobs.items()
+        )
+
+    def require_allowed(self, catalog: Catalog) -> None:
+        recent = [each.at for each in catalog.erasures if each.by == self.by and each.at > self.at - DAY_S]
+        if self.by and len(recent) >= ERASURES_A_DAY:
+            hours = math.ceil((min(recent) + DAY_S - self.at) / 3600)
+            raise RefusedError(
+                f"forgetting restarts the pool's services, so a user may do it {ERASURES_A_DAY} times a day. "
+                f"Ask an administrator, or try again in {hours} hour(s). A range of jobs counts once"
+            )
 
 
 class Draft(Model):
@@ -44,6 +67,11 @@ class Draft(Model):
 
 
 Rewrite = Callable[[ArchiveFolder, Order], Awaitable[Draft]]
+
+
+def has_forgotten(catalog: Catalog, cluster: int, procs: ProcRanges) -> bool:
+    forgotten = catalog.forgotten(cluster)
+    return merge_ranges(forgotten + procs) == merge_ranges(forgotten)
 
 
 async def rewrite_apart(folder: ArchiveFolder, order: Order) -> Draft:
@@ -78,6 +106,10 @@ async def issue(archivist: Archivist, order: Order, rewrite: Rewrite) -> Draft:
             raise RoostError("too few heads have the archive, so nothing has changed; see `roost problems`")
         async with archivist.sealing:
             old = await copies.adopt()
+            # Here, since requests may come at once, or twice.
+            if order.is_done(old):
+                return Draft()
+            order.require_allowed(old)
             if old.trimmed < old.end and not order.is_trial:
                 continue
             try:
@@ -87,6 +119,8 @@ async def issue(archivist: Archivist, order: Order, rewrite: Rewrite) -> Draft:
                 if set(old.files) <= set((await copies.adopt()).files):
                     raise
                 continue
+            if order.jobs and draft.catalog and len(draft.catalog.encode()) > MAX_CATALOG_BYTES:
+                raise RefusedError("the pool cannot note so many forgotten clusters. Name fewer, or prune")
             if draft.catalog is None or await _put_in_place(archivist, old, draft.catalog):
                 return draft
 

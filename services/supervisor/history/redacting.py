@@ -16,7 +16,7 @@ from roost.services.model.erasing import ERASED
 
 # All other text in a job's events is erased, so a field that is added is safe.
 _KEPT_FIELDS = {
-    *("by", "owner", "account", "machine", "submit_host", "host", "hosts", "gpus"),
+    *("by", "owner", "account", "machine", "submit_host", "host", "hosts", "gpus", "pool", "far_job"),
     *("app", "name", "outbox", "objects", "environment"),
 }
 _TEXTS = (str, str | None, list[str], list[str] | None)
@@ -144,6 +144,9 @@ class Redactor:
             name: column if is_kept(name) else blanked(column, ERASED if name == "Cmd" else None)
             for name, column in event.columns.items()
         }
+        if "Cmd" not in columns and columns != event.columns:
+            # Or a rerun would start the shared program without its arguments.
+            columns["Cmd"] = blanked([None] * event.count, ERASED)
         params = event.params and {name: blanked(column) for name, column in event.params.items()}
         return event.model_copy(update={"columns": columns, "params": params})
 

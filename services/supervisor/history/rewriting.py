@@ -16,7 +16,6 @@ from roost.events.archive import segments
 from roost.events.archive.catalog import Catalog, Erasure, File, Segment
 from roost.events.commits import REMAINS_WRITER, Cursor, Entry
 from roost.events.errors import RoostError
-from roost.events.models import ProcRanges
 from roost.protocol.home import Home
 from roost.services.runtime.checkpoints.states import States
 from roost.services.supervisor.history import pruning, redacting
@@ -31,7 +30,7 @@ def rewrite(folder: ArchiveFolder, order: Order) -> Draft:
     shutil.rmtree(folder.scratch, ignore_errors=True)
     rewriter = _Rewriter(folder, order.catalog)
     if order.before is None:
-        return rewriter.forget(order.jobs)
+        return rewriter.forget(order)
     return rewriter.prune(order.before, order.is_trial)
 
 
@@ -67,8 +66,8 @@ class _Rewriter:
         written = [*self._write(sieve.remains(usage)), *self._write(rest), *kept]
         return draft.model_copy(update={"catalog": self._next_edition(written, pruned=sieve.cursor)})
 
-    def forget(self, jobs: dict[int, ProcRanges]) -> Draft:
-        catalog = self._catalog
+    def forget(self, order: Order) -> Draft:
+        catalog, jobs = self._catalog, order.jobs
         # Earlier ones too: the text that jobs share goes with the last of them.
         redactor = redacting.Redactor(
             {cluster: procs + catalog.forgotten(cluster) for cluster, procs in jobs.items()}
@@ -87,7 +86,7 @@ class _Rewriter:
                 with_shared = redactor.covers(cluster, procs[0], procs[-1])
                 for proc in (proc for proc in procs if redactor.covers(cluster, proc, proc)):
                     self._states.forget(cluster, proc, redacting.is_kept, with_shared)
-        erasures = [*catalog.erasures, Erasure(edition=self._edition, jobs=jobs)]
+        erasures = [*catalog.erasures, Erasure(edition=self._edition, jobs=jobs, by=order.by, at=order.at)]
         return Draft(
             catalog=self._next_edition(written, erasures=erasures, spoilt=spoilt),
             served_clusters=sorted(redactor.served_clusters),
