@@ -39,7 +39,7 @@ READ_ROSTER_S = 10.0
 RETRY_PAUSE_S = 0.5
 # A broker that has met a full disk is started again once this much is free.
 ROOM_TO_RESTART_MB = 8
-# About a minute.
+# Each takes a few seconds.
 HUNG_AFTER_LOOKS = 12
 
 _COMPLAINT = re.compile(r"\[(WRN|ERR|FTL)\] (.*)")
@@ -174,7 +174,8 @@ class BrokerManager:
             except nats.errors.Error:
                 return
             is_suspect = is_suspect or state.messages < state.last_seq - self._archive.archived_through()
-            has_lost_files = self._stored_bytes(log.STREAM) < state.bytes
+            stored = self._stored_bytes(log.STREAM)
+            has_lost_files = stored < state.bytes and await self._still_has_more_than(stored)
             if not has_lost_files and not is_suspect and state.last_seq != self._noted_end:
                 with contextlib.suppress(OSError):
                     damage.note_end(home, state.last_seq)
@@ -187,6 +188,14 @@ class BrokerManager:
                 raise damage.refusal(home, found, self._head.replicas)
             if found.last_known > found.last_whole:
                 self.child.send_signal(signal.SIGKILL)
+
+    async def _still_has_more_than(self, stored_bytes: int) -> bool:
+        """The stream may have been trimmed since the broker last gave its size."""
+        try:
+            info = await log.current_info(self.connection, log.STREAM, log.REQUEST_TIMEOUT_S)
+        except nats.errors.Error:
+            return False
+        return max(stored_bytes, self._stored_bytes(log.STREAM)) < info.state.bytes
 
     async def follow_roster(self) -> None:
         changed = asyncio.Event()
@@ -217,6 +226,9 @@ class BrokerManager:
             self._ran_out_of_space = pid
         if log_answers:
             self._has_served, self._failed_looks = pid, 0
+        elif self._archive.catalog().is_converting:
+            # There is no stream for as long as the broker takes to copy it.
+            self._failed_looks = 0
         else:
             self._failed_looks += 1
         # The disk may have been full only between two looks. With several heads, others may be at fault.

@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
@@ -27,7 +28,9 @@ CLOSED = "closed-log"
 SNAPSHOT_NAME = "stream.snapshot"
 CHUNK_BYTES = 2**19
 SPARE_MB = 16
-PATIENCE_S, RESTORE_PATIENCE_S = 30, 3600
+PATIENCE_S, LOOK_S = 30, 0.2
+# For the broker to unpack the snapshot. Commits wait meanwhile, so a lost answer is soon given up.
+UNPACK_S, UNPACK_BYTES_PER_S = 120, 2 * 2**20
 
 
 class PutOffError(RoostError):
@@ -129,11 +132,24 @@ async def _restore(connection: Nats, snapshot: Path, config: api.StreamConfig, a
         while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
             await connection.request(begun["deliver_subject"], chunk, PATIENCE_S)
     try:
-        await _ask(connection, begun["deliver_subject"], b"", RESTORE_PATIENCE_S)
+        await _finish(connection, begun["deliver_subject"], snapshot.stat().st_size)
     except APIError:
         # The pool must not stay without a log for the sake of a snapshot that the broker refuses.
         snapshot.unlink()
         raise
+
+
+async def _finish(connection: Nats, subject: str, size_bytes: int) -> None:
+    """A broker that has started again will never answer."""
+    reconnects = connection.stats["reconnects"]
+    asking = asyncio.create_task(_ask(connection, subject, b"", UNPACK_S + size_bytes / UNPACK_BYTES_PER_S))
+    try:
+        while not (await asyncio.wait([asking], timeout=LOOK_S))[0]:
+            if connection.stats["reconnects"] != reconnects:
+                raise nats.errors.TimeoutError
+        asking.result()
+    finally:
+        asking.cancel()
 
 
 async def _ask(connection: Nats, subject: str, body: bytes, patience_s: float = PATIENCE_S) -> Any:
