@@ -1,11 +1,11 @@
 """A folder that the first release wrote is upgraded, archived, reported on, rid of a secret and pruned."""
 
 import csv
-import lzma
 from pathlib import Path
 
 import pytest
 
+from tests.history.looking import files_with
 from tests.pools import Pool, read, script, until, write
 from tests.upgrade.pools.jobs import assert_ends_in_one_run, started, waiting_job
 
@@ -44,13 +44,6 @@ def fill(release, pool):
     started("long")
 
 
-def files_with_secret(folder):
-    def content(path):
-        return lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
-
-    return [path for path in folder.rglob("*") if path.is_file() and SECRET.encode() in content(path)]
-
-
 def runs_by_month(pool):
     report = pool.roost("usage", "--since", "7d", "--by", "month", "--format", "csv").stdout
     return sum(int(row["runs"]) for row in csv.DictReader(report.splitlines()))
@@ -76,7 +69,7 @@ def test_through_an_upgrade_archiving_reports_forgetting_and_pruning(first_relea
     assert "archived history" in pool.roost("doctor", check=False).stdout
     pool.roost("backup", "--incremental", "backups")
 
-    assert files_with_secret(pool.home.path)
+    assert files_with(pool.home.path, SECRET)
     pool.roost("forget", WITH_SECRET, "--yes")
     [forgotten] = pool.client.jobs(WITH_SECRET)
     assert SECRET not in repr(forgotten) and forgotten.completed_at == jobs[20].completed_at
@@ -96,7 +89,7 @@ def test_through_an_upgrade_archiving_reports_forgetting_and_pruning(first_relea
     assert [job.succeeded for job in pool.finish([QUEUED, HELD, CHECKPOINTED])] == [True] * 5
     assert read("steps.out") == "resumed from saved\n" and runs_by_month(pool) == 28
     pool.down()
-    assert files_with_secret(pool.home.path) == []
+    assert files_with(pool.home.path, SECRET) == []
     with pytest.raises(AssertionError, match=r"cannot use .* for a pool"):
         first_release.roost(pool.home.path, "up")
 
