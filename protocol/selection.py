@@ -94,3 +94,7 @@ def from_ranges(ranges: Iterable[tuple[int, int]]) -> Iterator[int]:
 
 def _span(first: int, last: int) -> str:
     return str(first) if first == last else f"{first}-{last}"
+
+
+def covers(merged: Iterable[tuple[int, int]], first: int, last: int) -> bool:
+    return any(low <= first and last <= high for low, high in merged)

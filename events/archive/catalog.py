@@ -3,7 +3,9 @@
 A file never changes. A new one is stored on most heads, and then one change of the catalog makes it count.
 """
 
+import contextlib
 import hashlib
+from pathlib import Path
 from typing import Annotated, Self
 
 from nats.aio.client import Client as Nats
@@ -36,6 +38,13 @@ class File(Model):
 
     def matches(self, data: bytes) -> bool:
         return hashlib.sha256(data).hexdigest() == self.sha256
+
+    def read_in(self, folder: Path) -> bytes | None:
+        """None unless the folder has a sound copy."""
+        with contextlib.suppress(OSError):
+            if self.matches(data := (folder / self.name).read_bytes()):
+                return data
+        return None
 
 
 class Segment(Model):

@@ -45,20 +45,15 @@ class BackupFolder:
 
     def has(self, file: File) -> bool:
         """It is read, so that a new backup never rests on a damaged copy."""
-        try:
-            return file.matches((self._archive / file.name).read_bytes())
-        except FileNotFoundError:
-            return False
+        return file.read_in(self._archive) is not None
 
     def keep(self, file: File, data: bytes) -> None:
         write_private(self._archive / file.name, data)
 
     def read(self, file: File) -> bytes:
-        path = self._archive / file.name
-        with contextlib.suppress(FileNotFoundError):
-            if file.matches(data := path.read_bytes()):
-                return data
-        raise RoostError(f"the backup needs {path}, which is missing or damaged")
+        if (data := file.read_in(self._archive)) is None:
+            raise RoostError(f"the backup needs {self._archive / file.name}, which is missing or damaged")
+        return data
 
     def _backups(self) -> list[Path]:
         return list(self._path.glob(f"*{SUFFIX}"))

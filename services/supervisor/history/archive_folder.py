@@ -32,16 +32,12 @@ class ArchiveFolder:
             return False
 
     def is_sound(self, file: File) -> bool:
-        try:
-            return bool(self.read(file))
-        except ArchiveDamagedError:
-            return False
+        return file.read_in(self.path) is not None
 
     def read(self, file: File) -> bytes:
-        with contextlib.suppress(OSError):
-            if file.matches(data := (self.path / file.name).read_bytes()):
-                return data
-        raise ArchiveDamagedError(self.path / file.name)
+        if (data := file.read_in(self.path)) is None:
+            raise ArchiveDamagedError(self.path / file.name)
+        return data
 
     def entries(self, segment: Segment) -> list[Entry]:
         return segments.unpack(self.read(segment.file))

@@ -14,7 +14,7 @@ from roost.formats.submit.spooling import FOLDER_ATTRIBUTE
 from roost.protocol import queries
 from roost.protocol.calls import Caller
 from roost.protocol.connection import Connection
-from roost.protocol.selection import MAX_NUMBER, JobRange, merge_ranges
+from roost.protocol.selection import MAX_NUMBER, JobRange, covers, merge_ranges
 
 MAX_NAMED_LOGS = 10
 
@@ -108,8 +108,7 @@ async def _spools(pool: Connection, catalog: Catalog, jobs: dict[int, ProcRanges
         pool, _SPOOLS_USERS.format(all=_SPOOLED, named=named)
     ):
         gone = merge_ranges(jobs.get(cluster, []) + catalog.forgotten(cluster))
-        stays = not any(low <= first and last <= high for low, high in gone)
-        is_shared[owner, name] = stays or is_shared.get((owner, name), False)
+        is_shared[owner, name] = not covers(gone, first, last) or is_shared.get((owner, name), False)
     return [Spool(*key, shared) for key, shared in is_shared.items()]
 
 

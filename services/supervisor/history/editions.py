@@ -18,7 +18,7 @@ from roost.events.commits import Cursor
 from roost.events.errors import RefusedError, RoostError
 from roost.events.models import Model, ProcRanges
 from roost.protocol.calls import MAX_MESSAGE_BYTES
-from roost.protocol.selection import merge_ranges
+from roost.protocol.selection import covers, merge_ranges
 from roost.services.platform import forking
 from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.history.archivist import Archivist
@@ -41,7 +41,9 @@ class Order(Model):
 
     def is_done(self, catalog: Catalog) -> bool:
         return bool(self.jobs) and all(
-            has_forgotten(catalog, cluster, procs) for cluster, procs in self.jobs.items()
+            covers(merge_ranges(catalog.forgotten(cluster)), *procs)
+            for cluster, ranges in self.jobs.items()
+            for procs in ranges
         )
 
     def require_allowed(self, catalog: Catalog) -> None:
@@ -67,11 +69,6 @@ class Draft(Model):
 
 
 Rewrite = Callable[[ArchiveFolder, Order], Awaitable[Draft]]
-
-
-def has_forgotten(catalog: Catalog, cluster: int, procs: ProcRanges) -> bool:
-    forgotten = catalog.forgotten(cluster)
-    return merge_ranges(forgotten + procs) == merge_ranges(forgotten)
 
 
 async def rewrite_apart(folder: ArchiveFolder, order: Order) -> Draft:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from roost.events.archive.catalog import Catalog
-from roost.protocol.selection import MAX_NUMBER, merge_ranges
+from roost.protocol.selection import MAX_NUMBER, covers, merge_ranges
 from roost.services.model.erasing import ERASED
 
 # As 12.3, as a run's 12.3.1 or (12, 3, 1), or as a whole cluster. A number of seconds is none.
@@ -28,7 +28,7 @@ class Mentions:
         self.jobs = {cluster: merge_ranges(catalog.forgotten(cluster)) for cluster in clusters}
 
     def has_job(self, cluster: int, proc: int) -> bool:
-        return any(first <= proc <= last for first, last in self.jobs.get(cluster, ()))
+        return covers(self.jobs.get(cluster, ()), proc, proc)
 
     def has_cluster(self, cluster: int) -> bool:
         return self.jobs.get(cluster) == [(0, MAX_NUMBER)]

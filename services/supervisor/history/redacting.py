@@ -11,7 +11,7 @@ from roost.events import commits
 from roost.events import models as ev
 from roost.events.commits import REMAINS_WRITER, Cursor, Entry, Remains
 from roost.formats.dag.model import Inline, Node
-from roost.protocol.selection import MAX_NUMBER, merge_ranges
+from roost.protocol.selection import MAX_NUMBER, covers, merge_ranges
 from roost.services.model.erasing import ERASED
 
 # All other text in a job's events is erased, so a field that is added is safe.
@@ -54,7 +54,7 @@ class Redactor:
                     self._note(event)
 
     def covers(self, cluster: int | None, first: int = 0, last: int = MAX_NUMBER) -> bool:
-        return any(low <= first and last <= high for low, high in self._jobs.get(cluster or 0, ()))
+        return covers(self._jobs.get(cluster or 0, ()), first, last)
 
     def redact(self, entry: Entry) -> Entry:
         """The same entry if it has nothing to erase."""
