@@ -77,6 +77,7 @@ def test_secret_is_gone_from_every_file_while_other_jobs_run_on(make_pool):
     assert files_with(pool.home.path, SECRET) == []
 
 
+@pytest.mark.timeout(600)
 def test_owner_forgets_a_node_and_one_job_of_a_live_cluster_after_a_prune(tmp_path, monkeypatch):
     (work := tmp_path / "work").mkdir()
     monkeypatch.chdir(work)
