@@ -5,7 +5,7 @@ from typing import Any
 
 from faststream.specification import AsyncAPI
 
-from roost.protocol import calls, commands, operations, roster
+from roost.protocol import calls, commands, history, operations, roster
 from roost.protocol.addresses import Address
 from roost.protocol.home import Home
 from roost.services.model.settings import Settings
@@ -27,11 +27,13 @@ def describe() -> str:
         launch.service_class(name)(host)
     # The supervisor is no service, and declares the same once it has started the broker.
     unused: Any = None
-    for kind in (each for module in (commands, operations, roster) for each in vars(module).values()):
+    modules = (commands, history, operations, roster)
+    for kind in (each for module in modules for each in vars(module).values()):
         if getattr(kind, "subject", "").startswith(f"{calls.SUBJECT_PREFIX}supervisor."):
             host.bus.answer(kind, unused)
     host.bus.listen(topics.BEATS, unused, supervisor="{supervisor}")
     host.bus.listen(topics.HEADS, unused)
+    host.bus.listen(topics.SLURM_NEEDED, unused)
     host.bus.emit(topics.HEADS)
     document = AsyncAPI(host.bus.broker, title="Roost", version="1", description=DESCRIPTION)
     # FastStream keeps its handlers in a set, so their order differs from run to run.

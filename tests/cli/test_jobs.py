@@ -26,7 +26,7 @@ def test_submit_reads_stdin_and_prints_only_json(pool):
     cluster = pool.client.history(limit=1)[0].cluster
     assert done.stdout.split("\n") == [
         "[",
-        f'{{"cluster": {cluster}, "count": 2, "warnings": [], "first_proc": 0}}',
+        f'{{"cluster": {cluster}, "count": 2, "warnings": [], "first_proc": 0, "spooled": null}}',
         "]",
         "",
     ]

@@ -58,7 +58,7 @@ def test_a_file_that_passed_through_an_editor_reads_the_same(log, content, tmp_p
         ("log.gz", lambda content: gzip.compress(content)[:-20], "cut short"),
         ("log.gz", lambda content: content, "cannot be unpacked"),
         ("log", lambda content: content.replace(b'"writer"', b'"w"', 1), "line 2"),
-        ("log", lambda content: content.replace(b'"version":1', b'"version":2'), "version 2.*upgrade"),
+        ("log", lambda content: content.replace(b'"version":1', b'"version":99'), "version 99.*upgrade"),
         ("log", lambda content: b"", "not a log written by"),
         ("log", lambda content: b"\x00\xff" * 9000, "not a log written by"),
     ],

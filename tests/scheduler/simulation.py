@@ -198,7 +198,7 @@ class Simulation:
         self.check()
         self.join("a", 2)
 
-    def restart(self):
+    def restart(self, is_heard=True):
         state = State()
         for _, at, events in self.log:
             for event in events:
@@ -206,6 +206,8 @@ class Simulation:
         assert snapshot(state.pool) == snapshot(self.core.pool)
         self.core = Core(state, 100, self.settings)
         self.record(self.core.take_over("host", self.now))
+        for machine in state.pool.machines.values():
+            machine.is_heard = is_heard
         self.record(self.core.carry_on(self.now))
 
     def check(self):

@@ -38,8 +38,7 @@ def test_the_pools_downtime_is_no_part_of_a_run_and_holds_no_job(kind, fields, l
     pool = Simulation(machines=ONE)
     match = measured_after(pool, 60, {"AllowedJobDuration": 100})
     pool.now += NIGHT_S
-    pool.restart()
-    pool.core.pool.machines["a"].is_heard = False
+    pool.restart(is_heard=False)
     pool.tick()
     pool.report(match, kind, **fields)
     assert charged(pool) == (lasted_s,) * 3 and not pool.events(ev.JobsHeld)

@@ -31,7 +31,7 @@ def roost_as(head, person, *arguments, **options):
 def test_a_shell_on_a_joined_machine_has_the_jobs_account_and_outlives_a_cut_link(link, alice):
     cluster = alice.start("id > job-id", **FAR)
     with Terminal(*ROOST, "shell", cluster, ROOST_HOME=str(alice.login)) as terminal:
-        assert terminal.ask('[ "$(id)" = "$(cat job-id)" ] && whoami') == "daemon"
+        assert terminal.ask('[ "$(id)" = "$(cat job-id)" ] && whoami') == "roost-daemon"
         uid, mode = terminal.ask("stat -c '%u %a' $(tty)").split()
         assert uid == terminal.ask("id -u") != "0" and mode == "600"
         stray = int(terminal.ask("(setsid sleep 600 & echo $!)"))
