@@ -20,7 +20,7 @@ def test_it_runs_and_is_checked_as_its_owner_whoever_restarts_it(head, alice, bo
     file = alice.write("app.toml", APP)
     alice.client.app.apply(file)
     for change in (
-        lambda app: app.apply(file),
+        lambda app: app.apply(bob.write("app.toml", APP)),
         lambda app: app.scale("mine", 0),
         lambda app: app.delete("mine"),
     ):

@@ -65,7 +65,7 @@ def test_only_the_owner_or_an_administrator_steers_a_workflow_and_its_script_end
     for steer in (
         lambda: bob.client.dag.pause(workflow),
         lambda: bob.client.dag.skip(workflow, ["a"]),
-        lambda: bob.client.dag.add(workflow, "JOB b a.sub\nSCRIPT PRE b /bin/id\n", cwd=alice.folder),
+        lambda: bob.client.dag.add(workflow, "JOB b a.sub\nSCRIPT PRE b /bin/id\n", cwd=bob.folder),
     ):
         with pytest.raises(RefusedError, match="belongs to daemon"):
             steer()
