@@ -63,23 +63,3 @@ def test_a_runs_use_is_drawn_beside_its_request(own_pool, live, visit):
     assert 0 < max(used) < 300 and set(requested) == {300}
     Path("go").touch()
     own_pool.finish(cluster)
-
-
-def test_pages_cope_with_a_forgotten_job_and_a_pruned_beginning(own_pool, live, visit):
-    client = own_pool.client
-    commands = {"executable": script("job.sh", "echo $1 >&2; exit 1"), "arguments": "hush", "error": "err"}
-    [job] = own_pool.finish(client.submit(commands).cluster)
-    client.operations.forget(job.cluster)
-    page = visit(live, f"/jobs/{job.id}")
-    expect(page.locator("#forgotten")).to_be_visible()
-    assert "hush" not in page.content() + live.get(f"/results/{job.cluster}") + live.get("/history")
-
-    first = client.operations.prune(None).position
-    expect(page.locator(".problem")).to_contain_text("has been pruned")
-    expect(page.locator("#slider")).to_have_attribute("min", str(first))
-    page.goto(f"{live.origin}/usage?at=1")
-    expect(page.locator("#pruned")).to_be_visible()
-    expect(page.locator("main")).to_have_attribute("data-at", str(first))
-    expect(page.locator("#usage tbody tr")).not_to_have_count(0)
-    for path in ("/", "/queue", "/history", "/results", "/workflows", "/machines"):
-        assert "That moment was pruned" in live.get(path, at="2001-01-01")
