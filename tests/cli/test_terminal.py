@@ -86,7 +86,7 @@ def complete(line):
 
 def test_bash_completes_commands_options_and_what_is_in_the_pool(pool, monkeypatch):
     cluster = pool.client.submit({"executable": "/bin/true", "hold": "true"}).cluster
-    offered = "rebuild release reload repair replay report rerun restore results revoke"
+    offered = "rebuild release reload repair replay report rerun restart restore results revoke"
     assert sorted(complete("roost re")) == offered.split()
     assert complete("roost dag submit --st") == ["--stop-at"]
     until(lambda: str(cluster) in complete("roost release "))
