@@ -15,7 +15,7 @@ STUCK_AFTER_S = 15
 
 
 class OwnCopy:
-    """About one start in thirty, nats-server 2.10 asks the others for what it missed and is never heard."""
+    """Now and then a nats-server 2.10 that starts asks the others for what it missed and is never heard."""
 
     def __init__(self, home: Home, head: Head) -> None:
         self._store = home.store
