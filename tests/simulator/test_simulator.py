@@ -13,7 +13,7 @@ from roost.services.access.shell import Access
 from roost.services.model.pool import Pool
 from roost.services.scheduler.shell import Scheduler
 from tests.simulator.links import PretendedEnd
-from tests.simulator.scenario import LONG, MANY_SHORT, MEDIUM, SHORT_LEASE_S
+from tests.simulator.scenario import LONG, MANY_SHORT, MEDIUM, SHORT_LEASE_S, Scenario
 from tests.simulator.simulation import simulate
 
 QUIET = {"standbys": [False], "machine_counts": [1], "command_counts": [0], "workloads": ["jobs"]}
@@ -110,6 +110,9 @@ class GullibleScheduler(Scheduler):
         state.pool = PoolThatIgnoresRunNumbers()
         return state
 
+    async def save_snapshot(self):
+        """A checkpoint holds only Roost's own classes."""
+
 
 def test_it_finds_a_late_exit_taken_for_a_later_run():
     cut_off = {"victim": "worker", "after": "run_started", "faults": ["partition"], "job_lengths_s": [3.8]}
@@ -187,7 +190,10 @@ def test_the_guarantees_hold_through(trouble):
     assert failure is None, failure.story
 
 
-# A release after a workflow's end; a deposed scheduler's sweep, twice; two takeovers with one epoch.
+# A run closed ahead of its reports; a release after a workflow's end;
+# a deposed scheduler's sweep, twice; two takeovers with one epoch.
 @pytest.mark.parametrize("seed", [116, 3168, 3260, 4293, 3479])
 def test_seeds_that_once_found_faults(seed):
-    assert "1 seeds, 0 failed" in command("--first", str(seed), "--seeds", "1")
+    # With other workloads to draw from, a seed would tell another story.
+    workloads = [each for each in Scenario().workloads if each not in ("flock", "grid")]
+    assert simulate(seed, workloads=workloads).violation is None
