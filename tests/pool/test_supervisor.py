@@ -105,10 +105,10 @@ def test_broker_that_is_not_durable_is_refused(tmp_path):
 
 
 def test_old_or_broken_brokers_on_the_path_are_passed_over(tmp_path, monkeypatch):
-    for folder, version in {"old": "2.9.10", "broken": "", "new": "2.10.7"}.items():
+    for folder, version in {"old": "2.9.10", "broken": "", "new": "2.10.27"}.items():
         script(tmp_path / folder / "nats-server", f"echo nats-server: v{version}")
     monkeypatch.setenv("PATH", f"{tmp_path}/old:{tmp_path}/broken:{tmp_path}/new")
-    assert find_broker.find(None, print) == (f"{tmp_path}/new/nats-server", (2, 10, 7))
+    assert find_broker.find(None, print) == (f"{tmp_path}/new/nats-server", (2, 10, 27))
 
 
 @pytest.mark.parametrize("packaged", ["2.10.27", "2.9.10"])
