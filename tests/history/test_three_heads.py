@@ -36,7 +36,8 @@ def test_stream_is_trimmed_only_when_every_head_has_the_archive(tmp_path, monkey
         third.down()
         stored = stream_info(first).state.messages
         assert not first.client.operations.archive().is_trimmed
-        assert stream_info(first).state.messages >= stored and has_archive(second, first)
+        until(lambda: has_archive(second, first))
+        assert stream_info(first).state.messages >= stored
         third.up()
         until(lambda: is_trimmed(first))
         assert has_archive(third, first)
