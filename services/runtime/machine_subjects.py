@@ -8,6 +8,7 @@ from roost.events import log
 from roost.protocol import commands, diagnosis, executors, job_requests, kept, orders, queries, transfers
 from roost.protocol.calls import Request
 from roost.protocol.history import DropJobs
+from roost.protocol.operations import Examine
 from roost.protocol.sharing import ListReservations
 from roost.services.runtime import diagnostics, objects, problems, run_store, tracing
 
@@ -58,7 +59,7 @@ def log_subject(machine: str) -> str:
 
 
 def sent_by(machine: str) -> list[str]:
-    calls = ListReservations.subject, *(kind.subject for kind in JOB_CALLS + TRANSFER_CALLS)
+    calls = ListReservations.subject, Examine.subject, *(kind.subject for kind in JOB_CALLS + TRANSFER_CALLS)
     downloads = BEGIN_DOWNLOAD, PULL_CHUNKS, END_DOWNLOAD
     return [log_subject(machine), orders.HEARTBEAT_SUBJECT, *_STREAM_REQUESTS, *_STORED, *downloads, *calls]
 

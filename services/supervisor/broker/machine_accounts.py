@@ -8,6 +8,7 @@ from typing import Any
 
 from roost.protocol import orders
 from roost.protocol.addresses import inbox_prefix
+from roost.protocol.operations import Examine
 from roost.services.runtime import machine_subjects as subjects
 from roost.services.runtime import topics
 from roost.services.runtime.roster import broker_user
@@ -62,6 +63,8 @@ def _account(machine: str, password_hash: str) -> dict[str, Any]:
         _service(subjects.PULL_CHUNKS),
         _service(subjects.END_DOWNLOAD),
         _service("roost.access.*", share=True),
+        # For `roost doctor` on the machine.
+        _service(Examine.subject, share=True),
         *({"stream": {"account": "SERVICES", "subject": each}} for each in heard),
     ]
     return {

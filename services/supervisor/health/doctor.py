@@ -223,6 +223,9 @@ async def _pool(home: Home, address_file: Path, to_renew: str) -> list[Finding]:
         said["vitals"] = [Vitals(**row) for row in said["vitals"]]
         pool = Examination(**said)
         found += judge(pool, -clock_ahead_s(pool.at, asked_at, time.time()))
+        if is_worker:
+            # A machine may not ask about runs that are not its own.
+            return found
         # A scheduler that does not answer is a finding already.
         with contextlib.suppress(TimeoutError, RoostError):
             async with asyncio.timeout(CONNECT_PATIENCE_S):
