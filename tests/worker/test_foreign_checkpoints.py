@@ -20,6 +20,7 @@ def restore(folder, *members):
             tar.addfile(member)
     (folder / "scratch").mkdir()
     plan = SimpleNamespace(scratch=SimpleNamespace(path=folder / "scratch", filling=contextlib.nullcontext))
+    plan.match = SimpleNamespace(checkpoint=None)
     checkpoints.unpack(plan, archive, hashlib.sha256(archive.getvalue()).hexdigest())
 
 

@@ -24,6 +24,7 @@ from roost.services.model.settings import Settings
 from roost.services.platform.system import System
 from roost.services.runtime.heads import Head
 from roost.services.runtime.leases import Lease
+from roost.services.runtime.machine_subjects import HEARTBEAT_PREFIX, machine_of
 from roost.services.supervisor.health.alerts import Alerts, Kind
 
 BUCKET, KEY = "supervisors", "roll"
@@ -106,6 +107,7 @@ class Watchdog:
 
     async def watch_others(self, connection: Nats) -> None:
         await connection.subscribe(orders.HEARTBEAT_SUBJECT, cb=self._heard_machine)
+        await connection.subscribe(f"{HEARTBEAT_PREFIX}*", cb=self._heard_machine)
         if self._head.replicas == 1:
             return await self._call_the_roll(connection, None)
         while True:
@@ -139,7 +141,10 @@ class Watchdog:
         beat = json.loads(message.data)
         # In a large pool, machines are asked to beat more slowly.
         slower_s = beat.get("every_s", orders.QUICKEST_HEARTBEAT_S) - orders.QUICKEST_HEARTBEAT_S
-        self.hearing.heard("machine", name := beat["machine"], slower_s)
+        # A joined machine is named by the broker, and not by what it says.
+        token = message.subject.partition(HEARTBEAT_PREFIX)[2]
+        name = machine_of(token) if token else beat["machine"]
+        self.hearing.heard("machine", name, slower_s)
         # A VM is expected to vanish, and the cloud service tells of one that fails.
         is_unwatched = beat.get("stopping") or orders.VM_ATTRIBUTE in beat["offer"]["attributes"]
         (self._stopped.add if is_unwatched else self._stopped.discard)(name)
