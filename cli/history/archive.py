@@ -110,6 +110,6 @@ def _tell_of_remains(done: Forgotten) -> None:
         f"the machine {name}, which does not answer; forget again when it does" for name in done.machines
     ]
     places += [f"head {number}, until it is up again" for number in done.heads_down]
-    output.say("Out of reach:")
+    output.say("Not erased:")
     for place in places:
         output.say(f"  {place}")

@@ -37,10 +37,10 @@ def token(
     if head is not None:
         from roost.services.supervisor import sharing
 
-        output.say(sharing.head_token(Home(), head))
+        output.say_secret(sharing.head_token(Home(), head))
         return
     with Client() as client:
-        output.say(client.credentials.join_token(name=name, lifetime_s=options.seconds(expires)))
+        output.say_secret(client.credentials.join_token(name=name, lifetime_s=options.seconds(expires)))
 
 
 def worker(

@@ -62,4 +62,4 @@ def add(
 ) -> None:
     """Let a user into a shared pool, and print the token for their `roost login`."""
     with Client() as client:
-        output.say(client.credentials.add_user(name, administrator=admin))
+        output.say_secret(client.credentials.add_user(name, administrator=admin))

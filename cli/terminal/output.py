@@ -7,6 +7,7 @@ and takes as long to load as the rest of `roost q`.
 import contextlib
 import json
 import os
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -40,6 +41,14 @@ def safe(text: str, keep: str = "") -> str:
 def say(*parts: Text) -> None:
     """One line on standard output."""
     write(_line(parts, sys.stdout))
+
+
+def say_secret(text: str) -> None:
+    """A file that standard output goes to is first closed to other accounts."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG(os.fstat(descriptor := sys.stdout.fileno()).st_mode):
+            os.fchmod(descriptor, 0o600)
+    say(text)
 
 
 def confirm(done: str, row: object = None) -> None:

@@ -1,7 +1,10 @@
 """A shared pool of one head: TLS, join tokens, and users who come and go with no restart."""
 
 import asyncio
+import os
 import socket
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import nats
@@ -49,6 +52,17 @@ def test_machine_joins_runs_a_job_comes_back_with_no_token_and_is_revoked(head, 
     until(lambda: head.is_present(name))
     head.roost("revoke", "machine", name)
     assert "the pool has revoked" in again.communicate(timeout=PATIENCE_S)[0] and again.returncode == 1
+
+
+@pytest.mark.parametrize("command", [["token"], ["users", "add", "games"]])
+def test_token_that_goes_to_a_file_is_its_owners_alone(head, tmp_path, command):
+    (file := tmp_path / "token").touch(0o644)
+    with file.open("w") as stdout:
+        environ = os.environ | {"ROOST_HOME": str(head.home.path)}
+        subprocess.run([sys.executable, "-m", "roost.cli", *command], stdout=stdout, env=environ, check=True)
+    assert file.read_text().startswith("roost") and file.stat().st_mode & 0o777 == 0o600
+    if command != ["token"]:
+        head.client.credentials.revoke("user", "games")
 
 
 def test_expired_token_lets_no_machine_in(head, tmp_path):
