@@ -200,6 +200,12 @@ fuzz: setup
 	$(BIN)/pip install --quiet -r requirements-fuzz.txt
 	for parser in classad submit dag userlog; do $(BIN)/python -m tests.fuzz $$parser $(FUZZ_SECONDS) || exit; done
 
+# What .ci/run has no time for. Run it before a release.
+.PHONY: test-rest
+test-rest:
+	$(MAKE) test-history test-upgrade test-criu test-chaos test-clients test-science test-mpi demo bench-smoke
+	$(MAKE) simulate SEEDS=200 fuzz FUZZ_SECONDS=5
+
 test-slow: setup
 	$(BIN)/pytest tests/slow
 
