@@ -67,4 +67,6 @@ def test_it_says_when_the_pool_is_unreachable_and_finds_it_again(own_pool, live,
     live.process.terminate()
     expect(banner).to_contain_text("`roost web` has stopped")
     said = live.process.stderr.read().splitlines()[1:]
-    assert said and all(line.startswith("The pool is unreachable: ") for line in said), said
+    # Like any command, it also says when a service keeps it waiting.
+    outages = [line for line in said if not line.startswith("waiting for the pool's ")]
+    assert outages and all(line.startswith("The pool is unreachable: ") for line in outages), said
