@@ -203,7 +203,7 @@ fuzz: setup
 # What .ci/run has no time for. Run it before a release.
 .PHONY: test-rest
 test-rest:
-	$(MAKE) test-history test-upgrade test-criu test-chaos test-clients test-science test-mpi demo bench-smoke
+	$(MAKE) test-history test-sites test-upgrade test-criu test-chaos test-clients test-science test-mpi demo bench-smoke
 	$(MAKE) simulate SEEDS=200 fuzz FUZZ_SECONDS=5
 
 test-slow: setup
