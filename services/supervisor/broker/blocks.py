@@ -91,6 +91,11 @@ def sizes(stream: Path) -> dict[Path, int]:
     return found
 
 
+def stored_bytes(store: Path, stream: str) -> int:
+    folder = streams(store).get(stream)
+    return sum(sizes(folder).values()) if folder else 0
+
+
 def newest(stream: Path, about_bytes: float) -> list[Path]:
     """The oldest first."""
     chosen = []

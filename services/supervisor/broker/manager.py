@@ -114,7 +114,7 @@ class BrokerManager:
         """With several heads, this waits until enough of them are up."""
         room, replicas = settings.object_store, self._head.replicas
         # A bucket whose description was lost is made again over its blocks, and must have room for them.
-        stored = self._stored_bytes(objects.STREAM)
+        stored = blocks.stored_bytes(self._home.store, objects.STREAM)
         half_of_disk = (shutil.disk_usage(self._home.store).free + stored) // 2
         while True:
             try:
@@ -174,7 +174,7 @@ class BrokerManager:
             except nats.errors.Error:
                 return
             is_suspect = is_suspect or state.messages < state.last_seq - self._archive.archived_through()
-            stored = self._stored_bytes(log.STREAM)
+            stored = blocks.stored_bytes(self._home.store, log.STREAM)
             has_lost_files = stored < state.bytes and await self._still_has_more_than(stored)
             if not has_lost_files and not is_suspect and state.last_seq != self._noted_end:
                 with contextlib.suppress(OSError):
@@ -195,7 +195,7 @@ class BrokerManager:
             info = await log.current_info(self.connection, log.STREAM, log.REQUEST_TIMEOUT_S)
         except nats.errors.Error:
             return False
-        return max(stored_bytes, self._stored_bytes(log.STREAM)) < info.state.bytes
+        return max(stored_bytes, blocks.stored_bytes(self._home.store, log.STREAM)) < info.state.bytes
 
     async def follow_roster(self) -> None:
         changed = asyncio.Event()
@@ -275,10 +275,6 @@ class BrokerManager:
             self.on_log_cut(done.pop(0))
         for text in done:
             start_progress.report(text)
-
-    def _stored_bytes(self, stream: str) -> int:
-        folder = blocks.streams(self._home.store).get(stream)
-        return sum(blocks.sizes(folder).values()) if folder else 0
 
     def _heard(self, line: str) -> None:
         if self._reloads_to_come and "Reloaded server configuration" in line:

@@ -33,10 +33,9 @@ class OwnCopy:
             return False
         assert info.cluster
         current = [info.cluster.leader, *(peer.name for peer in info.cluster.replicas or () if peer.current)]
-        streams = blocks.streams(self._store)
         # The log may wait its turn behind large objects.
-        copied = streams.keys() & {log.STREAM, objects.STREAM}
-        stored = {name: sum(blocks.sizes(streams[name]).values()) for name in copied}
+        copied = blocks.streams(self._store).keys() & {log.STREAM, objects.STREAM}
+        stored = {name: blocks.stored_bytes(self._store, name) for name in copied}
         # For a while, the leader remembers a head that has lost its disk as it was.
         has_commits = log.STREAM in stored and (stored[log.STREAM] > 0 or not info.state.messages)
         self.is_current = has_commits and self._name in current
