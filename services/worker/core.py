@@ -1,7 +1,7 @@
 """The worker's core: it takes one input at a time, and returns the effects that the shell is to carry out.
 
 It reads no clock and does no I/O. This file has what concerns the whole machine: the lease, admission and the
-slots. `runs/steps.py` leads each run through the phases of `runs/phases.py`.
+slots. `runs/steps/` leads each run through the phases of `runs/phases.py`.
 """
 
 import contextlib
@@ -14,12 +14,13 @@ from roost.services.worker.machine import admission
 from roost.services.worker.machine.admission import Refusal
 from roost.services.worker.machine.owner_policy import OwnerPolicy
 from roost.services.worker.plan import Plan
-from roost.services.worker.runs import disk, limits, memory, steps, stopping, unrecorded
+from roost.services.worker.runs import disk, limits, memory, stopping, unrecorded
 from roost.services.worker.runs.lease import Lease
 from roost.services.worker.runs.meter import Sample
 from roost.services.worker.runs.phases import Work
 from roost.services.worker.runs.records import TakenUp
 from roost.services.worker.runs.run import Context, Effect, Ending, Notice, Now, Run, ToKeeper
+from roost.services.worker.runs.steps import closing, concluding, dispatch, executing, preparing
 
 
 class Resumed(NamedTuple):
@@ -85,11 +86,11 @@ class Core:
         worker.now, worker.effects = now, []
         match given:
             case Done():
-                steps.done(*given)
+                dispatch.done(*given)
                 self._pass_slot_on_if_left(given.run)
             case dict():
                 if run := self._by_tag.get(given["tag"]):
-                    steps.hear(run, given)
+                    executing.hear(run, given)
                     self._pass_slot_on_if_left(run)
             case Sampled():
                 self._look(given)
@@ -144,12 +145,12 @@ class Core:
             case ev.RunClosed():
                 self._close(run, order)
             case ev.RunCleared():
-                steps.clear(run)
+                preparing.clear(run)
             case ev.EvictionAsked():
                 stopping.stop(
                     run, order.reason, order.cause, 0 if order.fast else None, order.checkpoint_first
                 )
-                steps.heed_stop(run)
+                concluding.heed_stop(run)
                 self._pass_slot_on_if_left(run)
             case ev.SignalAsked():
                 run.signal(order.signal)
@@ -228,8 +229,8 @@ class Core:
     def _begin(self, run: Run, ending: Ending | None, notices: Iterable[Notice] = ()) -> None:
         self.runs[run.id] = self._by_tag[run.tag] = run
         if ending:
-            steps.end(run, ending)
-        steps.begin(run, notices)
+            concluding.end(run, ending)
+        dispatch.begin(run, notices)
         if run.keeps_its_slot:
             self._queues.hold(run.record.taken_up)
 
@@ -239,7 +240,7 @@ class Core:
 
     def _close(self, run: Run, closed: ev.RunClosed | None) -> None:
         del self.runs[run.id], self._by_tag[run.tag]
-        steps.close(run, closed)
+        closing.close(run, closed)
         self._pass_slot_on(run)
         if self.policy.start_counts_runs:
             self._worker.effects.append("news")
@@ -284,4 +285,4 @@ class Core:
         self._decline(self._queues, "the worker is stopping")
         for run in self.runs.values():
             stopping.evict(run, "the worker was stopped", self._worker.settings.shutdown_grace)
-            steps.heed_stop(run)
+            concluding.heed_stop(run)
