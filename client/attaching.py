@@ -12,8 +12,9 @@ from typing import Any
 
 from roost.client import console
 from roost.client.console import Console
-from roost.client.pool import PROGRESS_EVERY_S, AsyncClient
+from roost.client.pool import AsyncClient
 from roost.client.sessions import Session
+from roost.client.watching import PROGRESS_EVERY_S, progress_of
 from roost.events.errors import NoPoolError, NotNowError, RefusedError, RoostError
 from roost.protocol import commands, sessions
 from roost.protocol.rows import Job
@@ -154,7 +155,7 @@ class AttachingClient(AsyncClient):
         looks += [] if sys.stderr.isatty() else [(EXPLAIN_IN_PIPE_AFTER_S, True)]
         session: Session | None = None
         while True:
-            progress, _ = await self._progress(commands.Wait(selection, pause_s))
+            progress, _ = await progress_of(self._connection, commands.Wait(selection, pause_s))
             pause_s = min(1.5 * pause_s, PROGRESS_EVERY_S)
             if progress.idle and not terminal.has_sent_input:
                 is_due = looks and time.monotonic() > began + looks[0][0]

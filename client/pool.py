@@ -1,9 +1,7 @@
 """`Client` and `AsyncClient`: submit jobs to a running pool, steer them, and look at it."""
 
-import contextlib
 import json
 import os
-import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -11,10 +9,10 @@ from typing import TYPE_CHECKING, Self
 from roost.client import answers
 from roost.client.blocking import blocking, blocking_iterator
 from roost.client.listings import Rows
-from roost.client.sharing import AsyncSharing, Sharing
-from roost.events.errors import NotNowError, RefusedError, WaitTimeoutError
-from roost.protocol import commands, queries, waiting
-from roost.protocol.commands import Action, ActionResult, Progress, ServiceInfo
+from roost.client.steering import AsyncSteering, Steering
+from roost.events.errors import NotNowError, RefusedError
+from roost.protocol import commands, waiting
+from roost.protocol.commands import Progress, ServiceInfo
 from roost.protocol.connection import Connection
 from roost.protocol.home import Home
 from roost.protocol.selection import NO_JOBS, JobIds, JobRange, Selection
@@ -39,15 +37,8 @@ if TYPE_CHECKING:
     from roost.protocol.diagnosis import CurrentUse, Explanation, UsageSample
     from roost.protocol.executors import Call, ExecutorInfo
 
-PROGRESS_EVERY_S = 0.25
-HOLD_UP_EVERY_S = 1
-# Each look makes the projector fold what is new, which takes cpu from the jobs.
-HOLD_UP_WHILE_BUSY_S = 5
-# After a wait, access has the time to restart.
-USER_LOGS_AFTER_WAIT_S = 20
 
-
-class AsyncClient(AsyncSharing):
+class AsyncClient(AsyncSteering):
     """The pool in `home`, by default that of `ROOST_HOME`.
 
     Jobs are named as `12`, `"12.3"`, `"12.3-7"`, `"12-15"` or a list of those; `None` names every job.
@@ -156,92 +147,6 @@ class AsyncClient(AsyncSharing):
         selection = await self._select(jobs, None, constraint)
         return await job_reruns.rerun(self._connection, self.remove, selection, failed, changes, environ)
 
-    async def hold(
-        self,
-        jobs: JobIds | None,
-        *,
-        owner: str | None = None,
-        constraint: str | None = None,
-        reason: str | None = None,
-        subcode: int = 0,
-        checkpoint: bool = False,
-    ) -> ActionResult:
-        """Keep jobs from running until they are released. Running ones stop, or `checkpoint` and stop."""
-        selection = await self._select(jobs, owner, constraint)
-        return await self._change(
-            commands.Act("hold", selection, reason, subcode, checkpoint_first=checkpoint)
-        )
-
-    async def release(
-        self,
-        jobs: JobIds | None,
-        *,
-        owner: str | None = None,
-        constraint: str | None = None,
-        reason: str | None = None,
-    ) -> ActionResult:
-        """Let held jobs run."""
-        return await self._act("release", await self._select(jobs, owner, constraint), reason)
-
-    async def remove(
-        self,
-        jobs: JobIds | None,
-        *,
-        owner: str | None = None,
-        constraint: str | None = None,
-        reason: str | None = None,
-        force: bool = False,
-    ) -> ActionResult:
-        """End jobs. With `force` they are killed and leave the queue at once, despite `leave_in_queue`."""
-        return await self._act("remove", await self._select(jobs, owner, constraint), reason, force=force)
-
-    async def vacate(
-        self,
-        jobs: JobIds | None,
-        *,
-        owner: str | None = None,
-        constraint: str | None = None,
-        reason: str | None = None,
-        fast: bool = False,
-    ) -> ActionResult:
-        """Evict running jobs, to run again from their last checkpoint. `fast` skips the soft signal."""
-        return await self._act("vacate", await self._select(jobs, owner, constraint), reason, force=fast)
-
-    async def suspend(
-        self, jobs: JobIds | None, *, owner: str | None = None, constraint: str | None = None
-    ) -> ActionResult:
-        """Freeze running jobs. They keep their share of the machine."""
-        return await self._act("suspend", await self._select(jobs, owner, constraint))
-
-    async def resume(
-        self, jobs: JobIds | None, *, owner: str | None = None, constraint: str | None = None
-    ) -> ActionResult:
-        """Let suspended jobs go on."""
-        return await self._act("continue", await self._select(jobs, owner, constraint))
-
-    async def signal(
-        self, jobs: JobIds | None, number: int, *, owner: str | None = None, constraint: str | None = None
-    ) -> ActionResult:
-        """Send a signal to the main process of running jobs."""
-        return await self._change(commands.Signal(await self._select(jobs, owner, constraint), int(number)))
-
-    async def edit(
-        self,
-        jobs: JobIds | None,
-        attributes: Mapping[str, "Value | Expr"],
-        *,
-        owner: str | None = None,
-        constraint: str | None = None,
-    ) -> ActionResult:
-        """Set attributes of queued jobs. Make an expression with `classad.parse`.
-
-        A `str` is a string, except in a request or a time limit, where it reads as in a submit file: `"4GB"`.
-        """
-        from roost.client import python_values
-
-        stored = python_values.edits(attributes)
-        return await self._change(commands.Edit(await self._select(jobs, owner, constraint), stored))
-
     async def collect_spooled(self, jobs: JobIds | None = None, *, constraint: str | None = None) -> int:
         """Bring the outputs of own jobs that have `spool_files` to their folders. Counts the jobs."""
         from roost.client import spool
@@ -276,30 +181,10 @@ class AsyncClient(AsyncSharing):
         self, jobs: JobIds | None = None, *, timeout_s: float | None = None, through_holds: bool = False
     ) -> AsyncIterator[Progress]:
         """As `wait`, yielding the progress a few times a second. The last one is `settled`."""
-        selection = Selection.of(jobs, self.user if jobs is None else None)
-        deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
-        looked_at, last_sequence = time.monotonic(), None
-        while True:
-            patience_s = max(0.0, min(PROGRESS_EVERY_S, deadline - time.monotonic()))
-            progress, sequence = await self._progress(commands.Wait(selection, patience_s, through_holds))
-            may_be_held_up = not (through_holds or progress.settled or progress.idle)
-            pause_s = HOLD_UP_EVERY_S if sequence == last_sequence else HOLD_UP_WHILE_BUSY_S
-            last_sequence = sequence
-            if may_be_held_up and time.monotonic() - looked_at > pause_s:
-                if held := await self._held_up_by(selection):
-                    sequence, progress = None, Progress(0, progress.running, held, settled=True)
-                looked_at = time.monotonic()
-            if progress.settled:
-                logs = commands.SyncUserLogs(sequence, jobs=selection.ranges)
-                answers.warn(
-                    *await answers.user_logs_caught_up(self._connection, logs, USER_LOGS_AFTER_WAIT_S)
-                )
-                await self._bring_results(None if jobs is None else selection.ranges)
-                yield progress
-                return
+        from roost.client import watching
+
+        async for progress in watching.watch(self._connection, jobs, timeout_s, through_holds):
             yield progress
-            if time.monotonic() >= deadline:
-                raise WaitTimeoutError(f"{progress.remaining} job(s) had not ended after {timeout_s:g} s")
 
     async def why(self, job: str | int) -> "Explanation":
         """Why a job, a workflow, a node (`"12:name"`), an app or an instance (`"web:3"`) is as it is.
@@ -427,44 +312,8 @@ class AsyncClient(AsyncSharing):
         rows = json.loads(await self._connection.ask(commands.ListServices()))
         return Rows([ServiceInfo(**row) for row in rows], ServiceInfo)
 
-    async def _bring_results(self, jobs: JobIds | None) -> None:
-        if self._connection.home.is_logged_in():
-            from roost.client.laptop import results
 
-            await results.after_wait(self._connection, jobs)
-
-    async def _progress(self, wait: commands.Wait) -> tuple[Progress, int | None]:
-        """With the last commit that it stands on."""
-        answer = json.loads(await self._connection.ask(wait))
-        sequence = answer.pop("sequence")
-        return Progress(**answer), sequence
-
-    async def _held_up_by(self, selection: Selection) -> int:
-        """How many held jobs the selection's workflows wait for, if nothing else is left to happen."""
-        # Waiting must work while the views are being rebuilt.
-        with contextlib.suppress(TimeoutError):
-            async with waiting.timeout(HOLD_UP_EVERY_S):
-                if clusters := await answers.all_lines(self._connection, queries.FindHoldUp(selection)):
-                    progress, _ = await self._progress(commands.Wait(Selection.of(clusters), 0.0))
-                    return progress.held if progress.settled else 0
-        return 0
-
-    async def _act(
-        self, action: Action, selection: Selection, reason: str | None = None, *, force: bool = False
-    ) -> ActionResult:
-        return await self._change(commands.Act(action, selection, reason, force=force))
-
-    async def _change(self, request: commands.Act | commands.Signal | commands.Edit) -> ActionResult:
-        result = ActionResult(**json.loads(await self._source.ask(request)))
-        if result.changed:
-            logs = commands.SyncUserLogs(jobs=request.selection.ranges)
-            answers.warn(
-                *await answers.user_logs_caught_up(self._connection, logs, answers.USER_LOGS_PATIENCE_S)
-            )
-        return result
-
-
-class Client(Sharing):
+class Client(Steering):
     """`AsyncClient`, for code that is not asynchronous. Threads may share one."""
 
     _inner: AsyncClient
@@ -529,14 +378,6 @@ class Client(Sharing):
 
     submit = blocking(AsyncClient.submit)
     rerun = blocking(AsyncClient.rerun)
-    hold = blocking(AsyncClient.hold)
-    release = blocking(AsyncClient.release)
-    remove = blocking(AsyncClient.remove)
-    vacate = blocking(AsyncClient.vacate)
-    suspend = blocking(AsyncClient.suspend)
-    resume = blocking(AsyncClient.resume)
-    signal = blocking(AsyncClient.signal)
-    edit = blocking(AsyncClient.edit)
     collect_spooled = blocking(AsyncClient.collect_spooled)
     wait = blocking(AsyncClient.wait)
     watch = blocking_iterator(AsyncClient.watch)

@@ -8,7 +8,6 @@ from typing import Any
 
 from roost.client import answers
 from roost.client.blocking import blocking
-from roost.client.files import replacing
 from roost.client.listings import Rows
 from roost.client.views import AsyncViews, Views
 from roost.events.errors import NoPoolError, RoostError
@@ -121,6 +120,8 @@ class AsyncSharing(AsyncViews):
 
     async def save_checkpoint(self, job: str | int, path: str | os.PathLike[str]) -> int:
         """Write a queued job's last checkpoint to a file, for `start_from_checkpoint`. Returns its size."""
+        from roost.client.files import replacing
+
         request = sharing.ReadCheckpoint(JobRange.parse(str(job)))
         with replacing(path) as file:
             return sum([file.write(page) async for page in self._source.pages(request)])

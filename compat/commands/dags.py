@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from roost.client.job_views import OwnConstraint
 from roost.client.pool import Client
-from roost.client.views import OwnConstraint
 from roost.compat.commands.restrictions import Wanted, job_id, restrict
 from roost.compat.commands.terminal import number
 from roost.protocol.commands import MANAGER_COMMAND

@@ -17,7 +17,8 @@ import atexit, select, typing"""
 SLOW = {"asyncio", "nats", "ssl", "logging", "pydantic", "duckdb", "rich"}
 SLOWISH = {"dataclasses", "inspect", "pathlib", "socket", "subprocess", "threading"}
 TO_LOOK = {
-    "client": "answers app_views blocking files listings pool replay sharing streams views workflow_views",
+    "client": "answers app_views blocking job_views listings pool sharing steering streams views "
+    "workflow_views",
     "events": "errors",
     "protocol": "addresses apps calls commands connection home queries rows selection sharing "
     "socket_transport transport waiting",

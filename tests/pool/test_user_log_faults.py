@@ -200,7 +200,7 @@ def test_the_owner_is_told_and_other_logs_are_left_alone(pool, caplog):
 def test_with_access_paused_commands_succeed_and_queries_do_not_ask_it(make_pool, caplog, monkeypatch):
     pool = make_pool(split_services=True)
     monkeypatch.setattr("roost.protocol.connection.RESEND_AFTER_S", 1.2)
-    monkeypatch.setattr("roost.client.pool.USER_LOGS_AFTER_WAIT_S", 0.1)
+    monkeypatch.setattr("roost.client.watching.USER_LOGS_AFTER_WAIT_S", 0.1)
     monkeypatch.setattr("roost.client.answers.USER_LOGS_PATIENCE_S", 0.1)
     client = pool.client
     os.kill(access := pool.pid("access"), signal.SIGSTOP)
