@@ -40,7 +40,7 @@ class FakeEc2:
         self.settings = {"driver": "ec2", "region": REGION, "endpoint": self.url, "type": "m5.large"}
         self.settings |= {"image": self.image, "access_key_id": KEY, "secret_access_key": SECRET}
         self.settings["metadata_url"] = self.url
-        # Whether instances are told that they are to be reclaimed, and the access keys that see none.
+        # Whether the next instance to ask is told that it is reclaimed, and the access keys that see none.
         self.gives_notice, self.other_accounts, self.revoked = False, set(), set()
         self.forms = {}
 
@@ -100,6 +100,9 @@ class FakeEc2:
             return Response("", 401)
         self.calls[request.path] += 1
         is_due = self.gives_notice and request.path == "/latest/meta-data/spot/instance-action"
+        if is_due:
+            # All instances ask at one address, and the successor of this one must not be told too.
+            self.gives_notice = False
         return Response('{"action": "terminate", "time": "2030-01-01T00:00:00Z"}', 200 if is_due else 404)
 
 

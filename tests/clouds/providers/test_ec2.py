@@ -169,7 +169,6 @@ def test_on_the_two_minute_notice_a_run_checkpoints_and_goes_on_elsewhere(aws, s
     [vm] = pool.client.clouds.vms()
     aws.gives_notice = True
     until(lambda: pool.client.runs(cluster)[0].outcome == "evicted")
-    aws.gives_notice = False
     assert pool.client.runs(cluster)[0].checkpoints == 1 and aws.states()[vm.provider_id] == "running"
     aws.end(vm.provider_id, "Server.SpotInstanceTermination")
     assert pool.finish(cluster)[0].succeeded and read("out") == "saved\n"
