@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
-from roost.client import usage, words
+from roost.client import memory_guess, usage, words
 from roost.client.listings import Rows
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
+from roost.formats.amounts import size_text
 from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.connection import Connection
 from roost.protocol.rows import Machine
@@ -54,6 +55,8 @@ _USE = f"""
             sum(wall_s) FILTER (out_of_memory) AS memory_lost_s,
             sum(wall_s) FILTER (out_of_disk) AS disk_lost_s,
             max(peak_memory_kb / 1024) FILTER (out_of_memory AND succeeded IS NOT true) AS memory_short,
+            arg_max([cluster, proc, run], peak_memory_kb)
+                FILTER (out_of_memory AND succeeded IS NOT true) AS short_run,
             max(peak_disk_kb / 1024) FILTER (out_of_disk AND succeeded IS NOT true) AS disk_short,
             arg_max([cluster, proc, run], wall_s, {MAX_SERIES_READ}) FILTER (gpus IS NOT NULL) AS gpu_runs
         FROM measured GROUP BY command
@@ -98,7 +101,7 @@ class Advice:
     lines: list[str]
     """For the submit file. There are none if the requests fit."""
     at_once: int
-    """How many such jobs the machines that are present could hold, were they empty."""
+    """How many such jobs the pool's own machines that are present could hold, were they empty."""
     proposed_at_once: int
     notes: list[str]
 
@@ -125,6 +128,8 @@ async def advise(connection: Connection, views: AsyncViews, jobs: JobIds) -> Row
         busy = sorted(sum(g * s for g, s in some) / sum(s for _, s in some) for some in timed if some)
         was_busy = any(gpus >= IDLE_GPU for some in timed for gpus, _ in some)
         facts["gpus_used"] = [busy[(len(busy) - 1) // 2], busy[-1], busy[-1]] if busy else None
+        if facts["memory_short"]:
+            [facts["short_samples"]] = await usage.stored_samples(connection, [facts["short_run"]])
         found.append(advice_from(facts, was_busy, [each for each in machines if each.present]))
     return found
 
@@ -145,6 +150,11 @@ def advice_from(facts: dict[str, Any], gpus_were_busy: bool, machines: list[Mach
             else {}
         ),
     }
+    if facts["memory_short"] and facts["memory_used"]:
+        guess_mb = memory_guess.after_kill(facts["memory_short"], facts.get("short_samples", []), machines)
+        wanted["memory"] = max(wanted["memory"], guess_mb)
+    if facts["disk_short"]:
+        wanted["disk"] = _rounded_up(max(wanted["disk"], 2 * facts["disk_short"]), DISK_STEP_MB)
     if facts["jobs"] >= ENOUGH_JOBS and facts["memory_used"] and facts["any_succeeded"]:
         usual_mb = _rounded_up(facts["memory_used"][1] * HEADROOM, MEMORY_STEP_MB)
         if usual_mb <= wanted["memory"] / 2 and facts["memory_used"][2] > usual_mb:
@@ -158,7 +168,7 @@ def advice_from(facts: dict[str, Any], gpus_were_busy: bool, machines: list[Mach
     elif facts["unended"]:
         notes.append(f"{facts['unended']:,} job(s) have not ended, and may need more.")
     if facts["memory_short"] or facts["disk_short"]:
-        notes.append("A run that was killed does not show what it needs, so twice what it had is a guess.")
+        notes.append("A run that was killed does not show what it needs, so the proposal is a guess.")
     lines = [
         f"request_{name} = {_written(name, amount)}"
         for name, amount in wanted.items()
@@ -187,7 +197,7 @@ def _size(facts: dict[str, Any], name: str, step_mb: int) -> float:
     requested_mb: float = facts[name]
     if not (used := facts[f"{name}_used"]):
         return requested_mb
-    needed_mb = _rounded_up(max(used[2] * HEADROOM, 2 * (facts[f"{name}_short"] or 0)), step_mb)
+    needed_mb = _rounded_up(used[2] * HEADROOM, step_mb)
     is_short = facts[f"{name}_short"] or used[2] > requested_mb * TOO_CLOSE
     return needed_mb if is_short or needed_mb <= requested_mb * WORTH_LOWERING else requested_mb
 
@@ -201,7 +211,7 @@ def _written(name: str, amount: float) -> str:
         return f"{amount:g}"
     if name == "cpus":
         return str(round(amount))
-    return f"{round(amount / 1024)}GB" if amount % 1024 == 0 else f"{math.ceil(amount)}MB"
+    return size_text(math.ceil(amount) * 1024)
 
 
 def _resource(facts: dict[str, Any], name: str, proposed: float) -> ResourceAdvice:
@@ -221,4 +231,4 @@ def _at_once(request: dict[str, float], machines: list[Machine]) -> int:
             counts["gpus"] = machine.gpus * int(1 / request["gpus"])
         return min(counts.values(), default=0)
 
-    return sum(map(copies, machines))
+    return sum(copies(machine) for machine in machines if not machine.pool)

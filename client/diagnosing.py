@@ -8,6 +8,7 @@ from roost.client.failures import VARYING
 from roost.client.views import AsyncViews
 from roost.client.words import how_it_ended
 from roost.events.errors import NotNowError, RefusedError
+from roost.formats import holds
 from roost.formats.lazy_dataclasses import replace
 from roost.protocol.connection import Connection
 from roost.protocol.diagnosis import TAIL_BYTES, Explanation, Failure
@@ -28,16 +29,17 @@ async def with_details(
     connection: Connection, views: AsyncViews, found: Explanation, job: Job
 ) -> Explanation:
     notes = []
-    if job.status == "held":
-        [ad] = await views.ads(job.id, scope="all")
-        alike = sum(each.jobs for each in found.failures if _is_alike(each, job))
-        found = replace(found, suggestion=hold_advice.advice(job, ad, alike))
-        notes += last_exit(job)
-    elif job.status == "completed" and job.in_queue:
-        notes.append(f"It {how_it_ended(job.exit_code, job.exit_signal)}.")
     if job.starts:
         with contextlib.suppress(NotNowError):
             found = replace(found, samples=await usage.samples_of(connection, job))
+    if job.status == "held":
+        [ad] = await views.ads(job.id, scope="all")
+        alike = sum(each.jobs for each in found.failures if _is_alike(each, job))
+        machines = await views.machines() if job.hold_subcode == holds.OUT_OF_MEMORY else []
+        found = replace(found, suggestion=hold_advice.advice(job, ad, alike, found.samples, machines))
+        notes += last_exit(job)
+    elif job.status == "completed" and job.in_queue:
+        notes.append(f"It {how_it_ended(job.exit_code, job.exit_signal)}.")
     if job.status in ("running", "suspended"):
         for use in await usage.current(connection, Selection.of(job.id), None):
             found = replace(found, use=use)

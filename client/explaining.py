@@ -118,7 +118,7 @@ async def _node(source: Connection, views: AsyncViews, workflow: int, name: str)
             nodes = await views.nodes(workflow, [name]) if live.status == "failed" else []
             return await _with_failed_job(source, views, found, nodes[0]) if nodes else found
         job = await why(source, views, str(live.job_cluster))
-        return replace(job, job=subject, status=live.status, reason=f"{live.reason}\n{job.job}: {job.reason}")
+        return replace(job, job=subject, status=live.status, reason=f"{live.reason}\n{_about(job)}")
     for node in await views.nodes(workflow, [name]):
         found = Explanation(subject, node.status, await _ended_node(source, views, node))
         return await _with_failed_job(source, views, found, node)
@@ -135,7 +135,14 @@ async def _with_failed_job(
     except RefusedError:
         # The cluster was reserved, and its submission failed.
         return found
-    return replace(job, job=found.job, status=found.status, reason=f"{found.reason}\n{job.job}: {job.reason}")
+    # The node's own reason usually says how its job exited.
+    is_said = f"job {job.job} {job.reason.removeprefix('It ').removesuffix('.')}" in found.reason
+    reason = found.reason if is_said else f"{found.reason}\n{_about(job)}"
+    return replace(job, job=found.job, status=found.status, reason=reason)
+
+
+def _about(job: Explanation) -> str:
+    return f"{job.job} {job.status}{words.after_status(job.status, job.reason)}"
 
 
 async def _ended_node(source: Connection, views: AsyncViews, node: Node) -> str:

@@ -3,11 +3,14 @@
 import math
 import re
 import shlex
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from roost.client import words
+from roost.client import memory_guess
 from roost.formats import holds
-from roost.protocol.rows import Job
+from roost.formats.amounts import size_text, time_text
+from roost.protocol.diagnosis import UsageSample
+from roost.protocol.rows import Job, Machine
 
 if TYPE_CHECKING:
     from roost.formats.classad import ClassAd
@@ -36,10 +39,10 @@ _WHAT_TO_MEND = {
     "Or change the list with `roost edit {job} 'TransferInput=\"FILES\"'`.",
     holds.TRANSFER_OUTPUT_ERROR: "Make room for the outputs, and see that the job's owner may write them. "
     "A release runs the job again.",
-    holds.MAX_TRANSFER_INPUT_SIZE_EXCEEDED: "Send fewer or smaller inputs, or raise `max_transfer_input_mb` "
-    "with `roost edit {job} MaxTransferInputMB=SIZE`.",
+    holds.MAX_TRANSFER_INPUT_SIZE_EXCEEDED: "Send fewer or smaller inputs, or raise the limit "
+    "with `roost edit {job} max_transfer_input_mb=MEGABYTES`.",
     holds.MAX_TRANSFER_OUTPUT_SIZE_EXCEEDED: "Bring its outputs with `roost fetch {job}`, or raise "
-    "`max_transfer_output_mb` with `roost edit {job} MaxTransferOutputMB=SIZE`. "
+    "the limit with `roost edit {job} max_transfer_output_mb=MEGABYTES`. "
     "A release runs the job again.",
     holds.IWD_ERROR: "Make the job's folder, and see that its owner may enter it on that machine. "
     "If the machine does not see it, use `roost edit {job} 'ShouldTransferFiles=\"YES\"'`.",
@@ -71,48 +74,52 @@ _BY_WORDS_OF_REASON = {
     "Correct `GridResource`, `BatchQueue` or `BatchProject` with `roost edit`.",
     "The link to Slurm has lost": "Find its Slurm job with `squeue`: the name begins with roost-{job}. "
     "Cancel that or let it end before a release, which runs the job again.",
-    "Slurm stopped the job at its time": "Give it more time with `roost edit {job} BatchRuntime=SECONDS`.",
+    "Slurm stopped the job at its time": "Give it more time, as with `roost edit {job} batch_runtime=2d`.",
     "The keeper of": "See whether the job kills processes that are not its own, or exhausts its machine.",
     "Object Store is full": "An administrator must raise the `object_store` setting, or let other jobs end.",
 }
 
 
-def advice(job: Job, ad: "ClassAd", alike: int = 1) -> str:
+def advice(
+    job: Job,
+    ad: "ClassAd",
+    alike: int = 1,
+    samples: Sequence[UsageSample] = (),
+    machines: Sequence[Machine] = (),
+) -> str:
     """Lines of words and commands. With `alike` such jobs in its cluster, the commands name them all."""
     named = job.id
     if alike > 1:
         same = f"HoldReasonCode == {job.hold_code} && HoldReasonSubCode == {job.hold_subcode or 0}"
         named = f"{job.cluster} -c {shlex.quote(same)}"
-    what, change = _limit(job, ad) or (_what_to_mend(job, ad).replace("{job}", job.id), None)
+    what, change = _limit(job, ad, samples, machines) or (
+        _what_to_mend(job, ad).replace("{job}", job.id),
+        None,
+    )
     edit = f"  roost edit {named} {change}" if change else "To let it go on:"
     return "\n".join([*re.split(r"(?<=\.) (?=[A-Z])", what), edit, f"  roost release {named}"])
 
 
-def _limit(job: Job, ad: "ClassAd") -> tuple[str, str] | None:
-    """Twice what it had, since a run that is killed does not show how much it would have needed."""
+def _limit(
+    job: Job, ad: "ClassAd", samples: Sequence[UsageSample], machines: Sequence[Machine]
+) -> tuple[str, str] | None:
+    """These are guesses, since a run that is killed does not show how much it would have needed."""
     if job.hold_code == holds.JOB_OUT_OF_RESOURCES and job.hold_subcode == holds.OUT_OF_MEMORY:
-        more_mb = math.ceil(2 * max(job.peak_memory_kb / 1024, 128) / 128) * 128
+        more = size_text(1024 * memory_guess.after_kill(job.peak_memory_kb / 1024, samples, machines))
         return (
-            f"Give it more memory, such as {words.size(more_mb, 'MB')}. In the submit file, that is "
-            "`request_memory`, and `retry_request_memory` raises it by itself.",
-            f"RequestMemory={more_mb}",
+            f"Give it more memory, such as {more}. That is a guess, since it was stopped before it showed "
+            f"what it needs. Once it has succeeded, `roost advise {job.cluster}` says what to request.",
+            f"request_memory={more}",
         )
     if job.hold_code == holds.JOB_OUT_OF_RESOURCES and job.hold_subcode == holds.OUT_OF_DISK:
-        more_kb = math.ceil(2 * job.peak_disk_kb / 1024) * 1024
-        return (
-            f"Give it more disk, such as {words.size(more_kb, 'KB')}. "
-            "In the submit file, that is `request_disk`.",
-            f"RequestDisk={more_kb}",
-        )
+        more = size_text(math.ceil(2 * job.peak_disk_kb / 1024) * 1024)
+        return f"Give it more disk, such as {more}.", f"request_disk={more}"
     if job.hold_code in (holds.JOB_OUT_OF_RESOURCES, holds.JOB_DURATION_EXCEEDED, holds.JOB_EXECUTE_EXCEEDED):
         for sign, attribute, command in _TIME_LIMITS:
             if sign in (job.hold_reason or "") and isinstance(limit_s := ad.evaluate(attribute), int | float):
-                more_s = math.ceil(2 * limit_s)
+                more = time_text(math.ceil(2 * limit_s))
                 first = "Find what it waited for. If it was only slow, give" if "stall" in sign else "Give"
-                return (
-                    f"{first} it more time, such as {more_s:,} s. In the submit file, that is `{command}`.",
-                    f"{attribute}={more_s}",
-                )
+                return f"{first} it more time, such as {more}.", f"{command}={more}"
     return None
 
 

@@ -56,6 +56,8 @@ class RerunResult:
     count: int
     jobs: tuple[str, ...]
     warnings: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    """Those of `jobs` that were held, and have been removed."""
 
 
 class _Attempt(NamedTuple):
@@ -107,9 +109,11 @@ async def rerun(
     async with submitting.abandoning(connection, cluster):
         warnings += await submitting.send(connection, cluster, submission)
     # Only now, so that a refusal leaves them as they were.
-    for ranges in _ranges([attempt for attempt in attempts if attempt.status == "held"]):
+    held = [attempt for attempt in attempts if attempt.status == "held"]
+    for ranges in _ranges(held):
         await remove(ranges, reason=f"rerun in cluster {cluster}")
-    return RerunResult(cluster, len(attempts), tuple(attempt.id for attempt in attempts), tuple(warnings))
+    jobs, removed = tuple(attempt.id for attempt in attempts), tuple(attempt.id for attempt in held)
+    return RerunResult(cluster, len(attempts), jobs, tuple(warnings), removed)
 
 
 async def _choose(

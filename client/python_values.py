@@ -34,7 +34,7 @@ def describe(commands: Mapping[str, object], count: int, items: Iterable[Item] |
 
 
 def edits(attributes: Mapping[str, Value | Expr]) -> dict[str, Stored]:
-    """For a request or a time limit, the name of its submit command will do, and text is read as there."""
+    """For a request or a limit, the name of its submit command will do, and text is read as there."""
     stored = {}
     for given, value in attributes.items():
         name, read = AMOUNTS.get(given.lower(), (given, None))

@@ -104,6 +104,12 @@ def reason(job: Job) -> str | None:
     return {"held": job.hold_reason, "removed": job.remove_reason}.get(job.status)
 
 
+def after_status(status: str, reason: str) -> str:
+    """An explanation as it goes on from the word for its status, which it does not repeat."""
+    said = re.match(rf"It (is |was )?{re.escape(status)}\b", reason)
+    return reason[said.end() :] if said else f": {reason}"
+
+
 def run_time_s(job: Job, now: datetime) -> float | None:
     """That of all its runs, the live one included."""
     if job.status in ("running", "suspended") and job.matched_at:

@@ -21,12 +21,12 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 
 def archive(before: Before, as_json: options.Json = False) -> None:
-    """Move the log's commits before a time out of the broker, into compressed files. No answer changes."""
+    """Move the log's events before a time out of the broker, into compressed files. No answer changes."""
     with Client() as client:
         done = client.operations.archive(_time(before))
+    moved = "The older events are archived." if done.new_commits else "There was nothing new to archive."
     output.confirm(
-        f"Archived {done.new_commits:,} commit(s). The archive has {done.commits:,}, "
-        f"in {done.files:,} file(s) of {done.size_bytes:,} bytes in all.",
+        f"{moved} The archive has {done.files:,} file(s) of {done.size_bytes:,} bytes in all.",
         done if as_json else None,
     )
     if not done.is_trimmed:

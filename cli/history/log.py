@@ -98,7 +98,7 @@ def rebuild() -> None:
     """Make every view again from the log. The old ones answer until the new ones are complete."""
     events = 0
     with Client() as client, output.progress_bar() as bar:
-        task = bar.add_task("commits", total=None)
+        task = bar.add_task("reading the log", total=None)
         for progress in client.rebuild():
             events = progress.events
             bar.update(task, completed=progress.commits, total=progress.total_commits)

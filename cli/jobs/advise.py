@@ -51,6 +51,8 @@ def _show(advice: Advice) -> None:
     if advice.proposed_at_once != advice.at_once:
         then, now = advice.proposed_at_once, advice.at_once
         effects.append(f"The machines could hold {then:,} such jobs at once, against {now:,} now.")
+    if any(each.resource == "memory" and each.median == 0 for each in advice.resources):
+        effects.append("Memory is not measured in a run that is both small and very short.")
     for line in [*effects, *advice.notes]:
         output.say(line)
 
@@ -60,7 +62,7 @@ def _amount(advice: ResourceAdvice, amount: float | None) -> str:
         return words.UNKNOWN
     if advice.resource == "memory" and not amount:
         # A run that ends before its first sample shows its memory only if that is more than the keeper's.
-        return "little"
+        return "not measured"
     if advice.resource in ("memory", "disk"):
         return words.size(amount * 1024, "KB")
     return f"{amount:.2f}".removesuffix(".00")

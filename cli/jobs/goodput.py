@@ -102,8 +102,6 @@ def _break_down(row: Goodput, subject: str, weight: Weight) -> None:
         seconds = getattr(row, column)
         if seconds or column not in ("at_risk_s", "suspended_s"):
             lines.append(_part(name, seconds, row.wall_s, colour))
-        if column == "goodput_s" and row.failed_goodput_s:
-            lines.append(_part("  of failed runs", row.failed_goodput_s, row.wall_s, "red"))
         if column == "badput_s":
             causes = sorted((row.badput_by_cause or {}).items(), key=lambda cause: -(cause[1] or 0))
             lines += [_part(f"  {cause}", lost_s, row.wall_s, colour) for cause, lost_s in causes]
@@ -111,6 +109,9 @@ def _break_down(row: Goodput, subject: str, weight: Weight) -> None:
     if row.failed_runs:
         time = f"{words.duration(row.failed_s)}, {_percent(row.failed_s, row.wall_s)} of the time"
         output.say(Styled(f"{row.failed_runs} run(s) ended in failure, and took {time}.", "red"))
+    if row.failed_goodput_s:
+        kept = words.duration(row.failed_goodput_s)
+        output.say(f"Of that, {kept} counts as goodput, since those programs ran to their own exit.")
     if row.never_started:
         output.say(Styled(f"{row.never_started} run(s) were matched but never reached user code.", "red"))
 

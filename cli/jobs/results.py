@@ -80,8 +80,13 @@ def rerun(
         options.require_known(client, jobs)
         result = client.rerun(jobs, failed=failed, constraint=constraint, attributes=attributes)
         output.warn(*result.warnings)
-        named = ", ".join(result.jobs[:MAX_NAMED]) + (", ..." if result.count > MAX_NAMED else "")
-        done = f"{result.count} job(s) submitted to cluster {result.cluster}, to rerun {named}."
+        done = f"{result.count} job(s) submitted to cluster {result.cluster}, to rerun {_named(result.jobs)}."
+        if result.removed:
+            done += f" Removed the held job(s) {_named(result.removed)}."
         output.confirm(done, result if as_json else None)
         if wait:
             wait_for(client, [str(result.cluster)], check=True, quiet=as_json)
+
+
+def _named(jobs: tuple[str, ...]) -> str:
+    return ", ".join(jobs[:MAX_NAMED]) + (", ..." if len(jobs) > MAX_NAMED else "")

@@ -111,7 +111,7 @@ def edit(
         list[str],
         typer.Argument(
             metavar="[JOB]... NAME=EXPR...",
-            help="Each value is a ClassAd expression or a size: RequestMemory=4GB or 'Note=\"some text\"'.",
+            help="Each value is a ClassAd expression or a size: request_memory=4GB or 'Note=\"some text\"'.",
         ),
     ],
     owner: options.Owner = None,
@@ -121,7 +121,7 @@ def edit(
     """Set attributes of queued jobs."""
     attributes = assignments([each for each in arguments if "=" in each])
     if not attributes:
-        raise RoostError("say what to set, as in `roost edit 12.3 RequestMemory=4096`")
+        raise RoostError("say what to set, as in `roost edit 12.3 request_memory=4GB`")
     jobs = [each for each in arguments if "=" not in each]
     _steer(partial(Client.edit, attributes=attributes), jobs or None, owner, constraint, every, "edited")
 

@@ -19,6 +19,12 @@ from roost.formats.submit import Description, argv
 from roost.formats.submit.quoting import literal
 from roost.protocol.selection import JobRange
 
+# A dry run shows the first three as argv. The rest are the pool's bookkeeping.
+_NOT_SHOWN = {
+    *("Cmd", "Args", "Arguments", "ProcId", "JobSubmitFile", "DefaultRequests"),
+    *("DiskUsage", "ExecutableSize", "ImageSize", "TransferInputSizeMB"),
+}
+
 
 def submit(
     words: Annotated[
@@ -50,7 +56,7 @@ def submit(
         bool, typer.Option("--wait", "-w", help="Wait for the jobs, and fail if any does.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show each job's argv and attributes. Needs no pool.")
+        bool, typer.Option("--dry-run", help="Show each job's argv and what the file sets. Needs no pool.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -102,12 +108,21 @@ def _dry_run(description: Description, as_json: bool) -> None:
             for ad in submission.ads()
         )
         return
+    plainest = Description.from_mapping({"executable": "/bin/sh"}).expand(local_context(cluster=1))
+    defaults = set(_lines(next(plainest.ads())))
     for ad in submission.ads():
-        output.say(Styled(f"Job 1.{ad['ProcId']}", "bold"))
+        output.say(Styled(f"Job {ad['ProcId']}", "bold"))
         output.say("  argv: ", json.dumps(_argv(ad), ensure_ascii=False))
-        lines = sorted(format_long(ad).rstrip("\n").split("\n"), key=str.lower)
-        output.write("".join(f"  {output.safe(line)}\n" for line in lines) + "\n")
+        output.write(
+            "".join(f"  {output.safe(line)}\n" for line in _lines(ad) if line not in defaults) + "\n"
+        )
+    output.say("$(Cluster) stands as 1 here. Defaults are left out, and `--json` has every attribute.")
     output.say(f"{submission.count} job(s) would be submitted. Nothing was queued.")
+
+
+def _lines(ad: ClassAd) -> list[str]:
+    lines = format_long(ad).rstrip("\n").split("\n")
+    return sorted((line for line in lines if line.partition(" ")[0] not in _NOT_SHOWN), key=str.lower)
 
 
 def _argv(ad: ClassAd) -> list[str]:

@@ -8,6 +8,7 @@ from roost.cli.terminal import output, usage, words
 from roost.cli.terminal.output import Styled, Table, Text
 from roost.client.failures import cause
 from roost.client.pool import Client
+from roost.client.words import after_status
 from roost.events.errors import RoostError
 from roost.protocol.diagnosis import Explanation, Failure, FunnelStep
 from roost.protocol.selection import JobRange
@@ -50,11 +51,11 @@ def why(
 
 def _show(why: Explanation) -> None:
     first, *rest = why.reason.split("\n")
-    output.say(f"{why.job} ", words.status(why.status), f": {first}")
+    output.say(f"{why.job} ", words.status(why.status), after_status(why.status, first))
     Table(indent="  ").show([line] for line in rest)
     if why.funnel:
         output.say()
-        Table("TURNED AWAY", "LEFT", "VERDICT", "TEST", right=(0, 1), indent="  ").show(
+        Table("REJECTED", "REMAINING", "VERDICT", "TEST", right=(0, 1), indent="  ").show(
             [["", str(len(why.machines)), "", "all machines"], *map(_funnel_row, why.funnel)]
         )
     _section("Machines", _alike_together(why.machines))

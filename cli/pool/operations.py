@@ -110,13 +110,13 @@ def backup(
     folder = BackupFolder(target) if incremental else None
     with folder.adding() if folder else contextlib.nullcontext(target) as target:
         with replacing(target, 0o600) as file:
-            commits, object_bytes = asyncio.run(write(Home(), file, folder))
+            object_bytes = asyncio.run(write(Home(), file, folder))
             file.flush()
             os.fsync(file.fileno())
         syncing.sync(map(str, target.resolve().parents[: 1 + incremental]))
     files = words.size(object_bytes / 1024, "KB")
     output.confirm(
-        f"Wrote {commits} commits and {files} of files to {target}. It holds secrets: keep it private."
+        f"Wrote the pool's log and {files} of stored files to {target}. It holds secrets: keep it private."
     )
 
 
@@ -146,7 +146,7 @@ def restore(
 def repair() -> None:
     """Cut the damage out of the store of a pool that is down, and keep all that is whole.
 
-    A damaged log loses every commit from the damage on, so `roost doctor` first says how many are before it.
+    A damaged log loses everything from the damage on, so `roost doctor` first says how much is before it.
     """
     from roost.services.supervisor import control
 

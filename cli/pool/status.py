@@ -69,7 +69,7 @@ def _show_details(
 ) -> None:
     if detail:
         output.say()
-        _show_amounts(detail)
+        _show_amounts(detail, is_link=bool(machine.pool))
         if detail.notes:
             output.say()
             Table().show([note] for note in detail.notes)
@@ -82,16 +82,20 @@ def _show_details(
         output.say(f"{name} = {unparse(from_stored(value))}")
 
 
-def _show_amounts(detail: MachineDetail) -> None:
+def _show_amounts(detail: MachineDetail, is_link: bool) -> None:
     names = [*_FIRST, *sorted(detail.total.keys() - set(_FIRST))]
 
     def row(label: str, amounts: Mapping[str, float], note: str = "") -> list[str]:
         return [label, *(_amount(name, amounts[name]) if name in amounts else "-" for name in names), note]
 
-    rows = [row("total", detail.total)]
+    rows = [row("total", {} if is_link else detail.total)]
     for run in detail.runs:
         rows += [row(f"  {run.job} holds", run.held, _about(run)), row(f"  {run.job} uses", run.used)]
-    rows += [row("held", detail.held), row("really used", detail.used), row("free", detail.free)]
+    rows += [
+        row("held", detail.held),
+        row("really used", detail.used),
+        row("free", {} if is_link else detail.free),
+    ]
     headings = [(name.rpartition("_")[0] if name in _SIZES else name).upper() for name in names]
     Table("", *headings, "", right=range(1, len(names) + 1)).show(rows)
 

@@ -183,12 +183,14 @@ def _machines(machines: list[Machine], rows: int) -> list[RenderableType]:
         machines, key=lambda each: (each.present and not each.quarantines, -each.live_runs)
     )[:rows]:
         state = tables.machine_state(machine)
+        cpus, memory = str(machine.held_cpus), words.size(machine.held_memory_mb, "MB")
+        # Only a link's far end knows how much there is.
         table.add_row(
             _plain(machine.machine),
             str(machine.live_runs),
-            _gauge(machine.held_cpus, machine.cpus, 10),
-            f"{machine.held_cpus}/{machine.cpus}",
-            f"{words.size(machine.held_memory_mb, 'MB')}/{words.size(machine.memory_mb, 'MB')}",
+            "" if machine.pool else _gauge(machine.held_cpus, machine.cpus, 10),
+            cpus if machine.pool else f"{cpus}/{machine.cpus}",
+            memory if machine.pool else f"{memory}/{words.size(machine.memory_mb, 'MB')}",
             _plain(state.text, state.style),
         )
     return [table, _more(len(machines) - rows, "roost status")] if machines else ["There are no machines."]

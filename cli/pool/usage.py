@@ -72,7 +72,11 @@ def _day(text: str | None) -> date | None:
 def _show_table(rows: Sequence[Usage], by: str) -> None:
     resources = _held(rows)
     has_cost = any(row.cloud_cost for row in rows)
-    headings = [by.upper(), "RUNS", *(each for name in resources for each in (name, "USED"))]
+    headings = [
+        by.upper(),
+        "RUNS",
+        *(each for name in resources for each in (name, f"{name.split()[0]} USED")),
+    ]
     headings += ["GOODPUT", "MEAN WAIT", *["CLOUD COST"] * has_cost]
 
     def line(row: Usage) -> list[Text]:

@@ -48,7 +48,6 @@ def show_machines(machines: Sequence[Machine]) -> None:
         [
             machine.machine,
             words.known(machine.live_runs),
-            f"{words.known(machine.free_cpus)}/{words.known(machine.cpus)}",
             *_room(machine),
             *[f"{machine.free_gpus or 0:g}/{machine.gpus}"] * has_gpus,
             machine_state(machine),
@@ -59,10 +58,12 @@ def show_machines(machines: Sequence[Machine]) -> None:
 
 def _room(machine: Machine) -> list[str]:
     """Of a link's, only its far end knows."""
+    if machine.pool:
+        return ["-"] * 3
     amounts = (machine.free_memory_mb, machine.memory_mb, "MB"), (machine.free_disk_kb, machine.disk_kb, "KB")
     return [
-        "-" if machine.pool else f"{words.size(free, unit)}/{words.size(total, unit)}"
-        for free, total, unit in amounts
+        f"{words.known(machine.free_cpus)}/{words.known(machine.cpus)}",
+        *(f"{words.size(free, unit)}/{words.size(total, unit)}" for free, total, unit in amounts),
     ]
 
 

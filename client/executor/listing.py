@@ -90,7 +90,9 @@ async def _with_worker(explained: Explanation, live: ExecutorInfo | None, why_jo
     if live is None or not live.workers:
         return explained
     job = await why_job(live.workers[-1])
-    reason = f"{explained.reason}\nWorker {job.job} is {job.status}: {job.reason}"
+    reason = (
+        f"{explained.reason}\nWorker {job.job} is {job.status}{words.after_status(job.status, job.reason)}"
+    )
     return replace(job, job=explained.job, status=explained.status, reason=reason)
 
 

@@ -98,9 +98,13 @@ def _reports(
 def _reasons(why: Explanation) -> Iterator[str]:
     yield why.reason
     if why.funnel:
-        yield from ("", "Turned away   Left  Verdict        Test", "-----------  -----  -------------  ----")
+        yield from (
+            "",
+            "Rejected  Remaining  Verdict        Test",
+            "--------  ---------  -------------  ----",
+        )
         for step in why.funnel:
-            yield f"{step.turned_away:11}  {step.left:5}  {step.verdict:13}  {step.test}"
+            yield f"{step.turned_away:8}  {step.left:9}  {step.verdict:13}  {step.test}"
         yield ""
     yield from (f"   {machine}: {reason}" for machine, reason in why.machines.items())
     if why.holders:

@@ -8,5 +8,5 @@ def score(rate):
 
 
 rates = [float(word) for word in sys.argv[1:]]
-with roost.Executor(memory="200MB", name="scores") as pool:
-    print(list(pool.map(score, rates)))
+with roost.Executor(memory="200MB", name="scores") as executor:
+    print(list(executor.map(score, rates)))

@@ -147,8 +147,8 @@ HONOURED = {
     "periodic_release": Command("PeriodicRelease", expression),
     "periodic_remove": Command("PeriodicRemove", expression),
     "periodic_vacate": Command("PeriodicVacate", expression),
-    "allowed_job_duration": Command("AllowedJobDuration", amount),
-    "allowed_execute_duration": Command("AllowedExecuteDuration", amount),
+    "allowed_job_duration": Command("AllowedJobDuration", duration),
+    "allowed_execute_duration": Command("AllowedExecuteDuration", duration),
     "deferral_time": Command("DeferralTime", amount),
     "deferral_window": Command("DeferralWindow", amount, ("cron_window", "CronWindow")),
     "deferral_prep_time": Command("DeferralPrepTime", amount, ("cron_prep_time", "CronPrepTime")),
@@ -266,6 +266,8 @@ AMOUNTS = {
     for name in (
         *("request_cpus", "request_gpus", "request_memory", "request_disk", "gpus_minimum_memory"),
         *("max_cpu_time", "max_wall_time", "max_stall_time", "minimum_runtime", "checkpoint_interval"),
+        *("allowed_job_duration", "allowed_execute_duration", "batch_runtime"),
+        *("max_transfer_input_mb", "max_transfer_output_mb"),
     )
     if (command := COMMANDS[name]).attribute
     for spelling in (name, command.attribute.lower())

@@ -11,10 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from roost import RefusedError
-from roost.client import advising, hold_advice
+from roost.cli.jobs.assignments import assignments
+from roost.client import advising, hold_advice, memory_guess, python_values
 from roost.formats import holds
 from roost.formats.classad import ClassAd
 from roost.protocol.addresses import read_address
+from roost.protocol.diagnosis import UsageSample
 from roost.protocol.loop_transport import connect_once
 from roost.protocol.rows import Job
 from roost.services.runtime import run_store
@@ -124,7 +126,9 @@ def test_a_failed_node_shows_its_stderr_while_the_workflow_runs_and_after(pool, 
     assert pool.client.why(f"{workflow}:bad").stderr == "no model\n"
     pool.client.release(None)
     pool.finish(workflow)
-    assert "    no model\n" in roost("why", workflow, "bad").stdout
+    said = roost("why", workflow, "bad").stdout
+    assert said.startswith(f"{workflow}:bad failed: job ") and said.count("exited with code 2") == 1
+    assert "    no model\n" in said
     assert [(each.jobs, each.last_line) for each in pool.client.why(workflow).failures] == [(1, "no model")]
 
 
@@ -146,6 +150,7 @@ def test_a_stall_is_shown_and_acted_on_and_the_advice_works(pool, roost):
     assert "neither computed nor wrote" in why.reason and why.stderr == "waiting\n"
     assert why.samples == pool.client.samples(f"{cluster}.0", run=2) and why.samples[-1].running_s > 2
     assert roost("tail", f"{cluster}.0").stdout == "begun\n"
+    assert roost("why", f"{cluster}.0").stdout.startswith(f"{cluster}.0 held (code 34): The job neither")
     for line in why.suggestion.splitlines()[-2:]:
         roost(*line.split()[1:])
     assert pool.client.ads(f"{cluster}.0")[0]["MaxStallTime"] == 4
@@ -175,6 +180,51 @@ def test_every_kind_of_hold_has_advice_of_its_own():
         known = {"cluster": 1, "proc": 0, "hold_code": code, "hold_reason": reasons.get(code, "")}
         text = hold_advice.advice(Job(**{each.name: None for each in fields(Job)} | known), ClassAd(limits))
         assert text.endswith("roost release 1.0") and "what the reason names" not in text, code
+
+
+@pytest.mark.parametrize(
+    ("hold", "limits", "change", "stored"),
+    [
+        ((34, 102, ""), {}, "request_memory=1GB", {"RequestMemory": 1024}),
+        ((34, 104, ""), {}, "request_disk=6MB", {"RequestDisk": 6144}),
+        ((34, 0, "max_wall_time"), {"MaxWallTime": 2}, "max_wall_time=4s", {"MaxWallTime": 4}),
+        ((34, 0, "max_cpu_time"), {"MaxCpuTime": 2700}, "max_cpu_time=90m", {"MaxCpuTime": 5400}),
+        (
+            (46, 0, "allowed job duration"),
+            {"AllowedJobDuration": 1800},
+            "allowed_job_duration=1h",
+            {"AllowedJobDuration": 3600},
+        ),
+        (
+            (47, 0, "allowed execute duration"),
+            {"AllowedExecuteDuration": 43200},
+            "allowed_execute_duration=1d",
+            {"AllowedExecuteDuration": 86400},
+        ),
+    ],
+)
+def test_a_higher_limit_is_advised_as_a_submit_file_has_it(hold, limits, change, stored):
+    known = dict(zip(("hold_code", "hold_subcode", "hold_reason"), hold, strict=True))
+    known |= {"cluster": 1, "proc": 0, "peak_memory_kb": 190 * 1024, "peak_disk_kb": 3000}
+    text = hold_advice.advice(Job(**{each.name: None for each in fields(Job)} | known), ClassAd(limits))
+    assert f"  roost edit 1.0 {change}" in text.splitlines()
+    assert python_values.edits(assignments([change])) == stored
+
+
+@pytest.mark.parametrize(
+    ("use_mb", "largest_mb", "guess_mb"),
+    [
+        ([190], 65536, 1024),
+        ([500, 1000, 1500, 2050], 65536, 9216),
+        ([1900, 1950, 2000, 2050], 65536, 5120),
+        ([500, 1000, 1500, 2050], 4096, 4096),
+        ([4100], 4096, 17408),
+    ],
+)
+def test_a_job_that_was_still_growing_is_advised_more_memory(use_mb, largest_mb, guess_mb):
+    samples = [UsageSample(second, 1, 1, each) for second, each in enumerate(use_mb, 1)]
+    machines = [SimpleNamespace(present=True, memory_mb=largest_mb)]
+    assert memory_guess.after_kill(use_mb[-1], samples, machines) == guess_mb
 
 
 def test_requests_are_set_beside_use(pool, roost):
@@ -223,7 +273,8 @@ FACTS = {
     [
         ({}, []),
         ({"cpus_used": [3.5, 3.8, 3.9]}, ["request_cpus = 4"]),
-        ({"memory_used": [10, 10, 1024], "memory_short": 1024}, ["request_memory = 2GB"]),
+        ({"memory_used": [10, 10, 1024], "memory_short": 1024}, ["request_memory = 4GB"]),
+        ({"disk_used": [1, 1, 20], "disk_short": 20}, ["request_disk = 48MB"]),
         ({"disk_used": [90, 90, 100]}, ["request_disk = 128MB"]),
         ({"memory_used": [10, 10, 10], "any_succeeded": False}, []),
         ({"memory_used": [10, 10, 10], "in_engine": True}, []),
@@ -236,5 +287,5 @@ FACTS = {
     ],
 )
 def test_what_is_proposed(facts, lines):
-    machine = SimpleNamespace(cpus=8, memory_mb=8192, disk_kb=2**30, gpus=1)
+    machine = SimpleNamespace(cpus=8, memory_mb=8192, disk_kb=2**30, gpus=1, present=True, pool=None)
     assert advising.advice_from(FACTS | facts, False, [machine]).lines == lines

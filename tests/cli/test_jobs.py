@@ -37,7 +37,8 @@ def test_dry_run_needs_no_pool(make_pool, roost):
     write("a.sub", "executable = /bin/echo\narguments = \"'a b' $(Process)\"\n+Size = 3\nqueue 2\n")
     jobs = roost.json("submit", "a.sub", "--dry-run")
     assert [job["argv"] for job in jobs] == [["/bin/echo", "a b", "0"], ["/bin/echo", "a b", "1"]]
-    assert "  Size = 3\n" in roost("submit", "a.sub", "--dry-run").stdout
+    shown = roost("submit", "a.sub", "--dry-run").stdout
+    assert shown.startswith('Job 0\n  argv: ["/bin/echo", "a b", "0"]\n  Size = 3\n\nJob 1\n')
 
 
 def test_a_faulty_file_is_named_with_its_line_and_queues_nothing(pool, roost):

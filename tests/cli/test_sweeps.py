@@ -42,6 +42,7 @@ def test_a_rerun_takes_what_failed_with_its_edits_and_outputs(pool):
     done = pool.roost("rerun", cluster, "--failed", "--set", "Note=7", "--wait", "--json", env=environment)
     [rerun] = json.loads(done.stdout)
     assert rerun["jobs"] == [f"{cluster}.1", f"{cluster}.2"]
+    assert rerun["removed"] == [f"{cluster}.2"]
     assert f"Job {cluster}.3 did not fail" in done.stderr
     assert [read(f"{cluster}.{proc}.out") for proc in range(3)] == [
         "good one 1 sad\n",

@@ -12,7 +12,7 @@ from roost.formats.submit.quoting import join_words
 from roost.protocol.diagnosis import Explanation
 from roost.web.look import as_job
 from roost.web.shared_reasons import SharedReasons
-from tests.web.dashboards import figure, ids, words
+from tests.web.dashboards import charts, figure, ids, words
 
 
 def test_each_job_has_the_terminals_words_and_can_be_found_by_them(lab):
@@ -91,6 +91,13 @@ def test_a_job_in_another_pool_says_where(lab):
     assert "Run 1 in campus as job 812.4" in words(lab.get(f"/jobs/{lab.ids['far']}.0"))
     assert ids(lab.get("/queue", machine="campus")) == [f"{lab.ids['far']}.0"]
     assert "1 in campus" in words(lab.get("/")) and "link to campus" in words(lab.get("/machines"))
+
+
+def test_a_link_does_not_claim_the_cpus_of_its_far_end(lab, capsys):
+    tables.show_machines([each for each in lab.log.views().machines() if each.pool])
+    assert capsys.readouterr().out.splitlines()[1].split()[:5] == ["link.campus", "1", "-", "-", "-"]
+    assert "of 64" not in words(lab.get("/machines")) + words(lab.get("/machines/link.campus"))
+    assert "of 16" in words(lab.get("/")) and max(charts(lab.get("/"))["held"]["series"]["offered"]) <= 16
 
 
 def test_a_forgotten_job_says_so(lab):

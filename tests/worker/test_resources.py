@@ -70,7 +70,7 @@ def test_a_job_past_a_limit_is_held_with_the_figures(pool):
     write("hog.py", HOG)
     script("spin.sh", "while :; do :; done")
     jobs = {
-        "memory limit of 128 MB": f"{PYTHON}arguments = hog.py\nrequest_memory = 100",
+        "128 MB, which is its request of 100 MB": f"{PYTHON}arguments = hog.py\nrequest_memory = 100",
         "CPU time, more than its limit of 1 s": "executable = spin.sh\nmax_cpu_time = 1",
         "Raise max_wall_time": "executable = /bin/sleep\narguments = 600\nmax_wall_time = 1",
     }

@@ -86,8 +86,8 @@ async def _ask(look: Look, axis: Axis, resource: str) -> dict[str, list[Row]]:
         machines="""
             SELECT count(*) FILTER (present) AS present, count(*) FILTER (NOT present) AS absent,
                 count(*) FILTER (len(quarantines) > 0) AS quarantined,
-                coalesce(sum(cpus) FILTER (present), 0) AS cpus,
-                coalesce(sum(held_cpus) FILTER (present), 0) AS held_cpus
+                coalesce(sum(cpus) FILTER (present AND pool IS NULL), 0) AS cpus,
+                coalesce(sum(held_cpus) FILTER (present AND pool IS NULL), 0) AS held_cpus
             FROM machines
         """,
     )

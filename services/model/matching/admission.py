@@ -204,7 +204,7 @@ def room_obstacles(
             typed = kind.as_typed(most)
             left = "1 is" if typed == 1 else f"{typed:,} are"
             reason = f"the job asks for {kind.amount(amount * copies)} and {left} free{where}"
-            fix = f"lower {command} to {typed}" if most >= max(1, least) and copies == 1 else None
+            fix = kind.lowered_to(most) if most >= max(1, least) and copies == 1 else None
             test, cause = f"free {command.removeprefix('request_')}", (name, *_what_is_counted(share))
             yield Obstacle(test, reason, True, name, fix, 1 - most / amount, cause, (amount,))
     for port in share.fixed_ports:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from roost.events.models import Link
+from roost.formats.amounts import size_text
 from roost.formats.classad import ClassAd, Expr, Value, parse, unparse
 from roost.services.model import gpu_shares
 from roost.services.model.cluster import SCHEDULER_UNIVERSE
@@ -44,6 +45,10 @@ class Resource(NamedTuple):
     def as_typed(self, count: int) -> int | float:
         """In the unit of the submit command."""
         return gpu_shares.in_gpus(count) if self.unit == "GPUs" else count
+
+    def lowered_to(self, count: int) -> str:
+        unit_kb = {"request_memory": 1024, "request_disk": 1}.get(self.command)
+        return f"lower {self.command} to {size_text(count * unit_kb) if unit_kb else self.as_typed(count)}"
 
     def amount(self, count: int) -> str:
         typed = self.as_typed(count)
@@ -228,7 +233,7 @@ def _amounts(job: ClassAd, machine: Machine, amounts: Amounts, now: float) -> It
             if amount > total:
                 has = kind.as_typed(total)
                 reason = f"the job asks for {kind.amount(amount)} and the machine has {has:,} in all"
-                fix = f"lower {command} to {has}" if total else None if least else f"drop {command}"
+                fix = kind.lowered_to(total) if total else None if least else f"drop {command}"
                 yield Obstacle(command, reason, lacks=name, fix=fix, cost=1 - total / amount)
 
 

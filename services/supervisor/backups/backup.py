@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -41,13 +41,8 @@ SPREAD_S = 0.5
 T = TypeVar("T")
 
 
-class Copied(NamedTuple):
-    commits: int
-    object_bytes: int
-
-
-async def write(home: Home, file: BinaryIO, folder: BackupFolder | None = None) -> Copied:
-    """With a `folder`, the archive's files go there, unless it has them."""
+async def write(home: Home, file: BinaryIO, folder: BackupFolder | None = None) -> int:
+    """Returns the bytes of the stored files. With a `folder`, the archive goes there, unless it is there."""
     if not home.is_running() or not home.supervisor_address_file.exists():
         raise NoPoolError(f"{home.why_not_running()} A backup is made on a head, while it is up.")
     await _require_whole(home)
@@ -68,7 +63,7 @@ async def _require_whole(home: Home) -> None:
         raise RoostError(f"{'; '.join(faults)}. {damage.remedy(home, read_head(home).replicas)}")
 
 
-async def _write(home: Home, connection: Nats, file: BinaryIO, folder: BackupFolder | None) -> Copied:
+async def _write(home: Home, connection: Nats, file: BinaryIO, folder: BackupFolder | None) -> int:
     async def say_so(message: Msg) -> None:
         await connection.publish(message.reply)
 
@@ -116,7 +111,7 @@ async def _write(home: Home, connection: Nats, file: BinaryIO, folder: BackupFol
                 headers.pop(api.Header.MSG_ID, None)
                 writer.add(name, message.subject, headers, message.data)
     writer.finish()
-    return Copied(sum(segment.commits for segment in archive.segments) + end - archive.end, object_bytes)
+    return object_bytes
 
 
 async def _archived_fences(connection: Nats, archive: Catalog) -> dict[str, LastCommit]:

@@ -109,7 +109,10 @@ def _breach(run: Run, sample: Sample) -> Breach | None:
 
 def _over_memory(run: Run, used_mb: int, words: str) -> Breach:
     run.meter.peak_memory_kb = max(run.meter.peak_memory_kb, used_mb * 1024)
-    return "memory", (
-        f"The job {words} its memory limit of {run.memory_limit_mb:,} MB. "
-        "Raise request_memory, or add retry_request_memory."
+    limit = f"{run.memory_limit_mb:,} MB"
+    if run.match.memory_mb != run.memory_limit_mb:
+        limit += f", which is its request of {run.match.memory_mb:,} MB rounded up"
+    return (
+        "memory",
+        f"The job {words} its memory limit of {limit}. Raise request_memory, or add retry_request_memory.",
     )
