@@ -268,7 +268,7 @@ class LogReader:
                     arrived = [await inbox.get()]
                 arrived += [inbox.get_nowait() for _ in range(inbox.qsize())]
                 messages, has_expired = [], False
-                for delivery in itertools.filterfalse(_is_pulse, arrived):
+                for delivery in itertools.filterfalse(_is_no_news, arrived):
                     if delivery is not None and _ends_pull(delivery):
                         outstanding, has_expired = 0, _is_expiry(delivery)
                     elif delivery is not None and (message := self._next_in_order(delivery)):
@@ -317,12 +317,12 @@ class LogReader:
         return Entry.of(self.sequence, stored_at(delivery), writer, delivery.data, _commit_id(delivery))
 
 
-def _is_pulse(delivery: Msg | None) -> bool:
-    return (
-        delivery is not None
-        and not delivery.reply
-        and (delivery.headers or {}).get(api.Header.STATUS) == "100"
-    )
+def _is_no_news(delivery: Msg | None) -> bool:
+    """A pulse, or word that a pull is complete. The reader has counted that, and may have pulled again."""
+    if delivery is None or delivery.reply:
+        return False
+    headers = delivery.headers or {}
+    return headers.get(api.Header.STATUS) == "100" or headers.get(api.Header.DESCRIPTION) == "Batch Completed"
 
 
 def stored_at(delivery: Msg) -> float:

@@ -80,6 +80,21 @@ async def test_commit_whose_acknowledgement_is_lost_is_stored_once_and_big_batch
         assert len(bodies) == 3 and max(map(len, bodies)) <= MAX_COMMIT_BYTES
 
 
+async def test_a_reader_keeps_its_consumer_from_one_pull_to_the_next(pool, monkeypatch):
+    pool.finish(pool.submit("executable=/bin/true\nqueue"))
+    add_consumer, added = JetStreamContext.add_consumer, []
+
+    async def counted(*arguments, **options):
+        added.append(options["opt_start_seq"])
+        return await add_consumer(*arguments, **options)
+
+    monkeypatch.setattr(JetStreamContext, "add_consumer", counted)
+    monkeypatch.setattr(log, "PULL_MESSAGES", 1)
+    async with await connect(pool.home.service_address_file) as connection:
+        assert len(await stored_by(connection, "scheduler")) > 2
+    assert set(added) == {1}
+
+
 async def test_faulty_events_from_a_worker_keep_their_positions_and_change_nothing(pool):
     cluster = pool.submit("executable=/bin/true\nrequirements=false\nqueue")
     before = pool.client.position()
