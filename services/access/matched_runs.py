@@ -73,6 +73,11 @@ class MatchedRuns:
     def offer_at_match(self, run: Run) -> ev.Offer:
         return self._at_match(run).offer
 
+    def drop_delivered(self) -> None:
+        """Let go of the closed runs whose outputs no longer wait."""
+        waiting = self.pool.undelivered
+        self._undelivered = {key: each for key, each in self._undelivered.items() if key[:2] in waiting}
+
     def _at_match(self, run: Run) -> AtMatch:
         return self._live.get(run.match.run_id) or self._undelivered[run.match.run_id]
 
@@ -85,6 +90,4 @@ class MatchedRuns:
         if run.job in undelivered:
             self._undelivered[run.match.run_id] = matched
         if len(self._undelivered) > 2 * len(undelivered):
-            self._undelivered = {
-                key: each for key, each in self._undelivered.items() if key[:2] in undelivered
-            }
+            self.drop_delivered()

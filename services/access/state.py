@@ -62,6 +62,7 @@ class State:
     def forget(self, cluster: int, proc: int) -> None:
         """Drop the text that it has of a job, apart from the pool's state."""
         self.recorder.forget(cluster, proc)
+        self.matched.drop_delivered()
         for owed in self.late_logs.logs.values():
             owed.records = [each for each in owed.records if not each.is_of(cluster, proc)]
         self.notices.owed = {

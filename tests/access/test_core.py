@@ -7,7 +7,8 @@ import pytest
 
 from roost.events import models as ev
 from roost.events.commits import Batch, Cursor
-from roost.protocol.commands import SyncUserLogs
+from roost.protocol.commands import Act, SyncUserLogs
+from roost.protocol.selection import Selection
 from roost.services.access import effects as fx
 from roost.services.access.agenda import Now, Pause
 from roost.services.access.core import Core, Done, SyncAsked, TookLead
@@ -15,6 +16,7 @@ from roost.services.access.state import State
 from roost.services.access.transfers import deliveries
 from roost.services.access.workflows.manager import Manager
 from roost.services.model.settings import NotifySettings
+from roost.services.runtime.checkpoints.encoding import encode
 from roost.services.runtime.core import News
 from tests.scheduler.simulation import Simulation
 
@@ -119,6 +121,19 @@ def test_a_landing_whose_deputy_keeps_dying_fails_and_its_outputs_are_kept(acces
     access.end_runs()
     assert [access.finish(fx.Land, LOST).again for _ in range(3)] == [False, True, True]
     assert (access.take(), access.story, access.events[0].outputs) == ([], ["outputs_failed"], "kept")
+
+
+def test_a_forgotten_job_whose_outputs_never_landed_leaves_no_text_in_the_state(access):
+    access.submit()
+    access.end_runs()
+    [match] = access.pool.events(ev.JobMatched)
+    access.pool.report(match, ev.OutputsFailed, reason="cannot write /a-secret", errno=13, outputs="kept")
+    access.follow()
+    assert access.state.pool.undelivered and b"a-secret" in encode(access.state)
+    access.pool.command(Act("remove", Selection.of(1)))
+    access.follow()
+    access.state.forget(1, 0)
+    assert b"a-secret" not in encode(access.state)
 
 
 def test_a_landing_waits_for_room_and_says_so_once(access):
