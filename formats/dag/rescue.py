@@ -11,7 +11,8 @@ from roost.formats.dag.model import Node, Settings
 from roost.formats.dag.options import Options
 from roost.formats.dag.progress import NodeProgress, NodeStatus
 from roost.formats.dag.words import path_in
-from roost.formats.dag.writing import sync_folder, write_file
+from roost.formats.dag.writing import write_file
+from roost.formats.syncing import sync_path
 
 # HTCondor leaves a rescue file where it is after a success, and scripts look for it there.
 _RETIRED = "# Retired: "
@@ -59,7 +60,7 @@ def set_rescue_files_aside(options: Options, cwd: str, above: int = 0) -> None:
     for path in paths:
         os.replace(path, f"{path}.old")
     if paths:
-        sync_folder(os.path.dirname(paths[0]))
+        sync_path(os.path.dirname(paths[0]) or ".")
 
 
 def next_rescue_path(options: Options, cwd: str, settings: Settings) -> str | None:

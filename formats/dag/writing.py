@@ -3,6 +3,8 @@
 import os
 from contextlib import suppress
 
+from roost.formats.syncing import sync_path
+
 
 def write_file(path: str, text: str, *, keep_old: bool = False, mode: int | None = None) -> None:
     """Makes the folder if need be. With `keep_old`, as for a save point, an earlier file becomes PATH.old."""
@@ -23,21 +25,11 @@ def write_file(path: str, text: str, *, keep_old: bool = False, mode: int | None
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
-    sync_folder(folder)
-
-
-def sync_folder(folder: str) -> None:
-    # Not every folder can be read, nor can every file system sync one.
-    with suppress(OSError):
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+    sync_path(folder or ".")
 
 
 def _make_folder(folder: str) -> None:
     if not os.path.isdir(folder):
         _make_folder(parent := os.path.dirname(folder) or ".")
         os.makedirs(folder, exist_ok=True)
-        sync_folder(parent)
+        sync_path(parent)

@@ -19,6 +19,7 @@ from roost.formats.submit.mirror import is_device, remap_text, resolved
 from roost.formats.submit.paths import is_url, local_path
 from roost.formats.submit.submission import COPY_ATTRIBUTE, SPOOL_ATTRIBUTE, JobGroup, Submission, make_group
 from roost.formats.submit.values import file_list, remaps
+from roost.formats.syncing import sync_path
 
 # A rerun has another ProcId, and the same folder for its outputs.
 FOLDER_ATTRIBUTE, OUTPUTS_ATTRIBUTE = "SpoolFolder", "SpooledOutputs"
@@ -216,7 +217,7 @@ def _replace(source: str, target: str, unsynced: set[str]) -> None:
     try:
         shutil.copy2(source, temporary, follow_symlinks=False)
         if not os.path.islink(temporary):
-            _sync({temporary})
+            sync_path(temporary)
         os.replace(temporary, target)
     except OSError as error:
         with suppress(OSError):
@@ -234,10 +235,4 @@ def _make_folder(folder: str, unsynced: set[str]) -> None:
 
 def _sync(paths: set[str]) -> None:
     for path in paths:
-        # Not everything that can be written can be read.
-        with suppress(PermissionError):
-            fd = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(fd)
-            finally:
-                os.close(fd)
+        sync_path(path)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from roost.events.errors import NotNowError, RoostError
+from roost.formats.syncing import sync_path
 from roost.protocol import waiting
 from roost.protocol.connection import Connection
 from roost.protocol.spool.pacing import Pace
@@ -154,7 +155,7 @@ class _Download:
             with self._noting_problems(entry):
                 self._link(_File(entry, self._placer.target(entry), 0))
         for folder in self._changed_folders:
-            _sync_folder(folder)
+            sync_path(folder)
 
     def _want(self, entry: Entry) -> None:
         file = _File(entry, self._placer.target(entry), 0)
@@ -235,13 +236,3 @@ def _private(path: str, flags: int) -> int:
 def _discard(path: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)
-
-
-def _sync_folder(folder: str) -> None:
-    # Not everything that can be written can be read.
-    with contextlib.suppress(PermissionError):
-        fd = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)

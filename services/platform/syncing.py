@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import errno
 import fcntl
 import os
 import stat
@@ -10,19 +9,11 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
+from roost.formats.syncing import sync_descriptor
+
 # Beyond this, one sync of the whole file system costs less than one for each file.
 MAX_SYNCED_SINGLY = 64
-# The file system has no such thing, or the file is a device or a pipe.
-_CANNOT_SYNC = (errno.EINVAL, errno.EROFS, errno.ENOTSUP)
 _XFS_MAGIC, _GET_FLAGS, _SET_FLAGS, _SYNC_FLAG = 0x58465342, 0x80086601, 0x40086602, 0x8
-
-
-def sync_descriptor(fd: int) -> None:
-    try:
-        os.fsync(fd)
-    except OSError as error:
-        if error.errno not in _CANNOT_SYNC:
-            raise
 
 
 def sync(paths: Iterable[str]) -> None:

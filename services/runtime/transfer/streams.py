@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from roost.formats import holds
+from roost.formats.syncing import sync_descriptor
 from roost.protocol.transfers import Source, Stream
 from roost.services.platform import syncing
 from roost.services.runtime.transfer.sources import Parcel, TransferError, survey
@@ -41,7 +42,7 @@ def write(stream: Stream, offset: int, data: bytes) -> None:
             file.seek(offset)
         file.write(data)
         file.flush()
-        syncing.sync_descriptor(file.fileno())
+        sync_descriptor(file.fileno())
 
 
 def read(path: str, offset: int, most_bytes: int) -> tuple[bytes, int]:
