@@ -21,10 +21,9 @@ from nats.js.errors import NotFoundError, ServiceUnavailableError
 from roost.events.archive import catalog, reading
 from roost.events.commits import Cursor
 from roost.events.commits import Entry as Entry
-from roost.events.errors import LogDamagedError as LogDamagedError
-from roost.events.errors import PrunedError
+from roost.events.errors import LogDamagedError, PrunedError
+from roost.events.jetstream import id_of, message_in
 from roost.events.retrying import ANSWER_PATIENCE_S, ASK_AGAIN_S, RETRY_PAUSE_S, insist
-from roost.events.retrying import NO_MESSAGE_CODE as NO_MESSAGE_CODE
 
 STREAM = "ROOST_LOG"
 INFO_SUBJECT = f"{api.DEFAULT_PREFIX}.STREAM.INFO.{STREAM}"
@@ -124,40 +123,25 @@ async def stored_message(
         state = (await current_info(connection, STREAM, ANSWER_PATIENCE_S, subject)).state
         return bool(state.subjects) if sequence is None else sequence <= state.last_seq
 
-    if (stored := await _ask_message(connection, sequence, subject)) or not await insist(is_counted):
+    if (stored := await message_in(connection, STREAM, sequence, subject)) or not await insist(is_counted):
         return stored
     # It was stored just now, or a former leader has answered, or it fails its checksum.
     now = asyncio.get_running_loop().time
     deadline = now() + (STALE_LEADER_S if connection.servers[1:] else 0)
-    while not (stored := await _ask_message(connection, sequence, subject)) and now() < deadline:
+    while not (stored := await message_in(connection, STREAM, sequence, subject)) and now() < deadline:
         await asyncio.sleep(ASK_AGAIN_S)
     if subject and not stored:
         raise LogDamagedError(f"last written to {subject}")
     return stored
 
 
-async def _ask_message(
-    connection: Nats, sequence: int | None, subject: str | None = None
-) -> api.RawStreamMsg | None:
-    async def ask() -> api.RawStreamMsg | None:
-        try:
-            return await connection.jetstream(timeout=ANSWER_PATIENCE_S).get_msg(STREAM, sequence, subject)
-        except NotFoundError as error:
-            # A broker that is starting may not know the stream yet.
-            if error.err_code != NO_MESSAGE_CODE:
-                raise
-            return None
-
-    return await insist(ask)
-
-
 async def commit_id_at(connection: Nats, sequence: int) -> str | None:
     """None if the log has no such commit, or it has been pruned."""
-    stored = await _ask_message(connection, sequence)
+    stored = await message_in(connection, STREAM, sequence)
     if not stored and sequence > (await catalog.read(connection)).end:
         stored = await stored_message(connection, sequence)
     if stored:
-        return _commit_id(stored)
+        return id_of(stored)
     listed, entries = await reading.entries_from(connection, sequence)
     return entries[0].commit_id if entries and sequence >= listed.pruned_through else None
 
@@ -173,15 +157,11 @@ async def agrees_with(connection: Nats, cursor: Cursor) -> bool:
 
 async def may_agree_with(connection: Nats, cursor: Cursor) -> bool:
     """For one who reaches only the stream. A commit that has left it is taken to be the same."""
-    stored = await _ask_message(connection, cursor.sequence)
+    stored = await message_in(connection, STREAM, cursor.sequence)
     if not stored and cursor.sequence > await last_sequence(connection):
         return False
-    stored = stored or await _ask_message(connection, cursor.sequence)
-    return stored is None or _commit_id(stored) == cursor.commit_id
-
-
-def _commit_id(message: Msg | api.RawStreamMsg) -> str:
-    return (message.headers or {}).get(api.Header.MSG_ID, "")
+    stored = stored or await message_in(connection, STREAM, cursor.sequence)
+    return stored is None or id_of(stored) == cursor.commit_id
 
 
 class LogReader:
@@ -229,7 +209,8 @@ class LogReader:
 
     async def _read_archive(self) -> list[Entry]:
         listed, entries = await reading.entries_from(self._connection, self.sequence + 1)
-        if 0 < self.sequence < listed.pruned_through != self._pruned_through:
+        is_new_prune = listed.pruned_through != self._pruned_through
+        if is_new_prune and 0 < self.sequence < listed.pruned_through:
             raise PrunedError
         self._pruned_through = listed.pruned_through
         if entries:
@@ -314,7 +295,7 @@ class LogReader:
         self.sequence += 1
         self._pending = delivery.metadata.num_pending
         writer = delivery.subject.removeprefix(SUBJECT_PREFIX)
-        return Entry.of(self.sequence, stored_at(delivery), writer, delivery.data, _commit_id(delivery))
+        return Entry.of(self.sequence, stored_at(delivery), writer, delivery.data, id_of(delivery))
 
 
 def _is_no_news(delivery: Msg | None) -> bool:

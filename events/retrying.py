@@ -11,7 +11,6 @@ ASK_AGAIN_S = 0.5
 RETRY_PAUSE_S = 0.1
 # For each of the requests that `insist` makes.
 ANSWER_PATIENCE_S = 15
-NO_MESSAGE_CODE = 10037
 
 T = TypeVar("T")
 

@@ -30,6 +30,7 @@ from roost.events.commits import (
 )
 from roost.events.deadline import Deadline
 from roost.events.errors import RoostError
+from roost.events.jetstream import id_of
 from roost.events.log import SUBJECT_PREFIX, stored_message
 from roost.events.models import Event
 from roost.events.retrying import RETRY_PAUSE_S
@@ -63,7 +64,7 @@ async def last_commit(connection: Nats, name: str) -> LastCommit | None:
     if not (last := await stored_message(connection, subject=SUBJECT_PREFIX + name)):
         return None
     message = Message(last.seq or 0, 0.0, name, last.data or b"")
-    batch, commit_id = decode(message, Cursor()), (last.headers or {}).get(api.Header.MSG_ID, "")
+    batch, commit_id = decode(message, Cursor()), id_of(last)
     own = Renewal(id=commit_id, occurred_at=batch.events[-1].occurred_at if batch.events else 0.0)
     return LastCommit(message.sequence, commit_id, batch.epoch, renewal_in(message) or own)
 

@@ -10,20 +10,19 @@ from typing import Annotated, Self
 
 from nats.aio.client import Client as Nats
 from nats.js import api
-from nats.js.errors import APIError, BucketNotFoundError, NotFoundError
+from nats.js.errors import BucketNotFoundError
 from pydantic import Field, ValidationError
 
+from roost.events import jetstream
 from roost.events.commits import Cursor, first_fault
 from roost.events.errors import RoostError
 from roost.events.models import Model, ProcRanges
-from roost.events.retrying import ANSWER_PATIENCE_S, NO_MESSAGE_CODE, insist
 
 BUCKET = "archive"
 STREAM, SUBJECT = f"KV_{BUCKET}", f"$KV.{BUCKET}.catalog"
 VERSION = 2
 # Its last sequence, the edition that it was made for, and the start of its checksum.
 FILE_NAME = r"^(\d{12,})-(\d+)-[0-9a-f]{16}\.(?:commits\.xz|state)$"
-WRONG_LAST_SEQUENCE_CODE = 10071
 
 
 class File(Model):
@@ -133,27 +132,12 @@ async def read(connection: Nats) -> Catalog:
 
 async def read_for_change(connection: Nats) -> tuple[Catalog, int]:
     """With the revision that `replace` needs."""
-
-    async def ask() -> tuple[Catalog, int]:
-        try:
-            stored = await connection.jetstream(timeout=ANSWER_PATIENCE_S).get_msg(STREAM, subject=SUBJECT)
-        except NotFoundError as error:
-            # A broker that is starting may not know the bucket yet.
-            if error.err_code != NO_MESSAGE_CODE:
-                raise
-            return Catalog(), 0
+    if stored := await jetstream.message_in(connection, STREAM, subject=SUBJECT):
         return Catalog.decode(stored.data or b""), stored.seq or 0
-
-    return await insist(ask)
+    return Catalog(), 0
 
 
 async def replace(connection: Nats, catalog: Catalog, revision: int) -> bool:
     """False if it has changed since it was read. After an error it may or may not have been replaced."""
     headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
-    try:
-        await connection.jetstream().publish(SUBJECT, catalog.encode(), headers=headers)
-    except APIError as error:
-        if error.err_code != WRONG_LAST_SEQUENCE_CODE:
-            raise
-        return False
-    return True
+    return await jetstream.publish_if_expected(connection, SUBJECT, catalog.encode(), headers)

@@ -118,7 +118,7 @@ def _service_classes(names: list[str]) -> "list[type[Service]]":
 def _run(kinds: "list[type[Service]]", names: list[str], home: Home) -> NoReturn:
     import uvloop
 
-    from roost.events.log import LogDamagedError
+    from roost.events.errors import LogDamagedError
     from roost.services.runtime.diagnostics import Diagnostics
     from roost.services.runtime.host import Host
 

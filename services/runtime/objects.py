@@ -22,7 +22,8 @@ from nats.errors import NoRespondersError
 from nats.js import JetStreamContext, api
 from nats.js.errors import NotFoundError
 
-from roost.events.log import NO_MESSAGE_CODE, current_info
+from roost.events.jetstream import NO_MESSAGE_CODE, subjects_from
+from roost.events.log import current_info
 from roost.protocol.addresses import Address
 from roost.services.runtime.bulk_link import (
     CHUNK_BYTES,
@@ -320,15 +321,9 @@ async def _stream_info(subjects: str | None, connection: Nats) -> api.StreamInfo
 
 
 async def _subjects(offset: int, connection: Nats) -> tuple[list[str], int]:
-    """A page of the stream's subjects, and how many there are. nats-py can ask only for the first page."""
+    # This raises where the page could be stale.
     await _stream_info(None, connection)
-    request = json.dumps({"subjects_filter": f"$O.{BUCKET}.>", "offset": offset}).encode()
-    answer = json.loads(
-        (await connection.request(f"$JS.API.STREAM.INFO.{STREAM}", request, 2 * MAX_PATIENCE_S)).data
-    )
-    if "error" in answer:
-        raise ConnectionError(answer["error"])
-    return list(answer["state"].get("subjects") or ()), answer.get("total", 0)
+    return await subjects_from(connection, STREAM, f"$O.{BUCKET}.>", offset, 2 * MAX_PATIENCE_S)
 
 
 async def _last_message(subject: str, connection: Nats) -> api.RawStreamMsg | None:

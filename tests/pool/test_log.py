@@ -13,6 +13,7 @@ from nats.js.errors import NotFoundError
 
 from roost.events import log
 from roost.events.commits import MAX_COMMIT_BYTES
+from roost.events.jetstream import NO_MESSAGE_CODE
 from roost.events.models import RunLost
 from roost.events.writer import FencedError, LogWriter
 from roost.protocol import calls, commands
@@ -193,7 +194,7 @@ async def test_a_former_leader_that_lacks_a_commit_is_not_taken_for_damage(pool,
 
     monkeypatch.setattr(JetStreamContext, "get_msg", stale_at_first)
     for wanted in ({"sequence": 1}, {"subject": log.SUBJECT_PREFIX + "scheduler"}):
-        stale_answers[:] = [NotFoundError(err_code=log.NO_MESSAGE_CODE)] * 2
+        stale_answers[:] = [NotFoundError(err_code=NO_MESSAGE_CODE)] * 2
         assert await log.stored_message(connection, **wanted)
     assert await log.stored_message(connection, 10**9) is None
     await connection.close()

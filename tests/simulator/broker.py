@@ -11,6 +11,7 @@ from nats.js.errors import APIError, NotFoundError
 
 from roost.events import log
 from roost.events.commits import Message
+from roost.events.jetstream import NO_MESSAGE_CODE
 from roost.services.runtime import objects
 from tests.simulator.kernel import START
 from tests.simulator.network import Network, message
@@ -74,7 +75,7 @@ class Broker:
             return self._last_by_subject[subject]
         elif sequence and sequence <= len(self.log) and sequence not in self._purged:
             return self.log[sequence - 1]
-        raise NotFoundError(err_code=log.NO_MESSAGE_CODE)
+        raise NotFoundError(err_code=NO_MESSAGE_CODE)
 
     def last_message(self, subject):
         return self._last_by_subject.get(subject)

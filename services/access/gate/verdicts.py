@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import TypeAdapter
 
 from roost.events.errors import RefusedError
-from roost.events.log import NO_MESSAGE_CODE
+from roost.events.jetstream import NO_MESSAGE_CODE
 
 # No run has 16 TiB of anything, and sums of these cannot overflow a column.
 MAX_NUMBER = 2**44

@@ -10,14 +10,13 @@ import json
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
 
 import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
-from roost.events import log
+from roost.events import jetstream, log
 from roost.events.errors import RoostError
 from roost.services.platform import disks, syncing
 from roost.services.supervisor.broker import blocks
@@ -104,8 +103,11 @@ async def _save(connection: Nats, snapshot: Path) -> None:
     inbox, unfinished = await connection.subscribe(connection.new_inbox()), snapshot.with_suffix(".new")
     try:
         asked = {"deliver_subject": inbox.subject, "no_consumers": True, "chunk_size": CHUNK_BYTES}
-        await _ask(
-            connection, f"{api.DEFAULT_PREFIX}.STREAM.SNAPSHOT.{log.STREAM}", json.dumps(asked).encode()
+        await jetstream.ask(
+            connection,
+            f"{api.DEFAULT_PREFIX}.STREAM.SNAPSHOT.{log.STREAM}",
+            json.dumps(asked).encode(),
+            PATIENCE_S,
         )
         with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             while (chunk := await inbox.next_msg(PATIENCE_S)).data:
@@ -127,7 +129,9 @@ async def _restore(connection: Nats, snapshot: Path, config: api.StreamConfig, a
         await connection.jetstream(timeout=PATIENCE_S).add_stream(config.evolve(first_seq=archived + 1))
         return
     asked = json.dumps({"config": config.as_dict(), "state": {}}).encode()
-    begun = await _ask(connection, f"{api.DEFAULT_PREFIX}.STREAM.RESTORE.{log.STREAM}", asked)
+    begun = await jetstream.ask(
+        connection, f"{api.DEFAULT_PREFIX}.STREAM.RESTORE.{log.STREAM}", asked, PATIENCE_S
+    )
     with snapshot.open("rb") as file:
         while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
             await connection.request(begun["deliver_subject"], chunk, PATIENCE_S)
@@ -142,7 +146,8 @@ async def _restore(connection: Nats, snapshot: Path, config: api.StreamConfig, a
 async def _finish(connection: Nats, subject: str, size_bytes: int) -> None:
     """A broker that has started again will never answer."""
     reconnects = connection.stats["reconnects"]
-    asking = asyncio.create_task(_ask(connection, subject, b"", UNPACK_S + size_bytes / UNPACK_BYTES_PER_S))
+    patience_s = UNPACK_S + size_bytes / UNPACK_BYTES_PER_S
+    asking = asyncio.create_task(jetstream.ask(connection, subject, b"", patience_s))
     try:
         while not (await asyncio.wait([asking], timeout=LOOK_S))[0]:
             if connection.stats["reconnects"] != reconnects:
@@ -150,13 +155,6 @@ async def _finish(connection: Nats, subject: str, size_bytes: int) -> None:
         asking.result()
     finally:
         asking.cancel()
-
-
-async def _ask(connection: Nats, subject: str, body: bytes, patience_s: float = PATIENCE_S) -> Any:
-    answer = json.loads((await connection.request(subject, body, patience_s)).data)
-    if "error" in answer:
-        raise APIError.from_error(answer["error"])
-    return answer
 
 
 def _sync_stream(store: Path) -> None:

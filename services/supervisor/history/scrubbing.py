@@ -8,7 +8,6 @@ brokers agree.
 import asyncio
 import base64
 import contextlib
-import json
 import secrets
 import time
 import zlib
@@ -18,9 +17,9 @@ from pathlib import Path
 import nats.errors
 from nats.aio.client import Client as Nats
 from nats.js import api
-from nats.js.errors import APIError, NotFoundError
+from nats.js.errors import NotFoundError
 
-from roost.events import commits, log
+from roost.events import commits, jetstream, log
 from roost.events.archive.catalog import Catalog
 from roost.events.retrying import ANSWER_PATIENCE_S
 from roost.protocol import object_names
@@ -93,12 +92,11 @@ class Scrubber:
     async def _subjects(self, stream: str, pattern: str) -> list[str]:
         found: list[str] = []
         while True:
-            asked = encode({"subjects_filter": pattern, "offset": len(found)})
-            reply = await self._connection.request(f"$JS.API.STREAM.INFO.{stream}", asked, ANSWER_PATIENCE_S)
-            if "error" in (answer := json.loads(reply.data)):
-                raise APIError.from_error(answer["error"])
-            found += (page := answer["state"].get("subjects") or {})
-            if not page or len(found) >= answer["total"]:
+            page, total = await jetstream.subjects_from(
+                self._connection, stream, pattern, len(found), ANSWER_PATIENCE_S
+            )
+            found += page
+            if not page or len(found) >= total:
                 return found
 
     async def _delete_problems(self) -> None:
@@ -141,7 +139,8 @@ class Scrubber:
         for path in blocks.sizes(blocks.streams(self._store)[objects.STREAM]):
             with contextlib.suppress(FileNotFoundError):
                 block = blocks.read(path)
-                found += [path] * any(self._is_dead(block, record) for record in block.records)
+                if any(self._is_dead(block, record) for record in block.records):
+                    found.append(path)
         return found
 
     def _is_dead(self, block: Block, record: Record) -> bool:

@@ -7,10 +7,8 @@ last commit stays, since it is the writer's fence.
 from collections import defaultdict
 
 from nats.aio.client import Client as Nats
-from nats.js.errors import APIError
 
-from roost.events import log, writer
-from roost.events.archive.catalog import WRONG_LAST_SEQUENCE_CODE
+from roost.events import jetstream, log, writer
 from roost.events.commits import Entry
 from roost.events.retrying import ANSWER_PATIENCE_S
 
@@ -32,11 +30,7 @@ async def trim_fence(connection: Nats, name: str, through: int) -> None:
     """Take out all of a writer's commits through an archived one, though that may be its last."""
     while (last := await writer.last_commit(connection, name)) and last.sequence <= through:
         body, headers = last.renewal(name)
-        try:
-            await connection.jetstream().publish(log.SUBJECT_PREFIX + name, body, headers=headers)
-        except APIError as error:
-            if error.err_code != WRONG_LAST_SEQUENCE_CODE:
-                raise
+        await jetstream.publish_if_expected(connection, log.SUBJECT_PREFIX + name, body, headers)
     await _purge(connection, name, through + 1)
 
 
