@@ -1,6 +1,7 @@
 """Reading the archive. A head's supervisor hands its files out, in pieces, and the reader checks them."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from nats.aio.client import Client as Nats
@@ -29,14 +30,18 @@ async def ask_piece(connection: Nats, subject: str, patience_s: float, asked: Pi
     return (await connection.request(subject, asked.model_dump_json().encode(), patience_s)).data
 
 
+async def put_together(file: File, ask: Callable[[PieceAsked], Awaitable[bytes]]) -> bytes | None:
+    """None unless the pieces make the file."""
+    data = b""
+    while len(data) < file.size_bytes and (piece := await ask(PieceAsked(file=file, offset=len(data)))):
+        data += piece
+    return data if file.matches(data) else None
+
+
 async def fetch(connection: Nats, file: File) -> bytes:
     """Waits for the heads if they are away."""
-    ask, data = partial(ask_piece, connection, READ_SUBJECT, ANSWER_PATIENCE_S), b""
-    while len(data) < file.size_bytes:
-        if not (piece := await insist(partial(ask, PieceAsked(file=file, offset=len(data))))):
-            break
-        data += piece
-    if not file.matches(data):
+    ask = partial(ask_piece, connection, READ_SUBJECT, ANSWER_PATIENCE_S)
+    if (data := await put_together(file, lambda asked: insist(partial(ask, asked)))) is None:
         raise ArchiveDamagedError(file.name)
     return data
 

@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 
 from roost.events.archive import catalog as catalogs
 from roost.events.archive.catalog import Catalog, File
-from roost.events.archive.reading import PIECE_BYTES, READ_SUBJECT, PieceAsked, ask_piece
+from roost.events.archive.reading import PIECE_BYTES, READ_SUBJECT, PieceAsked, ask_piece, put_together
 from roost.events.errors import ArchiveDamagedError, RoostError
 from roost.events.models import Model
 from roost.services.runtime.tasks import Tasks
@@ -152,13 +152,10 @@ class Copies:
         return set(range(1, self.heads + 1))
 
     async def _fetch(self, file: File, head: int) -> bytes | None:
-        ask, data = partial(ask_piece, self._connection, f"{READ_SUBJECT}.{head}", PIECE_PATIENCE_S), b""
+        ask = partial(ask_piece, self._connection, f"{READ_SUBJECT}.{head}", PIECE_PATIENCE_S)
         with contextlib.suppress(nats.errors.Error):
-            while len(data) < file.size_bytes and (
-                piece := await ask(PieceAsked(file=file, offset=len(data)))
-            ):
-                data += piece
-        return data if file.matches(data) else None
+            return await put_together(file, ask)
+        return None
 
     def _answering(self, answer: Callable[[bytes], Awaitable[bytes]]) -> Callable[[Msg], Awaitable[None]]:
         async def reply(message: Msg) -> None:

@@ -7,9 +7,10 @@ at the cut, so those stay as remains, with the events of machines and clouds and
 import contextlib
 import itertools
 import tempfile
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from roost.events import commits
 from roost.events import models as ev
@@ -22,6 +23,7 @@ ROWS_PER_EVENT = 1000
 MAX_USAGE_EVENTS = 100_000
 COMMITS_AT_ONCE = 2000
 
+T = TypeVar("T")
 UsageRow = dict[str, str | int | None]
 
 _OF_THEIR_TIME = (ev.CommandAnswered, ev.UserLogsWritten, ev.Unreadable, ev.HistoryPruned, ev.UsageCarried)
@@ -149,6 +151,13 @@ def _parts(placed: list[tuple[Place, ev.Event]], cut: Cursor) -> list[list[tuple
     """Each is about as large as a commit, and there are no more of them than there are sequences."""
     sizes = [len(commits.encode_event(event)) for _, event in placed]
     part_bytes = max(commits.MAX_COMMIT_BYTES, sum(sizes) // cut.sequence + 1)
-    starts = itertools.accumulate(sizes, initial=0)
-    grouped = itertools.groupby(zip(starts, placed, strict=False), lambda each: each[0] // part_bytes)
-    return [[each for _, each in part] for _, part in grouped]
+    return in_parts(placed, sizes, part_bytes)
+
+
+def in_parts(items: list[T], sizes: Iterable[int], part_bytes: int) -> list[list[T]]:
+    """Laid end to end and cut every `part_bytes`. An item belongs to the part in which it begins."""
+    parts, start = defaultdict(list), 0
+    for item, size in zip(items, sizes, strict=True):
+        parts[start // part_bytes].append(item)
+        start += size
+    return list(parts.values())

@@ -4,7 +4,6 @@ Nothing counts until the catalog lists them. It takes as long as a replay, so th
 its own do it: this module, which is given the pool's folder, reads an `Order` and writes a `Draft`.
 """
 
-import collections
 import itertools
 import os
 import shutil
@@ -53,7 +52,9 @@ class _Rewriter:
         )
         going = sieve.take(self._entries(0, cut))
         if is_trial:
-            collections.deque(going, maxlen=0)
+            # The sieve counts as it is read.
+            for _ in going:
+                pass
         else:
             usage = pruning.daily_usage(going, self._folder.scratch)
         counts = {name: getattr(sieve, name) for name in ("events", "jobs", "workflows", "kept_jobs")}
@@ -94,7 +95,7 @@ class _Rewriter:
 
     def _entries(self, after: int = 0, through: float = float("inf")) -> Iterator[Entry]:
         for segment in self._catalog.segments:
-            if segment.last > after < through:
+            if after < min(segment.last, through):
                 yield from (
                     each for each in self._folder.entries(segment) if after < each.sequence <= through
                 )
@@ -106,13 +107,8 @@ class _Rewriter:
             self._states.apply(batch._replace(end=batch.end._replace(commit_id=entry.commit_id)))
 
     def _write(self, entries: list[Entry]) -> list[Segment]:
-        starts = itertools.accumulate((len(entry.body) for entry in entries), initial=0)
-        grouped = itertools.groupby(
-            zip(starts, entries, strict=False), lambda each: each[0] // segments.FULL_BYTES
-        )
-        return [
-            self._folder.write_segment([entry for _, entry in some], self._edition) for _, some in grouped
-        ]
+        parts = pruning.in_parts(entries, (len(entry.body) for entry in entries), segments.FULL_BYTES)
+        return [self._folder.write_segment(part, self._edition) for part in parts]
 
     def _next_edition(self, written: list[Segment], **changes: object) -> Catalog:
         data = self._states.encode()
@@ -122,13 +118,14 @@ class _Rewriter:
         )
 
 
-if __name__ == "__main__":
+def main() -> None:
     os.nice(NICENESS)
     try:
-        print(
-            rewrite(
-                ArchiveFolder(Home(sys.argv[1])), Order.model_validate_json(sys.stdin.read())
-            ).model_dump_json()
-        )
+        order = Order.model_validate_json(sys.stdin.read())
+        print(rewrite(ArchiveFolder(Home(sys.argv[1])), order).model_dump_json())
     except (RoostError, OSError) as error:
         sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
