@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from roost.client import answers, explaining, rerunning
+from roost.client import answers, explaining, workflow_reruns
 from roost.client.blocking import Blocking, blocking
 from roost.client.views import AsyncViews
 from roost.events.errors import RefusedError
@@ -121,7 +121,7 @@ class AsyncDagClient:
     async def rerun(self, workflow: int, names: Iterable[str]) -> WorkflowResult:
         """Run nodes again, with their descendants. If the workflow has ended, a new one goes on from it."""
         named = list(answers.names(names))
-        changed = await rerunning.changed_files(self._views, workflow)
+        changed = await workflow_reruns.changed_files(self._views, workflow)
         try:
             result = await self._act(workflow, "rerun", named)
         except RefusedError:
@@ -141,7 +141,7 @@ class AsyncDagClient:
 
         if await explaining.ask_service(self._connection, workflow, None) is None:
             raise RefusedError(f"{workflow} is not a workflow that is running")
-        graph = await rerunning.read_graph(self._views, workflow)
+        graph = await workflow_reruns.read_graph(self._views, workflow)
         known, settings = [node["name"] for node in graph.nodes], dag.Settings(**graph.loaded["settings"])
         more = dag.parse_addition(
             text, known, os.path.abspath(cwd or "."), settings=settings, name=name, environ=os.environ
@@ -194,7 +194,7 @@ class AsyncDagClient:
 
         if not names:
             raise RefusedError("no node is named")
-        rerun, count = await rerunning.plan(self._views, workflow, names)
+        rerun, count = await workflow_reruns.plan(self._views, workflow, names)
         dag_file = rerun.loaded["dag_files"][0]
         # Its last files are written just after its end.
         await self._wait(workflow)

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from roost.client.views import Views
 
 LOCATION = ("Name", "MyType", "Machine", "MyAddress", "CondorVersion", "CondorPlatform")
-DAEMONS = ("Scheduler", "Collector", "Negotiator", "DaemonMaster")
 
 
 def location_of(my_type: str) -> dict[str, Value]:

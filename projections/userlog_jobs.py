@@ -13,6 +13,7 @@ from roost.events.lifecycle import JOB
 from roost.events.models.base import Checkpoint, Stored, Usage
 from roost.formats import holds
 from roost.formats.classad import ClassAd
+from roost.formats.userlog.jobs import cpu_seconds
 from roost.formats.userlog.kinds import FileTransferEventType as Transfer
 from roost.formats.userlog.kinds import JobEventType as Kind
 from roost.formats.userlog.reading import LogRecord
@@ -32,8 +33,6 @@ _WITHIN_RUN = (
     Kind.JOB_UNSUSPENDED,
 )
 USED_KINDS = frozenset({Kind.SUBMIT, Kind.JOB_RELEASED, *_ENDS, *_STOPS, *_WITHIN_RUN})
-
-_CPU_TIME = re.compile(r"(\d{1,6}) (\d\d):(\d\d):(\d\d)")
 
 
 class Entry(NamedTuple):
@@ -303,10 +302,8 @@ class _Run:
         return {"machine": slot.partition("@")[2] or host_of(host), **amounts}
 
     def _measure(self, entry: Entry) -> None:
-        if len(times := _CPU_TIME.findall(str(entry.get("RunRemoteUsage")))) == 2:
-            for name, parts in zip(("user_cpu_s", "system_cpu_s"), times, strict=True):
-                days, hours, minutes, seconds = map(int, parts)
-                self._usage[name] = float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+        if len(times := cpu_seconds(entry.get("RunRemoteUsage"))) == 2:
+            self._usage["user_cpu_s"], self._usage["system_cpu_s"] = map(float, times)
         for name, attribute in (("user_cpu_s", "RemoteUserCpu"), ("system_cpu_s", "RemoteSysCpu")):
             if _amount(entry.get(attribute)) is not None:
                 self._usage[name] = float(entry.get(attribute))

@@ -110,6 +110,14 @@ def is_locked(path: str | Path) -> bool:
     return False
 
 
+def try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def write_private(path: Path, content: bytes, *, sync: bool = True) -> None:
     """Replace a file in one step with one that only its owner can read.
 

@@ -22,6 +22,7 @@ from roost.events.errors import RefusedError
 from roost.formats.classad import parse_long
 from roost.formats.submit import quote_arguments
 from roost.formats.submit.commands import SPELLINGS
+from roost.formats.submit.containers import IMAGE_ATTRIBUTES
 from roost.formats.submit.quoting import literal
 from roost.formats.submit.submission import JobGroup
 from roost.protocol import executors
@@ -30,7 +31,7 @@ from roost.protocol.home import Home
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 INTERPRETER_VARIABLE = "ROOST_INTERPRETER"
 
-_IMAGES = ("ContainerImage", "DockerImage", "SingularityImage")
+
 _THREAD_VARIABLES = re.compile(
     r".*_(THREADS|THREAD_LIMIT|PARALLEL_ITERATIONS|CPU_COUNT)|GOMAXPROCS|CUBACORES"
 )
@@ -80,7 +81,7 @@ def describe(
         _take_after_parent(job)
     job.inherited["ROOST_RUNNER"] = _start_code()
     # A call is only run by the interpreter that it was meant for, whose result it is stored as.
-    chosen = [PYTHON_VERSION, python and os.fspath(python), *map(job.shared.get, _IMAGES)]
+    chosen = [PYTHON_VERSION, python and os.fspath(python), *map(job.shared.get, IMAGE_ATTRIBUTES)]
     job.inherited[INTERPRETER_VARIABLE] = json.dumps(chosen)
     return job, context.host, submission.warnings
 

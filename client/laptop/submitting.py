@@ -47,9 +47,7 @@ class Spooler:
         return await self._spool(submission, self._receipt)
 
     async def _spool(self, submission: Submission, receipt: Receipt) -> Submission:
-        spooled, sent = await sending.spool_and_count(
-            self._connection, submission, receipt, bool(self._after)
-        )
+        spooled, sent = await sending.spool(self._connection, submission, receipt, bool(self._after))
         self.note = self.note or (
             f"The pool does not see your files, so {sent.files:,} file(s) were sent to it, "
             f"{words.byte_size(sent.size_bytes)} in all. `roost wait` or `roost fetch` brings the results, "

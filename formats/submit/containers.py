@@ -12,7 +12,7 @@ from roost.formats.submit.draft import UNDEFINED, Draft
 ImageKind = Literal["DockerURL", "SIF", "SandboxImage"]
 
 _WANTS = {"WantDockerImage": "DockerURL", "WantSIF": "SIF", "WantSandboxImage": "SandboxImage"}
-_IMAGES = ("ContainerImage", "DockerImage", "SingularityImage")
+IMAGE_ATTRIBUTES = ("ContainerImage", "DockerImage", "SingularityImage")
 
 
 def image_kind(image: str) -> ImageKind:
@@ -24,7 +24,7 @@ def image_kind(image: str) -> ImageKind:
 
 def add_container(draft: Draft) -> None:
     """Leaves the setting `runtime_clause` for the job's requirements."""
-    if all(draft[name] is None for name in (*_IMAGES, "universe", "WantDocker", "WantContainer")):
+    if all(draft[name] is None for name in (*IMAGE_ATTRIBUTES, "universe", "WantDocker", "WantContainer")):
         return
     draft.derive("DockerImage", _docker_name, "DockerImage")
     draft.derive(
@@ -33,7 +33,7 @@ def add_container(draft: Draft) -> None:
     draft.derive("WantDocker", _wants_docker, "DockerImage", "WantContainer", "universe", "WantDocker")
     for attribute, kind in _WANTS.items():
         draft.derive(attribute, partial(_is_kind, kind), "ContainerImage")
-    draft.settings["runtime_clause"] = draft.compute(_clause, *_IMAGES, "WantContainer")
+    draft.settings["runtime_clause"] = draft.compute(_clause, *IMAGE_ATTRIBUTES, "WantContainer")
     draft.compute(_check_universe, "JobUniverse", "runtime_clause")
     draft.compute(_check_target, "ContainerTargetDir")
     draft.derive("TransferExecutable", _is_sent, "TransferExecutable", "Cmd", "WantContainer", "WantDocker")

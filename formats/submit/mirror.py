@@ -60,6 +60,17 @@ def resolved(path: str) -> str:
     return "/" + os.path.normpath(plain).lstrip("/")
 
 
+def link_text(path: str, real: str, top: str, above: tuple[str, ...]) -> str | None:
+    """What the copy of a link in the tree `top` is to say. None if what it reaches is copied in its place.
+
+    `real` is what it reaches, and `above` are the folders that lead to it, all with their links resolved.
+    """
+    if os.path.commonpath([real, top]) == top:
+        return os.path.relpath(real, above[-1])
+    leads_up = any(os.path.commonpath([real, each]) == real for each in above)
+    return os.readlink(path) if leads_up or not (os.path.isfile(real) or os.path.isdir(real)) else None
+
+
 def path_in_url(url: str) -> str | None:
     """None unless it is a file:// URL."""
     return unquote(urlsplit(url).path) if url.lower().startswith("file://") else None

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from roost.formats.errors import FormatError, show
-from roost.formats.submit.mirror import is_device, remap_text, resolved
+from roost.formats.submit.mirror import is_device, link_text, remap_text, resolved
 from roost.formats.submit.paths import is_url, local_path
 from roost.formats.submit.submission import COPY_ATTRIBUTE, SPOOL_ATTRIBUTE, JobGroup, Submission, make_group
 from roost.formats.submit.values import file_list, remaps
@@ -188,11 +188,8 @@ class _Spool:
         if real == os.path.realpath(self._folder) or os.path.islink(target) or os.path.isfile(target):
             return
         if above and os.path.islink(source):
-            top = os.path.realpath(tree)
-            is_inside = os.path.commonpath([real, top]) == top
-            leads_up = any(os.path.commonpath([real, each]) == real for each in above)
-            if is_inside or leads_up or not (os.path.isfile(real) or os.path.isdir(real)):
-                os.symlink(os.path.relpath(real, above[-1]) if is_inside else os.readlink(source), target)
+            if text := link_text(source, real, os.path.realpath(tree), above):
+                os.symlink(text, target)
                 self.unsynced.add(folder)
                 return
             tree = source

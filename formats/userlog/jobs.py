@@ -62,8 +62,8 @@ class Run:
     @property
     def cpu_s(self) -> list[int]:
         """The user's and the system's."""
-        times = _CPU_TIME.findall(str(self.end.attributes.get("RunRemoteUsage"))) if self.end else []
-        return [((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in times[:2]] or [0, 0]
+        times = cpu_seconds(self.end.attributes.get("RunRemoteUsage")) if self.end else []
+        return times[:2] or [0, 0]
 
 
 class Job:
@@ -149,3 +149,10 @@ class LoggedJobs:
         if is_new:
             job = self.jobs[record.cluster, record.proc] = Job(record)
         return job
+
+
+def cpu_seconds(usage: object) -> list[int]:
+    """The times in a text such as `Usr 0 00:01:02, Sys 0 00:00:03`."""
+    return [
+        ((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in _CPU_TIME.findall(str(usage))
+    ]

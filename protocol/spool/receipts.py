@@ -4,7 +4,6 @@ It is kept on the submitter's own disk, so nothing that the pool says can widen 
 """
 
 import contextlib
-import fcntl
 import json
 import os
 import re
@@ -17,7 +16,7 @@ from roost.events.errors import RoostError
 from roost.formats.submit.mirror import SPOOL_ID
 from roost.formats.submit.needs import Needs, Places
 from roost.protocol import waiting
-from roost.protocol.home import write_private
+from roost.protocol.home import try_lock, write_private
 
 LOCK_LOOK_S = 0.1
 
@@ -56,7 +55,7 @@ class Receipt:
         """One process at a time sends to a spool or brings from it."""
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         with open(self._path.with_suffix(".lock"), "ab") as lock:
-            while not _take(lock.fileno()):
+            while not try_lock(lock.fileno()):
                 await waiting.sleep(LOCK_LOOK_S)
             await waiting.to_thread(self.read)
             yield
@@ -94,11 +93,3 @@ def receipts_in(folder: Path) -> list[Receipt]:
 
 def _sets(lists: dict[str, list[str]]) -> dict[str, Any]:
     return {name: set(values) for name, values in lists.items()}
-
-
-def _take(fd: int) -> bool:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -43,14 +43,10 @@ class Sent(NamedTuple):
     size_bytes: int
 
 
-async def spool(connection: Connection, submission: Submission, receipt: Receipt) -> Submission:
-    """All is on the head's disk when it returns."""
-    return (await spool_and_count(connection, submission, receipt))[0]
-
-
-async def spool_and_count(
+async def spool(
     connection: Connection, submission: Submission, receipt: Receipt, may_lack_inputs: bool = False
 ) -> tuple[Submission, Sent]:
+    """All is on the head's disk when it returns."""
     async with receipt.held():
         await waiting.to_thread(_add_needs, receipt.needs, submission, may_lack_inputs)
         sent = await send(connection, receipt)

@@ -5,8 +5,10 @@ import os
 import stat
 from collections import deque
 from collections.abc import Iterator
+from pathlib import Path
 
 from roost.events.errors import RefusedError
+from roost.formats.submit.mirror import link_text
 from roost.formats.submit.needs import Needs
 from roost.protocol.spool.requests import Entry, stamp_of
 
@@ -20,9 +22,7 @@ def entries(needs: Needs, private: str) -> list[Entry]:
     """Each has the stamp of the file here. Inputs that are missing are left out, and so is `private`."""
     walk = _Walk(os.path.realpath(private))
     for folder in sorted(needs.workflow_folders):
-        if f"{os.path.realpath(os.path.expanduser('~'))}/".startswith(
-            os.path.join(os.path.realpath(folder), "")
-        ):
+        if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(os.path.realpath(folder)):
             raise RefusedError(
                 f"the pool does not see {folder}, and a workflow's whole folder is sent to it. "
                 "Give the workflow a folder of its own, below your home"
@@ -56,7 +56,7 @@ class _Walk:
         if above and real == self._private:
             return
         if above and os.path.islink(path):
-            if text := _link_text(path, real, os.path.realpath(tree), above):
+            if text := link_text(path, real, os.path.realpath(tree), above):
                 self.found[path] = Entry("link", path, link=text, stamp=stamp_of(os.lstat(path)))
                 return
             tree = path
@@ -73,14 +73,6 @@ class _Walk:
             self.found[path] = Entry("file", path, *facts, stamp=stamp_of(status))
         elif not skips_hidden:
             raise RefusedError(f"the input {path} is neither a file nor a folder")
-
-
-def _link_text(path: str, real: str, top: str, above: tuple[str, ...]) -> str | None:
-    """None if what it reaches is to be sent in its place."""
-    if os.path.commonpath([real, top]) == top:
-        return os.path.relpath(real, above[-1])
-    leads_up = any(os.path.commonpath([real, each]) == real for each in above)
-    return os.readlink(path) if leads_up or not (os.path.isfile(real) or os.path.isdir(real)) else None
 
 
 def _folders_in(top: str) -> Iterator[str]:

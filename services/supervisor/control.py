@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from roost.events.errors import NoPoolError, RoostError
-from roost.protocol.home import Home, is_locked, write_private
+from roost.protocol.home import Home, is_locked, try_lock, write_private
 from roost.services.model.settings import Settings
 from roost.services.model.settings.clouds import require_reachable
 from roost.services.platform import accounts, syncing
@@ -183,7 +183,7 @@ def one_at_a_time(home: Home) -> Iterator[None]:
         ) from None
     with turn:
         other = f"another `roost` command in {home.path}"
-        if not wait_for(other, lambda: _try_lock(turn.fileno()), TURN_PATIENCE_S):
+        if not wait_for(other, lambda: try_lock(turn.fileno()), TURN_PATIENCE_S):
             raise RoostError(f"{other} has not ended in {TURN_PATIENCE_S} s; stop it, and try again")
         yield
 
@@ -193,19 +193,11 @@ def claim(home: Home) -> Iterator[int | None]:
     """A lock on the folder itself, which nobody can delete from it. None if the pool runs."""
     folder = os.open(home.path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        if not wait_for("the supervisor", lambda: home.is_running() or _try_lock(folder), FOLDER_PATIENCE_S):
+        if not wait_for("the supervisor", lambda: home.is_running() or try_lock(folder), FOLDER_PATIENCE_S):
             raise RoostError(f"a supervisor still runs in {home.path}, and does not answer; `kill -9` it")
-        yield folder if _try_lock(folder) and not home.is_running() else None
+        yield folder if try_lock(folder) and not home.is_running() else None
     finally:
         os.close(folder)
-
-
-def _try_lock(fd: int) -> bool:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def wait_for(what: str, has_happened: Callable[[], bool], patience_s: float) -> bool:

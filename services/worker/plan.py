@@ -6,7 +6,6 @@ import signal
 from functools import cached_property
 from typing import Literal
 
-from roost.events.details import provisioned
 from roost.events.models import Checkpoint
 from roost.formats.classad import ClassAd, format_long
 from roost.formats.submit import launch
@@ -17,7 +16,7 @@ from roost.protocol.orders import Start
 from roost.protocol.sessions import ATTACHED_ATTRIBUTE
 from roost.protocol.transfers import Stream
 from roost.services.model.settings.machine import MachineSettings
-from roost.services.model.slots import slot_attributes
+from roost.services.model.slots import job_attributes, slot_attributes
 
 JOB_AD, MACHINE_AD = ".job.ad", ".machine.ad"
 # A job's home and temporary folder, where it needs them. What it puts there is not sent back.
@@ -95,16 +94,9 @@ class Plan:
         self.match = match = order.match
         self.settings = settings
         self.scratch_path, self._short_path = scratch_path, short_path
-        share = slot_attributes(match)
-        self._own_of_slot = {**share, "CondorScratchDir": self.scratch_path}
+        self._own_of_slot = {**slot_attributes(match), "CondorScratchDir": self.scratch_path}
         self.slot = ClassAd(self._own_of_slot, machine)
-        given = provisioned(
-            match.cpus, match.memory_mb, match.disk_kb, match.gpu_share or len(match.gpus or ())
-        )
-        if match.slot:
-            # A job's requests are what it was given, whatever expressions they were.
-            given |= {f"Request{name}": share[name] for name in ("Cpus", "Memory", "Disk")}
-        self.job = launch.substitute_match(ClassAd.from_stored(order.job | given), self.slot)
+        self.job = launch.substitute_match(ClassAd.from_stored(order.job | job_attributes(match)), self.slot)
         self.owner = str(order.job.get("Owner", ""))
         self.iwd = self.text("Iwd") or "/"
         mode = self.text("ShouldTransferFiles").upper()

@@ -13,6 +13,7 @@ from roost.protocol.queries import ListAds
 from roost.protocol.selection import JobRange, Selection
 from roost.services.access.gate.verdicts import Answer, Pass, Sent, parse
 from roost.services.access.matched_runs import MatchedRuns
+from roost.services.access.transfers.job_paths import flag
 from roost.services.model.run import Run
 from roost.services.runtime.answering import MAX_REPLY_BYTES
 from roost.services.runtime.machine_subjects import JOB_CALLS
@@ -67,7 +68,7 @@ def _only_run(runs: MatchedRuns, machine: str, selection: Selection) -> Run:
 
 def _check_may_open(job: ClassAd) -> None:
     """An executor's workers are any program, on any machine. Its own workers are trusted that far already."""
-    if not _flag(job, EXECUTORS_ATTRIBUTE, False) and executors.VERSION_ATTRIBUTE not in job:
+    if not flag(job, EXECUTORS_ATTRIBUTE, False) and executors.VERSION_ATTRIBUTE not in job:
         raise RefusedError(
             f"on a joined machine, a job needs +{EXECUTORS_ATTRIBUTE} = true to open an executor, "
             "since that lets the machine run any program as the job's owner"
@@ -75,21 +76,16 @@ def _check_may_open(job: ClassAd) -> None:
 
 
 def _check_chirp(request: Request, job: ClassAd, is_parallel: bool) -> None:
-    has_updates = _flag(job, "WantRemoteUpdates", _flag(job, "WantIOProxy", is_parallel))
+    has_updates = flag(job, "WantRemoteUpdates", flag(job, "WantIOProxy", is_parallel))
     names = request.attributes if isinstance(request, Edit) else {}
     are_delayed = bool(names) and all(name.lower().startswith("chirp") for name in names)
-    if not has_updates and not (are_delayed and _flag(job, "WantDelayedUpdates", True)):
+    if not has_updates and not (are_delayed and flag(job, "WantDelayedUpdates", True)):
         raise RefusedError("the job needs want_io_proxy = true, or +WantRemoteUpdates = true")
     for name in names:
-        if _says_what_runs(name.lower()) and not _flag(job, "WantIOProxy", False):
+        if _says_what_runs(name.lower()) and not flag(job, "WantIOProxy", False):
             raise RefusedError(f"on a joined machine, a job needs want_io_proxy = true to set {name[:80]}")
 
 
 def _says_what_runs(name: str) -> bool:
     """Or where, or with which files. By one of these, a machine could have the next run do anything."""
     return (name in WELL_KNOWN or name.startswith(_POOLS_OWN)) and not name.startswith(_REQUESTS_AND_POLICY)
-
-
-def _flag(job: ClassAd, name: str, default: bool) -> bool:
-    value = job.evaluate(name)
-    return bool(value) if isinstance(value, int | float) else default

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
-from roost.events.details import provisioned
 from roost.events.errors import RefusedError
 from roost.formats import submit
 from roost.formats.classad import ClassAd
@@ -25,7 +24,7 @@ from roost.services.access.effects import OutputPlaces
 from roost.services.access.matched_runs import MatchedRuns
 from roost.services.access.transfers.output_places import is_below
 from roost.services.model.run import Run
-from roost.services.model.slots import slot_attributes
+from roost.services.model.slots import job_attributes, slot_attributes
 
 # With one of these in a value for `$$()`, a machine could add a path to a list, or climb out of a folder.
 _ADDS_A_PATH = re.compile(r"[,;=]|\.\.")
@@ -54,7 +53,7 @@ class JobPaths:
 
     def check_chirp(self, request: UseFile) -> None:
         """A parallel job has chirp unasked, and so only within its own folder."""
-        if self._flag("WantIOProxy", False):
+        if flag(self._job, "WantIOProxy", False):
             return
         if "WantIOProxy" in self._job or not self._run.match.hosts:
             raise RefusedError("the job lacks want_io_proxy = true")
@@ -72,7 +71,7 @@ class JobPaths:
         folder = self._in_iwd(local_path(destination) or self._text("OutputDirectory"))
         remaps = {} if destination else submit.remaps(self._text("TransferOutputRemaps"))
         listed = self._list("TransferOutput") + self._list("FailureFiles")
-        keeps_paths = self._flag("PreserveRelativePaths", False)
+        keeps_paths = flag(self._job, "PreserveRelativePaths", False)
         arrivals = [arrival_name(name, keeps_paths) for name in listed if name not in remaps]
         arrivals += [local_path(each) for each in remaps.values()]
         trees = [posixpath.join(folder, each) for each in arrivals if not is_url(each)]
@@ -87,8 +86,8 @@ class JobPaths:
 
     def _inputs(self) -> Iterator[str]:
         listed = self._list("TransferInput") + self._list("JarFiles") + [self._text("X509UserProxy")]
-        listed += [self._text("Cmd")] if self._flag("TransferExecutable", True) else []
-        if self._flag("TransferContainer", True):
+        listed += [self._text("Cmd")] if flag(self._job, "TransferExecutable", True) else []
+        if flag(self._job, "TransferContainer", True):
             listed.append(local_path(self._text("ContainerImage") or self._text("SingularityImage")))
         if (checkpoint := self._run.match.checkpoint) is None:
             listed.append(self._text("StartFromCheckpoint"))
@@ -103,7 +102,7 @@ class JobPaths:
                 yield self._in_iwd(name)
 
     def _streams(self, *names: str) -> list[str]:
-        sent = (name for name in names if self._mode != "NO" and self._flag(f"Transfer{name}", True))
+        sent = (name for name in names if self._mode != "NO" and flag(self._job, f"Transfer{name}", True))
         return [self._in_iwd(path) for path in map(self._text, sent) if path]
 
     def _in_iwd(self, path: str) -> str:
@@ -111,10 +110,6 @@ class JobPaths:
 
     def _list(self, name: str) -> list[str]:
         return submit.file_list(self._text(name))
-
-    def _flag(self, name: str, default: bool) -> bool:
-        value = self._job.evaluate(name)
-        return bool(value) if isinstance(value, int | float) else default
 
     def _text(self, name: str) -> str:
         value = self._job.get(name)
@@ -130,12 +125,7 @@ class JobPaths:
 
     @cached_property
     def _as_given(self) -> ClassAd:
-        match = self._run.match
-        given = provisioned(
-            match.cpus, match.memory_mb, match.disk_kb, match.gpu_share or len(match.gpus or ())
-        )
-        given |= {"RequestCpus": match.cpus, "RequestMemory": match.memory_mb, "RequestDisk": match.disk_kb}
-        return ClassAd.from_stored(given, self._job)
+        return ClassAd.from_stored(job_attributes(self._run.match), self._job)
 
     @cached_property
     def _slot(self) -> ClassAd:
@@ -143,3 +133,8 @@ class JobPaths:
         said = {**self._offer.attributes, **slot_attributes(self._run.match)}
         plain = {name: value for name, value in said.items() if not isinstance(value, dict)}
         return ClassAd({name: value for name, value in plain.items() if not _ADDS_A_PATH.search(str(value))})
+
+
+def flag(job: ClassAd, name: str, default: bool) -> bool:
+    value = job.evaluate(name)
+    return bool(value) if isinstance(value, int | float) else default

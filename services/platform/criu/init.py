@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from roost.services.platform import process_limits, spawning, switch_user
+from roost.services.platform import forking, process_limits, spawning, switch_user
 from roost.services.platform.criu import control, namespaces
 from roost.services.platform.criu.commands import Criu
 from roost.services.platform.criu.control import CriuError, Notes
@@ -69,7 +69,7 @@ def _be_init(order: Order, folder: Path, notes: Notes | None) -> int:
     with _telling_faults():
         spawning.enter_and_open(order, opened := list[int](), ())
         with spawning.step("namespaces"):
-            namespaces.die_with_parent(signal.SIGKILL)
+            forking.die_with_parent()
             streams = dict(zip(STREAMS, opened, strict=True))
             namespaces.change_root(folder / "root", order["criu"]["scratch"], streams)
             criu, listener = Criu(order["criu"]["program"], folder), _listen(folder)

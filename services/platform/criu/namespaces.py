@@ -16,7 +16,7 @@ _CLOCKS = {"monotonic": time.CLOCK_MONOTONIC, "boottime": time.CLOCK_BOOTTIME}
 _NEW_TIME, _NEW_MOUNTS, _NEW_USERS, _NEW_PIDS = 0x80, 0x20000, 0x10000000, 0x20000000
 _MS_NOSUID_NODEV_NOEXEC, _MS_BIND, _MS_REC, _MS_UNBINDABLE, _MS_SLAVE = 0xE, 0x1000, 0x4000, 0x20000, 0x80000
 _MNT_DETACH = 2
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 1, 4, 47, 2
+_PR_SET_DUMPABLE, _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 4, 47, 2
 _PR_SET_SECUREBITS, _NO_ROOT = 28, 1
 # CAP_SETPCAP, CAP_SYS_PTRACE, CAP_SYS_ADMIN and CAP_CHECKPOINT_RESTORE.
 _CRIUS_CAPABILITIES = (8, 19, 21, 40)
@@ -68,10 +68,6 @@ def change_root(root: Path, scratch: str, streams: Mapping[str, int]) -> None:
     _check(_libc.pivot_root(b".", b"."))
     _check(_libc.umount2(b".", _MNT_DETACH))
     os.chdir("/")
-
-
-def die_with_parent(number: int) -> None:
-    _check(_libc.prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0))
 
 
 def pass_capabilities_on() -> None:

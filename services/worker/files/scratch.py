@@ -14,8 +14,8 @@ from roost.protocol.chirp import wire
 from roost.services.worker.plan import HOME, JOB_AD, MACHINE_AD, TEMPORARY
 
 MAX_FEW_FILES = 32
-_WORKERS_FILES = (JOB_AD, MACHINE_AD, wire.CONFIG_NAME)
-_NOT_THE_JOBS = (*_WORKERS_FILES, HOME, TEMPORARY)
+WORKERS_FILES = (JOB_AD, MACHINE_AD, wire.CONFIG_NAME)
+_NOT_THE_JOBS = (*WORKERS_FILES, HOME, TEMPORARY)
 _OVERWRITE = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
 
 
@@ -75,13 +75,9 @@ class Scratch:
             return len(found) <= MAX_FEW_FILES and all(each.is_file(follow_symlinks=False) for each in found)
         return False
 
-    def files(self) -> dict[str, os.stat_result]:
-        """At any depth, with folders and links."""
-        return dict(_below(self.path, _NOT_THE_JOBS))
-
     def note_baseline(self, but_for: Collection[str] = ()) -> int:
         """Returns the size of the files. Those left out count as made by the job."""
-        found = {name: status for name, status in self.files().items() if name not in but_for}
+        found = {name: status for name, status in self.contents() if name not in but_for}
         with open(self._baseline, "wb") as file:
             file.write(json.dumps({name: _fingerprint(status) for name, status in found.items()}).encode())
         return sum(status.st_size for status in found.values() if not stat.S_ISDIR(status.st_mode))
@@ -99,7 +95,7 @@ class Scratch:
         return {name: status for name, status in found if baseline.get(name) != _fingerprint(status)}
 
     def contents(self) -> Iterator[tuple[str, os.stat_result]]:
-        """Inputs and all. A folder comes before what is in it."""
+        """At any depth, inputs and links included. A folder comes before what is in it."""
         return _below(self.path, _NOT_THE_JOBS)
 
     def made_at_home(self) -> dict[str, os.stat_result]:
@@ -126,12 +122,12 @@ class Scratch:
 
     def size_bytes(self) -> int:
         """Of the job's own files."""
-        return sum(status.st_size for status in _files_below(self.path, _WORKERS_FILES))
+        return sum(status.st_size for status in _files_below(self.path, WORKERS_FILES))
 
     def occupied_kb(self) -> int:
         """The disk that the job's own files take: no holes, and a file with several names once."""
         files = {status.st_ino: status for status in _files_below(self.path)}
-        for name in _WORKERS_FILES:
+        for name in WORKERS_FILES:
             with contextlib.suppress(OSError):
                 files.pop(os.lstat(self / name).st_ino, None)
         return -(-sum(min(status.st_size, status.st_blocks * 512) for status in files.values()) // 1024)

@@ -7,14 +7,13 @@ from roost.events.errors import RefusedError
 from roost.formats import submit
 from roost.formats.classad import ClassAd, Stored
 from roost.formats.submit import urls
+from roost.formats.submit.containers import IMAGE_ATTRIBUTES
 from roost.formats.submit.paths import SECRETS_ATTRIBUTE
 from roost.protocol.orders import Start
 from roost.services.model.matching import links
 from roost.services.worker.link.far_end import Cargo
 from roost.services.worker.link.far_jobs import Record
 from roost.services.worker.run_work import RunWork
-
-IMAGES = ("DockerImage", "ContainerImage", "SingularityImage")
 
 
 class LinkWork(RunWork):
@@ -52,7 +51,7 @@ def for_staging(order: Start) -> Start:
         changed |= dict.fromkeys(("StreamIn", "StreamOut", "StreamErr"), False)
     if image := image_to_send(job):
         changed["TransferInput"] = ",".join([*submit.file_list(str(job.get("TransferInput", ""))), image])
-    kept = {name: value for name, value in order.job.items() if name not in IMAGES}
+    kept = {name: value for name, value in order.job.items() if name not in IMAGE_ATTRIBUTES}
     return order.model_copy(update={"job": kept | changed})
 
 

@@ -14,15 +14,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roost.events.models import Checkpoint, ProcessImage
-from roost.protocol.chirp import wire
 from roost.protocol.object_names import checkpoint_name
 from roost.services.platform.criu import control
 from roost.services.platform.criu.control import IMAGES, CriuError
 from roost.services.runtime.objects import sha256_of
 from roost.services.worker.files import checkpoints
 from roost.services.worker.files.local_plan import LocalPlan
-from roost.services.worker.files.scratch import Scratch
-from roost.services.worker.plan import JOB_AD, MACHINE_AD
+from roost.services.worker.files.scratch import WORKERS_FILES, Scratch
 from roost.services.worker.process_checkpoints import outside_files
 from roost.services.worker.process_checkpoints.outside_files import Written
 
@@ -30,7 +28,6 @@ from roost.services.worker.process_checkpoints.outside_files import Written
 LARGE_INPUT_BYTES = 64 * 2**20
 BLOCK_BYTES = 2**20
 _CONTENTS, _SCRATCH = "contents.json", "scratch"
-_OF_THE_RUN = (JOB_AD, MACHINE_AD, wire.CONFIG_NAME)
 
 
 class Contents(NamedTuple):
@@ -60,7 +57,7 @@ def pack(
 
     def if_needed(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         name = member.name.removeprefix(f"{_SCRATCH}/")
-        return None if name in _OF_THE_RUN or name in contents.large_inputs else unless_cancelled(member)
+        return None if name in WORKERS_FILES or name in contents.large_inputs else unless_cancelled(member)
 
     try:
         with _compressing(archive) as tar:
@@ -100,7 +97,7 @@ def unpack(plan: LocalPlan, archive: io.BufferedIOBase, sha256: str | None) -> N
         for name, version in contents.large_inputs.items():
             if _version(os.lstat(plan.scratch / name)) != version:
                 raise CriuError(f"the input {name} has changed since")
-        for name in (*contents.large_inputs, *_OF_THE_RUN):
+        for name in (*contents.large_inputs, *WORKERS_FILES):
             with contextlib.suppress(FileNotFoundError):
                 os.rename(plan.scratch / name, folder / _SCRATCH / name)
         os.rename(plan.scratch.path, folder / "staged")
@@ -117,7 +114,7 @@ def _contents(plan: LocalPlan, written: dict[str, bool], is_last: bool) -> Conte
     made, large = plan.scratch.made() if plan.transfers else {}, {}
     # What comes from a URL has no version by which to know it again.
     if plan.transfers and "://" not in plan.text("TransferInput"):
-        for name, status in plan.scratch.files().items():
+        for name, status in plan.scratch.contents():
             is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
             if is_plain and status.st_size >= LARGE_INPUT_BYTES and name not in made:
                 large[name] = _version(status)

@@ -8,6 +8,7 @@ from roost.formats.classad import ClassAd, Stored, to_stored
 from roost.formats.submit import urls
 from roost.formats.submit.attributes import FROM_MATCHES, WELL_KNOWN
 from roost.formats.submit.commands import GRID, VANILLA
+from roost.formats.submit.containers import IMAGE_ATTRIBUTES
 from roost.formats.submit.mirror import id_of
 from roost.formats.submit.paths import SCHEMES_ATTRIBUTE, SPOOL_ID_ATTRIBUTE
 from roost.formats.submit.values import source
@@ -15,7 +16,7 @@ from roost.protocol import attributes
 from roost.protocol.spool.sending import DOMAIN
 from roost.services.worker.link.far_end import Cargo
 from roost.services.worker.link.pool.packing import INPUTS, OUTPUTS, STATE, Packed
-from roost.services.worker.link.work import IMAGES, image_to_send
+from roost.services.worker.link.work import image_to_send
 from roost.services.worker.plan import NO_FILE
 
 LEASE_ATTRIBUTE = "LinkLeaseEnds"
@@ -112,7 +113,7 @@ def _stream(cargo: Cargo, name: str) -> str:
 
 
 def _image(cargo: Cargo) -> dict[str, Stored]:
-    named = {name: cargo.ad[name] for name in IMAGES if name in cargo.ad}
+    named = {name: cargo.ad[name] for name in IMAGE_ATTRIBUTES if name in cargo.ad}
     if named and (sent := image_to_send(ClassAd.from_stored(cargo.ad))):
         return dict.fromkeys(named, os.path.basename(sent))
     return named | ({"TransferContainer": False} if named else {})
