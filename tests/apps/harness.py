@@ -21,6 +21,8 @@ from roost.services.scheduler import core as scheduling
 from tests.scheduler.simulation import Simulation
 
 CONTEXT = Context(cluster=1, cwd="/", environ={"PATH": "/bin"}, umask=0o022, host="host")
+ONE_EACH = "[placement]\none_per_host = true\n"
+RACKS = [("a", 4, {"Rack": 1}), ("b", 4, {"Rack": 1}), ("c", 4, {"Rack": 2}), ("d", 4, {})]
 
 
 def load(text):
@@ -157,3 +159,15 @@ class Harness(Simulation):
 
     def versions(self):
         return [each.version for each in self.instances()]
+
+
+def running(more="", machines=(("a", 4), ("b", 4), ("c", 4)), **options):
+    pool = Harness(machines)
+    pool.apply(more, **options)
+    pool.run(7)
+    pool.watch()
+    return pool
+
+
+def is_new(instance):
+    return instance.version > 1

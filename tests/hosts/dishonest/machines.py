@@ -1,6 +1,7 @@
 """A machine with real credentials and no worker, which sends whatever a test tells it to."""
 
 import asyncio
+import base64
 import contextlib
 import io
 import json
@@ -9,7 +10,9 @@ import secrets
 import time
 
 import nats
+import pytest
 
+from roost import RefusedError
 from roost.events import log, writer
 from roost.events.commits import Commit, encode_commit, encode_event
 from roost.events.models import Offer, RunAccepted, RunExited, RunStarted
@@ -21,6 +24,9 @@ from roost.protocol.object_names import outputs_name
 from roost.services.runtime.objects import Objects
 from roost.services.runtime.transfer import bundles
 from tests.pools import PATIENCE_S
+
+# The name of the first would catch the sessions of the second, if a wildcard stood before it.
+NAMES = "read.other", "other"
 
 
 async def join(head, name, token=None, password=None):
@@ -120,3 +126,13 @@ class Machine:
 def about(start, kind, **fields):
     run = dict(zip(("cluster", "proc", "run"), start.match.run_id, strict=True))
     return kind(**{"occurred_at": time.time(), "elapsed_s": 1.0, **run, **fields})
+
+
+async def refusal(machine, request):
+    with pytest.raises(RefusedError) as refused:
+        await machine.calls.ask(request)
+    return str(refused.value)
+
+
+def token(name):
+    return base64.urlsafe_b64encode(name.encode()).decode()
