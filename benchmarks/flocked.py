@@ -5,14 +5,13 @@ The jobs are first submitted there, and then to a personal pool that has no slot
 as the same user. Both pools share this host's cpus. Keeping users apart needs root.
 """
 
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.joined import shared_pool
-from benchmarks.measuring import SLOTS, Bench, Row, Target
-from benchmarks.transfers import JOBS, run_jobs
+from benchmarks.joined import not_run, shared_pool, warm_rate
+from benchmarks.measuring import Bench, Row, Target
+from benchmarks.transfers import JOBS
 from roost import Client
 from roost.protocol.addresses import make_token, read_address
 from roost.protocol.home import Home
@@ -25,8 +24,7 @@ def flocked_rate(token: str, jobs: int) -> float:
         control.up(home, None, {"cpus": 0, "flock": {"other": {"token": token, "after": 0}}}, print)
         try:
             with Client(home.path) as client:
-                run_jobs(client, Path(name), SLOTS)
-                return jobs / run_jobs(client, Path(name), jobs)
+                return warm_rate(client, Path(name), jobs)
         finally:
             control.down(home)
 
@@ -34,12 +32,11 @@ def flocked_rate(token: str, jobs: int) -> float:
 def measure(bench: Bench) -> Iterator[Row]:
     jobs = bench.size(JOBS)
     work = f"{jobs:,} script jobs flocked to another pool"
-    if os.geteuid() != 0:
-        yield Row(work, None, "jobs/s", note="not run, since it needs root")
+    if row := not_run(work):
+        yield row
         return
     with shared_pool() as (client, folder):
-        run_jobs(client, folder, SLOTS)
-        joined = jobs / run_jobs(client, folder, jobs)
+        joined = warm_rate(client, folder, jobs)
         login = read_address(Home(folder.parent / "login").login_file)
         rate = flocked_rate(make_token("user", login._asdict()), jobs)
     yield Row(work, rate, "jobs/s", {"joined": joined}, (Target("at least", 0.5, "joined"),))

@@ -68,16 +68,26 @@ def shared_pool() -> Iterator[tuple[Client, Path]]:
             control.down(home)
 
 
+def warm_rate(client: Client, folder: Path, jobs: int) -> float:
+    """In jobs a second, once each slot has run one."""
+    run_jobs(client, folder, SLOTS)
+    return jobs / run_jobs(client, folder, jobs)
+
+
+def not_run(work: str) -> Row | None:
+    """What is said in place of a rate where users cannot be kept apart."""
+    return Row(work, None, "jobs/s", note="not run, since it needs root") if os.geteuid() != 0 else None
+
+
 def measure(bench: Bench) -> Iterator[Row]:
     jobs = bench.size(JOBS)
     work = f"{jobs:,} script jobs on a joined machine of a shared pool, as another user"
-    if os.geteuid() != 0:
-        yield Row(work, None, "jobs/s", note="not run, since it needs root")
+    if row := not_run(work):
+        yield row
         return
     before = xargs_rate(jobs)
     with shared_pool() as (client, folder):
-        run_jobs(client, folder, SLOTS)
-        rate = jobs / run_jobs(client, folder, jobs)
+        rate = warm_rate(client, folder, jobs)
     yield Row(
         work, rate, "jobs/s", {"xargs": max(before, xargs_rate(jobs))}, (Target("at least", 0.15, "xargs"),)
     )
