@@ -55,7 +55,7 @@ def test_no_answer_changes_and_jobs_run_on(make_pool):
     assert done.is_trimmed and is_trimmed(pool) and done.size_bytes <= 150 * 300
     write("go", "")
     assert [(job.succeeded, job.runs) for job in pool.finish(running)] == [(True, 1)]
-    assert "in 1 file(s)" in pool.roost("archive", "--before", "now").stdout
+    assert "has 1 file(s)" in pool.roost("archive", "--before", "now").stdout
     assert pids(pool) == processes
 
     pool.roost("backup", "backup")
