@@ -107,7 +107,9 @@ def reason(job: Job) -> str | None:
 def after_status(status: str, reason: str) -> str:
     """An explanation as it goes on from the word for its status, which it does not repeat."""
     said = re.match(rf"It (is |was )?{re.escape(status)}\b", reason)
-    return reason[said.end() :] if said else f": {reason}"
+    rest = reason[said.end() :] if said else f": {reason}"
+    # A user who gives no reason is recorded with the bare word, as in `removed (by user ada)`.
+    return rest.replace(f": {status} (by user ", " (by user ", 1)
 
 
 def run_time_s(job: Job, now: datetime) -> float | None:

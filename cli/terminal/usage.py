@@ -39,7 +39,7 @@ def charts(samples: Sequence["UsageSample"]) -> list[list[str]]:
                 [
                     label,
                     _chart(values, max(values) if is_size else max(1, *values)),
-                    f"{last} at last, {most} at most",
+                    f"latest {last}, peak {most}",
                 ]
             )
     return rows

@@ -109,6 +109,7 @@ def test_the_failures_of_a_cluster_are_grouped_listed_and_timed(pool, roost):
     assert roost(*shlex.split(why.suggestion.splitlines()[-1])[1:]).stdout == "2 job(s) released.\n"
     roost("rm", cluster)
     assert pool.client.why(cluster).job == f"{cluster}.0"
+    assert roost("why", f"{cluster}.10").stdout.startswith(f"{cluster}.10 removed (by user ")
 
 
 def test_a_failed_node_shows_its_stderr_while_the_workflow_runs_and_after(pool, roost):

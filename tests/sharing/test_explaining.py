@@ -25,7 +25,7 @@ def test_why_tells_never_from_not_now_and_names_the_holder(pool, roost):
     assert steps == [(2, 1, True), (1, 0, False)]
     for text in roost("why", job).stdout, condor(pool, "condor_q", "-better-analyze", job).stdout:
         assert re.search(r"2 +1  can never fit  request_memory\n +1 +0  full now +free memory\n", text)
-        assert why["holders"][0] in text and "request_memory to 548, and it can start on b" in text
+        assert why["holders"][0] in text and "request_memory to 548MB, and it can start on b" in text
     until(lambda: "<- waits: free memory" in roost("q", job).stdout)
     assert "<-" not in roost("q", job, "--at", pool.client.position()).stdout
 
