@@ -124,10 +124,8 @@ async def serve(home: Home, count: int, fleet: Fleet) -> None:
     address = read_address(home.service_address_file)
     connection = await nats.connect(**address.options())
     settings = Settings(cpus=CPUS, memory="64GB", gpus=[], attributes={ATTRIBUTE: True})
-    offer, live = (
-        make_offer(settings, Path.cwd(), address.domain),
-        Sensors(settings, System()).read([]),
-    )
+    offer = make_offer(settings, Path.cwd(), address.domain)
+    live = Sensors(settings, System()).read([])
     names = (f"simulated{number}" for number in range(count))
     machines = {orders.order_subject(name): Machine(name, offer, live, connection, fleet) for name in names}
 

@@ -44,7 +44,8 @@ def summary(app: App) -> list[str]:
     if is_stalled:
         lines.append("There is no other version to fall back on, so it is still being tried.")
     if app.retry_at and app.status != "healthy":
-        lines += [] if is_stalled else [f"An instance failed: {app.last_failure}."]
+        if not is_stalled:
+            lines.append(f"An instance failed: {app.last_failure}.")
         lines.append(f"It is backing off until {app.retry_at.astimezone():%H:%M:%S}.")
     return lines
 

@@ -152,7 +152,8 @@ class AttachingClient(AsyncClient):
         """The job as it ended or was given up, and what is wrong if its own status does not say."""
         selection, pause_s, began = Selection.of(job_id), FIRST_PAUSE_S, time.monotonic()
         looks = [(EXPLAIN_AFTER_S, sys.stderr.isatty())]
-        looks += [] if sys.stderr.isatty() else [(EXPLAIN_IN_PIPE_AFTER_S, True)]
+        if not sys.stderr.isatty():
+            looks.append((EXPLAIN_IN_PIPE_AFTER_S, True))
         session: Session | None = None
         while True:
             progress, _ = await progress_of(self._connection, commands.Wait(selection, pause_s))

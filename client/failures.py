@@ -62,11 +62,11 @@ async def _by_last_line(source: Source, group: AlikeFailures, most: int) -> list
 
 async def _last_lines(source: Source, runs: list[RunId]) -> dict[RunId, str | None]:
     """Of their stderr, where the pool has kept that. An exported log has none."""
+    if not isinstance(source, Connection):
+        return {}
     found = {}
     with contextlib.suppress(NotNowError):
-        for record in (
-            await answers.all_lines(source, ReadTails(runs)) if isinstance(source, Connection) else ()
-        ):
+        for record in await answers.all_lines(source, ReadTails(runs)):
             kept = KeptTails(**record)
             if "stderr" in kept.streams:
                 (cluster, proc, run), (data, size_bytes) = kept.run_id, kept.streams["stderr"]

@@ -42,7 +42,9 @@ async def changed_files(views: AsyncViews, workflow: int) -> list[str]:
 
     warnings = []
     async for event in views.events(workflow, types=["workflow_loaded"]):
-        for path, known in event.data.get("digests", {}).items() if event.cluster == workflow else ():
+        if event.cluster != workflow:
+            continue
+        for path, known in event.data.get("digests", {}).items():
             with contextlib.suppress(FormatError):
                 if digest(read_dag(original(path))) != known:
                     warnings.append(
@@ -67,7 +69,8 @@ async def read_graph(views: AsyncViews, workflow: int) -> Rerun:
                 nodes += event.data["nodes"]
                 first = len(edges)
                 edges += event.data["edges"]
-                weak += range(first, len(edges)) if event.data.get("weak") else ()
+                if event.data.get("weak"):
+                    weak += range(first, len(edges))
             case "workflow_loaded":
                 loaded = event.data
             case "throttles_changed":

@@ -157,7 +157,8 @@ class Details(NamedTuple):
             found["JobLastStartDate"] = date(self.earlier_runs.last_matched_at)
             totals = _added(self.earlier_runs, run)
             found |= _of_last_run(run) | _of_transfers(run) | _of_totals(totals) | _of_vacates(totals)
-            found |= _of_closed_run(totals.last_closed) if totals.last_closed else {}
+            if totals.last_closed:
+                found |= _of_closed_run(totals.last_closed)
         return found
 
 

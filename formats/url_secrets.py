@@ -40,8 +40,9 @@ def secrets_in(text: str) -> list[str]:
             found.append(part)
         return "-"
 
-    for url in _URL.findall(text) if "://" in text else ():
-        replace_in_url(url, note)
+    if "://" in text:
+        for url in _URL.findall(text):
+            replace_in_url(url, note)
     return found
 
 

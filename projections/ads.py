@@ -159,10 +159,8 @@ def _descriptions(snapshot: Snapshot, jobs: list[_Row], known: dict[int, Shared]
     parts = {position: known[position] for position in needed.keys() & known.keys()}
     if missing := needed.keys() - known.keys():
         # The snapshot's connection is busy with the jobs. A submitted description is the same in any other.
-        listed, clusters = (
-            ",".join(map(str, missing)),
-            ",".join(str(needed[each].cluster) for each in missing),
-        )
+        listed = ",".join(map(str, missing))
+        clusters = ",".join(str(needed[each].cluster) for each in missing)
         with snapshot.another_connection() as connection:
             found = connection.execute(
                 f"SELECT position, cluster, count, if(position IN ({listed}), shared, NULL)"

@@ -22,8 +22,9 @@ class JobDetails:
 
     def of(self, job: Job) -> Details | None:
         facts, details = self._facts[job], Details()
-        for run in self._runs.get(job, ()) if facts.runs else ():
-            details = details.with_run(run)
+        if facts.runs:
+            for run in self._runs.get(job, ()):
+                details = details.with_run(run)
         holds = [Hold(facts.hold_reason, facts.hold_code, facts.hold_subcode)] * facts.holds
         before = None
         for hold in self._holds[job] if facts.holds > 1 else holds:

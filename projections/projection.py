@@ -269,11 +269,9 @@ class Projection:
 
     def _load(self, saved: Manifest, folder: Path) -> None:
         folder.replace(self.folder)
-        self.cursor, self._sealed_position, self._readings = (
-            saved.cursor,
-            saved.sealed_position,
-            saved.readings,
-        )
+        self.cursor = saved.cursor
+        self._sealed_position = saved.sealed_position
+        self._readings = saved.readings
         self._segments = {
             table: [each._replace(stamp=stamp_of(self.folder / each.name)) for each in found]
             for table, found in saved.segments.items()

@@ -52,7 +52,8 @@ class Listing:
         chosen = view if path is None else _read_format(path)
         self.format = None if self.is_custom else chosen
         self.conditions = chosen.conditions if chosen else []
-        self._sort_keys += chosen.order if chosen else []
+        if chosen:
+            self._sort_keys += chosen.order
         self.is_sorted = bool(self._sort_keys)
 
     def names(self) -> list[str]:

@@ -123,10 +123,8 @@ def summaries(jobs: Iterable[ClassAd]) -> list[Summary]:
         sizes[cluster] += len(own)
     parts = []
     for (cluster, batch_name), own in sorted(groups.items(), key=lambda group: group[0]):
-        procs, codes = (
-            [int(number(job, "ProcId")) for job in own],
-            Counter(number(job, "JobStatus") for job in own),
-        )
+        procs = [int(number(job, "ProcId")) for job in own]
+        codes = Counter(number(job, "JobStatus") for job in own)
         submitted_at = datetime.fromtimestamp(min(max(0, number(own[0], "QDate")), time.time()), UTC)
         size = max(int(number(own[0], "TotalSubmitProcs")), sizes[cluster])
         part = Summary(

@@ -66,7 +66,8 @@ def dagman_dot_text(
     """The file of the DOT command. `header` is the text of its INCLUDE file."""
     quoted = [f'"{_dot_text(name)}"' for name in names]
     lines = ["digraph DAG {", f'    label="DAGMan Job status at {time.ctime(now)}";', ""]
-    lines += [header.rstrip(), ""] if header else []
+    if header:
+        lines += [header.rstrip(), ""]
     for name, status in zip(quoted, statuses, strict=True):
         _, _, mark, style = _LOOKS[status]
         shape = "box" if status == NodeStatus.ERROR else "ellipse"

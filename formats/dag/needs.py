@@ -97,10 +97,11 @@ class _Survey:
         context = replace(trial_context(node.directory, self._environ), cluster=_STAND_IN)
         submission, files_read = rehearse(node, settings, context)
         self._read(node.directory, *files_read)
-        for group in submission.groups if submission else ():
-            self._needs.add(group, str(_STAND_IN))
-            for folder, *key_files in rows(group, "Iwd", *KEY_FILES):
-                self._read(folder, *key_files)
+        if submission:
+            for group in submission.groups:
+                self._needs.add(group, str(_STAND_IN))
+                for folder, *key_files in rows(group, "Iwd", *KEY_FILES):
+                    self._read(folder, *key_files)
 
     def _read(self, folder: str, *names: str | None) -> None:
         paths = (mirror.resolved(os.path.join(folder, name)) for name in names if name)

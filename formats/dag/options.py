@@ -91,7 +91,8 @@ class Options:
             if value == getattr(defaults, flag.field):
                 continue
             if flag.implied:
-                words += [f"-{flag.name}"] if truth(flag.implied) == value else []
+                if truth(flag.implied) == value:
+                    words.append(f"-{flag.name}")
             else:
                 for one in value if isinstance(value, list) else [value]:
                     words += [f"-{flag.name}", str(int(one) if isinstance(one, bool) else one)]

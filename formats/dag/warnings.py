@@ -47,8 +47,10 @@ class NodeWarnings:
 
     def _overwrites(self, name: str, parents: Iterable[int], submission: Submission) -> Iterator[str]:
         """A child may well replace a file of its parent's, but nobody means to replace a stream."""
+        if len(self._first_writers) >= _MOST_FILES_COMPARED:
+            return
         siblings = None
-        for group in submission.groups[:1] if len(self._first_writers) < _MOST_FILES_COMPARED else ():
+        for group in submission.groups[:1]:
             for file in written_by(group.shared | {key: cells[0] for key, cells in group.columns.items()}):
                 if siblings is None and not file.is_stream:
                     siblings = hash(frozenset(parents))
@@ -57,6 +59,5 @@ class NodeWarnings:
                 )
                 if first != name and file.attribute not in self._shared_attributes:
                     self._shared_attributes.add(file.attribute)
-                    yield f"several nodes write {show(file.path)}, so one overwrites another. " + file.advice(
-                        "$(JOB)"
-                    )
+                    advice = file.advice("$(JOB)")
+                    yield f"several nodes write {show(file.path)}, so one overwrites another. {advice}"

@@ -99,9 +99,10 @@ class FileChecks:
     def _check_inputs(self, draft: Draft) -> None:
         for attribute in ("In", "TransferInput", "JarFiles", "StartFromCheckpoint"):
             place = draft.place(attribute)
-            for listed, start in combinations(draft[attribute], draft["Iwd"]) if draft[attribute] else ():
-                for name in file_list(listed or "") if attribute in _LISTS else filter(None, [listed]):
-                    self._check_input(name, start, place)
+            if draft[attribute]:
+                for listed, start in combinations(draft[attribute], draft["Iwd"]):
+                    for name in file_list(listed or "") if attribute in _LISTS else filter(None, [listed]):
+                        self._check_input(name, start, place)
 
     def _check_proxy(self, draft: Draft) -> None:
         for (path,) in combinations(draft["X509UserProxy"]):

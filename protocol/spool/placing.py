@@ -158,7 +158,8 @@ def add_to_log(path: str, text: bytes) -> int:
         had, new = Counter(written), []
         for record in records:
             had[record] -= 1
-            new += [record + END_OF_RECORD] if had[record] < 0 else []
+            if had[record] < 0:
+                new.append(record + END_OF_RECORD)
         added = b"".join(new)
         log.write(added.removeprefix(torn))
         log.flush()

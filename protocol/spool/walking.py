@@ -87,4 +87,5 @@ def _folders_in(top: str) -> Iterator[str]:
         for inner in sorted(seen, key=lambda each: each.name):
             if os.path.isdir(inner) and not inner.name.startswith("."):
                 yield inner.path
-                waiting += [] if inner.is_symlink() else [inner.path]
+                if not inner.is_symlink():
+                    waiting.append(inner.path)

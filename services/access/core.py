@@ -71,11 +71,12 @@ class Core:
         pool, concerned = self.state.pool, set[int]()
         for batch in batches:
             concerned |= self.state.apply(batch)
-            for event in batch.events if self._leads else ():
-                if isinstance(event, ev.ExitAccepted | ev.DeliveryAsked) and event.outbox:
-                    self._deliveries.land(filter(None, [pool.live_run(event)]), again=False)
-                elif isinstance(event, ev.JobsReleased):
-                    self._deliveries.land(pool.undelivered_among(event.cluster, event.procs), again=True)
+            if self._leads:
+                for event in batch.events:
+                    if isinstance(event, ev.ExitAccepted | ev.DeliveryAsked) and event.outbox:
+                        self._deliveries.land(filter(None, [pool.live_run(event)]), again=False)
+                    elif isinstance(event, ev.JobsReleased):
+                        self._deliveries.land(pool.undelivered_among(event.cluster, event.procs), again=True)
         if self._leads:
             self._attend(concerned)
 

@@ -28,7 +28,8 @@ class Census:
         self.stopping: list[Instance] = []
         for each in app.instances.values():
             if each.state == "stopping":
-                self.stopping += [] if recording.is_lost(app, each, now) else [each]
+                if not recording.is_lost(app, each, now):
+                    self.stopping.append(each)
             elif each.state == "unreachable" and recording.is_lost(app, each, now):
                 self.lost.append(each)
             else:

@@ -87,8 +87,10 @@ def worker_settings(cloud: str, settings: CloudSettings, type_name: str, vm: str
     }
     own = {"cpus": kind.cpus, "memory": kind.memory, "gpus": kind.gpus or 0, "attributes": attributes}
     defaults: dict[str, Any] = {"leave_after": LEAVE_AFTER_S}
-    defaults |= {} if settings.driver == "local" else {"shared_files": False}
-    defaults |= {"shutdown_grace": SPOT_GRACE_S} if kind.spot else {}
+    if settings.driver != "local":
+        defaults["shared_files"] = False
+    if kind.spot:
+        defaults["shutdown_grace"] = SPOT_GRACE_S
     given = allocations.worker_settings(settings) if settings.driver == "slurm" else settings.worker
     return defaults | given | own | ({"disk": kind.disk} if kind.disk else {})
 

@@ -94,7 +94,8 @@ class Core(core.Core[State]):
                 return self._remove(*given, now)
             case NextStep(name):
                 decision = self._decided(self.provisioners[name].request(self._salt, now))
-                decision.effects += [] if (step := self.provisioners[name].next_step(now)) is None else [step]
+                if (step := self.provisioners[name].next_step(now)) is not None:
+                    decision.effects.append(step)
                 return decision
             case StepTaken(name, step, result):
                 return self._decided(_judge(self.provisioners[name], step, result, now))

@@ -109,7 +109,8 @@ def sample(ad: ClassAd, roots: frozenset[str]) -> Sample:
         for name in added:
             if (value := ad.lookup(name)) is not None:
                 values[name] = value
-                pending += [value] if type(value) is Expr else []
+                if type(value) is Expr:
+                    pending.append(value)
     # The type keeps 1, 1.0 and true apart.
     signature = tuple([(name, type(value), value) for name, value in sorted(values.items())])
     return Sample(ad, signature, names, volatile, reads)  # type: ignore[arg-type]

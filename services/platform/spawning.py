@@ -200,7 +200,9 @@ def enter_and_open(order: Order, opened: list[int], streams: Sequence[int]) -> N
     with step("cwd"):
         os.umask(order["umask"])
         os.chdir(order["cwd"])
-    for stream in () if streams else STREAMS:
+    if streams:
+        return
+    for stream in STREAMS:
         with step(stream):
             opened.append(_open_stream(order[stream], order.get(f"{stream}_keep"), writing=stream != "stdin"))
 

@@ -141,7 +141,8 @@ class Core(core.Core[State]):
                 if isinstance(event, ev.RunEvent) and (run := self.pool.live_run(event)):
                     self.state.apply(event, at)
                     reported[run.job] = run
-                    self._due.update([event.cluster] if run.match.hosts else [])
+                    if run.match.hosts:
+                        self._due.add(event.cluster)
                 elif isinstance(event, ev.RunEvent) and (run := self.pool.run_with_outputs(*event.run_id)):
                     self.state.apply(event, at)
                     self._delivered.add(run.job)
@@ -150,7 +151,8 @@ class Core(core.Core[State]):
                     self._due.add(event.job_cluster if isinstance(event, ev.RemovalAsked) else event.cluster)
                 elif batch.writer == "apps":
                     self.state.apply(event, at)
-                    self._due.update([event.cluster] if isinstance(event, ev.InstanceStopAsked) else [])
+                    if isinstance(event, ev.InstanceStopAsked):
+                        self._due.add(event.cluster)
                 elif isinstance(event, ev.CloudEvent):
                     self.state.apply(event, at)
                     of_vms = [clouds.follow(self.world, now)]
@@ -263,8 +265,9 @@ class Core(core.Core[State]):
 
     def _preempt(self, now: float) -> Iterator[ev.Event]:
         yield from self._fill_machines(now)
-        for applicant, places in () if self._noops.awaits_a_look else self.matcher.blocked(now):
-            yield from preemption.make_room(self.world, applicant, places, now, self.victim_cost)
+        if not self._noops.awaits_a_look:
+            for applicant, places in self.matcher.blocked(now):
+                yield from preemption.make_room(self.world, applicant, places, now, self.victim_cost)
 
     def _decide(
         self, now: float, *deciders: Iterable[ev.Event], decision: Decision | None = None
@@ -377,7 +380,8 @@ class Core(core.Core[State]):
                 or ("user", cluster.owner) in self.pool.revoked
                 or (cluster.records and cluster.is_parallel)
             )
-            self._due.update([cluster.number] if is_special else [])
+            if is_special:
+                self._due.add(cluster.number)
         if isinstance(event, _ENDINGS):
             self._due.update(dependent.number for dependent, _ in self.pool.waiting_for(event.cluster))
 

@@ -110,7 +110,10 @@ class Child:
         """End the process on purpose. Another is started."""
         if (process := self._process) and self.pid:
             self._is_replaced = True
-            process.terminate() if gently else process.kill()
+            if gently:
+                process.terminate()
+            else:
+                process.kill()
             deadline = time.monotonic() + RESTART_PATIENCE_S
             while self._is_replaced:
                 await asyncio.sleep(FIRST_PAUSE_S)

@@ -34,7 +34,9 @@ class ProcessTable:
     def own_rows(self) -> list[ServiceInfo]:
         rows = []
         for child in (self._broker, *self._children):
-            for name in () if child.retired.is_set() else child.services:
+            if child.retired.is_set():
+                continue
+            for name in child.services:
                 heard_at, is_standby = child.heartbeats.get(name, (None, False))
                 age_s = heard_at and round(time.monotonic() - heard_at, 3)
                 rows.append(

@@ -155,10 +155,11 @@ class Reloader:
             if new.clouds and child.name == launch.CLOUD and child.retired.is_set():
                 child.revive()
                 concerned = [*concerned, child]
-        for child in links.lacking(self._home, new, self._children) if self._heard else ():
-            self._children.append(child)
-            child.start()
-            concerned = [*concerned, child]
+        if self._heard:
+            for child in links.lacking(self._home, new, self._children):
+                self._children.append(child)
+                child.start()
+                concerned = [*concerned, child]
         restarts = {child: child.restarts for child in concerned}
         deadline = time.monotonic() + START_PATIENCE_S
         while self._heard and time.monotonic() < deadline:

@@ -117,7 +117,8 @@ class RunWork:
         run, tools = self._run, self._tools
         if account := await tools.deputies.account_of(run.owner):
             order["account"] = account.ids
-            order |= {"passwd": tools.scratch_space.passwd_for(account)} if account.is_spare else {}
+            if account.is_spare:
+                order["passwd"] = tools.scratch_space.passwd_for(account)
             order["leaves_namespace"] = bool(self.plan.image) and not self.plan.uses_engine
         if run.cgroup_parent:
             room_mb = HELPERS_MB if self.plan.uses_engine else 0

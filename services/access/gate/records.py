@@ -23,10 +23,8 @@ MAX_TIME = 1e11
 
 def store_tails(runs: MatchedRuns, sent: Sent) -> Pass:
     run_id = _run_in(sent.subject, run_store.TAILS)
-    owner, streams = (
-        runs.owner(sent.machine, run_id),
-        parse(KeptTails, _unpacked(sent), MAX_RECORD_BYTES).streams,
-    )
+    owner = runs.owner(sent.machine, run_id)
+    streams = parse(KeptTails, _unpacked(sent), MAX_RECORD_BYTES).streams
     check_numbers(list(streams.values()))
     if streams.keys() - {"stdout", "stderr"} or any(
         max(text, default="") > "\xff" for text, _ in streams.values()

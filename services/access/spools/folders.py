@@ -54,12 +54,9 @@ def put(folder: str, parts: list[tuple[Entry, int, str]], is_last: bool) -> tupl
     (spool / _USED).touch()
     written = [(entry, _write(spool, root, entry, offset, data)) for entry, offset, data in parts]
     syncing.sync(temporary for _, (temporary, _) in written if temporary)
-    sent, passed_over, lines, unsynced = (
-        _Journal(spool),
-        [],
-        [],
-        {folder, str(spool.parent), str(spool / _PARTS)},
-    )
+    sent = _Journal(spool)
+    passed_over, lines = [], []
+    unsynced = {folder, str(spool.parent), str(spool / _PARTS)}
     for entry, (temporary, is_whole) in written:
         if not is_whole:
             continue
@@ -150,11 +147,12 @@ class _Journal:
     def stamps(self) -> dict[str, str]:
         if self._stamps is None:
             self._stamps = {}
-            for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
-                # A line that a crash tore belongs to a request that is sent again.
-                with contextlib.suppress(ValueError):
-                    name, stamp = json.loads(line)
-                    self._stamps[name] = stamp
+            if self._path.exists():
+                for line in self._path.read_bytes().splitlines():
+                    # A line that a crash tore belongs to a request that is sent again.
+                    with contextlib.suppress(ValueError):
+                        name, stamp = json.loads(line)
+                        self._stamps[name] = stamp
         return self._stamps
 
     def may_replace(self, entry: Entry, target: str) -> bool:
@@ -239,7 +237,8 @@ def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
                 os.chmod(path, status.st_mode | wanted)
                 status = os.lstat(path)
             yield path, status
-            waiting += [f"{path}/{name}" for name in os.listdir(path)] if is_folder else []
+            if is_folder:
+                waiting += [f"{path}/{name}" for name in os.listdir(path)]
 
 
 def _names(top: str) -> list[str]:

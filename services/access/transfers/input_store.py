@@ -131,7 +131,8 @@ class InputStore:
         for name, parcel in wanted.items():
             # Another run may be storing it.
             async with self._lock(name):
-                missing |= {} if await self._objects.has(name) else {name: parcel}
+                if not await self._objects.has(name):
+                    missing[name] = parcel
         needed_bytes = sum(stored_size(parcel.size_bytes) for parcel in missing.values())
         if missing and needed_bytes > (await self._objects.room()).free_bytes:
             # The room may be taken by what an interrupted attempt left.

@@ -86,7 +86,8 @@ class JobPaths:
 
     def _inputs(self) -> Iterator[str]:
         listed = self._list("TransferInput") + self._list("JarFiles") + [self._text("X509UserProxy")]
-        listed += [self._text("Cmd")] if flag(self._job, "TransferExecutable", True) else []
+        if flag(self._job, "TransferExecutable", True):
+            listed.append(self._text("Cmd"))
         if flag(self._job, "TransferContainer", True):
             listed.append(local_path(self._text("ContainerImage") or self._text("SingularityImage")))
         if (checkpoint := self._run.match.checkpoint) is None:

@@ -22,10 +22,11 @@ def record(pool: Pool, cluster: Cluster, proc: int, trigger: Body, event: ev.Eve
     job = _job(pool, cluster, proc, event, at)
     listed = job.evaluate(ATTRIBUTE, now=at)
     told = ClassAd(attributes_of(trigger.code, trigger.text))
-    for name in re.findall(r"\w+", listed, re.ASCII)[:MAX_NAMES] if isinstance(listed, str) else ():
-        value: Value | Expr = job.get(f"MATCH_EXP_{name}") or job.evaluate(name, now=at)
-        if isinstance(value, int | float | str):
-            told[name] = value
+    if isinstance(listed, str):
+        for name in re.findall(r"\w+", listed, re.ASCII)[:MAX_NAMES]:
+            value: Value | Expr = job.get(f"MATCH_EXP_{name}") or job.evaluate(name, now=at)
+            if isinstance(value, int | float | str):
+                told[name] = value
     told.update(
         Cluster=cluster.number,
         Proc=proc,

@@ -210,7 +210,9 @@ class Recorder:
     def _add(self, cluster: Cluster, proc: int, bodies: list[Body]) -> None:
         if bodies and cluster.value(proc, ad_information.ATTRIBUTE):
             bodies = [each for body in bodies for each in (body, self._information(cluster, proc, body))]
-        for path, mode, is_nodes_log in self._logs(cluster, proc) if bodies else ():
+        if not bodies:
+            return
+        for path, mode, is_nodes_log in self._logs(cluster, proc):
             for body in bodies:
                 if not is_nodes_log or body.code not in NOT_IN_NODES_LOG:
                     text = writing.record(body, cluster.number, proc, self._at)

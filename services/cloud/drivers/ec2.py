@@ -84,7 +84,8 @@ class Ec2(Driver):
         }
         if kind.spot:
             spot = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
-            spot |= {"MaxPrice": f"{kind.max_price:f}"} if kind.max_price else {}
+            if kind.max_price:
+                spot["MaxPrice"] = f"{kind.max_price:f}"
             request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": spot}
         if re.match(r"t\d", str(kind.type)):
             # Under the default, a busy instance is charged more than its price.

@@ -41,7 +41,8 @@ class Openstack(Driver):
         if settings.auth:
             is_application = "application_credential_secret" in settings.auth
             given["auth"] = dict(settings.auth)
-            given |= {"auth_type": "v3applicationcredential"} if is_application else {}
+            if is_application:
+                given["auth_type"] = "v3applicationcredential"
         return openstack.connect(
             cloud=settings.profile,
             load_yaml_config=settings.profile is not None,

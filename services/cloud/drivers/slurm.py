@@ -36,11 +36,9 @@ class Slurm(Driver):
     settle_s = 30
 
     def create(self, launch: Launch) -> str:
-        kind, limit_s, margin_s = (
-            launch.kind,
-            allocations.limit_s(self.settings),
-            allocations.margin_s(self.settings),
-        )
+        kind = launch.kind
+        limit_s = allocations.limit_s(self.settings)
+        margin_s = allocations.margin_s(self.settings)
         gpus = len(kind.gpus) if isinstance(kind.gpus, list) else kind.gpus
         folder = os.path.join(self._account().pw_dir, self.place.pool.slurm.folder.removeprefix("~/"))
         prologue = _PROLOGUE.format(

@@ -110,7 +110,8 @@ def _edited(pool: PoolState, event: ev.JobsEdited, at: float) -> None:
     cluster = pool.clusters[event.cluster]
     if (step := cluster.for_node) and (manager := pool.manager(step.workflow)) and event.by == BY_POLICY:
         memory_mb = event.attributes.get("RequestMemory")
-        manager.learned_memory_mb |= {step.node: memory_mb} if isinstance(memory_mb, int) else {}
+        if isinstance(memory_mb, int):
+            manager.learned_memory_mb[step.node] = memory_mb
     cluster.edited_names.update(event.attributes)
     if event.whole_cluster:
         cluster.edits |= event.attributes

@@ -82,7 +82,7 @@ def may_preempt(world: World, job: ClassAd, account: str, now: float) -> bool:
         if other != account:
             their_tier, their_score = standing(world, other, now)
             is_ahead = their_tier > tier or their_score > PREEMPTION_MARGIN * score
-            if their_tier == NICE != tier or (world.settings.preempt and is_ahead):
+            if (their_tier == NICE and tier != NICE) or (world.settings.preempt and is_ahead):
                 return True
     return False
 

@@ -94,11 +94,9 @@ class Matcher:
         """The first jobs of each account, best first, that still wait and might preempt a run."""
         if self.is_cut_short:
             return
-        world, lanes, are_ranked = (
-            self._world,
-            self.backlog.lanes.by_account,
-            self.backlog.interests.rank_jobs,
-        )
+        world = self._world
+        lanes = self.backlog.lanes.by_account
+        are_ranked = self.backlog.interests.rank_jobs
         if not are_ranked and not fair_share.may_lose_runs(world):
             urgent = (shape.demand.account for shape in self.backlog.urgent.values())
             lanes = {account: lanes[account] for account in urgent if account in lanes}

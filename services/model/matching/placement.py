@@ -161,8 +161,9 @@ def allowances(
     """
     instances, instance = world.pool.instances, world.pool.clusters[applicant.job[0]].instance
     found: dict[Hashable, int] = {}
-    for attribute, most in instance.placement.max_per.items() if instance else ():
-        assert instance
+    if not instance:
+        return found
+    for attribute, most in instance.placement.max_per.items():
         value = instances.value_on(machine, attribute)
         is_its_own = new_vm is not None and attribute.lower() in map(str.lower, IDENTITY)
         there = len(instances.by_value(instance.app, attribute).get(value, ()))

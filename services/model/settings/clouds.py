@@ -210,12 +210,14 @@ class CloudSettings(TypeSettings):
                     raise ValueError(f"the {self.driver} driver does not read `{prefix}{key}`")
         is_provider = self.driver in _PROVIDERS
         missing = [key for key in _NEEDED.get(self.driver, ()) if not getattr(self, key)]
-        missing += ["type"] if is_provider and not self.types and not self.type else []
-        missing += (
-            ["auth` or `profile"] if self.driver == "openstack" and not self.auth and not self.profile else []
-        )
-        missing += ["secret_access_key"] if self.access_key_id and not self.secret_access_key else []
-        missing += ["access_key_id"] if self.secret_access_key and not self.access_key_id else []
+        if is_provider and not self.types and not self.type:
+            missing.append("type")
+        if self.driver == "openstack" and not self.auth and not self.profile:
+            missing.append("auth` or `profile")
+        if self.access_key_id and not self.secret_access_key:
+            missing.append("secret_access_key")
+        if self.secret_access_key and not self.access_key_id:
+            missing.append("access_key_id")
         for name, kind in self.vm_types().items():
             prefix = f"types.{name}." if self.types else ""
             needed = ("cpus", "memory", "image") if is_provider else ("cpus", "memory")

@@ -116,7 +116,7 @@ class _Shape:
         self.name = changes.MOVED.get(name, name)
         self.kind = _state_class(self.name)
         self.fields = [changes.RENAMED.get((self.name, field), field) for field in fields]
-        self.is_same_tuple = self.fields == list(getattr(self.kind, "_fields", ())) != []
+        self.is_same_tuple = bool(self.fields) and self.fields == list(getattr(self.kind, "_fields", ()))
         self.objects: list[Any] = []
 
     def named(self, values: Values) -> dict[str, Any]:

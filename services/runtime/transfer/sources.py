@@ -198,4 +198,5 @@ def _folders_in(top: str) -> Iterator[Entry]:
                 is_folder = os.path.isdir(inner) if inner.is_symlink() else inner.is_dir()
                 if is_folder and not inner.name.startswith("."):
                     yield Entry("folder", inner.path, f"{name}/{inner.name}", inner.stat())
-                    waiting += [] if inner.is_symlink() else [(inner.path, f"{name}/{inner.name}")]
+                    if not inner.is_symlink():
+                        waiting.append((inner.path, f"{name}/{inner.name}"))

@@ -50,7 +50,8 @@ class Noops:
                 for span in spans(cluster, first, done):
                     if span.status == "idle" and span.has(ATTRIBUTE):
                         for alike, sample in list(split(self._pool, span, _ROOTS)):
-                            yield from self._complete_all(alike, now) if is_noop(sample.ad, now) else ()
+                            if is_noop(sample.ad, now):
+                                yield from self._complete_all(alike, now)
 
     def _complete_all(self, span: JobSpan, now: float) -> Iterator[ev.Event]:
         pool, cluster = self._pool, span.cluster

@@ -84,9 +84,8 @@ def _checked(offer: Offer, machine: str) -> Offer:
     for each in (offer.attributes, *offer.gpus):
         _check_attributes(each)
     ids = [gpu.get("Id") for gpu in offer.gpus]
-    if not all(isinstance(each, str) and len(each) <= MAX_ID_CHARS for each in ids) or len(set(ids)) < len(
-        ids
-    ):
+    are_short = all(isinstance(each, str) and len(each) <= MAX_ID_CHARS for each in ids)
+    if not are_short or len(set(ids)) < len(ids):
         raise RefusedError("each of its GPUs needs a short Id of its own")
     others = {name: value for name, value in offer.attributes.items() if name.lower() not in _NAMING}
     named = {"Machine": machine, "Name": f"slot1@{machine}", **others}

@@ -142,7 +142,9 @@ def review(world: World, machine: str, now: float) -> Iterator[ev.Event]:
             yield ev.QuarantineLifted(
                 occurred_at=now, machine=machine, scope=scope, reason=reason, by=BY_POOL
             )
-    for scope, strikes in [] if health.trusted else _accusations(world, machine, health):
+    if health.trusted:
+        return
+    for scope, strikes in _accusations(world, machine, health):
         is_covered = any(
             each.owner in (None, scope.owner) and each.cluster in (None, scope.cluster)
             for each in health.quarantines
@@ -162,9 +164,10 @@ def _why_lifted(world: World, machine: str, quarantine: Quarantine) -> str | Non
         return "its cluster is over"
     if quarantine.probe_succeeded:
         return "a probe succeeded"
-    for family in world.healths.of(machine).failing.values() if jobs else ():
-        if jobs <= {strike.job for strike in family.streaks[machine]} and not family.witnesses():
-            return "such jobs fail on the other machines too"
+    if jobs:
+        for family in world.healths.of(machine).failing.values():
+            if jobs <= {strike.job for strike in family.streaks[machine]} and not family.witnesses():
+                return "such jobs fail on the other machines too"
     return None
 
 

@@ -125,8 +125,9 @@ class BrokerManager:
                 await problems.create_stream(self.connection, replicas)
                 await run_store.create_streams(self.connection, replicas)
                 await self._create_bucket(watchdog.BUCKET)
-                for bucket in (roster.BUCKET, leases.BUCKET) if self._head.authority else ():
-                    await self._create_bucket(bucket)
+                if self._head.authority:
+                    for bucket in (roster.BUCKET, leases.BUCKET):
+                        await self._create_bucket(bucket)
             except nats.errors.Error:
                 if replicas == 1:
                     raise

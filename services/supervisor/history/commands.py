@@ -81,9 +81,10 @@ class Commands:
             if not order.is_done(catalog):
                 order.require_allowed(catalog)
             # First, since a forgotten job no longer names its spool.
-            for spool in chosen.spools if not request.is_trial else ():
-                if spool.is_sent and not spool.is_shared:
-                    await pool.ask(DropSpool(spool.name, spool.owner))
+            if not request.is_trial:
+                for spool in chosen.spools:
+                    if spool.is_sent and not spool.is_shared:
+                        await pool.ask(DropSpool(spool.name, spool.owner))
         finally:
             await pool.close()
         draft, heads_down = Draft(), []

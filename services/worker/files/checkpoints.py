@@ -97,7 +97,8 @@ def _make_way(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
     """The job gets its files back exactly, links and modes included. But another machine made the archive."""
     target = Path(folder, member.name)
     reached = [target if member.isdir() else target.parent]
-    reached += [Path(folder, member.linkname)] if member.islnk() else []
+    if member.islnk():
+        reached.append(Path(folder, member.linkname))
     is_outside = not all(Path(os.path.realpath(path)).is_relative_to(folder) for path in reached)
     if is_outside or not is_inside(member.name) or member.ischr() or member.isblk():
         raise ObjectError(f"{member.name} in it is a device, or leads outside the job's scratch folder")

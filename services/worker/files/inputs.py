@@ -33,7 +33,8 @@ def sources_of(plan: LocalPlan) -> list[Source]:
         elif listed.lower().startswith("file://"):
             path = unquote(_path_in(listed))
             found.append(Source(path, arrival_name(path, False), url=listed))
-    found += _otherwise_in_place(plan, {each.name for each in found}) if plan.is_remote else []
+    if plan.is_remote:
+        found += _otherwise_in_place(plan, {each.name for each in found})
     # In place, it could count on a folder such as `results` being there.
     return [*found, Source(plan.iwd, ".", "folders")] if plan.as_in_place else found
 
@@ -54,8 +55,9 @@ def copy_in(plan: LocalPlan, cancelled: threading.Event, bundles: Sequence[io.Bu
 
 def _copy_in(plan: LocalPlan, cancelled: threading.Event) -> int:
     streams.begin([] if plan.is_remote else list(plan.streams().values()))
-    for source in [] if plan.is_remote else sources_of(plan):
-        reading.copy(source, plan.scratch.path, cancelled)
+    if not plan.is_remote:
+        for source in sources_of(plan):
+            reading.copy(source, plan.scratch.path, cancelled)
     _check_size(plan)
     return 0 if urls_of(plan) else _finish(plan, cancelled)
 
@@ -121,9 +123,11 @@ def _check_size(plan: LocalPlan) -> None:
 def _listed(plan: LocalPlan) -> list[str]:
     listed = [plan.command] if plan.copies_executable else []
     if plan.transfers:
-        listed += [plan.destination("In")] if plan.is_transferred("In") and not plan.flag("StreamIn") else []
+        if plan.is_transferred("In") and not plan.flag("StreamIn"):
+            listed.append(plan.destination("In"))
         listed += submit.file_list(plan.text("TransferInput")) + submit.file_list(plan.text("JarFiles"))
-        listed += [plan.in_iwd(proxy)] if (proxy := plan.text("X509UserProxy")) else []
+        if proxy := plan.text("X509UserProxy"):
+            listed.append(plan.in_iwd(proxy))
     return list(dict.fromkeys(listed))
 
 

@@ -221,7 +221,8 @@ def _below(
                     if (name := prefix + entry.name) not in passed_over:
                         with contextlib.suppress(FileNotFoundError):
                             yield name, (status := entry.stat(follow_symlinks=False))
-                            waiting += [(f"{name}/", status)] if stat.S_ISDIR(status.st_mode) else []
+                            if stat.S_ISDIR(status.st_mode):
+                                waiting.append((f"{name}/", status))
         except OSError:
             if prefix:
                 yield prefix, folder

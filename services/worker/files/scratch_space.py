@@ -63,9 +63,10 @@ class ScratchSpace:
                 os.unlink(self._link)
         if self._deputies.are_processes:
             stores.close_all(self.path)
-        for folder in (*self.path.iterdir(), self.path) if self._is_outside else ():
-            with contextlib.suppress(OSError):
-                folder.rmdir()
+        if self._is_outside:
+            for folder in (*self.path.iterdir(), self.path):
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
 
     def scratch_of(self, owner: str, run_id: RunId) -> Scratch:
         folder = self.path / owner if self._deputies.are_processes else self.path

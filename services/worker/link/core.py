@@ -155,8 +155,8 @@ class Core:
             )
             if job.record.id is None:
                 self._end(job, job.doom, self._now)
-        elif has_started or number in (signal.SIGSTOP, signal.SIGCONT):
-            job.signals += [] if job.signals[-1:] == [number] else [number]
+        elif (has_started or number in (signal.SIGSTOP, signal.SIGCONT)) and job.signals[-1:] != [number]:
+            job.signals.append(number)
 
     # What is due
 
@@ -242,13 +242,12 @@ class Core:
 
     def _take(self, answer: Answer) -> None:
         call, results = answer
-        way, jobs = (
-            self._ways[call.route],
-            [self.jobs[each.key] for each in call.jobs if each.key in self.jobs],
-        )
+        way = self._ways[call.route]
+        jobs = [self.jobs[each.key] for each in call.jobs if each.key in self.jobs]
         way.calls[call.action] -= 1
-        for job in jobs if call.action not in ("look", "renew") else ():
-            job.is_busy = False
+        if call.action not in ("look", "renew"):
+            for job in jobs:
+                job.is_busy = False
         if isinstance(results, Unreachable):
             way.retry_at = self._now + min(FIRST_RETRY_S * 2 ** min(way.failures, 16), LAST_RETRY_S)
             way.problem, way.failures = results.reason, way.failures + 1

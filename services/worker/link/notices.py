@@ -20,7 +20,8 @@ def lost(reason: str) -> State:
 def so_far(job: Record, now: float) -> list[Notice]:
     """For a worker that has started anew. There is always one, so that it does not stage the run again."""
     found = [] if job.started_at is None else [started(job) | {"time": min(job.started_at, now)}]
-    found += [ended(job, now)] if job.end else []
+    if job.end:
+        found.append(ended(job, now))
     return found or [forwarded(job, None)]
 
 

@@ -30,9 +30,10 @@ def lack_of_room(
     for name, (held, total) in amounts.items():
         if held > total:
             return Refusal(f"the worker has too little free of its {name}")
-    for gpu, left in gpu_shares.free(match.gpus, holding).items() if match.gpus else ():
-        if left < 0 or all(each["Id"] != gpu for each in offer.gpus):
-            return Refusal(f"GPU {gpu} is not free")
+    if match.gpus:
+        for gpu, left in gpu_shares.free(match.gpus, holding).items():
+            if left < 0 or all(each["Id"] != gpu for each in offer.gpus):
+                return Refusal(f"GPU {gpu} is not free")
     for port in match.ports or ():
         if holder := next((each for each in others if port in (each.ports or ())), None):
             return Refusal(f"job {holder.cluster}.{holder.proc} has port {port}")

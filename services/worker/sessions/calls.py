@@ -49,7 +49,8 @@ class SessionCalls:
             return await self._ask("find", request, caller)
         run = self._run_to_enter(request.run_id, caller)
         variables = {"_CONDOR_JOB_PIDS": str(run.pid)}
-        variables |= {"TERM": request.terminal_type} if request.terminal_type else {}
+        if request.terminal_type:
+            variables["TERM"] = request.terminal_type
         order = await self._work_of(run).entry_order(request.command, variables, request.size is not None)
         order |= {"tag": run.tag, "session": orders.session(run.id, request.name, run.owner, request.size)}
         self._run_to_enter(run.id, caller)

@@ -63,7 +63,8 @@ def _open(url: str) -> tuple[Any, str]:
         parts = urlsplit(url)
         user = {"username": parts.username, "password": parts.password}
         options = {"host": parts.hostname, **{name: unquote(text) for name, text in user.items() if text}}
-        options |= {"port": parts.port} if parts.port else {}
+        if parts.port:
+            options["port"] = parts.port
         path = unquote(parts.path)
     elif scheme in ("gs", "gcs"):
         options, path = {"token": os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or "anon"}, rest

@@ -70,10 +70,8 @@ class UrlFiles:
         return self._tools.system.monotonic() < self._run.worker.lease.ends
 
     async def _move(self, transfers: list[Transfer], is_upload: bool) -> None:
-        handlers, by_handler = (
-            schemes.handlers(tuple(self._tools.settings.transfer_plugins)),
-            defaultdict(list),
-        )
+        handlers = schemes.handlers(tuple(self._tools.settings.transfer_plugins))
+        by_handler = defaultdict(list)
         for transfer in transfers:
             if (scheme := scheme_of(transfer.url)) not in handlers:
                 raise self._failure(transfer, is_upload, f"this machine has nothing for {scheme}:// URLs")
@@ -126,7 +124,8 @@ class UrlFiles:
         found |= urls.for_program(self._inherited)
         found |= {name: self._inherited[name] for name in keys if name in self._inherited}
         found |= launch.environment(plan.job)
-        found |= {"AWS_REGION": region} if (region := plan.text("AWSRegion")) else {}
+        if region := plan.text("AWSRegion"):
+            found["AWS_REGION"] = region
         if proxy := plan.text("X509UserProxy"):
             found["X509_USER_PROXY"] = plan.scratch / os.path.basename(proxy)
         return found | {

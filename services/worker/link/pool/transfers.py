@@ -85,10 +85,8 @@ def _lay_out(archive: io.BufferedIOBase, entries: dict[str, Entry]) -> Iterator[
     for name, entry in entries.items():
         member = tarfile.TarInfo(name)
         member.type, member.linkname, member.mode = _TYPES[entry.kind], entry.link, entry.mode
-        member.size, member.mtime = (
-            entry.size_bytes if entry.kind == "file" else 0,
-            entry.modified_ns // 10**9,
-        )
+        member.size = entry.size_bytes if entry.kind == "file" else 0
+        member.mtime = entry.modified_ns // 10**9
         at += os.pwrite(archive.fileno(), member.tobuf(tarfile.GNU_FORMAT), at)
         yield _Content(entry._replace(size_bytes=member.size), archive.fileno(), at)
         at += member.size + -member.size % tarfile.BLOCKSIZE
