@@ -4,6 +4,9 @@ from roost.formats.lazy_dataclasses import dataclass
 from roost.protocol.calls import MachineRequest, Request
 from roost.protocol.selection import JobRange
 
+# What stands in place of the text of a forgotten job.
+ERASED = "(forgotten)"
+
 
 @dataclass(frozen=True)
 class Archive(Request):

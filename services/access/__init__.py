@@ -1,1 +1,1 @@
-"""Access: it lands outputs in users' folders and writes their user logs."""
+"""Access: it does all that needs users' files, and checks what joined machines send."""

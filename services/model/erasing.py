@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from roost.events import models as ev
+from roost.protocol.history import ERASED
 from roost.services.model.cluster import Cluster
 from roost.services.model.columns import packed
 from roost.services.model.health import Healths
@@ -11,7 +12,6 @@ from roost.services.model.job_families import Strike
 from roost.services.model.pool import Pool
 from roost.services.model.run import Job
 
-ERASED = "(forgotten)"
 # The ends of the names of fields that may quote a job's command, files or output.
 _QUOTING = ("reason", "failure", "problem")
 

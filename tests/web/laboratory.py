@@ -6,7 +6,7 @@ import math
 from roost.events import models as ev
 from roost.events.models.jobs import NodeStep
 from roost.formats import dag
-from roost.services.model.erasing import ERASED
+from roost.protocol.history import ERASED
 from tests.projections.logs import Log
 
 TISSUES = ["liver", "brain", "lung", "skin", "heart", "blood", "bone", "gut"]

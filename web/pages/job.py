@@ -9,6 +9,7 @@ from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd
 from roost.formats.lazy_dataclasses import replace
 from roost.protocol.diagnosis import Explanation
+from roost.protocol.history import ERASED
 from roost.protocol.rows import Job
 from roost.protocol.selection import JobRange
 from roost.web import output, run_use, timelines
@@ -21,8 +22,6 @@ MAX_METRICS = 100
 MAX_STATUSES = 1000
 MAX_MACHINES_SHARED = 200
 WHY_PATIENCE_S = 3
-# The command of a job whose text `roost forget` has erased.
-FORGOTTEN = "(forgotten)"
 
 
 async def job(look: Look, job: str) -> dict[str, Any]:
@@ -40,7 +39,7 @@ async def job(look: Look, job: str) -> dict[str, Any]:
         for run in reversed(found["runs"])
     ]
     shown = _chosen_run(look, runs)
-    is_forgotten = row.command == FORGOTTEN
+    is_forgotten = row.command == ERASED
     until = min(look.event.position if look.event else 0, look.number("until", 2**62))
     events = [event async for event in look.views.events(row.id, until=until, last=MAX_EVENTS + 1)]
     why = await _why(look, row, ad)

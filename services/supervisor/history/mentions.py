@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from roost.events.archive.catalog import Catalog
+from roost.protocol.history import ERASED
 from roost.protocol.selection import MAX_NUMBER, covers, merge_ranges
-from roost.services.model.erasing import ERASED
 
 # As 12.3, as a run's 12.3.1 or (12, 3, 1), or as a whole cluster. A number of seconds is none.
 _MENTION = re.compile(

@@ -11,8 +11,8 @@ from roost.events import commits
 from roost.events import models as ev
 from roost.events.commits import REMAINS_WRITER, Cursor, Entry, Remains
 from roost.formats.dag.model import Inline, Node
+from roost.protocol.history import ERASED
 from roost.protocol.selection import MAX_NUMBER, covers, merge_ranges
-from roost.services.model.erasing import ERASED
 
 # All other text in a job's events is erased, so a field that is added is safe.
 _KEPT_FIELDS = {

@@ -1,1 +1,1 @@
-"""A run's processes: the keeper, containers, hooks, samples and health checks."""
+"""A run's processes: the keeper, hooks, samples and health checks."""
