@@ -60,6 +60,20 @@ def test_jobs_with_outputs_line_up_only_if_those_are_small(disk_kb, in_line):
     assert len(pool.running()) == 1 + in_line
 
 
+@pytest.mark.parametrize(
+    ("staged_s", "ended_s", "in_line"), [(0.12, 0.125, 3), (0, 0.125, 0), (0.5, 0.51, 0)]
+)
+def test_a_short_program_lines_up_although_its_inputs_are_slow_to_come(staged_s, ended_s, in_line):
+    pool = Simulation(machines=[("a", 1)], short_run=0.1)
+    pool.submit(100, {})
+    for proc in range(early_matching.SHORT_RUNS):
+        match = pool.core.pool.runs[1, proc].match
+        for kind in (ev.RunAccepted, ev.RunStaged, ev.RunStarted):
+            pool.report(match, kind, elapsed_s=staged_s)
+        pool.report(match, ev.RunExited, exit_code=0, elapsed_s=ended_s)
+    assert len(pool.running()) == 1 + in_line
+
+
 def test_outputs_may_land_in_any_order_and_the_line_stays_full_meanwhile(pool):
     land_first, land_second = exit_with_outputs(pool, "1.8"), exit_with_outputs(pool, "1.9")
     land_second()

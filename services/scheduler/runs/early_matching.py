@@ -56,8 +56,11 @@ class EarlyMatcher:
         self._short_runs = {each: count for each, count in self._short_runs.items() if each[0] in clusters}
 
     def _was_short(self, run: Run) -> bool:
+        """Its program was, and with its transfers it would fit in a line. Those are slower from afar."""
+        short_s = self._world.settings.short_run
         is_small = not run.outbox or run.usage.disk_kb <= SMALL_SCRATCH_KB
-        return run.exit is not None and is_small and run.elapsed_s < self._world.settings.short_run
+        is_quick = run.elapsed_s - run.started_elapsed_s < short_s
+        return run.exit is not None and is_small and is_quick and run.elapsed_s < LINE_IN_SHORT_RUNS * short_s
 
     def _family(self, number: int) -> Family:
         cluster = self._world.pool.clusters[number]
