@@ -9,6 +9,8 @@ SLURM = "slurm"
 # A link's machine and its service are both called this, and then the link's name.
 PREFIX = "link."
 SLURM_MACHINE = PREFIX + SLURM
+# In the other pool, a flocked job has its id at home in this.
+FLOCKED_JOB_ATTRIBUTE = "FlockedJob"
 
 
 @dataclass(frozen=True)

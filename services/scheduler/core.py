@@ -221,7 +221,6 @@ class Core(core.Core[State]):
         healths = self.world.healths
         self._ticks_until_sweep -= 1
         if self._ticks_until_sweep < 0:
-            self._early.forget_finished()
             self._ticks_until_sweep = healths.forget_finished(self.pool) // SWEPT_PER_TICK
         healths.with_news |= {
             name for name, health in healths.by_machine.items() if health.quarantines or health.failing

@@ -99,3 +99,24 @@ def test_job_that_is_held_or_edited_in_line_is_taken_back(pool):
     assert [event.proc for event in pool.events(ev.EvictionAsked)] == [9, 10]
     pool.exit("1.8")
     assert statuses(pool, "1.9-10") == ["held", "idle"]
+
+
+def test_policy_that_depends_on_time_is_enforced_in_line_too():
+    pool = Simulation(machines=[("a", 1)], short_run=0.1)
+    pool.submit(12, {"PeriodicRemove": {"expr": f"JobStatus == 1 && time() > {pool.now + 5}"}})
+    for proc in range(early_matching.SHORT_RUNS):
+        pool.exit(f"1.{proc}")
+    pool.tick(1)
+    assert pool.running() == ["1.8", "1.9", "1.10", "1.11"]
+    pool.tick(5)
+    assert statuses(pool, "1.8-11") == ["running", "removed", "removed", "removed"]
+
+
+@pytest.mark.parametrize(("home_cluster", "in_line"), [(7, 3), (8, 0)])
+def test_the_batches_of_a_flocked_cluster_share_a_line(home_cluster, in_line):
+    pool = Simulation(machines=[("a", 1)], short_run=0.1)
+    pool.submit(early_matching.SHORT_RUNS, {"FlockedJob": "7.0"})
+    pool.submit(4, {"FlockedJob": f"{home_cluster}.8"})
+    for proc in range(early_matching.SHORT_RUNS):
+        pool.exit(f"1.{proc}")
+    assert len(pool.running()) == 1 + in_line

@@ -150,6 +150,8 @@ def _always_leaves(job: JobSpan) -> bool:
 
 def _while_running(pool: Pool, job: JobSpan, run: Run, now: float) -> Verdict | None:
     facts, machine = job.record.facts, pool.machines[run.match.machine]
+    if run.is_early and facts.status == "idle":
+        return _periodic(job.cluster.ad(job.first), facts, now)
     if facts.status not in ("running", "suspended") or run.match.run_id in machine.ended:
         return None
     # It may have ended long ago, as in a reboot, so it is judged as it was when last heard of.

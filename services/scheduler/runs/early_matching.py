@@ -4,12 +4,15 @@ An early match lines up behind a run of its own family, in the same slot and wit
 over-commit nothing but the little disk that outputs take until they have landed. The worker starts it when
 the run ahead has ended, and declines it if that takes long.
 No other job is passed over: the job must be first in line, with no other account waiting.
-A family is a cluster, or those nodes of a workflow that have one executable.
+A family is a cluster, those nodes of a workflow that have one executable, or the batches in which a cluster
+of another pool flocks here.
 """
 
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable, Iterator
 
 from roost.events import models as ev
+from roost.protocol.links import FLOCKED_JOB_ATTRIBUTE
 from roost.protocol.orders import SMALL_SCRATCH_KB
 from roost.services.model.job_families import family_of
 from roost.services.model.job_spans import JobSpan
@@ -24,13 +27,13 @@ from roost.services.scheduler.jobs.changes import about_run
 # A family is seen to be short once so many of its runs in a row were.
 SHORT_RUNS = 8
 MAX_IN_LINE = 48
+MAX_FAMILIES = 10_000
 # A line holds this many times `short_run` of work, which is how long a newcomer may wait for the slot.
 LINE_IN_SHORT_RUNS = 4
 
 _PLAIN_AMOUNTS = {"cpus", "memory_mb", "disk_kb"}
 
-# A cluster's number or a workflow's, and for a workflow its nodes' executable.
-Family = tuple[int, str]
+Family = Hashable
 
 
 class EarlyMatcher:
@@ -38,22 +41,20 @@ class EarlyMatcher:
 
     def __init__(self, world: World, matcher: Matcher) -> None:
         self._world, self._matcher = world, matcher
-        self._short_runs: dict[Family, int] = {}
+        # The family that was heard of last is at the end.
+        self._short_runs: OrderedDict[Family, int] = OrderedDict()
         # The slots in which a run of a short family has just ended, and how long that took.
         self._turned_over: dict[tuple[str, int], float] = {}
 
     def note_closed(self, run: Run) -> None:
         family = self._family(run.match.cluster)
+        earlier = self._short_runs.pop(family, 0)
         if self._was_short(run):
-            self._short_runs[family] = self._short_runs.get(family, 0) + 1
-            if self._short_runs[family] >= SHORT_RUNS:
+            self._short_runs[family] = earlier + 1
+            if earlier + 1 >= SHORT_RUNS:
                 self._turned_over[run.match.machine, run.match.slot] = run.elapsed_s
-        else:
-            self._short_runs.pop(family, None)
-
-    def forget_finished(self) -> None:
-        clusters = self._world.pool.clusters
-        self._short_runs = {each: count for each, count in self._short_runs.items() if each[0] in clusters}
+            if len(self._short_runs) > MAX_FAMILIES:
+                self._short_runs.popitem(last=False)
 
     def _was_short(self, run: Run) -> bool:
         """Its program was, and with its transfers it would fit in a line. Those are slower from afar."""
@@ -64,7 +65,11 @@ class EarlyMatcher:
 
     def _family(self, number: int) -> Family:
         cluster = self._world.pool.clusters[number]
-        return (cluster.for_node.workflow, str(cluster.value(0, "Cmd"))) if cluster.for_node else (number, "")
+        if cluster.for_node:
+            return cluster.for_node.workflow, str(cluster.value(0, "Cmd"))
+        if at_home := cluster.value(0, FLOCKED_JOB_ATTRIBUTE):
+            return cluster.owner, str(at_home).partition(".")[0]
+        return number
 
     def matches(self, now: float) -> Iterator[ev.Event]:
         """Each event must be applied before the next is asked for."""
@@ -121,7 +126,7 @@ class EarlyMatcher:
 
     def _is_plain(self, number: int) -> bool:
         cluster = self._world.pool.clusters[number]
-        return not (cluster.is_parallel or cluster.may_have(*policy.TIMED, "DeferralTime"))
+        return not (cluster.is_parallel or cluster.may_have(*policy.LIMITS, "DeferralTime"))
 
 
 def pass_slot_on(machine: Machine, slot: int, now: float) -> ev.SlotTaken | None:

@@ -38,7 +38,7 @@ RENEWAL_SHARE = 0.25
 # The pause between looks is this part of the time since anything happened.
 LOOK_SHARE = 0.25
 # It is also at least this many times what the last look took, which is work for the far end.
-LOOK_REST = 3
+LOOK_REST = 6
 REASON_EVERY_S = 30.0
 RECENT_S = 8.0
 

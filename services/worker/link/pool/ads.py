@@ -13,6 +13,7 @@ from roost.formats.submit.mirror import id_of
 from roost.formats.submit.paths import SCHEMES_ATTRIBUTE, SPOOL_ID_ATTRIBUTE
 from roost.formats.submit.values import source
 from roost.protocol import attributes
+from roost.protocol.links import FLOCKED_JOB_ATTRIBUTE
 from roost.protocol.spool.sending import DOMAIN
 from roost.services.worker.link.far_end import Cargo
 from roost.services.worker.link.pool.packing import INPUTS, OUTPUTS, STATE, Packed
@@ -77,7 +78,7 @@ def far_ad(cargo: Cargo, packed: Packed, root: str, lease_ends: int) -> dict[str
         "RequestDisk": match.disk_kb,
         "Requirements": {"expr": f"({_requirements(cargo)}) && {_MAY_START}"},
         "JobBatchName": batch_name(id_of(root)),
-        "FlockedJob": f"{match.cluster}.{match.proc}",
+        FLOCKED_JOB_ATTRIBUTE: f"{match.cluster}.{match.proc}",
         "FlockedOwner": plan.owner,
         "LinkedPool": match.pool or "",
         SPOOL_ID_ATTRIBUTE: id_of(root),
