@@ -6,9 +6,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo lint docs surface bench bench-peers bench-smoke soak simulate fuzz chaos test test-pools test-install test-clients
-.PHONY: test-gpus
-.PHONY: test-workflow-systems test-history test-guest
-.PHONY: test-upgrade test-upgrade-heads
+.PHONY: test-gpus test-workflow-systems test-history test-guest test-upgrade
 .PHONY: test-science test-clouds test-containers test-mpi test-users test-full-disk test-power test-failover test-deploy test-chaos test-slow test-web screenshot
 
 setup: .venv/ready
@@ -47,12 +45,9 @@ test: setup
 test-pools: setup
 	$(PYTEST) $(OWN_POOLS)
 
-# Upgrades real pools of the first release, which it takes from git's history. The second has three heads.
+# Upgrades real pools of the first release, which it takes from git's history.
 test-upgrade: setup
-	$(PYTEST) tests/upgrade/pools --ignore=tests/upgrade/pools/test_three_heads.py
-
-test-upgrade-heads: setup
-	$(BIN)/pytest tests/upgrade/pools/test_three_heads.py
+	$(PYTEST) tests/upgrade/pools
 
 # Installs Roost elsewhere, from a wheel and from a git URL, and runs a job with each.
 test-install: setup

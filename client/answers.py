@@ -108,9 +108,15 @@ async def collect(source: Source, request: Request, kind: type[Row]) -> Rows[Row
 
 def to_row(kind: type[Row], record: dict[str, Any]) -> Row:
     names, times = _fields_of(cast(Any, kind))
-    for name in times:
-        record[name] = record[name] and datetime.fromisoformat(record[name])
-    return kind(*[record[name] for name in names])
+    try:
+        for name in times:
+            record[name] = record[name] and datetime.fromisoformat(record[name])
+        return kind(*[record[name] for name in names])
+    except KeyError as missing:
+        raise RefusedError(
+            f"the pool runs an older Roost than this one, and has no column {missing}. "
+            "Run `roost restart` on each of its heads to upgrade it"
+        ) from None
 
 
 def from_service(kind: type[Row], record: dict[str, Any]) -> Row:
