@@ -96,11 +96,15 @@ class Child:
         self._died.clear()
 
     def why_it_does_not_start(self) -> str:
+        problem = f"the {self.name} does not start"
+        # Such a death leaves nothing in the log.
+        if self.last_status and (number := -self.last_status) > 0:
+            problem += f": it was killed by signal {number} ({signal.strsignal(number)})"
         try:
             said = self.log_file.read_text(errors="replace")[-LOG_EXCERPT_CHARS:].partition("\n")[2]
         except OSError as error:
-            return f"the {self.name} does not start, and {self.log_file} cannot be read: {error.strerror}"
-        return f"the {self.name} does not start. {self.log_file} ends:\n{said}"
+            return f"{problem}, and {self.log_file} cannot be read: {error.strerror}"
+        return f"{problem}. {self.log_file} ends:\n{said}"
 
     def send_signal(self, number: int) -> None:
         if self._process:

@@ -127,12 +127,12 @@ def test_old_broker_in_the_cache_is_replaced_but_only_by_a_durable_one(tmp_path,
         assert find_broker.find(None, print) == (str(cached), (2, 10, 27))
 
 
-def test_broker_that_does_not_start_is_reported_with_its_own_words(tmp_path):
+def test_broker_that_does_not_start_is_reported_with_its_signal_and_its_own_words(tmp_path):
     broken = script(
-        tmp_path / "b", '[ "$1" = --version ] && exec echo nats-server: v2.10.27; echo no luck; exit 1'
+        tmp_path / "b", '[ "$1" = --version ] && exec echo nats-server: v2.10.27; echo no luck; kill -ALRM $$'
     )
     home = Home(tmp_path / "pool")
-    with pytest.raises(RoostError, match=r"(?s)the broker does not start.*no luck"):
+    with pytest.raises(RoostError, match=r"(?s)the broker does not start: .*Alarm clock.*no luck"):
         control.up(home, None, {"broker": broken}, print)
     assert not home.is_running()
 
