@@ -16,6 +16,9 @@ BUILT = REPOSITORY / ".venv-guest"
 PATIENCE_S = 1800
 # Each look is a command in the guest, and competes with what it waits for.
 LOOK_EVERY_S = 5
+# DuckDB needs AVX. What is turned off, here and in the kernel, is slow to emulate.
+CPU = "max,la57=off,erms=off,smap=off,pku=off,pks=off"
+KERNEL_OPTIONS = "mitigations=off norandmaps init_on_alloc=0 clearcpuid=rep_good"
 
 
 class Guest:
@@ -30,10 +33,10 @@ class Guest:
     def boot(self):
         """Its clock counts instructions, so however busy this machine is, nothing in it times out."""
         options = f"""
-            -nodefaults -display none -no-reboot -nic none -accel tcg -cpu max,la57=off -smp 1 -m 3072
+            -nodefaults -display none -no-reboot -nic none -accel tcg -cpu {CPU} -smp 1 -m 3072
             -icount shift=0
             -kernel {shlex.quote(str(BUILT / "kernel"))}
-            -append 'root=/dev/nvme0n1 rw console=ttyS0 mitigations=off quiet systemd.show_status=auto'
+            -append 'root=/dev/nvme0n1 rw console=ttyS0 quiet systemd.show_status=auto {KERNEL_OPTIONS}'
             -drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,drive=disk,serial=disk
             -chardev file,id=console,path=console,append=on -serial chardev:console
             -device virtio-serial -chardev socket,id=agent,path=agent,server=on,wait=off

@@ -22,7 +22,7 @@ cat >/etc/roost/worker.env <<END
 ROOST_MACHINE=node
 ROOST_CPUS=4
 ROOST_TRUST_USERS=true
-ROOST_GPUS='["GPU-absent"]'
+ROOST_GPUS='[{"Id": "GPU-absent"}]'
 ROOST_CONTAINER_RUNTIMES='["docker"]'
 END
 # As docs/deploying.md has it.

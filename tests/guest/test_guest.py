@@ -54,7 +54,8 @@ def submit(guest, name, script, lines):
     start = f"executable = {name}.sh\noutput = {name}.$(Process)\nerror = {name}.err$(Process)"
     text = f"{start}\nshould_transfer_files = YES\nrequest_memory = 128\n{lines}\n"
     guest.write(f"/home/alice/{name}.sub", text)
-    return json.loads(guest.run(as_alice(f"roost submit --json {name}.sub 2>/dev/null")))["cluster"]
+    [submitted] = json.loads(guest.run(as_alice(f"roost submit --json {name}.sub 2>/dev/null")))
+    return submitted["cluster"]
 
 
 def rows(guest, query):
@@ -86,7 +87,7 @@ def outcomes(guest, cluster):
 def engines(guest):
     """Both machines have started a container, and alice's store on the head has the image too."""
     guest.until("grep podman /var/lib/roost/worker/container-runtimes.json")
-    guest.until("grep docker /var/lib/roost-worker/worker/container-runtimes.json")
+    guest.until("grep docker /var/lib/roost-worker/joined/node/worker/container-runtimes.json")
     # There is no registry to pull from. A first job makes her store.
     lines = f"docker_image = tools\ndocker_pull_policy = never\n{ON_HEAD}\nqueue"
     [job] = finish(guest, submit(guest, "first", "true", lines))
