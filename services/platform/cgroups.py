@@ -8,13 +8,11 @@ import contextlib
 import os
 from pathlib import Path
 
-from roost.services.platform import tags
+from roost.services.platform import systemd, tags
 
 # A cgroup whose children have limits may hold no process itself, so the pool's go here.
 SERVICES_GROUP = "roost-services"
 _SELF = Path("/proc/self")
-# systemd sets one of these to 1 on a unit with `Delegate=yes`.
-_DELEGATION_MARKS = ("user.delegate", "trusted.delegate")
 
 
 class Cgroup:
@@ -59,7 +57,7 @@ def step_aside() -> None:
             return
         pids = set((own / "cgroup.procs").read_text().split())
         has_memory = "memory" in (own / "cgroup.controllers").read_text().split()
-        if has_memory and _is_delegated(own) and pids <= {str(os.getpid()), str(os.getppid())}:
+        if has_memory and pids <= {str(os.getpid()), str(os.getppid())} and systemd.has_delegated(own):
             (own / SERVICES_GROUP).mkdir(exist_ok=True)
             for pid in pids:
                 (own / SERVICES_GROUP / "cgroup.procs").write_text(pid)
@@ -79,13 +77,6 @@ def usable_parent() -> str | None:
     finally:
         trial.remove()
     return str(own.parent)
-
-
-def _is_delegated(cgroup: Path) -> bool:
-    for mark in _DELEGATION_MARKS:
-        with contextlib.suppress(OSError):
-            return os.getxattr(cgroup, mark) == b"1"
-    return False
 
 
 def _own() -> Path | None:
