@@ -95,3 +95,11 @@ def test_why_asks_for_a_runtime_where_there_is_none(tmp_path):
     wanted = plan_of(tmp_path, JOB).job["Requirements"].clauses()
     pool.submit(1, {"Requirements": {"expr": next(str(each) for each in wanted if "Docker" in str(each))}})
     assert "install podman or docker" in str(pool.why("1.0")).lower()
+
+
+def test_an_engines_client_runs_outside_the_jobs_folder(plan):
+    """Podman leaves a file in its own after a kill for memory."""
+    made = plan("podman", JOB)
+    order = made.spawn_order({}, first_start=True)
+    assert f"--workdir={made.cwd}" in order["argv"]
+    assert os.path.isdir(order["cwd"]) and order["cwd"] not in (made.cwd, made.scratch.path)

@@ -182,7 +182,7 @@ class LocalPlan(Plan):
             **({"has_strays": True} if self.uses_engine else {}),
             "argv": argv,
             "env": variables,
-            "cwd": self.cwd if self.container else self._start_folder(self.cwd),
+            "cwd": self._client_folder() if self.container else self._start_folder(self.cwd),
             "umask": self.umask,
             "limits": self.process_limits,
             "stdin": self.stream_path("In"),
@@ -199,7 +199,14 @@ class LocalPlan(Plan):
         argv, variables = ["/usr/bin/env", "--", *command], self._environment(inherited) | more
         if self.container:
             argv, variables = self.container.entry_command(command, variables, has_terminal)
-        return {"argv": argv, "env": variables, "cwd": self.cwd, "umask": self.umask}
+        return {"argv": argv, "env": variables, "cwd": self._client_folder(), "umask": self.umask}
+
+    def _client_folder(self) -> str:
+        """An engine's client is not in the job's folder, where Podman would leave a file named `oom`."""
+        if not self.uses_engine:
+            return self.cwd
+        os.makedirs(self.wish.spare_folder, 0o700, exist_ok=True)
+        return self.wish.spare_folder
 
     def stream_bytes(self, stream: str) -> int:
         try:

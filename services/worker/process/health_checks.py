@@ -66,14 +66,16 @@ async def _run_command(tools: Tools, plan: LocalPlan, command: list[str], timeou
     """As the job's owner, in its folder and with its variables."""
     system, deputies = tools.system, tools.deputies
     order = await deputies.call(plan.owner, starting.spawn_order, plan, {}, False)
+    # An engine's client has a folder of its own.
+    cwd = plan.cwd if plan.uses_engine else order["cwd"]
     # With the PATH of the job, not of the worker.
     argv = ["/usr/bin/env", "--", *(_with_variables(word, order["env"]) for word in command)]
     if (account := await deputies.account_of(plan.owner)) is None:
-        await programs.run(system, argv, tag, timeout_s, order["cwd"], order["env"], inherits=False)
+        await programs.run(system, argv, tag, timeout_s, cwd, order["env"], inherits=False)
         return
     tag = deputies.claim_tag(f"{plan.scratch.path} health")
     try:
-        given = json.dumps([(*account.ids, tag), order["cwd"], argv, order["env"]])
+        given = json.dumps([(*account.ids, tag), cwd, argv, order["env"]])
         await programs.run(
             system, [sys.executable, "-I", "-S", switch_user.__file__], tag, timeout_s, "/", {}, given
         )
