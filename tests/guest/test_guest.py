@@ -119,6 +119,8 @@ def test_the_kernel_enforces_a_memory_limit(guest, engines):
     # A sample would say how much it used. Podman's cgroup has room for its helpers, so one may come first.
     assert all("needed more than" in jobs[each]["hold_reason"] for each in (PLAIN, DOCKER))
     guest.until("[ $(find /sys/fs/cgroup -regex '.*/roost-[0-9a-f]+' | wc -l) = 0 ]")
+    # Podman makes this file in its client's folder.
+    assert guest.run("find /home/alice /var/lib/roost-scratch -name oom") == ""
 
 
 def test_dockers_own_failures_hold_the_job(guest, engines):
@@ -145,8 +147,12 @@ def test_a_shell_is_in_the_jobs_cgroup_or_container(guest, lasting):
 
 
 def test_a_docker_job_is_measured_and_can_be_suspended(guest, lasting):
+    # Docker's client, which is not to count, has several times as much.
+    code = f"import roost; print(*(use.memory_mb for use in roost.Client().current_use({lasting})))"
+    used_mb = [float(each) for each in guest.run(f"python -c '{code}'").split()]
+    assert len(used_mb) == 3 and all(each < 3 for each in used_mb)
     [run] = rows(guest, f"SELECT peak_memory_kb FROM runs WHERE cluster = {lasting} AND proc = {DOCKER}")
-    assert 0 < run["peak_memory_kb"] < 8192
+    assert run["peak_memory_kb"] > 0
     is_stopped = "pgrep --runstates T -u carrier -fx 'sleep 100000'"
     guest.run(as_alice(f"roost suspend {lasting}.{DOCKER}"))
     guest.until(is_stopped)
@@ -177,13 +183,30 @@ def test_after_a_power_cut_jobs_go_on_and_no_container_is_left(guest, lasting):
     assert guest.run("docker ps --all --quiet; pgrep -a -u alice,carrier || true") == ""
 
 
-@pytest.mark.parametrize("delegated", [True, False])
-def test_only_a_cgroup_that_was_delegated_is_used(guest, delegated):
-    code = "from roost.services.platform import cgroups as c; c.step_aside(); print(c.usable_parent())"
-    scope = f"systemd-run --quiet --user --scope --unit=trial-{delegated} -p Delegate={delegated}"
+def test_a_personal_pool_uses_the_cgroup_that_its_user_delegates(guest):
     guest.run("systemctl start user@1000")
-    printed = guest.run(as_alice(f"exec {scope} /opt/roost/bin/python -c '{code}'"))
-    assert printed.endswith(f"/trial-{delegated}.scope" if delegated else "None")
+    guest.write(
+        "/home/alice/limit.sh",
+        "#!/bin/sh\ncat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max\n",
+        0o755,
+    )
+    guest.write(
+        "/home/alice/limit.sub", "executable = limit.sh\noutput = limit\nrequest_memory = 128\nqueue\n"
+    )
+    commands = """
+        export ROOST_HOME=/home/alice/personal ROOST_SPLIT_SERVICES=false ROOST_CONTAINER_RUNTIMES=[]
+        systemd-run --user --scope -p Delegate=yes roost up
+        roost submit --wait limit.sub
+        roost down
+    """
+    guest.run(as_alice(commands))
+    assert int(guest.run("cat /home/alice/limit")) == 128 * 2**20
+
+
+def test_a_cgroup_that_was_not_delegated_is_left_alone(guest):
+    code = "from roost.services.platform import cgroups as c; c.step_aside(); print(c.usable_parent())"
+    guest.run("systemctl start user@1000")
+    assert guest.run(as_alice(f"exec systemd-run --quiet --user --scope python -c '{code}'")) == "None"
 
 
 def test_rootless_podman_passes_its_trial_with_the_users_own_ids(guest):
