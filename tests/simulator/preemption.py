@@ -1,6 +1,7 @@
 """The referee's rules for taking a run's room. They share no code with the scheduler."""
 
 import re
+from collections import Counter
 
 from roost.events import models as ev
 
@@ -14,6 +15,7 @@ class PreemptionRules:
     def __init__(self, referee, pool):
         self._referee, self._pool, self._kernel = referee, pool, referee.kernel
         self._require = referee.kernel.require
+        self._holds = Counter()
 
     def judge(self, event):
         match event:
@@ -24,6 +26,9 @@ class PreemptionRules:
                 is_brief = "AllowedJobDuration" in self._referee.ads[int(named[1])]
                 self._require(is_brief, f"a run is suspended for {event.by}, which may last for ever")
                 self._preempted(event, named, "suspension")
+            case ev.JobsHeld():
+                for first, last in event.procs:
+                    self._holds.update((event.cluster, proc) for proc in range(first, last + 1))
             case ev.JobMatched():
                 for lender in self._referee.runs[event.run_id].lenders:
                     is_fit = lender.suspended_at and lender.match.machine == event.machine
@@ -41,8 +46,8 @@ class PreemptionRules:
         if not waiting or waiting.live or waiting.removed:
             self._kernel.violated(f"a run is preempted for job {winner}, which does not wait")
             return
-        # Or the room was not kept for the winner, as it must be unless its machine goes away.
-        turn = waiting.runs, referee.counts["machine_absent"]
+        # Or the room was not kept for the winner, as it must be unless it is held or its machine goes away.
+        turn = waiting.runs, self._holds[winner], referee.counts["machine_absent"]
         referee.once("preemption of", (event.cluster, event.proc), "for", winner, "in its turn", turn)
         ground = self._ground(referee.ads[winner[0]], referee.ads[event.cluster], victim.match, event)
         self._require(ground, f"run {event.run_id} is preempted for job {winner} with no ground")

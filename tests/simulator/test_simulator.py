@@ -53,6 +53,10 @@ def test_the_guarantees_hold_for_jobs_that_are_matched_early():
     assert sum(outcome.counts["slot_taken"] for outcome in outcomes) > 0
 
 
+def test_a_winner_that_is_held_and_released_may_preempt_again():
+    assert simulate(205).violation is None
+
+
 CONTESTS = {
     "eviction for urgency": ("plain", "urgent"),
     "suspension for urgency": ("plain", "urgent brief"),
