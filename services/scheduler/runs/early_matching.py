@@ -57,7 +57,7 @@ class EarlyMatcher:
                 self._short_runs.popitem(last=False)
 
     def _was_short(self, run: Run) -> bool:
-        """Its program was, and with its transfers it would fit in a line. Those are slower from afar."""
+        """The program is judged apart from its inputs, which take longer to reach a joined machine."""
         short_s = self._world.settings.short_run
         is_small = not run.outbox or run.usage.disk_kb <= SMALL_SCRATCH_KB
         is_quick = run.elapsed_s - run.started_elapsed_s < short_s
