@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from roost.events.commits import encode_event
 from roost.events.errors import NotNowError, RefusedError, RoostError
+from roost.events.retrying import wait_while
 from roost.formats.errors import FormatError
 from roost.protocol import commands, orders, sessions
 from roost.protocol.calls import Caller, encode
@@ -56,7 +57,7 @@ from roost.services.worker.tools import Tools
 SAMPLE_S = 1.0
 # After a power cut, a run is known to have been alive until at most this long before.
 SYNC_ALIVE_S = 5.0
-CLOSE_PATIENCE_S = 15
+CLOSE_PATIENCE_S, LOOK_AT_CLOSING_S = 15, 0.02
 # Any other error in a run's work is a fault of ours, and goes to the worker's log too.
 _FORESEEN = (RunError, IncompleteCheckpointError, OSError, FormatError, ObjectError, RefusedError)
 # One of these comes before any final report of a run that has started.
@@ -87,7 +88,7 @@ class Worker(Service):
         self.answer(commands.Tail.at(machine), self._tail)
         self.answer(ReadLiveSamples.at(machine), self._samples)
         self.answer(DropJobs.at(machine), self._drop_jobs)
-        self.answer(ListKept.at(machine), self._tools.kept.listing)
+        self.answer(ListKept.at(machine), self._list_kept)
         self.answer(ReadKept.at(machine), self._tools.kept.read)
         calls = SessionCalls(self._folder, lambda: self._core.live_runs(), self._work_of, self._record_entry)
         self.answer(sessions.EnterRun.at(machine), calls.enter)
@@ -365,6 +366,18 @@ class Worker(Service):
     async def _samples(self, request: ReadLiveSamples, caller: Caller) -> bytes:
         run = self._core.runs.get(request.run_id)
         return encode(run.activity.series.samples() if run and run.activity else [])
+
+    async def _list_kept(self, request: ListKept, caller: Caller) -> AsyncGenerator[bytes, None]:
+        """Until a run is closed and cleaned up here, its folder also has the files that are sent back."""
+        await wait_while(
+            lambda: any(run.id == request.run_id for run in (*self._core.runs.values(), *self._work)),
+            partial(asyncio.sleep, LOOK_AT_CLOSING_S),
+            CLOSE_PATIENCE_S,
+        )
+        if request.run_id in self._core.runs:
+            raise NotNowError("job {}.{} is still ending; fetch it once it has".format(*request.run_id))
+        async for page in self._tools.kept.listing(request, caller):
+            yield page
 
     async def _drop_jobs(self, request: DropJobs, caller: Caller) -> bytes:
         caller.require_administrator()

@@ -1,6 +1,8 @@
 """What a job made and did not send back is named, kept, and can be fetched."""
 
 import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.pools import read, script, until, write
@@ -38,6 +40,24 @@ def test_several_jobs_are_fetched_apart_and_one_that_left_nothing_says_so(pool):
         assert read(name) == f"{proc}\n"
     pool.finish(cluster := pool.submit("shell = touch made\nshould_transfer_files = YES\nqueue"))
     assert "all that was made came back" in pool.roost("fetch", cluster, check=False).stderr
+
+
+def test_a_fetch_that_comes_while_outputs_land_waits_and_brings_only_the_rest(make_pool, monkeypatch, caplog):
+    pool = make_pool(split_services=True)
+    script("job.sh", f"until [ -e {Path.cwd()}/go ]; do sleep 0.05; done; mkdir d; touch d/kept landed")
+    cluster = pool.submit(TRANSFER + "queue")
+    until(lambda: pool.client.jobs(cluster)[0].starts)
+    monkeypatch.setattr("roost.protocol.connection.TELL_OF_WORK_S", 0)
+    os.kill(access := pool.pid("access"), signal.SIGSTOP)
+    with ThreadPoolExecutor() as threads:
+        try:
+            write("go", "")
+            until(lambda: pool.client.left_behind(cluster))
+            fetching = threads.submit(pool.client.fetch, cluster, to="fetched")
+            until(lambda: "waiting for the pool's worker" in caplog.text or fetching.done())
+        finally:
+            os.kill(access, signal.SIGCONT)
+    assert fetching.result() == [Path("fetched/d/kept")]
 
 
 def test_node_that_leaves_files_is_named_at_the_end_of_its_workflow(pool):

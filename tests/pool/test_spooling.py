@@ -74,7 +74,7 @@ def test_outputs_over_the_limit_are_kept_and_the_streams_land(pool):
     script("job.sh", "echo hi; head -c 2000000 /dev/zero >big")
     cluster = pool.submit(TRANSFER + "max_transfer_output_mb = 1\nqueue")
     assert (pool.finish(cluster)[0].hold_code, read("out"), read("big")) == (33, "hi\n", None)
-    until(lambda: pool.roost("fetch", f"{cluster}.0", check=False).returncode == 0)
+    pool.roost("fetch", f"{cluster}.0")
     assert os.path.getsize("big") == 2000000
 
 
