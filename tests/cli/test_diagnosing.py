@@ -20,7 +20,7 @@ from roost.protocol.diagnosis import UsageSample
 from roost.protocol.loop_transport import connect_once
 from roost.protocol.rows import Job
 from roost.services.runtime import run_store
-from tests.pools import read, script, until, write
+from tests.pools import PATIENCE_S, read, script, until, write
 
 STREAMS = "output = out$(Process)\nerror = err$(Process)\n"
 
@@ -133,7 +133,14 @@ def test_a_failed_node_shows_its_stderr_while_the_workflow_runs_and_after(pool, 
     assert [(each.jobs, each.last_line) for each in pool.client.why(workflow).failures] == [(1, "no model")]
 
 
-def test_a_stall_is_shown_and_acted_on_and_the_advice_works(pool, roost):
+@pytest.fixture
+def patient_views(monkeypatch):
+    """`q` and `top` leave out what the scheduler is slow to say."""
+    monkeypatch.setattr("roost.cli.jobs.queue_notes.PATIENCE_S", PATIENCE_S)
+    monkeypatch.setattr("roost.cli.pool.top.SCHEDULER_PATIENCE_S", PATIENCE_S)
+
+
+def test_a_stall_is_shown_and_acted_on_and_the_advice_works(pool, roost, patient_views):
     script(
         "job.sh",
         "echo begun; echo waiting >&2; while [ $1 = 1 ]; do echo tick; sleep 0.2; done; exec sleep 300",
@@ -141,6 +148,7 @@ def test_a_stall_is_shown_and_acted_on_and_the_advice_works(pool, roost):
     cluster = pool.submit(
         f"executable = job.sh\narguments = $(Process)\n{STREAMS}max_stall_time = 600\nqueue 2"
     )
+    until(lambda: all(job.started_at for job in pool.client.jobs(cluster)))
     until(lambda: len(pool.client.current_use(cluster)) == 2)
     assert roost("q").stdout.count("<- uses 0.") == 2 and "CPUS USED" in roost("top", "--once").stdout
     assert "Use over" in roost("why", f"{cluster}.0").stdout
@@ -158,19 +166,16 @@ def test_a_stall_is_shown_and_acted_on_and_the_advice_works(pool, roost):
     assert pool.client.jobs(cluster)[1].holds == 0
 
 
-def test_a_stalled_run_is_marked_in_q_top_and_why(pool, roost, monkeypatch):
-    cluster = pool.submit("executable = /bin/sleep\narguments = 300\nmax_stall_time = 8\nqueue")
-    stalled = until(lambda: [each for each in pool.client.current_use(cluster) if each.stalled_s])
-    # Frozen, it stays marked and comes no nearer to its limit.
+def test_a_stalled_run_is_marked_in_q_top_and_why(make_pool, roost, patient_views):
+    # With its limit in force, it would be held a moment after it is marked.
+    pool = make_pool(limits="off")
+    cluster = pool.submit("executable = /bin/sleep\narguments = 300\nmax_stall_time = 1\nqueue")
+    until(lambda: pool.client.jobs(cluster)[0].started_at)
+    until(lambda: [each for each in pool.client.current_use(cluster) if each.stalled_s])
+    assert "<- STALLED for " in roost("q").stdout and f"1: {cluster}.0 for " in roost("top", "--once").stdout
+    # Frozen, it stays marked.
     roost("suspend", cluster)
     assert "It may be stuck" in roost("why", cluster).stdout
-    roost("continue", cluster)
-
-    async def as_it_was(*_):
-        return stalled
-
-    monkeypatch.setattr("roost.client.usage.current", as_it_was)
-    assert "<- STALLED for " in roost("q").stdout and f"1: {cluster}.0 for " in roost("top", "--once").stdout
 
 
 def test_every_kind_of_hold_has_advice_of_its_own():

@@ -184,12 +184,13 @@ def test_a_command_that_took_effect_succeeds_though_it_cannot_say_so(pool):
 
 async def test_a_silent_scheduler_is_named_and_the_outcome_called_unknown(pool, monkeypatch, caplog):
     scheduler = pool.pid("scheduler")
-    monkeypatch.setattr(connection, "PATIENCE_S", 1.0)
-    monkeypatch.setattr(connection, "RESEND_AFTER_S", 0.2)
-    monkeypatch.setattr(connection, "TELL_OF_SILENCE_S", 0)
-    monkeypatch.setattr(connection.Connection.ask, "__defaults__", (1.0,))
     async with api.AsyncClient() as client:
+        # It connects while it still has its usual patience.
         await client.services()
+        monkeypatch.setattr(connection, "PATIENCE_S", 1.0)
+        monkeypatch.setattr(connection, "RESEND_AFTER_S", 0.2)
+        monkeypatch.setattr(connection, "TELL_OF_SILENCE_S", 0)
+        monkeypatch.setattr(connection.Connection.ask, "__defaults__", (1.0,))
         os.kill(scheduler, signal.SIGSTOP)
         try:
             with pytest.raises(api.OutcomeUnknownError, match="check with `roost q`"):

@@ -151,40 +151,47 @@ def test_down_lets_a_job_save_its_state_and_up_resumes_it(make_pool):
 
 
 def test_known_sleeps_land_in_the_right_columns(pool):
-    # Each stretch notes how long it really took, so a busy machine moves both sides alike.
     cluster = submit(
         pool,
         """
-        spend() { local t=$EPOCHREALTIME; sleep "$2"; echo "$1 $t $EPOCHREALTIME" >>"$here/spent"; }
-        mark() { echo "$1" >&"$ROOST_MARK_FD"; }
+        note() { echo "$EPOCHREALTIME" >>"$here/times"; }
+        mark() { echo "$1" >&"$ROOST_MARK_FD"; note; }
         here=$1
-        spend restart 0.6; mark work
+        sleep 0.6; mark work
         if [ ! -e state ]; then
-            spend goodput 2; mark checkpoint; spend checkpoint 1.2; touch state; exit 85
+            sleep 2; mark checkpoint; sleep 1.2; touch state; exit 85
         elif [ ! -e "$here/ready" ]; then
-            spend badput 1.5; touch "$here/ready"; exec sleep 300
+            sleep 1.5; touch "$here/ready"; exec sleep 300
         fi
-        spend goodput 1
+        sleep 1; note
         """,
     )
     until(Path("ready").exists)
-    [live] = pool.client.runs(cluster)
-    assert (live.outcome, live.badput_s) == (None, 0) and live.at_risk_s >= 1 and live.goodput_s >= 1.5
+    [live] = until(lambda: [run for run in pool.client.runs(cluster) if run.goodput_s and run.at_risk_s >= 1])
+    assert (live.outcome, live.badput_s) == (None, 0) and live.goodput_s >= 1.5
     pool.client.vacate(cluster)
     pool.finish(cluster)
-    spent = dict.fromkeys(["restart", "goodput", "checkpoint", "badput"], 0.0)
-    for column, began, ended in map(str.split, read("spent").splitlines()):
-        spent[column] += float(ended) - float(began)
+
+    def moment(kind, run):
+        """By the worker. A report's own time may be later than what it tells of."""
+        accepted, report = (
+            each for each in pool.client.events(cluster, types=["run_accepted", kind]) if each.run == run
+        )
+        return accepted.occurred_at.timestamp() + report.data["elapsed_s"]
+
+    # Starting, storing and stopping take as long as the machine makes them, so each is told by its end.
+    began, checkpointed, began_again, resumed, done = map(float, read("times").split())
+    saved = moment("checkpoint_saved", 1)
+    restarts = (began - moment("run_staged", 1), began_again - saved, resumed - moment("run_staged", 2))
     [total] = pool.client.goodput(cluster)
-    for column in ("restart", "goodput", "checkpoint"):
-        assert getattr(total, f"{column}_s") == pytest.approx(spent[column], abs=0.5), column
-    # The work that was lost went on until the test got round to vacating it.
-    asked, marked = (
-        list(pool.client.events(cluster, types=[kind]))[index].occurred_at
-        for kind, index in (("eviction_asked", 0), ("work_begun", 1))
-    )
-    assert total.badput_s == pytest.approx((asked - marked).total_seconds(), abs=0.5)
-    assert total.badput_s >= spent["badput"] - 0.5
+    for column, slept_s, took_s in [
+        ("restart", 1.8, sum(restarts)),
+        ("goodput", 3, checkpointed - began + done - resumed),
+        ("checkpoint", 1.2, saved - checkpointed),
+        ("badput", 1.5, moment("run_evicted", 1) - began_again),
+    ]:
+        counted_s = getattr(total, f"{column}_s")
+        assert counted_s == pytest.approx(took_s, abs=0.5) and counted_s >= slept_s - 0.5, column
     assert total.badput_by_cause == {"evicted": pytest.approx(total.badput_s)}
     for run in pool.client.runs(cluster):
         names = "dispatch transfer_in restart goodput badput checkpoint transfer_out suspended"

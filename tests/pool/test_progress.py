@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.pools import write
+from tests.pools import PATIENCE_S, write
 from tests.terminals import Terminal
 
 AT_ONCE = "import roost.client.progress as bars; bars.SHOW_AFTER_S = bars.DRAW_EVERY_S = 0\n"
@@ -39,7 +39,9 @@ def test_a_workflow_counts_its_nodes(pool):
     write("quick.sub", "executable = /bin/true\nqueue\n")
     write("slow.sub", f"{UNTIL_GO}{IN_PLACE}queue\n")
     write("a.dag", "JOB a quick.sub\nJOB b slow.sub\nJOB c quick.sub\nPARENT a CHILD b\nPARENT b CHILD c\n")
-    with Terminal(*waiting(pool.client.dag.submit("a.dag").workflow)) as terminal:
+    # A bar keeps its last counts if the views are slow, even at its end.
+    patient = f"{AT_ONCE}import roost.client.wait_bar as bar; bar.VIEWS_PATIENCE_S = {PATIENCE_S}\n"
+    with Terminal(*waiting(pool.client.dag.submit("a.dag").workflow, before=patient)) as terminal:
         terminal.expect("1/3[^\r]*1 queued, 1 waiting")
         Path("go.0").touch()
         terminal.expect("3/3.*held: 0")

@@ -133,21 +133,27 @@ STUBBORN = """
 """
 
 
-def started_pids(count):
-    return until(lambda: len(pids := (read("pids") or "").split()) >= count and list(map(int, pids[:count])))
+def started_pids(count, file="pids"):
+    return until(lambda: len(pids := (read(file) or "").split()) >= count and list(map(int, pids[:count])))
 
 
-@pytest.mark.parametrize(
-    ("action", "outcome"), [("hold", "held"), ("remove", "removed"), ("vacate", "evicted")]
-)
-def test_stopping_sends_the_soft_signal_then_kills_every_process(pool, action, outcome):
+def test_stopping_sends_the_soft_signal_then_kills_every_process(pool):
+    outcomes = {"hold": "held", "remove": "removed", "vacate": "evicted"}
     script("job.sh", STUBBORN)
-    cluster = pool.submit("executable=job.sh\njob_max_vacate_time=1\nqueue")
-    pids = started_pids(3)
-    assert getattr(pool.client, action)(cluster).changed == 1
-    assert until(lambda: pool.client.runs(cluster)[0].outcome) == outcome
-    assert read("caught") == "TERM\n"
-    assert not any(map(is_alive, pids))
+    for action in outcomes:
+        os.mkdir(action)
+    # Side by side, so that the grace can be long enough for a busy machine.
+    cluster = pool.submit(
+        f"executable=job.sh\njob_max_vacate_time=4\nqueue initialdir in {' '.join(outcomes)}"
+    )
+    jobs = {action: f"{cluster}.{proc}" for proc, action in enumerate(outcomes)}
+    pids = {action: started_pids(3, f"{action}/pids") for action in outcomes}
+    for action, job in jobs.items():
+        assert getattr(pool.client, action)(job).changed == 1
+    for action, job in jobs.items():
+        assert until(lambda job=job: pool.client.runs(job)[0].outcome) == outcomes[action]
+        assert read(f"{action}/caught") == "TERM\n"
+        assert not any(map(is_alive, pids[action]))
 
 
 def test_processes_that_a_job_leaves_behind_end_with_it(pool):
@@ -160,12 +166,14 @@ def test_processes_that_a_job_leaves_behind_end_with_it(pool):
 
 
 def test_job_released_while_it_is_still_stopping_runs_again_only_afterwards(pool):
-    script("job.sh", "trap '' TERM; echo $$ >>pids; until [ -e stop ]; do sleep 0.05; done")
+    script("job.sh", "trap 'touch caught' TERM; echo $$ >>pids; until [ -e stop ]; do sleep 0.05; done")
     cluster = pool.submit("executable=job.sh\njob_max_vacate_time=50\nlog=log\nqueue")
     started_pids(1)
     pool.client.hold(cluster)
     pool.client.release(cluster)
     assert [(job.status, job.runs) for job in pool.client.queue(cluster)] == [("idle", 1)]
+    # An exit that came before the hold had reached it would complete the job.
+    until(Path("caught").exists)
     write("stop", "")
     pool.finish(cluster)
     assert [run.outcome for run in pool.client.runs(cluster)] == ["held", "completed"]

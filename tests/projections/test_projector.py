@@ -1,6 +1,7 @@
 """The projector in a real pool."""
 
 import asyncio
+import contextlib
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -33,8 +34,13 @@ def everything(views):
 
 
 def busy_children(pool):
-    children = psutil.Process(pool.pid("projector")).children()
-    return [child.pid for child in children if sum(child.cpu_times()[:2]) > 1]
+    busy = []
+    for child in psutil.Process(pool.pid("projector")).children():
+        # That of the last query may be on its way out.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if sum(child.cpu_times()[:2]) > 1 and is_alive(child.pid):
+                busy.append(child.pid)
+    return busy
 
 
 def test_a_query_sees_every_command_before_it_and_can_be_rewound(pool):

@@ -17,6 +17,11 @@ def live(shared_pool):
         yield site
 
 
+def text_of(site, page):
+    """As a browser does, it asks again if the job's output was slow to come."""
+    return until(lambda: "could not be read within" not in (text := words(site.get(page))) and text)
+
+
 def test_the_scheduler_says_why_a_job_waits(pool, live):
     cluster = pool.client.submit({"executable": "/bin/true", "request_cpus": 64}).cluster
     said = ("can never fit", " ".join(pool.client.why(cluster).suggestion.split()))
@@ -37,20 +42,20 @@ def test_the_end_of_the_output_while_a_job_runs_and_afterwards(pool, live, tmp_p
     )
     commands = {"executable": job, "output": "out", "should_transfer_files": "YES"}
     page = f"/jobs/{(cluster := pool.client.submit(commands).cluster)}.0"
-    until(lambda: "100000 99% <b>\ufffd\\x07" in words(live.get(page)))
+    until(lambda: "100000 99% <b>\ufffd\\x07" in text_of(live, page))
     running = pool.client.position()
     (tmp_path / "go").touch()
     pool.finish(cluster)
-    text = words(live.get(page))
+    text = text_of(live, page)
     assert "last words" in text and " 90000 " not in text and "stderr run 1 The job does not keep it" in text
     assert "cannot be rewound" in words(live.get(page, at=running))
     Path("out").write_text("another job's words")
-    text = words(live.get(page))
+    text = text_of(live, page)
     assert "has been written since this run ended" in text and "another job" not in text
     os.unlink("out")
-    assert "No such file" in words(live.get(page))
+    assert "No such file" in text_of(live, page)
     os.mkfifo("out")
-    assert "not a plain file" in words(live.get(page))
+    assert "not a plain file" in text_of(live, page)
 
 
 def test_with_no_pool_it_says_so_and_logs_no_token(tmp_path, capfd):
