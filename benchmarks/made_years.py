@@ -80,7 +80,8 @@ def _older_blocks(home: Home, log: MadeLog, beginning: list[Message], blocks: in
     states.apply(decode(last, end))
     data = states.encode()
     archive.write(state := File.of(data, last.sequence, 0, "state"), data)
-    return Catalog(segments=listed, state=state)
+    catalog = Catalog(segments=listed, state=state)
+    return catalog.model_copy(update={"index": archive.write_index(catalog)})
 
 
 def _entries(messages: Iterable[Message]) -> list[Entry]:

@@ -1,6 +1,7 @@
 """The catalog says which files are the archive. It is one key in the brokers, changed by compare-and-set.
 
 A file never changes. A new one is stored on most heads, and then one change of the catalog makes it count.
+The key lists only the latest segments and names an index of the others, so that it does not grow.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ from typing import Annotated, Self
 from nats.aio.client import Client as Nats
 from nats.js import api
 from nats.js.errors import BucketNotFoundError
-from pydantic import Field, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from roost.events import jetstream
 from roost.events.commits import Cursor, first_fault
@@ -22,7 +23,7 @@ BUCKET = "archive"
 STREAM, SUBJECT = f"KV_{BUCKET}", f"$KV.{BUCKET}.catalog"
 VERSION = 2
 # Its last sequence, the edition that it was made for, and the start of its checksum.
-FILE_NAME = r"^(\d{12,})-(\d+)-[0-9a-f]{16}\.(?:commits\.xz|state)$"
+FILE_NAME = r"^(\d{12,})-(\d+)-[0-9a-f]{16}\.(?:commits\.xz|state|index)$"
 
 
 class File(Model):
@@ -55,6 +56,21 @@ class Segment(Model):
     unpacked_bytes: int
 
 
+class Index(Model):
+    """A file that lists the first so many segments."""
+
+    file: File
+    segments: int
+
+    @staticmethod
+    def pack(segments: list[Segment]) -> bytes:
+        return TypeAdapter(list[Segment]).dump_json(segments)
+
+    @staticmethod
+    def unpack(data: bytes) -> list[Segment]:
+        return TypeAdapter(list[Segment]).validate_json(data)
+
+
 class Erasure(Model):
     """Jobs that were forgotten. Each head clears its own folder of them, whenever it hears of this."""
 
@@ -65,13 +81,17 @@ class Erasure(Model):
     at: float = 0.0
 
 
-class Catalog(Model):
+class Summary(Model):
+    """What the brokers hold of the catalog."""
+
     version: int = VERSION
     generation: int = 0
     """Rises with each change."""
     edition: int = 0
     """Rises with each prune and each erasure: what was folded from an earlier one is out of date."""
+    index: Index | None = None
     segments: list[Segment] = Field(default=[])
+    """Those after the index. The last is never in it."""
     trimmed: int = 0
     """Through this sequence, the stream holds only each writer's last commit."""
     spoilt: dict[str, int] = Field(default={})
@@ -92,15 +112,11 @@ class Catalog(Model):
     def pruned_through(self) -> int:
         return self.pruned.sequence
 
-    @property
-    def files(self) -> list[File]:
-        return [*filter(None, [self.state]), *(segment.file for segment in self.segments)]
-
     def forgotten(self, cluster: int) -> ProcRanges:
         return [procs for erasure in self.erasures for procs in erasure.jobs.get(cluster, ())]
 
-    def segment_with(self, sequence: int) -> Segment:
-        return next(segment for segment in self.segments if segment.last >= sequence)
+    def completed(self, indexed: list[Segment]) -> "Catalog":
+        return Catalog.model_validate(dict(self) | {"segments": indexed + self.segments})
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode()
@@ -118,6 +134,26 @@ class Catalog(Model):
         return catalog
 
 
+class Catalog(Summary):
+    segments: list[Segment] = Field(default=[])
+    """All of them."""
+
+    @property
+    def files(self) -> list[File]:
+        others = [self.state, self.index.file if self.index else None]
+        return [*filter(None, others), *(segment.file for segment in self.segments)]
+
+    @property
+    def indexed(self) -> list[Segment]:
+        return self.segments[: self.index.segments] if self.index else []
+
+    def segment_with(self, sequence: int) -> Segment:
+        return next(segment for segment in self.segments if segment.last >= sequence)
+
+    def summary(self) -> Summary:
+        return Summary.model_validate(dict(self) | {"segments": self.segments[len(self.indexed) :]})
+
+
 async def create_bucket(connection: Nats, replicas: int) -> None:
     try:
         await connection.jetstream().key_value(BUCKET)
@@ -125,19 +161,19 @@ async def create_bucket(connection: Nats, replicas: int) -> None:
         await connection.jetstream().create_key_value(bucket=BUCKET, replicas=replicas)
 
 
-async def read(connection: Nats) -> Catalog:
+async def read(connection: Nats) -> Summary:
     """Waits for the brokers if they are away."""
     return (await read_for_change(connection))[0]
 
 
-async def read_for_change(connection: Nats) -> tuple[Catalog, int]:
+async def read_for_change(connection: Nats) -> tuple[Summary, int]:
     """With the revision that `replace` needs."""
     if stored := await jetstream.message_in(connection, STREAM, subject=SUBJECT):
-        return Catalog.decode(stored.data or b""), stored.seq or 0
-    return Catalog(), 0
+        return Summary.decode(stored.data or b""), stored.seq or 0
+    return Summary(), 0
 
 
 async def replace(connection: Nats, catalog: Catalog, revision: int) -> bool:
     """False if it has changed since it was read. After an error it may or may not have been replaced."""
     headers = {api.Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(revision)}
-    return await jetstream.publish_if_expected(connection, SUBJECT, catalog.encode(), headers)
+    return await jetstream.publish_if_expected(connection, SUBJECT, catalog.summary().encode(), headers)

@@ -8,7 +8,7 @@ from nats.aio.client import Client as Nats
 
 from roost.events.archive import catalog as catalogs
 from roost.events.archive import segments
-from roost.events.archive.catalog import Catalog, File
+from roost.events.archive.catalog import Catalog, File, Index, Summary
 from roost.events.commits import Entry
 from roost.events.errors import ArchiveDamagedError
 from roost.events.models import Model
@@ -46,16 +46,28 @@ async def fetch(connection: Nats, file: File) -> bytes:
     return data
 
 
-async def entries_from(connection: Nats, sequence: int) -> tuple[Catalog, list[Entry]]:
+async def whole_catalog(connection: Nats) -> Catalog:
+    summary = await catalogs.read(connection)
+    while index := summary.index:
+        try:
+            return summary.completed(Index.unpack(await fetch(connection, index.file)))
+        except ArchiveDamagedError:
+            # It may just have been replaced.
+            if index == (summary := await catalogs.read(connection)).index:
+                raise
+    return summary.completed([])
+
+
+async def entries_from(connection: Nats, sequence: int) -> tuple[Summary, list[Entry]]:
     """To the end of the segment that has that commit. There are none if it is not archived."""
-    catalog = await catalogs.read(connection)
-    while sequence <= catalog.end:
+    if sequence > (summary := await catalogs.read(connection)).end:
+        return summary, []
+    catalog = await whole_catalog(connection)
+    while True:
         file = catalog.segment_with(sequence).file
         try:
             entries = await asyncio.to_thread(segments.unpack, await fetch(connection, file))
             return catalog, [entry for entry in entries if entry.sequence >= sequence]
         except ArchiveDamagedError:
-            # It may just have been replaced.
-            if file in (catalog := await catalogs.read(connection)).files:
+            if file in (catalog := await whole_catalog(connection)).files:
                 raise
-    return catalog, []

@@ -80,7 +80,8 @@ class Head:
     async def _serve(self):
         try:
             link = Link(self._pool.broker, "roost:supervisor", lambda: asyncio.sleep(0))
-            self.archivist = Archivist(link, self.folder, self._number, self._history.count)
+            # Segments are few here, so the index must begin early.
+            self.archivist = Archivist(link, self.folder, self._number, self._history.count, max_unindexed=1)
             await self.archivist.start()
             upkeep = self.process.create_task(Upkeep(self.archivist, self, lambda: None, rewrite).run())
             while self._kernel.now < LAST_ORDER_S:
@@ -121,7 +122,13 @@ class History:
     @property
     def _catalog(self):
         stored = self.pool.broker.last_message(catalogs.SUBJECT)
-        return catalogs.Catalog.decode(stored.data) if stored else catalogs.Catalog()
+        summary = catalogs.Summary.decode(stored.data) if stored else catalogs.Summary()
+        if not summary.index:
+            return summary.completed([])
+        copies = (summary.index.file.read_in(head.folder.path) for head in self._heads)
+        data = next(filter(None, copies), None)
+        self._require(data, "no head has the index")
+        return summary.completed(catalogs.Index.unpack(data))
 
     def stepped(self):
         for head in self._heads:
@@ -149,6 +156,7 @@ class History:
         catalog, counts = self._catalog, self.pool.referee.counts
         forgotten = {cluster for erasure in catalog.erasures for cluster in erasure.jobs}
         counts.update(archived=catalog.end, pruned=catalog.pruned_through, forgotten=len(forgotten))
+        counts.update(indexed=len(catalog.indexed))
         given = [_entry(stored) for stored in self.pool.broker.log]
         true = _events(given)
         for head in self._heads:

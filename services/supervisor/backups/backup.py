@@ -17,7 +17,7 @@ from nats.js import JetStreamContext, api
 from nats.js.errors import ServiceUnavailableError
 
 from roost.events import log
-from roost.events.archive import catalog, reading
+from roost.events.archive import reading
 from roost.events.archive.catalog import Catalog, File
 from roost.events.errors import ArchiveDamagedError, NoPoolError, RoostError
 from roost.events.retrying import RETRY_PAUSE_S, insist
@@ -70,7 +70,7 @@ async def _write(home: Home, connection: Nats, file: BinaryIO, folder: BackupFol
     head, streams, settings_file = read_head(home), connection.jetstream(), Sources.read(home).file
     await connection.subscribe(objects.BACKUP_SUBJECT, cb=say_so)
     await asyncio.sleep(SPREAD_S * (head.replicas > 1))
-    archive = await asyncio.wait_for(catalog.read(connection), PATIENCE_S)
+    archive = await asyncio.wait_for(reading.whole_catalog(connection), PATIENCE_S)
     fences = await _patiently(lambda: _archived_fences(connection, archive))
     end = await asyncio.wait_for(log.last_sequence(connection), PATIENCE_S)
     admitted = (await _patiently(lambda: roster.read(connection)))[0] if head.authority else None
@@ -128,7 +128,7 @@ async def _archive_file(connection: Nats, file: File) -> bytes:
     try:
         return await asyncio.wait_for(reading.fetch(connection, file), PATIENCE_S)
     except ArchiveDamagedError:
-        if file in (await catalog.read(connection)).files:
+        if file in (await reading.whole_catalog(connection)).files:
             raise
         raise RoostError("the archive was changed while it was being copied; try again") from None
 

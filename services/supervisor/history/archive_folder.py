@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 
 from roost.events.archive import segments
-from roost.events.archive.catalog import FILE_NAME, Catalog, File, Segment
+from roost.events.archive.catalog import FILE_NAME, Catalog, File, Index, Segment
 from roost.events.commits import Entry
 from roost.events.errors import ArchiveDamagedError, RoostError
 from roost.protocol.home import Home, write_private
@@ -61,6 +61,16 @@ class ArchiveFolder:
         if self.entries(segment) != entries:
             raise ArchiveDamagedError(self.path / segment.file.name)
         return segment
+
+    def write_index(self, catalog: Catalog) -> Index:
+        """Of all segments but the last, which may yet be written anew. Its name keeps it from a `sweep`."""
+        data = Index.pack(indexed := catalog.segments[:-1])
+        self.write(file := File.of(data, catalog.end, catalog.edition, "index"), data)
+        return Index(file=file, segments=len(indexed))
+
+    def mend_index(self, catalog: Catalog) -> None:
+        if catalog.index and not self.is_sound(catalog.index.file):
+            self.write(catalog.index.file, Index.pack(catalog.indexed))
 
     def catalog(self) -> Catalog:
         """An empty one if there is no sound copy."""

@@ -28,6 +28,8 @@ MAX_STREAM_BYTES = 3 * segments.FULL_BYTES
 MAX_AGE_S, KEPT_S = 86400.0, 3600.0
 # A smaller segment is written anew with the next commits, so that there are few files.
 SMALL_BYTES = 2**20
+# With more than this many after the index, a new index is written.
+MAX_UNINDEXED = 16
 # Without progress.
 PATIENCE_S = 60.0
 RETRY_PAUSE_S = 1.0
@@ -38,8 +40,15 @@ logger = logging.getLogger(__name__)
 
 
 class Archivist:
-    def __init__(self, connection: Nats, folder: ArchiveFolder, number: int, heads: int) -> None:
-        self.connection, self.folder = connection, folder
+    def __init__(
+        self,
+        connection: Nats,
+        folder: ArchiveFolder,
+        number: int,
+        heads: int,
+        max_unindexed: int = MAX_UNINDEXED,
+    ) -> None:
+        self.connection, self.folder, self._max_unindexed = connection, folder, max_unindexed
         self.copies = Copies(connection, folder, number, heads)
         self.sealing, self._trimming = asyncio.Lock(), asyncio.Lock()
 
@@ -141,8 +150,18 @@ class Archivist:
             if (wanted := changed(latest)) is None:
                 return None
             wanted = wanted.model_copy(update={"generation": latest.generation + 1})
+            if wanted.segments != latest.segments:
+                wanted = await self._with_index(wanted, latest)
             if await catalogs.replace(self.connection, wanted, revision):
                 return wanted
+
+    async def _with_index(self, wanted: Catalog, latest: Catalog) -> Catalog:
+        indexed = latest.indexed
+        index = latest.index if wanted.segments[:-1][: len(indexed)] == indexed else None
+        if len(wanted.segments) - (len(indexed) if index else 0) > self._max_unindexed:
+            index = await asyncio.to_thread(self.folder.write_index, wanted)
+            await self.copies.spread(latest, [index.file])
+        return wanted.model_copy(update={"index": index})
 
     async def _stored_at(self, sequence: int) -> float:
         stored = await log.stored_message(self.connection, sequence)

@@ -11,7 +11,7 @@ from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
 from roost.events.archive import catalog as catalogs
-from roost.events.archive.catalog import Catalog, File
+from roost.events.archive.catalog import Catalog, File, Index, Summary
 from roost.events.archive.reading import PIECE_BYTES, READ_SUBJECT, PieceAsked, ask_piece, put_together
 from roost.events.errors import ArchiveDamagedError, RoostError
 from roost.events.models import Model
@@ -67,10 +67,24 @@ class Copies:
         """With its revision. If the brokers have lost it, this head's copy is put back."""
         while True:
             saved = await asyncio.to_thread(self._folder.catalog)
-            catalog, revision = await catalogs.read_for_change(self._connection)
-            if catalog.generation >= saved.generation:
-                return catalog, revision
-            await catalogs.replace(self._connection, saved, revision)
+            summary, revision = await catalogs.read_for_change(self._connection)
+            if summary.generation < saved.generation:
+                await catalogs.replace(self._connection, saved, revision)
+                continue
+            try:
+                return await self._complete(summary, saved), revision
+            except ArchiveDamagedError:
+                # The index may just have been replaced.
+                if summary.index == (await catalogs.read(self._connection)).index:
+                    raise
+
+    async def _complete(self, summary: Summary, saved: Catalog) -> Catalog:
+        if not summary.index:
+            return summary.completed([])
+        if summary.index == saved.index:
+            return summary.completed(saved.indexed)
+        await self.ensure(summary.index.file)
+        return summary.completed(Index.unpack(await asyncio.to_thread(self._folder.read, summary.index.file)))
 
     async def adopt(self) -> Catalog:
         """Bring this head's folder up to the catalog."""
@@ -97,6 +111,7 @@ class Copies:
         catalog, _ = await self.read_catalog()
         if catalog.generation > (await asyncio.to_thread(self._folder.catalog)).generation:
             await asyncio.to_thread(self._folder.save, catalog)
+        await asyncio.to_thread(self._folder.mend_index, catalog)
         if catalog.end:
             await asyncio.to_thread(self._folder.keep_out_first_release)
         is_new = catalog.generation != self.generation or not self._folder.home.beginning_file.exists()

@@ -24,7 +24,7 @@ from roost.services.supervisor.history.archive_folder import ArchiveFolder
 from roost.services.supervisor.history.archivist import Archivist
 
 ERASURES_A_DAY, DAY_S = 3, 86400
-# The catalog is one message, and must keep room for the segments to come.
+# The catalog's summary is one message.
 MAX_CATALOG_BYTES = MAX_MESSAGE_BYTES // 2
 
 
@@ -116,10 +116,14 @@ async def issue(archivist: Archivist, order: Order, rewrite: Rewrite) -> Draft:
                 if set(old.files) <= set((await copies.adopt()).files):
                     raise
                 continue
-            if order.jobs and draft.catalog and len(draft.catalog.encode()) > MAX_CATALOG_BYTES:
+            if order.jobs and draft.catalog and _is_too_large(draft.catalog):
                 raise RefusedError("the pool cannot note so many forgotten clusters. Name fewer, or prune")
             if draft.catalog is None or await _put_in_place(archivist, old, draft.catalog):
                 return draft
+
+
+def _is_too_large(catalog: Catalog) -> bool:
+    return len(catalog.model_dump_json(exclude={"segments"})) > MAX_CATALOG_BYTES
 
 
 async def _put_in_place(archivist: Archivist, old: Catalog, new: Catalog) -> bool:
@@ -130,6 +134,6 @@ async def _put_in_place(archivist: Archivist, old: Catalog, new: Catalog) -> boo
         if latest.edition != old.edition or latest.segments[: len(old.segments)] != old.segments:
             return None
         segments = new.segments + latest.segments[len(old.segments) :]
-        return new.model_copy(update={"segments": segments, "trimmed": latest.trimmed})
+        return new.model_copy(update={"index": latest.index, "segments": segments, "trimmed": latest.trimmed})
 
     return await archivist.change(replaced) is not None
