@@ -1,5 +1,6 @@
 """What tests do with a real pool."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -49,6 +50,22 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+@contextlib.contextmanager
+def paused(*pids):
+    """Stop those of the processes that have not ended, and let them go on whatever happens."""
+
+    def send(number):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    try:
+        send(signal.SIGSTOP)
+        yield
+    finally:
+        send(signal.SIGCONT)
 
 
 class Pool:

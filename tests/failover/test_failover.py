@@ -1,7 +1,5 @@
 """Three heads on loopback."""
 
-import os
-import signal
 import time
 from collections import Counter
 
@@ -9,7 +7,7 @@ import pytest
 
 from roost.services.supervisor import sharing
 from tests.hosts.shared_pools import heads
-from tests.pools import is_alive, read, script, until, write
+from tests.pools import is_alive, paused, read, script, until, write
 
 LED = ("scheduler", "workflow", "access", "projector")
 
@@ -26,7 +24,10 @@ def heard(head, name):
 
 
 def is_whole(head):
-    return all(Counter(each.standby for each in heard(head, name)) == {False: 1, True: 2} for name in LED)
+    """The head that answers may list another's process which has just ended."""
+    live = [each for each in head.client.services() if (each.heartbeat_age_s or 99) < 3 and each.pid]
+    found = Counter((each.name, each.standby) for each in live if is_alive(each.pid))
+    return all((found[name, False], found[name, True]) == (1, 2) for name in LED)
 
 
 def leader(head, name):
@@ -44,16 +45,13 @@ def sleeper(head):
 def test_standby_takes_over_from_a_paused_service_which_then_gives_way(three, name):
     head = three[0]
     cluster, old = sleeper(head), leader(head, name)
-    os.kill(old.pid, signal.SIGSTOP)
     began = time.monotonic()
-    try:
+    with paused(old.pid):
         until(lambda: any(each.head != old.head and not each.standby for each in heard(head, name)))
         quick = head.client.submit({"executable": "/bin/true"}, cwd="/tmp").cluster
         print(f"{name} took over in {time.monotonic() - began:.1f} s")
         assert head.finish(quick)[0].exit_code == 0
-    finally:
-        os.kill(old.pid, signal.SIGCONT)
-    until(lambda: is_whole(head) and old.pid not in [each.pid for each in heard(head, name)])
+    until(lambda: not is_alive(old.pid) and is_whole(head))
     assert [run.outcome for run in head.client.runs(cluster)] == [None]
     head.client.remove(cluster)
 
@@ -67,13 +65,10 @@ def test_script_of_a_paused_access_has_ended_when_the_standby_runs_it(three, tmp
     write(tmp_path / "flow.dag", "JOB a none NOOP\nSCRIPT PRE a slow.sh\n")
     workflow = head.client.dag.submit("flow.dag", cwd=tmp_path).workflow
     first, old = until(pids), leader(head, "access")
-    os.kill(old.pid, signal.SIGSTOP)
-    try:
+    with paused(old.pid):
         until(lambda: pids() != first)
         assert not any(map(is_alive, first))
-    finally:
-        os.kill(old.pid, signal.SIGCONT)
-    until(lambda: is_whole(head) and old.pid not in [each.pid for each in heard(head, "access")])
+    until(lambda: not is_alive(old.pid) and is_whole(head))
     assert head.client.nodes(workflow)[0].status == "pre"
     head.client.remove(workflow)
     until(lambda: not any(map(is_alive, pids())))
@@ -82,25 +77,13 @@ def test_script_of_a_paused_access_has_ended_when_the_standby_runs_it(three, tmp
 def test_pool_goes_on_with_a_head_frozen_and_lets_users_in_on_every_head(three, tmp_path):
     lost = leader(three[0], "scheduler").head
     head = three[lost % 3]
-
-    def all_running():
-        # Another head may still list a process that has just been replaced.
-        pids = [each.pid for each in three[lost - 1].client.services() if each.head == lost]
-        return all(pids) and pids
-
-    frozen = until(all_running)
     with head.log_in("daemon", tmp_path) as user:
         user.accounts()
         began = time.monotonic()
-        for pid in frozen:
-            os.kill(pid, signal.SIGSTOP)
-        try:
+        with paused(*(each.pid for each in three[lost - 1].supervisor().children())):
             cluster = user.submit({"executable": "/bin/true", "hold": "true"}, cwd="/tmp").cluster
             print(f"the pool took a job {time.monotonic() - began:.1f} s after a whole head froze")
             assert [job.cluster for job in user.queue(owner="daemon")] == [cluster]
-        finally:
-            for pid in frozen:
-                os.kill(pid, signal.SIGCONT)
     until(lambda: is_whole(head))
 
 

@@ -1,8 +1,6 @@
 """Alerts and backups with three heads."""
 
 import asyncio
-import os
-import signal
 
 from roost import Client
 from roost.client.credentials import log_in
@@ -12,7 +10,7 @@ from roost.services.supervisor.health import doctor
 from tests.hosts.shared_pools import HeadPool, heads
 from tests.operations.receivers import has_recovered, states, webhook
 from tests.operations.test_backup import FORMAT_1
-from tests.pools import until
+from tests.pools import paused, until
 
 
 def test_personal_backup_becomes_three_heads_which_alert_once_and_become_one(tmp_path):
@@ -22,17 +20,11 @@ def test_personal_backup_becomes_three_heads_which_alert_once_and_become_one(tmp
         heads(tmp_path / "three", 3, cpus=1, alerts={"webhook": url, "after": 8}) as [first, second, third],
     ):
         assert [job.status for job in third.client.jobs()] == ["completed"] * 30 + ["held"]
-        frozen = [each.pid for each in first.client.services() if each.head == 3]
-        frozen.append(int(third.home.lock_file.read_text()))
+        supervisor = third.supervisor()
         subjects = [("head", "3"), ("machine", "head3")]
-        for pid in frozen:
-            os.kill(pid, signal.SIGSTOP)
-        try:
+        with paused(*(each.pid for each in (supervisor, *supervisor.children()))):
             until(lambda: all(states(posted, *each)[-1:] == ["alert"] for each in subjects))
             assert "head 3 is silent" in [each.text for each in asyncio.run(doctor.examine(second.home))]
-        finally:
-            for pid in frozen:
-                os.kill(pid, signal.SIGCONT)
         until(lambda: all("recovered" in states(posted, *each) for each in subjects))
         token = second.client.credentials.add_user("daemon", administrator=True)
         events = list(second.client.events())

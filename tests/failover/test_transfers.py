@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.hosts.shared_pools import heads
-from tests.pools import until
+from tests.pools import is_alive, paused, until
 
 MB = 2**20
 
@@ -25,17 +25,16 @@ def test_transfers_outlive_the_leading_access_and_a_broker(tmp_path, monkeypatch
 
         def leading_access():
             heard = (each for each in head.client.services() if each.pid and (each.heartbeat_age_s or 99) < 3)
-            return next((each for each in heard if each.name == "access" and not each.standby), None)
+            leading = (each for each in heard if each.name == "access" and not each.standby)
+            return next((each for each in leading if is_alive(each.pid)), None)
 
-        first, broker = until(leading_access), broker_of(three[0])
+        first = until(leading_access)
         cluster = head.submit("shell = mv big back\ntransfer_input_files = big\nqueue")
         until(lambda: stored_bytes() > 5 * MB)
-        os.kill(first.pid, signal.SIGSTOP)
-        try:
+        with paused(first.pid):
             until(lambda: list(head.client.events(cluster, types=["run_started"])), 180)
-            os.kill(broker, signal.SIGKILL)
-        finally:
-            os.kill(first.pid, signal.SIGCONT)
+            until(head.broker).kill()
+        until(lambda: not is_alive(first.pid), 180)
         until(lambda: list(head.client.events(cluster, types=["exit_accepted"])), 180)
         os.kill(until(leading_access).pid, signal.SIGKILL)
         head.client.wait(cluster, timeout_s=180)
@@ -49,7 +48,3 @@ def size_of(path):
         return path.stat().st_size
     except FileNotFoundError:
         return 0
-
-
-def broker_of(head):
-    return next(each.pid for each in head.client.services() if each.name == "broker" and each.head == 1)

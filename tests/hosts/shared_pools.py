@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from roost import Client
 from roost.client.credentials import log_in
 from roost.protocol.home import Home
@@ -35,6 +37,13 @@ class HeadPool(Pool):
 
     def up(self):
         return control.up(self.home, None, self.settings, print, self.shared, self.token)
+
+    def supervisor(self):
+        return psutil.Process(int(self.home.lock_file.read_text()))
+
+    def broker(self):
+        """This head's own, which `services()` may not know of when another head answers."""
+        return next((each for each in self.supervisor().children() if each.name() == "nats-server"), None)
 
     def log_in(self, name, path, **options):
         log_in(Home(path), self.client.credentials.add_user(name, **options))
