@@ -24,7 +24,7 @@ from roost.services.runtime.heads import read_head, supervisor_id
 from roost.services.runtime.tasks import Tasks
 from roost.services.supervisor import links, start_progress
 from roost.services.supervisor.backups import former_heads, restoring
-from roost.services.supervisor.broker import damage
+from roost.services.supervisor.broker import damage, forming
 from roost.services.supervisor.broker.find_broker import Broker
 from roost.services.supervisor.broker.manager import BrokerManager
 from roost.services.supervisor.broker.registrar import Registrar
@@ -117,9 +117,9 @@ class Supervisor:
         # The process is started by a task, so only after the next line has written its configuration.
         self._broker.child.start()
         await self._broker.serve(self._pause_unless_failing)
-        if not await self._other_heads_listen():
+        if not await forming.others_listen(self._head):
             self._wait_for_other_heads()
-        await self._broker.create_streams(self._settings, self._pause_unless_failing)
+        await self._create_streams()
         await restoring.finish(self._home, self._head, self._broker.connection)
         await self._open_history()
         await self._broker.look_at_log()
@@ -132,6 +132,17 @@ class Supervisor:
         while not all(each.is_heard or each.retired.is_set() for each in self._children):
             await self._pause_unless_failing()
         self._housekeeping.put_back()
+
+    async def _create_streams(self) -> None:
+        minding = []
+        if self._head.replicas > 1:
+            minding.append(
+                self._spawn(forming.restart_until_formed(self._home, self._head, self._broker.child))
+            )
+        try:
+            await self._broker.create_streams(self._settings, self._pause_unless_failing)
+        finally:
+            await end_tasks(minding)
 
     async def _open_history(self) -> None:
         head = self._head
@@ -224,15 +235,6 @@ class Supervisor:
         for service in self._children:
             service.send_signal(signal.SIGKILL)
 
-    async def _other_heads_listen(self) -> bool:
-        for host, port in self._head.places[: self._head.number - 1] + self._head.places[self._head.number :]:
-            try:
-                _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), WATCH_S)
-            except OSError:
-                return False
-            writer.close()
-        return True
-
     async def _listen(self) -> None:
         bus, monitor = self._broker.bus, self._monitor
         monitor.connect(bus.connection)
@@ -257,7 +259,7 @@ class Supervisor:
             **self._history_commands.handlers,
         }
         for kind, handler in handlers.items():
-            # One head answers, and the broker prefers its own.
+            # Any one head answers.
             await bus.answer(kind, handler, queue="supervisors", needs_log=False).start()
         if self._head.authority:
             self._spawn(self._broker.follow_roster())

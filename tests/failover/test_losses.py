@@ -10,9 +10,9 @@ from roost.protocol.home import Home
 from roost.services.supervisor import sharing
 from roost.services.supervisor.backups import restoring
 from roost.services.supervisor.health import doctor
-from tests.hosts.shared_pools import HeadPool, heads
+from tests.hosts.shared_pools import HeadPool, free_place, heads
 from tests.operations.test_damage import block_of, flip
-from tests.pools import script, until, write
+from tests.pools import paused, script, until, write
 
 
 def test_head_that_has_lost_its_disk_or_its_log_is_told_how_to_rejoin(tmp_path):
@@ -45,6 +45,18 @@ def test_head_that_has_lost_its_disk_or_its_log_is_told_how_to_rejoin(tmp_path):
         shutil.rmtree(block_of(first.home).parent.parent)
         until(has_a_copy, 120)
         assert "stays behind" in (first.home.logs / "supervisor.log").read_text()
+
+
+def test_new_pool_forms_though_one_broker_is_never_heard(tmp_path):
+    with HeadPool(tmp_path / "head1", ",".join(free_place() for _ in range(3)), cpus=0) as first:
+        second, third = (
+            HeadPool(tmp_path / f"head{number}", token=sharing.head_token(first.home, number), cpus=0)
+            for number in (2, 3)
+        )
+        with paused((unheard := first.broker()).pid), second, third:
+            cluster = third.client.submit({"executable": "/bin/true", "initialdir": str(tmp_path)}).cluster
+            assert [job.status for job in third.client.jobs(cluster)] == ["idle"]
+            assert not unheard.is_running()
 
 
 def test_restore_to_one_head_requeues_the_runs_of_the_others(tmp_path, monkeypatch):
