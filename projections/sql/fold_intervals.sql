@@ -5,7 +5,6 @@
 WITH ends AS (
     SELECT cluster, proc, run,
         min(CASE WHEN type = 'run_accepted' THEN position END) AS accepted_position,
-        min(CASE WHEN type = 'run_accepted' THEN "at" END) AS accepted_at,
         max(CASE WHEN type = 'checkpoint_accepted' THEN elapsed_us END) AS kept_until_us,
         min(CASE WHEN type = 'run_closed' THEN "at" END) AS closed_at,
         epoch_us(min("at")) + min(lasted_us) AS ended_us,
@@ -15,7 +14,7 @@ WITH ends AS (
     GROUP BY ALL
 ), marks AS (
     SELECT cluster, proc, run, position, "at", type, elapsed_us, packing_us, has_outbox, waits,
-        accepted_at, kept_until_us, closed_at, ended_us, ends.outcome,
+        kept_until_us, closed_at, ended_us, ends.outcome,
         CASE
             WHEN type = 'run_healthy' THEN 'work_begun'
             WHEN type NOT IN ('run_measured', 'run_suspended', 'run_continued', 'run_unhealthy') THEN type
@@ -36,7 +35,7 @@ WITH ends AS (
         max(elapsed_us) OVER so_far AS begin_us,
         lead(elapsed_us) OVER so_far AS next_us,
         lead("at") OVER so_far AS next_at,
-        max(CASE WHEN "at" = accepted_at THEN elapsed_us END) OVER whole AS committed_us,
+        min(epoch_us("at") - elapsed_us) OVER whole AS taken_up_us,
         last_value(turn IGNORE NULLS) OVER so_far AS last_turn,
         lead(turn IGNORE NULLS) OVER so_far AS next_turn,
         last_value(freezes IGNORE NULLS) OVER so_far AS frozen,
@@ -77,8 +76,9 @@ SELECT cluster, proc, run, position, "at", phase,
         -- A run that was given up ends when it was last heard of.
         WHEN lasts_until_close AND type <> 'run_exited' AND ended_us IS NOT NULL THEN ended_us - epoch_us("at")
         WHEN lasts_until_close THEN epoch_us(closed_at) - epoch_us("at")
-        -- The first report may have waited for later ones, whose time is counted in their own intervals.
-        WHEN type = 'job_matched' THEN epoch_us(next_at) - epoch_us("at") - (committed_us - next_us)
+        -- A report may be long on its way, while the worker's clock counts that time in later intervals.
+        -- The quickest one tells best when the run was taken up.
+        WHEN type = 'job_matched' THEN taken_up_us + next_us - epoch_us("at")
         ELSE next_us - begin_us
     END) AS length_us,
     CASE WHEN lasts_until_close AND outcome IS NULL AND waits IS NULL THEN "at" END AS open_since,

@@ -30,6 +30,18 @@ def checkpoints_then_completes(log, run):
     }
 
 
+def is_first_heard_of_after_an_outage(log, run):
+    # It was taken up after half a second, but the broker stored its first report a minute late.
+    log.wait(60)
+    run.report(ev.RunAccepted, 0)
+    log.wait(0.5)
+    run.report(ev.RunStaged, 1)
+    run.report(ev.RunStarted, 3)
+    run.report(ev.RunExited, 60, exit_code=0)
+    run.close("completed")
+    return {"dispatch_s": 0.5, "transfer_in_s": 1, "restart_s": 2, "goodput_s": 57}
+
+
 def has_nothing_to_land(log, run):
     run.start().report(ev.RunExited, 10, exit_code=0, packing_s=0.25)
     log.wait(60)
@@ -165,6 +177,7 @@ def is_live(log, run):
 
 STORIES = [
     checkpoints_then_completes,
+    is_first_heard_of_after_an_outage,
     has_nothing_to_land,
     is_evicted_after_a_checkpoint,
     fails_its_last_checkpoint,
