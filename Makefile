@@ -143,7 +143,7 @@ test-mpi: setup .venv-openmpi/conda-ready
 	PATH="$(CURDIR)/.venv-openmpi/bin:$$PATH" OMPI_CC=$(CC) $(BIN)/pytest tests/parallel/mpi
 
 # These make namespaces, so they need root, and Debian's iproute2, libfaketime and systemd.
-test-failover test-deploy test-chaos chaos: setup
+test-failover test-deploy test-chaos chaos test-losses: setup
 
 # Three heads. -rP shows the times measured.
 test-failover:
@@ -157,10 +157,15 @@ test-deploy: .venv-docker-compose/conda-ready
 	PATH="$(CURDIR)/.venv-docker-compose/bin:$$PATH" $(BIN)/pytest tests/deploy
 
 test-chaos:
-	$(BIN)/pytest -s tests/chaos
+	$(BIN)/pytest -s tests/chaos/test_chaos.py
 
 chaos:
-	CHAOS_JOBS=10000 $(BIN)/pytest -s tests/chaos
+	CHAOS_JOBS=10000 $(BIN)/pytest -s tests/chaos/test_chaos.py
+
+# Hosts that vanish, move, lag or have the wrong time. -rP shows the times measured.
+.PHONY: test-losses
+test-losses:
+	$(BIN)/pytest -rP tests/chaos/test_losses.py
 
 .PHONY: test-sites test-slurm
 
@@ -198,7 +203,7 @@ fuzz: setup
 # What .ci/run has no time for. Run it before a release.
 .PHONY: test-rest
 test-rest:
-	$(MAKE) test-history test-sites test-upgrade test-criu test-chaos test-clients test-science test-mpi demo bench-smoke
+	$(MAKE) test-history test-sites test-upgrade test-criu test-chaos test-losses test-clients test-science test-mpi demo bench-smoke
 	$(MAKE) simulate SEEDS=200 fuzz FUZZ_SECONDS=5
 
 test-slow: setup
