@@ -15,6 +15,21 @@ def test_with_room_to_spare_an_update_never_has_fewer_than_are_wanted():
     assert (pool.fewest_healthy, pool.most_running) == (3, 4)
 
 
+def test_a_machine_that_a_new_scheduler_has_yet_to_hear_is_not_taken_for_full():
+    pool = running()
+    pool.crash_scheduler()
+    for machine in pool.core.pool.machines.values():
+        machine.is_heard = False
+    pool.apply(command="better")
+    pool.join("a", 4)
+    pool.join("b", 4)
+    # The third never answers, and is waited for only until it is absent.
+    assert pool.fewest_healthy == len(pool.running()) == 3
+    pool.silent.add("c")
+    pool.run(30)
+    assert [each.version for each in pool.instances("healthy")] == [2, 2, 2]
+
+
 @pytest.mark.parametrize("more", [ONE_EACH, "ports = { http = 80 }", "cpus = 4", "[update]\nmax_extra = 0"])
 def test_with_no_room_to_spare_an_update_goes_down_to_the_minimum(more):
     pool = running(more)

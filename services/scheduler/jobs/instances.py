@@ -15,6 +15,10 @@ from roost.services.scheduler.commands import submissions
 def queue_asked(world: World, now: float) -> Iterator[ev.Event]:
     """Each event must be applied before the next is asked for. A reservation ends the asking."""
     pool, fits = world.pool, dict[tuple[str, int], bool]()
+    # If the job had to wait, its app would see a lack of room, and stop a healthy instance to make some.
+    # A machine soon answers a new scheduler, or else is marked absent.
+    if any(not each.is_heard and each.absent_reason is None for each in pool.machines.values()):
+        return
     for asked in list(pool.instances.asked.values()):
         number = pool.next_cluster
         yield ev.ClusterReserved(
