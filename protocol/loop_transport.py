@@ -11,7 +11,14 @@ from nats.aio.msg import Msg
 from roost.events.errors import CredentialsError
 from roost.protocol import calls, nats_patches
 from roost.protocol.addresses import Address
-from roost.protocol.transport import HEAD_START_S, STAY_S, NoServiceError, Reply, why_unreached
+from roost.protocol.transport import (
+    HEAD_START_S,
+    STAY_S,
+    NoServiceError,
+    Reply,
+    despite_reloads,
+    why_unreached,
+)
 
 # Every head knows new credentials by then.
 NEW_CREDENTIALS_PATIENCE_S = 15.0
@@ -87,6 +94,10 @@ async def connect_once(address: Address, first_broker: int = 0) -> tuple[int, Na
 
     Raises `OSError`, or `NoPoolError` if the pool will not have the caller.
     """
+    return await despite_reloads(lambda: _try_each_broker(address, first_broker))
+
+
+async def _try_each_broker(address: Address, first_broker: int) -> tuple[int, Nats]:
     options, faults = address.options(), list[Exception]()
     urls = options.pop("servers")
 
@@ -137,7 +148,6 @@ async def until_accepted(address: Address, patience_s: float = NEW_CREDENTIALS_P
     while True:
         try:
             return await _close((await connect_once(address))[1])
-        # A broker drops the connections that are half made when it reloads its users.
         except (CredentialsError, OSError):
             if _now() >= deadline:
                 raise

@@ -12,7 +12,14 @@ from collections.abc import Callable
 
 from roost.protocol import calls, waiting
 from roost.protocol.addresses import BROKER_NAME, Address, inbox_prefix
-from roost.protocol.transport import HEAD_START_S, STAY_S, NoServiceError, Reply, why_unreached
+from roost.protocol.transport import (
+    HEAD_START_S,
+    STAY_S,
+    NoServiceError,
+    Reply,
+    despite_reloads,
+    why_unreached,
+)
 
 # For each step of making a connection, as in nats-py.
 CONNECT_PATIENCE_S = 2.0
@@ -148,6 +155,9 @@ class SocketTransport:
                 return idle
             idle[1].close()
         address = locate()
+        return await despite_reloads(lambda: self._try_each_broker(address))
+
+    async def _try_each_broker(self, address: Address) -> tuple[int, Link]:
         urls = [address.url, *address.other_urls]
         untried = [(self._first_broker + step) % len(urls) for step in range(len(urls))]
         faults: dict[int, OSError] = {}

@@ -1,17 +1,20 @@
 """What carries a request to a broker and its reply back: on an event loop, or in place."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 from roost.events.errors import CredentialsError, NoPoolError
+from roost.protocol import waiting
 from roost.protocol.addresses import Address
 
 # How long a broker has to take the connection before the next is tried, and then to find a service.
 HEAD_START_S = 0.5
 STAY_S = 1.0
+REFUSALS_DOUBTED, REFUSAL_PAUSE_S = 4, 0.2
 
 # Its status and its body.
 Reply = tuple[str, bytes]
+T = TypeVar("T")
 
 
 class NoServiceError(OSError):
@@ -33,6 +36,19 @@ class Transport(Protocol):
         """Raises `TimeoutError` if no reply has begun to arrive after `silence_s`."""
 
     async def close(self) -> None: ...
+
+
+async def despite_reloads(connect: Callable[[], Awaitable[T]]) -> T:
+    """Credentials count as refused only if that happens several times.
+
+    A broker reloads its users whenever one comes or goes, and then refuses each connection that is half made.
+    """
+    for _ in range(REFUSALS_DOUBTED):
+        try:
+            return await connect()
+        except CredentialsError:
+            await waiting.sleep(REFUSAL_PAUSE_S)
+    return await connect()
 
 
 def why_unreached(address: Address, faults: Sequence[Exception]) -> Exception:

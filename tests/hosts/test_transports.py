@@ -9,16 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from nats.aio.client import Client as Nats
 
 from roost import AsyncClient, Client, NoPoolError, RoostError
 from roost.protocol import waiting
 from roost.protocol.addresses import address_in_token
 from roost.protocol.calls import PAGE_BYTES
+from roost.protocol.connection import RESEND_AFTER_S
 from roost.protocol.home import Home
+from roost.protocol.socket_transport import Link
 from roost.services.supervisor.broker import certificates
 from tests.hosts.far_machines import Proxy
 from tests.hosts.shared_pools import free_place, heads
-from tests.pools import PATIENCE_S, until
+from tests.pools import PATIENCE_S, read, until
 
 HELD = {"executable": "/bin/true", "hold": True}
 
@@ -84,6 +87,29 @@ def test_another_pool_and_unknown_credentials_are_named(address, call):
         call(address._replace(password="wrong"), "services")
 
 
+def test_a_broker_that_reloads_its_users_during_the_greeting_is_asked_again(head, address, call, monkeypatch):
+    broker = psutil.Process(head.pid("broker"))
+
+    def reloads():
+        return read(head.home.logs / "broker.log").count("Reloaded server configuration")
+
+    def after_a_reload(step):
+        def delayed(*given):
+            if (before := reloads()) < last:
+                broker.send_signal(signal.SIGHUP)
+                until(lambda: reloads() > before)
+            return step(*given)
+
+        return delayed
+
+    # A machine that joins causes two.
+    last = reloads() + 2
+    # In each transport, the step between the handshake of TLS and the password.
+    monkeypatch.setattr(Link, "_send", after_a_reload(Link._send))
+    monkeypatch.setattr(Nats, "_connect_command", after_a_reload(Nats._connect_command))
+    assert call(address, "services")
+
+
 def test_a_broker_without_tls_is_not_given_a_shared_pools_password(address, login):
     with socket.create_server(("127.0.0.1", 0)) as plain, ThreadPoolExecutor() as threads:
         client = Client(login(address._replace(url=f"tls://127.0.0.1:{plain.getsockname()[1]}")))
@@ -116,11 +142,10 @@ def test_an_answer_goes_on_over_a_new_connection_between_its_pages(address, prox
     assert proxy.connections == 2
 
 
-def test_a_page_may_take_longer_than_a_silence_while_it_keeps_coming(address, proxy, login, monkeypatch):
+def test_a_page_may_take_longer_than_a_silence_while_it_keeps_coming(address, proxy, login):
     with Client(login(address._replace(url=proxy.url))) as client:
         client.sql("SELECT 1")
-        monkeypatch.setattr("roost.protocol.connection.RESEND_AFTER_S", 1.5)
-        proxy.bytes_per_s = 200_000
+        proxy.bytes_per_s = 400_000 / (RESEND_AFTER_S + 0.5)
         assert client.sql("SELECT repeat('x', 400000)").rows == [("x" * 400_000,)]
     assert proxy.connections == 1
 
