@@ -18,7 +18,7 @@ print(f"reading {sample}", flush=True)
 readings = [int(word) for word in READINGS[sample].split()]
 if sample == "large":
     table = b"x" * 200 * 2**20
-    time.sleep(3)
+    time.sleep(10)
 if sample == "remote":
     print("waiting for the server", flush=True)
     time.sleep(3600)
