@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -75,8 +76,10 @@ def test_joined_worker_with_a_full_disk_takes_no_runs_and_loses_none(disk, tmp_p
         # Reports enough for several pages of the journal, with no run ending to free any.
         marks = "for _ in {1..10}; do echo checkpoint; echo work; done >&$ROOST_MARK_FD"
         cluster = gated_jobs(head, 20, f"{gate('mark')}; {marks}")
-        fill(disk)
+        # Into the reserve first: a worker that meets a full disk with a report ends before it can tell.
+        (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - 8 * 2**20))
         until(lambda: head.client.machines()[0].absent_reason == "its disk is full")
+        fill(disk)
         Path("mark").touch()
         until(lambda: any("journal" in each.text for each in head.client.operations.problems()))
         Path("go").touch()
@@ -120,4 +123,5 @@ def test_kept_files_go_when_the_disk_needs_the_room_or_their_time_is_up(disk, tm
         until(lambda: not is_kept(first))
         assert is_kept(second)
         until(lambda: not is_kept(second))
-        until(lambda: not list(disk.rglob("x")))
+        # Unlike `rglob`, this passes over a folder that is deleted under it.
+        until(lambda: not any("x" in files for *_, files in os.walk(disk)))
