@@ -1,5 +1,6 @@
 """Shared pools on loopback: heads, joined workers and logged-in users."""
 
+import asyncio
 import contextlib
 import os
 import random
@@ -7,8 +8,10 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import nats
 import psutil
 
 from roost import Client
@@ -28,6 +31,24 @@ def free_place():
             first.bind(("127.0.0.1", port))
             second.bind(("127.0.0.1", port + 1))
             return f"127.0.0.1:{port}"
+
+
+async def connect(address):
+    """A connection of nats-py's own, and a queue of what the broker refuses it."""
+    deadline = time.monotonic() + PATIENCE_S
+
+    async def note(error):
+        refusals.put_nowait(str(error))
+
+    while True:
+        refusals = asyncio.Queue()
+        try:
+            return await nats.connect(**address.options(), error_cb=note, allow_reconnect=False), refusals
+        # The broker may not know these credentials yet, or be reloading its users just now.
+        except (nats.errors.Error, OSError):
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(0.1)
 
 
 class HeadPool(Pool):

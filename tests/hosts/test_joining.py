@@ -34,6 +34,12 @@ def held_job(client):
     return client.submit({"executable": "/bin/true", "hold": "true"}, cwd="/tmp").cluster
 
 
+def absent(head, name):
+    """A worker does not wait for its last heartbeat to reach the log."""
+    until(lambda: not head.is_present(name))
+    return next(each for each in head.client.machines() if each.machine == name)
+
+
 def test_machine_joins_runs_a_job_comes_back_with_no_token_and_is_revoked(head, tmp_path):
     token = head.roost("token").stdout
     worker = head.start_worker(tmp_path, "--join", token, "--cpus", 1)
@@ -47,7 +53,8 @@ def test_machine_joins_runs_a_job_comes_back_with_no_token_and_is_revoked(head, 
     twin = head.start_worker(tmp_path / "twin", "--join", token, "--name", name)
     assert f"a machine named {name} is in the pool now" in twin.communicate(timeout=PATIENCE_S)[0]
     worker.terminate()
-    assert worker.wait(PATIENCE_S) == 0 and not head.is_present(name)
+    assert worker.wait(PATIENCE_S) == 0
+    assert absent(head, name).absent_reason == "its worker was stopped"
     again = head.start_worker(tmp_path)
     until(lambda: head.is_present(name))
     head.roost("revoke", "machine", name)
@@ -150,7 +157,7 @@ def test_stopped_machine_finishes_its_run_ends_and_works_when_started_again(head
     assert worker.poll() is None and head.client.jobs(cluster)[0].status == "running"
     head.client.remove(cluster)
     assert "as an administrator asked" in worker.communicate(timeout=PATIENCE_S)[0] and worker.returncode == 0
-    [machine] = [each for each in head.client.machines() if each.machine == "leaving"]
+    machine = absent(head, "leaving")
     assert (machine.present, machine.drain_reason) == (False, None) and "new disks" in machine.absent_reason
 
 

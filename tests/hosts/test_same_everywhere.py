@@ -43,7 +43,7 @@ CASES = {
     "failure": ("", "echo row >>rows; echo why >&2; exit 1", "completed"),
     "crash": ("", "echo row >>rows; kill -SEGV $$", "completed"),
     "retries": ("max_retries = 2", "echo why >&2; exit 1", "completed"),
-    "too long": ("max_wall_time = 1", f"mkdir part; echo p >part/p; {SLEEP}", "held"),
+    "too long": ("max_wall_time = 5", f"mkdir part; echo p >part/p; {SLEEP}", "held"),
     "held": ("", f"echo p >partial; {SLEEP}", "held"),
     "removed": ("", f"echo p >partial; {SLEEP}", "removed"),
 }

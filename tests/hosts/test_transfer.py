@@ -25,6 +25,7 @@ from tests.hosts.shared_pools import heads
 from tests.pools import read, script, until, write
 
 MB = 2**20
+CACHE = "far/joined/far/worker/inputs"
 
 
 @pytest.fixture(scope="module")
@@ -186,7 +187,7 @@ def test_repeated_input_crosses_once_until_it_or_the_cache_is_changed(head):
     sums, crossings, stored = run(4)
     assert (sums, crossings, len(stored)) == ({digest}, 1, 1)
     assert run(1) == ({digest}, 0, set())
-    [kept] = [path for path in (head.folder / "far").rglob("inputs/*") if path.stat().st_size > 3 * MB]
+    [kept] = [path for path in (head.folder / CACHE).iterdir() if path.stat().st_size > 3 * MB]
     kept.chmod(0o600)
     with kept.open("r+b") as file:
         file.write(b"spoilt")
@@ -207,8 +208,7 @@ def test_damaged_input_is_stored_again(head):
     head.finish(cluster := submit(head, lines))
     [event] = head.client.events(cluster, types=["inputs_stored"])
     [name] = event.data["objects"]
-    [kept] = (head.folder / "far").rglob(name.replace("/", "-"))
-    kept.unlink()
+    (head.folder / CACHE / name.replace("/", "-")).unlink()
 
     async def spoil():
         async with await nats.connect(**read_address(head.home.service_address_file).options()) as connection:

@@ -11,9 +11,9 @@ from roost.events import log
 from roost.protocol import calls, commands, roster
 from roost.protocol.addresses import address_in_token, inbox_prefix, read_address
 from roost.protocol.calls import INFO_HEADER
-from roost.protocol.loop_transport import until_accepted
 from roost.protocol.selection import Selection
 from roost.services.runtime import objects
+from tests.hosts.shared_pools import connect
 from tests.pools import PATIENCE_S
 
 AS_ROOT = f'{INFO_HEADER}: {{"user":"admin:root"}}\r\n'
@@ -23,13 +23,7 @@ FOR_ALICE = f"{calls.BEHALF_HEADER}: daemon\r\n"
 @contextlib.asynccontextmanager
 async def connected(address):
     """The connection, and what the broker has refused it."""
-    refusals = asyncio.Queue()
-
-    async def note(error):
-        refusals.put_nowait(str(error))
-
-    await until_accepted(address)
-    connection = await nats.connect(**address.options(), error_cb=note, allow_reconnect=False)
+    connection, refusals = await connect(address)
     try:
         yield connection, refusals
     finally:

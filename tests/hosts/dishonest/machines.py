@@ -9,7 +9,6 @@ import os
 import secrets
 import time
 
-import nats
 import pytest
 
 from roost import RefusedError
@@ -23,6 +22,7 @@ from roost.protocol.loop_transport import until_accepted
 from roost.protocol.object_names import outputs_name
 from roost.services.runtime.objects import Objects
 from roost.services.runtime.transfer import bundles
+from tests.hosts.shared_pools import connect
 from tests.pools import PATIENCE_S
 
 # The name of the first would catch the sessions of the second, if a wildcard stood before it.
@@ -44,7 +44,7 @@ async def join(head, name, token=None, password=None):
 @contextlib.asynccontextmanager
 async def connected(head, address):
     machine = Machine(head, address)
-    machine.nats = await nats.connect(**address.options(), error_cb=machine.note, allow_reconnect=False)
+    machine.nats, machine.violations = await connect(address)
     machine.orders = await machine.nats.subscribe(orders.order_subject(machine.name))
     # Its account works from the broker's next reload on.
     await log.last_sequence(machine.nats)
@@ -57,15 +57,12 @@ async def connected(head, address):
 
 class Machine:
     def __init__(self, head, address):
-        self.head, self.name, self.violations = head, address.name, asyncio.Queue()
+        self.head, self.name = head, address.name
         self.objects, self.calls = Objects(address), Connection(head.home, "admin:root", address)
         attributes = {"Machine": self.name, "Arch": "X86_64", "OpSys": "LINUX", "HasFileTransfer": True}
         attributes |= {"HasIOProxy": True, "HasSelfCheckpointTransfers": True, "FileSystemDomain": "alone"}
         attributes |= {"Cpus": 64, "Memory": 10**6, "Disk": 10**9}
         self.offer = Offer(cpus=64, memory_mb=10**6, disk_kb=10**9, attributes=attributes)
-
-    async def note(self, error):
-        self.violations.put_nowait(str(error))
 
     async def is_denied(self, subject):
         """By the broker, just now."""
