@@ -79,7 +79,8 @@ def test_through_ssh_files_travel_and_text_stays_text(pool, slurm):
     assert folder.startswith(str(slurm.folder))
     assert read("results/link") == "LOWER\n" and os.readlink("results/link") == NASTY
     assert Path("results/empty").is_dir() and Path("doomed").exists()
-    assert not [*slurm.folder.rglob("hacked"), *Path().rglob("hacked")]
+    # Unlike `rglob`, this passes over the far job's folders, which are being deleted.
+    assert not any("hacked" in files for top in (slurm.folder, ".") for *_, files in os.walk(top))
 
 
 def test_a_signal_is_told_from_an_exit_code_and_a_job_that_cannot_start_is_held(pool):

@@ -147,6 +147,7 @@ def test_checkpoint_holds_only_what_the_job_can_read_and_is_for_its_owner_or_an_
     first = f"[ -e state ] || {{ echo 1 >state; ln -s {vault}/secret link; exit 85; }}"
     cluster = alice.start(first, checkpoint_exit_code="85", **TRANSFER)
     job = f"{cluster}.0"
+    until(lambda: alice.client.jobs(job)[0].checkpoints)
     with pytest.raises(RefusedError, match="belongs to daemon"):
         bob.client.save_checkpoint(job, place / "stolen")
     for client in (alice.client, head.client):

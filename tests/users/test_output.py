@@ -57,8 +57,10 @@ def test_output_is_no_way_to_a_file_that_its_owner_cannot_read(head, alice, vaul
 
 
 def test_a_job_on_a_joined_machine_is_sampled_and_stopped_when_it_stalls(link, alice):
-    cluster = alice.start("for i in $(seq 12); do echo $i; sleep 0.3; done", max_stall_time=2, **FAR)
+    # It writes for longer than its limit, which in turn is longer than a busy machine makes it wait.
+    writing = "for i in $(seq 40); do echo $i; sleep 0.25; done"
+    cluster = alice.submit(f"{writing}; echo ready; exec sleep 600", max_stall_time=6, **FAR)
     until(lambda: alice.client.samples(f"{cluster}.0"))
     assert "neither computed nor wrote" in alice.finish(cluster).hold_reason
-    assert alice.client.last_output(f"{cluster}.0").data.endswith(b"12\nready\n")
-    assert alice.client.samples(f"{cluster}.0")[-1].running_s > 4
+    assert alice.client.last_output(f"{cluster}.0").data.endswith(b"40\nready\n")
+    assert alice.client.samples(f"{cluster}.0")[-1].running_s > 14

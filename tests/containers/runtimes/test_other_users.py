@@ -16,6 +16,14 @@ from tests.users.conftest import Person
 FAR = {"requirements": 'Machine == "far"'}
 
 
+def processes_with(words):
+    return [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == words]
+
+
+def pids_of_users():
+    return [each.pid for each in psutil.process_iter(["uids"]) if each.info["uids"].real]
+
+
 @pytest.fixture(scope="module")
 def head(open_folder):
     # Other users may be unable to reach the folder in which it is installed.
@@ -32,9 +40,8 @@ def head(open_folder):
                 until(lambda: len(offering(head, "HasDocker", "HasSIF")) == 2)
                 yield head
                 head.client.remove(None, force=True)
-        assert not [
-            each for each in psutil.process_iter(["uids"]) if each.info["uids"].real and is_alive(each.pid)
-        ]
+        # A deputy ends once it notices that its service has.
+        until(lambda: not any(map(is_alive, pids_of_users())))
     finally:
         subprocess.run(["umount", "--lazy", shown], check=True)
 
@@ -81,7 +88,7 @@ def test_a_job_of_a_user_with_no_account_runs_on_a_joined_machine(carol, named):
 def test_on_a_joined_machine_a_job_is_entered_frozen_and_killed(head, alice, named):
     shell = "trap '' TERM; setsid sleep 602 &"
     cluster = alice.start(shell, job_max_vacate_time="0", **named, **FAR)
-    [child] = until(lambda: [each for each in psutil.process_iter() if each.cmdline() == ["sleep", "602"]])
+    [child] = until(lambda: processes_with(["sleep", "602"]))
     assert child.uids().real not in (0, alice.uid)
     assert head.roost("shell", cluster, "--", "cat", "/greeting").stdout == "from the image\n"
     alice.client.suspend(cluster)

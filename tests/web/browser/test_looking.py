@@ -33,6 +33,17 @@ def stands_at(page, position):
     expect(page.locator("main")).to_have_attribute("data-at", str(position))
 
 
+def copy_link(page):
+    """The button says "Copied" only for a moment, so the page itself notes that."""
+    button = page.get_by_role("button", name="Copy link")
+    button.evaluate(
+        "e => new MutationObserver(() => (e.dataset.said ??= e.textContent)).observe(e, {childList: true})"
+    )
+    button.click()
+    expect(page.locator("#share")).to_have_attribute("data-said", "Copied")
+    return page.evaluate("navigator.clipboard.readText()")
+
+
 def test_the_slider_rewinds_every_page_and_the_address_follows(site, visit):
     page, at = visit(site, "/queue"), site.at["started"]
     expect(page.locator("#job-5-0")).to_have_count(0)
@@ -78,9 +89,7 @@ def test_dragging_ends_where_the_slider_is_let_go(site, visit):
 def test_a_shared_link_holds_the_view_and_no_token(site, visit, browser):
     page = visit(site, "/history?state=failed", permissions=["clipboard-read", "clipboard-write"])
     expect(page).to_have_url(f"{site.origin}/history?state=failed")
-    page.get_by_role("button", name="Copy link").click()
-    expect(page.locator("#share")).to_have_text("Copied")
-    link = page.evaluate("navigator.clipboard.readText()")
+    link = copy_link(page)
     assert link == f"{site.origin}/history?state=failed&at={len(site.log.messages)}"
     assert site.token not in page.content() + str(page.context.cookies())
     other_tab = page.context.new_page()

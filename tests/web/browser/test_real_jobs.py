@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.pools import script, until
 from tests.web.browser.test_finding_causes import PHONE
+from tests.web.browser.test_looking import copy_link
 
 
 def test_a_failed_job_keeps_its_own_output_when_the_sweep_is_submitted_again(own_pool, live, visit):
@@ -42,9 +43,7 @@ def test_a_link_to_an_idle_job_shows_what_its_sender_saw_and_fits_a_phone(own_po
     )
     expect(page.locator("#why")).to_contain_text("can never fit")
     assert page.locator("#why").evaluate("card => card.scrollWidth <= card.clientWidth")
-    page.get_by_role("button", name="Copy link").click()
-    expect(page.locator("#share")).to_have_text("Copied")
-    link = page.evaluate("navigator.clipboard.readText()")
+    link = copy_link(page)
     own_pool.client.remove(cluster)
     page.goto(link)
     expect(page.locator("#why")).to_contain_text("what the sender of the link saw")
