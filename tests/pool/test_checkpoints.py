@@ -1,6 +1,7 @@
 """Checkpoints in the Object Store, and the times that goodput is made of."""
 
 import asyncio
+import time
 from pathlib import Path
 
 import pytest
@@ -151,11 +152,19 @@ def test_down_lets_a_job_save_its_state_and_up_resumes_it(make_pool):
 
 
 def test_known_sleeps_land_in_the_right_columns(pool):
+    def moments(*kinds):
+        return [event.data["elapsed_s"] for event in pool.client.events(cluster, types=kinds)]
+
+    def answer_mark(number):
+        until(lambda: len(moments("work_begun", "checkpoint_begun")) == number)
+        write("heard", "")
+
+    # A sleep begins only once the log has the mark before it, so a busy machine can shorten no stretch.
+    began = time.monotonic()
     cluster = submit(
         pool,
         """
-        note() { echo "$EPOCHREALTIME" >>"$here/times"; }
-        mark() { echo "$1" >&"$ROOST_MARK_FD"; note; }
+        mark() { echo "$1" >&"$ROOST_MARK_FD"; until rm "$here/heard" 2>/dev/null; do sleep 0.05; done; }
         here=$1
         sleep 0.6; mark work
         if [ ! -e state ]; then
@@ -163,35 +172,32 @@ def test_known_sleeps_land_in_the_right_columns(pool):
         elif [ ! -e "$here/ready" ]; then
             sleep 1.5; touch "$here/ready"; exec sleep 300
         fi
-        sleep 1; note
+        sleep 1
         """,
     )
+    for number in (1, 2, 3):
+        answer_mark(number)
     until(Path("ready").exists)
     [live] = until(lambda: [run for run in pool.client.runs(cluster) if run.goodput_s and run.at_risk_s >= 1])
-    assert (live.outcome, live.badput_s) == (None, 0) and live.goodput_s >= 1.5
+    assert (live.outcome, live.badput_s) == (None, 0) and live.goodput_s >= 2
     pool.client.vacate(cluster)
+    answer_mark(4)
     pool.finish(cluster)
 
-    def moment(kind, run):
-        """By the worker. A report's own time may be later than what it tells of."""
-        accepted, report = (
-            each for each in pool.client.events(cluster, types=["run_accepted", kind]) if each.run == run
-        )
-        return accepted.occurred_at.timestamp() + report.data["elapsed_s"]
-
-    # Starting, storing and stopping take as long as the machine makes them, so each is told by its end.
-    began, checkpointed, began_again, resumed, done = map(float, read("times").split())
-    saved = moment("checkpoint_saved", 1)
-    restarts = (began - moment("run_staged", 1), began_again - saved, resumed - moment("run_staged", 2))
+    staged, staged_again = moments("run_staged")
+    worked, worked_on, resumed = moments("work_begun")
+    saving, saved, evicted, exited = moments(
+        "checkpoint_begun", "checkpoint_saved", "run_evicted", "run_exited"
+    )
     [total] = pool.client.goodput(cluster)
+    assert total.wall_s <= time.monotonic() - began
     for column, slept_s, took_s in [
-        ("restart", 1.8, sum(restarts)),
-        ("goodput", 3, checkpointed - began + done - resumed),
-        ("checkpoint", 1.2, saved - checkpointed),
-        ("badput", 1.5, moment("run_evicted", 1) - began_again),
+        ("restart", 1.8, (worked - staged) + (worked_on - saved) + (resumed - staged_again)),
+        ("goodput", 3, (saving - worked) + (exited - resumed)),
+        ("checkpoint", 1.2, saved - saving),
+        ("badput", 1.5, evicted - worked_on),
     ]:
-        counted_s = getattr(total, f"{column}_s")
-        assert counted_s == pytest.approx(took_s, abs=0.5) and counted_s >= slept_s - 0.5, column
+        assert getattr(total, f"{column}_s") == pytest.approx(took_s, abs=0.001) and took_s >= slept_s, column
     assert total.badput_by_cause == {"evicted": pytest.approx(total.badput_s)}
     for run in pool.client.runs(cluster):
         names = "dispatch transfer_in restart goodput badput checkpoint transfer_out suspended"
