@@ -49,20 +49,26 @@ def id_field(letters: str) -> Field:
 def printf_field(form: str, source: str) -> Field:
     """It prints nothing, not even the text around it, for a value that its conversion cannot take."""
     expr = expression(source)
+    show, width = printf(form, expr)
+    return Field("", expr, lambda ad: " " * width if (text := show(ad)) is None else text)
+
+
+def printf(form: str, expr: Expr) -> tuple[Callable[[ClassAd], str | None], int]:
+    """An ad's text, which is None for a value that the conversion cannot take; and the conversion's width."""
     form = _ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), form)
     found = _CONVERSION.fullmatch(form)
     if not found:
-        return Field("", expr, lambda _: form.replace("%%", "%"))
+        return lambda _: form.replace("%%", "%"), 0
     if found["letter"] not in set("diuoxXceEfFgGsvVrRTY"):
         raise RoostError(f"-format {form!r} has no conversion that is known, such as %s, %d, %f or %v")
     before, after = found["before"].replace("%%", "%"), found["after"].replace("%%", "%")
     spec = f"%{found['flags']}{found['width']}{found['precision'] or ''}"
 
-    def text(ad: ClassAd) -> str:
+    def text(ad: ClassAd) -> str | None:
         converted = _convert(spec, found["letter"], expr, ad)
-        return " " * int(found["width"] or 0) if converted is None else before + converted + after
+        return None if converted is None else before + converted + after
 
-    return Field("", expr, text)
+    return text, int(found["width"] or 0)
 
 
 def _convert(spec: str, letter: str, expr: Expr, ad: ClassAd) -> str | None:

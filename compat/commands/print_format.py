@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from roost.compat.commands import renderers
-from roost.compat.commands.fields import auto_field, printf_field
+from roost.compat.commands.fields import auto_field, printf, printf_field
 from roost.compat.commands.options import whole_number
 from roost.compat.commands.restrictions import expression
 from roost.compat.commands.terminal import one_line
 from roost.events.errors import RoostError
-from roost.formats.classad import UNDEFINED, ClassAd, Expr
+from roost.formats.classad import ClassAd, Expr
 
 MAX_FILE_BYTES = 2**20
 MAX_WIDTH = 10_000
@@ -21,6 +21,7 @@ _WORD = re.compile(r""""[^"]*"|'[^']*'|\S+""")
 # In an expression only double quotes hide a keyword.
 _EXPRESSION_PART = re.compile(r'(?:"(?:[^"\\]|\\.)*"|\S)+')
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
+_STAND_INS = " ?*.-_#0"
 _COLUMN_VALUES = {"AS", "WIDTH", "PRINTF", "PRINTAS", "OR"}
 _COLUMN_FLAGS = {"FIT", "TRUNCATE", "LEFT", "RIGHT", "NOPREFIX", "NOSUFFIX", "ALWAYS"}
 _SELECT_VALUES = {"FROM", "SEPARATOR", "RECORDPREFIX", "RECORDSUFFIX", "FIELDPREFIX", "FIELDSUFFIX"}
@@ -44,7 +45,9 @@ class Column:
         self._is_right = "RIGHT" in said or (width > 0 and "LEFT" not in said)
         is_plain = not said.keys() & {"PRINTF", "PRINTAS"}
         self._is_cut = bool(width) and ("TRUNCATE" in said or (is_plain and not self.fits))
-        self._is_plain, self._stand_in = is_plain, said.get("OR", "")
+        self._is_plain, self._stand_in = is_plain, said.get("OR", " ")
+        if not self._stand_in.startswith(tuple(_STAND_INS)):
+            raise RoostError(f"OR takes a space or one of {_STAND_INS.strip()}, not {self._stand_in!r}")
         self._show = self._shown_by(source, said)
 
     def _shown_by(self, source: str, said: dict[str, str]) -> Callable[[ClassAd], str | None]:
@@ -52,19 +55,34 @@ class Column:
             if (render := renderers.RENDERERS.get(said["PRINTAS"].upper())) is None:
                 raise RoostError(f"PRINTAS has no function {said['PRINTAS']!r}")
             return lambda ad: render(self.expr.evaluate(ad), ad)
-        field = printf_field(said["PRINTF"], source) if "PRINTF" in said else auto_field(source, "")
-        return lambda ad: None if self._stand_in and self.expr.evaluate(ad) is UNDEFINED else field.text(ad)
+        if "PRINTF" not in said:
+            return auto_field(source, "").text
+        if "OR" not in said:
+            return printf_field(said["PRINTF"], source).text
+        show, _ = printf(said["PRINTF"], self.expr)
+        return show
 
-    def text(self, ad: ClassAd) -> str:
+    def text(self, ad: ClassAd) -> str | None:
+        """None if its `PRINTF` or `PRINTAS` cannot take the value. A plain column prints `undefined`."""
         text = self._show(ad)
         if text is None:
-            return self._stand_in[:1] * (max(self.width, 1) if len(self._stand_in) > 1 else 1)
+            return None
         text = one_line(text) if self._is_plain else text
         # A number that lost digits would pass for another.
         is_cut = self._is_cut and not isinstance(self.expr.evaluate(ad), int | float)
         return text[: self.width] if is_cut else text
 
-    def padded(self, text: str, width: int) -> str:
+    def filled(self, text: str | None, width: int) -> str:
+        """With what `OR` gives in place of a missing text. A doubled character fills the width."""
+        if text is not None:
+            return text
+        mark = self._stand_in[0]
+        if width < len("[?]") or not self._stand_in.startswith(mark * 2):
+            return mark
+        return f"[{mark * (width - 2)}]"
+
+    def padded(self, text: str | None, width: int) -> str:
+        text = self.filled(text, width)
         return text.rjust(width) if self._is_right else text.ljust(width)
 
 
@@ -123,7 +141,7 @@ class PrintFormat:
 
     def lines(self, ads: Iterable[ClassAd]) -> Iterator[str]:
         """The headings and the rows, each with its ending."""
-        rows: Iterator[list[str]] = ([column.text(ad) for column in self.columns] for ad in ads)
+        rows: Iterator[list[str | None]] = ([column.text(ad) for column in self.columns] for ad in ads)
         if not self.columns:
             # The summary counts them as they pass.
             for _ in rows:
@@ -131,11 +149,14 @@ class PrintFormat:
         elif "LABEL" in self._said:
             labels = [column.heading + self._said.get("SEPARATOR", " = ") for column in self.columns]
             for row in rows:
-                yield self._record([label + text for label, text in zip(labels, row, strict=True)])
+                cells = zip(labels, self.columns, row, strict=True)
+                yield self._record(
+                    [label + column.filled(text, column.width) for label, column, text in cells]
+                )
         else:
             first = list(islice(rows, ROWS_MEASURED))
             widths = [
-                max(column.width, len(column.heading), *(len(row[n]) for row in first))
+                max(column.width, len(column.heading), *(len(row[n] or "") for row in first))
                 if column.fits
                 else column.width
                 for n, column in enumerate(self.columns)

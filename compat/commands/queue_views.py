@@ -60,7 +60,7 @@ FORMATS = {
         ClusterId AS ' ID' WIDTH 8 PRINTF '%4d.   '
         Owner AS OWNER WIDTH -14 FIT
         {_SUBMITTED}
-        JobMaterializeLimit AS ' LIMIT' WIDTH 6 FIT OR _
+        JobMaterializeLimit AS ' LIMIT' WIDTH 6 FIT PRINTF %d OR _
         JobsPresent AS PRESNT WIDTH 6 FIT
         JobsRunning AS '  RUN' WIDTH 6 FIT
         JobsIdle AS '  IDLE' WIDTH 6 FIT

@@ -45,6 +45,12 @@ def _of_number(show: Callable[[float, ClassAd], str | None]) -> Renderer:
     )
 
 
+def _of_size(unit_bytes: int) -> Renderer:
+    """It leaves a blank for what is no number, so `OR` has no effect on it."""
+    render = _of_number(lambda size, _: readable(size * unit_bytes))
+    return lambda value, ad: render(value, ad) or ""
+
+
 def _of_ad(show: Callable[[ClassAd], object]) -> Renderer:
     return lambda _, ad: None if (shown := show(ad)) is None else str(shown)
 
@@ -126,9 +132,9 @@ RENDERERS: dict[str, Renderer] = {
     "OWNER": _of_ad(lambda ad: ad.get("Owner")),
     "PLATFORM": _of_ad(short_platform),
     "QDATE": _of_number(lambda seconds, _: _date(seconds)),
-    "READABLE_BYTES": _of_number(lambda size, _: readable(size)),
-    "READABLE_KB": _of_number(lambda size, _: readable(size * 2**10)),
-    "READABLE_MB": _of_number(lambda size, _: readable(size * 2**20)),
+    "READABLE_BYTES": _of_size(1),
+    "READABLE_KB": _of_size(2**10),
+    "READABLE_MB": _of_size(2**20),
     "REMOTE_HOST": _of_ad(lambda ad: ad.get("RemoteHost")),
     "RUNTIME": _of_number(lambda seconds, _: _time(seconds)),
     "STRINGS_FROM_LIST": _of_list(",".join),

@@ -19,12 +19,12 @@ _SLOT = """
 FORMATS = {
     "claimed": f"""SELECT {_SLOT}
         RemoteUser WIDTH -20 FIT
-        ClientMachine WIDTH -16 FIT OR _""",
+        ClientMachine ?: "_" AS ClientMachine WIDTH -16 FIT""",
     "server": f"""SELECT {_SLOT}
         Memory WIDTH 8 FIT
         Disk WIDTH 9 FIT
-        Mips WIDTH 7 FIT OR _
-        KFlops WIDTH 9 FIT OR _""",
+        Mips WIDTH 7 FIT PRINTF %d OR _
+        KFlops WIDTH 9 FIT PRINTF %d OR _""",
     "state": """SELECT
         Name WIDTH -12 FIT
         Cpus AS Cpu WIDTH 3 FIT
@@ -38,10 +38,10 @@ FORMATS = {
     "gpus": """SELECT
         Name
         State AS ST PRINTAS ACTIVITY_CODE
-        RemoteUser AS User OR _
+        RemoteUser ?: "_" AS User
         GPUs WIDTH 4 FIT
-        GPUs_GlobalMemoryMb AS GPU-Memory PRINTAS READABLE_MB OR _
-        GPUs_DeviceName AS GPU-Name OR _
+        GPUs_GlobalMemoryMb AS GPU-Memory PRINTAS READABLE_MB
+        GPUs_DeviceName ?: "_" AS GPU-Name
         WHERE GPUs > 0""",
     "absent": """SELECT
         Name WIDTH -34 FIT

@@ -50,7 +50,10 @@ def start(condor, line, **options):
         ("SELECT\nProcId\nOwner AS WHO", "ProcId WHO  \n0      ada  \n1      grace\n"),
         ("SELECT NOHEADER\nOwner WIDTH 4\nRequestMemory WIDTH 2", " ada 2048\ngrac 2048\n"),
         ("SELECT BARE\nClusterId AS I NOSUFFIX\nProcId AS ' ' NOPREFIX PRINTF '.%-3d'", "7.0  \n7.1  \n"),
-        ("SELECT BARE\nRequestMemory AS M PRINTAS READABLE_MB\nNo WIDTH 3 OR ??", "2.0 GB ???\n" * 2),
+        (
+            "SELECT BARE\nRequestMemory AS M PRINTAS READABLE_MB\nNo WIDTH 3 PRINTF %d OR ??",
+            "2.0 GB [?]\n" * 2,
+        ),
         ('SELECT BARE\nstrcat(Owner, " AS ") AS X', "ada AS   \ngrace AS \n"),
         (
             'SELECT LABEL SEPARATOR ": " FIELDSUFFIX ; RECORDPREFIX < RECORDSUFFIX ">\\n"\n'
@@ -71,6 +74,8 @@ def test_a_print_format_lays_out_its_columns(text, printed):
         ("SELECT\n\nOwner PRINTAS NOPE", "f:3: PRINTAS has no function 'NOPE'"),
         ("SELECT\nOwner WIDTH", "WIDTH needs a value"),
         ("SELECT\nOwner WIDTH 999999999", "over the limit"),
+        ("SELECT\nOwner OR n/a", "f:2: OR takes a space or one of .*, not 'n/a'"),
+        ("SELECT\nOwner OR ''", "OR takes a space"),
         ("SELECT\nOwner AS two words", "'words' is not one of"),
         ("SELECT\nWHERE 1 +", "f:2: cannot read the expression"),
     ],
