@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from roost.events import models as ev
+from roost.events.actors import BY_POLICY
 from roost.events.lifecycle import UNFINISHED
 from roost.formats import holds
 from roost.formats.userlog import writing
@@ -177,6 +178,8 @@ class Recorder:
                 return [writing.requeued(_used(run), end.exit_code, end.exit_signal, event.reason or "")]
             case ev.RunClosed() if not event.started and isinstance(run.final_report, ev.RunFailed):
                 return self._failed_to_start(run, run.final_report)
+            case ev.RunClosed() if ends_with_no_eviction(run):
+                return []
             # An exit whose outputs are lost leads to no termination or hold that would end the run.
             case ev.RunClosed() if event.started and (not run.exit or event.outcome == "lost"):
                 return [writing.evicted(_used(run), _resources(run, self._at))]
@@ -250,6 +253,12 @@ class Recorder:
         while self.backlog and self.backlog[0].position <= position:
             written.append(self.backlog.popleft())
         self.backlog.extendleft(each for each in reversed(written) if not each.text.startswith("000 "))
+
+
+def ends_with_no_eviction(run: Run) -> bool:
+    """HTCondor logs only the hold or removal if the job's own policy made it, unless the job took no slot."""
+    asked = run.eviction
+    return bool(asked and asked.by == BY_POLICY and asked.cause in ("held", "removed") and run.match.slot)
 
 
 def _logs_of(cluster: Cluster, proc: int) -> list[_Log]:

@@ -7,7 +7,7 @@ from roost.events import models as ev
 from roost.events.lifecycle import UNFINISHED
 from roost.formats import holds
 from roost.protocol.selection import from_ranges
-from roost.services.access.user_logs.records import Record
+from roost.services.access.user_logs.records import Record, ends_with_no_eviction
 from roost.services.model.cluster import Cluster
 from roost.services.model.pool import Pool
 from roost.services.model.workflow import PRE_FAILED, Node, Workflow
@@ -92,6 +92,8 @@ class JobStates:
                 procs = []
             case ev.JobsRemoved():
                 procs = [proc for proc in procs if cluster.facts(proc).status in UNFINISHED]
+            case ev.RunClosed() if (run := self._pool.live_run(event)) and ends_with_no_eviction(run):
+                procs = []
             case ev.RunClosed():
                 procs = [event.proc] if event.started and event.outcome != "completed" else []
             case ev.RunEvent():
