@@ -52,6 +52,9 @@ _INTERVAL = re.compile(
 
 
 def of_sql(columns: Sequence[Column], rows: Sequence[tuple[Any, ...]]) -> list[TypedColumn]:
+    from roost.projections.processor import require_duckdb_runs
+
+    require_duckdb_runs()
     import duckdb
 
     found: dict[str, TypedColumn] = {}

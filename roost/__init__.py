@@ -214,6 +214,9 @@ def open_log(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "Vi
 def open_log_async(path: str | os.PathLike[str], *more: str | os.PathLike[str]) -> "AsyncViews":
     """As `open_log`, for asynchronous code."""
     from roost.client.views import AsyncViews
+    from roost.projections.processor import require_duckdb_runs
+
+    require_duckdb_runs()
     from roost.projections.offline import LogFile
 
     return AsyncViews(LogFile(path, *more))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from roost.events.errors import NoPoolError, RoostError
+from roost.projections.processor import require_duckdb_runs
 from roost.protocol.home import Home, is_locked, try_lock, write_private
 from roost.services.model.settings import Settings
 from roost.services.model.settings.clouds import require_reachable
@@ -61,6 +62,7 @@ def up(
         raise RoostError(
             f"{home.path} is logged in to a shared pool. Run `roost logout`, or set another ROOST_HOME."
         )
+    require_duckdb_runs()
     with one_at_a_time(home), claim(home) as claimed:
         head = sharing.head_to_be(home, shared, head_token)
         if claimed is None:
