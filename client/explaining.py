@@ -10,7 +10,7 @@ from roost.events.errors import RefusedError
 from roost.formats.lazy_dataclasses import replace
 from roost.protocol import steering, waiting
 from roost.protocol.connection import Connection
-from roost.protocol.diagnosis import Explanation, FunnelStep, Why
+from roost.protocol.diagnosis import Explanation, FunnelStep, Why, why_stopped
 from roost.protocol.rows import Node
 from roost.protocol.selection import JobRange
 
@@ -85,7 +85,7 @@ async def _job(source: Connection, views: AsyncViews, named: JobRange) -> Explan
         return Explanation(**answer | {"funnel": [FunnelStep(**step) for step in answer["funnel"]]})
     for ended in await views.history(named, limit=1):
         if ended.status == "removed":
-            reason = f"It was removed: {ended.remove_reason}"
+            reason = why_stopped("removed", ended.remove_reason)
         else:
             how = words.how_it_ended(ended.exit_code, ended.exit_signal)
             skipped = None if ended.starts else await _why_skipped(views, ended.id)
@@ -118,7 +118,7 @@ async def _node(source: Connection, views: AsyncViews, workflow: int, name: str)
             nodes = await views.nodes(workflow, [name]) if live.status == "failed" else []
             return await _with_failed_job(source, views, found, nodes[0]) if nodes else found
         job = await why(source, views, str(live.job_cluster))
-        return replace(job, job=subject, status=live.status, reason=f"{live.reason}\n{_about(job)}")
+        return replace(job, job=subject, status=live.status, reason=f"{live.reason}\n{words.explained(job)}")
     for node in await views.nodes(workflow, [name]):
         found = Explanation(subject, node.status, await _ended_node(source, views, node))
         return await _with_failed_job(source, views, found, node)
@@ -137,12 +137,8 @@ async def _with_failed_job(
         return found
     # The node's own reason usually says how its job exited.
     is_said = f"job {job.job} {job.reason.removeprefix('It ').removesuffix('.')}" in found.reason
-    reason = found.reason if is_said else f"{found.reason}\n{_about(job)}"
+    reason = found.reason if is_said else f"{found.reason}\n{words.explained(job)}"
     return replace(job, job=found.job, status=found.status, reason=reason)
-
-
-def _about(job: Explanation) -> str:
-    return f"{job.job} {job.status}{words.after_status(job.status, job.reason)}"
 
 
 async def _ended_node(source: Connection, views: AsyncViews, node: Node) -> str:

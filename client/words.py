@@ -4,9 +4,13 @@ import os
 import re
 import signal
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from roost.protocol.commands import MANAGER_COMMAND
-from roost.protocol.rows import Job
+from roost.protocol.rows import Job, Run
+
+if TYPE_CHECKING:
+    from roost.protocol.diagnosis import CurrentUse, Explanation
 
 UNKNOWN = "?"
 # DuckDB reads this pattern too.
@@ -67,8 +71,12 @@ def how_it_ended(exit_code: int | None, exit_signal: int | None) -> str:
 
 
 def verdict(job: Job) -> str:
-    """Its status or, once it has completed, `succeeded` or `failed`."""
-    return job.status if job.status != "completed" else "succeeded" if job.succeeded else "failed"
+    """Its status or, once it has completed, `succeeded`, `failed` or, by a user log with a gap, `unknown`."""
+    if job.status != "completed":
+        return job.status
+    if job.succeeded:
+        return "succeeded"
+    return "unknown" if job.exit_code is None and job.exit_signal is None else "failed"
 
 
 def state(job: Job) -> str:
@@ -77,14 +85,17 @@ def state(job: Job) -> str:
         return job.status
     if job.succeeded and not job.exit_code:
         return "ok"
-    is_known = job.exit_code is not None or job.exit_signal is not None
-    word = "ok" if job.succeeded else "FAILED" if is_known else "completed"
+    word = {"succeeded": "ok", "failed": "FAILED", "unknown": "completed"}[verdict(job)]
     return f"{word} ({exit_status(job.exit_code, job.exit_signal)})"
+
+
+def program(path: str | None) -> str:
+    return os.path.basename(path or UNKNOWN)
 
 
 def command(job: Job) -> str:
     """The program's name, and its arguments as people would type them."""
-    name, arguments = os.path.basename(job.command or UNKNOWN), job.arguments or ""
+    name, arguments = program(job.command), job.arguments or ""
     if "'" in arguments:
         arguments = re.sub(_WITH_QUOTES, _requoted, arguments)
     if name == MANAGER_COMMAND:
@@ -110,6 +121,35 @@ def after_status(status: str, reason: str) -> str:
     rest = reason[said.end() :] if said else f": {reason}"
     # A user who gives no reason is recorded with the bare word, as in `removed (by user ada)`.
     return rest.replace(f": {status} (by user ", " (by user ", 1)
+
+
+def explained(why: "Explanation") -> str:
+    """As `roost why` begins: `12.0 held (code 34): ...`."""
+    return f"{why.job} {why.status}{after_status(why.status, why.reason)}"
+
+
+def outcome(run: Run) -> str:
+    """How a run ended, or what it is doing."""
+    if run.outcome is None:
+        doing = f"live: {(run.phase or UNKNOWN).replace('_', ' ')}"
+        if run.eviction_reason:
+            return f"{doing}, stopping"
+        return doing if run.started else f"{doing}, before user code"
+    if not run.started:
+        return f"{run.outcome}, NEVER REACHED USER CODE"
+    return f"resumed, {run.outcome}" if run.resumed else run.outcome
+
+
+def run_reason(run: Run) -> str | None:
+    """Why it ended as it did, or is being stopped."""
+    return run.reason if run.outcome else run.eviction_reason
+
+
+def use(now: "CurrentUse") -> str:
+    amounts = f"{now.cpus:.2f} cpus, {size(now.memory_mb, 'MB')}"
+    if now.gpus is not None:
+        amounts += f", {now.gpus:.2f} GPUs"
+    return f"STALLED for {duration(now.stalled_s)}: {amounts}" if now.stalled_s else f"uses {amounts}"
 
 
 def run_time_s(job: Job, now: datetime) -> float | None:

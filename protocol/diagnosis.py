@@ -172,3 +172,11 @@ class Explanation:
     """Of its last run."""
     failures: list[Failure] = field(default_factory=list)
     """For a cluster or a workflow, its failed jobs by cause."""
+
+
+def why_stopped(status: str, reason: str | None, hold_code: int | None = None) -> str:
+    """An explanation's reason for a held or removed job. A user log may lack the code or the text."""
+    said = "It is held" if status == "held" else "It was removed"
+    if status == "held" and hold_code is not None:
+        said += f" (code {hold_code})"
+    return f"{said}: {reason}" if reason else f"{said}."

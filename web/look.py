@@ -14,7 +14,7 @@ from roost.client.times import position_or_time
 from roost.client.views import AsyncViews
 from roost.events.errors import RoostError
 from roost.formats.lazy_dataclasses import field_types
-from roost.protocol.rows import Job, LoggedEvent
+from roost.protocol.rows import Job, LoggedEvent, Run
 from roost.web.shared_reasons import SharedReasons
 
 ROWS_A_PAGE = 50
@@ -148,6 +148,11 @@ class Look:
 def as_job(row: Row) -> Job:
     """From some of the columns of `jobs`. The others are None."""
     return answers.to_row(Job, dict.fromkeys(field_types(Job)) | row)
+
+
+def as_run(row: Row) -> Run:
+    """From some of the columns of `runs`, and whatever else a page has put beside them."""
+    return answers.to_row(Run, {name: row.get(name) for name in field_types(Run)})
 
 
 def quoted(text: str) -> str:

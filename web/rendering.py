@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from roost.client import event_words, failures, sql_words, words
-from roost.web.look import Look, as_job
+from roost.web.look import Look, as_job, as_run
 
 # A job can write megabytes where a few words are expected.
 MAX_CHARS = 2000
@@ -105,7 +105,11 @@ _TEMPLATES.filters |= {
     "verdict": words.verdict,
     "state": words.state,
     "command": words.command,
+    "program": words.program,
     "reason": words.reason,
+    "explained": words.explained,
+    "outcome": lambda row: words.outcome(as_run(row)),
+    "run_reason": lambda row: words.run_reason(as_run(row)),
     "run_time_s": words.run_time_s,
     "exit_status": words.exit_status,
     "drain_state": words.drain_state,

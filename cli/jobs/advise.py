@@ -1,6 +1,5 @@
 """`roost advise`."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -35,7 +34,7 @@ def advise(
 
 
 def _show(advice: Advice) -> None:
-    name = os.path.basename(advice.command)
+    name = words.program(advice.command)
     output.say(Styled(name, "bold"), f": {advice.jobs:,} job(s) in {advice.runs:,} run(s)")
     Table("", "REQUESTED", "MEDIAN USE", "MOST USE", "PROPOSED", right=(1, 2, 3, 4), indent="  ").show(
         [

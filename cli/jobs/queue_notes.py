@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from roost.cli.terminal import usage
+from roost.cli.terminal import words
 from roost.client.pool import Client
 from roost.events.errors import RoostError
 from roost.protocol.rows import Job
@@ -32,7 +32,7 @@ class QueueNotes:
                     }
             if self._client and running:
                 for use in self._client.current_use(_ranges(running), timeout_s=PATIENCE_S):
-                    notes[use.cluster, use.proc] = usage.in_words(use)
+                    notes[use.cluster, use.proc] = words.use(use)
         except RoostError:
             self._client = None
         return notes

@@ -66,7 +66,7 @@ def _show(why: Explanation) -> None:
             f"The end of stderr, from {why.stderr_from}",
             [[line] for line in lines] if any(lines) else [["(empty)"]],
         )
-    _section("Now", [[usage.in_words(why.use)]] if why.use else [])
+    _section("Now", [[words.use(why.use)]] if why.use else [])
     if why.samples:
         _section(f"Use over {words.duration(why.samples[-1].running_s)}", usage.charts(why.samples))
     if why.suggestion:

@@ -9,7 +9,6 @@ import time
 import tty
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from pathlib import PurePath
 from typing import Annotated, NamedTuple
 
 import typer
@@ -144,7 +143,7 @@ def _batches(pool: PoolSummary, pace: Pace, rows: int) -> list[RenderableType]:
         table.add_row(
             str(batch.cluster),
             _plain(batch.owner),
-            _plain(batch.batch_name or PurePath(batch.command or "").name),
+            _plain(batch.batch_name or words.program(batch.command)),
             _gauge(done, batch.cluster_size, 10),
             f"{done:,}/{batch.cluster_size:,}",
             *(f"{count:,}" if count else "" for count in (batch.running + batch.suspended, batch.idle)),

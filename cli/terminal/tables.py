@@ -85,15 +85,11 @@ def _job_row(
 
 def _outcome(run: Run) -> Styled:
     if run.outcome is None:
-        doing = f"live: {words.known(run.phase).replace('_', ' ')}"
-        if run.eviction_reason:
-            return Styled(f"{doing}, stopping: {run.eviction_reason}", "yellow")
-        return Styled(doing if run.started else f"{doing}, before user code", "cyan")
-    text = run.outcome if run.started else f"{run.outcome}, NEVER REACHED USER CODE"
-    if run.resumed and run.started:
-        text = f"resumed, {text}"
-    colour = _OUTCOME_COLOURS.get(run.outcome, "yellow") if run.started else "red"
-    return Styled(f"{text}: {run.reason}" if run.reason else text, colour)
+        colour = "yellow" if run.eviction_reason else "cyan"
+    else:
+        colour = _OUTCOME_COLOURS.get(run.outcome, "yellow") if run.started else "red"
+    text, reason = words.outcome(run), words.run_reason(run)
+    return Styled(f"{text}: {reason}" if reason else text, colour)
 
 
 def machine_state(machine: Machine) -> Styled:

@@ -1,4 +1,4 @@
-"""What a run uses, in a few words or as small charts."""
+"""What a run has used, as small charts."""
 
 import math
 from collections.abc import Sequence
@@ -7,17 +7,10 @@ from typing import TYPE_CHECKING
 from roost.cli.terminal import words
 
 if TYPE_CHECKING:
-    from roost.protocol.diagnosis import CurrentUse, UsageSample
+    from roost.protocol.diagnosis import UsageSample
 
 CHART_WIDTH = 40
 _BARS = "▁▂▃▄▅▆▇█"
-
-
-def in_words(use: "CurrentUse") -> str:
-    amounts = f"{use.cpus:.2f} cpus, {words.size(use.memory_mb, 'MB')}"
-    if use.gpus is not None:
-        amounts += f", {use.gpus:.2f} GPUs"
-    return f"STALLED for {words.duration(use.stalled_s)}: {amounts}" if use.stalled_s else f"uses {amounts}"
 
 
 def charts(samples: Sequence["UsageSample"]) -> list[list[str]]:

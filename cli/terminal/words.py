@@ -9,11 +9,15 @@ from roost.client.words import UNKNOWN as UNKNOWN
 from roost.client.words import command as command
 from roost.client.words import drain_state as drain_state
 from roost.client.words import duration as duration
+from roost.client.words import outcome as outcome
+from roost.client.words import program as program
 from roost.client.words import reason as reason
+from roost.client.words import run_reason as run_reason
 from roost.client.words import run_time_s as run_time_s
 from roost.client.words import scope as scope
 from roost.client.words import signal_name as signal_name
 from roost.client.words import size as size
+from roost.client.words import use as use
 from roost.protocol.rows import Job
 
 COLOURS = {
@@ -23,6 +27,7 @@ COLOURS = {
     "held": "yellow",
     "completed": "green",
     "removed": "magenta",
+    "unknown": "dim",
     # Of workflows and nodes.
     **dict.fromkeys(("waiting", "ready", "futile", "loading"), "dim"),
     **dict.fromkeys(("pre", "queued", "post"), "cyan"),
@@ -73,5 +78,4 @@ def status(name: str) -> Styled:
 
 
 def state(job: Job) -> Styled:
-    is_unknown = job.status == "completed" and job.exit_code is None and job.exit_signal is None
-    return Styled(words.state(job), "dim" if is_unknown else COLOURS[words.verdict(job)])
+    return Styled(words.state(job), COLOURS[words.verdict(job)])

@@ -8,7 +8,7 @@ from roost.client import diagnosing, hold_advice, words
 from roost.events.errors import RoostError
 from roost.formats.classad import ClassAd
 from roost.formats.lazy_dataclasses import replace
-from roost.protocol.diagnosis import Explanation
+from roost.protocol.diagnosis import Explanation, why_stopped
 from roost.protocol.history import ERASED
 from roost.protocol.rows import Job
 from roost.protocol.selection import JobRange
@@ -119,15 +119,14 @@ async def _why(look: Look, job: Job, ad: Row) -> Explanation | None:
 
 
 def _from_the_log(job: Job, ad: Row) -> Explanation | None:
-    match job.status:
-        case "held":
-            lines = [f"It is held (code {job.hold_code}): {words.reason(job)}", *diagnosing.last_exit(job)]
-            # A user log has too little of a job to advise on.
-            advice = hold_advice.advice(job, ClassAd.from_stored(ad)) if job.owner else None
-            return Explanation(job.id, job.status, "\n".join(lines), suggestion=advice)
-        case "removed":
-            return Explanation(job.id, job.status, f"It was removed: {words.reason(job)}")
-    return None
+    if job.status not in ("held", "removed"):
+        return None
+    reason = why_stopped(job.status, words.reason(job), job.hold_code)
+    if job.status == "removed":
+        return Explanation(job.id, job.status, reason)
+    # A user log has too little of a job to advise on.
+    advice = hold_advice.advice(job, ClassAd.from_stored(ad)) if job.owner else None
+    return Explanation(job.id, job.status, "\n".join([reason, *diagnosing.last_exit(job)]), suggestion=advice)
 
 
 def _for_a_link(look: Look, why: Explanation) -> str:

@@ -54,8 +54,8 @@ _QUOTES = r"""['"\\]"""
 
 async def queue(look: Look) -> dict[str, Any]:
     text = look.get("text").lower()
-    waiting = [row for row in await _reasons(look, None) if text in row.reason.lower()] if text else []
-    found = await _listing(look, "in_queue", "job", waiting)
+    notes = [*await _reasons(look, None), *await _uses(look, None)] if text else []
+    found = await _listing(look, "in_queue", "job", [row for row in notes if text in row.reason.lower()])
     idle: list[Job] = [job for job in found["jobs"] if job.status == "idle"]
     rows = await _reasons(look, [job.id for job in idle]) if idle else []
     waits = {
@@ -65,11 +65,14 @@ async def queue(look: Look) -> dict[str, Any]:
         if job.cluster == row.cluster and row.first_proc <= job.proc <= row.last_proc
     }
     shared = SharedReasons(position=look.last or 0, short=waits).pack() if waits else ""
-    return found | {"waits": look.saw.short if look.saw else waits, "shared": shared}
+    running = [job.id for job in found["jobs"] if job.status == "running"]
+    used = await _uses(look, running) if running else []
+    uses = {f"{row.cluster}.{row.first_proc}": row.reason for row in used}
+    return found | {"waits": look.saw.short if look.saw else waits, "uses": uses, "shared": shared}
 
 
 async def history(look: Look) -> dict[str, Any]:
-    return await _listing(look, "NOT in_queue", "-ended", []) | {"waits": {}}
+    return await _listing(look, "NOT in_queue", "-ended", []) | {"waits": {}, "uses": {}}
 
 
 def in_ranges(ranges: Iterable[JobRange]) -> str:
@@ -77,15 +80,13 @@ def in_ranges(ranges: Iterable[JobRange]) -> str:
     return f"({' OR '.join(each)})"
 
 
-async def _listing(
-    look: Look, scope: str, default_sort: str, waiting: Sequence[ShortReason]
-) -> dict[str, Any]:
+async def _listing(look: Look, scope: str, default_sort: str, noted: Sequence[ShortReason]) -> dict[str, Any]:
     state = look.choice("state", STATES, "")
     sort = look.choice("sort", [sign + name for name in _SORTS for sign in ("", "-")], default_sort)
     direction = "DESC" if sort.startswith("-") else "ASC"
     order = ", ".join(f"{key} {direction}" for key in (_SORTS[sort.lstrip("-")], "cluster", "proc"))
     live_s = f"greatest(0, {look.now.timestamp()} - epoch(matched_at))"
-    jobs = f"FROM jobs WHERE {' AND '.join([scope, *_filters(look, waiting)])}"
+    jobs = f"FROM jobs WHERE {' AND '.join([scope, *_filters(look, noted)])}"
     found = await look.tables(
         counts=f"SELECT {STATE} AS state, count(*) AS jobs {jobs} GROUP BY ALL",
         jobs=f"""
@@ -98,7 +99,7 @@ async def _listing(
     return {"jobs": list(map(as_job, found["jobs"])), "sort": sort} | look.counted(counts, STATES, state)
 
 
-def _filters(look: Look, waiting: Sequence[ShortReason]) -> list[str]:
+def _filters(look: Look, noted: Sequence[ShortReason]) -> list[str]:
     conditions = []
     if owner := look.get("owner"):
         conditions.append(f"owner = {quoted(owner)}")
@@ -111,7 +112,7 @@ def _filters(look: Look, waiting: Sequence[ShortReason]) -> list[str]:
     if exit_status := look.get("exit"):
         conditions.append(_has_exit(exit_status))
     if text := look.get("text"):
-        conditions.append(f"({' OR '.join([_has_text(text), *_has_state(text), *_waits(waiting)])})")
+        conditions.append(f"({' OR '.join([_has_text(text), *_has_state(text), *_is_among(noted)])})")
     return conditions
 
 
@@ -145,13 +146,13 @@ def _has_state(text: str) -> list[str]:
     return conditions
 
 
-def _waits(waiting: Sequence[ShortReason]) -> list[str]:
-    if not waiting:
+def _is_among(noted: Sequence[ShortReason]) -> list[str]:
+    if not noted:
         return []
-    rows = ", ".join(f"({row.cluster}, {row.first_proc}, {row.last_proc})" for row in waiting)
+    rows = ", ".join(f"({row.cluster}, {row.first_proc}, {row.last_proc})" for row in noted)
     return [
-        f"""status = 'idle' AND EXISTS (
-            FROM (VALUES {rows}) AS waiting(number, low, high)
+        f"""status IN ('idle', 'running') AND EXISTS (
+            FROM (VALUES {rows}) AS noted(number, low, high)
             WHERE number = cluster AND proc BETWEEN low AND high
         )"""
     ]
@@ -161,4 +162,13 @@ async def _reasons(look: Look, jobs: list[str] | None) -> Sequence[ShortReason]:
     with contextlib.suppress(RoostError):
         if client := look.live:
             return await client.reasons(jobs, timeout_s=REASONS_PATIENCE_S)
+    return []
+
+
+async def _uses(look: Look, jobs: list[str] | None) -> Sequence[ShortReason]:
+    """What running jobs use, or that they have stalled."""
+    with contextlib.suppress(RoostError):
+        if client := look.live:
+            found = await client.current_use(jobs, timeout_s=REASONS_PATIENCE_S)
+            return [ShortReason(use.cluster, use.proc, use.proc, words.use(use)) for use in found]
     return []

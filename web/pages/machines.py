@@ -59,7 +59,7 @@ async def machine(look: Look, name: str) -> dict[str, Any]:
         in_line=f"SELECT count(*) AS runs FROM runs WHERE outcome IS NULL AND NOT holds_room AND {here}",
         closed=f"""
             SELECT cluster, proc, run, owner, outcome, reason, exit_code, exit_signal, closed_at, wall_s,
-                goodput_s, cpus, memory_mb, peak_memory_kb, failed, far_job
+                goodput_s, cpus, memory_mb, peak_memory_kb, failed, far_job, started, resumed
             {closed} ORDER BY closed_at DESC, cluster DESC, proc DESC, run DESC {look.one_page()}
         """,
         total=f"SELECT count(*) AS runs, sum(goodput_s) AS goodput_s, sum(wall_s) AS wall_s {closed}",

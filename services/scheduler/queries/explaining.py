@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from roost.events.facts import JobStatus
-from roost.protocol.diagnosis import Explanation, FunnelStep
+from roost.protocol.diagnosis import Explanation, FunnelStep, why_stopped
 from roost.protocol.links import SLURM_MACHINE
 from roost.protocol.selection import JobRange
 from roost.protocol.sharing import ShortReason
@@ -296,7 +296,7 @@ def _place_in_line(world: World, applicant: Applicant, now: float) -> str:
 def _other_than_machines(world: World, cluster: Cluster, proc: int, now: float) -> str | None:
     facts, pool = cluster.facts(proc), world.pool
     if facts.status == "held":
-        return f"It is held (code {facts.hold_code}): {facts.hold_reason}"
+        return why_stopped("held", facts.hold_reason, facts.hold_code)
     if run := pool.runs.get((cluster.number, proc)):
         return _explain_run(run, facts.status, pool.machines[run.match.machine])
     if (cluster.number, proc) in pool.undelivered:
