@@ -156,6 +156,15 @@ test-history: setup
 test-deploy: .venv-docker-compose/conda-ready
 	PATH="$(CURDIR)/.venv-docker-compose/bin:$$PATH" $(BIN)/pytest tests/deploy
 
+.venv-image/ready: tests/image/base.sh
+	$< $(@D)
+
+# Builds the Dockerfile and runs compose.yaml, with no registry. It needs root, and Debian's debootstrap, podman,
+# crun, catatonit, slirp4netns, netavark, aardvark-dns and iptables.
+.PHONY: test-image
+test-image: setup .venv-docker-compose/conda-ready .venv-image/ready
+	PATH="$(CURDIR)/.venv-docker-compose/bin:$$PATH" $(BIN)/pytest --exitfirst -v tests/image
+
 test-chaos:
 	$(BIN)/pytest -s tests/chaos/test_chaos.py
 

@@ -2,7 +2,9 @@
 name: roost
 
 x-host: &host
-  build: .
+  # No image of this name is ever to be taken from a registry.
+  image: roost
+  pull_policy: never
   init: true
   restart: unless-stopped
   # Time for running jobs to be evicted.
@@ -10,12 +12,20 @@ x-host: &host
 
 x-head: &head
   <<: *host
+  depends_on:
+    image: {condition: service_completed_successfully}
   environment:
     ROOST_CPUS: "0"
 
 x-worker: &worker
   <<: *host
   command: [worker]
+  # Workers stop first, at `down` and for a new image, while the heads can still store their jobs' checkpoints.
+  depends_on:
+    image: {condition: service_completed_successfully, restart: true}
+    head1: {condition: service_started}
+    head2: {condition: service_started}
+    head3: {condition: service_started}
   environment:
     ROOST_CPUS: "2"
     ROOST_MEMORY: 4GB
@@ -23,6 +33,13 @@ x-worker: &worker
 
 # A head's token holds all the pool's secrets, so no worker mounts head-tokens.
 services:
+  # It builds the image, and ends at once.
+  image:
+    image: roost
+    pull_policy: never
+    build: .
+    entrypoint: ["true"]
+
   head1:
     <<: *head
     hostname: head1
@@ -56,6 +73,7 @@ services:
     hostname: worker1
     volumes:
       - worker1:/var/lib/roost
+      - worker1-scratch:/var/lib/roost-scratch
       - users:/home
       - join-token:/run/roost/workers:ro
 
@@ -64,6 +82,7 @@ services:
     hostname: worker2
     volumes:
       - worker2:/var/lib/roost
+      - worker2-scratch:/var/lib/roost-scratch
       - users:/home
       - join-token:/run/roost/workers:ro
 
@@ -72,7 +91,9 @@ volumes:
   head2:
   head3:
   worker1:
+  worker1-scratch:
   worker2:
+  worker2-scratch:
   users:
   head-tokens:
   join-token:

@@ -17,14 +17,16 @@ DOCKERFILE = (PROJECT / "Dockerfile").read_text()
 
 @pytest.fixture(scope="module")
 def compose():
-    """As docker-compose reads the file, which it also checks."""
+    """As docker-compose reads the file, which it also checks, less the service that only builds the image."""
     command = ["docker-compose", "--file", PROJECT / "compose.yaml", "config", "--format", "json"]
-    return json.loads(subprocess.check_output(command))
+    read = json.loads(subprocess.check_output(command))
+    del read["services"]["image"]
+    return read
 
 
 def contain(hosts, service, volumes):
     host = hosts.add(service["hostname"])
-    [script] = re.findall(r"^COPY (\S+)", DOCKERFILE, re.MULTILINE)
+    [script] = re.findall(r"^COPY (deploy/\S+)", DOCKERFILE, re.MULTILINE)
     shutil.copy(PROJECT / script, host.folder)
     image = dict(re.findall(r"^ENV (ROOST_\w+)=(.*)", DOCKERFILE, re.MULTILINE))
     host.environment |= image | service["environment"] | {"PATH": f"{host.folder}:{host.environment['PATH']}"}
