@@ -91,7 +91,8 @@ class Host:
             if above not in self._covered:
                 self._covered.add(above)
                 self.run("mount", "-t", "tmpfs", "-o", "mode=755", "none", above)
-            self.run("mkdir", "-p", target)
+        # One that the machine has may lie under such a file system by now.
+        self.run("mkdir", "-p", target)
         self.run("mount", "--bind", "-o", options, source, target)
 
     def processes(self):
