@@ -57,6 +57,8 @@ def can_run_in_place(submission: Submission, machines: Sequence[Machine]) -> boo
     [job] = submission.ads()
     return any(
         not machine.drain_reason
+        # Requirements do not mention a request for one cpu, and a head may offer none.
+        and machine.cpus != 0
         and job.evaluate("Requirements", ClassAd.from_stored(machine.attributes)) is True
         for machine in machines
     )
