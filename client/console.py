@@ -137,7 +137,8 @@ class Console:
         """This also tells the session that its client is there, while that waits for a slow reader."""
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._has_news.wait(), KEEP_ALIVE_S)
+                async with asyncio.timeout(KEEP_ALIVE_S):
+                    await self._has_news.wait()
             self._has_news.clear()
             if self._is_to_stop:
                 await self._stop(session)

@@ -17,3 +17,9 @@ async def end_tasks(tasks: Collection[asyncio.Task[Any]]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks, timeout=CANCEL_AGAIN_S)
+
+
+def abandon(task: asyncio.Task[Any]) -> None:
+    """Cancel it. If it drops the cancellation and fails, that is not printed as an error that nobody took."""
+    if task.cancel():
+        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())

@@ -11,6 +11,7 @@ from nats.aio.msg import Msg
 from roost.events.errors import CredentialsError
 from roost.protocol import calls, nats_patches
 from roost.protocol.addresses import Address
+from roost.protocol.cancelling import abandon
 from roost.protocol.transport import (
     HEAD_START_S,
     STAY_S,
@@ -86,7 +87,7 @@ async def _request(
             ):
                 raise nats.errors.TimeoutError
     finally:
-        asking.cancel()
+        abandon(asking)
 
 
 async def connect_once(address: Address, first_broker: int = 0) -> tuple[int, Nats]:

@@ -26,6 +26,7 @@ from roost.client import answers
 from roost.client.pool import AsyncClient
 from roost.client.views import AsyncViews
 from roost.events.errors import NoPoolError, RoostError
+from roost.protocol.cancelling import end_tasks
 from roost.web.guard import LOOPBACK_NAMES, Guard
 from roost.web.look import Look, NotFoundError
 from roost.web.pages import apps, clouds, job, listing, machines, pool, results, sql, usage, workflows
@@ -151,7 +152,8 @@ async def _while_heard(look: Look, work: Callable[[], Awaitable[Result]]) -> Res
 
 async def _promptly(question: Awaitable[object]) -> None:
     try:
-        await asyncio.wait_for(question, SILENCE_S)
+        async with asyncio.timeout(SILENCE_S):
+            await question
     except TimeoutError:
         raise NoPoolError(f"it has not answered for {SILENCE_S} s; `roost doctor` may say why") from None
 
@@ -162,8 +164,7 @@ async def _first(*rivals: Awaitable[Result]) -> Result:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return done.pop().result()
     finally:
-        for task in tasks:
-            task.cancel()
+        await end_tasks(tasks)
         # When the pool stops, both may fail. An error that nobody takes is printed with its traceback.
         await asyncio.gather(*tasks, return_exceptions=True)
 

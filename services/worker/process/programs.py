@@ -56,7 +56,8 @@ async def run(
             os.set_blocking(fd, False)
             loop.add_reader(fd, _read, fd, kept)
         try:
-            status = await asyncio.wait_for(system.wait(process), timeout_s)
+            async with asyncio.timeout(timeout_s):
+                status = await system.wait(process)
         except TimeoutError:
             raise ProgramError(f"did not end within {timeout_s:g} s") from None
         finally:
