@@ -105,7 +105,8 @@ def finish_gated(pool, cluster):
 
 
 def endings(pool):
-    return [vm.end_cause for vm in pool.client.clouds.vms(ended=True)]
+    """None for a VM that is not gone, though it has its cause as soon as it is to be destroyed."""
+    return [vm.end_cause if vm.ended_at else None for vm in pool.client.clouds.vms(ended=True)]
 
 
 def assert_kept_secret(pool, *secrets):
