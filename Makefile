@@ -100,14 +100,19 @@ test-clouds: .venv-clouds/ready
 test-urls: .venv-clouds/ready
 	.venv-clouds/bin/pytest tests/urls
 
+.PHONY: setup-web
+setup-web: .venv/web-ready
+
+.venv/web-ready: requirements-web.txt .venv/ready
+	$(BIN)/pip install --quiet -r $<
+	touch $@
+
 # The dashboard in Chromium, which must be on PATH.
-test-web: setup
-	$(BIN)/pip install --quiet -r requirements-web.txt
+test-web: setup-web
 	$(BIN)/pytest tests/web/browser
 
 # Rewrites docs/dashboard.png, in two minutes. It needs Chromium too.
-screenshot: setup
-	$(BIN)/pip install --quiet -r requirements-web.txt
+screenshot: setup-web
 	$(BIN)/python -m docs.screenshot
 
 # Programs that are not Python packages come from conda-forge, each into a folder of its own.
