@@ -9,7 +9,7 @@ import functools
 import sys
 
 from roost.protocol.home import Home
-from roost.services.platform import cgroups
+from roost.services.platform import allocator, cgroups
 from roost.services.runtime import launch, log_files
 from roost.services.runtime.heads import read_head
 from roost.services.supervisor import links
@@ -29,6 +29,8 @@ def main(home: Home, broker_path: str, broker_version: str) -> None:
         else:
             child.fork(functools.partial(launch.serve_when_told, names, home))
     children += links.lacking(home, settings, children)
+    # Archiving handles whole segments, on whichever thread is free.
+    allocator.return_large_buffers()
 
     from roost.services.supervisor.broker.find_broker import Broker
     from roost.services.supervisor.supervision import supervise
